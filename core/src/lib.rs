@@ -1,0 +1,2 @@
+//! The core of Standpipe.
+#![no_std]

@@ -1,0 +1,1 @@
+//! Standpipe on Linux.
