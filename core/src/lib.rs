@@ -1,2 +1,66 @@
-//! The core of Standpipe.
+//! The core of Standpipe: active messages, one-sided transfers and collectives, for anything from a
+//! microcontroller to a cluster.
+//!
+//! It has no `std`, no `alloc`, no clock and no system call. Every capacity is fixed when a
+//! [`Client`] is made, and no data path takes a lock. Linux programs use the `standpipe` crate,
+//! which re-exports this one. Other systems implement [`port::Platform`].
 #![no_std]
+#![warn(missing_docs)]
+#![cfg_attr(loom, allow(dead_code, missing_docs))]
+
+#[cfg(target_endian = "big")]
+compile_error!("Standpipe's rings and frames are little-endian");
+
+#[cfg(not(loom))]
+mod api;
+mod blocks;
+#[cfg(not(loom))]
+mod engine;
+mod error;
+#[cfg(not(loom))]
+mod fmt;
+#[cfg(not(loom))]
+mod protocols;
+mod transport;
+
+#[cfg(not(loom))]
+pub use self::{
+    api::client::{Client, Transport},
+    api::context::Context,
+    api::handle::{Failed, Handle},
+    api::handler::Hints,
+    api::message::{Data, Endpoint, Long, Message, Payload, Piece, Stream},
+    api::one_sided::{Signal, SignalWord},
+    api::outbox::{Asker, Outbox, Token, Work},
+    api::pointer::{Remote, Symmetric},
+    api::scope::Scope,
+    api::sending::Prepared,
+    api::team::Team,
+    engine::counters::Counter,
+    engine::setup::{Limits, MAX_ARGS, Wait},
+    transport::platform::{Life, Presence},
+};
+pub use self::error::{Error, Limit, Result};
+
+/// The version of this crate.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What it takes to run the core on a system of your own.
+#[cfg(not(loom))]
+pub mod port {
+    pub use crate::api::suite::Suite;
+    pub use crate::blocks::sync::AtomicU32;
+    pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
+    pub use crate::transport::Lane;
+    pub use crate::transport::bell::{Bell, Reasons};
+    pub use crate::transport::link::{Envelope, Link};
+    pub use crate::transport::platform::{Platform, Route};
+    pub use crate::transport::ring::Geometry;
+}
+
+/// For Standpipe's own crates and checks. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::blocks::{dispatch, pool, queue, sync};
+    pub use crate::transport::{Lane, bell, channel, ring, rings};
+}

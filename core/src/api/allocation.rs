@@ -1,0 +1,113 @@
+//! Allocation in the segment, by all ranks together or by one alone.
+
+use bytemuck::Pod;
+
+use super::context::Context;
+use super::driver::Driver;
+use super::pointer::{Remote, Symmetric};
+use crate::engine::counters::Counter;
+use crate::engine::regions::Span;
+use crate::error::{Error, Result};
+use crate::protocols::heap::{Block, Kind};
+use crate::protocols::teams::{Purpose, Vote};
+use crate::protocols::teams::Objection;
+
+impl<S: 'static> Context<'_, S> {
+    /// Allocates `len` zeroed elements at the same place on every rank, aligned to 64 bytes.
+    ///
+    /// Context 0 of every rank calls it with the same size. It succeeds on all, or fails on all.
+    pub fn alloc<T: Pod>(&mut self, len: usize) -> Result<Symmetric<T>> {
+        self.driver().allocate(Kind::Symmetric, bytes::<T>(len)).map(Remote::new).map(Symmetric)
+    }
+
+    /// Frees a symmetric allocation, once every rank's context 0 has called this and its transfers
+    /// have completed.
+    pub fn free<T: Pod>(&mut self, allocation: Symmetric<T>) -> Result<()> {
+        self.driver().free(Kind::Symmetric, allocation.0.span)
+    }
+
+    /// Allocates `len` zeroed elements on this rank alone, from context 0, aligned to 64 bytes.
+    /// Peers can use the pointer once they have been sent it.
+    pub fn alloc_local<T: Pod>(&mut self, len: usize) -> Result<Remote<T>> {
+        self.driver().allocate(Kind::Local, bytes::<T>(len)).map(Remote::new)
+    }
+
+    /// Frees what [`Context::alloc_local`] gave. Pointers to it are not revoked: they reach
+    /// whatever is allocated there next.
+    pub fn free_local<T: Pod>(&mut self, allocation: Remote<T>) -> Result<()> {
+        if allocation.rank() != self.rank() {
+            return Err(Error::WrongRank { rank: allocation.rank() });
+        }
+        self.driver().free(Kind::Local, allocation.span)
+    }
+}
+
+fn bytes<T>(len: usize) -> u64 {
+    const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 64, "unfit as a segment's element") };
+    (len as u64).saturating_mul(size_of::<T>() as u64)
+}
+
+impl Driver<'_, '_> {
+    fn allocate(&mut self, kind: Kind, len: u64) -> Result<Span> {
+        let generation = self.stack.upper.world()?.era();
+        let heap = &self.stack.upper.heap;
+        let block = if kind == Kind::Local { heap.place_local(len) } else { heap.place_symmetric(len) };
+        let span = Span { rank: self.engine.rank() as u32, generation, address: block.offset, len };
+        let claimed = self.claim(kind, block, span);
+        let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());
+        if decided.is_err() && claimed.is_ok() {
+            self.give_up(kind, block);
+        }
+        decided?;
+        self.engine.count(Counter::Allocations);
+        // A symmetric pointer is the same value on every rank.
+        Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
+    }
+
+    fn claim(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), Objection> {
+        self.stack.upper.heap.insert(kind, block)?;
+        let is_backed = self.engine.shared.platform.back(block.offset, block.len);
+        match self.engine.resolve_own(span) {
+            Ok(memory) if is_backed => memory.zero(),
+            _ => {
+                self.give_up(kind, block);
+                return Err(Objection::OutOfMemory);
+            }
+        }
+        Ok(())
+    }
+
+    fn free(&mut self, kind: Kind, span: Span) -> Result<()> {
+        self.stack.upper.world()?;
+        let block = Block { offset: span.address, len: span.len };
+        let is_live = self.stack.upper.heap.contains(kind, block)
+            && span.generation >= self.engine.shared.epoch;
+        self.drain()?;
+        self.decide(kind, Purpose::Free, block, (!is_live).then_some(Objection::NotAllocated))?;
+        self.give_up(kind, block);
+        Ok(())
+    }
+
+    /// Fails if this rank objects or, for a symmetric block, if any does.
+    fn decide(
+        &mut self,
+        kind: Kind,
+        purpose: Purpose,
+        block: Block,
+        objection: Option<Objection>,
+    ) -> Result<()> {
+        let mut vote = Vote::new(purpose, [block.offset, block.len]);
+        if let Some(objection) = objection {
+            vote.object(objection, self.engine.rank());
+        }
+        match kind {
+            Kind::Symmetric => self.agree(vote),
+            Kind::Local => vote.verdict(self.engine.shared.setup.limits.allocations),
+        }
+    }
+
+    fn give_up(&mut self, kind: Kind, block: Block) {
+        self.stack.upper.heap.remove(kind, block);
+        self.engine.shared.platform.unback(block.offset, block.len);
+    }
+}

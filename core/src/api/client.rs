@@ -1,0 +1,193 @@
+//! The client: one rank of a job.
+
+use core::mem::MaybeUninit;
+
+use super::context::Context;
+use super::outbox::{Outbox, Work};
+use super::suite::Suite;
+use crate::blocks::erased::AnyState;
+use crate::blocks::storage::{Carver, Shares};
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::Outcome;
+use crate::engine::posts::Task;
+use crate::engine::setup::{Limits, Setup};
+use crate::engine::shared::Shared;
+use crate::error::{Error, Limit, Result};
+use crate::transport::link::Link;
+use crate::transport::platform::{Life, Platform, Presence, Route};
+
+/// What carries frames to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Transport {
+    /// Rings in shared memory.
+    Rings,
+    /// A link that the platform supplies.
+    Link,
+}
+
+/// One rank of a job: the handlers and pools that its contexts share.
+///
+/// It is `Sync` and lock-free, and has no globals, so a process can hold several.
+pub struct Client<'s> {
+    pub(super) shared: Shared<'s>,
+    pub(super) suite: Suite,
+    /// How context 0's `finish` ended, for the other contexts.
+    pub(super) finished: spin::Once<Result<()>>,
+    shares: Shares<'s>,
+}
+
+impl<'s> Client<'s> {
+    /// The bytes of storage that [`Client::new`] needs, or zero if it would refuse the set-up.
+    pub const fn storage_bytes(setup: &Setup, suite: Suite) -> usize {
+        let Ok(geometry) = setup.check() else { return 0 };
+        suite.shared_bytes(setup, geometry)
+            + Shares::room_for(setup.limits.contexts, suite.context_bytes(setup))
+    }
+
+    /// Makes a client on a platform of your own. On Linux, `standpipe::init` does this.
+    #[inline]
+    pub fn new(
+        setup: Setup,
+        suite: Suite,
+        storage: &'s mut [MaybeUninit<u8>],
+        platform: &'s dyn Platform,
+    ) -> Result<Self> {
+        let geometry = setup.check()?;
+        Limit::Storage.admit(Self::storage_bytes(&setup, suite), storage.len())?;
+        let too_small = Limit::Storage.exhausted(storage.len());
+        let mut carver = Carver(storage);
+        let mut shared = Shared::new(setup, geometry, platform, &mut carver).ok_or(too_small)?;
+        if let Some(extras) = suite.0 {
+            (extras.share)(&mut shared, &mut carver).ok_or(too_small)?;
+        }
+        let shares = Shares::carve(&mut carver, setup.limits.contexts, suite.context_bytes(&setup));
+        Ok(Self { shared, suite, finished: spin::Once::new(), shares: shares.ok_or(too_small)? })
+    }
+
+    /// Opens the first context that has not been opened yet, with `state` for its handlers.
+    ///
+    /// Handlers run only inside the calls of an open context, so register them first: messages that
+    /// came earlier wait. Context 0 serves what is addressed to the rank.
+    pub fn context<S: 'static>(&self, state: S) -> Result<Context<'_, S>> {
+        let contexts = self.limits().contexts;
+        let free = (0..contexts).find_map(|index| Some((index, self.shares.claim(index)?)));
+        let (index, share) = free.ok_or(Error::NoSuchContext { context: contexts, contexts })?;
+        Context::open(self, index, share, state)
+    }
+
+    /// Opens the context with this index. Each can be opened once.
+    #[inline]
+    pub fn context_at<S: 'static>(&self, index: usize, state: S) -> Result<Context<'_, S>> {
+        self.shared.setup.admit_context(index)?;
+        let share = self.shares.claim(index).ok_or(Error::ContextTaken { context: index })?;
+        Context::open(self, index, share, state)
+    }
+
+    /// Opens a context that reaches some peers through `link`. `buffer` holds the longest frame.
+    pub fn context_with_link<'c, S: 'static>(
+        &'c self,
+        index: usize,
+        link: &'c mut dyn Link,
+        buffer: &'c mut [u64],
+        state: S,
+    ) -> Result<Context<'c, S>> {
+        Limit::Storage.admit(self.shared.geometry.max_frame(), size_of_val(buffer))?;
+        let mut context = self.context_at(index, state)?;
+        context.runtime.engine.attach_link(link, buffer);
+        Ok(context)
+    }
+
+    /// Has a context run `work` from its next poll, with its state. Any thread or interrupt may
+    /// call this, and it never waits.
+    ///
+    /// Work from one thread starts in order, and runs again for as long as it says [`Work::Again`].
+    /// The closure can capture up to 48 bytes.
+    pub fn post<S, F>(&self, context: usize, work: F) -> Result<()>
+    where
+        S: 'static,
+        F: FnMut(&mut S, &mut Outbox<'_>) -> Work + Send + 'static,
+    {
+        self.shared.post(context, Posted(work, core::marker::PhantomData))
+    }
+
+    /// This client's place in the job.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shared.setup.rank
+    }
+
+    /// The ranks in the job.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.shared.setup.ranks
+    }
+
+    /// The capacities in force.
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.shared.setup.limits
+    }
+
+    /// Whether a rank is running, and its epoch.
+    pub fn presence(&self, rank: usize) -> Result<Presence> {
+        let ranks = self.ranks();
+        if rank >= ranks {
+            return Err(Error::NoSuchRank { rank, ranks });
+        }
+        Ok(self.shared.platform.presence(rank))
+    }
+
+    /// What carries frames to a rank.
+    pub fn transport(&self, rank: usize) -> Result<Transport> {
+        let epoch = self.presence(rank)?.epoch;
+        Ok(match self.shared.platform.route(self.rank(), rank, epoch) {
+            Route::Rings { .. } => Transport::Rings,
+            Route::Link => Transport::Link,
+        })
+    }
+
+    /// A counter of one context, which wraps at the machine's word size.
+    pub fn counter(&self, context: usize, counter: Counter) -> Result<u64> {
+        self.shared.setup.admit_context(context)?;
+        Ok(self.shared.ledgers[context].get(counter))
+    }
+
+    /// The descriptors of operations in flight, and of handles that have yet to be taken.
+    pub fn descriptors_in_use(&self) -> usize {
+        self.shared.descriptors.in_use()
+    }
+
+    /// Ends the whole job at once, with this exit status.
+    pub fn abort(&self, status: u8) -> ! {
+        self.shared.platform.abort(status)
+    }
+}
+
+impl Drop for Client<'_> {
+    fn drop(&mut self) {
+        self.shared.leave(Life::Lost);
+        if let Some(extras) = self.suite.0 {
+            (extras.discard)(&mut self.shared);
+        }
+    }
+}
+
+struct Posted<S, F>(F, core::marker::PhantomData<fn(&mut S)>);
+
+impl<S, F> Task for Posted<S, F>
+where
+    S: 'static,
+    F: FnMut(&mut S, &mut Outbox<'_>) -> Work + Send + 'static,
+{
+    fn run(&mut self, state: &mut AnyState<'_>, engine: &mut Engine<'_>) -> Outcome {
+        match state.get().map(|state| (self.0)(state, &mut Outbox::new(engine))) {
+            Some(Work::Again) => return Outcome::Again,
+            Some(Work::Done) => {}
+            None => engine.notice(Error::WrongWorkState),
+        }
+        Outcome::Done
+    }
+}

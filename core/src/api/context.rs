@@ -1,0 +1,191 @@
+//! The context: its life, and its progress. Other files add its operations.
+
+use core::time::Duration;
+
+use super::client::Client;
+use super::driver::Driver;
+use super::message::Endpoint;
+use super::suite::{Stack, Upper};
+use crate::blocks::erased::AnyState;
+use crate::blocks::storage::Carver;
+use crate::engine::Engine;
+use crate::engine::counters::{Counter, Stage};
+use crate::engine::setup::Wait;
+use crate::engine::wait::{BUDGET, Waiter};
+use crate::error::{Error, Limit, Result};
+use crate::protocols::teams::{Purpose, Vote};
+use crate::transport::bell::Reasons;
+use crate::transport::platform::Life;
+
+/// One owner's access to the job: a thread's, a task's or an interrupt level's.
+///
+/// Handlers and posted work run inside its polls and waits, with the state `S`. End every context
+/// with [`Context::finish`]: dropping one takes its whole rank out of the job, as lost.
+pub struct Context<'s, S> {
+    pub(super) runtime: Runtime<'s>,
+    state: S,
+}
+
+pub(super) struct Runtime<'s> {
+    pub engine: Engine<'s>,
+    pub upper: Upper<'s>,
+    client: &'s Client<'s>,
+}
+
+impl Drop for Runtime<'_> {
+    fn drop(&mut self) {
+        if let Some(extras) = self.upper.extras {
+            (extras.close)(&mut self.engine);
+        }
+        self.engine.shared.leave(Life::Lost);
+    }
+}
+
+impl<'s, S: 'static> Context<'s, S> {
+    #[inline]
+    pub(super) fn open(
+        client: &'s Client<'s>,
+        index: usize,
+        mut share: Carver<'s>,
+        state: S,
+    ) -> Result<Self> {
+        match client.shared.life() {
+            Life::Alive => {}
+            Life::Finished => return Err(Error::PeerFinished { rank: client.rank() }),
+            Life::Lost => return Err(Error::PeerLost { rank: client.rank() }),
+        }
+        let too_small = Limit::Storage.exhausted(share.0.len());
+        let mut engine = Engine::new(&client.shared, index, &mut share).ok_or(too_small)?;
+        let mut upper = Upper { extras: client.suite.0, ..Upper::default() };
+        if let Some(extras) = upper.extras {
+            (extras.open)(&mut engine, &mut upper, &mut share).ok_or(too_small)?;
+        }
+        engine.ledger.enter(Stage::Open);
+        Ok(Self { runtime: Runtime { engine, upper, client }, state })
+    }
+
+    #[inline]
+    pub(super) fn driver(&mut self) -> Driver<'_, 's> {
+        let stack = Stack { upper: &mut self.runtime.upper, state: AnyState::new(&mut self.state) };
+        Driver { engine: &mut self.runtime.engine, stack }
+    }
+
+    /// The client that this context belongs to.
+    pub fn client(&self) -> &'s Client<'s> {
+        self.runtime.client
+    }
+
+    /// This context's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.runtime.engine.rank()
+    }
+
+    /// The ranks in the job.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.runtime.engine.ranks
+    }
+
+    /// This context's address.
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { rank: self.rank(), context: self.runtime.engine.context }
+    }
+
+    /// The state that handlers get.
+    #[inline]
+    pub fn state(&self) -> &S {
+        &self.state
+    }
+
+    /// The state that handlers get.
+    #[inline]
+    pub fn state_mut(&mut self) -> &mut S {
+        &mut self.state
+    }
+
+    /// One of this context's counters, which wraps at the machine's word size.
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.runtime.engine.ledger.get(counter)
+    }
+
+    /// Sets what blocking calls do while nothing happens.
+    pub fn set_wait(&mut self, wait: Wait) {
+        self.runtime.engine.wait = wait;
+    }
+
+    /// Sets how long each wait may take before it fails with [`Error::TimedOut`]. At first there is
+    /// no limit. A transfer that times out is cancelled, and may have landed in part.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.runtime.engine.timeout =
+            timeout.map(|timeout| timeout.as_nanos().try_into().unwrap_or(u64::MAX));
+    }
+
+    /// Runs what has arrived, up to 256 messages, and says how many things got done.
+    ///
+    /// An error is news that no call was waiting for: a lost peer, a message that its target
+    /// refused, or the failure of a transfer that nobody waits for. Each is reported once, here or
+    /// by a wait on state or memory, `flush`, `quiesce` or `finish`. The context stays usable.
+    #[inline]
+    pub fn poll(&mut self) -> Result<usize> {
+        self.poll_at_most(BUDGET)
+    }
+
+    /// As [`Context::poll`], with at most `budget` messages, and as many pieces of posted work.
+    /// Peers take turns.
+    #[inline]
+    pub fn poll_at_most(&mut self, budget: usize) -> Result<usize> {
+        self.driver().poll(budget)
+    }
+
+    /// Runs handlers until they have made `done` true of the state.
+    #[inline]
+    pub fn wait_until(&mut self, mut done: impl FnMut(&mut S) -> bool) -> Result<()> {
+        let mut waiter = Waiter::default();
+        while !done(&mut self.state) {
+            self.runtime.engine.take_notice()?;
+            self.driver().advance(&mut waiter)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves the job in good order, and gives the state back. Every open context of every rank
+    /// calls it.
+    ///
+    /// It goes on serving until all have, and every message anywhere has run. Then it frees the
+    /// segment. A finished rank is no failure to its peers.
+    pub fn finish(mut self) -> Result<S> {
+        let client = self.client();
+        let mut driver = self.driver();
+        driver.engine.ledger.enter(Stage::Finishing);
+        if driver.engine.context == 0 {
+            let outcome = finish_rank(&mut driver);
+            client.finished.call_once(|| outcome);
+            client.shared.leave(if outcome.is_ok() { Life::Finished } else { Life::Lost });
+        } else {
+            client.shared.ring(0, Reasons::NUDGE);
+        }
+        driver.wait_for(|engine, _| {
+            let outcome = client.finished.get().filter(|_| client.shared.life() != Life::Alive);
+            outcome.copied().or_else(|| engine.has_left.then(|| engine.take_notice()))
+        })?;
+        driver.engine.take_notice()?;
+        Ok(self.state)
+    }
+}
+
+fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
+    let shared = driver.engine.shared;
+    driver.wait_for(|engine, _| {
+        let all_here = !shared.ledgers.iter().any(|ledger| ledger.is_in(Stage::Open));
+        if engine.has_left { Some(engine.take_notice()) } else { all_here.then_some(Ok(())) }
+    })?;
+    if driver.stack.upper.extras.is_some() {
+        driver.engine.count(Counter::Quiesces);
+        driver.agree(Vote::new(Purpose::Finish, [0; 2]))?;
+    }
+    if !driver.stack.upper.heap.is_empty() {
+        shared.platform.unback(0, shared.setup.limits.segment);
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Registering handlers, and calling them from fixed records.
+#![allow(unsafe_code)]
+
+use core::ops::{Bound, RangeBounds};
+
+use bitflags::bitflags;
+
+use super::client::{Client, Transport};
+use super::message::{Message, Payload};
+use super::outbox::Token;
+use crate::blocks::erased::{AnyState, Captureless};
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::{Frame, Handler, Outcome, Refusal};
+use crate::error::{Error, Limit, Result};
+use crate::protocols::messages;
+
+bitflags! {
+    /// What a handler asks for or promises. Registration honours every hint, or fails.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Hints: u32 {
+        /// Messages from one endpoint run in the order they were sent. Every transport does this.
+        const ORDERED = 1;
+        /// Each payload arrives in one piece, which rules out streams.
+        const CONTIGUOUS = 1 << 1;
+        /// Every rank is reached through shared memory.
+        const SHARED_MEMORY = 1 << 2;
+        /// The handler never replies, so it runs even while the sender takes no replies.
+        const NO_REPLY = 1 << 3;
+    }
+}
+
+impl Client<'_> {
+    /// Registers the handler of a message on every context, and returns the largest payload, in
+    /// bytes, that reaches it in one call.
+    ///
+    /// A handler captures nothing: it gets the context's state, a [`Token`] and the payload. It
+    /// cannot wait or poll. A number is registered once, at any time, from any thread.
+    #[inline]
+    pub fn on<T, S, F>(&self, message: Message<T>, handler: F) -> Result<usize>
+    where
+        T: Payload + ?Sized,
+        S: 'static,
+        F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
+    {
+        self.install(None, message.number(), record::<T, S, F, true>(handler))
+    }
+
+    /// As [`Client::on`], with hints, and for a range of contexts.
+    ///
+    /// The range `..` means all of them, in one step. A handler for a narrower range takes
+    /// precedence there. If two threads race to register overlapping ranges, the one that fails
+    /// keeps the contexts that it won.
+    pub fn on_contexts<T, S, F>(
+        &self,
+        contexts: impl RangeBounds<usize>,
+        hints: Hints,
+        message: Message<T>,
+        handler: F,
+    ) -> Result<usize>
+    where
+        T: Payload + ?Sized,
+        S: 'static,
+        F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
+    {
+        self.honour(hints, T::KIND)?;
+        let record = if hints.contains(Hints::NO_REPLY) {
+            record::<T, S, F, false>(handler)
+        } else {
+            record::<T, S, F, true>(handler)
+        };
+        let bounds = (contexts.start_bound().cloned(), contexts.end_bound().cloned());
+        self.install_on(bounds, message.number(), record)
+    }
+
+    fn honour(&self, hints: Hints, kind: u8) -> Result<()> {
+        let all_rings = || (0..self.ranks()).all(|rank| self.transport(rank) == Ok(Transport::Rings));
+        let honoured = Hints::all().contains(hints)
+            && !(hints.contains(Hints::CONTIGUOUS) && kind == messages::PIECE)
+            && (!hints.contains(Hints::SHARED_MEMORY) || all_rings());
+        if honoured { Ok(()) } else { Err(Error::UnsupportedHint) }
+    }
+
+    fn install_on(
+        &self,
+        bounds: (Bound<usize>, Bound<usize>),
+        number: u16,
+        record: &'static Handler,
+    ) -> Result<usize> {
+        let setup = &self.shared.setup;
+        match bounds {
+            (Bound::Unbounded, Bound::Unbounded) => return self.install(None, number, record),
+            (_, Bound::Included(last)) => setup.admit_context(last)?,
+            (_, Bound::Excluded(end)) => setup.admit_context(end.saturating_sub(1))?,
+            (Bound::Included(first) | Bound::Excluded(first), _) => setup.admit_context(first)?,
+        }
+        let mut contexts = (0..setup.limits.contexts).filter(|context| bounds.contains(context));
+        let slot = |context| self.shared.handlers.slot(Some(context), number.into());
+        if contexts.clone().filter_map(slot).any(|slot| slot.get().is_some()) {
+            return Err(Error::HandlerTaken { number });
+        }
+        contexts.try_fold(setup.limits.medium, |_, at| self.install(Some(at), number, record))
+    }
+
+    #[inline]
+    fn install(&self, context: Option<usize>, number: u16, record: &'static Handler) -> Result<usize> {
+        let limits = self.limits();
+        Limit::MessageNumber.admit(number.into(), limits.handlers - 1)?;
+        let slot = self.shared.handlers.slot(context, number.into());
+        if slot.is_some_and(|slot| slot.set(record)) {
+            Ok(limits.medium)
+        } else {
+            Err(Error::HandlerTaken { number })
+        }
+    }
+}
+
+fn record<T, S, F, const MAY_REPLY: bool>(_proof: F) -> &'static Handler
+where
+    T: Payload + ?Sized,
+    S: 'static,
+    F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
+{
+    const { &Handler { call: call::<T, S, F, MAY_REPLY>, may_reply: MAY_REPLY } }
+}
+
+fn call<T, S, F, const MAY_REPLY: bool>(
+    state: &mut AnyState<'_>,
+    engine: &mut Engine<'_>,
+    frame: &Frame<'_>,
+) -> Result<Outcome, Refusal>
+where
+    T: Payload + ?Sized,
+    S: 'static,
+    F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
+{
+    let state = state.get().ok_or(Refusal::WrongState)?;
+    let parts = messages::split(frame).filter(|_| frame.tag.kind() == T::KIND);
+    let (args, bytes) = parts.ok_or(Refusal::WrongPayload)?;
+    let payload = T::view(engine, bytes)?;
+    let mut token = Token::new(engine, frame, args, MAY_REPLY);
+    // SAFETY: only `record` names this function, and it was given an `F`.
+    let handler = unsafe { Captureless::<F>::conjure() };
+    handler(state, &mut token, payload);
+    if token.runs_again() {
+        return Ok(Outcome::Again);
+    }
+    engine.count(Counter::HandlersRun);
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,17 @@
+//! What users hold. These types compose the layers below, and contain no protocol.
+
+pub mod allocation;
+pub mod client;
+pub mod context;
+mod driver;
+pub mod handle;
+pub mod handler;
+pub mod message;
+pub mod one_sided;
+pub mod outbox;
+pub mod pointer;
+pub mod scope;
+pub mod sending;
+pub mod suite;
+pub mod team;
+mod view;

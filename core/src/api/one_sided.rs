@@ -1,0 +1,263 @@
+//! A context's puts and gets, and its waits on memory.
+
+use core::slice;
+
+use bytemuck::Pod;
+
+use super::context::Context;
+use super::handle::{Failed, Handle};
+use super::pointer::Remote;
+use super::scope::Until;
+use crate::blocks::copy;
+use crate::blocks::sync::full_fence;
+use crate::engine::descriptors::{Lent, Source};
+use crate::engine::regions::Span;
+use crate::engine::wait::{BUDGET, Waiter};
+use crate::error::{Limit, Result};
+use crate::protocols::transfers::{self, Flag, Transfer};
+
+/// A type that a [`Signal`] can update: `u32`, and `u64` where the processor has 64-bit atomics.
+pub trait SignalWord: Pod + Into<u64> + sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for u32 {}
+    #[cfg(target_has_atomic = "64")]
+    impl Sealed for u64 {}
+}
+
+impl<W: Pod + Into<u64> + sealed::Sealed> SignalWord for W {}
+
+/// An atomic update of a word on a put's target, made once the put's data is visible there. It
+/// wakes a context that sleeps in [`Context::wait_signal`].
+#[derive(Clone, Copy, Debug)]
+pub struct Signal(Result<Flag>);
+
+impl Signal {
+    /// Stores `value` in the first element of `word`.
+    pub fn set<W: SignalWord>(word: Remote<W>, value: W) -> Self {
+        Self(word.front(&[value]).map(|word| Flag { word, value: value.into(), adds: 0 }))
+    }
+
+    /// Adds `value` to the first element of `word`, which wraps.
+    pub fn add<W: SignalWord>(word: Remote<W>, value: W) -> Self {
+        Self(Self::set(word, value).0.map(|flag| Flag { adds: 1, ..flag }))
+    }
+
+    pub(super) fn after(self, target: Span) -> Result<Transfer> {
+        Ok(Transfer { target, flag: self.0? })
+    }
+}
+
+/// Each operation uses as much of the front of the remote range as its buffer holds. One that is
+/// refused leaves the target untouched, and an empty one does nothing.
+impl<'s, S: 'static> Context<'s, S> {
+    /// Copies `data` to `to`, and returns once it is there.
+    #[inline(always)]
+    pub fn put<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
+        self.put_until(to, data, Until::Done)
+    }
+
+    /// Copies `data` to `to`, and returns once `data` is reusable. [`Context::flush`] completes it.
+    #[inline(always)]
+    pub fn put_unflushed<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
+        self.put_until(to, data, Until::Released)
+    }
+
+    /// Puts one value. An aligned one of 1, 2, 4 or 8 bytes arrives whole.
+    #[inline(always)]
+    pub fn put_value<T: Pod>(&mut self, to: Remote<T>, value: T) -> Result<()> {
+        let target = to.front(&[value])?;
+        if transfers::put_directly(&self.runtime.engine, target, bytemuck::bytes_of(&value)) {
+            return Ok(());
+        }
+        self.put_value_slowly(Remote::new(target), value)
+    }
+
+    /// Copies `data` to `to`, then updates a word on the same rank, and returns once both are done.
+    pub fn put_signal<T: Pod>(&mut self, to: Remote<T>, data: &[T], signal: Signal) -> Result<()> {
+        let (transfer, data) = (signal.after(to.front(data)?)?, bytemuck::cast_slice(data));
+        self.driver().transfer(transfer, Lent::Source(data), None, Until::Done)
+    }
+
+    /// Fills `into` from `from`.
+    #[inline(always)]
+    pub fn get<T: Pod>(&mut self, from: Remote<T>, into: &mut [T]) -> Result<()> {
+        let (target, into) = (from.front(into)?, bytemuck::cast_slice_mut(into));
+        if transfers::get_directly(&self.runtime.engine, target, into) {
+            return Ok(());
+        }
+        self.transfer_slowly(target, Lent::Sink(into), Until::Done)
+    }
+
+    /// Gets one value. An aligned one of 1, 2, 4 or 8 bytes is read whole.
+    #[inline(always)]
+    pub fn get_value<T: Pod>(&mut self, from: Remote<T>) -> Result<T> {
+        let mut value = T::zeroed();
+        let target = from.front(&[value])?;
+        if transfers::get_directly(&self.runtime.engine, target, bytemuck::bytes_of_mut(&mut value)) {
+            return Ok(value);
+        }
+        self.get_value_slowly(Remote::new(target))
+    }
+
+    /// Starts a put that owns its buffer: a `Vec`, a `Box`, an `Arc`, a `&'static` slice, or any
+    /// other of up to 48 bytes. It never waits.
+    pub fn start_put<T, B>(&mut self, to: Remote<T>, data: B) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsRef<[T]> + Send + 'static,
+    {
+        self.start(to.span, Ok(Flag::default()), data, source)
+    }
+
+    /// As [`Context::start_put`], with a signal after the data.
+    pub fn start_put_signal<T, B>(
+        &mut self,
+        to: Remote<T>,
+        data: B,
+        signal: Signal,
+    ) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsRef<[T]> + Send + 'static,
+    {
+        self.start(to.span, signal.0, data, source)
+    }
+
+    /// Starts a put of one value. It never waits.
+    pub fn start_put_value<T: Pod + Send>(
+        &mut self,
+        to: Remote<T>,
+        value: T,
+    ) -> Result<Handle<'s, T>, Failed<T>> {
+        self.start(to.span, Ok(Flag::default()), value, |v| Lent::Source(bytemuck::bytes_of(v)))
+    }
+
+    /// Starts a get that owns the buffer that it fills. It never waits.
+    pub fn start_get<T, B>(&mut self, from: Remote<T>, into: B) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        self.start(from.span, Ok(Flag::default()), into, |into| {
+            Lent::Sink(bytemuck::cast_slice_mut(into.as_mut()))
+        })
+    }
+
+    /// Starts a get of one value. It never waits.
+    pub fn start_get_value<T: Pod + Send>(&mut self, from: Remote<T>) -> Result<Handle<'s, T>> {
+        Ok(self.start(from.span, Ok(Flag::default()), T::zeroed(), |value| {
+            Lent::Sink(bytemuck::bytes_of_mut(value))
+        })?)
+    }
+
+    /// At each target, orders this context's earlier puts before its later ones. It never waits.
+    #[inline]
+    pub fn fence(&mut self) {
+        transfers::fence();
+    }
+
+    /// Waits until all of this context's transfers have completed, and its deferred messages have
+    /// left. It reports news as [`Context::poll`] does.
+    pub fn flush(&mut self) -> Result<()> {
+        let mut driver = self.driver();
+        driver.drain()?;
+        // Mapped copies leave this core's store buffer. Its partner is a peer's own flush.
+        full_fence();
+        driver.poll(BUDGET).map(drop)
+    }
+
+    /// Waits until signals have made `done` true of a word in this rank's segment, and returns the
+    /// word. The data of those signals' puts is then visible.
+    pub fn wait_signal<W: SignalWord>(
+        &mut self,
+        word: Remote<W>,
+        done: impl FnMut(W) -> bool,
+    ) -> Result<W> {
+        self.watch(word, Waiter::default(), done)
+    }
+
+    /// As [`Context::wait_signal`], for a value that plain puts change. They wake nobody, so a long
+    /// wait naps, for up to about a millisecond at a time.
+    pub fn wait_value<T: Pod>(&mut self, at: Remote<T>, done: impl FnMut(T) -> bool) -> Result<T> {
+        self.watch(at, Waiter::napping(), done)
+    }
+
+    fn watch<T: Pod>(
+        &mut self,
+        at: Remote<T>,
+        mut waiter: Waiter<'s>,
+        mut done: impl FnMut(T) -> bool,
+    ) -> Result<T> {
+        let mut value = T::zeroed();
+        let memory = self.runtime.engine.resolve_own(at.front(&[value])?)?;
+        let mut driver = self.driver();
+        loop {
+            memory.read(bytemuck::bytes_of_mut(&mut value));
+            if done(value) {
+                copy::acquire();
+                return Ok(value);
+            }
+            driver.engine.take_notice()?;
+            driver.advance(&mut waiter)?;
+        }
+    }
+
+    #[inline(always)]
+    fn put_until<T: Pod>(&mut self, to: Remote<T>, data: &[T], until: Until) -> Result<()> {
+        let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
+        if transfers::put_directly(&self.runtime.engine, target, data) {
+            return Ok(());
+        }
+        self.transfer_slowly(target, Lent::Source(data), until)
+    }
+
+    #[cold]
+    fn transfer_slowly(&mut self, target: Span, buffer: Lent<'_>, until: Until) -> Result<()> {
+        self.driver().transfer(Transfer::plain(target), buffer, None, until)
+    }
+
+    // These two are apart so that on the fast path the value never needs an address.
+    #[cold]
+    #[inline(never)]
+    fn put_value_slowly<T: Pod>(&mut self, to: Remote<T>, value: T) -> Result<()> {
+        self.put(to, &[value])
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn get_value_slowly<T: Pod>(&mut self, from: Remote<T>) -> Result<T> {
+        let mut value = T::zeroed();
+        self.get(from, slice::from_mut(&mut value)).map(|()| value)
+    }
+
+    fn start<B: Send + 'static>(
+        &mut self,
+        remote: Span,
+        flag: Result<Flag>,
+        mut buffer: B,
+        lend: fn(&mut B) -> Lent<'_>,
+    ) -> Result<Handle<'s, B>, Failed<B>> {
+        let engine = &mut self.runtime.engine;
+        let mut bytes = lend(&mut buffer);
+        let planned = Remote::<u8>::new(remote).front(bytes.as_slice()).and_then(|target| {
+            let transfer = Signal(flag).after(target)?;
+            Ok((!transfers::try_copy(engine, &transfer, &mut bytes)?).then_some(transfer))
+        });
+        let transfer = match planned {
+            Ok(Some(transfer)) => transfer,
+            Ok(None) => return Ok(Handle::done(buffer)),
+            Err(error) => return Err(Failed::new(error, buffer)),
+        };
+        let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
+        let (ticket, completion) = (engine.records.open(Source::Pool, buffer, lend))
+            .map_err(|buffer| Failed::new(exhausted, buffer))?;
+        transfers::launch(engine, ticket, transfer.rank(), transfer);
+        Ok(Handle::pending(completion))
+    }
+}
+
+fn source<T: Pod, B: AsRef<[T]>>(data: &mut B) -> Lent<'_> {
+    Lent::Source(bytemuck::cast_slice(B::as_ref(data)))
+}

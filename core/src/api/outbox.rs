@@ -1,0 +1,280 @@
+//! What handlers and posted work can do. None of it waits or polls.
+#![allow(unsafe_code)]
+
+use core::ops::{Deref, DerefMut};
+use core::ptr;
+
+use bytemuck::Pod;
+
+use super::message::{Data, Endpoint, Long, Message};
+use super::pointer::Remote;
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::Frame;
+use crate::engine::wire::Place;
+use crate::error::{Error, Result};
+use crate::protocols::messages;
+use crate::protocols::transfers::long;
+use crate::transport::Lane;
+
+/// What posted work says when it returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// It has ended, and is dropped.
+    Done,
+    /// It runs again from a later poll.
+    Again,
+}
+
+/// A context as posted work and handlers see it.
+pub struct Outbox<'a> {
+    engine: &'a mut Engine<'a>,
+}
+
+impl<'a> Outbox<'a> {
+    #[inline]
+    pub(super) fn new(engine: &'a mut Engine<'_>) -> Self {
+        // SAFETY: this shortens the lifetime of what the engine borrows, to spare users a second
+        // one. That is sound as long as no borrow is stored in it, and no method here does so.
+        Self { engine: unsafe { &mut *ptr::from_mut(engine).cast() } }
+    }
+
+    /// The address of the context that this runs on.
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { rank: self.engine.rank(), context: self.engine.context }
+    }
+
+    /// The rank that this runs on.
+    pub fn rank(&self) -> usize {
+        self.engine.rank()
+    }
+
+    /// The ranks in the job.
+    pub fn ranks(&self) -> usize {
+        self.engine.ranks
+    }
+
+    /// Sends a request now, or fails with [`Error::WouldBlock`] and does nothing.
+    #[inline(always)]
+    pub fn try_send<T: Data + ?Sized>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
+        messages::try_send(self.engine, peer, Place::Request, message.outgoing(payload))?;
+        self.engine.count(request_counter(payload));
+        Ok(())
+    }
+
+    /// Sends a request, or copies it aside to leave in order from a later poll. This is how a
+    /// handler forwards.
+    ///
+    /// The copy takes a descriptor. With none left it fails with [`Error::Exhausted`], and a
+    /// handler can then hold its sender back with [`Token::run_again`].
+    pub fn send<T: Data + ?Sized>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
+        messages::send_or_defer(self.engine, peer, message.outgoing(payload))?;
+        self.engine.count(request_counter(payload));
+        Ok(())
+    }
+
+    /// Sends a long request of up to `Limits::medium` bytes now, or fails and does nothing.
+    pub fn try_send_long<E: Pod>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<Long<E>, impl AsRef<[u32]>>,
+        destination: Remote<E>,
+        data: &[E],
+    ) -> Result<()> {
+        self.send_long(self.peer(to.into())?, Place::Request, message, destination, data)
+    }
+
+    /// Answers a request that was put off, as [`Outbox::send`] would. It fails if the asker has
+    /// restarted since.
+    pub fn answer<T: Data + ?Sized>(
+        &mut self,
+        asker: Asker,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        self.send(asker.endpoint(self.engine)?, message, payload)
+    }
+
+    /// Copies from this rank's own segment.
+    pub fn read<T: Pod>(&self, from: Remote<T>, into: &mut [T]) -> Result<()> {
+        self.engine.resolve_own(from.front(into)?)?.read(bytemuck::cast_slice_mut(into));
+        Ok(())
+    }
+
+    /// Copies to this rank's own segment.
+    pub fn write<T: Pod>(&self, to: Remote<T>, data: &[T]) -> Result<()> {
+        self.engine.resolve_own(to.front(data)?)?.write(bytemuck::cast_slice(data));
+        Ok(())
+    }
+
+    #[inline]
+    fn peer(&self, to: Endpoint) -> Result<usize> {
+        self.engine.peer(to.rank, to.context)
+    }
+
+    fn send_long<E: Pod>(
+        &mut self,
+        peer: usize,
+        place: Place,
+        message: Message<Long<E>, impl AsRef<[u32]>>,
+        destination: Remote<E>,
+        data: &[E],
+    ) -> Result<()> {
+        let outgoing = message.outgoing(bytemuck::cast_slice(data));
+        // The limit is the same on every path, though a mapped copy would need none.
+        outgoing.check(self.engine)?;
+        long::try_send(self.engine, peer, place, outgoing, destination.front(data)?)
+    }
+}
+
+#[inline]
+pub(super) fn request_counter(payload: &[u8]) -> Counter {
+    if payload.is_empty() { Counter::ShortsSent } else { Counter::MediumsSent }
+}
+
+/// The sender of a request that will be answered later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Asker {
+    endpoint: Endpoint,
+    epoch: u32,
+}
+
+impl Asker {
+    pub(super) fn endpoint(self, engine: &Engine<'_>) -> Result<Endpoint> {
+        let rank = self.endpoint.rank;
+        if engine.presence(rank).epoch != self.epoch {
+            return Err(Error::PeerLost { rank });
+        }
+        Ok(self.endpoint)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    MayReply,
+    /// A request whose handler has the `NO_REPLY` hint.
+    Silent,
+    /// A reply, or a request that has had one.
+    Answered,
+    RunsAgain,
+}
+
+/// A handler's view of the message that it is running. It is an [`Outbox`] too.
+pub struct Token<'a> {
+    outbox: Outbox<'a>,
+    from: usize,
+    args: &'a [u32],
+    standing: Standing,
+}
+
+impl<'a> Token<'a> {
+    #[inline]
+    pub(super) fn new(
+        engine: &'a mut Engine<'_>,
+        frame: &Frame<'_>,
+        args: &'a [u32],
+        may_reply: bool,
+    ) -> Self {
+        let standing = match frame.lane {
+            Lane::Reply => Standing::Answered,
+            Lane::Request if may_reply => Standing::MayReply,
+            Lane::Request => Standing::Silent,
+        };
+        Self { outbox: Outbox::new(engine), from: frame.from, args, standing }
+    }
+
+    #[inline]
+    pub(super) fn runs_again(&self) -> bool {
+        self.standing == Standing::RunsAgain
+    }
+
+    /// Who sent the message.
+    #[inline]
+    pub fn source(&self) -> Endpoint {
+        let engine = &self.outbox.engine;
+        let context = self.from.checked_div(engine.ranks).unwrap_or(0);
+        Endpoint { rank: engine.wire.rank_of(self.from), context }
+    }
+
+    /// The arguments that the sender gave with [`Message::with`].
+    #[inline]
+    pub fn args(&self) -> &'a [u32] {
+        self.args
+    }
+
+    /// Replies to a request, once. There is always room for it.
+    #[inline(always)]
+    pub fn reply<T: Data + ?Sized>(
+        &mut self,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        let outgoing = message.outgoing(payload.as_payload());
+        self.reply_by(|outbox, to| messages::try_send(outbox.engine, to, Place::Reply, outgoing))
+    }
+
+    /// Replies with up to `Limits::reply` bytes that land in the requester's segment.
+    pub fn reply_long<E: Pod>(
+        &mut self,
+        message: Message<Long<E>, impl AsRef<[u32]>>,
+        destination: Remote<E>,
+        data: &[E],
+    ) -> Result<()> {
+        self.reply_by(|outbox, to| outbox.send_long(to, Place::Reply, message, destination, data))
+    }
+
+    /// Names the sender for a later `answer`, from this context or another.
+    pub fn asker(&self) -> Asker {
+        let endpoint = self.source();
+        Asker { endpoint, epoch: self.outbox.engine.presence(endpoint.rank).epoch }
+    }
+
+    /// Leaves an unanswered request in its ring, to run again from a later poll. Requests behind it
+    /// wait, so its sender is held back. Endpoints that hold each other back in a cycle stall.
+    pub fn run_again(&mut self) -> Result<()> {
+        if self.standing == Standing::Answered {
+            return Err(Error::CannotReply);
+        }
+        self.standing = Standing::RunsAgain;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn reply_by(&mut self, send: impl FnOnce(&mut Outbox<'a>, usize) -> Result<()>) -> Result<()> {
+        if self.standing != Standing::MayReply {
+            return Err(Error::CannotReply);
+        }
+        send(&mut self.outbox, self.from)?;
+        self.standing = Standing::Answered;
+        self.outbox.engine.count(Counter::RepliesSent);
+        Ok(())
+    }
+}
+
+impl<'a> Deref for Token<'a> {
+    type Target = Outbox<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Outbox<'a> {
+        &self.outbox
+    }
+}
+
+impl DerefMut for Token<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.outbox
+    }
+}

@@ -1,0 +1,241 @@
+//! Transfers on borrowed buffers. Guards that users cannot reach end each loan before its borrow.
+#![allow(unsafe_code)]
+
+use core::marker::PhantomData;
+use core::slice;
+
+use bytemuck::Pod;
+
+use super::context::Context;
+use super::driver::Driver;
+use super::message::{Data, Endpoint, Message};
+use super::one_sided::Signal;
+use super::outbox::request_counter;
+use super::pointer::Remote;
+use crate::engine::descriptors::{Completion, Lent, Source, Ticket};
+use crate::engine::wait::BUDGET;
+use crate::error::{Error, Result};
+use crate::protocols::transfers::{self, Transfer};
+
+/// How far an operation has to come.
+#[derive(Clone, Copy)]
+pub enum Until {
+    /// Its buffer is reusable.
+    Released,
+    /// It has ended at its target.
+    Done,
+}
+
+/// Transfers that have all completed when the closure given to [`Context::scope`] has returned.
+///
+/// They borrow their buffers for `'env`, and wait only when every descriptor is in use.
+pub struct Scope<'a, 's, 'env> {
+    driver: Driver<'a, 's>,
+    /// The transfers' parent. Mapped copies need none, so it opens with the first that does.
+    group: Option<(Ticket, Completion<'s, ()>)>,
+    buffers: PhantomData<&'env mut &'env ()>,
+}
+
+impl<'s, S: 'static> Context<'s, S> {
+    /// Runs `body`, then waits for the transfers that it started, even if it fails or panics. The
+    /// first error of any of them is the result.
+    #[inline]
+    pub fn scope<'env, R>(
+        &mut self,
+        body: impl FnOnce(&mut Scope<'_, 's, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let mut guard = Joins(Scope { driver: self.driver(), group: None, buffers: PhantomData });
+        let result = body(&mut guard.0);
+        let joined = guard.0.join();
+        result.and_then(|value| joined.map(|()| value))
+    }
+}
+
+impl<'env> Scope<'_, '_, 'env> {
+    /// Starts a put of `data` to the front of `to`.
+    #[inline]
+    pub fn put<T: Pod>(&mut self, to: Remote<T>, data: &'env [T]) -> Result<()> {
+        let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
+        if transfers::put_directly(self.driver.engine, target, data) {
+            return Ok(());
+        }
+        self.start(Transfer::plain(target), Lent::Source(data))
+    }
+
+    /// Starts a put, and the update of a word once its data is there.
+    pub fn put_signal<T: Pod>(&mut self, to: Remote<T>, data: &'env [T], signal: Signal) -> Result<()> {
+        self.start(signal.after(to.front(data)?)?, Lent::Source(bytemuck::cast_slice(data)))
+    }
+
+    /// Starts a put, and returns once `data` is reusable.
+    #[inline]
+    pub fn put_copied<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
+        let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
+        if transfers::put_directly(self.driver.engine, target, data) {
+            return Ok(());
+        }
+        let parent = Some(self.group()?);
+        self.driver.transfer(Transfer::plain(target), Lent::Source(data), parent, Until::Released)
+    }
+
+    /// Starts a put of one value.
+    #[inline]
+    pub fn put_value<T: Pod>(&mut self, to: Remote<T>, value: T) -> Result<()> {
+        self.put_copied(to, &[value])
+    }
+
+    /// Starts a get that fills `into` from the front of `from`.
+    #[inline]
+    pub fn get<T: Pod>(&mut self, from: Remote<T>, into: &'env mut [T]) -> Result<()> {
+        let (target, into) = (from.front(into)?, bytemuck::cast_slice_mut(into));
+        if transfers::get_directly(self.driver.engine, target, into) {
+            return Ok(());
+        }
+        self.start(Transfer::plain(target), Lent::Sink(into))
+    }
+
+    /// Starts a get of one value.
+    #[inline]
+    pub fn get_value<T: Pod>(&mut self, from: Remote<T>, into: &'env mut T) -> Result<()> {
+        self.get(from, slice::from_mut(into))
+    }
+
+    /// As [`Context::fence`].
+    pub fn fence(&mut self) {
+        transfers::fence();
+    }
+
+    /// As [`Context::send`].
+    pub fn send<T: Data + ?Sized>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        let (to, outgoing) = (to.into(), message.outgoing(payload.as_payload()));
+        outgoing.check(self.driver.engine)?;
+        self.driver.send(self.driver.engine.peer(to.rank, to.context)?, outgoing)?;
+        self.driver.engine.count(request_counter(outgoing.payload));
+        Ok(())
+    }
+
+    /// As [`Context::poll`].
+    pub fn poll(&mut self) -> Result<usize> {
+        self.driver.poll(BUDGET)
+    }
+
+    #[inline(never)]
+    fn start(&mut self, transfer: Transfer, mut buffer: Lent<'env>) -> Result<()> {
+        if transfers::try_copy(self.driver.engine, &transfer, &mut buffer)? {
+            return Ok(());
+        }
+        let parent = self.group()?;
+        let (ticket, _) = self.driver.open_record()?;
+        self.driver.engine.adopt(parent, ticket);
+        // SAFETY: `'env` outlives `Joins`, which ends every child of the group.
+        unsafe { self.driver.launch(ticket, transfer.rank(), transfer, buffer) };
+        Ok(())
+    }
+
+    fn group(&mut self) -> Result<Ticket> {
+        if self.group.is_none() {
+            self.group = self.driver.engine.records.open(Source::Scope, (), |()| Lent::Nothing).ok();
+        }
+        self.group.as_ref().map(|(ticket, _)| *ticket).ok_or(Error::MessagesOnly)
+    }
+
+    #[inline]
+    fn join(&mut self) -> Result<()> {
+        self.group.take().map_or(Ok(()), |(ticket, group)| self.driver.join(ticket, &group))
+    }
+}
+
+/// Completes a scope that a panic leaves.
+struct Joins<'a, 's, 'env>(Scope<'a, 's, 'env>);
+
+impl Drop for Joins<'_, '_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        // The panic is the news.
+        let _ = self.0.join();
+    }
+}
+
+/// Cancels a record and its children unless it is defused, so that a panic or a timeout in the
+/// middle of a wait leaves no loan behind.
+struct Cancels<'d, 'a, 's>(&'d mut Driver<'a, 's>, Option<Ticket>);
+
+impl Drop for Cancels<'_, '_, '_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.1 {
+            self.0.engine.cancel_where(Error::TimedOut, |record| record.parent == Some(ticket));
+            self.0.engine.cancel(ticket, Error::TimedOut);
+        }
+    }
+}
+
+impl<'s> Driver<'_, 's> {
+    /// Runs a transfer until it has come that far, by whichever path applies.
+    #[inline(never)]
+    pub(super) fn transfer(
+        &mut self,
+        transfer: Transfer,
+        mut buffer: Lent<'_>,
+        parent: Option<Ticket>,
+        until: Until,
+    ) -> Result<()> {
+        if transfers::try_copy(self.engine, &transfer, &mut buffer)? {
+            return Ok(());
+        }
+        self.lend(transfer.rank(), transfer, buffer, parent, until)
+    }
+
+    /// Runs a checked transfer by messages to `peer`, until it has come that far.
+    pub(super) fn lend(
+        &mut self,
+        peer: usize,
+        transfer: Transfer,
+        buffer: Lent<'_>,
+        parent: Option<Ticket>,
+        until: Until,
+    ) -> Result<()> {
+        let (ticket, completion) = self.open_record()?;
+        if let Some(parent) = parent {
+            self.engine.adopt(parent, ticket);
+        }
+        let mut guard = Cancels(self, Some(ticket));
+        // SAFETY: `reach` returns once the record is released or closed; else the guard closes it.
+        unsafe { guard.0.launch(ticket, peer, transfer, buffer) };
+        guard.0.reach(&completion, until)?;
+        guard.1 = None;
+        let outcome = completion.outcome().unwrap_or(Ok(()));
+        guard.0.engine.records.retire(completion);
+        outcome
+    }
+
+    fn join(&mut self, ticket: Ticket, group: &Completion<'s, ()>) -> Result<()> {
+        let mut guard = Cancels(self, Some(ticket));
+        guard.0.engine.settle(ticket, Ok(()));
+        let outcome = guard.0.wait_for(|_, _| group.outcome().map(Ok))?;
+        guard.1 = None;
+        outcome
+    }
+
+    /// If the spare descriptor is taken too, it is in flight on this context and will come back.
+    fn open_record(&mut self) -> Result<(Ticket, Completion<'s, ()>)> {
+        self.stack.upper.extras.ok_or(Error::MessagesOnly)?;
+        self.wait_for(|engine, _| {
+            engine.records.open(Source::PoolOrSpare, (), |()| Lent::Nothing).ok().map(Ok)
+        })
+    }
+
+    /// # Safety
+    /// The record is released or closed before the borrow of `buffer` ends.
+    unsafe fn launch(&mut self, ticket: Ticket, peer: usize, transfer: Transfer, buffer: Lent<'_>) {
+        if let Some(record) = self.engine.records.get(ticket) {
+            // SAFETY: by the caller's promise.
+            unsafe { record.lend(buffer) };
+        }
+        transfers::launch(self.engine, ticket, peer, transfer);
+    }
+}

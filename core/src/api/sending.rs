@@ -1,0 +1,204 @@
+//! A context's ways to send requests.
+
+use core::marker::PhantomData;
+
+use bytemuck::{Pod, bytes_of};
+
+use super::context::Context;
+use super::driver::Driver;
+use super::message::{Data, Endpoint, Long, Message, Stream};
+use super::outbox::{Asker, Outbox, request_counter};
+use super::pointer::Remote;
+use super::scope::Until;
+use crate::engine::Engine;
+use crate::engine::counters::{Counter, Ledger};
+use crate::engine::descriptors::Lent;
+use crate::engine::frame::Tag;
+use crate::engine::regions::Span;
+use crate::engine::wire::{Place, Room};
+use crate::error::{Error, Limit, Result};
+use crate::protocols::messages::{self, Outgoing};
+use crate::protocols::transfers::{Transfer, long};
+
+impl<S: 'static> Context<'_, S> {
+    /// Sends a short or medium request, and polls while there is no room for it. The payload is
+    /// reusable on return.
+    ///
+    /// Requests between two endpoints run in order. If the target cannot run one, the error comes
+    /// back through [`Context::poll`].
+    #[inline(always)]
+    pub fn send<T: Data + ?Sized>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        let (to, payload) = (to.into(), payload.as_payload());
+        let engine = &mut self.runtime.engine;
+        let (peer, outgoing) = (engine.peer(to.rank, to.context)?, message.outgoing(payload));
+        if !messages::send_quickly(engine, peer, Place::Request, outgoing)? {
+            self.driver().send(peer, Outgoing { ..outgoing })?;
+        }
+        self.runtime.engine.count(request_counter(payload));
+        Ok(())
+    }
+
+    /// As [`Context::send`], but fails with [`Error::WouldBlock`] instead of waiting.
+    #[inline(always)]
+    pub fn try_send<T: Data + ?Sized>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        Outbox::new(&mut self.runtime.engine).try_send(to, message, payload)
+    }
+
+    /// Answers a request that a handler put off. It fails if the asker has restarted since.
+    pub fn answer<T: Data + ?Sized>(
+        &mut self,
+        asker: Asker,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        self.send(asker.endpoint(&self.runtime.engine)?, message, payload)
+    }
+
+    /// Sends a long request: `data`, of any size, lands at the front of `destination` in the
+    /// target's segment, and then the handler runs. The data is reusable on return.
+    pub fn send_long<E: Pod>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<Long<E>, impl AsRef<[u32]>>,
+        destination: Remote<E>,
+        data: &[E],
+    ) -> Result<()> {
+        let (peer, target) = (self.peer(to.into())?, destination.front(data)?);
+        self.driver().send_long(peer, message.outgoing(bytemuck::cast_slice(data)), target)
+    }
+
+    /// As [`Context::send_long`] for up to `Limits::medium` bytes, but fails with
+    /// [`Error::WouldBlock`] instead of waiting.
+    pub fn try_send_long<E: Pod>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<Long<E>, impl AsRef<[u32]>>,
+        destination: Remote<E>,
+        data: &[E],
+    ) -> Result<()> {
+        Outbox::new(&mut self.runtime.engine).try_send_long(to, message, destination, data)
+    }
+
+    /// Sends any number of bytes, which reach the handler as ordered pieces, each with the
+    /// message's arguments. An empty stream is one empty piece.
+    pub fn send_stream(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<Stream, impl AsRef<[u32]>>,
+        data: &[u8],
+    ) -> Result<()> {
+        let peer = self.peer(to.into())?;
+        self.driver().send_stream(peer, message.outgoing(data))
+    }
+
+    /// Reserves room for up to `most` elements in the ring itself, to be filled in place and sent
+    /// with [`Prepared::commit`]. It polls while there is no room.
+    #[inline]
+    pub fn prepare<E: Pod>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<[E], impl AsRef<[u32]>>,
+        most: usize,
+    ) -> Result<Prepared<'_, E>> {
+        let (peer, front) = (self.peer(to.into())?, message.outgoing(&[]));
+        self.driver().insist(|engine| Prepared::<E>::new(engine, peer, front, most).map(drop))?;
+        Prepared::new(&mut self.runtime.engine, peer, front, most)
+    }
+
+    /// As [`Context::prepare`], but fails with [`Error::WouldBlock`] instead of waiting.
+    #[inline]
+    pub fn try_prepare<E: Pod>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        message: Message<[E], impl AsRef<[u32]>>,
+        most: usize,
+    ) -> Result<Prepared<'_, E>> {
+        let peer = self.peer(to.into())?;
+        Prepared::new(&mut self.runtime.engine, peer, message.outgoing(&[]), most)
+    }
+
+    #[inline]
+    fn peer(&self, to: Endpoint) -> Result<usize> {
+        self.runtime.engine.peer(to.rank, to.context)
+    }
+}
+
+impl Driver<'_, '_> {
+    /// Sends a checked request, and polls while there is no room.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn send(&mut self, peer: usize, message: Outgoing<'_>) -> Result<()> {
+        self.insist(|engine| messages::send_slowly(engine, peer, Place::Request, message))
+    }
+
+    fn send_long(&mut self, peer: usize, mut message: Outgoing<'_>, target: Span) -> Result<()> {
+        Outgoing { payload: &[], ..message }.check(self.engine)?;
+        if !long::is_mapped(self.engine, peer, target)? && message.check(self.engine).is_err() {
+            let data = Lent::Source(core::mem::take(&mut message.payload));
+            self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
+        }
+        self.insist(|engine| long::try_send(engine, peer, Place::Request, message, target))
+    }
+
+    fn send_stream(&mut self, peer: usize, stream: Outgoing<'_>) -> Result<()> {
+        let (total, most) = (stream.payload.len(), self.engine.shared.setup.limits.medium);
+        for offset in (0..total.max(1)).step_by(most) {
+            let header = [offset as u64, total as u64];
+            let payload = &stream.payload[offset..total.min(offset + most)];
+            let piece = Outgoing { header: bytes_of(&header), payload, ..stream };
+            piece.check(self.engine)?;
+            self.send(peer, piece)?;
+            self.engine.count(Counter::PiecesSent);
+        }
+        Ok(())
+    }
+}
+
+/// A medium message that is being written in place. Dropping it sends nothing.
+#[must_use = "nothing is sent until it is committed"]
+pub struct Prepared<'a, E> {
+    room: Room<'a>,
+    ledger: &'a Ledger,
+    tag: Tag,
+    /// The bytes of the arguments, ahead of the payload.
+    front: usize,
+    most: usize,
+    element: PhantomData<E>,
+}
+
+impl<'a, E: Pod> Prepared<'a, E> {
+    #[inline]
+    fn new(engine: &'a mut Engine<'_>, peer: usize, args: Outgoing<'_>, most: usize) -> Result<Self> {
+        let (front, len) = (args.len(), most.saturating_mul(size_of::<E>()));
+        args.check(engine)?;
+        messages::admit_payload(engine, len)?;
+        let mut room = engine.wire.reserve(peer, Place::Request, front + len)?;
+        args.write(room.bytes());
+        Ok(Self { room, ledger: engine.ledger, tag: args.tag(), front, most, element: PhantomData })
+    }
+
+    /// The reserved elements. They start out as whatever was sent to this peer before.
+    #[inline]
+    pub fn buffer(&mut self) -> &mut [E] {
+        bytemuck::cast_slice_mut(&mut self.room.bytes()[self.front..])
+    }
+
+    /// Sends the first `len` elements.
+    #[inline]
+    pub fn commit(self, len: usize) -> Result<(), Error> {
+        Limit::Prepared.admit(len, self.most)?;
+        self.room.commit(self.tag, self.front + len * size_of::<E>());
+        self.ledger.count(Counter::MediumsSent);
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! Slices of a segment, for compute kernels.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use bytemuck::Pod;
+
+use super::context::Context;
+use super::pointer::Remote;
+use crate::error::{Error, Result};
+
+impl<'s, S: 'static> Context<'s, S> {
+    /// The elements themselves, in this rank's segment or in one that is mapped here.
+    ///
+    /// # Safety
+    /// While the slice is in use, no rank writes, allocates or frees those bytes by any other way,
+    /// and this rank has not finished. Order earlier writes with a barrier, a signal or a message.
+    pub unsafe fn view<T: Pod>(&self, at: Remote<T>) -> Result<&'s [T]> {
+        // SAFETY: the range is valid plain data for `'s`, and the caller rules out writes.
+        Ok(unsafe { self.locate(at)?.as_ref() })
+    }
+
+    /// As [`Context::view`], for writing.
+    ///
+    /// # Safety
+    /// As for [`Context::view`], and nothing else reads those bytes either.
+    pub unsafe fn view_mut<T: Pod>(&self, at: Remote<T>) -> Result<&'s mut [T]> {
+        // SAFETY: the range is valid plain data for `'s`, and the caller rules out other accesses.
+        Ok(unsafe { self.locate(at)?.as_mut() })
+    }
+
+    fn locate<T: Pod>(&self, at: Remote<T>) -> Result<NonNull<[T]>> {
+        let (engine, rank) = (&self.runtime.engine, at.rank());
+        let memory = if rank == self.rank() {
+            engine.resolve_own(at.span)?
+        } else {
+            engine.resolve(at.span)?.ok_or(Error::NotMapped { rank })?
+        };
+        let start = if at.is_empty() { NonNull::dangling() } else { memory.as_ptr().cast::<T>() };
+        if !start.is_aligned() {
+            return Err(Error::Misaligned);
+        }
+        Ok(NonNull::slice_from_raw_parts(start, at.len()))
+    }
+}

@@ -1,0 +1,126 @@
+//! Every access to memory that peers can write.
+//!
+//! A peer may write a segment while we read it. Through `&[u8]` or a plain `memcpy` that race is
+//! undefined, so no reference to such memory is made here. The kernels use inline assembly, which
+//! the compiler must treat as the relaxed atomic accesses that it amounts to, or else relaxed
+//! atomics themselves. A race then yields a mix of old and new bytes, and every mix is a valid
+//! value because only plain data lives in segments.
+#![allow(unsafe_code)]
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "portable.rs")]
+mod kernel;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod portable;
+#[cfg(test)]
+mod tests;
+
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+/// A checked range of memory that peers can write.
+#[derive(Clone, Copy)]
+pub struct SharedBytes<'m> {
+    start: NonNull<u8>,
+    len: usize,
+    memory: PhantomData<&'m ()>,
+}
+
+// SAFETY: every access through it tolerates races.
+unsafe impl Send for SharedBytes<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for SharedBytes<'_> {}
+
+impl Default for SharedBytes<'_> {
+    fn default() -> Self {
+        Self { start: NonNull::dangling(), len: 0, memory: PhantomData }
+    }
+}
+
+impl<'m> SharedBytes<'m> {
+    /// # Safety
+    /// The range stays readable and writable for `'m`, and holds initialised bytes. Any reference
+    /// into it is never used at the same time as a conflicting access from here.
+    pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
+        Self { start, len, memory: PhantomData }
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    pub fn as_ptr(self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The `len` bytes at `offset`, if all of them are inside.
+    #[inline]
+    pub fn part(self, offset: u64, len: u64) -> Option<Self> {
+        (offset.checked_add(len)? <= self.len as u64).then(|| Self {
+            // SAFETY: the offset is inside the range.
+            start: unsafe { self.start.add(offset as usize) },
+            len: len as usize,
+            memory: PhantomData,
+        })
+    }
+
+    /// Overwrites as much of the front as `source` has. An aligned word arrives whole.
+    #[inline]
+    pub fn write(self, source: &[u8]) {
+        // SAFETY: both ranges are valid for the shorter length.
+        unsafe { kernel::store(self.start.as_ptr(), source.as_ptr(), source.len().min(self.len)) }
+    }
+
+    /// Fills as much of `into` as the range has. An aligned word is read whole.
+    #[inline]
+    pub fn read(self, into: &mut [u8]) {
+        // SAFETY: both ranges are valid for the shorter length.
+        unsafe { kernel::load(into.as_mut_ptr(), self.start.as_ptr(), into.len().min(self.len)) }
+    }
+
+    pub fn zero(self) {
+        // SAFETY: the range is valid.
+        unsafe { kernel::zero(self.start.as_ptr(), self.len) }
+    }
+
+    /// The range as one atomic word, if it has the size and alignment of one.
+    pub fn word(self) -> Option<SharedWord<'m>> {
+        let supported = self.len == 4 || (self.len == 8 && cfg!(target_has_atomic = "64"));
+        (supported && self.start.addr().get() & (self.len - 1) == 0).then_some(SharedWord(self))
+    }
+}
+
+/// An aligned 32- or 64-bit word that peers can write.
+#[derive(Clone, Copy)]
+pub struct SharedWord<'m>(SharedBytes<'m>);
+
+impl SharedWord<'_> {
+    /// Stores or adds `value`, and releases earlier writes to [`acquire`] after a read of the word.
+    pub fn update(self, value: u64, add: bool) {
+        macro_rules! update_as {
+            ($atomic:ty, $value:expr) => {{
+                // SAFETY: `SharedBytes::word` checked the size and the alignment.
+                let word = unsafe { <$atomic>::from_ptr(self.0.start.as_ptr().cast()) };
+                if add { word.add($value, Release) } else { word.store($value, Release) }
+            }};
+        }
+        #[cfg(target_has_atomic = "64")]
+        if self.0.len == 8 {
+            return update_as!(portable_atomic::AtomicU64, value);
+        }
+        update_as!(portable_atomic::AtomicU32, value as u32);
+    }
+}
+
+/// Orders earlier writes before later ones. Its partner is [`acquire`] in whoever reads them.
+#[inline]
+pub fn release() {
+    portable_atomic::fence(Release);
+}
+
+/// Orders earlier reads before later ones. Its partners are [`release`] and [`SharedWord::update`].
+#[inline]
+pub fn acquire() {
+    portable_atomic::fence(Acquire);
+}

@@ -1,0 +1,65 @@
+//! A lock-free pool of indices.
+
+use super::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+
+/// Hands out the indices below a capacity, each to one holder at a time.
+///
+/// One bit says whether an index is taken. With no links and no tags there is no ABA, at any word
+/// size. A caller frozen at any step costs the others at most the index that it holds.
+#[derive(Clone, Copy, Default)]
+pub struct Pool<'s> {
+    taken: &'s [AtomicU32],
+    capacity: usize,
+}
+
+impl<'s> Pool<'s> {
+    /// How many words a pool of `capacity` needs.
+    pub const fn words(capacity: usize) -> usize {
+        capacity.div_ceil(32)
+    }
+
+    /// A pool over [`Pool::words`] zeroed words.
+    pub fn new(taken: &'s [AtomicU32], capacity: usize) -> Self {
+        Self { taken, capacity }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Takes the lowest free index, which keeps the memory behind a roomy pool untouched.
+    /// `None` means that each index was taken at some moment of the call.
+    pub fn take(&self) -> Option<usize> {
+        for (number, word) in self.taken.iter().enumerate() {
+            let mut seen = word.load(RELAXED);
+            while seen != u32::MAX {
+                let bit = seen.trailing_ones();
+                let index = number * 32 + bit as usize;
+                if index >= self.capacity {
+                    return None;
+                }
+                // Acquires the last holder's writes from the release in `give_back`.
+                let before = word.fetch_or(1 << bit, ACQUIRE);
+                if before & (1 << bit) == 0 {
+                    return Some(index);
+                }
+                // Bits only ever join `seen`, so a word takes at most 32 tries.
+                seen |= before;
+            }
+        }
+        None
+    }
+
+    /// Returns an index that the caller holds.
+    pub fn give_back(&self, index: usize) {
+        if let Some(word) = self.taken.get(index / 32) {
+            // Releases to the acquire in `take`.
+            word.fetch_and(!(1 << (index % 32)), RELEASE);
+        }
+    }
+
+    /// How many indices are taken.
+    pub fn in_use(&self) -> usize {
+        self.taken.iter().map(|word| word.load(RELAXED).count_ones() as usize).sum()
+    }
+}

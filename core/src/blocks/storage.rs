@@ -1,0 +1,77 @@
+//! Cuts typed tables out of the one block of memory that a client borrows.
+#![allow(unsafe_code)]
+
+use core::marker::PhantomData;
+use core::mem::{self, MaybeUninit};
+use core::ptr::NonNull;
+use core::slice;
+
+use super::sync::{AtomicU32, RELAXED};
+
+/// The most bytes that [`Carver::table`] uses for `count` values, padding included.
+pub const fn room_for<T>(count: usize) -> usize {
+    if count == 0 { 0 } else { count * size_of::<T>() + align_of::<T>() - 1 }
+}
+
+/// What is left of the block. Values placed in it are never dropped.
+pub struct Carver<'s>(pub &'s mut [MaybeUninit<u8>]);
+
+impl<'s> Carver<'s> {
+    /// Takes `len` bytes without touching them.
+    pub fn bytes(&mut self, len: usize) -> Option<&'s mut [MaybeUninit<u8>]> {
+        let (taken, rest) = mem::take(&mut self.0).split_at_mut_checked(len)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    /// Takes `count` default values.
+    pub fn table<T: Default>(&mut self, count: usize) -> Option<&'s mut [T]> {
+        if count == 0 {
+            return Some(&mut []);
+        }
+        self.bytes(self.0.as_ptr().addr().wrapping_neg() % align_of::<T>())?;
+        let start = self.bytes(count.checked_mul(size_of::<T>())?)?.as_mut_ptr().cast::<T>();
+        // SAFETY: the bytes are ours alone for `'s`, aligned by the padding above, and long enough
+        // for `count` values, each of which is written before the slice is made.
+        unsafe {
+            (0..count).for_each(|index| start.add(index).write(T::default()));
+            Some(slice::from_raw_parts_mut(start, count))
+        }
+    }
+}
+
+/// Equal shares of a block, each of which can be claimed once, from any thread.
+pub struct Shares<'s> {
+    start: NonNull<MaybeUninit<u8>>,
+    len: usize,
+    claimed: &'s [AtomicU32],
+    block: PhantomData<&'s mut [MaybeUninit<u8>]>,
+}
+
+// SAFETY: the shares are plain bytes, and each goes to a single claimant.
+unsafe impl Send for Shares<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Shares<'_> {}
+
+impl<'s> Shares<'s> {
+    pub const fn room_for(count: usize, len: usize) -> usize {
+        room_for::<AtomicU32>(count) + count * len
+    }
+
+    pub fn carve(carver: &mut Carver<'s>, count: usize, len: usize) -> Option<Self> {
+        let claimed = carver.table(count)?;
+        let start = NonNull::from(carver.bytes(count.checked_mul(len)?)?).cast();
+        Some(Self { start, len, claimed, block: PhantomData })
+    }
+
+    pub fn claim(&self, index: usize) -> Option<Carver<'s>> {
+        // Relaxed: a share is never handed on, so there is nothing to publish.
+        if self.claimed.get(index)?.swap(1, RELAXED) != 0 {
+            return None;
+        }
+        // SAFETY: `index` is below the count that `carve` made room for, and the swap has one winner.
+        Some(Carver(unsafe {
+            slice::from_raw_parts_mut(self.start.as_ptr().add(index * self.len), self.len)
+        }))
+    }
+}

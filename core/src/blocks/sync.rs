@@ -1,0 +1,69 @@
+//! The one source of atomics, so that checkers can stand in for them.
+//!
+//! | `cfg` | Effect |
+//! |---|---|
+//! | `loom` | Loom's atomics. |
+//! | `weaken` | Every ordering is relaxed and every fence is gone: the models must then fail. |
+//! | `freeze` | Each atomic step first calls a hook, which can stop or interrupt the caller. |
+
+use core::sync::atomic::Ordering;
+
+#[cfg(loom)]
+pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+#[cfg(not(any(loom, freeze)))]
+pub use portable_atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+#[cfg(freeze)]
+pub use stepped::{AtomicPtr, AtomicU32, AtomicUsize, STEP_HOOK};
+
+pub const RELAXED: Ordering = Ordering::Relaxed;
+pub const ACQUIRE: Ordering = unless_weakened(Ordering::Acquire);
+pub const RELEASE: Ordering = unless_weakened(Ordering::Release);
+pub const ACQ_REL: Ordering = unless_weakened(Ordering::AcqRel);
+
+const fn unless_weakened(ordering: Ordering) -> Ordering {
+    if cfg!(weaken) { Ordering::Relaxed } else { ordering }
+}
+
+/// Orders earlier stores before later loads. Its partner is another full fence.
+#[inline]
+pub fn full_fence() {
+    #[cfg(all(loom, not(weaken)))]
+    loom::sync::atomic::fence(Ordering::SeqCst);
+    #[cfg(not(loom))]
+    portable_atomic::fence(Ordering::SeqCst);
+}
+
+/// A full fence that costs nothing. Its partner is a system-wide barrier, which makes every
+/// running core execute a real one.
+#[inline]
+pub fn light_fence() {
+    #[cfg(loom)]
+    full_fence();
+    #[cfg(not(loom))]
+    portable_atomic::compiler_fence(Ordering::SeqCst);
+}
+
+#[cfg(freeze)]
+mod stepped {
+    pub type AtomicU32 = Stepped<portable_atomic::AtomicU32>;
+    pub type AtomicUsize = Stepped<portable_atomic::AtomicUsize>;
+    pub type AtomicPtr<T> = Stepped<portable_atomic::AtomicPtr<T>>;
+
+    /// Runs before every atomic step.
+    pub static STEP_HOOK: spin::Once<fn()> = spin::Once::new();
+
+    #[derive(Debug, Default)]
+    #[repr(transparent)]
+    pub struct Stepped<A>(A);
+
+    impl<A> core::ops::Deref for Stepped<A> {
+        type Target = A;
+
+        fn deref(&self) -> &A {
+            if let Some(hook) = STEP_HOOK.get() {
+                hook();
+            }
+            &self.0
+        }
+    }
+}

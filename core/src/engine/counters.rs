@@ -1,0 +1,132 @@
+//! What a context counts: statistics for users, and activity for `quiesce`.
+
+use crate::blocks::sync::{ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE};
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// Something that each context counts.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[non_exhaustive]
+        pub enum Counter {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Counter {
+            /// Every counter.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name that `standpipe run --stats` prints.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Requests sent without a payload.
+    ShortsSent = "shorts-sent",
+    /// Requests sent with a payload.
+    MediumsSent = "mediums-sent",
+    /// Replies sent, of any kind.
+    RepliesSent = "replies-sent",
+    /// Handlers that ran to the end.
+    HandlersRun = "handlers-run",
+    /// Long messages whose data went by mapped copy.
+    LongsMapped = "longs-mapped",
+    /// Long messages whose data went by messages.
+    LongsByMessage = "longs-by-message",
+    /// Pieces of streams sent.
+    PiecesSent = "pieces-sent",
+    /// Requests that were copied aside, to leave later.
+    MessagesDeferred = "messages-deferred",
+    /// Messages that arrived and could not be run.
+    MessagesRefused = "messages-refused",
+    /// Puts by mapped copy.
+    PutsMapped = "puts-mapped",
+    /// Puts by messages.
+    PutsByMessage = "puts-by-message",
+    /// Gets by mapped copy.
+    GetsMapped = "gets-mapped",
+    /// Gets by messages.
+    GetsByMessage = "gets-by-message",
+    /// Puts that carried a signal.
+    Signals = "signals",
+    /// Chunks of peers' puts and gets that this context served.
+    ChunksServed = "chunks-served",
+    /// Barriers started.
+    Barriers = "barriers",
+    /// Quiesces started, that of `finish` included.
+    Quiesces = "quiesces",
+    /// Allocations made.
+    Allocations = "allocations",
+    /// Posted work that ran to the end.
+    WorkRun = "work-run",
+    /// Calls to a peer that was not watching.
+    Doorbells = "doorbells",
+    /// Times that the context went to sleep.
+    Sleeps = "sleeps",
+}
+
+pub const COUNTERS: usize = Counter::ALL.len();
+
+/// How far a context has come.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Unopened,
+    Open,
+    Finishing,
+}
+
+/// The counts of one context. Only its owner writes them, so no update is a read-modify-write.
+#[derive(Default)]
+pub struct Ledger {
+    /// Frames sent, and work that stalled.
+    begun: AtomicU32,
+    /// Frames run, stalled work that left, and posted work that ended.
+    ended: AtomicU32,
+    counters: [AtomicUsize; COUNTERS],
+    stage: AtomicU32,
+}
+
+impl Ledger {
+    #[inline]
+    pub fn count(&self, counter: Counter) {
+        let counter = &self.counters[counter as usize];
+        counter.store(counter.load(RELAXED).wrapping_add(1), RELAXED);
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize].load(RELAXED) as u64
+    }
+
+    /// Comes before the frame is published, whose release then covers it.
+    #[inline]
+    pub fn begin(&self, count: u32) {
+        self.begun.store(self.begun.load(RELAXED).wrapping_add(count), RELAXED);
+    }
+
+    #[inline]
+    pub fn end(&self, count: u32) {
+        // Releases the handler's effects, and what it began, to the acquire in `activity`.
+        self.ended.store(self.ended.load(RELAXED).wrapping_add(count), RELEASE);
+    }
+
+    pub fn enter(&self, stage: Stage) {
+        // Releases what the context has begun to the acquire in `is_in`.
+        self.stage.store(stage as u32, RELEASE);
+    }
+
+    pub fn is_in(&self, stage: Stage) -> bool {
+        self.stage.load(ACQUIRE) == stage as u32
+    }
+
+    pub fn activity(&self) -> (u32, u32) {
+        // Acquires from `end`.
+        let ended = self.ended.load(ACQUIRE);
+        (self.begun.load(RELAXED), ended)
+    }
+}

@@ -1,0 +1,401 @@
+//! Descriptors: one for each operation in flight, shared by its context and whoever waits for it.
+//!
+//! | Part | Who may touch it |
+//! |---|---|
+//! | Record | The context named in `owner`, through [`Records`]. |
+//! | Parcel | The record's loan until `RELEASED`; then the [`Completion`]; last, whoever frees. |
+//! | Outcome | The context until `DONE`; then the [`Completion`]. |
+//!
+//! Whichever of `DONE` and `ABANDONED` is set second frees the descriptor.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::mem::{self, MaybeUninit};
+use core::ptr::{self, NonNull};
+use core::slice;
+use core::task::Waker;
+
+use atomic_waker::AtomicWaker;
+use bytemuck::{Pod, Zeroable};
+
+use super::setup::Setup;
+use crate::blocks::erased::Parcel;
+use crate::blocks::pool::Pool;
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::error::{Error, Result};
+use crate::transport::ring::Geometry;
+
+const OPEN: u32 = 1;
+/// The local buffer will not be touched again.
+const RELEASED: u32 = 1 << 1;
+const DONE: u32 = 1 << 2;
+/// Nobody waits any more.
+const ABANDONED: u32 = 1 << 3;
+
+/// Each context has two descriptors beside the pool, so that blocking calls never run out.
+const RESERVED: usize = 2;
+const STOCK: usize = 16;
+
+pub const fn usable_by_one_context(setup: &Setup) -> usize {
+    setup.limits.descriptors + RESERVED
+}
+
+/// Names a record for as long as it is open. The generation wraps after 2^32 uses.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ticket {
+    index: u32,
+    generation: u32,
+}
+
+/// Where to take a descriptor from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Pool,
+    /// The pool, or else the context's spare one.
+    PoolOrSpare,
+    /// The one that is kept for the context's scope.
+    Scope,
+}
+
+/// A local buffer for an operation to use.
+pub enum Lent<'b> {
+    Nothing,
+    Source(&'b [u8]),
+    Sink(&'b mut [u8]),
+}
+
+impl Lent<'_> {
+    pub fn as_slice(&self) -> &[u8] {
+        match self {
+            Self::Nothing => &[],
+            Self::Source(bytes) => bytes,
+            Self::Sink(bytes) => bytes,
+        }
+    }
+}
+
+/// A completion record, with the state of its operation.
+#[derive(Default)]
+pub struct Record {
+    generation: u32,
+    /// Things that have to end first. Issuing the operation is one of them.
+    pub outstanding: usize,
+    pub first_error: Option<Error>,
+    pub parent: Option<Ticket>,
+    pub peer: Option<usize>,
+    /// For the protocol's own use.
+    pub scratch: [u64; 12],
+    loan: Option<NonNull<[u8]>>,
+    writable: bool,
+}
+
+impl Record {
+    /// The lent bytes, which are gone once they have been released.
+    pub fn source(&self) -> &[u8] {
+        // SAFETY: whoever set the loan keeps it valid until it is cleared.
+        self.loan.map_or(&[], |loan| unsafe { loan.as_ref() })
+    }
+
+    pub fn sink(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and a writable loan came from an exclusive borrow.
+        self.loan.filter(|_| self.writable).map_or(&mut [], |mut loan| unsafe { loan.as_mut() })
+    }
+
+    /// # Safety
+    /// The borrow could last until the record is released or closed.
+    pub unsafe fn lend(&mut self, buffer: Lent<'_>) {
+        (self.loan, self.writable) = match buffer {
+            Lent::Nothing => (None, false),
+            Lent::Source(bytes) => (Some(bytes.into()), false),
+            Lent::Sink(bytes) => (Some(bytes.into()), true),
+        };
+    }
+}
+
+#[derive(Default)]
+struct Descriptor {
+    progress: AtomicU32,
+    /// The context's index plus one while the record is open, else zero. Only that context writes
+    /// the value that it then looks for, so it needs no ordering.
+    owner: AtomicU32,
+    waker: AtomicWaker,
+    record: UnsafeCell<Record>,
+    parcel: UnsafeCell<Parcel>,
+    outcome: UnsafeCell<Option<Error>>,
+}
+
+// SAFETY: each cell has one user at a time, as the module's table says, and parcels are `Send`.
+unsafe impl Sync for Descriptor {}
+
+/// A rank's descriptors: the pool's, then each context's reserved ones.
+#[derive(Default)]
+pub struct Descriptors<'s> {
+    table: &'s [Descriptor],
+    pool: Pool<'s>,
+    /// A frame's worth of bytes for each pooled descriptor, untouched until a message is deferred.
+    spill: Option<NonNull<u8>>,
+    spill_stride: usize,
+    /// Together the contexts' stocks hold at most half of the pool.
+    stock_limit: usize,
+    spill_borrow: PhantomData<&'s mut [MaybeUninit<u8>]>,
+}
+
+// SAFETY: a spill buffer is used only by the owner of its descriptor.
+unsafe impl Send for Descriptors<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Descriptors<'_> {}
+
+impl<'s> Descriptors<'s> {
+    pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
+        let pooled = setup.limits.descriptors;
+        room_for::<Descriptor>(pooled + RESERVED * setup.limits.contexts)
+            + room_for::<AtomicU32>(Pool::words(pooled))
+            + pooled * geometry.max_frame()
+    }
+
+    pub fn new(setup: &Setup, geometry: Geometry, carver: &mut Carver<'s>) -> Option<Self> {
+        let (pooled, contexts) = (setup.limits.descriptors, setup.limits.contexts);
+        Some(Self {
+            table: carver.table(pooled + RESERVED * contexts)?,
+            pool: Pool::new(carver.table(Pool::words(pooled))?, pooled),
+            spill: Some(NonNull::from(carver.bytes(pooled * geometry.max_frame())?).cast()),
+            spill_stride: geometry.max_frame(),
+            stock_limit: STOCK.min(pooled / (2 * contexts)),
+            spill_borrow: PhantomData,
+        })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.pool.capacity()
+    }
+
+    /// Descriptors of operations in flight, and of handles that have yet to be taken.
+    pub fn in_use(&self) -> usize {
+        self.table.iter().filter(|descriptor| descriptor.progress.load(RELAXED) != 0).count()
+    }
+
+    /// Drops the parcel of a descriptor that is done and abandoned, and says whether it is pooled.
+    fn clear(&self, index: usize) -> bool {
+        let descriptor = &self.table[index];
+        // SAFETY: both sides have let go, and the caller was the second.
+        unsafe { &mut *descriptor.parcel.get() }.clear();
+        descriptor.waker.take();
+        // Releases a reserved descriptor to the acquire in `Records::take`.
+        descriptor.progress.store(0, RELEASE);
+        index < self.pool.capacity()
+    }
+}
+
+/// What is left of a record once it has closed.
+pub struct Closed {
+    pub error: Option<Error>,
+    pub parent: Option<Ticket>,
+    pub peer: Option<usize>,
+    pub abandoned: bool,
+}
+
+/// One context's access to descriptors, with its private stock of free ones.
+pub struct Records<'s> {
+    all: &'s Descriptors<'s>,
+    owner: u32,
+    stock: heapless::Vec<u16, STOCK, u8>,
+}
+
+impl<'s> Records<'s> {
+    /// There is one for each context.
+    pub(super) fn new(all: &'s Descriptors<'s>, context: usize) -> Self {
+        Self { all, owner: context as u32 + 1, stock: heapless::Vec::new() }
+    }
+
+    /// Opens a record that owns `value`, and lends it the bytes that `lend` picks from there.
+    pub fn open<B: Send + 'static>(
+        &mut self,
+        source: Source,
+        value: B,
+        lend: impl FnOnce(&mut B) -> Lent<'_>,
+    ) -> Result<(Ticket, Completion<'s, B>), B> {
+        let Some(index) = self.take(source) else { return Err(value) };
+        let descriptor = &self.all.table[index];
+        descriptor.progress.store(OPEN, RELAXED);
+        // SAFETY: the descriptor was free, so nobody else uses its cells.
+        let (record, parcel) =
+            unsafe { (&mut *descriptor.record.get(), &mut *descriptor.parcel.get()) };
+        let generation = record.generation.wrapping_add(1);
+        *record = Record { generation, outstanding: 1, ..Record::default() };
+        // SAFETY: the value stays in the parcel, untouched, until the record is released.
+        unsafe { record.lend(lend(parcel.put(value))) };
+        descriptor.owner.store(self.owner, RELAXED);
+        let ticket = Ticket { index: index as u32, generation };
+        Ok((ticket, Completion { all: self.all, ticket, owner: self.owner, value: PhantomData }))
+    }
+
+    fn take(&mut self, source: Source) -> Option<usize> {
+        if source != Source::Scope {
+            let pooled = self.stock.pop().map(usize::from).or_else(|| self.all.pool.take());
+            if pooled.is_some() || source == Source::Pool {
+                return pooled;
+            }
+        }
+        let first = self.all.capacity() + RESERVED * (self.owner as usize - 1);
+        let index = first + usize::from(source == Source::Scope);
+        // Acquires from `Descriptors::clear`.
+        (self.all.table.get(index)?.progress.load(ACQUIRE) == 0).then_some(index)
+    }
+
+    /// The record, if it is this context's and still open. A ticket from a peer is checked here.
+    pub fn get(&mut self, ticket: Ticket) -> Option<&mut Record> {
+        self.at(ticket.index as usize).filter(|record| record.generation == ticket.generation)
+    }
+
+    fn at(&mut self, index: usize) -> Option<&mut Record> {
+        let descriptor = self.all.table.get(index)?;
+        // SAFETY: we are the owner, and `&mut self` makes the borrow the only one.
+        (descriptor.owner.load(RELAXED) == self.owner).then(|| unsafe { &mut *descriptor.record.get() })
+    }
+
+    /// The first open record after `after` that `wanted` accepts.
+    pub fn find(
+        &mut self,
+        after: Option<Ticket>,
+        wanted: impl Fn(&Record) -> bool,
+    ) -> Option<Ticket> {
+        let first = after.map_or(0, |ticket| ticket.index as usize + 1);
+        (first..self.all.table.len()).find_map(|index| {
+            let generation = self.at(index).filter(|record| wanted(record))?.generation;
+            Some(Ticket { index: index as u32, generation })
+        })
+    }
+
+    /// Lends a pooled record `len` zeroed bytes of its own, up to the length of a frame.
+    pub fn spill(&mut self, ticket: Ticket, len: usize) -> Option<&mut [u8]> {
+        let (all, index) = (self.all, ticket.index as usize);
+        let record = self.get(ticket).filter(|_| index < all.capacity() && len <= all.spill_stride)?;
+        // SAFETY: the range is inside this descriptor's buffer, which is ours while the record is
+        // open, and it is initialised before the slice is made.
+        unsafe {
+            let start = all.spill?.as_ptr().add(index * all.spill_stride);
+            start.write_bytes(0, len);
+            record.lend(Lent::Sink(slice::from_raw_parts_mut(start, len)));
+        }
+        Some(record.sink())
+    }
+
+    /// Ends the loan: the operation is locally complete.
+    pub fn release(&mut self, ticket: Ticket) {
+        if let Some(record) = self.get(ticket) {
+            record.loan = None;
+            // Releases our use of the buffer to the acquire in `Completion::progress`.
+            self.all.table[ticket.index as usize].progress.fetch_or(RELEASED, RELEASE);
+        }
+    }
+
+    /// Closes a record, and tells whoever waits.
+    pub(super) fn close(&mut self, ticket: Ticket) -> Option<Closed> {
+        let record = self.get(ticket)?;
+        record.loan = None;
+        let (error, parent, peer) = (record.first_error, record.parent, record.peer);
+        let descriptor = &self.all.table[ticket.index as usize];
+        // SAFETY: the completion reads the outcome only after `DONE`.
+        unsafe { *descriptor.outcome.get() = error };
+        descriptor.owner.store(0, RELAXED);
+        // Releases to `Completion::progress`; partners `Completion::abandon` both ways.
+        let abandoned = descriptor.progress.fetch_or(DONE | RELEASED, ACQ_REL) & ABANDONED != 0;
+        if abandoned {
+            self.restock(ticket.index as usize);
+        } else {
+            // The descriptor may be in new hands by now, to which this is a spurious wake.
+            descriptor.waker.wake();
+        }
+        Some(Closed { error, parent, peer, abandoned })
+    }
+
+    /// The ticket of a completion, if it is one of this context's.
+    pub fn ticket_of<B>(&self, completion: &Completion<'_, B>) -> Option<Ticket> {
+        let is_ours = ptr::addr_eq(completion.all, self.all) && completion.owner == self.owner;
+        is_ours.then_some(completion.ticket)
+    }
+
+    /// Drops a completion, and keeps its descriptor in stock if that frees it.
+    pub fn retire<B>(&mut self, completion: Completion<'_, B>) {
+        if let Some(ticket) = self.ticket_of(&completion)
+            && mem::ManuallyDrop::new(completion).abandon()
+        {
+            self.restock(ticket.index as usize);
+        }
+    }
+
+    fn restock(&mut self, index: usize) {
+        if self.all.clear(index)
+            && (self.stock.len() >= self.all.stock_limit || self.stock.push(index as u16).is_err())
+        {
+            self.all.pool.give_back(index);
+        }
+    }
+}
+
+/// The waiting side of a record. It can be on any thread, and holds no context.
+pub struct Completion<'s, B> {
+    all: &'s Descriptors<'s>,
+    ticket: Ticket,
+    owner: u32,
+    value: PhantomData<B>,
+}
+
+impl<'s, B> Completion<'s, B> {
+    fn descriptor(&self) -> &Descriptor {
+        &self.all.table[self.ticket.index as usize]
+    }
+
+    fn progress(&self) -> u32 {
+        // Acquires from `Records::release` and `Records::close`.
+        self.descriptor().progress.load(ACQUIRE)
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.progress() & RELEASED != 0
+    }
+
+    pub fn outcome(&self) -> Option<Result<()>> {
+        // SAFETY: the outcome is not written again until we have abandoned the descriptor.
+        let read = || unsafe { *self.descriptor().outcome.get() };
+        (self.progress() & DONE != 0).then(|| read().map_or(Ok(()), Err))
+    }
+
+    /// Has `waker` woken when the record closes. Look at the outcome afterwards.
+    pub fn wake_on_close(&self, waker: &Waker) {
+        self.descriptor().waker.register(waker);
+    }
+
+    /// Takes back the value that the record was opened with, once, after its release.
+    pub fn take(&mut self) -> Option<B> {
+        // SAFETY: after `RELEASED` the parcel is ours, and holds the `B` from `open` or nothing.
+        self.is_released().then(|| unsafe { (*self.descriptor().parcel.get()).take() })?
+    }
+
+    /// Takes back the value after its release, and goes on waiting with an empty one.
+    pub fn split(mut self) -> Result<(B, Completion<'s, ()>), Self> {
+        let Some(value) = self.take() else { return Err(self) };
+        // SAFETY: after `RELEASED` the parcel is ours.
+        unsafe { &mut *self.descriptor().parcel.get() }.put(());
+        let Self { all, ticket, owner, .. } = *mem::ManuallyDrop::new(self);
+        Ok((value, Completion { all, ticket, owner, value: PhantomData }))
+    }
+
+    /// Says whether the caller has to free the descriptor.
+    fn abandon(&self) -> bool {
+        // Partners `Records::close` both ways.
+        self.descriptor().progress.fetch_or(ABANDONED, ACQ_REL) & DONE != 0
+    }
+}
+
+impl<B> Drop for Completion<'_, B> {
+    fn drop(&mut self) {
+        let index = self.ticket.index as usize;
+        if self.abandon() && self.all.clear(index) {
+            self.all.pool.give_back(index);
+        }
+    }
+}

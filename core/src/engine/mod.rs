@@ -1,0 +1,156 @@
+//! The engine: progress, completion, descriptors, peers and regions. It names no protocol.
+
+mod completion;
+pub mod counters;
+pub mod descriptors;
+pub mod frame;
+mod link_service;
+mod liveness;
+pub mod posts;
+mod progress;
+pub mod regions;
+mod retry;
+pub mod setup;
+pub mod shared;
+pub mod wait;
+pub mod wire;
+
+use tinyvec::SliceVec;
+
+use self::counters::{Counter, Ledger};
+use self::descriptors::Records;
+use self::frame::Handler;
+use self::link_service::LinkService;
+use self::regions::Regions;
+use self::retry::Stalled;
+use self::setup::{Setup, Wait};
+use self::shared::Shared;
+use self::wire::Wire;
+use crate::blocks::dispatch::Dispatcher;
+use crate::blocks::queue::Batch;
+use crate::blocks::storage::Carver;
+use crate::error::{Error, Result};
+use crate::transport::bell::Bell;
+
+/// The private state of one context.
+pub struct Engine<'s> {
+    pub shared: &'s Shared<'s>,
+    pub context: usize,
+    /// The job's size, kept here for the fast paths.
+    pub ranks: usize,
+    pub ledger: &'s Ledger,
+    pub handlers: Dispatcher<'s, Handler>,
+    pub wire: Wire<'s>,
+    pub records: Records<'s>,
+    pub regions: Regions<'s>,
+    pub wait: Wait,
+    /// Nanoseconds that one blocking call may take.
+    pub timeout: Option<u64>,
+    /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
+    pub has_chores: bool,
+
+    bell: Bell<'s>,
+    link_service: Option<LinkService<'s>>,
+    stalled: SliceVec<'s, Stalled>,
+    retry_pass: u32,
+    /// Records that involve a peer and have not completed.
+    in_flight: usize,
+    posted: Batch,
+    /// Some posted work waits for something that rings no bell.
+    restless: bool,
+    /// The place in the watch list that was served last.
+    turn: usize,
+    polls: u32,
+    looks_since_sweep: usize,
+    /// Some rank is gone, and what it sent before is still being run.
+    draining: bool,
+    /// The first error since the last report that belongs to no waiting call.
+    notice: Option<Error>,
+    unreported_losses: bool,
+    /// This rank is out of the job.
+    pub has_left: bool,
+}
+
+impl<'s> Engine<'s> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        Wire::room_for(setup.endpoints())
+    }
+
+    /// Its regions and its retry list start out empty, for the layer above to add.
+    #[inline]
+    pub fn new(shared: &'s Shared<'s>, context: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        let setup = &shared.setup;
+        let ledger = shared.ledgers.get(context)?;
+        let endpoint = setup.endpoint(setup.rank, context);
+        let mut engine = Self {
+            shared,
+            context,
+            ranks: setup.ranks,
+            ledger,
+            handlers: shared.handlers.view(context),
+            wire: Wire::new(shared, endpoint, ledger, carver)?,
+            records: Records::new(&shared.descriptors, context),
+            regions: Regions::default(),
+            wait: setup.wait,
+            timeout: None,
+            has_chores: false,
+            bell: shared.platform.bell(endpoint),
+            link_service: None,
+            stalled: SliceVec::default(),
+            retry_pass: 0,
+            in_flight: 0,
+            posted: Batch::default(),
+            restless: false,
+            turn: 0,
+            polls: 0,
+            looks_since_sweep: 0,
+            draining: false,
+            notice: None,
+            unreported_losses: false,
+            has_left: false,
+        };
+        engine.learn_presence();
+        Some(engine)
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shared.setup.rank
+    }
+
+    /// The number of an endpoint, if there is such a one.
+    #[inline]
+    pub fn peer(&self, rank: usize, context: usize) -> Result<usize> {
+        if rank >= self.ranks {
+            return Err(Error::NoSuchRank { rank, ranks: self.ranks });
+        }
+        if context != 0 {
+            self.shared.setup.admit_context(context)?;
+        }
+        Ok(context * self.ranks + rank)
+    }
+
+    #[inline]
+    pub fn count(&self, counter: Counter) {
+        self.ledger.count(counter);
+    }
+
+    /// Keeps an error that no call is waiting for, until [`Engine::take_notice`].
+    pub fn notice(&mut self, error: Error) {
+        self.notice.get_or_insert(error);
+    }
+
+    /// Reports one lost peer, or else the first error that was kept, once.
+    #[inline]
+    pub fn take_notice(&mut self) -> Result<()> {
+        if self.unreported_losses {
+            self.report_loss()?;
+        }
+        match self.notice {
+            None => Ok(()),
+            Some(error) => {
+                self.notice = None;
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The retry list: accepted work that is waiting for room, in order for each peer.
+
+use core::mem;
+
+use tinyvec::SliceVec;
+
+use super::Engine;
+use super::descriptors::{Ticket, usable_by_one_context};
+use super::setup::Setup;
+use crate::blocks::storage::{Carver, room_for};
+use crate::error::{Error, Result};
+
+/// Sends what is left of a record's frames to its peer. After `WouldBlock` it is called again.
+pub type Resume = fn(&mut Engine<'_>, Ticket, usize) -> Result<()>;
+
+#[derive(Default)]
+pub struct Stalled {
+    ticket: Ticket,
+    peer: usize,
+    resume: Option<Resume>,
+}
+
+impl<'s> Engine<'s> {
+    pub const fn room_for_retries(setup: &Setup) -> usize {
+        room_for::<Stalled>(usable_by_one_context(setup))
+    }
+
+    pub fn make_retry_list(&mut self, carver: &mut Carver<'s>) -> Option<()> {
+        let table = carver.table(usable_by_one_context(&self.shared.setup))?;
+        self.stalled = SliceVec::from_slice_len(table, 0);
+        Some(())
+    }
+
+    /// Starts sending a record's frames to `peer`. What does not fit now leaves from later polls.
+    pub fn launch(&mut self, ticket: Ticket, peer: usize, resume: Resume) {
+        let Some(record) = self.records.get(ticket) else { return };
+        record.peer = Some(peer);
+        self.in_flight += 1;
+        let is_first = self.wire.peer(peer).is_none_or(|entry| entry.stalled == 0);
+        let result = if is_first { resume(self, ticket, peer) } else { Err(Error::WouldBlock) };
+        if result != Err(Error::WouldBlock) {
+            return self.issued(ticket, result);
+        }
+        // The list has a place for every record that this context can open.
+        self.stalled.push(Stalled { ticket, peer, resume: Some(resume) });
+        self.wire.update(peer, |entry| entry.stalled += 1);
+        self.ledger.begin(1);
+        self.has_chores = true;
+    }
+
+    /// Resumes stalled work, and says how much of it has now left.
+    pub fn retry(&mut self) -> usize {
+        self.retry_pass = self.retry_pass.wrapping_add(1).max(1);
+        let (pass, before) = (self.retry_pass, self.stalled.len());
+        let mut list = mem::take(&mut self.stalled);
+        list.retain(|&Stalled { ticket, peer, resume }| {
+            if self.wire.peer(peer).is_some_and(|entry| entry.full_in_pass == pass) {
+                return true;
+            }
+            let result = resume.map_or(Ok(()), |resume| resume(self, ticket, peer));
+            if result == Err(Error::WouldBlock) {
+                self.wire.update(peer, |entry| entry.full_in_pass = pass);
+                return true;
+            }
+            self.unstall(peer);
+            self.issued(ticket, result);
+            false
+        });
+        self.stalled = list;
+        self.has_chores |= !self.stalled.is_empty();
+        before - self.stalled.len()
+    }
+
+    pub(super) fn take_off_retry_list(&mut self, ticket: Ticket) {
+        if let Some(place) = self.stalled.iter().position(|entry| entry.ticket == ticket) {
+            let peer = self.stalled.remove(place).peer;
+            self.unstall(peer);
+        }
+    }
+
+    fn unstall(&mut self, peer: usize) {
+        self.wire.update(peer, |entry| entry.stalled -= 1);
+        self.ledger.end(1);
+    }
+
+    fn issued(&mut self, ticket: Ticket, result: Result<()>) {
+        match result {
+            Ok(()) => self.settle(ticket, result),
+            Err(error) => self.cancel(ticket, error),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The sizes and policies that a client is made with.
+
+use crate::error::{Error, Result};
+use crate::transport::ring::Geometry;
+
+/// The most ranks in a job.
+pub const MAX_RANKS: usize = 1 << 16;
+/// The most contexts in a rank.
+pub const MAX_CONTEXTS: usize = 64;
+/// The most 32-bit arguments beside a message's payload.
+pub const MAX_ARGS: usize = 16;
+/// The most of anything else that is counted.
+const MAX_COUNT: usize = 1 << 16;
+/// Offsets in a remote pointer have 48 bits.
+const MAX_SEGMENT: u64 = 1 << 48;
+
+/// A rank's fixed capacities. The ranks of a job agree on `contexts`, `ring_slots`, `medium` and
+/// `segment`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Limits {
+    /// Contexts in each rank, from 1 to 64.
+    pub contexts: usize,
+    /// Message numbers are below this.
+    pub handlers: usize,
+    /// Frames that one lane holds: a power of two, at least 2.
+    pub ring_slots: usize,
+    /// Payload bytes in a medium message: a power of two, from 256 bytes to 16 MiB.
+    pub medium: usize,
+    /// Handles, scoped transfers and deferred messages in flight at once, over all contexts.
+    /// Blocking calls need none of them.
+    pub descriptors: usize,
+    /// Posted work that has yet to run, over all contexts.
+    pub posts: usize,
+    /// Live allocations in the segment.
+    pub allocations: usize,
+    /// Bytes in each rank's segment.
+    pub segment: u64,
+}
+
+impl Limits {
+    /// Enough for messages on a microcontroller. Raise what you need.
+    pub const SMALL: Self = Self {
+        contexts: 1,
+        handlers: 8,
+        ring_slots: 8,
+        medium: 256,
+        descriptors: 0,
+        posts: 0,
+        allocations: 0,
+        segment: 0,
+    };
+
+    /// Payload bytes in a reply, long or medium.
+    pub const fn reply(&self) -> usize {
+        self.medium
+    }
+
+    /// The sizes of a ring under these limits, or what is wrong with them.
+    pub const fn geometry(&self) -> Result<Geometry> {
+        let fault = if self.contexts == 0 || self.contexts > MAX_CONTEXTS {
+            "contexts must be from 1 to 64"
+        } else if self.handlers == 0 || self.handlers > MAX_COUNT {
+            "handlers must be from 1 to 65536"
+        } else if self.descriptors > MAX_COUNT
+            || self.posts > MAX_COUNT
+            || self.allocations > MAX_COUNT
+        {
+            "descriptors, posts and allocations must be at most 65536"
+        } else if self.segment >= MAX_SEGMENT || self.segment > isize::MAX as u64 {
+            "the segment does not fit the address space"
+        } else if let Some(geometry) = Geometry::new(self.ring_slots, self.medium) {
+            return Ok(geometry);
+        } else {
+            "ring_slots (2 to 65536) and medium (256 bytes to 16 MiB) must be powers of two"
+        };
+        Err(Error::InvalidSetup(fault))
+    }
+}
+
+/// What a blocking call does while nothing happens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Wait {
+    /// Keeps the core, unless the job has more threads than cores.
+    Spin,
+    /// Spins briefly, then offers the core to others between polls.
+    Yield,
+    /// Spins briefly, then sleeps until woken.
+    #[default]
+    Sleep,
+}
+
+/// Everything that fixes a client's shape.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Setup {
+    /// This client's rank.
+    pub rank: usize,
+    /// The ranks in the job.
+    pub ranks: usize,
+    /// The capacities.
+    pub limits: Limits,
+    /// How contexts wait at first.
+    pub wait: Wait,
+    /// Others need the core more than a waiter does, so waits hardly spin.
+    pub crowded: bool,
+    /// Put and get travel by messages even where a segment is mapped.
+    pub force_messages: bool,
+}
+
+impl Setup {
+    /// Rank `rank` of `ranks`, with default policies.
+    pub const fn new(rank: usize, ranks: usize, limits: Limits) -> Self {
+        Self { rank, ranks, limits, wait: Wait::Sleep, crowded: false, force_messages: false }
+    }
+
+    /// The contexts in the whole job.
+    pub const fn endpoints(&self) -> usize {
+        self.ranks * self.limits.contexts
+    }
+
+    /// The number by which platforms and links know a context.
+    pub const fn endpoint(&self, rank: usize, context: usize) -> usize {
+        context * self.ranks + rank
+    }
+
+    pub(crate) const fn check(&self) -> Result<Geometry> {
+        if self.rank >= self.ranks {
+            return Err(Error::NoSuchRank { rank: self.rank, ranks: self.ranks });
+        }
+        if self.ranks > MAX_RANKS {
+            return Err(Error::InvalidSetup("a job has at most 65536 ranks"));
+        }
+        self.limits.geometry()
+    }
+
+    #[inline]
+    pub(crate) fn admit_context(&self, context: usize) -> Result<()> {
+        let contexts = self.limits.contexts;
+        if context < contexts { Ok(()) } else { Err(Error::NoSuchContext { context, contexts }) }
+    }
+}

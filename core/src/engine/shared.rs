@@ -1,0 +1,89 @@
+//! What the contexts of a rank share, all of it lock-free.
+
+use crossbeam_utils::CachePadded;
+
+use super::counters::Ledger;
+use super::descriptors::Descriptors;
+use super::frame::Handler;
+use super::posts::Posts;
+use super::setup::Setup;
+use crate::blocks::dispatch::{DispatchTable, Slot};
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{AtomicU32, RELAXED};
+use crate::transport::bell::Reasons;
+use crate::transport::platform::{self, Life, Platform};
+use crate::transport::ring::Geometry;
+
+pub struct Shared<'s> {
+    pub setup: Setup,
+    pub geometry: Geometry,
+    pub epoch: u32,
+    pub platform: &'s dyn Platform,
+    pub handlers: DispatchTable<'s, Handler>,
+    pub descriptors: Descriptors<'s>,
+    pub posts: Posts<'s>,
+    pub ledgers: &'s [CachePadded<Ledger>],
+    /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
+    life: AtomicU32,
+}
+
+impl<'s> Shared<'s> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        room_for::<Slot<Handler>>(Self::handler_slots(setup))
+            + room_for::<CachePadded<Ledger>>(setup.limits.contexts)
+    }
+
+    const fn handler_slots(setup: &Setup) -> usize {
+        DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
+    }
+
+    /// Descriptors and posts start out empty, for the layer above to add.
+    #[inline]
+    pub fn new(
+        setup: Setup,
+        geometry: Geometry,
+        platform: &'s dyn Platform,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        let slots = carver.table(Self::handler_slots(&setup))?;
+        Some(Self {
+            setup,
+            geometry,
+            epoch: platform.presence(setup.rank).epoch,
+            platform,
+            handlers: DispatchTable::new(slots, setup.limits.handlers),
+            ledgers: carver.table(setup.limits.contexts)?,
+            descriptors: Descriptors::default(),
+            posts: Posts::default(),
+            life: AtomicU32::default(),
+        })
+    }
+
+    pub fn life(&self) -> Life {
+        match self.life.load(RELAXED) {
+            life if life == Life::Alive as u32 => Life::Alive,
+            life if life == Life::Finished as u32 => Life::Finished,
+            _ => Life::Lost,
+        }
+    }
+
+    /// Takes the rank out of the job. Only the first call counts.
+    pub fn leave(&self, life: Life) {
+        if self.life.compare_exchange(Life::Alive as u32, life as u32, RELAXED, RELAXED).is_ok() {
+            self.platform.leave(life);
+            (0..self.setup.limits.contexts).for_each(|context| self.ring(context, Reasons::PRESENCE));
+        }
+    }
+
+    /// Rings the bell of one of this rank's contexts.
+    pub fn ring(&self, context: usize, reasons: Reasons) {
+        platform::ring(self.platform, self.setup.endpoint(self.setup.rank, context), reasons);
+    }
+
+    /// Wrapping totals of what this rank's contexts have begun and ended.
+    pub fn activity(&self) -> (u32, u32) {
+        self.ledgers.iter().map(|ledger| ledger.activity()).fold((self.posts.posted(), 0), |total, own| {
+            (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! The steps of a blocking call between two looks at its condition: spin, yield, then sleep.
+
+use super::Engine;
+use super::counters::Counter;
+use super::frame::Protocols;
+use super::setup::Wait;
+use crate::error::{Error, Result};
+use crate::transport::bell::Bell;
+use crate::transport::rings::Sweep;
+
+/// Frames that one poll runs, unless its caller says otherwise.
+pub const BUDGET: usize = 256;
+
+/// Empty polls before giving way: some tens of microseconds, well above the cost of a wake-up.
+const SPINS: u32 = 1 << 14;
+const SPINS_WHEN_CROWDED: u32 = 8;
+/// Empty polls that give way before sleeping.
+const YIELDS: u32 = 32;
+const FIRST_NAP_NANOSECONDS: u64 = 20_000;
+/// Naps double this many times, to a little over a millisecond.
+const NAP_DOUBLINGS: u32 = 6;
+
+/// The state of one blocking call.
+#[derive(Default)]
+pub struct Waiter<'s> {
+    /// The condition can come true without any bell.
+    naps: bool,
+    naps_taken: u32,
+    empty_polls: u32,
+    deadline: Option<u64>,
+    dozing: Option<Bell<'s>>,
+}
+
+impl Waiter<'_> {
+    /// For a condition that a plain put can make true.
+    pub fn napping() -> Self {
+        let mut waiter = Self::default();
+        waiter.naps = true;
+        waiter
+    }
+
+    #[inline]
+    fn rouse(&mut self) {
+        if let Some(bell) = self.dozing.take() {
+            bell.rouse();
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.rouse();
+    }
+}
+
+impl<'s> Engine<'s> {
+    /// Makes progress for a caller whose condition has just been false.
+    ///
+    /// A sleep takes two calls. The first stops watching, announces the sleep and polls. The caller
+    /// then looks at its condition, and only the second call sleeps. So whatever changed before the
+    /// announcement is seen, and whatever changes after it rings the bell.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        protocols: &mut impl Protocols,
+        waiter: &mut Waiter<'s>,
+    ) -> Result<()> {
+        if self.timeout.is_some() || waiter.empty_polls >= self.spins() {
+            self.idle(waiter)?;
+        }
+        if self.poll(protocols, BUDGET) == 0 {
+            waiter.empty_polls = waiter.empty_polls.saturating_add(1);
+        } else {
+            waiter.empty_polls = 0;
+            waiter.rouse();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn spins(&self) -> u32 {
+        if self.shared.setup.crowded { SPINS_WHEN_CROWDED } else { SPINS }
+    }
+
+    #[cold]
+    fn idle(&mut self, waiter: &mut Waiter<'s>) -> Result<()> {
+        let time_left = self.time_left(waiter)?;
+        let Some(past_spinning) = waiter.empty_polls.checked_sub(self.spins()) else {
+            return Ok(());
+        };
+        let platform = self.shared.platform;
+        if waiter.dozing.is_some() {
+            self.count(Counter::Sleeps);
+            let nap = self.nap(waiter);
+            platform.sleep(self.bell, [nap, time_left].into_iter().flatten().min());
+            waiter.rouse();
+        } else if self.wait == Wait::Sleep && past_spinning >= YIELDS && self.stop_watching() {
+            self.bell.doze();
+            waiter.dozing = Some(self.bell);
+        } else if self.wait == Wait::Spin && !self.shared.setup.crowded {
+            core::hint::spin_loop();
+        } else {
+            platform.give_way();
+        }
+        Ok(())
+    }
+
+    /// Says whether it worked: a channel with work stays watched.
+    fn stop_watching(&mut self) -> bool {
+        self.sweep(Sweep::All);
+        self.wire.rings.watched().is_empty() && !self.draining
+    }
+
+    fn nap(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
+        let nanoseconds = FIRST_NAP_NANOSECONDS << waiter.naps_taken;
+        waiter.naps_taken = NAP_DOUBLINGS.min(waiter.naps_taken + 1);
+        (waiter.naps || self.restless || self.link_service.is_some()).then_some(nanoseconds)
+    }
+
+    /// The clock starts when a call first has to wait, so that call always polls at least once.
+    fn time_left(&self, waiter: &mut Waiter<'_>) -> Result<Option<u64>> {
+        let Some(timeout) = self.timeout else { return Ok(None) };
+        let now = self.shared.platform.now();
+        match waiter.deadline {
+            Some(deadline) if now >= deadline => Err(Error::TimedOut),
+            Some(deadline) => Ok(Some(deadline - now)),
+            None => {
+                waiter.deadline = Some(now.saturating_add(timeout));
+                Ok(Some(timeout))
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What can go wrong, and the limits that errors name.
+
+use thiserror::Error;
+
+/// The result of a Standpipe operation.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why an operation was refused or failed.
+#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its variant and fields")]
+pub enum Error {
+    #[error("there is no room towards that peer: poll, then try again")]
+    WouldBlock,
+    #[error("the wait passed the context's timeout")]
+    TimedOut,
+    #[error("{asked} is over the limit of {most} {limit}")]
+    OverLimit { limit: Limit, asked: u64, most: u64 },
+    #[error("all {capacity} {limit} are in use")]
+    Exhausted { limit: Limit, capacity: u64 },
+    #[error("rank {rank} has no room for {bytes} more bytes in its segment (STANDPIPE_SEGMENT)")]
+    SegmentFull { rank: usize, bytes: u64 },
+    #[error("the system cannot back {bytes} more bytes of shared memory")]
+    OutOfMemory { bytes: u64 },
+    #[error("there is no rank {rank} in a job of {ranks}")]
+    NoSuchRank { rank: usize, ranks: usize },
+    #[error("there is no context {context} in a rank of {contexts} (STANDPIPE_CONTEXTS)")]
+    NoSuchContext { context: usize, contexts: usize },
+    #[error("context {context} has been opened before")]
+    ContextTaken { context: usize },
+    #[error("rank {rank} has messages for a context that it never opened")]
+    ContextNotOpen { rank: usize },
+    #[error("only context 0 allocates and calls collectives")]
+    NotContextZero,
+    #[error("the ranks called different collectives, or gave different arguments")]
+    CollectiveMismatch,
+    #[error("the range leaves the memory that the pointer names")]
+    OutOfBounds,
+    #[error("the pointer is from before rank {rank} restarted")]
+    StalePointer { rank: usize },
+    #[error("the word is not aligned to its size")]
+    Misaligned,
+    #[error("the pointer is to rank {rank}, and this operation needs another")]
+    WrongRank { rank: usize },
+    #[error("the memory of rank {rank} is not mapped here")]
+    NotMapped { rank: usize },
+    #[error("the pointer is not a whole live allocation of that kind")]
+    NotAllocated,
+    #[error("rank {rank} has no handler for message {number}")]
+    UnknownHandler { rank: usize, number: u16 },
+    #[error("the handler of message {number} on rank {rank} is for another type of state")]
+    WrongState { rank: usize, number: u16 },
+    #[error("the handler of message {number} on rank {rank} is for another type of payload")]
+    WrongPayload { rank: usize, number: u16 },
+    #[error("work was posted for another type of state than this context has")]
+    WrongWorkState,
+    #[error("message {number} already has a handler")]
+    HandlerTaken { number: u16 },
+    #[error("a hint cannot be honoured for this message in this job")]
+    UnsupportedHint,
+    #[error("the message was answered already, is itself a reply, or has the NO_REPLY hint")]
+    CannotReply,
+    #[error("the handle belongs to another context")]
+    ForeignHandle,
+    #[error("rank {rank} died, restarted, or left without finishing")]
+    PeerLost { rank: usize },
+    #[error("rank {rank} has finished")]
+    PeerFinished { rank: usize },
+    #[error("the client was set up for messages only")]
+    MessagesOnly,
+    #[error("invalid set-up: {0}")]
+    InvalidSetup(&'static str),
+}
+
+/// A fixed capacity. Its text names the setting that raises it, if there is one.
+#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its variant")]
+pub enum Limit {
+    #[error("bytes in a medium message or reply (STANDPIPE_MEDIUM)")]
+    Payload,
+    #[error("arguments of a message")]
+    Arguments,
+    #[error("as a message number (STANDPIPE_HANDLERS)")]
+    MessageNumber,
+    #[error("elements that were prepared")]
+    Prepared,
+    #[error("descriptors (STANDPIPE_DESCRIPTORS)")]
+    Descriptors,
+    #[error("slots for posted work (STANDPIPE_POSTS)")]
+    Posts,
+    #[error("live allocations (STANDPIPE_ALLOCATIONS)")]
+    Allocations,
+    #[error("collectives in flight")]
+    Collectives,
+    #[error("bytes of storage that the client was given")]
+    Storage,
+}
+
+impl Limit {
+    /// Refuses `asked` if it is more than `most`.
+    #[inline]
+    pub(crate) fn admit(self, asked: usize, most: usize) -> Result<()> {
+        if asked <= most {
+            return Ok(());
+        }
+        Err(Error::OverLimit { limit: self, asked: asked as u64, most: most as u64 })
+    }
+
+    pub(crate) fn exhausted(self, capacity: usize) -> Error {
+        Error::Exhausted { limit: self, capacity: capacity as u64 }
+    }
+}

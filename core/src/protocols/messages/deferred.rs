@@ -1,0 +1,40 @@
+//! Requests from callers that cannot wait: copied aside when the ring is full, and sent in order.
+
+use super::{Outgoing, append, try_send};
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::descriptors::{Lent, Source, Ticket};
+use crate::engine::frame::Tag;
+use crate::engine::wire::Place;
+use crate::error::{Error, Limit, Result};
+
+pub fn send_or_defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<()> {
+    match try_send(engine, peer, Place::Request, message) {
+        Err(Error::WouldBlock) => defer(engine, peer, message),
+        sent => sent,
+    }
+}
+
+fn defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<()> {
+    let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
+    let (ticket, _) =
+        engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
+    if let Some(copy) = engine.records.spill(ticket, message.len()) {
+        message.write(copy);
+    }
+    if let Some(record) = engine.records.get(ticket) {
+        record.scratch[0] = message.tag().0.into();
+    }
+    engine.count(Counter::MessagesDeferred);
+    engine.launch(ticket, peer, resume);
+    Ok(())
+}
+
+fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let Some(record) = engine.records.get(ticket) else { return Ok(()) };
+    let frame = record.source();
+    let mut room = engine.wire.reserve(peer, Place::Retry, frame.len())?;
+    append(&mut room.bytes(), frame);
+    room.commit(Tag(record.scratch[0] as u32), frame.len());
+    Ok(())
+}

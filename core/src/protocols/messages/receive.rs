@@ -1,0 +1,65 @@
+//! Finds a message's handler, or tells the sender why there is none.
+
+use super::{PROTOCOL, REFUSAL, padded_args};
+use crate::blocks::erased::AnyState;
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
+use crate::engine::wire::Place;
+use crate::error::Error;
+use crate::transport::Lane;
+
+#[inline(always)]
+pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
+    let found = engine.handlers.find(frame.tag.number().into());
+    let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
+        return refuse(engine, frame, Refusal::Unknown);
+    };
+    if !frame.has_reply_room && frame.lane == Lane::Request && handler.may_reply {
+        return Outcome::NeedsReplyRoom;
+    }
+    (handler.call)(state, engine, frame).unwrap_or_else(|refusal| refuse(engine, frame, refusal))
+}
+
+/// A frame's arguments, and all that follows them.
+#[inline]
+pub fn split<'a>(frame: &Frame<'a>) -> Option<(&'a [u32], &'a [u8])> {
+    let count = frame.tag.count().into();
+    let (args, rest) = frame.bytes.split_at_checked(padded_args(count))?;
+    Some((bytemuck::try_cast_slice(args).ok()?.get(..count)?, rest))
+}
+
+/// The error that a [`Refusal`] by `rank` stands for.
+pub fn error_of(refusal: u8, rank: usize, number: u16) -> Error {
+    match refusal {
+        code if code == Refusal::Unknown as u8 => Error::UnknownHandler { rank, number },
+        code if code == Refusal::WrongState as u8 => Error::WrongState { rank, number },
+        code if code == Refusal::WrongPayload as u8 => Error::WrongPayload { rank, number },
+        code if code == Refusal::Stale as u8 => Error::StalePointer { rank },
+        _ => Error::OutOfBounds,
+    }
+}
+
+/// The error always ends up with whoever sent the request.
+#[cold]
+fn refuse(engine: &mut Engine<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outcome {
+    let (tag, number) = (frame.tag, frame.tag.number());
+    if frame.lane == Lane::Reply {
+        let (code, rank) = if tag.kind() == REFUSAL {
+            (tag.count(), engine.wire.rank_of(frame.from))
+        } else {
+            engine.count(Counter::MessagesRefused);
+            (refusal as u8, engine.rank())
+        };
+        engine.notice(error_of(code, rank, number));
+        return Outcome::Done;
+    }
+    if !frame.has_reply_room {
+        return Outcome::NeedsReplyRoom;
+    }
+    engine.count(Counter::MessagesRefused);
+    if let Ok(room) = engine.wire.reserve(frame.from, Place::Reply, 0) {
+        room.commit(Tag::new(PROTOCOL, REFUSAL, refusal as u8, number), 0);
+    }
+    Outcome::Done
+}

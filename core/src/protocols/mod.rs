@@ -1,0 +1,9 @@
+//! The protocols. Each imports only those above it in this list.
+
+pub mod messages;
+
+pub mod transfers;
+
+pub mod teams;
+
+pub mod heap;

@@ -1,0 +1,82 @@
+//! What ranks combine in a wave.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::error::{Error, Limit, Result};
+
+/// Which collective a rank is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Barrier,
+    Quiesce,
+    Finish,
+    Allocate,
+    Free,
+}
+
+/// Why a collective fails everywhere. The last listed wins.
+#[derive(Clone, Copy)]
+pub enum Objection {
+    NotAllocated = 1,
+    TooManyAllocations,
+    SegmentFull,
+    OutOfMemory,
+    ContextNotOpen,
+    Mismatch,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Vote {
+    purpose: u32,
+    /// Zero, or an [`Objection`] above the 24 bits of the rank that raised it.
+    objection: u32,
+    /// Summed.
+    pub begun: u32,
+    /// Summed.
+    pub ended: u32,
+    /// Must be the same on every rank.
+    claim: [u64; 2],
+}
+
+impl Vote {
+    #[inline]
+    pub fn new(purpose: Purpose, claim: [u64; 2]) -> Self {
+        Self { purpose: purpose as u32, claim, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_for(&self, purpose: Purpose) -> bool {
+        self.purpose == purpose as u32
+    }
+
+    pub fn object(&mut self, objection: Objection, rank: usize) {
+        self.objection = self.objection.max((objection as u32) << 24 | rank as u32);
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: &Self) {
+        if (self.purpose, self.claim) != (other.purpose, other.claim) {
+            self.object(Objection::Mismatch, 0);
+        }
+        self.objection = self.objection.max(other.objection);
+        self.begun = self.begun.wrapping_add(other.begun);
+        self.ended = self.ended.wrapping_add(other.ended);
+    }
+
+    /// The error of the strongest objection. `allocations` is the limit that it may have to name.
+    #[inline]
+    pub fn verdict(&self, allocations: usize) -> Result<()> {
+        let (rank, bytes) = ((self.objection & 0xFF_FFFF) as usize, self.claim[1]);
+        let is = |objection: Objection| self.objection >> 24 == objection as u32;
+        Err(match self.objection {
+            0 => return Ok(()),
+            _ if is(Objection::NotAllocated) => Error::NotAllocated,
+            _ if is(Objection::TooManyAllocations) => Limit::Allocations.exhausted(allocations),
+            _ if is(Objection::SegmentFull) => Error::SegmentFull { rank, bytes },
+            _ if is(Objection::OutOfMemory) => Error::OutOfMemory { bytes },
+            _ if is(Objection::ContextNotOpen) => Error::ContextNotOpen { rank },
+            _ => Error::CollectiveMismatch,
+        })
+    }
+}

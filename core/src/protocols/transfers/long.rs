@@ -1,0 +1,59 @@
+//! Long messages: data that lands in the target's memory, and a notice that names it.
+//!
+//! The data is copied ahead of the notice if the target is mapped. Otherwise it rides in the notice
+//! if it fits, or else the caller puts it first, down the same lane.
+
+use bytemuck::bytes_of;
+
+use super::admit;
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::Refusal;
+use crate::engine::regions::Span;
+use crate::engine::wire::Place;
+use crate::error::{Error, Result};
+use crate::protocols::messages::Outgoing;
+
+/// Checks that `target` is valid memory of the peer's rank, and says whether a copy can reach it.
+pub fn is_mapped(engine: &Engine<'_>, peer: usize, target: Span) -> Result<bool> {
+    let rank = target.rank as usize;
+    if target.len != 0 && rank != engine.wire.rank_of(peer) {
+        return Err(Error::WrongRank { rank });
+    }
+    Ok(engine.resolve(target)?.is_some())
+}
+
+/// Sends the notice together with what is in the message's payload: all of the data, or none if it
+/// has been put already. If it fails, the target is untouched.
+pub fn try_send(
+    engine: &mut Engine<'_>,
+    peer: usize,
+    place: Place,
+    message: Outgoing<'_>,
+    target: Span,
+) -> Result<()> {
+    is_mapped(engine, peer, target)?;
+    let (mapped, data) = (engine.resolve(target)?, message.payload);
+    let payload = if mapped.is_some() { &[] } else { data };
+    let notice = Outgoing { header: bytes_of(&target), payload, ..message };
+    notice.check(engine)?;
+    let mut room = engine.wire.reserve(peer, place, notice.len())?;
+    if let Some(memory) = mapped {
+        memory.write(data);
+    }
+    notice.write(room.bytes());
+    room.commit(notice.tag(), notice.len());
+    engine.count(if mapped.is_some() { Counter::LongsMapped } else { Counter::LongsByMessage });
+    Ok(())
+}
+
+/// Checks a notice, lands any data that rides in it, and says where the data is.
+pub fn land(engine: &Engine<'_>, notice: &[u8], element: usize) -> Result<Span, Refusal> {
+    let (span, data) = notice.split_at_checked(size_of::<Span>()).ok_or(Refusal::WrongPayload)?;
+    let span: Span = bytemuck::pod_read_unaligned(span);
+    if !span.len.is_multiple_of(element as u64) {
+        return Err(Refusal::WrongPayload);
+    }
+    admit(engine, span)?.write(data);
+    Ok(span)
+}

@@ -1,0 +1,161 @@
+//! The four lanes between two endpoints, and how each tells the other whether it is looking.
+//!
+//! Each direction is one *half*: a watch flag, the request lane, then the reply lane. The receiver
+//! writes the flag. A sender publishes and then reads it; a receiver clears it, runs a system-wide
+//! barrier and then looks at the lanes. One of them sees the other, and the sender pays no fence.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use super::Lane;
+use super::ring::{CONTROL_WORDS, Consumer, Geometry, Producer, Word};
+use crate::blocks::sync::{RELAXED, full_fence, light_fence};
+
+/// The receiver polls, and will run a system-wide barrier before it stops.
+const WATCHED: u32 = 1;
+/// The receiver polls, but has no such barrier: senders must fence.
+const WATCHED_WITH_FENCES: u32 = 2;
+/// No flag ever has this value.
+const NEVER: u32 = 3;
+/// An unwatched flag counts the times that it was cleared, in steps of this.
+const SPELL: u32 = 4;
+
+impl Geometry {
+    /// The bytes of one direction between two endpoints.
+    pub const fn half_bytes(self) -> usize {
+        4 * self.half_words()
+    }
+
+    #[doc(hidden)]
+    pub const fn half_words(self) -> usize {
+        CONTROL_WORDS + 2 * self.lane_words()
+    }
+}
+
+/// One endpoint's side of a pair.
+pub struct Channel {
+    pub outgoing: [Producer; 2],
+    pub incoming: [Consumer; 2],
+    pub flags: WatchFlags,
+    /// Requests may go straight in: the peer is alive and no earlier work waits for room.
+    pub open: bool,
+    /// The position of a request that waits until its reply has room.
+    awaits_room: Option<u32>,
+    /// A frame has come since the last sweep.
+    pub active: bool,
+    /// The lane to serve first next time.
+    pub turn: Lane,
+    pub(super) watched: bool,
+}
+
+impl Channel {
+    /// `has_barrier` says whether this endpoint runs, and is reached by, system-wide barriers.
+    ///
+    /// # Safety
+    /// Each half is [`Geometry::half_words`] unused words, aligned to 16 bytes, that outlive the
+    /// channel. Only the peer's channel uses them too, the other way round. For an endpoint's
+    /// channel to itself, both are the same half.
+    pub unsafe fn attach(
+        outgoing: NonNull<Word>,
+        incoming: NonNull<Word>,
+        geometry: Geometry,
+        has_barrier: bool,
+    ) -> Self {
+        let lanes = [CONTROL_WORDS, CONTROL_WORDS + geometry.lane_words()];
+        Self {
+            // SAFETY: both lanes are inside the half, and we are their only producer.
+            outgoing: lanes.map(|at| unsafe { Producer::attach(outgoing.add(at), geometry) }),
+            // SAFETY: both lanes are inside the half, and we are their only consumer.
+            incoming: lanes.map(|at| unsafe { Consumer::attach(incoming.add(at), geometry) }),
+            flags: WatchFlags {
+                theirs: outgoing,
+                ours: incoming,
+                needs_no_fence: if has_barrier { WATCHED } else { NEVER },
+                called_in: NEVER,
+                spell: 0,
+            },
+            open: true,
+            awaits_room: None,
+            active: false,
+            turn: Lane::Reply,
+            watched: false,
+        }
+    }
+
+    #[inline]
+    pub fn has_frames(&self) -> bool {
+        self.incoming[0].is_ready() | self.incoming[1].is_ready()
+    }
+
+    /// Whether a poll could get anywhere. A request without room waits for credit, which calls.
+    pub(super) fn has_work(&mut self) -> bool {
+        let [requests, replies] = &self.incoming;
+        let awaits_room = self.awaits_room == Some(requests.position());
+        replies.is_ready()
+            || (requests.is_ready()
+                && (!awaits_room || self.outgoing[Lane::Reply as usize].has_full_room()))
+    }
+
+    /// Notes that the oldest request cannot run until its reply has room.
+    pub fn await_room(&mut self) {
+        self.awaits_room = Some(self.incoming[Lane::Request as usize].position());
+    }
+
+    /// Wrapping counts of the frames sent and released.
+    pub fn positions(&self) -> (u32, u32) {
+        let ([a, b], [c, d]) = (&self.outgoing, &self.incoming);
+        (a.position().wrapping_add(b.position()), c.position().wrapping_add(d.position()))
+    }
+}
+
+/// The two watch flags of a channel.
+pub struct WatchFlags {
+    theirs: NonNull<Word>,
+    ours: NonNull<Word>,
+    /// The value of their flag that lets a sender go on at once.
+    needs_no_fence: u32,
+    /// The unwatched spell of theirs in which we last called. One call a spell is enough.
+    called_in: u32,
+    spell: u32,
+}
+
+// SAFETY: the flags are shared memory that belongs to no thread.
+unsafe impl Send for WatchFlags {}
+
+impl WatchFlags {
+    /// After a write for the peer: whether it is sure to notice. If not, ask [`Self::must_call`].
+    #[inline]
+    pub fn surely_noticed(&self) -> bool {
+        // Its partner is the system-wide barrier in `Rings::sweep`.
+        light_fence();
+        self.theirs() == self.needs_no_fence
+    }
+
+    /// After a write for the peer: whether to ring its bell.
+    pub fn must_call(&mut self) -> bool {
+        // Its partner is the fence or barrier in `Rings::sweep`.
+        full_fence();
+        let flag = self.theirs();
+        flag.is_multiple_of(SPELL) && core::mem::replace(&mut self.called_in, flag) != flag
+    }
+
+    pub(super) fn watch(&self) {
+        self.set_ours(if self.needs_no_fence == WATCHED { WATCHED } else { WATCHED_WITH_FENCES });
+    }
+
+    pub(super) fn unwatch(&mut self) {
+        self.spell = self.spell.wrapping_add(SPELL);
+        self.set_ours(self.spell);
+    }
+
+    #[inline]
+    fn theirs(&self) -> u32 {
+        // SAFETY: the half outlives the channel.
+        unsafe { self.theirs.as_ref() }.load(RELAXED)
+    }
+
+    fn set_ours(&self, value: u32) {
+        // SAFETY: the half outlives the channel.
+        unsafe { self.ours.as_ref() }.store(value, RELAXED);
+    }
+}

@@ -1,0 +1,43 @@
+//! Carriers of frames other than rings.
+
+use super::Lane;
+
+/// What a link delivers, unchanged, with each frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The endpoint that it goes to on commit, and that it came from on arrival.
+    pub peer: usize,
+    /// The lane that it travels in.
+    pub lane: Lane,
+    /// The sender's epoch, then the epoch that the sender believes the receiver to have.
+    pub epochs: [u32; 2],
+    /// Says which protocol the frame is for.
+    pub tag: u32,
+    /// The frame's length in bytes.
+    pub len: usize,
+}
+
+/// One context's end of a reliable carrier that keeps each peer's lanes apart, and each in order.
+///
+/// No method waits. Frames are up to [`Geometry::max_frame`](super::ring::Geometry::max_frame)
+/// bytes long. A context with a link naps instead of sleeping, because a link rings no bell.
+pub trait Link: Send {
+    /// Whether a frame of `len` bytes would be accepted now. A yes holds until the next commit to
+    /// that lane of that peer.
+    fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool;
+
+    /// Where the next frame is written: at least one frame long, and aligned to 8 bytes.
+    fn buffer(&mut self) -> &mut [u8];
+
+    /// Sends the front of the buffer.
+    fn commit(&mut self, envelope: Envelope);
+
+    /// Copies out the oldest frame of some lane, and leaves it there. Lanes take turns.
+    fn peek(&mut self, into: &mut [u8]) -> Option<Envelope>;
+
+    /// Drops the frame that `peek` last showed.
+    fn release(&mut self, envelope: Envelope);
+
+    /// Whether frames from `peer` have yet to be released.
+    fn has_frames_from(&mut self, peer: usize) -> bool;
+}

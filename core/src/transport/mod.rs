@@ -1,0 +1,19 @@
+//! Carries opaque frames between endpoints, which it knows by number.
+
+pub mod bell;
+pub mod channel;
+#[cfg(not(loom))]
+pub mod link;
+#[cfg(not(loom))]
+pub mod platform;
+pub mod ring;
+pub mod rings;
+
+/// Requests and replies travel apart, so that a flood of requests never holds up a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Frames that may be answered.
+    Request,
+    /// Answers, which always drain.
+    Reply,
+}

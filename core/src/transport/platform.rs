@@ -1,0 +1,141 @@
+//! What the core needs from the system around it.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use super::bell::{Bell, Reasons};
+
+/// How one endpoint reaches another.
+#[derive(Clone, Copy, Debug)]
+pub enum Route {
+    /// Through rings in memory that both map. Each half is
+    /// [`Geometry::half_bytes`](super::ring::Geometry::half_bytes) long.
+    Rings {
+        /// The half that this endpoint sends on.
+        outgoing: NonNull<u8>,
+        /// The half that it receives on: the same one, if the peer is itself.
+        incoming: NonNull<u8>,
+    },
+    /// Through the context's [`Link`](super::link::Link).
+    Link,
+}
+
+/// Whether a rank is still part of the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Life {
+    /// Running, or yet to start.
+    #[default]
+    Alive,
+    /// It completed `finish`, which is no failure.
+    Finished,
+    /// It died, or left without finishing.
+    Lost,
+}
+
+/// A rank's life, and which start of it that is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Presence {
+    /// Whether the rank is running.
+    pub life: Life,
+    /// Zero at first. A rank that restarts takes an epoch above every other in the job.
+    pub epoch: u32,
+}
+
+/// The memory, clock and wake-ups of one rank.
+///
+/// Endpoints have numbers: context `c` of rank `r`, in a job of `n` ranks, is `c * n + r`.
+///
+/// # Safety
+/// - The halves of a [`Route::Rings`] are aligned to 64 bytes, start out zeroed, and are used by
+///   those two endpoints alone, which both follow the protocol. A new epoch gets new halves.
+/// - A segment is initialised memory of the client's segment size, aligned to 64 bytes, into which
+///   no reference points.
+/// - Both stay mapped for as long as the platform exists.
+pub unsafe trait Platform: Sync {
+    /// How the local endpoint `from` reaches the endpoint `to` in the given epoch of the latter.
+    fn route(&self, from: usize, to: usize, epoch: u32) -> Route;
+
+    /// The bell of a local endpoint.
+    fn bell(&self, endpoint: usize) -> Bell<'_>;
+
+    /// Makes the bell of `to` get a [`Bell::call`] from `from`, and wakes its owner if need be.
+    fn call(&self, from: usize, to: usize);
+
+    /// Wakes a local endpoint from [`Platform::sleep`].
+    fn wake(&self, endpoint: usize) {
+        let _ = endpoint;
+    }
+
+    /// After a signal to a mapped segment: [`Bell::nudge`] and wake each context of that rank.
+    fn nudge(&self, rank: usize) {
+        let _ = rank;
+    }
+
+    /// Sleeps while the bell's state is [`Bell::ASLEEP`], for at most `nanoseconds` if given.
+    /// Returning early is always allowed.
+    fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        let _ = (bell, nanoseconds);
+    }
+
+    /// Offers the core to others.
+    fn give_way(&self) {}
+
+    /// A monotonic clock in nanoseconds. Only timeouts read it.
+    fn now(&self) -> u64;
+
+    /// Whether [`Platform::system_barrier`] works, and peers' barriers reach this rank.
+    fn has_system_barrier(&self) -> bool {
+        false
+    }
+
+    /// Makes every core that runs a rank execute a full fence.
+    fn system_barrier(&self) {}
+
+    /// Where a rank's segment is mapped, if it is.
+    fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
+        let _ = rank;
+        None
+    }
+
+    /// Puts real memory behind a range of this rank's segment, or says that it cannot.
+    fn back(&self, offset: u64, len: u64) -> bool {
+        let _ = (offset, len);
+        true
+    }
+
+    /// Says that a range of this rank's segment is free, so its contents may be dropped.
+    fn unback(&self, offset: u64, len: u64) {
+        let _ = (offset, len);
+    }
+
+    /// A rank's presence now. A change rings each local bell with [`Reasons::PRESENCE`], except
+    /// that finishing need not.
+    fn presence(&self, rank: usize) -> Presence;
+
+    /// Called now and then while a context is idle, for a platform that has to look for deaths.
+    fn patrol(&self) {}
+
+    /// Tells the peers that this rank is finished or lost.
+    fn leave(&self, life: Life);
+
+    /// Hands over a context's counters as it closes, in the order of `Counter::ALL`.
+    fn report(&self, context: usize, counters: &[u64]) {
+        let _ = (context, counters);
+    }
+
+    /// A handler is unwinding, and this rank is about to leave: the job should end.
+    fn handler_panicked(&self) {}
+
+    /// Ends the whole job with a status.
+    fn abort(&self, status: u8) -> !;
+}
+
+/// Rings the bell of a local endpoint, and wakes its owner.
+pub fn ring(platform: &dyn Platform, endpoint: usize, reasons: Reasons) {
+    if platform.bell(endpoint).ring(reasons) {
+        platform.wake(endpoint);
+    }
+}
