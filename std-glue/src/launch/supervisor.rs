@@ -1,0 +1,259 @@
+//! The loop that watches a running job, and decides when and how it ends.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::Signal;
+
+use super::cause::{Cause, End};
+use super::output::Output;
+use super::rank::Rank;
+use super::sys::Signals;
+use crate::shm::Control;
+
+/// For the survivors of a failure to say what they saw and end by themselves; and for what
+/// the ranks left behind, such as a filter on their output, to finish.
+const WIND_DOWN: Duration = Duration::from_millis(500);
+/// From the signal that asks the ranks to end until `SIGKILL`.
+const GRACE: Duration = Duration::from_secs(3);
+/// A repeat this soon is no second Ctrl-C: `timeout` signals its child and then its group.
+const ECHO: Duration = Duration::from_millis(100);
+
+/// How far the ending has come. It only moves down this list.
+#[derive(Clone, Copy)]
+enum Stage {
+    Running,
+    WindingDown { until: Instant },
+    Signalled { until: Instant },
+    Killed,
+}
+
+#[derive(Clone, Copy)]
+enum Event {
+    Signal,
+    RankEnded(usize),
+    SourceReadable(usize),
+    SinkWritable,
+}
+
+pub struct Supervisor<'a> {
+    control: &'a Control,
+    signals: &'a Signals,
+    ranks: Vec<Rank>,
+    output: Output,
+    stage: Stage,
+    cause: Option<Cause>,
+    reported: bool,
+    interrupted_at: Option<Instant>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        control: &'a Control,
+        signals: &'a Signals,
+        ranks: Vec<Rank>,
+        output: Output,
+    ) -> Self {
+        Self {
+            control,
+            signals,
+            ranks,
+            output,
+            stage: Stage::Running,
+            cause: None,
+            reported: false,
+            interrupted_at: None,
+        }
+    }
+
+    /// Returns the job's exit status.
+    pub fn run(mut self) -> io::Result<u8> {
+        while !self.is_over() {
+            let mut ends = Vec::new();
+            for event in self.wait()? {
+                match event {
+                    Event::Signal => self.take_signals(),
+                    Event::RankEnded(rank) => ends.push((rank, self.ranks[rank].collect_end()?)),
+                    Event::SourceReadable(source) => _ = self.output.read(source),
+                    Event::SinkWritable => {}
+                }
+            }
+            self.ranks_ended(&ends);
+            self.advance_stage();
+            self.report_cause();
+            self.flush_output();
+        }
+        Ok(self.cause.map_or(0, Cause::exit_status))
+    }
+
+    fn is_over(&self) -> bool {
+        // Only someone who interrupts the job gives up on a reader that has stalled.
+        let given_up = self.interrupted_at.is_some() && matches!(self.stage, Stage::Killed);
+        self.all_ranks_ended()
+            && self.output.all_sources_closed()
+            && (self.output.is_flushed() || given_up)
+    }
+
+    fn all_ranks_ended(&self) -> bool {
+        self.ranks.iter().all(Rank::has_ended)
+    }
+
+    /// Sleeps until something happens or the stage's time is up.
+    fn wait(&self) -> io::Result<Vec<Event>> {
+        let mut events = vec![Event::Signal];
+        let mut files = vec![PollFd::from_borrowed_fd(
+            self.signals.as_fd(),
+            PollFlags::IN,
+        )];
+        let mut watch = |event, file, flags| {
+            events.push(event);
+            files.push(PollFd::from_borrowed_fd(file, flags));
+        };
+        for (number, rank) in self.ranks.iter().enumerate() {
+            if let Some(notice) = rank.end_notice() {
+                watch(Event::RankEnded(number), notice, PollFlags::IN);
+            }
+        }
+        for (number, source) in self.output.sources_to_read() {
+            watch(Event::SourceReadable(number), source, PollFlags::IN);
+        }
+        for sink in self.output.sinks_to_write() {
+            watch(Event::SinkWritable, sink, PollFlags::OUT);
+        }
+
+        let timeout = match self.stage {
+            Stage::WindingDown { until } | Stage::Signalled { until } => {
+                Timespec::try_from(until.saturating_duration_since(Instant::now())).ok()
+            }
+            Stage::Running | Stage::Killed => None,
+        };
+        match poll(&mut files, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let polled = events.into_iter().zip(files);
+        Ok(polled
+            .filter_map(|(event, file)| (!file.revents().is_empty()).then_some(event))
+            .collect())
+    }
+
+    fn take_signals(&mut self) {
+        while let Some(signal) = self.signals.take() {
+            match signal {
+                // The write that raised it has failed too.
+                Signal::PIPE => {}
+                Signal::TSTP => {
+                    self.signal_ranks(Signal::TSTP);
+                    self.signals.suspend();
+                    self.signal_ranks(Signal::CONT);
+                }
+                _ => self.interrupt(signal),
+            }
+        }
+    }
+
+    fn interrupt(&mut self, signal: Signal) {
+        match self.interrupted_at {
+            None => {
+                self.interrupted_at = Some(Instant::now());
+                self.cause.get_or_insert(Cause::Interrupted(signal));
+                self.ask_ranks_to_end(signal);
+            }
+            Some(first) if signal == Signal::INT && first.elapsed() > ECHO => self.kill_ranks(),
+            Some(_) => {}
+        }
+    }
+
+    fn ranks_ended(&mut self, ends: &[(usize, End)]) {
+        if ends.is_empty() {
+            return;
+        }
+        // The cause is settled before peers hear, so no failure that the news sets off can
+        // be taken for it.
+        self.cause = self.cause.or_else(|| self.cause_among(ends));
+        for &(rank, _) in ends {
+            self.control.rank_ended(rank);
+        }
+    }
+
+    fn cause_among(&self, ends: &[(usize, End)]) -> Option<Cause> {
+        if let Some((rank, status)) = self.control.aborted() {
+            return Some(Cause::Aborted { rank, status });
+        }
+        // Among ends seen together, a crash is likelier to be the cause than an error exit.
+        let failures = ends.iter().filter(|(_, end)| *end != End::Exited(0));
+        let &(rank, end) = failures.min_by_key(|(_, end)| matches!(end, End::Exited(_)))?;
+        Some(Cause::Failed { rank, end })
+    }
+
+    fn advance_stage(&mut self) {
+        let now = Instant::now();
+        let all_ended = self.all_ranks_ended();
+        match self.stage {
+            Stage::Running if self.cause.is_some() || all_ended => {
+                let until = now + WIND_DOWN;
+                self.stage = Stage::WindingDown { until };
+            }
+            Stage::WindingDown { until } if now >= until => self.ask_ranks_to_end(Signal::TERM),
+            Stage::Signalled { until } if now >= until => self.kill_ranks(),
+            _ => {}
+        }
+        if all_ended && matches!(self.stage, Stage::Killed) {
+            // Whoever still holds a pipe is out of our reach.
+            self.output.close_sources();
+        }
+    }
+
+    fn report_cause(&mut self) {
+        let Some(cause) = self.cause.filter(|_| !self.reported) else {
+            return;
+        };
+        if let Some(culprit) = cause.culprit() {
+            // An abort can be seen while its rank is still writing.
+            let rank = self.ranks.get(culprit);
+            if rank.is_some_and(|rank| !rank.has_ended()) {
+                return;
+            }
+            self.output.drain_rank(culprit);
+        }
+        if let Some(report) = cause.report() {
+            self.output.say(&report);
+        }
+        self.reported = true;
+    }
+
+    fn flush_output(&mut self) {
+        // A sink fails only once, and the other may then have the report to write.
+        while let Err(error) = self.output.flush() {
+            self.cause.get_or_insert(Cause::OutputFailed(error));
+            self.report_cause();
+            if matches!(self.stage, Stage::Running) {
+                self.ask_ranks_to_end(Signal::TERM);
+            }
+        }
+    }
+
+    fn ask_ranks_to_end(&mut self, signal: Signal) {
+        self.signal_ranks(signal);
+        // A stopped rank cannot act on it.
+        self.signal_ranks(Signal::CONT);
+        if matches!(self.stage, Stage::Running | Stage::WindingDown { .. }) {
+            let until = Instant::now() + GRACE;
+            self.stage = Stage::Signalled { until };
+        }
+    }
+
+    fn kill_ranks(&mut self) {
+        self.ranks.iter_mut().for_each(Rank::kill);
+        self.stage = Stage::Killed;
+    }
+
+    fn signal_ranks(&self, signal: Signal) {
+        for rank in &self.ranks {
+            rank.signal(signal);
+        }
+    }
+}
