@@ -1,0 +1,56 @@
+/* Pinning, timing and reporting, shared by the peers and matching `standpipe bench`. */
+#pragma once
+
+#include <err.h>
+#include <sched.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <time.h>
+
+#define WARM_UP_NS 10e6
+#define MEASURE_NS 50e6
+
+/* Performs `count` operations and returns how many nanoseconds they took. */
+typedef double (*batch_fn)(uint64_t count);
+
+static inline void pin_to_allowed_core(int index)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        err(1, "sched_getaffinity");
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &cores) && index-- == 0) {
+            CPU_ZERO(&cores);
+            CPU_SET(core, &cores);
+            if (sched_setaffinity(0, sizeof cores, &cores) != 0)
+                err(1, "sched_setaffinity");
+            return;
+        }
+    }
+    errx(1, "two cores are needed");
+}
+
+static inline double now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
+/* The warm-up also sizes the timed batch, so no operation pays for a clock read. */
+static inline double measure_ns_per_op(batch_fn batch)
+{
+    batch(64); /* First use connects and faults pages in, which would skew the sizing. */
+    uint64_t count = 8;
+    double elapsed;
+    while ((elapsed = batch(count)) < WARM_UP_NS / 2)
+        count *= 2;
+    count = count * (MEASURE_NS / elapsed) + 1;
+    return batch(count) / count;
+}
+
+static inline void report(const char *name, size_t bytes, double ns_per_op)
+{
+    printf("{\"case\":\"%s\",\"bytes\":%zu,\"ns_per_op\":%.3f}\n", name, bytes, ns_per_op);
+    fflush(stdout);
+}
