@@ -1,3 +1,55 @@
-//! Project tasks.
+//! The project's checks and measurements, run as `cargo xtask COMMAND`.
 
-fn main() {}
+mod bare_metal;
+#[cfg(target_os = "linux")]
+mod compare;
+mod conda;
+mod cross;
+mod install_check;
+mod lint;
+mod models;
+mod size;
+mod workspace;
+
+use clap::Parser;
+
+/// Standpipe's checks and measurements.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Measure Standpipe beside UCX, Open MPI and the hardware's floor.
+    #[cfg(target_os = "linux")]
+    Compare(compare::Options),
+    /// Run the loom models, then check that each fails with weakened orderings.
+    Loom,
+    /// Stop a thread at each atomic step and check that the others finish.
+    Freeze,
+    /// Build the core for the bare-metal targets.
+    Cross,
+    /// Check the size and contents of a messages-only Cortex-M3 image.
+    Size {
+        /// Also list the image's largest symbols.
+        #[arg(long)]
+        symbols: bool,
+    },
+    /// Run rustfmt, clippy, `cargo check` and `cargo doc`, denying warnings.
+    Lint,
+    /// Install the committed tree from git and run an outside crate under it.
+    InstallCheck,
+}
+
+fn main() -> anyhow::Result<()> {
+    let task = Task::parse();
+    let sh = &xshell::Shell::new()?;
+    sh.change_dir(workspace::root());
+    match task {
+        #[cfg(target_os = "linux")]
+        Task::Compare(options) => compare::run(sh, &options),
+        Task::Loom => models::loom(sh),
+        Task::Freeze => models::freeze(sh),
+        Task::Cross => cross::run(sh),
+        Task::Size { symbols } => size::run(sh, symbols),
+        Task::Lint => lint::run(sh),
+        Task::InstallCheck => install_check::run(sh),
+    }
+}

@@ -1,0 +1,231 @@
+//! What is compared with what, and how well it must do.
+
+use anyhow::{Result, ensure};
+
+use super::probe::{RESIDENT_BYTES, WALL_TIME};
+use super::stats::Goal::{self, CostAtMost, RateAtLeast};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const CROWD_RANKS: u32 = 64;
+
+/// `mpirun` takes seconds to start a crowd.
+const START_ROUNDS: u32 = 5;
+
+/// One execution of a measuring program.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Run {
+    Bench {
+        cases: &'static [&'static str],
+        bytes: usize,
+    },
+    Crowd {
+        mode: &'static str,
+        ranks: u32,
+    },
+    Ucx {
+        case: &'static str,
+        bytes: usize,
+    },
+    MpiBarrier,
+    MpiCrowd,
+}
+
+impl Run {
+    fn figure(self, name: &'static str) -> Figure {
+        Figure { run: self, name }
+    }
+}
+
+/// One of the readings that a run gives.
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub run: Run,
+    pub name: &'static str,
+}
+
+pub enum Reference {
+    /// A label for the table, and the figure.
+    Measured(&'static str, Figure),
+    Limit(f64),
+}
+
+pub struct Row {
+    pub name: String,
+    pub ours: Figure,
+    pub reference: Reference,
+    pub goal: Goal,
+    pub max_rounds: Option<u32>,
+}
+
+impl Row {
+    fn new(name: impl Into<String>, ours: Figure, reference: Reference, goal: Goal) -> Self {
+        Self {
+            name: name.into(),
+            ours,
+            reference,
+            goal,
+            max_rounds: None,
+        }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Run> {
+        let reference = match self.reference {
+            Reference::Measured(_, figure) => Some(figure.run),
+            Reference::Limit(_) => None,
+        };
+        std::iter::once(self.ours.run).chain(reference)
+    }
+
+    fn matches(&self, filter: &str) -> bool {
+        self.name == filter || self.name.split('-').next() == Some(filter)
+    }
+}
+
+/// The rows that `filters` name, or all of them if there are no filters.
+pub fn select(filters: &[String]) -> Result<Vec<Row>> {
+    let mut rows: Vec<_> = [message_rows(), transfer_rows(), job_rows()]
+        .into_iter()
+        .flatten()
+        .collect();
+    for filter in filters {
+        ensure!(
+            rows.iter().any(|row| row.matches(filter)),
+            "no row is named `{filter}`; the rows are {}",
+            Vec::from_iter(rows.iter().map(|row| row.name.as_str())).join(", ")
+        );
+    }
+    rows.retain(|row| filters.is_empty() || filters.iter().any(|filter| row.matches(filter)));
+    Ok(rows)
+}
+
+fn message_rows() -> Vec<Row> {
+    let bench = Run::Bench {
+        cases: &["floor", "am-roundtrip"],
+        bytes: 8,
+    };
+    let ours = bench.figure("am-roundtrip");
+    let floor = Reference::Measured("floor", bench.figure("floor"));
+    let mut rows = vec![
+        Row::new(
+            "roundtrip-ucx",
+            ours,
+            ucx("am-roundtrip", 8),
+            CostAtMost(1.0),
+        ),
+        Row::new("roundtrip-floor", ours, floor, CostAtMost(1.2)),
+    ];
+    for bytes in [8, 64, 256, KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB] {
+        let ours = Run::Bench {
+            cases: &["am-flood"],
+            bytes,
+        }
+        .figure("am-flood");
+        let goal = RateAtLeast(if bytes == 8 { 4.0 } else { 1.0 });
+        rows.push(Row::new(
+            sized("flood", bytes),
+            ours,
+            ucx("am-flood", bytes),
+            goal,
+        ));
+    }
+    rows
+}
+
+fn transfer_rows() -> Vec<Row> {
+    let mut rows = Vec::new();
+    for cases @ [case] in [&["put"], &["get"]] {
+        let ours = Run::Bench { cases, bytes: 8 }.figure(case);
+        rows.push(Row::new(
+            sized(case, 8),
+            ours,
+            ucx(case, 8),
+            RateAtLeast(4.0),
+        ));
+    }
+    for bytes in [4 * KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB] {
+        let bench = Run::Bench {
+            cases: &["memcpy", "put", "get"],
+            bytes,
+        };
+        for case in ["put", "get"] {
+            let memcpy = Reference::Measured("memcpy", bench.figure("memcpy"));
+            rows.push(Row::new(
+                sized(case, bytes),
+                bench.figure(case),
+                memcpy,
+                RateAtLeast(0.95),
+            ));
+        }
+    }
+    rows
+}
+
+fn job_rows() -> Vec<Row> {
+    let crowd = |mode, ranks| Run::Crowd { mode, ranks };
+    vec![
+        Row::new(
+            "barrier",
+            Run::Bench {
+                cases: &["barrier"],
+                bytes: 8,
+            }
+            .figure("barrier"),
+            Reference::Measured("Open MPI", Run::MpiBarrier.figure("barrier")),
+            RateAtLeast(1.2),
+        ),
+        Row::new(
+            "poll-64-peers",
+            crowd("poll", 65).figure("poll"),
+            Reference::Measured("one peer", crowd("poll", 2).figure("poll")),
+            CostAtMost(2.0),
+        ),
+        Row {
+            max_rounds: Some(START_ROUNDS),
+            ..Row::new(
+                "start-64-ranks",
+                crowd("barriers", CROWD_RANKS).figure(WALL_TIME),
+                Reference::Measured("mpirun", Run::MpiCrowd.figure(WALL_TIME)),
+                RateAtLeast(1.0),
+            )
+        },
+        Row::new(
+            "memory-64-ranks",
+            crowd("memory", CROWD_RANKS).figure(RESIDENT_BYTES),
+            Reference::Limit((4 * MIB) as f64),
+            CostAtMost(1.0),
+        ),
+    ]
+}
+
+fn ucx(case: &'static str, bytes: usize) -> Reference {
+    Reference::Measured("UCX", Run::Ucx { case, bytes }.figure(case))
+}
+
+fn sized(work: &str, bytes: usize) -> String {
+    match bytes {
+        MIB.. => format!("{work}-{}MiB", bytes / MIB),
+        KIB.. => format!("{work}-{}KiB", bytes / KIB),
+        _ => format!("{work}-{bytes}B"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(filter: &str) -> Result<Vec<String>> {
+        Ok(select(&[filter.to_owned()])?
+            .into_iter()
+            .map(|row| row.name)
+            .collect())
+    }
+
+    #[test]
+    fn a_filter_names_a_row_or_a_family() -> Result<()> {
+        assert_eq!(names("flood-64B")?, ["flood-64B"]);
+        assert_eq!(names("roundtrip")?, ["roundtrip-ucx", "roundtrip-floor"]);
+        assert!(names("flood-6").is_err());
+        Ok(())
+    }
+}

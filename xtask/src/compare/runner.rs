@@ -1,0 +1,97 @@
+//! Builds the measuring programs and turns each run into a command.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::Result;
+use xshell::{Cmd, Shell, cmd};
+
+use super::probe::Readings;
+use super::rows::{Reference, Row, Run};
+use super::{mpi, tuning, ucx};
+use crate::workspace;
+
+pub struct Runner<'a> {
+    sh: &'a Shell,
+    /// The versions of the peers in use.
+    pub peer_versions: Vec<String>,
+    best_settings: HashMap<Run, String>,
+}
+
+impl<'a> Runner<'a> {
+    /// Builds all that `rows` need, so that no compiler runs during a measurement.
+    pub fn build(sh: &'a Shell, rows: &[Row], ucx_prefix: Option<&Path>) -> Result<Self> {
+        let runs = || rows.iter().flat_map(Row::runs);
+        let programs = sh.create_dir(workspace::target_dir().join("peers"))?;
+        let mut peer_versions = Vec::new();
+        if runs().any(|run| matches!(run, Run::MpiBarrier | Run::MpiCrowd)) {
+            peer_versions.push(mpi::build(sh, &programs)?);
+        }
+        if runs().any(|run| matches!(run, Run::Ucx { .. })) {
+            peer_versions.push(ucx::build(sh, &programs, ucx_prefix)?);
+        }
+        cmd!(sh, "cargo build --release -p standpipe --bins --examples")
+            .env("CARGO_TARGET_DIR", workspace::target_dir())
+            .run()?;
+        Ok(Self {
+            sh,
+            peer_versions,
+            best_settings: HashMap::new(),
+        })
+    }
+
+    pub fn tune_peers(&mut self, rows: &[Row]) -> Result<()> {
+        for row in rows {
+            let Reference::Measured(peer, figure) = row.reference else {
+                continue;
+            };
+            let candidates = match figure.run {
+                Run::Ucx { case, bytes } => ucx::candidates(case, bytes),
+                Run::MpiBarrier => mpi::barrier_candidates(),
+                _ => continue,
+            };
+            eprintln!(
+                "{}: trying {} settings of {peer}",
+                row.name,
+                candidates.len()
+            );
+            let best = tuning::fastest(candidates, |settings| {
+                Readings::take(&self.command(figure.run, settings))?.get(figure.name)
+            })?;
+            self.best_settings.insert(figure.run, best);
+        }
+        Ok(())
+    }
+
+    pub fn best_settings(&self, run: Run) -> Option<&str> {
+        self.best_settings.get(&run).map(String::as_str)
+    }
+
+    pub fn measure(&self, run: Run) -> Result<Readings> {
+        Readings::take(&self.command(run, self.best_settings(run).unwrap_or_default()))
+    }
+
+    fn command(&self, run: Run, settings: &str) -> Cmd<'a> {
+        let sh = self.sh;
+        let release = workspace::target_dir().join("release");
+        let programs = workspace::target_dir().join("peers");
+        match run {
+            Run::Bench { cases, bytes } => {
+                let bytes = bytes.to_string();
+                cmd!(
+                    sh,
+                    "{release}/standpipe bench {cases...} --size {bytes} --json"
+                )
+            }
+            Run::Crowd { mode, ranks } => {
+                let ranks = ranks.to_string();
+                cmd!(
+                    sh,
+                    "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}"
+                )
+            }
+            Run::Ucx { case, bytes } => ucx::command(sh, &programs, case, bytes, settings),
+            Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),
+            Run::MpiCrowd => mpi::crowd_command(sh, &programs),
+        }
+    }
+}

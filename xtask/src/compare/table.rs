@@ -1,0 +1,80 @@
+//! The results as Markdown.
+
+use super::probe::RESIDENT_BYTES;
+use super::rows::{MIB, Reference, Row};
+use super::runner::Runner;
+use super::stats::{Goal, Pair, Quartiles};
+
+pub fn print_results(rows: &[Row], samples: &[Vec<Pair>]) {
+    println!(
+        "| Work | Standpipe | Reference | Median ratio (quartiles) | Must reach | Rounds | Result |"
+    );
+    println!("|---|--:|--:|--:|---|--:|---|");
+    for (row, samples) in rows.iter().zip(samples) {
+        println!("| {} |", cells(row, samples).join(" | "));
+    }
+    println!(
+        "\nA rate ratio is the reference's time over ours; a cost ratio is ours over the reference's."
+    );
+}
+
+pub fn print_peer_settings(rows: &[Row], runner: &Runner) {
+    if runner.peer_versions.is_empty() {
+        return;
+    }
+    println!("\nPeers: {}.\n", runner.peer_versions.join(", "));
+    println!("| Work | The peer's fastest settings |\n|---|---|");
+    for row in rows {
+        if let Some(settings) = row.runs().find_map(|run| runner.best_settings(run)) {
+            println!("| {} | `{settings}` |", row.name);
+        }
+    }
+}
+
+fn cells(row: &Row, samples: &[Pair]) -> [String; 7] {
+    let show = if row.ours.name == RESIDENT_BYTES {
+        memory
+    } else {
+        time
+    };
+    let median = |side: fn(&Pair) -> f64| show(Quartiles::of(samples.iter().map(side)).median);
+    let label = match row.reference {
+        Reference::Measured(label, _) => label,
+        Reference::Limit(_) => "limit",
+    };
+    let ratios = row.goal.ratios(samples);
+    [
+        row.name.clone(),
+        median(|pair| pair.ours),
+        format!("{label}: {}", median(|pair| pair.reference)),
+        format!(
+            "{:.2} ({:.2} to {:.2})",
+            ratios.median, ratios.lower, ratios.upper
+        ),
+        match row.goal {
+            Goal::RateAtLeast(least) => format!("rate ≥ {least}"),
+            Goal::CostAtMost(most) => format!("cost ≤ {most}"),
+        },
+        samples.len().to_string(),
+        if row.goal.is_met_by(ratios.median) {
+            "met"
+        } else {
+            "short"
+        }
+        .to_owned(),
+    ]
+}
+
+fn time(nanoseconds: f64) -> String {
+    match nanoseconds {
+        ..10.0 => format!("{nanoseconds:.2} ns"),
+        ..1e3 => format!("{nanoseconds:.1} ns"),
+        ..1e6 => format!("{:.2} µs", nanoseconds / 1e3),
+        ..1e9 => format!("{:.2} ms", nanoseconds / 1e6),
+        _ => format!("{:.2} s", nanoseconds / 1e9),
+    }
+}
+
+fn memory(bytes: f64) -> String {
+    format!("{:.2} MiB", bytes / MIB as f64)
+}

@@ -1,0 +1,131 @@
+//! UCX as a peer.
+//!
+//! Settings are words: `UCX_NAME=VALUE` for the environment, or an option of the C program.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use super::rows::KIB;
+use crate::conda::Package;
+
+const PACKAGE: Package = Package {
+    name: "ucx",
+    version: "1.22.0",
+    with_dependencies: true,
+};
+
+/// Room for UCP's headers beside a payload.
+const HEADROOM: usize = 64;
+/// With segments of more than 64 KiB, UCX 1.22 crashes or delivers wrong data.
+const MAX_SEGMENT: usize = 64 * KIB - 64;
+
+/// Compiles the UCP programs into `programs` and returns UCX's version.
+pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<String> {
+    let prefix = match prefix {
+        Some(prefix) => std::path::absolute(prefix)?,
+        None => PACKAGE
+            .install(sh)
+            .context("UCX is missing: install micromamba, or pass --ucx-prefix")?,
+    };
+    let banner = cmd!(sh, "{prefix}/bin/ucx_info -v")
+        .read()
+        .with_context(|| format!("no UCX is installed in {}", prefix.display()))?;
+    let version = banner
+        .lines()
+        .next()
+        .and_then(|line| line.rsplit(' ').next());
+
+    for name in ["ucp_messages", "ucp_transfers"] {
+        cmd!(sh, "cc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
+    }
+    Ok(format!(
+        "UCX {}",
+        version.context("ucx_info gave no version")?
+    ))
+}
+
+pub fn command<'a>(
+    sh: &'a Shell,
+    programs: &Path,
+    case: &str,
+    bytes: usize,
+    settings: &str,
+) -> Cmd<'a> {
+    let program = if case.starts_with("am-") {
+        "ucp_messages"
+    } else {
+        "ucp_transfers"
+    };
+    // Card modules and the hooks of their registration cache do nothing for shared
+    // memory, and would put a third of a second between our figure and UCX's.
+    let command = cmd!(sh, "{programs}/{program} {case}")
+        .arg(bytes.to_string())
+        .env("UCX_MODULES", "cma")
+        .env("UCX_MEM_EVENTS", "n");
+    settings
+        .split_whitespace()
+        .fold(command, |command, word| match word.split_once('=') {
+            Some((name, value)) => command.env(name, value),
+            None => command.arg(word),
+        })
+}
+
+/// The settings worth trying. Each names its transports, so none touches a network.
+pub fn candidates(case: &str, bytes: usize) -> Vec<String> {
+    let transports = ["posix", "sysv", "posix,cma"].map(|names| format!("UCX_TLS={names},self"));
+    let tweaks = match case {
+        "am-roundtrip" => round_trip_tweaks(),
+        "am-flood" => flood_tweaks(bytes),
+        // Only the transport matters. UCX 1.22 serves a shared-memory get by a round
+        // trip of messages with every one of them: see `UCX_PROTO_INFO=y`.
+        _ => Vec::new(),
+    };
+    let tweaked = tweaks
+        .iter()
+        .map(|tweak| format!("UCX_TLS=posix,self {tweak}"));
+    transports.into_iter().chain(tweaked).collect()
+}
+
+fn round_trip_tweaks() -> Vec<String> {
+    [
+        "-H",
+        "UCX_MM_FIFO_ELEM_SIZE=64",
+        "UCX_MM_FIFO_MAX_POLL=1",
+        "UCX_MM_FIFO_ELEM_SIZE=64 UCX_MM_FIFO_MAX_POLL=1 -H",
+    ]
+    .map(String::from)
+    .into()
+}
+
+fn flood_tweaks(bytes: usize) -> Vec<String> {
+    let segment = (bytes + HEADROOM).next_multiple_of(64).min(MAX_SEGMENT);
+    let whole_in_segment = format!("UCX_RNDV_THRESH=inf UCX_MM_SEG_SIZE={segment}");
+    let mut tweaks = Vec::new();
+    if bytes <= 4 * KIB {
+        // The payload rides in the queue's element instead of a separate segment.
+        let element = if bytes == 8 { 64 } else { segment };
+        tweaks.extend([
+            format!("UCX_MM_FIFO_ELEM_SIZE={element}"),
+            format!("UCX_MM_FIFO_ELEM_SIZE={element} UCX_MM_FIFO_SIZE=4096 -w1"),
+            "UCX_MM_FIFO_SIZE=4096 UCX_MM_FIFO_MAX_POLL=256".to_owned(),
+            "-w1".to_owned(),
+        ]);
+    }
+    if bytes >= 4 * KIB {
+        tweaks.extend([
+            format!("{whole_in_segment} UCX_MM_FIFO_SIZE=64"),
+            whole_in_segment,
+        ]);
+    }
+    if bytes >= 64 * KIB {
+        tweaks.extend([
+            "UCX_RNDV_THRESH=inf".to_owned(),
+            format!("UCX_RNDV_THRESH=0 UCX_MM_SEG_SIZE={MAX_SEGMENT} UCX_MM_FIFO_SIZE=64 -r4"),
+            "UCX_RNDV_THRESH=0 -r4".to_owned(),
+            "UCX_RNDV_THRESH=0 -r4 -s".to_owned(),
+        ]);
+    }
+    tweaks
+}

@@ -1,0 +1,27 @@
+//! Where things are in the checkout.
+
+use std::path::{Path, PathBuf};
+
+use xshell::{Cmd, Shell, cmd};
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask is a folder of the workspace")
+}
+
+pub fn target_dir() -> PathBuf {
+    root().join("target")
+}
+
+/// Cargo with `--cfg` switches, the last of which names the target folder.
+///
+/// Sharing a folder would rebuild everything at each change of switches.
+pub fn cargo_with_cfgs<'a>(sh: &'a Shell, cfgs: &[&str]) -> Cmd<'a> {
+    let flags: Vec<_> = cfgs.iter().map(|cfg| format!("--cfg {cfg}")).collect();
+    let folder = cfgs.last().expect("at least one switch");
+    cmd!(sh, "cargo")
+        .env_remove("CARGO_ENCODED_RUSTFLAGS")
+        .env("RUSTFLAGS", flags.join(" "))
+        .env("CARGO_TARGET_DIR", target_dir().join(folder))
+}
