@@ -13,6 +13,7 @@ compile_error!("Standpipe's rings and frames are little-endian");
 
 #[cfg(not(loom))]
 mod api;
+#[allow(missing_docs, reason = "public only through `internal`")]
 mod blocks;
 #[cfg(not(loom))]
 mod engine;
@@ -23,6 +24,7 @@ mod fmt;
 mod protocols;
 mod transport;
 
+pub use self::error::{Error, Limit, Result};
 #[cfg(not(loom))]
 pub use self::{
     api::client::{Client, Transport},
@@ -40,7 +42,6 @@ pub use self::{
     engine::setup::{Limits, MAX_ARGS, Wait},
     transport::platform::{Life, Presence},
 };
-pub use self::error::{Error, Limit, Result};
 
 /// The version of this crate.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

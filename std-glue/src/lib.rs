@@ -1,1 +1,60 @@
-//! Standpipe on Linux.
+//! Active messages, one-sided put and get, and collectives between threads and processes.
+//!
+//! ```
+//! use standpipe::Message;
+//!
+//! const ADD: Message<u64> = Message::new(1);
+//!
+//! fn main() -> standpipe::Result<()> {
+//!     let job = standpipe::init()?; // under `standpipe run`, or alone
+//!     job.on(ADD, |total: &mut u64, _token, amount| *total += amount)?;
+//!     let mut cx = job.context(0_u64)?;
+//!     let right = (cx.rank() + 1) % cx.ranks();
+//!
+//!     let cells = cx.alloc::<f64>(1024)?; // one on every rank
+//!     cx.put(cells.on(right).slice(..2), &[1.5, 2.5])?;
+//!     cx.send(right, ADD, &5)?;
+//!     cx.world().barrier()?;
+//!     assert_eq!(cx.get_value(cells.on(cx.rank()).at(1))?, 2.5);
+//!
+//!     let total = cx.finish()?; // every message everywhere has run
+//!     assert_eq!(total, 5);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! [`init`], [`spawn`], [`threads`], [`listen`] and [`connect`] start a [`Job`] with the settings in
+//! the environment; [`Config`] has the same five for settings of your own. A job opens
+//! [`Context`]s, which do all communication.
+#![warn(missing_docs)]
+
+mod config;
+mod error;
+mod job;
+mod launch;
+mod settings;
+mod shm;
+mod start;
+
+pub use bytemuck::{self, Pod, Zeroable};
+pub use standpipe_core::{
+    Asker, Client, Context, Counter, Data, Endpoint, Error, Failed, Handle, Hints, Life, Limit,
+    Limits, Long, MAX_ARGS, Message, Outbox, Payload, Piece, Prepared, Presence, Remote, Scope,
+    Signal, SignalWord, Stream, Symmetric, Team, Token, Transport, VERSION, Wait, Work, port,
+};
+
+pub use self::config::Config;
+pub use self::error::{JobError, Result};
+pub use self::job::Job;
+pub use self::start::{connect, init, listen, spawn, threads};
+
+/// For the `standpipe` command. It is outside the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::settings::{describe, parse_bytes};
+    pub use crate::shm::{Control, MAX_ENDPOINTS, has_membarrier};
+
+    pub mod launch {
+        pub use crate::launch::{Bind, Launch, LaunchError};
+    }
+}

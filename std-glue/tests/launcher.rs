@@ -90,10 +90,7 @@ impl Job {
         let directory = TempDir::new().unwrap();
         command.env("TMPDIR", directory.path());
         let launcher = command.current_dir(&directory).spawn().unwrap();
-        Self {
-            launcher,
-            directory,
-        }
+        Self { launcher, directory }
     }
 
     fn await_file(&self, name: &str) -> String {
@@ -130,9 +127,7 @@ impl Job {
     fn finish(&mut self) -> Outcome {
         let stdout = read_in_background(self.launcher.stdout.take());
         let stderr = read_in_background(self.launcher.stderr.take());
-        eventually("the launcher ends", || {
-            self.launcher.try_wait().unwrap().is_some()
-        });
+        eventually("the launcher ends", || self.launcher.try_wait().unwrap().is_some());
         eventually("every process ends", || self.live_processes() == 0);
         Outcome {
             status: self.launcher.wait().unwrap().code(),
@@ -189,10 +184,7 @@ mod start {
             command.args(separator).args(["printf", "[%s]"]);
             command.args(["-n", "--", "--stats", "--help", "", "$HOME *"]);
             let outcome = run(command.arg(OsStr::from_bytes(b"\xff"))).succeeded();
-            assert_eq!(
-                outcome.stdout,
-                b"[-n][--][--stats][--help][][$HOME *][\xff]"
-            );
+            assert_eq!(outcome.stdout, b"[-n][--][--stats][--help][][$HOME *][\xff]");
         }
         let outcome = run(&mut launcher(&["-n", "1", "echo", "-n", "2"])).succeeded();
         assert_eq!(outcome.stdout, b"2");
@@ -226,11 +218,7 @@ mod start {
     /// The cores of every rank, together and sorted.
     fn cores_of(ranks: usize, bind: &str) -> Vec<usize> {
         let mut command = launcher(&["-n", &ranks.to_string(), "--bind", bind]);
-        command.args([
-            "awk",
-            "/^Cpus_allowed_list/ {print $2}",
-            "/proc/self/status",
-        ]);
+        command.args(["awk", "/^Cpus_allowed_list/ {print $2}", "/proc/self/status"]);
         let outcome = run(&mut command).succeeded();
         let mut cores = Vec::new();
         for range in outcome.sorted_lines().join(",").split(',') {
@@ -312,10 +300,8 @@ mod output {
     #[test]
     fn lines_stay_whole_when_the_streams_share_a_pipe_or_socket() {
         let (pipe, socket) = (io::pipe().unwrap(), UnixStream::pair().unwrap());
-        let channels: [(OwnedFd, OwnedFd); 2] = [
-            (pipe.0.into(), pipe.1.into()),
-            (socket.0.into(), socket.1.into()),
-        ];
+        let channels: [(OwnedFd, OwnedFd); 2] =
+            [(pipe.0.into(), pipe.1.into()), (socket.0.into(), socket.1.into())];
         for (reader, writer) in channels {
             let merged = read_in_background(Some(File::from(reader)));
             let copy = writer.try_clone().unwrap();
@@ -422,9 +408,7 @@ mod input {
             ready; idle
         "#;
         let mut job = Job::start(
-            script_behind(&["setsid", "--ctty"], 2, text)
-                .stdin(terminal())
-                .stdout(terminal()),
+            script_behind(&["setsid", "--ctty"], 2, text).stdin(terminal()).stdout(terminal()),
         );
         let screen = read_in_background(keyboard.try_clone().ok());
         keyboard.write_all(b"hello\n").unwrap();
@@ -446,11 +430,7 @@ mod signals {
     #[test]
     fn each_rank_gets_the_signal_once_and_is_killed_if_it_stays() {
         let text = "for name in INT TERM HUP; do trap \"echo $name\" $name; done; ready; idle";
-        let cases = [
-            (Signal::INT, "INT"),
-            (Signal::TERM, "TERM"),
-            (Signal::HUP, "HUP"),
-        ];
+        let cases = [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")];
         let jobs = cases.map(|(signal, name)| {
             let job = Job::start(script(3, text).process_group(0));
             job.await_ready(3);

@@ -18,18 +18,12 @@ pub struct Target {
 impl Target {
     /// Uses the installed target, else adds it with rustup, else fetches `core`'s source.
     pub fn prepare(sh: &Shell, triple: &'static str) -> Result<Self> {
-        let prebuilt = Self {
-            triple,
-            library_source: None,
-        };
+        let prebuilt = Self { triple, library_source: None };
         if is_installed(sh, triple)? {
             return Ok(prebuilt);
         }
-        let source = Package {
-            name: "rust-src",
-            version: &rustc_version(sh)?,
-            with_dependencies: false,
-        };
+        let source =
+            Package { name: "rust-src", version: &rustc_version(sh)?, with_dependencies: false };
         // A cached source means that rustup has failed before: don't wait for it again.
         if !source.is_installed() && add_with_rustup(sh, triple) {
             return Ok(prebuilt);
@@ -38,10 +32,7 @@ impl Target {
             format!("{triple} is missing: run `rustup target add {triple}`, or install micromamba")
         })?;
         let library_source = Some(prefix.join("lib/rustlib/src/rust/library"));
-        Ok(Self {
-            triple,
-            library_source,
-        })
+        Ok(Self { triple, library_source })
     }
 
     /// `cargo SUBCOMMAND --release` for this target.

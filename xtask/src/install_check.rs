@@ -22,11 +22,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let _target_dir = sh.push_env("CARGO_TARGET_DIR", scratch.path().join("target"));
 
     let root = scratch.path().join("installed");
-    cmd!(
-        sh,
-        "cargo install --locked --git {url} standpipe --root {root}"
-    )
-    .run()?;
+    cmd!(sh, "cargo install --locked --git {url} standpipe --root {root}").run()?;
 
     sh.write_file("hello/Cargo.toml", manifest(&url))?;
     sh.write_file("hello/src/main.rs", PROGRAM)?;

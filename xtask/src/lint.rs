@@ -23,9 +23,7 @@ pub fn run(sh: &Shell) -> Result<()> {
             .run()?;
     }
     cmd!(sh, "cargo check --workspace --all-targets").run()?;
-    cmd!(sh, "cargo doc --workspace --no-deps")
-        .env("RUSTDOCFLAGS", "-D warnings")
-        .run()?;
+    cmd!(sh, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
     lint_firmware(sh)
 }
 

@@ -7,18 +7,9 @@ use crate::workspace::cargo_with_cfgs;
 
 pub const PACKAGE: &str = "standpipe-loom-tests";
 
-const MODELS: Suite = Suite {
-    cfgs: &["loom"],
-    selection: &["--release", "--test", "models"],
-};
-const WEAKENED_MODELS: Suite = Suite {
-    cfgs: &["loom", "weaken"],
-    ..MODELS
-};
-const FREEZE: Suite = Suite {
-    cfgs: &["freeze"],
-    selection: &["--test", "freeze"],
-};
+const MODELS: Suite = Suite { cfgs: &["loom"], selection: &["--release", "--test", "models"] };
+const WEAKENED_MODELS: Suite = Suite { cfgs: &["loom", "weaken"], ..MODELS };
+const FREEZE: Suite = Suite { cfgs: &["freeze"], selection: &["--test", "freeze"] };
 
 pub fn loom(sh: &Shell) -> Result<()> {
     MODELS.must_pass(sh)?;
@@ -37,10 +28,7 @@ struct Suite {
 impl Suite {
     /// Further arguments go to the test harness.
     fn harness<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
-        cargo_with_cfgs(sh, self.cfgs)
-            .args(["test", "-p", PACKAGE])
-            .args(self.selection)
-            .arg("--")
+        cargo_with_cfgs(sh, self.cfgs).args(["test", "-p", PACKAGE]).args(self.selection).arg("--")
     }
 
     /// Builds the suite and names the tests that it runs. Having none is an error.
@@ -54,11 +42,7 @@ impl Suite {
             .filter_map(|line| line.strip_suffix(": test"))
             .map(str::to_owned)
             .collect();
-        ensure!(
-            !tests.is_empty(),
-            "no tests to run under cfg {}",
-            self.cfgs.join(", ")
-        );
+        ensure!(!tests.is_empty(), "no tests to run under cfg {}", self.cfgs.join(", "));
         Ok(tests)
     }
 
@@ -71,11 +55,7 @@ impl Suite {
     fn must_all_fail(&self, sh: &Shell) -> Result<()> {
         let mut survivors = Vec::new();
         for test in self.tests(sh)? {
-            let output = self
-                .harness(sh)
-                .args(["--exact", &test])
-                .ignore_status()
-                .output()?;
+            let output = self.harness(sh).args(["--exact", &test]).ignore_status().output()?;
             ensure!(
                 String::from_utf8_lossy(&output.stdout).contains("running 1 test"),
                 "{test} did not start:\n{}",

@@ -26,11 +26,7 @@ pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
     for (name, flash, ram) in [
         ("empty", empty.flash, empty.ram),
         ("messages", messages.flash, messages.ram),
-        (
-            "difference",
-            messages.flash - empty.flash,
-            messages.ram - empty.ram,
-        ),
+        ("difference", messages.flash - empty.flash, messages.ram - empty.ram),
     ] {
         println!("| {name} | {flash} | {ram} |");
     }
@@ -86,11 +82,7 @@ impl Image {
             });
         }
         symbols.sort_by_key(|symbol| Reverse(symbol.size));
-        Ok(Self {
-            flash,
-            ram,
-            symbols,
-        })
+        Ok(Self { flash, ram, symbols })
     }
 
     fn check(&self) -> Result<()> {

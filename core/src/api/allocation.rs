@@ -9,8 +9,8 @@ use crate::engine::counters::Counter;
 use crate::engine::regions::Span;
 use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Kind};
-use crate::protocols::teams::{Purpose, Vote};
 use crate::protocols::teams::Objection;
+use crate::protocols::teams::{Purpose, Vote};
 
 impl<S: 'static> Context<'_, S> {
     /// Allocates `len` zeroed elements at the same place on every rank, aligned to 64 bytes.
@@ -51,7 +51,8 @@ impl Driver<'_, '_> {
     fn allocate(&mut self, kind: Kind, len: u64) -> Result<Span> {
         let generation = self.stack.upper.world()?.era();
         let heap = &self.stack.upper.heap;
-        let block = if kind == Kind::Local { heap.place_local(len) } else { heap.place_symmetric(len) };
+        let block =
+            if kind == Kind::Local { heap.place_local(len) } else { heap.place_symmetric(len) };
         let span = Span { rank: self.engine.rank() as u32, generation, address: block.offset, len };
         let claimed = self.claim(kind, block, span);
         let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());

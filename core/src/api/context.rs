@@ -11,7 +11,7 @@ use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::counters::{Counter, Stage};
 use crate::engine::setup::Wait;
-use crate::engine::wait::{BUDGET, Waiter};
+use crate::engine::wait::{BUDGET, Waiter, nanoseconds};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::teams::{Purpose, Vote};
 use crate::transport::bell::Reasons;
@@ -114,11 +114,10 @@ impl<'s, S: 'static> Context<'s, S> {
         self.runtime.engine.wait = wait;
     }
 
-    /// Sets how long each wait may take before it fails with [`Error::TimedOut`]. At first there is
-    /// no limit. A transfer that times out is cancelled, and may have landed in part.
+    /// Sets how long each wait may take before it fails with [`Error::TimedOut`]. By default there
+    /// is no limit. A transfer that times out is cancelled, and may have landed in part.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.runtime.engine.timeout =
-            timeout.map(|timeout| timeout.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.runtime.engine.timeout = timeout.map(nanoseconds);
     }
 
     /// Runs what has arrived, up to 256 messages, and says how many things got done.

@@ -38,10 +38,19 @@ impl<'s> Driver<'_, 's> {
         }
     }
 
-    /// Makes progress until `attempt` gives anything but `WouldBlock`.
+    /// Makes progress until `attempt` gives anything but `WouldBlock`, or `peer` restarts.
     #[inline]
-    pub fn insist<T>(&mut self, mut attempt: impl FnMut(&mut Engine<'s>) -> Result<T>) -> Result<T> {
+    pub fn insist<T>(
+        &mut self,
+        peer: usize,
+        mut attempt: impl FnMut(&mut Engine<'s>) -> Result<T>,
+    ) -> Result<T> {
+        let rank = self.engine.wire.rank_of(peer);
+        let epoch = self.engine.presence(rank).epoch;
         self.wait_for(|engine, _| {
+            if engine.presence(rank).epoch != epoch {
+                return Some(Err(Error::PeerLost { rank }));
+            }
             Some(attempt(engine)).filter(|result| !matches!(result, Err(Error::WouldBlock)))
         })
     }

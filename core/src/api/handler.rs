@@ -74,7 +74,8 @@ impl Client<'_> {
     }
 
     fn honour(&self, hints: Hints, kind: u8) -> Result<()> {
-        let all_rings = || (0..self.ranks()).all(|rank| self.transport(rank) == Ok(Transport::Rings));
+        let all_rings =
+            || (0..self.ranks()).all(|rank| self.transport(rank) == Ok(Transport::Rings));
         let honoured = Hints::all().contains(hints)
             && !(hints.contains(Hints::CONTIGUOUS) && kind == messages::PIECE)
             && (!hints.contains(Hints::SHARED_MEMORY) || all_rings());
@@ -103,7 +104,12 @@ impl Client<'_> {
     }
 
     #[inline]
-    fn install(&self, context: Option<usize>, number: u16, record: &'static Handler) -> Result<usize> {
+    fn install(
+        &self,
+        context: Option<usize>,
+        number: u16,
+        record: &'static Handler,
+    ) -> Result<usize> {
         let limits = self.limits();
         Limit::MessageNumber.admit(number.into(), limits.handlers - 1)?;
         let slot = self.shared.handlers.slot(context, number.into());

@@ -63,7 +63,13 @@ impl<T: Payload + ?Sized, A: AsRef<[u32]>> Message<T, A> {
 
     #[inline]
     pub(super) fn outgoing<'a>(&'a self, payload: &'a [u8]) -> Outgoing<'a> {
-        Outgoing { kind: T::KIND, number: self.number, args: self.args.as_ref(), header: &[], payload }
+        Outgoing {
+            kind: T::KIND,
+            number: self.number,
+            args: self.args.as_ref(),
+            header: &[],
+            payload,
+        }
     }
 }
 

@@ -95,7 +95,8 @@ impl<'s, S: 'static> Context<'s, S> {
     pub fn get_value<T: Pod>(&mut self, from: Remote<T>) -> Result<T> {
         let mut value = T::zeroed();
         let target = from.front(&[value])?;
-        if transfers::get_directly(&self.runtime.engine, target, bytemuck::bytes_of_mut(&mut value)) {
+        if transfers::get_directly(&self.runtime.engine, target, bytemuck::bytes_of_mut(&mut value))
+        {
             return Ok(value);
         }
         self.get_value_slowly(Remote::new(target))

@@ -63,7 +63,12 @@ impl<'env> Scope<'_, '_, 'env> {
     }
 
     /// Starts a put, and the update of a word once its data is there.
-    pub fn put_signal<T: Pod>(&mut self, to: Remote<T>, data: &'env [T], signal: Signal) -> Result<()> {
+    pub fn put_signal<T: Pod>(
+        &mut self,
+        to: Remote<T>,
+        data: &'env [T],
+        signal: Signal,
+    ) -> Result<()> {
         self.start(signal.after(to.front(data)?)?, Lent::Source(bytemuck::cast_slice(data)))
     }
 
@@ -139,7 +144,8 @@ impl<'env> Scope<'_, '_, 'env> {
 
     fn group(&mut self) -> Result<Ticket> {
         if self.group.is_none() {
-            self.group = self.driver.engine.records.open(Source::Scope, (), |()| Lent::Nothing).ok();
+            self.group =
+                self.driver.engine.records.open(Source::Scope, (), |()| Lent::Nothing).ok();
         }
         self.group.as_ref().map(|(ticket, _)| *ticket).ok_or(Error::MessagesOnly)
     }

@@ -111,7 +111,8 @@ impl<S: 'static> Context<'_, S> {
         most: usize,
     ) -> Result<Prepared<'_, E>> {
         let (peer, front) = (self.peer(to.into())?, message.outgoing(&[]));
-        self.driver().insist(|engine| Prepared::<E>::new(engine, peer, front, most).map(drop))?;
+        self.driver()
+            .insist(peer, |engine| Prepared::<E>::new(engine, peer, front, most).map(drop))?;
         Prepared::new(&mut self.runtime.engine, peer, front, most)
     }
 
@@ -138,7 +139,7 @@ impl Driver<'_, '_> {
     #[cold]
     #[inline(never)]
     pub(super) fn send(&mut self, peer: usize, message: Outgoing<'_>) -> Result<()> {
-        self.insist(|engine| messages::send_slowly(engine, peer, Place::Request, message))
+        self.insist(peer, |engine| messages::send_slowly(engine, peer, Place::Request, message))
     }
 
     fn send_long(&mut self, peer: usize, mut message: Outgoing<'_>, target: Span) -> Result<()> {
@@ -147,7 +148,7 @@ impl Driver<'_, '_> {
             let data = Lent::Source(core::mem::take(&mut message.payload));
             self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
         }
-        self.insist(|engine| long::try_send(engine, peer, Place::Request, message, target))
+        self.insist(peer, |engine| long::try_send(engine, peer, Place::Request, message, target))
     }
 
     fn send_stream(&mut self, peer: usize, stream: Outgoing<'_>) -> Result<()> {
@@ -178,7 +179,12 @@ pub struct Prepared<'a, E> {
 
 impl<'a, E: Pod> Prepared<'a, E> {
     #[inline]
-    fn new(engine: &'a mut Engine<'_>, peer: usize, args: Outgoing<'_>, most: usize) -> Result<Self> {
+    fn new(
+        engine: &'a mut Engine<'_>,
+        peer: usize,
+        args: Outgoing<'_>,
+        most: usize,
+    ) -> Result<Self> {
         let (front, len) = (args.len(), most.saturating_mul(size_of::<E>()));
         args.check(engine)?;
         messages::admit_payload(engine, len)?;

@@ -253,7 +253,8 @@ impl<'s> Records<'s> {
     fn at(&mut self, index: usize) -> Option<&mut Record> {
         let descriptor = self.all.table.get(index)?;
         // SAFETY: we are the owner, and `&mut self` makes the borrow the only one.
-        (descriptor.owner.load(RELAXED) == self.owner).then(|| unsafe { &mut *descriptor.record.get() })
+        (descriptor.owner.load(RELAXED) == self.owner)
+            .then(|| unsafe { &mut *descriptor.record.get() })
     }
 
     /// The first open record after `after` that `wanted` accepts.
@@ -272,7 +273,8 @@ impl<'s> Records<'s> {
     /// Lends a pooled record `len` zeroed bytes of its own, up to the length of a frame.
     pub fn spill(&mut self, ticket: Ticket, len: usize) -> Option<&mut [u8]> {
         let (all, index) = (self.all, ticket.index as usize);
-        let record = self.get(ticket).filter(|_| index < all.capacity() && len <= all.spill_stride)?;
+        let record =
+            self.get(ticket).filter(|_| index < all.capacity() && len <= all.spill_stride)?;
         // SAFETY: the range is inside this descriptor's buffer, which is ours while the record is
         // open, and it is initialised before the slice is made.
         unsafe {

@@ -92,7 +92,7 @@ impl<'s> Engine<'s> {
             records: Records::new(&shared.descriptors, context),
             regions: Regions::default(),
             wait: setup.wait,
-            timeout: None,
+            timeout: setup.timeout.map(wait::nanoseconds),
             has_chores: false,
             bell: shared.platform.bell(endpoint),
             link_service: None,

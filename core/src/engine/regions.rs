@@ -65,14 +65,16 @@ impl<'s> Engine<'s> {
 
     /// Follows a change of the rank's presence.
     pub fn refresh_region(&mut self, rank: usize) {
-        let is_direct = !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
+        let is_direct =
+            !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
         self.regions.direct[rank] = if is_direct { self.region(rank) } else { Region::default() };
     }
 
     fn region(&self, rank: usize) -> Region<'s> {
         let len = self.shared.setup.limits.segment as usize;
         // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
-        let mapped = self.shared.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
+        let mapped =
+            self.shared.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
         Region { bytes: mapped.unwrap_or_default(), epoch: self.presence(rank).epoch }
     }
 

@@ -1,5 +1,7 @@
 //! The sizes and policies that a client is made with.
 
+use core::time::Duration;
+
 use crate::error::{Error, Result};
 use crate::transport::ring::Geometry;
 
@@ -105,6 +107,8 @@ pub struct Setup {
     pub limits: Limits,
     /// How contexts wait at first.
     pub wait: Wait,
+    /// The timeout that contexts start with.
+    pub timeout: Option<Duration>,
     /// Others need the core more than a waiter does, so waits hardly spin.
     pub crowded: bool,
     /// Put and get travel by messages even where a segment is mapped.
@@ -114,7 +118,15 @@ pub struct Setup {
 impl Setup {
     /// Rank `rank` of `ranks`, with default policies.
     pub const fn new(rank: usize, ranks: usize, limits: Limits) -> Self {
-        Self { rank, ranks, limits, wait: Wait::Sleep, crowded: false, force_messages: false }
+        Self {
+            rank,
+            ranks,
+            limits,
+            wait: Wait::Sleep,
+            timeout: None,
+            crowded: false,
+            force_messages: false,
+        }
     }
 
     /// The contexts in the whole job.

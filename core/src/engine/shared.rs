@@ -71,7 +71,8 @@ impl<'s> Shared<'s> {
     pub fn leave(&self, life: Life) {
         if self.life.compare_exchange(Life::Alive as u32, life as u32, RELAXED, RELAXED).is_ok() {
             self.platform.leave(life);
-            (0..self.setup.limits.contexts).for_each(|context| self.ring(context, Reasons::PRESENCE));
+            (0..self.setup.limits.contexts)
+                .for_each(|context| self.ring(context, Reasons::PRESENCE));
         }
     }
 
@@ -82,8 +83,11 @@ impl<'s> Shared<'s> {
 
     /// Wrapping totals of what this rank's contexts have begun and ended.
     pub fn activity(&self) -> (u32, u32) {
-        self.ledgers.iter().map(|ledger| ledger.activity()).fold((self.posts.posted(), 0), |total, own| {
-            (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
-        })
+        self.ledgers
+            .iter()
+            .map(|ledger| ledger.activity())
+            .fold((self.posts.posted(), 0), |total, own| {
+                (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
+            })
     }
 }

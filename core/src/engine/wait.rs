@@ -1,5 +1,7 @@
 //! The steps of a blocking call between two looks at its condition: spin, yield, then sleep.
 
+use core::time::Duration;
+
 use super::Engine;
 use super::counters::Counter;
 use super::frame::Protocols;
@@ -20,6 +22,11 @@ const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 /// Naps double this many times, to a little over a millisecond.
 const NAP_DOUBLINGS: u32 = 6;
 
+pub fn nanoseconds(duration: Duration) -> u64 {
+    let whole = duration.as_secs().saturating_mul(1_000_000_000);
+    whole.saturating_add(duration.subsec_nanos().into())
+}
+
 /// The state of one blocking call.
 #[derive(Default)]
 pub struct Waiter<'s> {
@@ -34,9 +41,7 @@ pub struct Waiter<'s> {
 impl Waiter<'_> {
     /// For a condition that a plain put can make true.
     pub fn napping() -> Self {
-        let mut waiter = Self::default();
-        waiter.naps = true;
-        waiter
+        Self { naps: true, naps_taken: 0, empty_polls: 0, deadline: None, dozing: None }
     }
 
     #[inline]

@@ -1,12 +1,15 @@
 //! Carries opaque frames between endpoints, which it knows by number.
 
 pub mod bell;
+#[allow(missing_docs, reason = "public only through `internal`")]
 pub mod channel;
 #[cfg(not(loom))]
 pub mod link;
 #[cfg(not(loom))]
 pub mod platform;
+#[allow(missing_docs, reason = "mostly public only through `internal`")]
 pub mod ring;
+#[allow(missing_docs, reason = "public only through `internal`")]
 pub mod rings;
 
 /// Requests and replies travel apart, so that a flood of requests never holds up a reply.

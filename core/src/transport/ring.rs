@@ -160,7 +160,13 @@ impl Producer {
     pub unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
         let memory = Memory { start, geometry };
         let [slots, area] = memory.credit().each_ref().map(|word| word.load(RELAXED));
-        Self { memory, slots_used: slots, slots_allowed: slots, area_used: area, area_allowed: area }
+        Self {
+            memory,
+            slots_used: slots,
+            slots_allowed: slots,
+            area_used: area,
+            area_allowed: area,
+        }
     }
 
     /// Counts the frames sent, from an arbitrary start.
@@ -188,8 +194,11 @@ impl Producer {
             position = (position | (self.memory.geometry.area - 1)).wrapping_add(1);
             self.memory.in_area(position, len)
         })?;
-        self.has_room(area_end(position, len).wrapping_sub(self.area_used))
-            .then_some(Vacancy { producer: self, payload, in_area: Some(position) })
+        self.has_room(area_end(position, len).wrapping_sub(self.area_used)).then_some(Vacancy {
+            producer: self,
+            payload,
+            in_area: Some(position),
+        })
     }
 
     #[inline]
@@ -280,7 +289,13 @@ impl Consumer {
     pub unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
         let memory = Memory { start, geometry };
         let [slots, area] = memory.credit().each_ref().map(|word| word.load(RELAXED));
-        Self { memory, slots_done: slots, slots_returned: slots, area_done: area, area_returned: area }
+        Self {
+            memory,
+            slots_done: slots,
+            slots_returned: slots,
+            area_done: area,
+            area_returned: area,
+        }
     }
 
     /// Counts the frames released, from an arbitrary start.

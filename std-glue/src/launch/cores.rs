@@ -10,9 +10,7 @@ pub struct Cores(Vec<usize>);
 impl Cores {
     pub fn allowed() -> io::Result<Self> {
         let allowed = sched_getaffinity(None)?;
-        let mut cores: Vec<_> = (0..CpuSet::MAX_CPU)
-            .filter(|&core| allowed.is_set(core))
-            .collect();
+        let mut cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
         // x86 numbers siblings far apart, so plain ranges would have ranks compete for a core.
         cores.sort_by_cached_key(|&core| first_sibling(core).unwrap_or(core));
         Ok(Self(cores))
@@ -49,9 +47,7 @@ mod tests {
 
     fn shares(cores: &[usize], ranks: usize) -> Vec<Vec<usize>> {
         let cores = Cores(cores.to_vec());
-        (0..ranks)
-            .map(|rank| cores.share(rank, ranks).to_vec())
-            .collect()
+        (0..ranks).map(|rank| cores.share(rank, ranks).to_vec()).collect()
     }
 
     #[test]

@@ -21,17 +21,10 @@ impl FileLimit {
         let original = getrlimit(Resource::Nofile);
         let needed = PER_RANK.saturating_mul(ranks as u64).saturating_add(SPARE);
         if let Some(limit) = original.maximum.filter(|&limit| limit < needed) {
-            return Err(LaunchError::FileLimit {
-                ranks,
-                needed,
-                limit,
-            });
+            return Err(LaunchError::FileLimit { ranks, needed, limit });
         }
         // All the way, as the caller may hold any number of descriptors already.
-        let raised = Rlimit {
-            current: original.maximum,
-            ..original
-        };
+        let raised = Rlimit { current: original.maximum, ..original };
         setrlimit(Resource::Nofile, raised).map_err(io::Error::from)?;
         Ok(Self { original })
     }

@@ -46,11 +46,7 @@ impl Output {
         if identity(stdout())? != identity(stderr())? {
             sinks.push(Sink::new(stderr())?);
         }
-        Ok(Self {
-            sources: Vec::new(),
-            sinks,
-            buffer: vec![0; READ_SIZE],
-        })
+        Ok(Self { sources: Vec::new(), sinks, buffer: vec![0; READ_SIZE] })
     }
 
     /// Adds a source, and returns the end that the rank writes to.
@@ -106,11 +102,7 @@ impl Output {
         // Once a line is cut, holding back the rest of it gains nothing.
         source.overlong =
             finished == 0 && (source.overlong || source.partial_line.len() > LONGEST_WHOLE_LINE);
-        let (ready, rest) = bytes.split_at(if source.overlong {
-            bytes.len()
-        } else {
-            finished
-        });
+        let (ready, rest) = bytes.split_at(if source.overlong { bytes.len() } else { finished });
         if !ready.is_empty() {
             let sink = &mut self.sinks[source.sink];
             sink.push(Author::Source(number), &mem::take(&mut source.partial_line));

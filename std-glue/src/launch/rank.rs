@@ -17,6 +17,7 @@ use super::lifeline::Lifeline;
 use super::output::{Output, Stream};
 use super::sys::{ChildSetup, Signals};
 use super::{Bind, Launch, LaunchError};
+use crate::settings;
 use crate::shm::Control;
 
 /// What all the ranks of a job start from.
@@ -55,9 +56,9 @@ impl<'a> Starter<'a> {
         let mut command = Command::new(&launch.program);
         command
             .args(&launch.args)
-            .env("STANDPIPE_RANK", number.to_string())
-            .env("STANDPIPE_SIZE", launch.ranks.to_string())
-            .env("STANDPIPE_JOB_FD", job_descriptor.to_string())
+            .env(settings::RANK, number.to_string())
+            .env(settings::SIZE, launch.ranks.to_string())
+            .env(settings::JOB_FD, job_descriptor.to_string())
             .stdout(output.pipe_for(number, Stream::Stdout)?)
             .stderr(output.pipe_for(number, Stream::Stderr)?);
         if number != 0 {
@@ -78,11 +79,7 @@ impl<'a> Starter<'a> {
             LaunchError::Start { program, error }
         })?;
 
-        let mut rank = Rank {
-            child,
-            pidfd: None,
-            _lifeline: lifeline,
-        };
+        let mut rank = Rank { child, pidfd: None, _lifeline: lifeline };
         let pidfd = pidfd_open(rank.pid(), PidfdFlags::empty()).map_err(io::Error::from)?;
         rank.pidfd = Some(pidfd);
         Ok(rank)

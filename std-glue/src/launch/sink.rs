@@ -40,13 +40,7 @@ impl Sink {
             _ if kind == FileType::RegularFile => (stream.try_clone_to_owned()?, usize::MAX),
             _ => (stream.try_clone_to_owned()?, PIPE_BUF),
         };
-        Ok(Self {
-            file,
-            write_limit,
-            queue: VecDeque::new(),
-            unfinished_line: None,
-            broken: false,
-        })
+        Ok(Self { file, write_limit, queue: VecDeque::new(), unfinished_line: None, broken: false })
     }
 
     pub fn has_room(&self) -> bool {

@@ -104,10 +104,7 @@ impl<'a> Supervisor<'a> {
     /// Sleeps until something happens or the stage's time is up.
     fn wait(&self) -> io::Result<Vec<Event>> {
         let mut events = vec![Event::Signal];
-        let mut files = vec![PollFd::from_borrowed_fd(
-            self.signals.as_fd(),
-            PollFlags::IN,
-        )];
+        let mut files = vec![PollFd::from_borrowed_fd(self.signals.as_fd(), PollFlags::IN)];
         let mut watch = |event, file, flags| {
             events.push(event);
             files.push(PollFd::from_borrowed_fd(file, flags));
@@ -171,12 +168,22 @@ impl<'a> Supervisor<'a> {
         if ends.is_empty() {
             return;
         }
-        // The cause is settled before peers hear, so no failure that the news sets off can
-        // be taken for it.
-        self.cause = self.cause.or_else(|| self.cause_among(ends));
+        // A failing rank leaves the job before its process ends, so the peers that it brings
+        // down can end ahead of it.
+        let first = ends.iter().find(|(rank, _)| Some(*rank) == self.control.first_lost());
+        let first = first.filter(|_| self.cause.is_none() || self.is_cause_open());
+        let blame = first.and_then(|first| self.cause_among(&[*first]));
+        self.cause = blame.or(self.cause).or_else(|| self.cause_among(ends));
         for &(rank, _) in ends {
             self.control.rank_ended(rank);
         }
+    }
+
+    /// Whether a failure may yet turn out to be the consequence of another.
+    fn is_cause_open(&self) -> bool {
+        matches!(self.cause, Some(Cause::Failed { .. }))
+            && matches!(self.stage, Stage::Running | Stage::WindingDown { .. })
+            && !self.reported
     }
 
     fn cause_among(&self, ends: &[(usize, End)]) -> Option<Cause> {
@@ -211,6 +218,10 @@ impl<'a> Supervisor<'a> {
         let Some(cause) = self.cause.filter(|_| !self.reported) else {
             return;
         };
+        let first = self.control.first_lost().and_then(|rank| self.ranks.get(rank));
+        if self.is_cause_open() && first.is_some_and(|rank| !rank.has_ended()) {
+            return;
+        }
         if let Some(culprit) = cause.culprit() {
             // An abort can be seen while its rank is still writing.
             let rank = self.ranks.get(culprit);

@@ -22,14 +22,8 @@ use super::lifeline::Lifeline;
 const F_SETSIG: c_int = 10;
 
 /// `SIGPIPE` is here only so that a closed output is an error and not the launcher's death.
-const WATCHED: [c_int; 6] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGTERM,
-    libc::SIGTSTP,
-    libc::SIGPIPE,
-];
+const WATCHED: [c_int; 6] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP, libc::SIGPIPE];
 
 /// Turns this thread's signals into input on a descriptor, until dropped.
 pub struct Signals {
@@ -186,11 +180,7 @@ fn is_ignored(signal: c_int) -> bool {
 }
 
 fn set_ignored(signal: c_int, ignored: bool) {
-    let action = if ignored {
-        libc::SIG_IGN
-    } else {
-        libc::SIG_DFL
-    };
+    let action = if ignored { libc::SIG_IGN } else { libc::SIG_DFL };
     // SAFETY: neither action runs any code of ours.
     unsafe { libc::signal(signal, action) };
 }

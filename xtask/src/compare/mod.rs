@@ -92,10 +92,7 @@ fn keep_to_two_cores() -> Result<()> {
     let allowed = sched_getaffinity(None)?;
     ensure!(allowed.count() >= 2, "the comparison needs two cores");
     let mut chosen = CpuSet::new();
-    for core in (0..CpuSet::MAX_CPU)
-        .filter(|&core| allowed.is_set(core))
-        .take(2)
-    {
+    for core in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(2) {
         chosen.set(core);
     }
     Ok(sched_setaffinity(None, &chosen)?)

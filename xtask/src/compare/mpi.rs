@@ -18,11 +18,8 @@ pub fn build(sh: &Shell, programs: &Path) -> Result<String> {
          or `openmpi-devel` (Fedora), and have its `mpicc` and `mpirun` on PATH",
     )?;
     for name in ["mpi_barrier", "mpi_crowd"] {
-        cmd!(
-            sh,
-            "mpicc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name}"
-        )
-        .run()?;
+        cmd!(sh, "mpicc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name}")
+            .run()?;
     }
     Ok(format!("Open MPI {version}"))
 }
@@ -40,9 +37,7 @@ pub fn barrier_candidates() -> Vec<String> {
 }
 
 pub fn barrier_command<'a>(sh: &'a Shell, programs: &Path, settings: &str) -> Cmd<'a> {
-    mpirun(sh, 2)
-        .args(settings.split_whitespace())
-        .arg(programs.join("mpi_barrier"))
+    mpirun(sh, 2).args(settings.split_whitespace()).arg(programs.join("mpi_barrier"))
 }
 
 pub fn crowd_command<'a>(sh: &'a Shell, programs: &Path) -> Cmd<'a> {
@@ -55,14 +50,7 @@ pub fn crowd_command<'a>(sh: &'a Shell, programs: &Path) -> Cmd<'a> {
 /// Unbound ranks inherit our two cores; Open MPI's own binding would pick from all of them.
 fn mpirun(sh: &Shell, ranks: u32) -> Cmd<'_> {
     let ranks = ranks.to_string();
-    cmd!(
-        sh,
-        "mpirun --host localhost:{ranks} -n {ranks} --bind-to none --timeout 120"
-    )
-    .args(LOCAL_ONLY.split(' '))
-    .args(
-        rustix::process::geteuid()
-            .is_root()
-            .then_some("--allow-run-as-root"),
-    )
+    cmd!(sh, "mpirun --host localhost:{ranks} -n {ranks} --bind-to none --timeout 120")
+        .args(LOCAL_ONLY.split(' '))
+        .args(rustix::process::geteuid().is_root().then_some("--allow-run-as-root"))
 }

@@ -25,10 +25,7 @@ impl Readings {
     }
 
     pub fn get(&self, name: &str) -> Result<f64> {
-        self.0
-            .get(name)
-            .copied()
-            .with_context(|| format!("a run gave no figure for `{name}`"))
+        self.0.get(name).copied().with_context(|| format!("a run gave no figure for `{name}`"))
     }
 
     fn parse(output: &str) -> Result<Self> {

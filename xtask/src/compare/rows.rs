@@ -15,18 +15,9 @@ const START_ROUNDS: u32 = 5;
 /// One execution of a measuring program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Run {
-    Bench {
-        cases: &'static [&'static str],
-        bytes: usize,
-    },
-    Crowd {
-        mode: &'static str,
-        ranks: u32,
-    },
-    Ucx {
-        case: &'static str,
-        bytes: usize,
-    },
+    Bench { cases: &'static [&'static str], bytes: usize },
+    Crowd { mode: &'static str, ranks: u32 },
+    Ucx { case: &'static str, bytes: usize },
     MpiBarrier,
     MpiCrowd,
 }
@@ -60,13 +51,7 @@ pub struct Row {
 
 impl Row {
     fn new(name: impl Into<String>, ours: Figure, reference: Reference, goal: Goal) -> Self {
-        Self {
-            name: name.into(),
-            ours,
-            reference,
-            goal,
-            max_rounds: None,
-        }
+        Self { name: name.into(), ours, reference, goal, max_rounds: None }
     }
 
     pub fn runs(&self) -> impl Iterator<Item = Run> {
@@ -84,10 +69,8 @@ impl Row {
 
 /// The rows that `filters` name, or all of them if there are no filters.
 pub fn select(filters: &[String]) -> Result<Vec<Row>> {
-    let mut rows: Vec<_> = [message_rows(), transfer_rows(), job_rows()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let mut rows: Vec<_> =
+        [message_rows(), transfer_rows(), job_rows()].into_iter().flatten().collect();
     for filter in filters {
         ensure!(
             rows.iter().any(|row| row.matches(filter)),
@@ -100,34 +83,17 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
 }
 
 fn message_rows() -> Vec<Row> {
-    let bench = Run::Bench {
-        cases: &["floor", "am-roundtrip"],
-        bytes: 8,
-    };
+    let bench = Run::Bench { cases: &["floor", "am-roundtrip"], bytes: 8 };
     let ours = bench.figure("am-roundtrip");
     let floor = Reference::Measured("floor", bench.figure("floor"));
     let mut rows = vec![
-        Row::new(
-            "roundtrip-ucx",
-            ours,
-            ucx("am-roundtrip", 8),
-            CostAtMost(1.0),
-        ),
+        Row::new("roundtrip-ucx", ours, ucx("am-roundtrip", 8), CostAtMost(1.0)),
         Row::new("roundtrip-floor", ours, floor, CostAtMost(1.2)),
     ];
     for bytes in [8, 64, 256, KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB] {
-        let ours = Run::Bench {
-            cases: &["am-flood"],
-            bytes,
-        }
-        .figure("am-flood");
+        let ours = Run::Bench { cases: &["am-flood"], bytes }.figure("am-flood");
         let goal = RateAtLeast(if bytes == 8 { 4.0 } else { 1.0 });
-        rows.push(Row::new(
-            sized("flood", bytes),
-            ours,
-            ucx("am-flood", bytes),
-            goal,
-        ));
+        rows.push(Row::new(sized("flood", bytes), ours, ucx("am-flood", bytes), goal));
     }
     rows
 }
@@ -136,26 +102,13 @@ fn transfer_rows() -> Vec<Row> {
     let mut rows = Vec::new();
     for cases @ [case] in [&["put"], &["get"]] {
         let ours = Run::Bench { cases, bytes: 8 }.figure(case);
-        rows.push(Row::new(
-            sized(case, 8),
-            ours,
-            ucx(case, 8),
-            RateAtLeast(4.0),
-        ));
+        rows.push(Row::new(sized(case, 8), ours, ucx(case, 8), RateAtLeast(4.0)));
     }
     for bytes in [4 * KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB] {
-        let bench = Run::Bench {
-            cases: &["memcpy", "put", "get"],
-            bytes,
-        };
+        let bench = Run::Bench { cases: &["memcpy", "put", "get"], bytes };
         for case in ["put", "get"] {
             let memcpy = Reference::Measured("memcpy", bench.figure("memcpy"));
-            rows.push(Row::new(
-                sized(case, bytes),
-                bench.figure(case),
-                memcpy,
-                RateAtLeast(0.95),
-            ));
+            rows.push(Row::new(sized(case, bytes), bench.figure(case), memcpy, RateAtLeast(0.95)));
         }
     }
     rows
@@ -166,11 +119,7 @@ fn job_rows() -> Vec<Row> {
     vec![
         Row::new(
             "barrier",
-            Run::Bench {
-                cases: &["barrier"],
-                bytes: 8,
-            }
-            .figure("barrier"),
+            Run::Bench { cases: &["barrier"], bytes: 8 }.figure("barrier"),
             Reference::Measured("Open MPI", Run::MpiBarrier.figure("barrier")),
             RateAtLeast(1.2),
         ),
@@ -215,10 +164,7 @@ mod tests {
     use super::*;
 
     fn names(filter: &str) -> Result<Vec<String>> {
-        Ok(select(&[filter.to_owned()])?
-            .into_iter()
-            .map(|row| row.name)
-            .collect())
+        Ok(select(&[filter.to_owned()])?.into_iter().map(|row| row.name).collect())
     }
 
     #[test]

@@ -32,11 +32,7 @@ impl<'a> Runner<'a> {
         cmd!(sh, "cargo build --release -p standpipe --bins --examples")
             .env("CARGO_TARGET_DIR", workspace::target_dir())
             .run()?;
-        Ok(Self {
-            sh,
-            peer_versions,
-            best_settings: HashMap::new(),
-        })
+        Ok(Self { sh, peer_versions, best_settings: HashMap::new() })
     }
 
     pub fn tune_peers(&mut self, rows: &[Row]) -> Result<()> {
@@ -49,11 +45,7 @@ impl<'a> Runner<'a> {
                 Run::MpiBarrier => mpi::barrier_candidates(),
                 _ => continue,
             };
-            eprintln!(
-                "{}: trying {} settings of {peer}",
-                row.name,
-                candidates.len()
-            );
+            eprintln!("{}: trying {} settings of {peer}", row.name, candidates.len());
             let best = tuning::fastest(candidates, |settings| {
                 Readings::take(&self.command(figure.run, settings))?.get(figure.name)
             })?;
@@ -77,17 +69,11 @@ impl<'a> Runner<'a> {
         match run {
             Run::Bench { cases, bytes } => {
                 let bytes = bytes.to_string();
-                cmd!(
-                    sh,
-                    "{release}/standpipe bench {cases...} --size {bytes} --json"
-                )
+                cmd!(sh, "{release}/standpipe bench {cases...} --size {bytes} --json")
             }
             Run::Crowd { mode, ranks } => {
                 let ranks = ranks.to_string();
-                cmd!(
-                    sh,
-                    "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}"
-                )
+                cmd!(sh, "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}")
             }
             Run::Ucx { case, bytes } => ucx::command(sh, &programs, case, bytes, settings),
             Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),

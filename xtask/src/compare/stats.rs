@@ -49,11 +49,7 @@ impl Quartiles {
             let above = sorted[position.ceil() as usize];
             below + (above - below) * position.fract()
         };
-        Self {
-            lower: quantile(0.25),
-            median: quantile(0.5),
-            upper: quantile(0.75),
-        }
+        Self { lower: quantile(0.25), median: quantile(0.5), upper: quantile(0.75) }
     }
 }
 
@@ -62,11 +58,7 @@ mod tests {
     use super::*;
 
     fn quartiles(values: &[f64]) -> [f64; 3] {
-        let Quartiles {
-            lower,
-            median,
-            upper,
-        } = Quartiles::of(values.iter().copied());
+        let Quartiles { lower, median, upper } = Quartiles::of(values.iter().copied());
         [lower, median, upper]
     }
 

@@ -32,11 +32,7 @@ pub fn print_peer_settings(rows: &[Row], runner: &Runner) {
 }
 
 fn cells(row: &Row, samples: &[Pair]) -> [String; 7] {
-    let show = if row.ours.name == RESIDENT_BYTES {
-        memory
-    } else {
-        time
-    };
+    let show = if row.ours.name == RESIDENT_BYTES { memory } else { time };
     let median = |side: fn(&Pair) -> f64| show(Quartiles::of(samples.iter().map(side)).median);
     let label = match row.reference {
         Reference::Measured(label, _) => label,
@@ -47,21 +43,13 @@ fn cells(row: &Row, samples: &[Pair]) -> [String; 7] {
         row.name.clone(),
         median(|pair| pair.ours),
         format!("{label}: {}", median(|pair| pair.reference)),
-        format!(
-            "{:.2} ({:.2} to {:.2})",
-            ratios.median, ratios.lower, ratios.upper
-        ),
+        format!("{:.2} ({:.2} to {:.2})", ratios.median, ratios.lower, ratios.upper),
         match row.goal {
             Goal::RateAtLeast(least) => format!("rate ≥ {least}"),
             Goal::CostAtMost(most) => format!("cost ≤ {most}"),
         },
         samples.len().to_string(),
-        if row.goal.is_met_by(ratios.median) {
-            "met"
-        } else {
-            "short"
-        }
-        .to_owned(),
+        if row.goal.is_met_by(ratios.median) { "met" } else { "short" }.to_owned(),
     ]
 }
 

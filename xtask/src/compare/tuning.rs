@@ -12,10 +12,7 @@ pub fn fastest<C: std::fmt::Debug>(
     candidates: Vec<C>,
     mut cost: impl FnMut(&C) -> Result<f64>,
 ) -> Result<C> {
-    let mut field: Vec<_> = candidates
-        .into_iter()
-        .map(|candidate| (candidate, vec![]))
-        .collect();
+    let mut field: Vec<_> = candidates.into_iter().map(|candidate| (candidate, vec![])).collect();
     for (places, passes) in STAGES {
         field.truncate(places);
         for _ in 0..passes {
@@ -30,10 +27,7 @@ pub fn fastest<C: std::fmt::Debug>(
         let score = |costs: &[f64]| Quartiles::of(costs.iter().copied()).lower;
         field.sort_by(|(_, a), (_, b)| score(a).total_cmp(&score(b)));
     }
-    let (winner, _) = field
-        .into_iter()
-        .next()
-        .context("the peer ran with none of its settings")?;
+    let (winner, _) = field.into_iter().next().context("the peer ran with none of its settings")?;
     Ok(winner)
 }
 

@@ -10,11 +10,7 @@ use xshell::{Cmd, Shell, cmd};
 use super::rows::KIB;
 use crate::conda::Package;
 
-const PACKAGE: Package = Package {
-    name: "ucx",
-    version: "1.22.0",
-    with_dependencies: true,
-};
+const PACKAGE: Package = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
 
 /// Room for UCP's headers beside a payload.
 const HEADROOM: usize = 64;
@@ -32,18 +28,12 @@ pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Strin
     let banner = cmd!(sh, "{prefix}/bin/ucx_info -v")
         .read()
         .with_context(|| format!("no UCX is installed in {}", prefix.display()))?;
-    let version = banner
-        .lines()
-        .next()
-        .and_then(|line| line.rsplit(' ').next());
+    let version = banner.lines().next().and_then(|line| line.rsplit(' ').next());
 
     for name in ["ucp_messages", "ucp_transfers"] {
         cmd!(sh, "cc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
     }
-    Ok(format!(
-        "UCX {}",
-        version.context("ucx_info gave no version")?
-    ))
+    Ok(format!("UCX {}", version.context("ucx_info gave no version")?))
 }
 
 pub fn command<'a>(
@@ -53,23 +43,17 @@ pub fn command<'a>(
     bytes: usize,
     settings: &str,
 ) -> Cmd<'a> {
-    let program = if case.starts_with("am-") {
-        "ucp_messages"
-    } else {
-        "ucp_transfers"
-    };
+    let program = if case.starts_with("am-") { "ucp_messages" } else { "ucp_transfers" };
     // Card modules and the hooks of their registration cache do nothing for shared
     // memory, and would put a third of a second between our figure and UCX's.
     let command = cmd!(sh, "{programs}/{program} {case}")
         .arg(bytes.to_string())
         .env("UCX_MODULES", "cma")
         .env("UCX_MEM_EVENTS", "n");
-    settings
-        .split_whitespace()
-        .fold(command, |command, word| match word.split_once('=') {
-            Some((name, value)) => command.env(name, value),
-            None => command.arg(word),
-        })
+    settings.split_whitespace().fold(command, |command, word| match word.split_once('=') {
+        Some((name, value)) => command.env(name, value),
+        None => command.arg(word),
+    })
 }
 
 /// The settings worth trying. Each names its transports, so none touches a network.
@@ -82,9 +66,7 @@ pub fn candidates(case: &str, bytes: usize) -> Vec<String> {
         // trip of messages with every one of them: see `UCX_PROTO_INFO=y`.
         _ => Vec::new(),
     };
-    let tweaked = tweaks
-        .iter()
-        .map(|tweak| format!("UCX_TLS=posix,self {tweak}"));
+    let tweaked = tweaks.iter().map(|tweak| format!("UCX_TLS=posix,self {tweak}"));
     transports.into_iter().chain(tweaked).collect()
 }
 
@@ -114,10 +96,7 @@ fn flood_tweaks(bytes: usize) -> Vec<String> {
         ]);
     }
     if bytes >= 4 * KIB {
-        tweaks.extend([
-            format!("{whole_in_segment} UCX_MM_FIFO_SIZE=64"),
-            whole_in_segment,
-        ]);
+        tweaks.extend([format!("{whole_in_segment} UCX_MM_FIFO_SIZE=64"), whole_in_segment]);
     }
     if bytes >= 64 * KIB {
         tweaks.extend([

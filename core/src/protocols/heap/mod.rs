@@ -61,8 +61,9 @@ impl<'s> Heap<'s> {
 
     /// The highest place for a local block. If there is none, `insert` refuses the result.
     pub fn place_local(&self, len: u64) -> Block {
-        let below = |start: u64| {
-            Block { offset: start.saturating_sub(len.max(1)) & !(alignment(len) - 1), len }
+        let below = |start: u64| Block {
+            offset: start.saturating_sub(len.max(1)) & !(alignment(len) - 1),
+            len,
         };
         let mut candidate = below(self.size);
         for block in self.blocks[self.symmetric..].iter().rev() {

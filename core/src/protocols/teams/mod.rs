@@ -226,7 +226,8 @@ impl World {
     fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
         let tag = Tag::new(PROTOCOL, BROKEN, 0, self.blamed.unwrap_or(0) as u16);
         for bit in 0..self.inboxes.len() {
-            if self.uninformed & 1 << bit != 0 && self.send(engine, bit, tag, Vote::default()).is_ok()
+            if self.uninformed & 1 << bit != 0
+                && self.send(engine, bit, tag, Vote::default()).is_ok()
             {
                 self.uninformed &= !(1 << bit);
             }

@@ -1,0 +1,100 @@
+//! The cases of active messages. Payloads past the medium limit travel as streams.
+
+use anyhow::{Result, ensure};
+use standpipe::{Client, Message, Stream};
+
+use super::timing::{Bench, Cx, pattern};
+
+const PING: Message<[u8]> = Message::new(0);
+const DATA: Message<[u8]> = Message::new(1);
+const STREAM: Message<Stream> = Message::new(2);
+const RECEIPT: Message<u64> = Message::new(3);
+
+#[derive(Default)]
+pub struct Tally {
+    received: u64,
+    checksum: u64,
+    receipt: Option<u64>,
+}
+
+impl Tally {
+    #[inline]
+    fn take(&mut self, bytes: &[u8], is_last: bool) {
+        self.checksum = self.checksum.wrapping_add(checksum(bytes));
+        self.received += u64::from(is_last);
+    }
+}
+
+/// The sum of the first word of every cache line.
+#[inline]
+fn checksum(bytes: &[u8]) -> u64 {
+    let (lines, rest) = bytes.as_chunks::<64>();
+    lines.iter().fold(first_word(rest), |sum, line| sum.wrapping_add(first_word(line)))
+}
+
+#[inline]
+fn first_word(bytes: &[u8]) -> u64 {
+    let short = || bytes.first().map_or(0, |&byte| byte.into());
+    bytes.first_chunk().map_or_else(short, |word| u64::from_le_bytes(*word))
+}
+
+pub fn register(client: &Client<'_>) -> Result<()> {
+    client.on(PING, |tally: &mut Tally, token, bytes| {
+        token.reply(DATA, bytes).expect("a first reply of a request's size has room");
+        tally.received += 1;
+    })?;
+    client.on(DATA, |tally: &mut Tally, _, bytes| tally.take(bytes, true))?;
+    client.on(STREAM, |tally: &mut Tally, _, piece| tally.take(piece.bytes, piece.is_last()))?;
+    client.on(RECEIPT, |tally: &mut Tally, _, &checksum| tally.receipt = Some(checksum))?;
+    Ok(())
+}
+
+pub fn round_trip(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
+    let (payload, is_medium) = (pattern(bytes), bytes <= bench.cx.client().limits().medium);
+    let each = checksum(&payload);
+    bench.time(|cx, count| {
+        match (cx.rank(), is_medium) {
+            (0, true) => (1..=count).try_for_each(|trips| {
+                cx.send(1, PING, &payload[..])?;
+                cx.wait_until(|tally| tally.received == trips)
+            }),
+            (_, true) => cx.wait_until(|tally| tally.received == count),
+            // A reply cannot be a stream, so each side sends its own copy in turn.
+            (rank, false) => (1..=count).try_for_each(|trips| {
+                cx.wait_until(|tally| tally.received == trips + rank as u64 - 1)?;
+                cx.send_stream(1 - rank, STREAM, &payload)?;
+                cx.wait_until(|tally| tally.received >= trips)
+            }),
+        }?;
+        let tally = std::mem::take(cx.state_mut());
+        ensure!(cx.rank() == 1 || tally.checksum == each.wrapping_mul(count), "the echo differs");
+        Ok(())
+    })
+}
+
+pub fn flood(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
+    let (payload, is_medium) = (pattern(bytes), bytes <= bench.cx.client().limits().medium);
+    let each = checksum(&payload);
+    bench.time(|cx, count| {
+        if cx.rank() == 1 {
+            return acknowledge(cx, count);
+        }
+        if is_medium {
+            (0..count).try_for_each(|_| cx.send(1, DATA, &payload[..]))?;
+        } else {
+            (0..count).try_for_each(|_| cx.send_stream(1, STREAM, &payload))?;
+        }
+        cx.wait_until(|tally| tally.receipt.is_some())?;
+        ensure!(
+            cx.state_mut().receipt.take() == Some(each.wrapping_mul(count)),
+            "the data differs"
+        );
+        Ok(())
+    })
+}
+
+fn acknowledge(cx: &mut Cx<'_>, count: u64) -> Result<()> {
+    cx.wait_until(|tally| tally.received == count)?;
+    let checksum = std::mem::take(cx.state_mut()).checksum;
+    Ok(cx.send(0, RECEIPT, &checksum)?)
+}

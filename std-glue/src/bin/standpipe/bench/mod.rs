@@ -1,0 +1,167 @@
+//! `standpipe bench`: times two processes, through the public API.
+
+mod floor;
+mod memory;
+mod messages;
+mod report;
+mod timing;
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context as _, ensure};
+use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::{Deserialize, Serialize};
+use standpipe::internal::parse_bytes;
+
+use self::timing::Bench;
+
+/// Measure two processes on this host, and check the data that they move
+#[derive(Args)]
+pub struct BenchArgs {
+    /// What to measure [default: all]
+    #[arg(value_enum, value_name = "CASE")]
+    cases: Vec<Case>,
+
+    /// Bytes in each message or transfer, such as 8 or 64K; repeat it for several sizes
+    #[arg(long = "size", value_name = "BYTES", default_value = "8", value_parser = parse_size)]
+    sizes: Vec<usize>,
+
+    /// Print one JSON object a line, instead of a table
+    #[arg(long)]
+    json: bool,
+
+    /// Draw the results
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+
+    /// Be one of the two ranks
+    #[arg(long, hide = true)]
+    as_rank: bool,
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    Some(parse_bytes(text)?).filter(|&size| size > 0).ok_or("the size is at least 1 byte".into())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Case {
+    /// A bare ping-pong of 8 bytes over two rings: what the hardware allows
+    Floor,
+    /// A request and its reply
+    AmRoundtrip,
+    /// Requests in one direction, each run by a handler that reads every cache line
+    AmFlood,
+    /// Blocking puts, at offsets that the compiler cannot foresee
+    Put,
+    /// Blocking gets, likewise
+    Get,
+    /// The puts' copies in private memory, by the C library
+    Memcpy,
+    /// A barrier of two
+    Barrier,
+}
+
+impl Case {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    /// The sizes that it runs at, of those asked for.
+    fn sizes(self, asked: &[usize]) -> &[usize] {
+        match self {
+            Self::Floor => &[8],
+            Self::Barrier => &[0],
+            _ => asked,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Figure {
+    case: String,
+    bytes: usize,
+    ns_per_op: f64,
+}
+
+impl BenchArgs {
+    fn plan(&self) -> Vec<(Case, usize)> {
+        let cases = if self.cases.is_empty() { Case::value_variants() } else { &self.cases };
+        let runs = |&case: &Case| case.sizes(&self.sizes).iter().map(move |&size| (case, size));
+        cases.iter().flat_map(runs).collect()
+    }
+}
+
+pub fn bench(args: &BenchArgs) -> anyhow::Result<()> {
+    if args.as_rank {
+        return measure(&args.plan());
+    }
+    standpipe::Config::from_env().map(drop)?;
+    let figures = collect(args)?;
+    let mut out = io::stdout().lock();
+    if args.json {
+        figures.iter().try_for_each(|figure| print_json(&mut out, figure))?;
+    } else {
+        report::table(&mut out, &figures)?;
+    }
+    let Some(path) = &args.plot else { return Ok(()) };
+    report::plot(path, &figures).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn print_json(out: &mut impl Write, figure: &Figure) -> io::Result<()> {
+    writeln!(out, "{}", serde_json::to_string(figure)?)
+}
+
+/// Starts the two ranks, and shows progress as their figures come.
+fn collect(args: &BenchArgs) -> anyhow::Result<Vec<Figure>> {
+    let (plan, this) = (args.plan(), std::env::current_exe()?);
+    let mut job = Command::new(&this)
+        .args(["run", "-n", "2", "--"])
+        .arg(&this)
+        .args(["bench", "--as-rank"])
+        .args(args.cases.iter().map(|case| case.name()))
+        .args(args.sizes.iter().map(|size| format!("--size={size}")))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
+    let progress = ProgressBar::new(plan.len() as u64).with_style(style);
+    let mut lines = BufReader::new(job.stdout.take().context("no pipe from the ranks")?).lines();
+    let mut figures = Vec::new();
+    for (case, _) in &plan {
+        progress.set_message(case.name());
+        let Some(line) = lines.next() else { break };
+        figures.push(serde_json::from_str(&line?)?);
+        progress.inc(1);
+    }
+    progress.finish_and_clear();
+    ensure!(job.wait()?.success() && figures.len() == plan.len(), "the benchmark failed");
+    Ok(figures)
+}
+
+fn measure(plan: &[(Case, usize)]) -> anyhow::Result<()> {
+    let job = standpipe::init()?;
+    messages::register(&job)?;
+    let mut bench = Bench::new(job.context(messages::Tally::default())?)?;
+    for &(case, bytes) in plan {
+        let ns_per_op = match case {
+            Case::Floor => floor::ping_pong(&mut bench),
+            Case::AmRoundtrip => messages::round_trip(&mut bench, bytes),
+            Case::AmFlood => messages::flood(&mut bench, bytes),
+            Case::Put => memory::put(&mut bench, bytes),
+            Case::Get => memory::get(&mut bench, bytes),
+            Case::Memcpy => memory::memcpy(&mut bench, bytes),
+            Case::Barrier => {
+                bench.time(|cx, count| Ok((0..count).try_for_each(|_| cx.world().barrier())?))
+            }
+        };
+        let ns_per_op = ns_per_op.with_context(|| format!("{} of {bytes} bytes", case.name()))?;
+        if job.rank() == 0 {
+            print_json(&mut io::stdout(), &Figure { case: case.name(), bytes, ns_per_op })?;
+        }
+    }
+    bench.cx.finish()?;
+    Ok(())
+}

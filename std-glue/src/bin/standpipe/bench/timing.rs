@@ -1,0 +1,61 @@
+//! Runs a case on both ranks, with the counts that rank 0 picks from its clock.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use standpipe::{Context, Symmetric};
+
+use super::messages::Tally;
+
+const SAMPLES: usize = 5;
+const SAMPLE_TIME: Duration = Duration::from_millis(10);
+
+pub type Cx<'s> = Context<'s, Tally>;
+
+pub struct Bench<'s> {
+    pub cx: Cx<'s>,
+    next_count: Symmetric<u64>,
+}
+
+impl<'s> Bench<'s> {
+    pub fn new(mut cx: Cx<'s>) -> Result<Self> {
+        let next_count = cx.alloc(1)?;
+        Ok(Self { cx, next_count })
+    }
+
+    /// Nanoseconds for each of the operations that `run` does: the median of a few samples, after
+    /// a warm-up that finds how many fill one.
+    pub fn time(&mut self, mut run: impl FnMut(&mut Cx<'s>, u64) -> Result<()>) -> Result<f64> {
+        let (mut count, mut samples) = (1, Vec::new());
+        while count > 0 {
+            self.cx.world().barrier()?;
+            let start = Instant::now();
+            run(&mut self.cx, count)?;
+            let elapsed = start.elapsed();
+            if elapsed >= SAMPLE_TIME / 2 {
+                samples.push(elapsed.as_nanos() as f64 / count as f64);
+            }
+            let scale = SAMPLE_TIME.div_duration_f64(elapsed).min(4.0);
+            let next = ((count as f64 * scale) as u64).max(1);
+            count = self.share(if samples.len() > SAMPLES { 0 } else { next })?;
+        }
+        // The first is part of the warm-up.
+        let samples = samples.get_mut(1..).unwrap_or_default();
+        samples.sort_by(f64::total_cmp);
+        Ok(samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN))
+    }
+
+    /// Rank 0's value, on both ranks.
+    fn share(&mut self, value: u64) -> Result<u64> {
+        if self.cx.rank() == 0 {
+            self.cx.put_value(self.next_count.on(1), value)?;
+        }
+        self.cx.world().barrier()?;
+        Ok(if self.cx.rank() == 0 { value } else { self.cx.get_value(self.next_count.on(1))? })
+    }
+}
+
+/// Bytes in which no two nearby words are alike.
+pub fn pattern(len: usize) -> Vec<u8> {
+    (0..len as u64).map(|at| ((at + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8).collect()
+}

@@ -1,0 +1,122 @@
+//! The settings that a job starts with.
+
+use std::time::Duration;
+
+use standpipe_core::{Limits, Wait};
+
+use crate::Result;
+
+/// Capacities and policies, and the ways to start a job with them.
+///
+/// [`Config::from_env`] follows the `STANDPIPE_*` settings, and [`Config::default`] ignores them.
+/// The ranks of a job have to agree on contexts, ring slots, medium size and segment size.
+///
+/// ```
+/// let job = standpipe::Config::from_env()?.contexts(2).init()?;
+/// assert_eq!(job.limits().contexts, 2);
+/// # Ok::<(), standpipe::JobError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    /// All but the segment's size, whose default depends on the job.
+    pub(crate) limits: Limits,
+    pub(crate) segment: Option<u64>,
+    pub(crate) wait: Wait,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) join_timeout: Duration,
+    pub(crate) force_messages: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            limits: Limits::SMALL,
+            segment: None,
+            wait: Wait::Sleep,
+            timeout: None,
+            join_timeout: Duration::from_secs(60),
+            force_messages: false,
+        }
+        .handlers(256)
+        .ring_slots(512)
+        .medium(64 << 10)
+        .descriptors(256)
+        .posts(256)
+        .allocations(4096)
+    }
+}
+
+impl Config {
+    /// The defaults, changed by the `STANDPIPE_*` settings. A wrong or unknown one is an error.
+    pub fn from_env() -> Result<Self> {
+        crate::settings::read(std::env::vars_os())
+    }
+
+    /// Sets [`Limits::contexts`].
+    pub fn contexts(mut self, count: usize) -> Self {
+        self.limits.contexts = count;
+        self
+    }
+
+    /// Sets [`Limits::handlers`].
+    pub fn handlers(mut self, count: usize) -> Self {
+        self.limits.handlers = count;
+        self
+    }
+
+    /// Sets [`Limits::ring_slots`].
+    pub fn ring_slots(mut self, count: usize) -> Self {
+        self.limits.ring_slots = count;
+        self
+    }
+
+    /// Sets [`Limits::medium`].
+    pub fn medium(mut self, bytes: usize) -> Self {
+        self.limits.medium = bytes;
+        self
+    }
+
+    /// Sets [`Limits::descriptors`].
+    pub fn descriptors(mut self, count: usize) -> Self {
+        self.limits.descriptors = count;
+        self
+    }
+
+    /// Sets [`Limits::posts`].
+    pub fn posts(mut self, count: usize) -> Self {
+        self.limits.posts = count;
+        self
+    }
+
+    /// Sets [`Limits::allocations`].
+    pub fn allocations(mut self, count: usize) -> Self {
+        self.limits.allocations = count;
+        self
+    }
+
+    /// Sets [`Limits::segment`]. Only what is allocated in it takes memory.
+    pub fn segment(self, bytes: u64) -> Self {
+        Self { segment: Some(bytes), ..self }
+    }
+
+    /// Sets what blocking calls do while nothing happens.
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Sets the timeout that contexts start with.
+    pub fn timeout(self, timeout: Option<Duration>) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets how long [`Config::listen`] and [`Config::connect`] wait for the other program.
+    pub fn join_timeout(self, join_timeout: Duration) -> Self {
+        Self { join_timeout, ..self }
+    }
+
+    /// Makes put and get travel by active messages, though a copy could do them.
+    pub fn force_messages(self, force_messages: bool) -> Self {
+        Self { force_messages, ..self }
+    }
+}

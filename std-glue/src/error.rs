@@ -1,0 +1,53 @@
+//! What can go wrong in starting or running a job on Linux.
+
+use std::{fmt, io};
+
+use standpipe_core::{Error, Failed};
+
+/// The result of starting a job. `?` turns an operation's [`Error`] into it too.
+pub type Result<T, E = JobError> = std::result::Result<T, E>;
+
+/// Why a job could not start, or did not end well. `Debug` prints the message, as `main` should.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its variant and fields")]
+pub enum JobError {
+    #[error(transparent)]
+    Operation(#[from] Error),
+    #[error("{name}={value:?}: {problem}")]
+    Setting { name: String, value: String, problem: String },
+    #[error("a job on one host has 1 to {most} contexts in all, not {ranks} ranks of {contexts}")]
+    Size { ranks: usize, contexts: usize, most: usize },
+    #[error(
+        "{bytes} bytes of shared memory are asked for, but {limit} is {most} (STANDPIPE_SEGMENT)"
+    )]
+    Memory { bytes: u64, limit: &'static str, most: u64 },
+    #[error("cannot join the job: {0}")]
+    Join(String),
+    #[error("rank {rank} aborted the job with status {status}")]
+    Aborted { rank: usize, status: u8 },
+    #[error("rank {rank} panicked: {message}")]
+    Panicked { rank: usize, message: String },
+    #[error("cannot {action}: {source}")]
+    System { action: String, source: io::Error },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl JobError {
+    pub(crate) fn system<E: Into<io::Error>>(action: impl fmt::Display) -> impl FnOnce(E) -> Self {
+        move |source| Self::System { action: action.to_string(), source: source.into() }
+    }
+}
+
+impl<B> From<Failed<B>> for JobError {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error.into()
+    }
+}
+
+impl fmt::Debug for JobError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}

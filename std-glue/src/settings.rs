@@ -1,0 +1,153 @@
+//! The `STANDPIPE_*` environment: one table that reads it and describes it.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use standpipe_core::{Error, Wait};
+
+use crate::shm::default_segment;
+use crate::{Config, JobError, Result};
+
+pub const RANK: &str = "STANDPIPE_RANK";
+pub const SIZE: &str = "STANDPIPE_SIZE";
+pub const JOB_FD: &str = "STANDPIPE_JOB_FD";
+
+type Parsed<T> = std::result::Result<T, String>;
+
+struct Setting {
+    name: &'static str,
+    meaning: &'static str,
+    apply: fn(Config, &str) -> Parsed<Config>,
+    show: fn(&Config) -> String,
+}
+
+const WAITS: &[(&str, Wait)] =
+    &[("spin", Wait::Spin), ("yield", Wait::Yield), ("sleep", Wait::Sleep)];
+const TRANSFERS: &[(&str, bool)] = &[("auto", false), ("messages", true)];
+
+macro_rules! limit {
+    ($name:literal, $field:ident, $parse:expr, $meaning:literal) => {
+        Setting {
+            name: $name,
+            meaning: $meaning,
+            apply: |config, text| Ok(config.$field($parse(text)?)),
+            show: |config| config.limits.$field.to_string(),
+        }
+    };
+}
+
+const SETTINGS: &[Setting] = &[
+    limit!("STANDPIPE_CONTEXTS", contexts, parse_count, "contexts in each rank"),
+    limit!("STANDPIPE_HANDLERS", handlers, parse_count, "message numbers"),
+    limit!("STANDPIPE_RING_SLOTS", ring_slots, parse_count, "frames in one lane of a ring"),
+    limit!("STANDPIPE_MEDIUM", medium, parse_bytes, "bytes in a medium message or a reply"),
+    limit!("STANDPIPE_DESCRIPTORS", descriptors, parse_count, "operations in flight in a rank"),
+    limit!("STANDPIPE_POSTS", posts, parse_count, "posted work waiting in a rank"),
+    limit!("STANDPIPE_ALLOCATIONS", allocations, parse_count, "live allocations in a rank"),
+    Setting {
+        name: "STANDPIPE_SEGMENT",
+        meaning: "bytes that a rank can allocate; by default at most its share of memory",
+        apply: |config, text| Ok(config.segment(parse_bytes(text)? as u64)),
+        show: |config| config.segment.unwrap_or_else(|| default_segment(1)).to_string(),
+    },
+    Setting {
+        name: "STANDPIPE_WAIT",
+        meaning: "what an idle wait does: spin, yield or sleep",
+        apply: |config, text| Ok(config.wait(parse_word(WAITS, text)?)),
+        show: |config| word_for(WAITS, config.wait),
+    },
+    Setting {
+        name: "STANDPIPE_TRANSFERS",
+        meaning: "the path of put and get: auto, or messages",
+        apply: |config, text| Ok(config.force_messages(parse_word(TRANSFERS, text)?)),
+        show: |config| word_for(TRANSFERS, config.force_messages),
+    },
+    Setting {
+        name: "STANDPIPE_TIMEOUT",
+        meaning: "seconds that one wait may take, or none",
+        apply: |config, text| {
+            let is_none = text.eq_ignore_ascii_case("none");
+            Ok(config.timeout(if is_none { None } else { Some(parse_seconds(text)?) }))
+        },
+        show: |config| config.timeout.map_or("none".into(), |time| time.as_secs_f64().to_string()),
+    },
+    Setting {
+        name: "STANDPIPE_JOIN_TIMEOUT",
+        meaning: "seconds to wait for the other program at a socket",
+        apply: |config, text| Ok(config.join_timeout(parse_seconds(text)?)),
+        show: |config| config.join_timeout.as_secs_f64().to_string(),
+    },
+];
+
+/// Applies the `STANDPIPE_*` variables to the defaults. An empty one counts as unset.
+pub fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Config> {
+    let mut config = Config::default();
+    for (name, value) in variables {
+        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        if name.starts_with("STANDPIPE_") && ![RANK, SIZE, JOB_FD].contains(&&*name) {
+            config = apply(config, &name, value.trim()).map_err(wrong(&name, &value))?;
+        }
+    }
+    Ok(config)
+}
+
+fn apply(config: Config, name: &str, text: &str) -> Parsed<Config> {
+    let setting = SETTINGS.iter().find(|setting| setting.name == name);
+    let setting = setting.ok_or("there is no such setting; `standpipe info` lists them")?;
+    if text.is_empty() {
+        return Ok(config);
+    }
+    let config = (setting.apply)(config, text)?;
+    match config.limits.geometry() {
+        Err(Error::InvalidSetup(problem)) => Err(problem.into()),
+        _ => Ok(config),
+    }
+}
+
+/// A number that the launcher sets, if it is there.
+pub fn launcher_number(name: &str) -> Result<Option<usize>> {
+    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
+    let value = value.to_string_lossy();
+    parse_count(value.trim()).map(Some).map_err(wrong(name, &value))
+}
+
+pub fn wrong(name: &str, value: &str) -> impl FnOnce(String) -> JobError {
+    move |problem| JobError::Setting { name: name.into(), value: value.into(), problem }
+}
+
+/// Each setting's name, value and meaning.
+pub fn describe(config: &Config) -> Vec<[String; 3]> {
+    let row = |it: &Setting| [it.name.into(), (it.show)(config), it.meaning.into()];
+    SETTINGS.iter().map(row).collect()
+}
+
+/// Reads a size such as `4096`, `64K` or `1.5 GiB`. Every unit is a power of 1024.
+pub fn parse_bytes(text: &str) -> Parsed<usize> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or_else(|| "expected a size, such as 4096, 64K or 1G".into())
+}
+
+fn parse_count(text: &str) -> Parsed<usize> {
+    text.parse().map_err(|_| "expected a whole number".into())
+}
+
+fn parse_seconds(text: &str) -> Parsed<Duration> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or_else(|| "expected a positive number of seconds, such as 30 or 0.5".into())
+}
+
+fn parse_word<T: Copy>(words: &[(&str, T)], text: &str) -> Parsed<T> {
+    let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<&str> = words.iter().map(|&(word, _)| word).collect();
+        format!("expected one of: {}", names.join(", "))
+    })
+}
+
+fn word_for<T: PartialEq>(words: &[(&str, T)], value: T) -> String {
+    words.iter().filter(|(_, other)| *other == value).map(|&(word, _)| word).collect()
+}

@@ -1,0 +1,292 @@
+//! The front of a job's file: who is there, how the job ended, and every endpoint's bell.
+//!
+//! Each field changes in one atomic step, so a rank killed at any moment of set-up blocks nobody.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::thread::available_parallelism;
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, memfd_create};
+use rustix::thread::futex;
+use standpipe_core::port::{self, Bell, MAX_CONTEXTS, Reasons};
+use standpipe_core::{Counter, Life, Limits};
+
+use super::mapping::Mapping;
+use super::memory;
+use crate::{JobError, Result};
+
+/// The most contexts of all ranks together, on one host.
+pub const MAX_ENDPOINTS: usize = 4096;
+
+const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
+/// Of this file's layout, and of the rings and frames in it.
+const FORMAT: u32 = 1;
+
+const ABSENT: u32 = 0;
+const JOINED: u32 = 1;
+const FINISHED: u32 = 2;
+const LOST: u32 = 3;
+
+#[repr(C, align(128))]
+struct Header {
+    // The creator writes these five before anyone else has the file.
+    magic: AtomicU64,
+    format: AtomicU32,
+    ranks: AtomicU32,
+    default_segment: AtomicU64,
+    cores: AtomicU32,
+
+    /// Zero, or the rank plus one above the 8 bits of its status.
+    abort: AtomicU32,
+    /// Zero, or the rank plus one.
+    first_lost: AtomicU32,
+    /// What the first rank to join asked for, each plus one.
+    agreed: [AtomicU64; 4],
+    presence: [AtomicU32; MAX_ENDPOINTS],
+}
+
+#[repr(C, align(128))]
+struct Station {
+    state: port::AtomicU32,
+    callers: [port::AtomicU32; MAX_ENDPOINTS / 32],
+    has_reported: AtomicU32,
+    counters: [AtomicU64; 56],
+}
+
+const _: () = assert!(Counter::ALL.len() <= 56);
+
+/// A job's file, with its control block mapped.
+pub struct Control {
+    file: OwnedFd,
+    mapping: Mapping,
+    ranks: usize,
+}
+
+impl Control {
+    /// Makes the file of a new job.
+    pub fn create(ranks: usize) -> Result<Self> {
+        admit_size(ranks, 1)?;
+        let file = memfd_create("standpipe", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+            .map_err(JobError::system("create shared memory"))?;
+        memory::grow(file.as_fd(), Self::bytes(ranks) as u64)?;
+        // A file that shrank would turn accesses into SIGBUS.
+        fcntl_add_seals(&file, SealFlags::SHRINK)
+            .map_err(JobError::system("seal shared memory"))?;
+        let control = Self::map(file, ranks)?;
+        let header = control.header();
+        header.magic.store(MAGIC, Relaxed);
+        header.format.store(FORMAT, Relaxed);
+        header.ranks.store(ranks as u32, Relaxed);
+        header.default_segment.store(memory::default_segment(ranks), Relaxed);
+        header.cores.store(available_parallelism().map_or(1, |cores| cores.get() as u32), Relaxed);
+        Ok(control)
+    }
+
+    /// Opens a file that should be a job of `ranks`.
+    pub(crate) fn open(file: OwnedFd, ranks: usize) -> Result<Self> {
+        admit_size(ranks, 1)?;
+        let foreign = || JobError::Join(format!("the descriptor is no job of {ranks} ranks"));
+        let is_sealed = fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+        if !is_sealed
+            || !fstat(&file).is_ok_and(|stat| stat.st_size as u64 >= Self::bytes(ranks) as u64)
+        {
+            return Err(foreign());
+        }
+        let control = Self::map(file, ranks)?;
+        let header = control.header();
+        match (header.magic.load(Relaxed), header.format.load(Relaxed)) {
+            (MAGIC, FORMAT) if header.ranks.load(Relaxed) as usize == ranks => Ok(control),
+            (MAGIC, format) if format != FORMAT => Err(JobError::Join(format!(
+                "the job has shared-memory format {format}, and this program has format {FORMAT}"
+            ))),
+            _ => Err(foreign()),
+        }
+    }
+
+    fn map(file: OwnedFd, ranks: usize) -> Result<Self> {
+        let mapping = Mapping::shared(file.as_fd(), Self::bytes(ranks))
+            .map_err(JobError::system("map the job's control block"))?;
+        Ok(Self { file, mapping, ranks })
+    }
+
+    pub(super) fn bytes(ranks: usize) -> usize {
+        size_of::<Header>() + Self::stations(ranks) * size_of::<Station>()
+    }
+
+    fn stations(ranks: usize) -> usize {
+        MAX_ENDPOINTS.min(ranks * MAX_CONTEXTS)
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping starts with a header, which is all atomics and valid as any bytes.
+        unsafe { self.mapping.at(0).cast().as_ref() }
+    }
+
+    fn station(&self, endpoint: usize) -> &Station {
+        assert!(endpoint < Self::stations(self.ranks), "there is no endpoint {endpoint}");
+        let offset = size_of::<Header>() + endpoint * size_of::<Station>();
+        // SAFETY: the station is inside the mapping, all atomics, and valid as any bytes.
+        unsafe { self.mapping.at(offset).cast().as_ref() }
+    }
+
+    /// The job's file, for ranks to inherit.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    pub(super) fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    pub(super) fn cores(&self) -> usize {
+        self.header().cores.load(Relaxed) as usize
+    }
+
+    pub(super) fn default_segment(&self) -> u64 {
+        self.header().default_segment.load(Relaxed)
+    }
+
+    /// Fixes the limits that shape the file, or checks them against those that another rank fixed.
+    pub(super) fn agree(&self, limits: &Limits) -> Result<()> {
+        admit_size(self.ranks, limits.contexts)?;
+        let asked = [
+            ("STANDPIPE_CONTEXTS", limits.contexts as u64),
+            ("STANDPIPE_RING_SLOTS", limits.ring_slots as u64),
+            ("STANDPIPE_MEDIUM", limits.medium as u64),
+            ("STANDPIPE_SEGMENT", limits.segment),
+        ];
+        for ((name, value), agreed) in asked.into_iter().zip(&self.header().agreed) {
+            // Partners the update in `ring_all`: it sees us, or we see what it has to tell.
+            match agreed.compare_exchange(0, value + 1, AcqRel, Acquire) {
+                Err(theirs) if theirs != value + 1 => {
+                    let theirs = theirs - 1;
+                    let clash = format!("{name} is {value} here, and {theirs} on another rank");
+                    return Err(JobError::Join(clash));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a rank's place, which can be done once.
+    pub(super) fn join(&self, rank: usize) -> Result<()> {
+        let presence = self.header().presence[..self.ranks].get(rank);
+        match presence.map(|presence| presence.compare_exchange(ABSENT, JOINED, Relaxed, Relaxed)) {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(_)) => Err(JobError::Join(format!("rank {rank} has joined before"))),
+            None => {
+                Err(JobError::Join(format!("there is no rank {rank} in a job of {}", self.ranks)))
+            }
+        }
+    }
+
+    pub(super) fn life(&self, rank: usize) -> Life {
+        // Acquires the rank's last frames from the update in `leave`.
+        match self.header().presence[rank].load(Acquire) {
+            ABSENT | JOINED => Life::Alive,
+            FINISHED => Life::Finished,
+            _ => Life::Lost,
+        }
+    }
+
+    /// Records how a rank left, unless it has already, and tells the others of a loss.
+    pub(super) fn leave(&self, rank: usize, life: Life) {
+        let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
+        let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
+        // Releases to `life`.
+        let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
+        // Also if it was lost before: it may have been killed while it was telling the others.
+        if now == LOST && before != Err(FINISHED) {
+            let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
+            self.ring_all();
+        }
+    }
+
+    /// Says that a rank's process or thread is gone. Unless it had finished, it is lost.
+    pub fn rank_ended(&self, rank: usize) {
+        self.leave(rank, Life::Lost);
+    }
+
+    /// The rank that was lost before any other.
+    pub fn first_lost(&self) -> Option<usize> {
+        (self.header().first_lost.load(Relaxed) as usize).checked_sub(1)
+    }
+
+    pub(super) fn abort(&self, rank: usize, status: u8) {
+        let word = (rank as u32 + 1) << 8 | u32::from(status);
+        // Relaxed: the bells publish it.
+        let _ = self.header().abort.compare_exchange(0, word, Relaxed, Relaxed);
+        self.ring_all();
+    }
+
+    /// The rank that aborted the job, and its status.
+    pub fn aborted(&self) -> Option<(usize, u8)> {
+        let word = self.header().abort.load(Relaxed);
+        Some((((word >> 8) as usize).checked_sub(1)?, word as u8))
+    }
+
+    pub(super) fn contexts(&self) -> usize {
+        // An update rather than a load, to partner the one in `agree`.
+        let contexts = self.header().agreed[0].fetch_add(0, AcqRel).saturating_sub(1);
+        (contexts as usize).min(Self::stations(self.ranks) / self.ranks)
+    }
+
+    fn ring_all(&self) {
+        for endpoint in 0..self.contexts() * self.ranks {
+            if self.bell(endpoint, 0).ring(Reasons::PRESENCE) {
+                self.wake(endpoint);
+            }
+        }
+    }
+
+    /// The bell of an endpoint, in a job with that many.
+    pub(super) fn bell(&self, endpoint: usize, endpoints: usize) -> Bell<'_> {
+        let station = self.station(endpoint);
+        Bell::new(&station.state, &station.callers[..endpoints.div_ceil(32)])
+    }
+
+    pub(super) fn wake(&self, endpoint: usize) {
+        // It fails only for a bad address.
+        let _ = futex::wake(futex_word(&self.station(endpoint).state), futex::Flags::empty(), 1);
+    }
+
+    pub(super) fn sleep(bell: Bell<'_>, at_most: Option<Duration>) {
+        let timeout = at_most.and_then(|time| time.try_into().ok());
+        // Every way of returning is a wake-up, after which the caller looks again.
+        let _ = futex::wait(
+            futex_word(bell.state()),
+            futex::Flags::empty(),
+            Bell::ASLEEP,
+            timeout.as_ref(),
+        );
+    }
+
+    /// Relaxed: they are read after the rank's process has ended.
+    pub(super) fn report(&self, endpoint: usize, counters: &[u64]) {
+        let station = self.station(endpoint);
+        station.counters.iter().zip(counters).for_each(|(slot, &value)| slot.store(value, Relaxed));
+        station.has_reported.store(1, Relaxed);
+    }
+
+    pub(super) fn reported(&self, endpoint: usize) -> Option<Vec<u64>> {
+        let station = self.station(endpoint);
+        let counters = station.counters[..Counter::ALL.len()].iter().map(|slot| slot.load(Relaxed));
+        (station.has_reported.load(Relaxed) != 0).then(|| counters.collect())
+    }
+}
+
+fn futex_word(word: &port::AtomicU32) -> &AtomicU32 {
+    // SAFETY: on Linux the core's atomic is the processor's, so the two can share a word.
+    unsafe { AtomicU32::from_ptr(word.as_ptr()) }
+}
+
+fn admit_size(ranks: usize, contexts: usize) -> Result<()> {
+    if !(1..=MAX_ENDPOINTS).contains(&ranks.saturating_mul(contexts)) {
+        return Err(JobError::Size { ranks, contexts, most: MAX_ENDPOINTS });
+    }
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! The core's platform on Linux: futexes, `membarrier` and the job's file.
+#![allow(unsafe_code)]
+
+use std::os::unix::net::UnixStream;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{panic, process, thread};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::retry_on_intr;
+use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use rustix::time::{ClockId, clock_gettime};
+use standpipe_core::port::{Bell, Platform, Route, Setup};
+use standpipe_core::{Life, Presence};
+
+use super::layout::Layout;
+use super::{Control, Mapping, memory};
+use crate::{Config, JobError, Result};
+
+/// How often a rank without a launcher looks whether its partner's socket has closed.
+const PATROL: Duration = Duration::from_millis(100);
+/// What a panicking Rust program exits with.
+const PANIC_STATUS: u8 = 101;
+/// Smaller allocations are not worth a look at the host's free memory.
+const LARGE_ALLOCATION: u64 = 1 << 20;
+
+/// What a rank is, which says who notices its death and what ending the job means.
+pub enum Kind {
+    Thread,
+    /// A process that a launcher watches, or a job of one.
+    Process,
+    /// One of two processes, each of which watches the socket between them.
+    Joined(UnixStream),
+}
+
+pub struct Host {
+    control: Arc<Control>,
+    setup: Setup,
+    layout: Layout,
+    mapping: Mapping,
+    kind: Kind,
+    has_barrier: bool,
+    next_patrol: AtomicU64,
+}
+
+/// Whether this kernel lets senders skip their fence.
+pub fn has_membarrier() -> bool {
+    membarrier_query().contains_command(MembarrierCommand::GlobalExpedited)
+}
+
+impl Host {
+    pub fn join(control: Arc<Control>, rank: usize, config: &Config, kind: Kind) -> Result<Self> {
+        let mut setup = Setup::new(rank, control.ranks(), config.limits);
+        setup.limits.segment = config.segment.unwrap_or_else(|| control.default_segment());
+        if let Some(segment) = config.segment {
+            memory::admit(segment.saturating_mul(setup.ranks as u64))?;
+        }
+        setup.limits.geometry()?;
+        control.agree(&setup.limits)?;
+        (setup.wait, setup.timeout) = (config.wait, config.timeout);
+        setup.force_messages = config.force_messages;
+        setup.crowded = setup.endpoints() > control.cores();
+
+        let layout = Layout::new(&setup)?;
+        memory::grow(control.descriptor(), layout.bytes as u64)?;
+        let mapping =
+            Mapping::shared(control.descriptor(), layout.bytes).map_err(JobError::system(
+                format_args!("map {} bytes of shared memory (STANDPIPE_SEGMENT)", layout.bytes),
+            ))?;
+        // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
+        let has_barrier =
+            !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
+        control.join(rank)?;
+        Ok(Self { control, setup, layout, mapping, kind, has_barrier, next_patrol: 0.into() })
+    }
+
+    pub fn setup(&self) -> Setup {
+        self.setup
+    }
+
+    /// The socket to watch, while the rank at its other end is running.
+    fn lifeline(&self) -> Option<(&UnixStream, usize)> {
+        let Kind::Joined(socket) = &self.kind else { return None };
+        let partner = 1 - self.setup.rank;
+        (self.control.life(partner) == Life::Alive).then_some((socket, partner))
+    }
+
+    fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
+        let start = self.layout.segment(self.setup.rank) as u64 + offset;
+        len == 0 || retry_on_intr(|| fallocate(self.control.descriptor(), how, start, len)).is_ok()
+    }
+}
+
+fn nanoseconds(clock: ClockId) -> u64 {
+    let Timespec { tv_sec, tv_nsec } = clock_gettime(clock);
+    tv_sec as u64 * 1_000_000_000 + tv_nsec as u64
+}
+
+// SAFETY: `Layout` gives each direction of each pair, and each rank's segment, pages of its own in
+// a new file that cannot shrink. All ranks have agreed on it, and each joins once, so every epoch
+// is zero. The mapping lives as long as `self`.
+unsafe impl Platform for Host {
+    fn route(&self, from: usize, to: usize, _epoch: u32) -> Route {
+        let half = |from, to| self.mapping.at(self.layout.half(from, to));
+        Route::Rings { outgoing: half(from, to), incoming: half(to, from) }
+    }
+
+    fn bell(&self, endpoint: usize) -> Bell<'_> {
+        self.control.bell(endpoint, self.setup.endpoints())
+    }
+
+    fn call(&self, from: usize, to: usize) {
+        if self.bell(to).call(from) {
+            self.wake(to);
+        }
+    }
+
+    fn wake(&self, endpoint: usize) {
+        self.control.wake(endpoint);
+    }
+
+    fn nudge(&self, rank: usize) {
+        (0..self.setup.limits.contexts)
+            .map(|context| self.setup.endpoint(rank, context))
+            .filter(|&endpoint| self.bell(endpoint).nudge())
+            .for_each(|endpoint| self.wake(endpoint));
+    }
+
+    fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        let limits = [nanoseconds.map(Duration::from_nanos), self.lifeline().map(|_| PATROL)];
+        Control::sleep(bell, limits.into_iter().flatten().min());
+        self.patrol();
+    }
+
+    fn give_way(&self) {
+        thread::yield_now();
+    }
+
+    fn now(&self) -> u64 {
+        nanoseconds(ClockId::Monotonic)
+    }
+
+    fn has_system_barrier(&self) -> bool {
+        self.has_barrier
+    }
+
+    fn system_barrier(&self) {
+        // Its only failure after registration is a lack of kernel memory, which passes.
+        while membarrier(MembarrierCommand::GlobalExpedited) == Err(rustix::io::Errno::NOMEM) {}
+    }
+
+    fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
+        Some(self.mapping.at(self.layout.segment(rank)))
+    }
+
+    fn back(&self, offset: u64, len: u64) -> bool {
+        (len < LARGE_ALLOCATION || memory::is_available(len))
+            && self.change_segment(FallocateFlags::empty(), offset, len)
+    }
+
+    fn unback(&self, offset: u64, len: u64) {
+        self.change_segment(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len);
+    }
+
+    fn presence(&self, rank: usize) -> Presence {
+        let life = match (self.control.aborted(), &self.kind) {
+            (None, _) => self.control.life(rank),
+            (Some(_), Kind::Thread) => Life::Lost,
+            (Some((_, status)), _) => process::exit(status.into()),
+        };
+        Presence { life, epoch: 0 }
+    }
+
+    fn patrol(&self) {
+        let Some((socket, partner)) = self.lifeline() else { return };
+        let now = nanoseconds(ClockId::MonotonicCoarse);
+        // Relaxed: it only spaces out the system calls.
+        if now < self.next_patrol.load(Relaxed) {
+            return;
+        }
+        self.next_patrol.store(now + PATROL.as_nanos() as u64 / 2, Relaxed);
+        let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
+        if poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
+            self.control.rank_ended(partner);
+        }
+    }
+
+    fn leave(&self, life: Life) {
+        self.control.leave(self.setup.rank, life);
+    }
+
+    fn report(&self, context: usize, counters: &[u64]) {
+        self.control.report(self.setup.endpoint(self.setup.rank, context), counters);
+    }
+
+    fn handler_panicked(&self) {
+        match self.kind {
+            // The panic goes on to whoever started the threads, with its message.
+            Kind::Thread => self.control.abort(self.setup.rank, PANIC_STATUS),
+            // The panic hook has printed the message.
+            _ => self.abort(PANIC_STATUS),
+        }
+    }
+
+    fn abort(&self, status: u8) -> ! {
+        self.control.abort(self.setup.rank, status);
+        match self.kind {
+            Kind::Thread => panic::resume_unwind(Box::new(())),
+            _ => process::exit(status.into()),
+        }
+    }
+}

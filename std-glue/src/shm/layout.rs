@@ -1,0 +1,58 @@
+//! Where rings and segments are in a job's file.
+
+use standpipe_core::port::Setup;
+
+use super::Control;
+use crate::{JobError, Result};
+
+/// Parts start on pages of their own, so that an unused one touches none.
+pub struct Layout {
+    rings: usize,
+    half_stride: usize,
+    segments: usize,
+    segment_stride: usize,
+    pub bytes: usize,
+}
+
+impl Layout {
+    pub fn new(setup: &Setup) -> Result<Self> {
+        let pages = |bytes: u64| bytes.next_multiple_of(rustix::param::page_size() as u64);
+        let rings = pages(Control::bytes(setup.ranks) as u64);
+        let half_stride = pages(setup.limits.geometry()?.half_bytes() as u64);
+        let segments = rings + (setup.endpoints() as u64).pow(2) * half_stride;
+        let segment_stride = pages(setup.limits.segment);
+        let bytes = segments + setup.ranks as u64 * segment_stride;
+        let most = isize::MAX as u64;
+        if bytes > most {
+            return Err(JobError::Memory { bytes, limit: "the address space", most });
+        }
+        let [rings, half_stride, segments, segment_stride, bytes] =
+            [rings, half_stride, segments, segment_stride, bytes].map(|size| size as usize);
+        Ok(Self { rings, half_stride, segments, segment_stride, bytes })
+    }
+
+    /// The two halves of a pair are neighbours, so that they share page tables.
+    pub fn half(&self, from: usize, to: usize) -> usize {
+        let (low, high) = (from.min(to), from.max(to));
+        self.rings + (high * high + 2 * low + usize::from(from > to)) * self.half_stride
+    }
+
+    pub fn segment(&self, rank: usize) -> usize {
+        self.segments + rank * self.segment_stride
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn halves_fill_the_ring_area_without_overlap() {
+        let layout = Layout::new(&Setup::new(0, 7, Config::default().limits)).unwrap();
+        let mut starts: Vec<_> = (0..49).map(|pair| layout.half(pair / 7, pair % 7)).collect();
+        starts.sort_unstable();
+        let expected = (layout.rings..layout.segment(0)).step_by(layout.half_stride);
+        assert_eq!(starts, expected.collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,75 @@
+//! Owned memory mappings, and the descriptor that a rank inherits.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::{self, NonNull};
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// Zeroed or shared pages, which take memory only once they are touched.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it hands out raw pointers only.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn private(len: usize) -> io::Result<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the kernel picks an unused address.
+        Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, READ_WRITE, flags) }?.cast(), len)
+    }
+
+    /// The front of a file. It is left out of core dumps, which would fill in its holes.
+    pub fn shared(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        // SAFETY: the kernel picks an unused address, and the advice changes no contents.
+        unsafe {
+            let start = mmap(ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, 0)?;
+            let mapping = Self::new(start.cast(), len)?;
+            madvise(start, len, Advice::LinuxDontDump)?;
+            Ok(mapping)
+        }
+    }
+
+    fn new(start: *mut u8, len: usize) -> io::Result<Self> {
+        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?, len })
+    }
+
+    pub fn at(&self, offset: usize) -> NonNull<u8> {
+        assert!(offset <= self.len, "offset {offset} is outside the mapping");
+        // SAFETY: the offset is inside the mapping, or at its end.
+        unsafe { self.start.add(offset) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and whoever has pointers into it keeps us alive.
+        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// Gives `join` a copy of the descriptor that the launcher left open, and closes the original if
+/// `join` succeeds. `join` succeeds once for a rank, and only on a job's file.
+pub fn claim_inherited<T, E>(
+    number: RawFd,
+    join: impl FnOnce(io::Result<OwnedFd>) -> Result<T, E>,
+) -> Result<T, E> {
+    // SAFETY: copying a descriptor disturbs no owner, and a closed one gives an error.
+    let copy = match unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the copy is new, so it is ours.
+        copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
+    };
+    let joined = join(copy)?;
+    // SAFETY: it is the job's file, which the launcher handed to whoever joins as this rank.
+    drop(unsafe { OwnedFd::from_raw_fd(number) });
+    Ok(joined)
+}

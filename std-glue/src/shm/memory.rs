@@ -1,0 +1,71 @@
+//! How much shared memory the host can back. Past that, the kernel would answer with a signal.
+
+use std::fs;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::{JobError, Result};
+
+const LARGEST_DEFAULT_SEGMENT: u64 = if usize::BITS > 32 { 4 << 30 } else { 64 << 20 };
+
+/// A rank's share of what the host can back, in whole MiB, up to a cap.
+pub fn default_segment(ranks: usize) -> u64 {
+    // Half is left for the rings and for the program itself.
+    let limits = [Resource::As, Resource::Fsize].map(|limit| Some(getrlimit(limit).current? / 2));
+    let total = limits.into_iter().flatten().fold(capacity(), u64::min);
+    LARGEST_DEFAULT_SEGMENT.min((total / ranks as u64) >> 20 << 20)
+}
+
+/// Refuses segments that could never all be filled.
+pub fn admit(bytes: u64) -> Result<()> {
+    let most = capacity();
+    if bytes > most {
+        return Err(JobError::Memory { bytes, limit: "the memory of this host or cgroup", most });
+    }
+    Ok(())
+}
+
+/// Whether the host could supply this much now, without killing something.
+pub fn is_available(bytes: u64) -> bool {
+    meminfo(["MemAvailable:", "SwapFree:"]).is_none_or(|available| bytes <= available)
+}
+
+/// Sets a file's size, without the SIGXFSZ that passing the limit would raise.
+pub fn grow(file: BorrowedFd<'_>, bytes: u64) -> Result<()> {
+    if let Some(most) = getrlimit(Resource::Fsize).current.filter(|&most| bytes > most) {
+        return Err(JobError::Memory { bytes, limit: "the file size limit (ulimit -f)", most });
+    }
+    rustix::fs::ftruncate(file, bytes)
+        .map_err(JobError::system(format_args!("size shared memory to {bytes} bytes")))
+}
+
+fn capacity() -> u64 {
+    cgroup_limits().fold(meminfo(["MemTotal:", "SwapTotal:"]).unwrap_or(u64::MAX), u64::min)
+}
+
+/// The sum of two fields of `/proc/meminfo`, in bytes.
+fn meminfo(fields: [&str; 2]) -> Option<u64> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |field: &str| -> Option<u64> {
+        text.split_whitespace().skip_while(|word| *word != field).nth(1)?.parse().ok()
+    };
+    Some((kibibytes(fields[0])? + kibibytes(fields[1])?) << 10)
+}
+
+/// The memory limits of this process's cgroup and its ancestors, in either version.
+fn cgroup_limits() -> impl Iterator<Item = u64> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let mut files = Vec::new();
+    for line in memberships.lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+            _ => continue,
+        };
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        files.extend(groups.map(|group| Path::new(root).join(group).join(file)));
+    }
+    files.into_iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+}

@@ -1,0 +1,15 @@
+//! Ranks on one host. A job is one anonymous, sparse file that every rank maps: a control block,
+//! the rings of every pair of endpoints, then each rank's segment. Only pages in use take memory,
+//! and a rank holds one descriptor however large the job is.
+
+mod control;
+mod host;
+mod layout;
+mod mapping;
+mod memory;
+mod stats;
+
+pub use self::control::{Control, MAX_ENDPOINTS};
+pub use self::host::{Host, Kind, has_membarrier};
+pub use self::mapping::{Mapping, claim_inherited};
+pub use self::memory::default_segment;

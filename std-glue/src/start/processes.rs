@@ -1,0 +1,69 @@
+//! Ranks that are processes: under a launcher, alone, or started by the program itself.
+
+use std::sync::Arc;
+use std::{env, process};
+
+use crate::launch::{Bind, Launch};
+use crate::settings::{JOB_FD, RANK, SIZE, launcher_number, wrong};
+use crate::shm::{Control, Host, Kind, claim_inherited};
+use crate::{Config, Job, JobError, Result};
+
+/// How launchers say that they started several ranks.
+const SIZES: [&str; 4] = [SIZE, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+impl Config {
+    /// Joins the job that `standpipe run` started, or makes a job of one. It waits for nobody.
+    pub fn init(&self) -> Result<Job> {
+        Job::new(match self.join_launched()? {
+            Some(host) => host,
+            None => Host::join(Arc::new(Control::create(1)?), 0, self, Kind::Process)?,
+        })
+    }
+
+    /// Runs this program again, with the same arguments, as `ranks` processes, and returns in each.
+    ///
+    /// The calling process becomes their launcher, and exits with the job's status, so call this
+    /// first in `main`. Under `standpipe run` it joins that job instead, whatever its size.
+    pub fn spawn(&self, ranks: usize) -> Result<Job> {
+        if let Some(host) = self.join_launched()? {
+            return Job::new(host);
+        }
+        if ranks == 1 {
+            return self.init();
+        }
+        let program = env::current_exe().map_err(JobError::system("find this program"))?.into();
+        let args = env::args_os().skip(1).collect();
+        let launch = Launch { program, args, ranks, bind: Bind::Share };
+        let status = launch.supervise(&Control::create(ranks)?);
+        process::exit(status.map_err(std::io::Error::other)?.into())
+    }
+
+    fn join_launched(&self) -> Result<Option<Host>> {
+        let [rank, ranks, descriptor] = [RANK, SIZE, JOB_FD].map(launcher_number);
+        let (rank, ranks, Some(descriptor)) = (rank?, ranks?, descriptor?) else {
+            return refuse_other_launchers().map(|()| None);
+        };
+        let text = descriptor.to_string();
+        let refuse = |problem: String| wrong(JOB_FD, &text)(problem);
+        let Some((rank, ranks)) = rank.zip(ranks) else {
+            return Err(refuse(format!("it is set without {RANK} and {SIZE}")));
+        };
+        claim_inherited(descriptor.try_into().unwrap_or(-1), |file| {
+            let file =
+                file.map_err(|_| refuse("it is not open: a rank can join only once".into()))?;
+            Host::join(Arc::new(Control::open(file, ranks)?), rank, self, Kind::Process).map(Some)
+        })
+    }
+}
+
+/// Running as N jobs of one would give wrong answers in silence.
+fn refuse_other_launchers() -> Result<()> {
+    for (name, harmless) in SIZES.map(|name| (name, 1)).into_iter().chain([(RANK, 0)]) {
+        if let Some(value) = launcher_number(name)?.filter(|&value| value != harmless) {
+            let problem =
+                "this looks like one of several ranks, but `standpipe run` did not start it";
+            return Err(wrong(name, &value.to_string())(problem.into()));
+        }
+    }
+    Ok(())
+}
