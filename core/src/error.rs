@@ -10,19 +10,21 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message explains its variant and fields")]
+// Whole words move in fewer instructions.
+#[repr(u32)]
 pub enum Error {
     #[error("there is no room towards that peer: poll, then try again")]
     WouldBlock,
     #[error("the wait passed the context's timeout")]
     TimedOut,
     #[error("{asked} is over the limit of {most} {limit}")]
-    OverLimit { limit: Limit, asked: u64, most: u64 },
+    OverLimit { limit: Limit, asked: usize, most: usize },
     #[error("all {capacity} {limit} are in use")]
-    Exhausted { limit: Limit, capacity: u64 },
+    Exhausted { limit: Limit, capacity: usize },
     #[error("rank {rank} has no room for {bytes} more bytes in its segment (STANDPIPE_SEGMENT)")]
-    SegmentFull { rank: usize, bytes: u64 },
+    SegmentFull { rank: usize, bytes: usize },
     #[error("the system cannot back {bytes} more bytes of shared memory")]
-    OutOfMemory { bytes: u64 },
+    OutOfMemory { bytes: usize },
     #[error("there is no rank {rank} in a job of {ranks}")]
     NoSuchRank { rank: usize, ranks: usize },
     #[error("there is no context {context} in a rank of {contexts} (STANDPIPE_CONTEXTS)")]
@@ -106,10 +108,10 @@ impl Limit {
         if asked <= most {
             return Ok(());
         }
-        Err(Error::OverLimit { limit: self, asked: asked as u64, most: most as u64 })
+        Err(Error::OverLimit { limit: self, asked, most })
     }
 
     pub(crate) fn exhausted(self, capacity: usize) -> Error {
-        Error::Exhausted { limit: self, capacity: capacity as u64 }
+        Error::Exhausted { limit: self, capacity }
     }
 }

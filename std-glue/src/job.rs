@@ -23,8 +23,8 @@ pub struct Job {
 
 impl Job {
     pub(crate) fn new(host: Host) -> Result<Self> {
-        let (setup, host) = (host.setup(), Arc::new(host));
-        let bytes = Client::storage_bytes(&setup, Suite::FULL);
+        let host = Arc::new(host);
+        let bytes = Client::storage_bytes(host.setup(), Suite::FULL);
         let storage = Mapping::private(bytes)
             .map_err(JobError::system(format_args!("map {bytes} bytes for a rank's tables")))?;
         // SAFETY: neither moves with the job, both outlive the client, and nothing else uses the
@@ -32,7 +32,7 @@ impl Job {
         let (memory, platform) = unsafe {
             (slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes), &*Arc::as_ptr(&host))
         };
-        let client = Client::new(setup, Suite::FULL, memory, platform)?;
+        let client = Client::new(platform.setup(), Suite::FULL, memory, platform)?;
         Ok(Self { client, _storage: storage, _host: host })
     }
 }

@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use super::context::Context;
 use super::driver::Driver;
 use super::pointer::{Remote, Symmetric};
+use super::suite::Upper;
 use crate::engine::counters::Counter;
 use crate::engine::regions::Span;
 use crate::error::{Error, Result};
@@ -49,12 +50,12 @@ fn bytes<T>(len: usize) -> u64 {
 
 impl Driver<'_, '_> {
     fn allocate(&mut self, kind: Kind, len: u64) -> Result<Span> {
-        let generation = self.stack.upper.world()?.era();
-        let heap = &self.stack.upper.heap;
+        let Upper { world, heap } = self.stack.upper()?;
+        let generation = world.era();
         let block =
             if kind == Kind::Local { heap.place_local(len) } else { heap.place_symmetric(len) };
         let span = Span { rank: self.engine.rank() as u32, generation, address: block.offset, len };
-        let claimed = self.claim(kind, block, span);
+        let claimed = heap.insert(kind, block).and_then(|()| self.back(kind, block, span));
         let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());
         if decided.is_err() && claimed.is_ok() {
             self.give_up(kind, block);
@@ -65,8 +66,7 @@ impl Driver<'_, '_> {
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
     }
 
-    fn claim(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), Objection> {
-        self.stack.upper.heap.insert(kind, block)?;
+    fn back(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), Objection> {
         let is_backed = self.engine.shared.platform.back(block.offset, block.len);
         match self.engine.resolve_own(span) {
             Ok(memory) if is_backed => memory.zero(),
@@ -79,9 +79,8 @@ impl Driver<'_, '_> {
     }
 
     fn free(&mut self, kind: Kind, span: Span) -> Result<()> {
-        self.stack.upper.world()?;
         let block = Block { offset: span.address, len: span.len };
-        let is_live = self.stack.upper.heap.contains(kind, block)
+        let is_live = self.stack.upper()?.heap.contains(kind, block)
             && span.generation >= self.engine.shared.epoch;
         self.drain()?;
         self.decide(kind, Purpose::Free, block, (!is_live).then_some(Objection::NotAllocated))?;
@@ -108,7 +107,9 @@ impl Driver<'_, '_> {
     }
 
     fn give_up(&mut self, kind: Kind, block: Block) {
-        self.stack.upper.heap.remove(kind, block);
+        if let Some(upper) = &mut self.stack.upper {
+            upper.heap.remove(kind, block);
+        }
         self.engine.shared.platform.unback(block.offset, block.len);
     }
 }

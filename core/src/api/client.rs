@@ -8,7 +8,6 @@ use super::suite::Suite;
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::{Carver, Shares};
 use crate::engine::Engine;
-use crate::engine::counters::Counter;
 use crate::engine::frame::Outcome;
 use crate::engine::posts::Task;
 use crate::engine::setup::{Limits, Setup};
@@ -41,29 +40,29 @@ pub struct Client<'s> {
 
 impl<'s> Client<'s> {
     /// The bytes of storage that [`Client::new`] needs, or zero if it would refuse the set-up.
+    #[inline(always)]
     pub const fn storage_bytes(setup: &Setup, suite: Suite) -> usize {
         let Ok(geometry) = setup.check() else { return 0 };
-        suite.shared_bytes(setup, geometry)
-            + Shares::room_for(setup.limits.contexts, suite.context_bytes(setup))
+        suite.shared_bytes(setup, geometry) + setup.limits.contexts * suite.context_bytes(setup)
     }
 
     /// Makes a client on a platform of your own. On Linux, `standpipe::init` does this.
     #[inline]
     pub fn new(
-        setup: Setup,
+        setup: &'s Setup,
         suite: Suite,
         storage: &'s mut [MaybeUninit<u8>],
         platform: &'s dyn Platform,
     ) -> Result<Self> {
         let geometry = setup.check()?;
-        Limit::Storage.admit(Self::storage_bytes(&setup, suite), storage.len())?;
+        Limit::Storage.admit(Self::storage_bytes(setup, suite), storage.len())?;
         let too_small = Limit::Storage.exhausted(storage.len());
         let mut carver = Carver(storage);
         let mut shared = Shared::new(setup, geometry, platform, &mut carver).ok_or(too_small)?;
-        if let Some(extras) = suite.0 {
+        if let Some(extras) = suite.extras {
             (extras.share)(&mut shared, &mut carver).ok_or(too_small)?;
         }
-        let shares = Shares::carve(&mut carver, setup.limits.contexts, suite.context_bytes(&setup));
+        let shares = Shares::carve(&mut carver, setup.limits.contexts, suite.context_bytes(setup));
         Ok(Self { shared, suite, finished: spin::Once::new(), shares: shares.ok_or(too_small)? })
     }
 
@@ -94,6 +93,7 @@ impl<'s> Client<'s> {
         buffer: &'c mut [u64],
         state: S,
     ) -> Result<Context<'c, S>> {
+        self.suite.extras.ok_or(Error::MessagesOnly)?;
         Limit::Storage.admit(self.shared.geometry.max_frame(), size_of_val(buffer))?;
         let mut context = self.context_at(index, state)?;
         context.runtime.engine.attach_link(link, buffer);
@@ -150,7 +150,8 @@ impl<'s> Client<'s> {
     }
 
     /// A counter of one context, which wraps at the machine's word size.
-    pub fn counter(&self, context: usize, counter: Counter) -> Result<u64> {
+    #[cfg(feature = "counters")]
+    pub fn counter(&self, context: usize, counter: crate::Counter) -> Result<u64> {
         self.shared.setup.admit_context(context)?;
         Ok(self.shared.ledgers[context].get(counter))
     }
@@ -169,7 +170,7 @@ impl<'s> Client<'s> {
 impl Drop for Client<'_> {
     fn drop(&mut self) {
         self.shared.leave(Life::Lost);
-        if let Some(extras) = self.suite.0 {
+        if let Some(extras) = self.suite.extras {
             (extras.discard)(&mut self.shared);
         }
     }

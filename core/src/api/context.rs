@@ -11,8 +11,8 @@ use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::counters::{Counter, Stage};
 use crate::engine::setup::Wait;
-use crate::engine::wait::{BUDGET, Waiter, nanoseconds};
-use crate::error::{Error, Limit, Result};
+use crate::engine::wait::{BUDGET, Waiter};
+use crate::error::{Limit, Result};
 use crate::protocols::teams::{Purpose, Vote};
 use crate::transport::bell::Reasons;
 use crate::transport::platform::Life;
@@ -28,13 +28,13 @@ pub struct Context<'s, S> {
 
 pub(super) struct Runtime<'s> {
     pub engine: Engine<'s>,
-    pub upper: Upper<'s>,
+    upper: Option<&'s mut Upper<'s>>,
     client: &'s Client<'s>,
 }
 
 impl Drop for Runtime<'_> {
     fn drop(&mut self) {
-        if let Some(extras) = self.upper.extras {
+        if let Some(extras) = self.client.suite.extras {
             (extras.close)(&mut self.engine);
         }
         self.engine.shared.leave(Life::Lost);
@@ -49,25 +49,20 @@ impl<'s, S: 'static> Context<'s, S> {
         mut share: Carver<'s>,
         state: S,
     ) -> Result<Self> {
-        match client.shared.life() {
-            Life::Alive => {}
-            Life::Finished => return Err(Error::PeerFinished { rank: client.rank() }),
-            Life::Lost => return Err(Error::PeerLost { rank: client.rank() }),
-        }
-        let too_small = Limit::Storage.exhausted(share.0.len());
-        let mut engine = Engine::new(&client.shared, index, &mut share).ok_or(too_small)?;
-        let mut upper = Upper { extras: client.suite.0, ..Upper::default() };
-        if let Some(extras) = upper.extras {
-            (extras.open)(&mut engine, &mut upper, &mut share).ok_or(too_small)?;
-        }
-        engine.ledger.enter(Stage::Open);
+        let (shared, too_small) = (&client.shared, Limit::Storage.exhausted(share.0.len()));
+        let (ledger, peers) = (shared.ledgers.get(index), share.table(shared.setup.endpoints()));
+        let (ledger, peers) = ledger.zip(peers).ok_or(too_small)?;
+        let mut engine = Engine::new(shared, index, ledger, peers);
+        let upper = client.suite.extras.and_then(|extras| (extras.open)(&mut engine, &mut share));
+        ledger.enter(Stage::Open);
         Ok(Self { runtime: Runtime { engine, upper, client }, state })
     }
 
     #[inline]
     pub(super) fn driver(&mut self) -> Driver<'_, 's> {
-        let stack = Stack { upper: &mut self.runtime.upper, state: AnyState::new(&mut self.state) };
-        Driver { engine: &mut self.runtime.engine, stack }
+        let Runtime { engine, upper, client } = &mut self.runtime;
+        let (upper, state) = (upper.as_deref_mut(), AnyState::new(&mut self.state));
+        Driver { engine, stack: Stack { suite: &client.suite, upper, state } }
     }
 
     /// The client that this context belongs to.
@@ -105,6 +100,7 @@ impl<'s, S: 'static> Context<'s, S> {
     }
 
     /// One of this context's counters, which wraps at the machine's word size.
+    #[cfg(feature = "counters")]
     pub fn counter(&self, counter: Counter) -> u64 {
         self.runtime.engine.ledger.get(counter)
     }
@@ -117,7 +113,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// Sets how long each wait may take before it fails with [`Error::TimedOut`]. By default there
     /// is no limit. A transfer that times out is cancelled, and may have landed in part.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.runtime.engine.timeout = timeout.map(nanoseconds);
+        self.runtime.engine.timeout = timeout;
     }
 
     /// Runs what has arrived, up to 256 messages, and says how many things got done.
@@ -179,11 +175,11 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
         let all_here = !shared.ledgers.iter().any(|ledger| ledger.is_in(Stage::Open));
         if engine.has_left { Some(engine.take_notice()) } else { all_here.then_some(Ok(())) }
     })?;
-    if driver.stack.upper.extras.is_some() {
+    if driver.stack.suite.extras.is_some() {
         driver.engine.count(Counter::Quiesces);
         driver.agree(Vote::new(Purpose::Finish, [0; 2]))?;
     }
-    if !driver.stack.upper.heap.is_empty() {
+    if driver.stack.upper.as_ref().is_some_and(|upper| !upper.heap.is_empty()) {
         shared.platform.unback(0, shared.setup.limits.segment);
     }
     Ok(())

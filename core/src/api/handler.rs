@@ -88,7 +88,7 @@ impl Client<'_> {
         number: u16,
         record: &'static Handler,
     ) -> Result<usize> {
-        let setup = &self.shared.setup;
+        let setup = self.shared.setup;
         match bounds {
             (Bound::Unbounded, Bound::Unbounded) => return self.install(None, number, record),
             (_, Bound::Included(last)) => setup.admit_context(last)?,
@@ -96,7 +96,7 @@ impl Client<'_> {
             (Bound::Included(first) | Bound::Excluded(first), _) => setup.admit_context(first)?,
         }
         let mut contexts = (0..setup.limits.contexts).filter(|context| bounds.contains(context));
-        let slot = |context| self.shared.handlers.slot(Some(context), number.into());
+        let slot = |context| self.shared.handlers.slot(Some(context), number);
         if contexts.clone().filter_map(slot).any(|slot| slot.get().is_some()) {
             return Err(Error::HandlerTaken { number });
         }
@@ -112,7 +112,7 @@ impl Client<'_> {
     ) -> Result<usize> {
         let limits = self.limits();
         Limit::MessageNumber.admit(number.into(), limits.handlers - 1)?;
-        let slot = self.shared.handlers.slot(context, number.into());
+        let slot = self.shared.handlers.slot(context, number);
         if slot.is_some_and(|slot| slot.set(record)) {
             Ok(limits.medium)
         } else {

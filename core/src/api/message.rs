@@ -123,7 +123,7 @@ impl<T: Pod> Payload for T {
 impl<T: Pod> Data for T {
     #[inline]
     fn as_payload(&self) -> &[u8] {
-        bytemuck::bytes_of(self)
+        bytemuck::must_cast_slice(core::slice::from_ref(self))
     }
 }
 
@@ -140,7 +140,7 @@ impl<T: Pod> Payload for [T] {
 impl<T: Pod> Data for [T] {
     #[inline]
     fn as_payload(&self) -> &[u8] {
-        bytemuck::cast_slice(self)
+        bytemuck::must_cast_slice(self)
     }
 }
 

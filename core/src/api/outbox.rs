@@ -205,7 +205,7 @@ impl<'a> Token<'a> {
     pub fn source(&self) -> Endpoint {
         let engine = &self.outbox.engine;
         let context = self.from.checked_div(engine.ranks).unwrap_or(0);
-        Endpoint { rank: engine.wire.rank_of(self.from), context }
+        Endpoint { rank: engine.rank_of(self.from), context }
     }
 
     /// The arguments that the sender gave with [`Message::with`].

@@ -229,7 +229,7 @@ impl<'s> Driver<'_, 's> {
 
     /// If the spare descriptor is taken too, it is in flight on this context and will come back.
     fn open_record(&mut self) -> Result<(Ticket, Completion<'s, ()>)> {
-        self.stack.upper.extras.ok_or(Error::MessagesOnly)?;
+        self.stack.suite.extras.ok_or(Error::MessagesOnly)?;
         self.wait_for(|engine, _| {
             engine.records.open(Source::PoolOrSpare, (), |()| Lent::Nothing).ok().map(Ok)
         })

@@ -10,6 +10,7 @@ use super::message::{Data, Endpoint, Long, Message, Stream};
 use super::outbox::{Asker, Outbox, request_counter};
 use super::pointer::Remote;
 use super::scope::Until;
+use crate::blocks::gather::{gather, total_len};
 use crate::engine::Engine;
 use crate::engine::counters::{Counter, Ledger};
 use crate::engine::descriptors::Lent;
@@ -139,7 +140,7 @@ impl Driver<'_, '_> {
     #[cold]
     #[inline(never)]
     pub(super) fn send(&mut self, peer: usize, message: Outgoing<'_>) -> Result<()> {
-        self.insist(peer, |engine| messages::send_slowly(engine, peer, Place::Request, message))
+        self.insist(peer, |engine| message.send_on(&mut engine.wire, peer, Place::Request))
     }
 
     fn send_long(&mut self, peer: usize, mut message: Outgoing<'_>, target: Span) -> Result<()> {
@@ -185,11 +186,11 @@ impl<'a, E: Pod> Prepared<'a, E> {
         args: Outgoing<'_>,
         most: usize,
     ) -> Result<Self> {
-        let (front, len) = (args.len(), most.saturating_mul(size_of::<E>()));
+        let (front, len) = (total_len(&args.parts()), most.saturating_mul(size_of::<E>()));
         args.check(engine)?;
         messages::admit_payload(engine, len)?;
         let mut room = engine.wire.reserve(peer, Place::Request, front + len)?;
-        args.write(room.bytes());
+        gather(room.bytes(), &args.parts());
         Ok(Self { room, ledger: engine.ledger, tag: args.tag(), front, most, element: PhantomData })
     }
 

@@ -1,5 +1,5 @@
-//! Plugs protocols into the engine. All but messages are reached through one table of functions,
-//! so that firmware which does not name it links none of them.
+//! Plugs protocols into the engine. A suite is a table of functions, so that firmware links only
+//! the protocols of the one that it names.
 
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::{Carver, room_for};
@@ -19,59 +19,79 @@ use crate::transport::ring::Geometry;
 
 /// Which protocols a client has.
 #[derive(Clone, Copy)]
-pub struct Suite(pub(super) Option<&'static Extras>);
+pub struct Suite {
+    pub(super) work: fn(&mut Engine<'_>, &mut Stack<'_, '_>, usize) -> usize,
+    pub(super) extras: Option<&'static Extras>,
+}
 
 impl Suite {
-    /// Requests, replies and streams alone: no descriptors, segment, collectives or posted work.
-    pub const MESSAGES: Self = Self(None);
+    /// Requests, replies and streams over rings, among a few peers. It has no descriptors, segment,
+    /// collectives, posted work or link, and goes on polling a peer that has fallen silent.
+    pub const MESSAGES: Self = Self {
+        work: |engine, stack, budget| engine.work(&mut MessagesOnly(&mut stack.state), budget),
+        extras: None,
+    };
     /// Everything.
-    pub const FULL: Self =
-        Self(Some(&Extras { share, open, receive, poll, peer_lost, close, discard }));
+    pub const FULL: Self = Self {
+        work: |engine, stack, budget| engine.work(stack, budget),
+        extras: Some(&Extras { share, open, close, discard }),
+    };
 
     pub(super) const fn shared_bytes(self, setup: &Setup, geometry: Geometry) -> usize {
         let extra = Posts::room_for(&setup.limits) + Descriptors::room_for(setup, geometry);
-        Shared::room_for(setup) + if self.0.is_some() { extra } else { 0 }
+        Shared::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
     }
 
     pub(super) const fn context_bytes(self, setup: &Setup) -> usize {
         let extra = Regions::room_for(setup)
             + Engine::room_for_retries(setup)
-            + room_for::<World>(1)
+            + room_for::<Upper<'_>>(1)
             + room_for::<Block>(setup.limits.allocations);
-        Engine::room_for(setup) + if self.0.is_some() { extra } else { 0 }
+        Engine::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
     }
 }
 
+/// The set-up and clean-up of all but messages.
 pub struct Extras {
     pub share: for<'s> fn(&mut Shared<'s>, &mut Carver<'s>) -> Option<()>,
-    pub open: for<'s> fn(&mut Engine<'s>, &mut Upper<'s>, &mut Carver<'s>) -> Option<()>,
-    receive: fn(&mut Engine<'_>, &mut Upper<'_>, &Frame<'_>) -> Outcome,
-    poll: fn(&mut Engine<'_>, &mut Stack<'_, '_>, usize) -> usize,
-    peer_lost: fn(&mut Engine<'_>, &mut Upper<'_>, usize),
+    pub open: for<'s> fn(&mut Engine<'s>, &mut Carver<'s>) -> Option<&'s mut Upper<'s>>,
     pub close: fn(&mut Engine<'_>),
     pub discard: fn(&mut Shared<'_>),
 }
 
-/// The state of a context's protocols. Only context 0 has a team and a heap.
+/// The state of the protocols that only context 0 has.
 #[derive(Default)]
 pub struct Upper<'s> {
-    pub extras: Option<&'static Extras>,
-    pub world: Option<&'s mut World>,
+    pub world: World,
     pub heap: Heap<'s>,
-}
-
-impl Upper<'_> {
-    #[inline]
-    pub fn world(&mut self) -> Result<&mut World> {
-        let lack = if self.extras.is_some() { Error::NotContextZero } else { Error::MessagesOnly };
-        self.world.as_deref_mut().ok_or(lack)
-    }
 }
 
 /// A context's protocols and its user's state, for the length of one call.
 pub struct Stack<'a, 's> {
-    pub upper: &'a mut Upper<'s>,
+    pub suite: &'a Suite,
+    pub upper: Option<&'a mut Upper<'s>>,
     pub state: AnyState<'a>,
+}
+
+impl<'s> Stack<'_, 's> {
+    #[inline]
+    pub fn upper(&mut self) -> Result<&mut Upper<'s>> {
+        let is_full = self.suite.extras.is_some();
+        let lack = if is_full { Error::NotContextZero } else { Error::MessagesOnly };
+        self.upper.as_deref_mut().ok_or(lack)
+    }
+}
+
+struct MessagesOnly<'a, 'b>(&'a mut AnyState<'b>);
+
+impl Protocols for MessagesOnly<'_, '_> {
+    #[inline(always)]
+    fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
+        match frame.tag.protocol() {
+            messages::PROTOCOL => messages::receive(engine, self.0, frame),
+            _ => Outcome::Corrupt,
+        }
+    }
 }
 
 impl Protocols for Stack<'_, '_> {
@@ -80,58 +100,51 @@ impl Protocols for Stack<'_, '_> {
         if frame.tag.protocol() == messages::PROTOCOL {
             return messages::receive(engine, &mut self.state, frame);
         }
-        self.upper.extras.map_or(Outcome::Corrupt, |all| (all.receive)(engine, self.upper, frame))
+        match (frame.tag.protocol(), &mut self.upper) {
+            (teams::PROTOCOL, Some(upper)) => upper.world.receive(engine, frame),
+            (transfers::PROTOCOL, _) => transfers::receive(engine, frame),
+            _ => Outcome::Corrupt,
+        }
     }
 
-    fn poll(&mut self, engine: &mut Engine<'_>, budget: usize) -> usize {
-        self.upper.extras.map_or(0, |all| (all.poll)(engine, self, budget))
+    fn poll(&mut self, engine: &mut Engine<'_>, budget: &mut usize) -> usize {
+        engine.tick();
+        let posts = if engine.has_left { 0 } else { engine.run_posts(&mut self.state, *budget) };
+        engine.serve_link(self, budget);
+        posts + engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine))
     }
 
-    fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize) {
-        if let Some(all) = self.upper.extras {
-            (all.peer_lost)(engine, self.upper, rank);
+    fn has_frames_from(&mut self, engine: &mut Engine<'_>, peer: usize) -> bool {
+        engine.link_has_frames_from(peer)
+    }
+
+    fn peer_lost(&mut self, engine: &mut Engine<'_>, peer: usize) {
+        engine.forget_activity_with(peer);
+        engine.cancel_towards(peer);
+        if peer < engine.ranks {
+            engine.refresh_region(peer);
+            if let Some(upper) = &mut self.upper {
+                upper.world.peer_lost(engine, peer);
+            }
         }
     }
 }
 
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
     shared.posts = Posts::new(&shared.setup.limits, carver)?;
-    shared.descriptors = Descriptors::new(&shared.setup, shared.geometry, carver)?;
+    shared.descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
     Some(())
 }
 
-fn open<'s>(engine: &mut Engine<'s>, upper: &mut Upper<'s>, carver: &mut Carver<'s>) -> Option<()> {
+/// The carver has [`Suite::context_bytes`], so only a context other than 0 gets `None`.
+fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut Upper<'s>> {
     engine.map_regions(carver)?;
     engine.make_retry_list(carver)?;
-    if engine.context == 0 {
-        let limits = &engine.shared.setup.limits;
-        let world: &mut World = carver.table(1)?.first_mut()?;
-        world.join(engine);
-        upper.world = Some(world);
-        upper.heap = Heap::new(carver.table(limits.allocations)?, limits.segment);
-    }
-    Some(())
-}
-
-fn receive(engine: &mut Engine<'_>, upper: &mut Upper<'_>, frame: &Frame<'_>) -> Outcome {
-    match (frame.tag.protocol(), &mut upper.world) {
-        (teams::PROTOCOL, Some(world)) => world.receive(engine, frame),
-        (transfers::PROTOCOL, _) => transfers::receive(engine, frame),
-        _ => Outcome::Corrupt,
-    }
-}
-
-fn poll(engine: &mut Engine<'_>, stack: &mut Stack<'_, '_>, budget: usize) -> usize {
-    let posts = if engine.has_left { 0 } else { engine.run_posts(&mut stack.state, budget) };
-    posts + engine.retry() + stack.upper.world.as_mut().map_or(0, |world| world.poll(engine))
-}
-
-fn peer_lost(engine: &mut Engine<'_>, upper: &mut Upper<'_>, rank: usize) {
-    engine.refresh_region(rank);
-    engine.cancel_towards(rank);
-    if let Some(world) = &mut upper.world {
-        world.peer_lost(engine, rank);
-    }
+    let limits = &engine.shared.setup.limits;
+    let upper: &mut Upper<'_> = carver.table((engine.context == 0).into())?.first_mut()?;
+    upper.world.join(engine);
+    upper.heap = Heap::new(carver.table(limits.allocations)?, limits.segment);
+    Some(upper)
 }
 
 fn close(engine: &mut Engine<'_>) {

@@ -52,7 +52,7 @@ impl<'s> Team<'_, 's> {
     }
 
     fn start(&mut self, purpose: Purpose, counter: Counter) -> Result<Handle<'s, ()>> {
-        let (engine, world) = (&mut *self.0.engine, self.0.stack.upper.world()?);
+        let (engine, world) = (&mut *self.0.engine, &mut self.0.stack.upper()?.world);
         let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
         let (ticket, completion) =
             engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;

@@ -35,10 +35,10 @@ impl<R> Slot<R> {
     }
 }
 
-/// A row of slots for all contexts, and a row for each context that overrides it.
+/// For each number, a slot for all contexts, then a slot for each context that overrides it.
 pub struct DispatchTable<'s, R: 'static> {
     slots: &'s [Slot<R>],
-    numbers: usize,
+    stride: usize,
 }
 
 impl<'s, R> DispatchTable<'s, R> {
@@ -47,34 +47,18 @@ impl<'s, R> DispatchTable<'s, R> {
     }
 
     /// A table over [`DispatchTable::slots`] empty slots.
-    pub fn new(slots: &'s [Slot<R>], numbers: usize) -> Self {
-        Self { slots, numbers }
+    pub fn new(slots: &'s [Slot<R>], contexts: usize) -> Self {
+        Self { slots, stride: contexts + 1 }
     }
 
-    /// Where to register `number` for one context, or with `None` for all of them at once.
-    pub fn slot(&self, context: Option<usize>, number: usize) -> Option<&'s Slot<R>> {
-        self.row(context).get(number)
-    }
-
-    pub fn view(&self, context: usize) -> Dispatcher<'s, R> {
-        Dispatcher { own: self.row(Some(context)), common: self.row(None) }
-    }
-
-    fn row(&self, context: Option<usize>) -> &'s [Slot<R>] {
-        let start = context.map_or(0, |context| (context + 1) * self.numbers);
-        self.slots.get(start..start + self.numbers).unwrap_or_default()
-    }
-}
-
-/// The table as one context sees it.
-pub struct Dispatcher<'s, R: 'static> {
-    own: &'s [Slot<R>],
-    common: &'s [Slot<R>],
-}
-
-impl<R> Dispatcher<'_, R> {
+    /// The slot of `number` for one of the contexts, or with `None` for all of them at once.
     #[inline]
-    pub fn find(&self, number: usize) -> Option<&'static R> {
-        self.own.get(number)?.get().or_else(|| self.common.get(number)?.get())
+    pub fn slot(&self, context: Option<usize>, number: u16) -> Option<&'s Slot<R>> {
+        self.slots.get(usize::from(number) * self.stride + context.map_or(0, |index| index + 1))
+    }
+
+    #[inline]
+    pub fn find(&self, context: usize, number: u16) -> Option<&'static R> {
+        self.slot(Some(context), number)?.get().or_else(|| self.slot(None, number)?.get())
     }
 }

@@ -5,8 +5,12 @@ pub mod copy;
 pub mod dispatch;
 #[cfg(not(loom))]
 pub mod erased;
+pub mod gather;
 pub mod pool;
 pub mod queue;
 #[cfg(not(loom))]
 pub mod storage;
 pub mod sync;
+
+/// On bare metal, flash is scarcer than cycles: short cuts that repeat code are left out there.
+pub const FAVOUR_SIZE: bool = cfg!(target_os = "none");

@@ -10,7 +10,7 @@ use super::sync::{AtomicU32, RELAXED};
 
 /// The most bytes that [`Carver::table`] uses for `count` values, padding included.
 pub const fn room_for<T>(count: usize) -> usize {
-    if count == 0 { 0 } else { count * size_of::<T>() + align_of::<T>() - 1 }
+    count * size_of::<T>() + align_of::<T>() - 1
 }
 
 /// What is left of the block. Values placed in it are never dropped.
@@ -24,14 +24,17 @@ impl<'s> Carver<'s> {
         Some(taken)
     }
 
+    fn aligned(&mut self, len: usize, alignment: usize) -> Option<NonNull<u8>> {
+        let padding = self.0.as_ptr().addr().wrapping_neg() & (alignment - 1);
+        Some(NonNull::from(self.bytes(padding.checked_add(len)?)?.get_mut(padding..)?).cast())
+    }
+
     /// Takes `count` default values.
+    #[inline]
     pub fn table<T: Default>(&mut self, count: usize) -> Option<&'s mut [T]> {
-        if count == 0 {
-            return Some(&mut []);
-        }
-        self.bytes(self.0.as_ptr().addr().wrapping_neg() % align_of::<T>())?;
-        let start = self.bytes(count.checked_mul(size_of::<T>())?)?.as_mut_ptr().cast::<T>();
-        // SAFETY: the bytes are ours alone for `'s`, aligned by the padding above, and long enough
+        let start = self.aligned(count.checked_mul(size_of::<T>())?, align_of::<T>())?.cast::<T>();
+        let start = start.as_ptr();
+        // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough
         // for `count` values, each of which is written before the slice is made.
         unsafe {
             (0..count).for_each(|index| start.add(index).write(T::default()));
@@ -40,11 +43,12 @@ impl<'s> Carver<'s> {
     }
 }
 
-/// Equal shares of a block, each of which can be claimed once, from any thread.
+/// Up to 64 equal shares of a block, each of which can be claimed once, from any thread.
 pub struct Shares<'s> {
     start: NonNull<MaybeUninit<u8>>,
     len: usize,
-    claimed: &'s [AtomicU32],
+    count: usize,
+    claimed: [AtomicU32; 2],
     block: PhantomData<&'s mut [MaybeUninit<u8>]>,
 }
 
@@ -54,22 +58,19 @@ unsafe impl Send for Shares<'_> {}
 unsafe impl Sync for Shares<'_> {}
 
 impl<'s> Shares<'s> {
-    pub const fn room_for(count: usize, len: usize) -> usize {
-        room_for::<AtomicU32>(count) + count * len
-    }
-
+    #[inline]
     pub fn carve(carver: &mut Carver<'s>, count: usize, len: usize) -> Option<Self> {
-        let claimed = carver.table(count)?;
         let start = NonNull::from(carver.bytes(count.checked_mul(len)?)?).cast();
-        Some(Self { start, len, claimed, block: PhantomData })
+        Some(Self { start, len, count, claimed: Default::default(), block: PhantomData })
     }
 
     pub fn claim(&self, index: usize) -> Option<Carver<'s>> {
         // Relaxed: a share is never handed on, so there is nothing to publish.
-        if self.claimed.get(index)?.swap(1, RELAXED) != 0 {
+        let (word, bit) = (self.claimed.get(index / 32)?, 1 << (index % 32));
+        if index >= self.count || word.fetch_or(bit, RELAXED) & bit != 0 {
             return None;
         }
-        // SAFETY: `index` is below the count that `carve` made room for, and the swap has one winner.
+        // SAFETY: `index` is below the count that `carve` made room for, and its bit has one winner.
         Some(Carver(unsafe {
             slice::from_raw_parts_mut(self.start.as_ptr().add(index * self.len), self.len)
         }))

@@ -42,12 +42,9 @@ impl Engine<'_> {
         }
     }
 
-    /// Fails all that involves a rank, once each.
-    pub fn cancel_towards(&mut self, rank: usize) {
-        let ranks = self.ranks;
-        self.cancel_where(self.loss_of(rank), |record| {
-            record.peer.is_some_and(|peer| peer % ranks == rank)
-        });
+    /// Fails all that involves a peer, once each.
+    pub fn cancel_towards(&mut self, peer: usize) {
+        self.cancel_where(self.loss_of(peer), |record| record.peer == Some(peer));
     }
 
     /// Whether every transfer has completed, and every deferred message has left.

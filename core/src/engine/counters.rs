@@ -71,7 +71,7 @@ counters! {
     Sleeps = "sleeps",
 }
 
-pub const COUNTERS: usize = Counter::ALL.len();
+pub const COUNTERS: usize = if cfg!(feature = "counters") { Counter::ALL.len() } else { 0 };
 
 /// How far a context has come.
 #[derive(Clone, Copy)]
@@ -95,12 +95,13 @@ pub struct Ledger {
 impl Ledger {
     #[inline]
     pub fn count(&self, counter: Counter) {
-        let counter = &self.counters[counter as usize];
-        counter.store(counter.load(RELAXED).wrapping_add(1), RELAXED);
+        if let Some(counter) = self.counters.get(counter as usize) {
+            counter.store(counter.load(RELAXED).wrapping_add(1), RELAXED);
+        }
     }
 
     pub fn get(&self, counter: Counter) -> u64 {
-        self.counters[counter as usize].load(RELAXED) as u64
+        self.counters.get(counter as usize).map_or(0, |counter| counter.load(RELAXED) as u64)
     }
 
     /// Comes before the frame is published, whose release then covers it.

@@ -82,8 +82,16 @@ pub trait Protocols {
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;
 
     /// Runs after [`Engine::has_chores`] was set, and says how many things it got done.
-    fn poll(&mut self, engine: &mut Engine<'_>, budget: usize) -> usize;
+    /// Frames that it runs come out of the budget instead.
+    fn poll(&mut self, _engine: &mut Engine<'_>, _budget: &mut usize) -> usize {
+        0
+    }
 
-    /// All that a rank sent has run, and it is gone or has restarted.
-    fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize);
+    /// Whether frames from a peer wait anywhere but in its rings.
+    fn has_frames_from(&mut self, _engine: &mut Engine<'_>, _peer: usize) -> bool {
+        false
+    }
+
+    /// The engine has parted with a peer, which is gone or has restarted.
+    fn peer_lost(&mut self, _engine: &mut Engine<'_>, _peer: usize) {}
 }

@@ -1,140 +1,117 @@
-//! Follows the ranks' lives. Endpoint `r` is context 0 of rank `r`, and stands for the rank.
+//! Follows the peers' lives. Endpoint `r` is context 0 of rank `r`, and stands for the rank.
+//!
+//! A peer that is gone takes no more frames, but those that it sent still run. Then the engine
+//! *parts* with it: the route is dropped and the protocols hear. A restart skips the running.
+
+use core::mem;
 
 use super::Engine;
 use super::frame::Protocols;
 use crate::error::{Error, Result};
 use crate::fmt::warning;
-use crate::transport::bell::Reasons;
+use crate::transport::channel::Channel;
 use crate::transport::platform::{Life, Presence};
 
 impl Engine<'_> {
-    /// Starts from each rank's present epoch. The first poll then finds those that are gone.
-    pub(super) fn learn_presence(&mut self) {
-        for rank in 0..self.ranks {
-            let epoch = self.shared.platform.presence(rank).epoch;
-            for peer in self.endpoints_of(rank) {
-                self.wire.update(peer, |entry| (entry.rank, entry.presence.epoch) = (rank, epoch));
-            }
-        }
-        let _awake = self.bell.ring(Reasons::PRESENCE);
+    #[inline]
+    pub fn presence(&self, peer: usize) -> Presence {
+        self.wire.peer(peer).map(|entry| entry.presence).unwrap_or_default()
     }
 
-    pub fn presence(&self, rank: usize) -> Presence {
-        self.wire.peer(rank).map(|entry| entry.presence).unwrap_or_default()
+    #[inline]
+    pub fn is_gone(&self, peer: usize) -> bool {
+        self.presence(peer).life != Life::Alive
     }
 
-    fn endpoints_of(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
-        let ranks = self.ranks;
-        (0..self.shared.setup.limits.contexts).map(move |context| context * ranks + rank)
+    #[inline]
+    pub fn has_parted_with(&self, peer: usize) -> bool {
+        self.wire.peer(peer).is_some_and(|entry| entry.parted)
     }
 
-    /// Acts on each change of presence, and says how many there were.
+    /// Takes each peer a step further, and says how many moved.
     pub(super) fn review_presence(&mut self, protocols: &mut impl Protocols) -> usize {
-        let platform = self.shared.platform;
-        let own = platform.presence(self.rank());
-        self.has_left |= self.shared.life() == Life::Lost || own.life == Life::Lost;
-        self.unreported_losses |= self.has_left;
-        let mut changes = 0;
-        for rank in 0..self.ranks {
-            let known = self.presence(rank);
-            let mut now = platform.presence(rank);
-            if self.has_left {
-                now = Presence { life: Life::Lost, ..known };
-            }
-            let restarted = now.epoch > known.epoch;
-            if known.life == Life::Alive && (restarted || now.life != Life::Alive) {
-                self.start_draining(rank, if restarted { Life::Lost } else { now.life });
-                changes += 1;
-            }
-            // Old messages are refused after a restart, and a rank that has left runs nothing.
-            if restarted || self.has_left {
-                self.part_with(protocols, rank, restarted.then_some(now.epoch));
-                changes += 1;
-            }
-            if restarted && now.life != Life::Alive {
-                self.start_draining(rank, now.life);
-            }
-        }
-        changes
+        self.must_review = false;
+        self.has_left = self.shared.presence_of(self.rank()).life == Life::Lost;
+        (0..self.wire.rings.entries().len()).filter(|&peer| self.review(protocols, peer)).count()
     }
 
-    /// Ends all dealings with the rank of a peer that sent nonsense. Always says `false`.
+    fn review(&mut self, protocols: &mut impl Protocols, peer: usize) -> bool {
+        let now = self.shared.presence_of(peer);
+        let is_busy = protocols.has_frames_from(self, peer);
+        let (has_left, stands_for_rank) = (self.has_left, peer < self.ranks);
+        let Some(entry) = self.wire.entry(peer) else { return false };
+        let known = &mut entry.peer;
+        let has_restarted = now.epoch > known.presence.epoch && !has_left;
+        if has_restarted || (has_left && !known.parted) {
+            if known.presence.life == Life::Alive {
+                known.presence.life = Life::Lost;
+            }
+        } else if known.presence.life == Life::Alive {
+            if now.life == Life::Alive {
+                return false;
+            }
+            // Its last call may still be in the bell, so parting waits for the next poll.
+            known.presence.life = now.life;
+            return self.review_again();
+        } else if known.parted {
+            return false;
+        } else if is_busy || entry.channel.as_ref().is_some_and(Channel::has_frames) {
+            self.review_again();
+            self.wire.rings.watch(peer);
+            return false;
+        }
+        known.unreported |= stands_for_rank && !known.parted && known.presence.life == Life::Lost;
+        (known.parted, known.routed) = (!has_restarted, !has_restarted);
+        entry.channel = None;
+        if has_restarted {
+            known.presence = Presence { life: Life::Alive, epoch: now.epoch };
+            // It may have called already, and will not call twice.
+            self.wire.watch(peer);
+            self.review_again();
+        }
+        self.unreported_losses = true;
+        protocols.peer_lost(self, peer);
+        true
+    }
+
+    fn review_again(&mut self) -> bool {
+        (self.must_review, self.has_chores) = (true, true);
+        true
+    }
+
+    /// Ends all dealings with a peer that sent nonsense. Always says `false`.
     #[cold]
     pub(super) fn sever(&mut self, peer: usize) -> bool {
-        let rank = self.wire.rank_of(peer);
-        warning!("rank {} sent a corrupt frame, and is treated as lost", rank);
-        self.wire.disconnect(peer);
-        self.start_draining(rank, Life::Lost);
-        false
-    }
-
-    /// Refuses new work for a rank, while what it has sent still runs.
-    fn start_draining(&mut self, rank: usize, life: Life) {
-        for peer in self.endpoints_of(rank) {
-            self.wire.update(peer, |entry| (entry.presence.life, entry.draining) = (life, true));
-            // It may have died between its last frame and its call.
-            self.wire.rings.watch(peer);
+        warning!("endpoint {} sent a corrupt frame, and is treated as lost", peer);
+        if let Some(entry) = self.wire.entry(peer) {
+            (entry.channel, entry.peer.presence.life) = (None, Life::Lost);
         }
-        (self.draining, self.has_chores) = (true, true);
+        !self.review_again()
     }
 
-    pub(super) fn part_with_drained(&mut self, protocols: &mut impl Protocols) -> usize {
-        self.draining = false;
-        let mut parted = 0;
-        for rank in 0..self.ranks {
-            if !self.wire.peer(rank).is_some_and(|entry| entry.draining) {
-                continue;
-            }
-            if self.endpoints_of(rank).any(|peer| self.wire.has_frames_from(peer)) {
-                (self.draining, self.has_chores) = (true, true);
-            } else {
-                self.part_with(protocols, rank, None);
-                parted += 1;
-            }
-        }
-        parted
-    }
-
-    /// Drops a rank's routes and tells the protocols, then takes it up again if it has a new epoch.
-    fn part_with(&mut self, protocols: &mut impl Protocols, rank: usize, epoch: Option<u32>) {
-        let mut is_news = false;
-        self.wire.update(rank, |entry| {
-            is_news = core::mem::take(&mut entry.draining);
-            entry.unreported |= is_news && entry.presence.life == Life::Lost;
+    /// Takes a parted peer's frames out of the activity counts, since its own counts are gone too.
+    pub fn forget_activity_with(&mut self, peer: usize) {
+        let ledger = self.ledger;
+        self.wire.update(peer, |entry| {
+            ledger.begin(mem::take(&mut entry.sent).wrapping_neg());
+            ledger.end(mem::take(&mut entry.ran).wrapping_neg());
         });
-        self.unreported_losses = true;
-        for peer in self.endpoints_of(rank) {
-            self.wire.disconnect(peer);
-            if let Some(epoch) = epoch {
-                self.wire.reconnect(peer, Presence { life: Life::Alive, epoch });
-            }
-        }
-        if is_news || epoch.is_some() {
-            protocols.peer_lost(self, rank);
-        }
     }
 
-    /// Whether a rank is gone, and all that it sent has run.
-    pub fn has_parted_with(&self, rank: usize) -> bool {
-        self.is_gone(rank) && self.wire.peer(rank).is_none_or(|entry| !entry.draining)
-    }
-
-    /// Why work that involves a rank which is gone, or has restarted, has to fail.
-    pub fn loss_of(&self, rank: usize) -> Error {
-        let gone = self.wire.peer(rank).and_then(|entry| entry.check_alive().err());
-        gone.unwrap_or(Error::PeerLost { rank })
+    /// Why work that involves a peer which is gone, or has restarted, has to fail.
+    pub fn loss_of(&self, peer: usize) -> Error {
+        match self.wire.refusal(peer) {
+            Error::WouldBlock => Error::PeerLost { rank: self.rank_of(peer) },
+            gone => gone,
+        }
     }
 
     #[cold]
     pub(super) fn report_loss(&mut self) -> Result<()> {
-        if self.has_left {
-            return Err(Error::PeerLost { rank: self.rank() });
-        }
-        if let Some(entry) = self.wire.peers.iter_mut().find(|entry| entry.unreported) {
-            entry.unreported = false;
-            return Err(Error::PeerLost { rank: entry.rank });
-        }
-        self.unreported_losses = false;
-        Ok(())
+        let mut peers = self.wire.rings.entries_mut().iter_mut();
+        let lost = peers.position(|entry| mem::take(&mut entry.peer.unreported));
+        let lost = if self.has_left { Some(self.rank()) } else { lost };
+        self.unreported_losses = lost.is_some();
+        lost.map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
     }
 }

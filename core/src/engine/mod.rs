@@ -15,22 +15,21 @@ pub mod shared;
 pub mod wait;
 pub mod wire;
 
+use core::time::Duration;
+
 use tinyvec::SliceVec;
 
 use self::counters::{Counter, Ledger};
 use self::descriptors::Records;
-use self::frame::Handler;
-use self::link_service::LinkService;
 use self::regions::Regions;
 use self::retry::Stalled;
 use self::setup::{Setup, Wait};
 use self::shared::Shared;
-use self::wire::Wire;
-use crate::blocks::dispatch::Dispatcher;
+use self::wire::{Peer, Wire};
 use crate::blocks::queue::Batch;
-use crate::blocks::storage::Carver;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
+use crate::transport::rings::Entry;
 
 /// The private state of one context.
 pub struct Engine<'s> {
@@ -39,18 +38,16 @@ pub struct Engine<'s> {
     /// The job's size, kept here for the fast paths.
     pub ranks: usize,
     pub ledger: &'s Ledger,
-    pub handlers: Dispatcher<'s, Handler>,
     pub wire: Wire<'s>,
     pub records: Records<'s>,
     pub regions: Regions<'s>,
     pub wait: Wait,
-    /// Nanoseconds that one blocking call may take.
-    pub timeout: Option<u64>,
+    pub timeout: Option<Duration>,
     /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
     pub has_chores: bool,
 
     bell: Bell<'s>,
-    link_service: Option<LinkService<'s>>,
+    link_buffer: Option<&'s mut [u8]>,
     stalled: SliceVec<'s, Stalled>,
     retry_pass: u32,
     /// Records that involve a peer and have not completed.
@@ -58,12 +55,12 @@ pub struct Engine<'s> {
     posted: Batch,
     /// Some posted work waits for something that rings no bell.
     restless: bool,
-    /// The place in the watch list that was served last.
+    /// The lane in the watch list that was served last.
     turn: usize,
     polls: u32,
     looks_since_sweep: usize,
-    /// Some rank is gone, and what it sent before is still being run.
-    draining: bool,
+    /// Some peer's presence has changed, or one that is gone still has frames to run.
+    must_review: bool,
     /// The first error since the last report that belongs to no waiting call.
     notice: Option<Error>,
     unreported_losses: bool,
@@ -78,24 +75,27 @@ impl<'s> Engine<'s> {
 
     /// Its regions and its retry list start out empty, for the layer above to add.
     #[inline]
-    pub fn new(shared: &'s Shared<'s>, context: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        let setup = &shared.setup;
-        let ledger = shared.ledgers.get(context)?;
+    pub fn new(
+        shared: &'s Shared<'s>,
+        context: usize,
+        ledger: &'s Ledger,
+        peers: &'s mut [Entry<Peer>],
+    ) -> Self {
+        let setup = shared.setup;
         let endpoint = setup.endpoint(setup.rank, context);
-        let mut engine = Self {
+        Self {
             shared,
             context,
             ranks: setup.ranks,
             ledger,
-            handlers: shared.handlers.view(context),
-            wire: Wire::new(shared, endpoint, ledger, carver)?,
+            wire: Wire::new(shared, endpoint, ledger, peers),
             records: Records::new(&shared.descriptors, context),
             regions: Regions::default(),
             wait: setup.wait,
-            timeout: setup.timeout.map(wait::nanoseconds),
-            has_chores: false,
+            timeout: setup.timeout,
+            has_chores: true,
             bell: shared.platform.bell(endpoint),
-            link_service: None,
+            link_buffer: None,
             stalled: SliceVec::default(),
             retry_pass: 0,
             in_flight: 0,
@@ -104,17 +104,20 @@ impl<'s> Engine<'s> {
             turn: 0,
             polls: 0,
             looks_since_sweep: 0,
-            draining: false,
+            must_review: true,
             notice: None,
             unreported_losses: false,
             has_left: false,
-        };
-        engine.learn_presence();
-        Some(engine)
+        }
     }
 
     pub fn rank(&self) -> usize {
         self.shared.setup.rank
+    }
+
+    #[inline]
+    pub fn rank_of(&self, peer: usize) -> usize {
+        self.shared.setup.rank_of(peer)
     }
 
     /// The number of an endpoint, if there is such a one.

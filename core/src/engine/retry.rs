@@ -26,7 +26,7 @@ impl<'s> Engine<'s> {
     }
 
     pub fn make_retry_list(&mut self, carver: &mut Carver<'s>) -> Option<()> {
-        let table = carver.table(usable_by_one_context(&self.shared.setup))?;
+        let table = carver.table(usable_by_one_context(self.shared.setup))?;
         self.stalled = SliceVec::from_slice_len(table, 0);
         Some(())
     }

@@ -60,6 +60,7 @@ impl Limits {
     }
 
     /// The sizes of a ring under these limits, or what is wrong with them.
+    #[inline(always)]
     pub const fn geometry(&self) -> Result<Geometry> {
         let fault = if self.contexts == 0 || self.contexts > MAX_CONTEXTS {
             "contexts must be from 1 to 64"
@@ -139,6 +140,12 @@ impl Setup {
         context * self.ranks + rank
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(crate) fn rank_of(&self, endpoint: usize) -> usize {
+        endpoint.checked_rem(self.ranks).unwrap_or(0)
+    }
+
+    #[inline(always)]
     pub(crate) const fn check(&self) -> Result<Geometry> {
         if self.rank >= self.ranks {
             return Err(Error::NoSuchRank { rank: self.rank, ranks: self.ranks });

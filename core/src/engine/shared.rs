@@ -11,11 +11,11 @@ use crate::blocks::dispatch::{DispatchTable, Slot};
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Reasons;
-use crate::transport::platform::{self, Life, Platform};
+use crate::transport::platform::{self, Life, Platform, Presence};
 use crate::transport::ring::Geometry;
 
 pub struct Shared<'s> {
-    pub setup: Setup,
+    pub setup: &'s Setup,
     pub geometry: Geometry,
     pub epoch: u32,
     pub platform: &'s dyn Platform,
@@ -40,23 +40,28 @@ impl<'s> Shared<'s> {
     /// Descriptors and posts start out empty, for the layer above to add.
     #[inline]
     pub fn new(
-        setup: Setup,
+        setup: &'s Setup,
         geometry: Geometry,
         platform: &'s dyn Platform,
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
-        let slots = carver.table(Self::handler_slots(&setup))?;
+        let slots = carver.table(Self::handler_slots(setup))?;
         Some(Self {
             setup,
             geometry,
             epoch: platform.presence(setup.rank).epoch,
             platform,
-            handlers: DispatchTable::new(slots, setup.limits.handlers),
+            handlers: DispatchTable::new(slots, setup.limits.contexts),
             ledgers: carver.table(setup.limits.contexts)?,
             descriptors: Descriptors::default(),
             posts: Posts::default(),
             life: AtomicU32::default(),
         })
+    }
+
+    /// What the platform says now of an endpoint's rank.
+    pub fn presence_of(&self, endpoint: usize) -> Presence {
+        self.platform.presence(self.setup.rank_of(endpoint))
     }
 
     pub fn life(&self) -> Life {

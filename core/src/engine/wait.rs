@@ -4,7 +4,6 @@ use core::time::Duration;
 
 use super::Engine;
 use super::counters::Counter;
-use super::frame::Protocols;
 use super::setup::Wait;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
@@ -22,7 +21,7 @@ const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 /// Naps double this many times, to a little over a millisecond.
 const NAP_DOUBLINGS: u32 = 6;
 
-pub fn nanoseconds(duration: Duration) -> u64 {
+fn nanoseconds(duration: Duration) -> u64 {
     let whole = duration.as_secs().saturating_mul(1_000_000_000);
     whole.saturating_add(duration.subsec_nanos().into())
 }
@@ -68,13 +67,13 @@ impl<'s> Engine<'s> {
     #[inline]
     pub fn advance(
         &mut self,
-        protocols: &mut impl Protocols,
         waiter: &mut Waiter<'s>,
+        work: impl FnOnce(&mut Self) -> usize,
     ) -> Result<()> {
         if self.timeout.is_some() || waiter.empty_polls >= self.spins() {
             self.idle(waiter)?;
         }
-        if self.poll(protocols, BUDGET) == 0 {
+        if self.poll(work) == 0 {
             waiter.empty_polls = waiter.empty_polls.saturating_add(1);
         } else {
             waiter.empty_polls = 0;
@@ -114,18 +113,18 @@ impl<'s> Engine<'s> {
     /// Says whether it worked: a channel with work stays watched.
     fn stop_watching(&mut self) -> bool {
         self.sweep(Sweep::All);
-        self.wire.rings.watched().is_empty() && !self.draining
+        self.wire.rings.watched() == 0 && !self.must_review
     }
 
     fn nap(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
         let nanoseconds = FIRST_NAP_NANOSECONDS << waiter.naps_taken;
         waiter.naps_taken = NAP_DOUBLINGS.min(waiter.naps_taken + 1);
-        (waiter.naps || self.restless || self.link_service.is_some()).then_some(nanoseconds)
+        (waiter.naps || self.restless || self.wire.link.is_some()).then_some(nanoseconds)
     }
 
     /// The clock starts when a call first has to wait, so that call always polls at least once.
     fn time_left(&self, waiter: &mut Waiter<'_>) -> Result<Option<u64>> {
-        let Some(timeout) = self.timeout else { return Ok(None) };
+        let Some(timeout) = self.timeout.map(nanoseconds) else { return Ok(None) };
         let now = self.shared.platform.now();
         match waiter.deadline {
             Some(deadline) if now >= deadline => Err(Error::TimedOut),

@@ -4,46 +4,40 @@
 use super::counters::{Counter, Ledger};
 use super::frame::Tag;
 use super::shared::Shared;
-use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::gather::{gather, total_len};
+use crate::blocks::storage::room_for;
 use crate::error::{Error, Result};
 use crate::transport::Lane;
 use crate::transport::channel::{Channel, WatchFlags};
 use crate::transport::link::{Envelope, Link};
-use crate::transport::platform::{Life, Platform, Presence, Route};
+use crate::transport::platform::{Life, Presence, Route};
 use crate::transport::ring::Vacancy;
-use crate::transport::rings::Rings;
+use crate::transport::rings::{Entry, Rings};
 
 /// What a context knows of one endpoint.
 #[derive(Default)]
 pub struct Peer {
-    pub rank: usize,
     pub presence: Presence,
     /// Its route has been looked up in this epoch.
-    routed: bool,
-    /// It is gone, and the protocols have yet to hear. Kept for a rank's context 0.
-    pub(super) draining: bool,
-    /// It was lost, and the user has yet to hear. Kept for a rank's context 0.
+    pub(super) routed: bool,
+    /// It is gone, all that it sent has run, and the protocols have heard.
+    pub(super) parted: bool,
+    /// It was lost, and the user has yet to hear.
     pub(super) unreported: bool,
     /// Entries on the retry list, which new requests must not overtake.
     pub(super) stalled: u32,
     /// The retry pass in which it last had no room.
     pub(super) full_in_pass: u32,
-    /// With the channel's positions, these give the counted frames sent to it and run from it.
-    sent: u32,
+    /// Counted frames sent to it, and run from it.
+    pub(super) sent: u32,
     pub(super) ran: u32,
 }
 
 impl Peer {
-    pub fn check_alive(&self) -> Result<()> {
-        match self.presence.life {
-            Life::Alive => Ok(()),
-            Life::Finished => Err(Error::PeerFinished { rank: self.rank }),
-            Life::Lost => Err(Error::PeerLost { rank: self.rank }),
-        }
-    }
-
-    fn is_open(&self) -> bool {
-        self.stalled == 0 && self.presence.life == Life::Alive
+    #[inline]
+    fn admits(&self, place: Place) -> bool {
+        self.presence.life == Life::Alive && (place != Place::Request || self.stalled == 0)
     }
 }
 
@@ -52,9 +46,9 @@ impl Peer {
 pub enum Place {
     /// A new request, which may not.
     Request,
+    Reply,
     /// A request of the oldest waiting work itself.
     Retry,
-    Reply,
 }
 
 impl Place {
@@ -64,19 +58,19 @@ impl Place {
     }
 }
 
-/// Rings peers' bells for one endpoint.
+/// The local endpoint, as what sends need to know of it.
 #[derive(Clone, Copy)]
-pub(super) struct Caller<'s> {
-    pub endpoint: usize,
-    platform: &'s dyn Platform,
+pub(super) struct Sender<'s> {
+    endpoint: usize,
+    shared: &'s Shared<'s>,
     ledger: &'s Ledger,
 }
 
-impl Caller<'_> {
+impl Sender<'_> {
     /// Follows every write that `peer` has to see.
     #[inline]
     pub fn notify(&self, flags: &mut WatchFlags, peer: usize) {
-        if !flags.surely_noticed() {
+        if FAVOUR_SIZE || !flags.surely_noticed() {
             self.notify_slowly(flags, peer);
         }
     }
@@ -90,145 +84,170 @@ impl Caller<'_> {
 
     pub fn call(&self, peer: usize) {
         self.ledger.count(Counter::Doorbells);
-        self.platform.call(self.endpoint, peer);
+        self.shared.platform.call(self.endpoint, peer);
+    }
+
+    #[inline]
+    fn count_frame(&self, peer: &mut Peer) {
+        peer.sent = peer.sent.wrapping_add(1);
+        self.ledger.begin(1);
+    }
+
+    /// Why a peer takes no frame now.
+    #[cold]
+    fn refusal(&self, peer: usize, life: Life) -> Error {
+        let rank = self.shared.setup.rank_of(peer);
+        match life {
+            Life::Alive => Error::WouldBlock,
+            Life::Finished => Error::PeerFinished { rank },
+            Life::Lost => Error::PeerLost { rank },
+        }
     }
 }
 
 pub struct Wire<'s> {
-    pub(super) rings: Rings<'s>,
-    pub(super) caller: Caller<'s>,
-    pub(super) peers: &'s mut [Peer],
+    pub(super) rings: Rings<'s, Peer>,
+    pub(super) sender: Sender<'s>,
     pub(super) link: Option<&'s mut dyn Link>,
-    shared: &'s Shared<'s>,
+    /// Takes a frame that no ring did. It changes with the link, whose code firmware can then omit.
+    send_otherwise: SendParts,
 }
+
+type SendParts = fn(&mut Wire<'_>, usize, Place, Tag, &[&[u8]]) -> Result<()>;
 
 impl<'s> Wire<'s> {
     pub const fn room_for(endpoints: usize) -> usize {
-        room_for::<Option<Channel>>(endpoints)
-            + room_for::<u32>(endpoints)
-            + room_for::<Peer>(endpoints)
+        room_for::<Entry<Peer>>(endpoints)
     }
 
+    #[inline]
     pub(super) fn new(
         shared: &'s Shared<'s>,
         endpoint: usize,
         ledger: &'s Ledger,
-        carver: &mut Carver<'s>,
-    ) -> Option<Self> {
-        let endpoints = shared.setup.endpoints();
-        Some(Self {
-            rings: Rings::new(carver.table(endpoints)?, carver.table(endpoints)?),
-            caller: Caller { endpoint, platform: shared.platform, ledger },
-            peers: carver.table(endpoints)?,
-            link: None,
-            shared,
-        })
-    }
-
-    pub fn peer(&self, peer: usize) -> Option<&Peer> {
-        self.peers.get(peer)
+        entries: &'s mut [Entry<Peer>],
+    ) -> Self {
+        for (peer, entry) in entries.iter_mut().enumerate() {
+            // The first poll finds those that are gone.
+            entry.peer.presence.epoch = shared.presence_of(peer).epoch;
+        }
+        let sender = Sender { endpoint, shared, ledger };
+        let send_otherwise: SendParts = |wire, peer, _, _, _| Err(wire.refusal(peer));
+        Self { rings: Rings::new(entries), sender, link: None, send_otherwise }
     }
 
     #[inline]
-    pub fn rank_of(&self, peer: usize) -> usize {
-        self.peers.get(peer).map_or(peer, |entry| entry.rank)
+    pub fn peer(&self, peer: usize) -> Option<&Peer> {
+        self.rings.entries().get(peer).map(|entry| &entry.peer)
     }
 
-    /// The fast path: sends a frame of `len` bytes if the peer's ring is open and has room.
+    #[inline]
+    pub(super) fn entry(&mut self, peer: usize) -> Option<&mut Entry<Peer>> {
+        self.rings.entries_mut().get_mut(peer)
+    }
+
+    pub(super) fn update(&mut self, peer: usize, change: impl FnOnce(&mut Peer)) {
+        if let Some(entry) = self.entry(peer) {
+            change(&mut entry.peer);
+        }
+    }
+
+    /// The fast path: sends a frame if there is a ring to the peer that takes it.
     #[inline(always)]
-    pub fn send_quickly(
-        &mut self,
-        peer: usize,
-        place: Place,
-        tag: Tag,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        if let Some(channel) = self.rings.channel(peer)
-            && channel.open
+    pub fn send_on_ring(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> bool {
+        let len = total_len(parts);
+        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
+            && let Some(channel) = &mut entry.channel
+            && entry.peer.admits(place)
             && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve(len)
         {
-            self.caller.ledger.begin(1);
-            fill(vacancy.bytes());
+            self.sender.count_frame(&mut entry.peer);
+            gather(vacancy.bytes(), parts);
             vacancy.publish(tag.0, len);
-            self.caller.notify(&mut channel.flags, peer);
+            self.sender.notify(&mut channel.flags, peer);
             return true;
         }
         false
     }
 
-    /// Room for a frame of up to `len` bytes, which is within the geometry's limit.
+    /// Sends a frame within the geometry's limit now, or does nothing.
+    pub fn send(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> Result<()> {
+        self.route(peer);
+        if self.send_on_ring(peer, place, tag, parts) {
+            return Ok(());
+        }
+        (self.send_otherwise)(self, peer, place, tag, parts)
+    }
+
+    pub(super) fn attach_link(&mut self, link: &'s mut dyn Link) {
+        self.link = Some(link);
+        self.send_otherwise = |wire, peer, place, tag, parts| {
+            let mut room = wire.reserve(peer, place, total_len(parts))?;
+            gather(room.bytes(), parts);
+            room.commit(tag, total_len(parts));
+            Ok(())
+        };
+    }
+
+    /// Why a peer has just refused a frame.
+    pub fn refusal(&self, peer: usize) -> Error {
+        self.sender.refusal(peer, self.peer(peer).map_or(Life::Lost, |peer| peer.presence.life))
+    }
+
+    /// Room on any route for a frame of up to `len` bytes, which is within the geometry's limit.
+    #[inline]
     pub fn reserve(&mut self, peer: usize, place: Place, len: usize) -> Result<Room<'_>> {
         self.route(peer);
-        let entry = self.peers.get_mut(peer).ok_or(Error::OutOfBounds)?;
-        entry.check_alive()?;
-        if place == Place::Request && entry.stalled > 0 {
-            return Err(Error::WouldBlock);
+        let (sender, lane) = (&self.sender, place.lane());
+        let Entry { channel, peer: entry, .. } =
+            self.rings.entries_mut().get_mut(peer).ok_or(Error::OutOfBounds)?;
+        if !entry.admits(place) {
+            return Err(sender.refusal(peer, entry.presence.life));
         }
-        let lane = place.lane();
-        let carrier = if let Some(channel) = self.rings.channel(peer) {
+        let carrier = if let Some(channel) = channel {
             let vacancy = channel.outgoing[lane as usize].reserve(len).ok_or(Error::WouldBlock)?;
             Carrier::Ring(vacancy, &mut channel.flags)
         } else {
-            let link = self.link.as_deref_mut().ok_or(Error::PeerLost { rank: entry.rank })?;
+            let link = self.link.as_deref_mut().ok_or_else(|| sender.refusal(peer, Life::Lost))?;
             if !link.has_room(peer, lane, len) {
                 return Err(Error::WouldBlock);
             }
-            let epochs = [self.shared.epoch, entry.presence.epoch];
+            let epochs = [sender.shared.epoch, entry.presence.epoch];
             Carrier::Link(link, Envelope { peer, lane, epochs, tag: 0, len })
         };
-        Ok(Room { carrier, peer, entry, caller: &self.caller })
+        Ok(Room { carrier, peer, entry, sender })
     }
 
     /// Looks up a peer's route, once in each of its epochs.
-    pub(super) fn route(&mut self, peer: usize) {
-        let Some(entry) = self.peers.get_mut(peer).filter(|entry| !entry.routed) else { return };
-        entry.routed = true;
-        let platform = self.shared.platform;
-        let route = platform.route(self.caller.endpoint, peer, entry.presence.epoch);
-        let Route::Rings { outgoing, incoming } = route else { return };
-        let (geometry, has_barrier) = (self.shared.geometry, platform.has_system_barrier());
-        // SAFETY: `Platform` promises unused halves that outlive it, for each epoch, and `routed`
-        // is cleared only for a new one.
-        let mut channel =
-            unsafe { Channel::attach(outgoing.cast(), incoming.cast(), geometry, has_barrier) };
-        channel.open = entry.is_open();
-        let (sent, ran) = channel.positions();
-        (entry.sent, entry.ran) = (sent.wrapping_neg(), ran.wrapping_neg());
-        self.rings.connect(peer, channel);
-    }
-
-    /// Changes a peer's entry, and opens or closes its fast path to match.
-    pub(super) fn update(&mut self, peer: usize, change: impl FnOnce(&mut Peer)) {
-        let Some(entry) = self.peers.get_mut(peer) else { return };
-        change(entry);
-        if let Some(channel) = self.rings.channel(peer) {
-            channel.open = entry.is_open();
+    #[inline]
+    pub fn route(&mut self, peer: usize) {
+        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
+            && !entry.peer.routed
+        {
+            connect(&self.sender, peer, entry);
         }
     }
 
-    /// Drops the route to a peer, and takes its frames out of the activity counts, since its own
-    /// counts are gone too.
-    pub(super) fn disconnect(&mut self, peer: usize) {
-        let (sent, ran) = self.rings.disconnect(peer);
-        let Some(entry) = self.peers.get_mut(peer) else { return };
-        self.caller.ledger.begin(entry.sent.wrapping_add(sent).wrapping_neg());
-        self.caller.ledger.end(entry.ran.wrapping_add(ran).wrapping_neg());
-        (entry.sent, entry.ran, entry.routed) = (0, 0, true);
-    }
-
-    /// Takes up a restarted peer. It may have called already, and will not call twice.
-    pub(super) fn reconnect(&mut self, peer: usize, presence: Presence) {
-        self.update(peer, |entry| (entry.presence, entry.routed) = (presence, false));
+    /// Polls a peer from now on, if it is reached by rings.
+    pub(super) fn watch(&mut self, peer: usize) {
         self.route(peer);
         self.rings.watch(peer);
     }
+}
 
-    pub(super) fn has_frames_from(&mut self, peer: usize) -> bool {
-        match self.rings.channel(peer) {
-            Some(channel) => channel.has_frames(),
-            None => self.link.as_mut().is_some_and(|link| link.has_frames_from(peer)),
-        }
+#[cold]
+fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
+    entry.peer.routed = true;
+    let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);
+    let has_barrier = platform.has_system_barrier();
+    if let Route::Rings { outgoing, incoming } =
+        platform.route(sender.endpoint, peer, entry.peer.presence.epoch)
+    {
+        // SAFETY: `Platform` promises unused halves that outlive it, for each epoch, and `routed`
+        // is cleared only for a new one.
+        entry.channel = Some(unsafe {
+            Channel::attach(outgoing.cast(), incoming.cast(), geometry, has_barrier)
+        });
     }
 }
 
@@ -242,7 +261,7 @@ pub struct Room<'a> {
     carrier: Carrier<'a>,
     peer: usize,
     entry: &'a mut Peer,
-    caller: &'a Caller<'a>,
+    sender: &'a Sender<'a>,
 }
 
 impl Room<'_> {
@@ -257,33 +276,22 @@ impl Room<'_> {
         }
     }
 
-    /// Sends the first `len` bytes.
+    /// Sends the first `len` of the reserved bytes.
     #[inline]
     pub fn commit(self, tag: Tag, len: usize) {
-        self.caller.ledger.begin(1);
-        self.publish(tag, len, 1);
+        self.sender.count_frame(self.entry);
+        self.commit_uncounted(tag, len);
     }
 
     /// Sends a frame that `quiesce` does not wait for.
     #[inline]
     pub fn commit_uncounted(self, tag: Tag, len: usize) {
-        self.publish(tag, len, 0);
-    }
-
-    #[inline]
-    fn publish(self, tag: Tag, len: usize, counted: u32) {
-        let sent = self.entry.sent.wrapping_add(counted);
         match self.carrier {
             Carrier::Ring(vacancy, flags) => {
-                // The channel's position counts every frame by itself.
-                self.entry.sent = sent.wrapping_sub(1);
                 vacancy.publish(tag.0, len);
-                self.caller.notify(flags, self.peer);
+                self.sender.notify(flags, self.peer);
             }
-            Carrier::Link(link, envelope) => {
-                self.entry.sent = sent;
-                link.commit(Envelope { tag: tag.0, len, ..envelope });
-            }
+            Carrier::Link(link, envelope) => link.commit(Envelope { tag: tag.0, len, ..envelope }),
         }
     }
 }

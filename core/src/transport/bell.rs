@@ -45,6 +45,7 @@ impl<'s> Bell<'s> {
 
     /// Rings, and says whether the caller has to wake the owner.
     #[must_use]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn ring(&self, reasons: Reasons) -> bool {
         // Releases the news to the acquire in `answer`.
         self.state.fetch_or(reasons.bits(), RELEASE) & Self::ASLEEP != 0
@@ -52,6 +53,7 @@ impl<'s> Bell<'s> {
 
     /// Rings on behalf of the endpoint `from`, and says whether the caller has to wake the owner.
     #[must_use]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn call(&self, from: usize) -> bool {
         if let Some(word) = self.callers.get(from / 32) {
             // Releases the caller's frames to the acquire in `take_callers`.

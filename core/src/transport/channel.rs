@@ -37,15 +37,10 @@ pub struct Channel {
     pub outgoing: [Producer; 2],
     pub incoming: [Consumer; 2],
     pub flags: WatchFlags,
-    /// Requests may go straight in: the peer is alive and no earlier work waits for room.
-    pub open: bool,
-    /// The position of a request that waits until its reply has room.
-    awaits_room: Option<u32>,
+    /// The oldest request was found to wait until its reply has room.
+    pub awaits_room: bool,
     /// A frame has come since the last sweep.
     pub active: bool,
-    /// The lane to serve first next time.
-    pub turn: Lane,
-    pub(super) watched: bool,
 }
 
 impl Channel {
@@ -55,18 +50,21 @@ impl Channel {
     /// Each half is [`Geometry::half_words`] unused words, aligned to 16 bytes, that outlive the
     /// channel. Only the peer's channel uses them too, the other way round. For an endpoint's
     /// channel to itself, both are the same half.
+    #[inline]
     pub unsafe fn attach(
         outgoing: NonNull<Word>,
         incoming: NonNull<Word>,
         geometry: Geometry,
         has_barrier: bool,
     ) -> Self {
-        let lanes = [CONTROL_WORDS, CONTROL_WORDS + geometry.lane_words()];
+        let (requests, replies) = (CONTROL_WORDS, CONTROL_WORDS + geometry.lane_words());
+        // SAFETY: both lanes are inside the half, and we are their only producer.
+        let producer = |lane| unsafe { Producer::attach(outgoing.add(lane), geometry) };
+        // SAFETY: both lanes are inside the half, and we are their only consumer.
+        let consumer = |lane| unsafe { Consumer::attach(incoming.add(lane), geometry) };
         Self {
-            // SAFETY: both lanes are inside the half, and we are their only producer.
-            outgoing: lanes.map(|at| unsafe { Producer::attach(outgoing.add(at), geometry) }),
-            // SAFETY: both lanes are inside the half, and we are their only consumer.
-            incoming: lanes.map(|at| unsafe { Consumer::attach(incoming.add(at), geometry) }),
+            outgoing: [producer(requests), producer(replies)],
+            incoming: [consumer(requests), consumer(replies)],
             flags: WatchFlags {
                 theirs: outgoing,
                 ours: incoming,
@@ -74,11 +72,8 @@ impl Channel {
                 called_in: NEVER,
                 spell: 0,
             },
-            open: true,
-            awaits_room: None,
+            awaits_room: false,
             active: false,
-            turn: Lane::Reply,
-            watched: false,
         }
     }
 
@@ -90,21 +85,9 @@ impl Channel {
     /// Whether a poll could get anywhere. A request without room waits for credit, which calls.
     pub(super) fn has_work(&mut self) -> bool {
         let [requests, replies] = &self.incoming;
-        let awaits_room = self.awaits_room == Some(requests.position());
         replies.is_ready()
             || (requests.is_ready()
-                && (!awaits_room || self.outgoing[Lane::Reply as usize].has_full_room()))
-    }
-
-    /// Notes that the oldest request cannot run until its reply has room.
-    pub fn await_room(&mut self) {
-        self.awaits_room = Some(self.incoming[Lane::Request as usize].position());
-    }
-
-    /// Wrapping counts of the frames sent and released.
-    pub fn positions(&self) -> (u32, u32) {
-        let ([a, b], [c, d]) = (&self.outgoing, &self.incoming);
-        (a.position().wrapping_add(b.position()), c.position().wrapping_add(d.position()))
+                && (!self.awaits_room || self.outgoing[Lane::Reply as usize].has_full_room()))
     }
 }
 

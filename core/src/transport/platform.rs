@@ -118,7 +118,7 @@ pub unsafe trait Platform: Sync {
     /// Called now and then while a context is idle, for a platform that has to look for deaths.
     fn patrol(&self) {}
 
-    /// Tells the peers that this rank is finished or lost.
+    /// Makes this rank's presence finished or lost, for itself and for its peers.
     fn leave(&self, life: Life);
 
     /// Hands over a context's counters as it closes, in the order of `Counter::ALL`.

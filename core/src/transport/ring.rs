@@ -5,8 +5,8 @@
 //! | Part | Size | Writer | Contents |
 //! |---|---|---|---|
 //! | Credit | 128 bytes | Consumer | Slots consumed, area bytes consumed |
-//! | Slots | 64 bytes each | Producer | Mark, length, tag, area position, 48 bytes of payload |
-//! | Area | A power of two | Producer | Longer payloads, each contiguous and on a line of its own |
+//! | Slots | 64 bytes each | Producer | Mark, length, tag, reserved length, 48 bytes of payload |
+//! | Area | A power of two | Producer | Longer payloads in order, each from a new line; one that would wrap starts over |
 //!
 //! The consumer polls the next slot's mark, so a small frame costs one cache-line transfer. Payload
 //! never lands on a mark, so it cannot pass for one. Counters wrap. Zeroed memory is an empty lane.
@@ -36,10 +36,9 @@ const AREA_CREDIT: usize = 1;
 const MARK: usize = 0;
 const LENGTH: usize = 1;
 const TAG: usize = 2;
-const AREA_POSITION: usize = 3;
+/// The length that was reserved, from which both sides work out where the payload is.
+const RESERVED: usize = 3;
 const INLINE: usize = 4;
-/// Set in the length when the payload is in the area.
-const IN_AREA: u32 = 1 << 31;
 
 /// Never zero, and different from the mark that the slot had a lap ago.
 fn mark(position: u32) -> u32 {
@@ -56,6 +55,7 @@ pub struct Geometry {
 impl Geometry {
     /// A lane of `slots` frames, a power of two from 2 to 65,536, with payloads of up to `payload`
     /// bytes, a power of two from 256 bytes to 16 MiB.
+    #[inline]
     pub const fn new(slots: usize, payload: usize) -> Option<Self> {
         let slots_fit = slots.is_power_of_two() && slots >= 2 && slots <= 1 << 16;
         let payload_fits = payload.is_power_of_two() && payload >= 256 && payload <= 1 << 24;
@@ -82,17 +82,34 @@ impl Geometry {
     }
 }
 
-/// A lane's memory. Every index is masked or checked, so no stored value can lead outside it.
+/// One side's view of a lane. Every index is masked or checked, so no stored value can lead
+/// outside the lane.
 #[derive(Clone, Copy)]
-struct Memory {
+struct End {
     start: NonNull<Word>,
     geometry: Geometry,
+    /// Slots and area bytes that this side is done with.
+    slots: u32,
+    area: u32,
+    /// The credit words, as this side last read or wrote them.
+    credited_slots: u32,
+    credited_area: u32,
 }
 
 // SAFETY: the lane is shared memory that belongs to no thread.
-unsafe impl Send for Memory {}
+unsafe impl Send for End {}
 
-impl Memory {
+impl End {
+    /// # Safety
+    /// See [`Producer::attach`].
+    #[inline(always)]
+    unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
+        // SAFETY: the lane starts with the credit words.
+        let credit: &[Word; 2] = unsafe { start.cast().as_ref() };
+        let (slots, area) = (credit[SLOT_CREDIT].load(RELAXED), credit[AREA_CREDIT].load(RELAXED));
+        Self { start, geometry, slots, area, credited_slots: slots, credited_area: area }
+    }
+
     #[inline]
     fn credit(&self) -> &[Word; 2] {
         // SAFETY: the lane starts with these words.
@@ -100,31 +117,39 @@ impl Memory {
     }
 
     #[inline]
-    fn slot_start(&self, position: u32) -> NonNull<Word> {
-        let index = CONTROL_WORDS + (position & self.geometry.slot_mask) as usize * LINE_WORDS;
+    fn slot_start(&self) -> NonNull<Word> {
+        let index = CONTROL_WORDS + (self.slots & self.geometry.slot_mask) as usize * LINE_WORDS;
         // SAFETY: the mask keeps the slot inside the lane.
         unsafe { self.start.add(index) }
     }
 
     #[inline]
-    fn slot(&self, position: u32) -> &[Word; INLINE] {
+    fn slot(&self) -> &[Word; INLINE] {
         // SAFETY: a slot starts with these words, which are only ever used as atomics.
-        unsafe { self.slot_start(position).cast().as_ref() }
+        unsafe { self.slot_start().cast().as_ref() }
     }
 
-    #[inline]
-    fn inline(&self, position: u32, len: usize) -> Option<Payload> {
-        // SAFETY: the payload is the rest of the slot.
-        let start = unsafe { self.slot_start(position).add(INLINE) };
-        (len <= INLINE_BYTES).then_some(Payload { start, len })
-    }
-
-    #[inline]
-    fn in_area(&self, position: u32, len: usize) -> Option<Payload> {
-        let offset = (position & (self.geometry.area - 1) & !(LINE - 1)) as usize;
-        // SAFETY: the mask keeps the offset inside the area.
+    /// Where the next frame's payload is, if it has this length word.
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn payload(&self, length: u32) -> Option<Payload> {
+        if length as usize <= INLINE_BYTES {
+            // SAFETY: the payload is the rest of the slot.
+            let start = unsafe { self.slot_start().add(INLINE) };
+            return Some(Payload { start, len: length as usize, area_end: self.area });
+        }
+        let (size, mut position) = (self.geometry.area, self.area);
+        if length > size {
+            return None;
+        }
+        if length > size - (position & (size - 1)) {
+            position = (position | (size - 1)).wrapping_add(1);
+        }
+        let offset = (position & (size - 1) & !(LINE - 1)) as usize;
+        // SAFETY: the offset is inside the area, and at least `length` from its end.
         let start = unsafe { self.start.add(self.geometry.area_start() + offset / 4) };
-        (len <= self.geometry.area as usize - offset).then_some(Payload { start, len })
+        let area_end = position.wrapping_add((length + LINE - 1) & !(LINE - 1));
+        Some(Payload { start, len: length as usize, area_end })
     }
 }
 
@@ -133,23 +158,19 @@ impl Memory {
 struct Payload {
     start: NonNull<Word>,
     len: usize,
+    /// The area position after it.
+    area_end: u32,
 }
 
 impl Payload {
     fn words(&self) -> &[Word] {
-        // SAFETY: `Memory` checked that the range is inside the lane.
+        // SAFETY: `End::payload` checked that the range is inside the lane.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len.div_ceil(4)) }
     }
 }
 
 /// The sending side of a lane. If it stalls, only its own unpublished frame waits.
-pub struct Producer {
-    memory: Memory,
-    slots_used: u32,
-    slots_allowed: u32,
-    area_used: u32,
-    area_allowed: u32,
-}
+pub struct Producer(End);
 
 impl Producer {
     /// Starts at the positions in the credit words, which are zero in a new lane.
@@ -157,82 +178,50 @@ impl Producer {
     /// # Safety
     /// `start` is [`Geometry::lane_words`] words, aligned to 16 bytes, that outlive the producer.
     /// Nothing has been sent on them, and nothing but one [`Consumer`] uses them too.
+    #[inline]
     pub unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
-        let memory = Memory { start, geometry };
-        let [slots, area] = memory.credit().each_ref().map(|word| word.load(RELAXED));
-        Self {
-            memory,
-            slots_used: slots,
-            slots_allowed: slots,
-            area_used: area,
-            area_allowed: area,
-        }
-    }
-
-    /// Counts the frames sent, from an arbitrary start.
-    pub fn position(&self) -> u32 {
-        self.slots_used
+        // SAFETY: by the caller's promise.
+        Self(unsafe { End::attach(start, geometry) })
     }
 
     /// Whether any frame at all would fit now.
     #[inline]
     pub fn has_full_room(&mut self) -> bool {
-        self.has_room(2 * self.memory.geometry.max_frame() as u32)
+        self.has_room(self.0.area.wrapping_add(2 * self.0.geometry.max_frame() as u32))
     }
 
     /// Room for a frame of up to `len` bytes. Nothing changes until it is published.
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Option<Vacancy<'_>> {
-        if let Some(payload) = self.memory.inline(self.slots_used, len) {
-            return self.has_room(0).then_some(Vacancy { producer: self, payload, in_area: None });
-        }
-        if len > self.memory.geometry.max_frame() {
+        if len > INLINE_BYTES && len > self.0.geometry.max_frame() {
             return None;
         }
-        let mut position = self.area_used;
-        let payload = self.memory.in_area(position, len).or_else(|| {
-            position = (position | (self.memory.geometry.area - 1)).wrapping_add(1);
-            self.memory.in_area(position, len)
-        })?;
-        self.has_room(area_end(position, len).wrapping_sub(self.area_used)).then_some(Vacancy {
-            producer: self,
-            payload,
-            in_area: Some(position),
-        })
+        let payload = self.0.payload(len as u32)?;
+        self.has_room(payload.area_end).then_some(Vacancy { end: &mut self.0, payload })
     }
 
-    #[inline]
-    fn has_room(&mut self, area: u32) -> bool {
-        self.knows_of_room(area) || {
-            self.read_credit();
-            self.knows_of_room(area)
+    /// Whether there is a slot, and the area is free up to `area_end`.
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn has_room(&mut self, area_end: u32) -> bool {
+        let end = &mut self.0;
+        let knows_of_room = |end: &End| {
+            end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask
+                && area_end.wrapping_sub(end.credited_area) <= end.geometry.area
+        };
+        knows_of_room(end) || {
+            // Both acquire from `Consumer::write_credit`: its reads end before we overwrite.
+            end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
+            end.credited_area = end.credit()[AREA_CREDIT].load(ACQUIRE);
+            knows_of_room(end)
         }
     }
-
-    #[inline]
-    fn knows_of_room(&self, area: u32) -> bool {
-        self.slots_used != self.slots_allowed
-            && self.area_allowed.wrapping_sub(self.area_used) >= area
-    }
-
-    #[inline]
-    fn read_credit(&mut self) {
-        let (credit, geometry) = (self.memory.credit(), self.memory.geometry);
-        // Both acquire from `Consumer::return_credit`: its reads end before we overwrite.
-        self.slots_allowed = credit[SLOT_CREDIT].load(ACQUIRE).wrapping_add(geometry.slot_mask + 1);
-        self.area_allowed = credit[AREA_CREDIT].load(ACQUIRE).wrapping_add(geometry.area);
-    }
-}
-
-fn area_end(position: u32, len: usize) -> u32 {
-    position.wrapping_add((len as u32 + LINE - 1) & !(LINE - 1))
 }
 
 /// Reserved room in a lane.
 pub struct Vacancy<'a> {
-    producer: &'a mut Producer,
+    end: &'a mut End,
     payload: Payload,
-    in_area: Option<u32>,
 }
 
 impl Vacancy<'_> {
@@ -250,35 +239,23 @@ impl Vacancy<'_> {
     /// Sends the first `len` bytes.
     #[inline]
     pub fn publish(self, tag: u32, len: usize) {
-        let (producer, len) = (self.producer, len.min(self.payload.len));
-        let (memory, position) = (producer.memory, producer.slots_used);
-        let slot = memory.slot(position);
-        let mut length = len as u32;
-        if let Some(area_position) = self.in_area {
-            slot[AREA_POSITION].store(area_position, RELAXED);
-            producer.area_used = area_end(area_position, len);
-            length |= IN_AREA;
-        }
-        slot[LENGTH].store(length, RELAXED);
+        let (end, position) = (*self.end, self.end.slots);
+        (self.end.slots, self.end.area) = (position.wrapping_add(1), self.payload.area_end);
+        let slot = end.slot();
+        slot[RESERVED].store(self.payload.len as u32, RELAXED);
+        slot[LENGTH].store(len as u32, RELAXED);
         slot[TAG].store(tag, RELAXED);
         // Releases the frame to the acquire in `Consumer::is_ready`.
         slot[MARK].store(mark(position), RELEASE);
-        producer.slots_used = position.wrapping_add(1);
     }
 }
 
-/// A frame whose length or position leaves the lane.
+/// A frame whose length leaves the lane.
 #[derive(Debug)]
 pub struct Corrupt;
 
 /// The receiving side of a lane. If it stalls, the producer runs out of room and is told so.
-pub struct Consumer {
-    memory: Memory,
-    slots_done: u32,
-    slots_returned: u32,
-    area_done: u32,
-    area_returned: u32,
-}
+pub struct Consumer(End);
 
 impl Consumer {
     /// Starts at the positions in the credit words, which are zero in a new lane.
@@ -286,27 +263,16 @@ impl Consumer {
     /// # Safety
     /// As for [`Producer::attach`]: nothing has been received, and nothing but one producer uses
     /// the words too.
+    #[inline]
     pub unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
-        let memory = Memory { start, geometry };
-        let [slots, area] = memory.credit().each_ref().map(|word| word.load(RELAXED));
-        Self {
-            memory,
-            slots_done: slots,
-            slots_returned: slots,
-            area_done: area,
-            area_returned: area,
-        }
-    }
-
-    /// Counts the frames released, from an arbitrary start.
-    pub fn position(&self) -> u32 {
-        self.slots_done
+        // SAFETY: by the caller's promise.
+        Self(unsafe { End::attach(start, geometry) })
     }
 
     #[inline]
     pub fn is_ready(&self) -> bool {
         // Acquires the frame from the release in `Vacancy::publish`.
-        self.memory.slot(self.slots_done)[MARK].load(ACQUIRE) == mark(self.slots_done)
+        self.0.slot()[MARK].load(ACQUIRE) == mark(self.0.slots)
     }
 
     /// The oldest frame, which stays in the lane until it is released. Each field is read once.
@@ -315,39 +281,43 @@ impl Consumer {
         if !self.is_ready() {
             return Ok(None);
         }
-        let slot = self.memory.slot(self.slots_done);
-        let (length, tag) = (slot[LENGTH].load(RELAXED), slot[TAG].load(RELAXED));
-        if let Some(payload) = self.memory.inline(self.slots_done, length as usize) {
-            return Ok(Some(Arrival { tag, payload, area_done: self.area_done }));
-        }
-        let (position, len) = (slot[AREA_POSITION].load(RELAXED), (length ^ IN_AREA) as usize);
-        let payload = self.memory.in_area(position, len).ok_or(Corrupt)?;
-        Ok(Some(Arrival { tag, payload, area_done: area_end(position, len) }))
+        let slot = self.0.slot();
+        let (len, tag) = (slot[LENGTH].load(RELAXED) as usize, slot[TAG].load(RELAXED));
+        let room = self.0.payload(slot[RESERVED].load(RELAXED));
+        let room = room.filter(|room| len <= room.len).ok_or(Corrupt)?;
+        Ok(Some(Arrival { tag, payload: Payload { len, ..room } }))
     }
 
     /// Gives up the frame that `peek` showed, and says whether a batch of credit went back.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn release(&mut self, frame: Arrival) -> bool {
-        let geometry = self.memory.geometry;
-        self.slots_done = self.slots_done.wrapping_add(1);
-        self.area_done = frame.area_done;
-        let due = self.slots_done.wrapping_sub(self.slots_returned) > geometry.slot_mask / 4
-            || self.area_done.wrapping_sub(self.area_returned) >= geometry.area / 4;
-        due && self.return_credit()
+        let end = &mut self.0;
+        (end.slots, end.area) = (end.slots.wrapping_add(1), frame.payload.area_end);
+        let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask / 4
+            || end.area.wrapping_sub(end.credited_area) >= end.geometry.area / 4;
+        if is_due {
+            self.write_credit();
+        }
+        is_due
     }
 
     /// Returns any credit that is held back, and says whether there was some.
-    #[inline]
     pub fn return_credit(&mut self) -> bool {
-        if self.slots_done == self.slots_returned {
-            return false;
+        let is_held = self.0.slots != self.0.credited_slots;
+        if is_held {
+            self.write_credit();
         }
-        (self.slots_returned, self.area_returned) = (self.slots_done, self.area_done);
-        let credit = self.memory.credit();
-        // Both release to `Producer::read_credit`.
-        credit[AREA_CREDIT].store(self.area_done, RELEASE);
-        credit[SLOT_CREDIT].store(self.slots_done, RELEASE);
-        true
+        is_held
+    }
+
+    #[inline]
+    fn write_credit(&mut self) {
+        let end = &mut self.0;
+        (end.credited_slots, end.credited_area) = (end.slots, end.area);
+        // Both release to `Producer::has_room`.
+        end.credit()[AREA_CREDIT].store(end.area, RELEASE);
+        end.credit()[SLOT_CREDIT].store(end.slots, RELEASE);
     }
 }
 
@@ -355,7 +325,6 @@ impl Consumer {
 pub struct Arrival {
     pub tag: u32,
     payload: Payload,
-    area_done: u32,
 }
 
 impl Arrival {

@@ -11,61 +11,70 @@ pub enum Sweep {
     All,
 }
 
-/// Channels by endpoint number. A peer joins the watch list by ringing the bell and leaves it by
+/// All that a context keeps for one endpoint: the channel to it, and the engine's own `P`.
+#[derive(Default)]
+pub struct Entry<P> {
+    pub channel: Option<Channel>,
+    pub peer: P,
+    is_listed: bool,
+    /// Entry `i` lends this field to hold the `i`th item of the watch list.
+    list_item: u32,
+}
+
+/// Entries by endpoint number. A peer joins the watch list by ringing the bell and leaves it by
 /// staying silent, so a poll costs nothing for silent peers.
-pub struct Rings<'s> {
-    channels: &'s mut [Option<Channel>],
-    watch_list: &'s mut [u32],
+pub struct Rings<'s, P> {
+    entries: &'s mut [Entry<P>],
     watched: usize,
 }
 
-impl<'s> Rings<'s> {
-    /// Both slices have an entry for each endpoint.
-    pub fn new(channels: &'s mut [Option<Channel>], watch_list: &'s mut [u32]) -> Self {
-        Self { channels, watch_list, watched: 0 }
+impl<'s, P> Rings<'s, P> {
+    pub fn new(entries: &'s mut [Entry<P>]) -> Self {
+        Self { entries, watched: 0 }
     }
 
     #[inline]
-    pub fn channel(&mut self, peer: usize) -> Option<&mut Channel> {
-        self.channels.get_mut(peer)?.as_mut()
-    }
-
-    pub fn connect(&mut self, peer: usize, channel: Channel) {
-        if let Some(entry) = self.channels.get_mut(peer) {
-            *entry = Some(channel);
-        }
-    }
-
-    /// Drops a channel, and gives its last [`Channel::positions`].
-    pub fn disconnect(&mut self, peer: usize) -> (u32, u32) {
-        self.retain(|listed, _| listed != peer);
-        let Some(entry) = self.channels.get_mut(peer) else { return (0, 0) };
-        let positions = entry.as_ref().map_or((0, 0), Channel::positions);
-        *entry = None;
-        positions
+    pub fn entries(&self) -> &[Entry<P>] {
+        self.entries
     }
 
     #[inline]
-    pub fn watched(&self) -> &[u32] {
-        self.watch_list.get(..self.watched).unwrap_or_default()
+    pub fn entries_mut(&mut self) -> &mut [Entry<P>] {
+        self.entries
+    }
+
+    /// The length of the watch list.
+    #[inline]
+    pub fn watched(&self) -> usize {
+        self.watched
+    }
+
+    /// The endpoint at a place in the watch list.
+    #[inline]
+    pub fn watched_at(&self, place: usize) -> usize {
+        self.entries.get(place).map_or(0, |entry| entry.list_item as usize)
     }
 
     /// Whether any watched channel holds a frame.
     #[inline]
     pub fn has_frames(&self) -> bool {
-        self.watched().iter().any(|&peer| {
-            matches!(self.channels.get(peer as usize), Some(Some(channel)) if channel.has_frames())
+        self.entries.iter().take(self.watched).any(|listed| {
+            let entry = self.entries.get(listed.list_item as usize);
+            entry.and_then(|entry| entry.channel.as_ref()).is_some_and(Channel::has_frames)
         })
     }
 
     pub fn watch(&mut self, peer: usize) {
-        if let Some(Some(channel)) = self.channels.get_mut(peer)
-            && !channel.watched
-            && let Some(entry) = self.watch_list.get_mut(self.watched)
+        let Some(Entry { channel: Some(channel), is_listed, .. }) = self.entries.get_mut(peer)
+        else {
+            return;
+        };
+        channel.active = true;
+        channel.flags.watch();
+        if !core::mem::replace(is_listed, true)
+            && let Some(last) = self.entries.get_mut(self.watched)
         {
-            (channel.watched, channel.active) = (true, true);
-            channel.flags.watch();
-            *entry = peer as u32;
+            last.list_item = peer as u32;
             self.watched += 1;
         }
     }
@@ -77,39 +86,41 @@ impl<'s> Rings<'s> {
     pub fn sweep(&mut self, which: Sweep, barrier: impl FnOnce(), mut call: impl FnMut(usize)) {
         let mut leaving = false;
         self.retain(|peer, channel| {
-            if !core::mem::take(&mut channel.active) || which == Sweep::All {
+            if !channel.active || which == Sweep::All {
                 let [requests, replies] = &mut channel.incoming;
                 if (requests.return_credit() | replies.return_credit()) && channel.flags.must_call()
                 {
                     call(peer);
                 }
                 channel.flags.unwatch();
-                (channel.watched, leaving) = (false, true);
+                (channel.active, leaving) = (false, true);
             }
             true
         });
-        if !leaving {
-            return;
+        if leaving {
+            // Its partners are the fences in `WatchFlags`, which senders run after they publish.
+            barrier();
         }
-        // Its partners are the fences in `WatchFlags`, which senders run after they publish.
-        barrier();
         self.retain(|_, channel| {
-            if !channel.watched && channel.has_work() {
-                channel.watched = true;
+            let was_active = core::mem::take(&mut channel.active);
+            if !was_active && channel.has_work() {
                 channel.flags.watch();
+                return true;
             }
-            channel.watched
+            was_active
         });
     }
 
     fn retain(&mut self, mut keep: impl FnMut(usize, &mut Channel) -> bool) {
         let mut kept = 0;
-        for index in 0..self.watched {
-            let Some(&peer) = self.watch_list.get(index) else { break };
-            if self.channel(peer as usize).is_some_and(|channel| keep(peer as usize, channel))
-                && let Some(entry) = self.watch_list.get_mut(kept)
+        for place in 0..self.watched {
+            let peer = self.watched_at(place);
+            let Some(entry) = self.entries.get_mut(peer) else { continue };
+            entry.is_listed = entry.channel.as_mut().is_some_and(|channel| keep(peer, channel));
+            if entry.is_listed
+                && let Some(listed) = self.entries.get_mut(kept)
             {
-                *entry = peer;
+                listed.list_item = peer as u32;
                 kept += 1;
             }
         }

@@ -78,8 +78,8 @@ impl Host {
         Ok(Self { control, setup, layout, mapping, kind, has_barrier, next_patrol: 0.into() })
     }
 
-    pub fn setup(&self) -> Setup {
-        self.setup
+    pub fn setup(&self) -> &Setup {
+        &self.setup
     }
 
     /// The socket to watch, while the rank at its other end is running.

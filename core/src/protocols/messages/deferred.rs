@@ -1,6 +1,7 @@
 //! Requests from callers that cannot wait: copied aside when the ring is full, and sent in order.
 
-use super::{Outgoing, append, try_send};
+use super::{Outgoing, try_send};
+use crate::blocks::gather::{gather, total_len};
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::descriptors::{Lent, Source, Ticket};
@@ -19,8 +20,8 @@ fn defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<
     let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
     let (ticket, _) =
         engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
-    if let Some(copy) = engine.records.spill(ticket, message.len()) {
-        message.write(copy);
+    if let Some(copy) = engine.records.spill(ticket, total_len(&message.parts())) {
+        gather(copy, &message.parts());
     }
     if let Some(record) = engine.records.get(ticket) {
         record.scratch[0] = message.tag().0.into();
@@ -32,9 +33,5 @@ fn defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<
 
 fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let Some(record) = engine.records.get(ticket) else { return Ok(()) };
-    let frame = record.source();
-    let mut room = engine.wire.reserve(peer, Place::Retry, frame.len())?;
-    append(&mut room.bytes(), frame);
-    room.commit(Tag(record.scratch[0] as u32), frame.len());
-    Ok(())
+    engine.wire.send(peer, Place::Retry, Tag(record.scratch[0] as u32), &[record.source()])
 }

@@ -6,10 +6,11 @@ mod receive;
 
 pub use self::deferred::send_or_defer;
 pub use self::receive::{error_of, receive, split};
+use crate::blocks::FAVOUR_SIZE;
 use crate::engine::Engine;
 use crate::engine::frame::Tag;
 use crate::engine::setup::MAX_ARGS;
-use crate::engine::wire::Place;
+use crate::engine::wire::{Place, Wire};
 use crate::error::{Limit, Result};
 
 pub const PROTOCOL: u8 = 0;
@@ -42,24 +43,24 @@ impl Outgoing<'_> {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
-        padded_args(self.args.len()) + self.header.len() + self.payload.len()
-    }
-
-    #[inline]
     pub fn check(&self, engine: &Engine<'_>) -> Result<()> {
         Limit::Arguments.admit(self.args.len(), MAX_ARGS)?;
         admit_payload(engine, self.payload.len())
     }
 
-    #[inline]
-    pub fn write(&self, mut frame: &mut [u8]) {
-        append(&mut frame, bytemuck::cast_slice(self.args));
-        if self.args.len() % 2 == 1 {
-            append(&mut frame, &[0; 4]);
+    /// Sends it over any route now, or does nothing.
+    #[inline(always)]
+    pub fn send_on(&self, wire: &mut Wire<'_>, peer: usize, place: Place) -> Result<()> {
+        if self.args.is_empty() && self.header.is_empty() {
+            return wire.send(peer, place, self.tag(), &[self.payload]);
         }
-        append(&mut frame, self.header);
-        append(&mut frame, self.payload);
+        wire.send(peer, place, self.tag(), &self.parts())
+    }
+
+    #[inline(always)]
+    pub fn parts(&self) -> [&[u8]; 4] {
+        let padding: &[u8] = if self.args.len() % 2 == 1 { &[0; 4] } else { &[] };
+        [bytemuck::must_cast_slice(self.args), padding, self.header, self.payload]
     }
 }
 
@@ -69,14 +70,6 @@ pub fn admit_payload(engine: &Engine<'_>, len: usize) -> Result<()> {
         return Ok(());
     }
     Limit::Payload.admit(len, engine.shared.setup.limits.medium)
-}
-
-/// Copies `bytes` to the front of `frame`, and moves `frame` past them.
-#[inline(always)]
-pub fn append(frame: &mut &mut [u8], bytes: &[u8]) {
-    if let Some(front) = frame.split_off_mut(..bytes.len()) {
-        front.copy_from_slice(bytes);
-    }
 }
 
 #[inline]
@@ -95,8 +88,7 @@ pub fn try_send(
     if send_quickly(engine, peer, place, message)? {
         return Ok(());
     }
-    // A fresh copy, so that the fast path need not keep the message in memory.
-    send_slowly(engine, peer, place, Outgoing { ..message })
+    message.send_on(&mut engine.wire, peer, place)
 }
 
 /// Checks a message, and says whether the fast path took it.
@@ -108,21 +100,5 @@ pub fn send_quickly(
     message: Outgoing<'_>,
 ) -> Result<bool> {
     message.check(engine)?;
-    let write = |frame: &mut [u8]| message.write(frame);
-    Ok(engine.wire.send_quickly(peer, place, message.tag(), message.len(), write))
-}
-
-/// Sends a checked message over any route now, or does nothing.
-#[cold]
-#[inline(never)]
-pub fn send_slowly(
-    engine: &mut Engine<'_>,
-    peer: usize,
-    place: Place,
-    message: Outgoing<'_>,
-) -> Result<()> {
-    let mut room = engine.wire.reserve(peer, place, message.len())?;
-    message.write(room.bytes());
-    room.commit(message.tag(), message.len());
-    Ok(())
+    Ok(!FAVOUR_SIZE && engine.wire.send_on_ring(peer, place, message.tag(), &message.parts()))
 }

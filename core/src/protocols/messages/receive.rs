@@ -11,7 +11,7 @@ use crate::transport::Lane;
 
 #[inline(always)]
 pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
-    let found = engine.handlers.find(frame.tag.number().into());
+    let found = engine.shared.handlers.find(engine.context, frame.tag.number());
     let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
         return refuse(engine, frame, Refusal::Unknown);
     };
@@ -46,7 +46,7 @@ fn refuse(engine: &mut Engine<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outco
     let (tag, number) = (frame.tag, frame.tag.number());
     if frame.lane == Lane::Reply {
         let (code, rank) = if tag.kind() == REFUSAL {
-            (tag.count(), engine.wire.rank_of(frame.from))
+            (tag.count(), engine.rank_of(frame.from))
         } else {
             engine.count(Counter::MessagesRefused);
             (refusal as u8, engine.rank())
@@ -58,8 +58,12 @@ fn refuse(engine: &mut Engine<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outco
         return Outcome::NeedsReplyRoom;
     }
     engine.count(Counter::MessagesRefused);
-    if let Ok(room) = engine.wire.reserve(frame.from, Place::Reply, 0) {
-        room.commit(Tag::new(PROTOCOL, REFUSAL, refusal as u8, number), 0);
-    }
+    // There is room, so this fails only if the sender is gone.
+    let _ = engine.wire.send(
+        frame.from,
+        Place::Reply,
+        Tag::new(PROTOCOL, REFUSAL, refusal as u8, number),
+        &[],
+    );
     Outcome::Done
 }

@@ -15,7 +15,7 @@ use heapless::Deque;
 
 use self::schedule::Step;
 pub use self::vote::{Objection, Purpose, Vote};
-use super::messages::append;
+use crate::blocks::gather::gather;
 use crate::engine::Engine;
 use crate::engine::counters::Stage;
 use crate::engine::descriptors::Ticket;
@@ -192,7 +192,7 @@ impl World {
         let peer = schedule::partner(engine.rank(), bit);
         match engine.wire.reserve(peer, Place::Request, size_of::<Ballot>()) {
             Ok(mut room) => {
-                append(&mut room.bytes(), bytes_of(&ballot));
+                gather(room.bytes(), &[bytes_of(&ballot)]);
                 room.commit_uncounted(tag, size_of::<Ballot>());
             }
             Err(Error::WouldBlock) => {

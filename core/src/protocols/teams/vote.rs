@@ -67,7 +67,8 @@ impl Vote {
     /// The error of the strongest objection. `allocations` is the limit that it may have to name.
     #[inline]
     pub fn verdict(&self, allocations: usize) -> Result<()> {
-        let (rank, bytes) = ((self.objection & 0xFF_FFFF) as usize, self.claim[1]);
+        let rank = (self.objection & 0xFF_FFFF) as usize;
+        let bytes = self.claim[1].try_into().unwrap_or(usize::MAX);
         let is = |objection: Objection| self.objection >> 24 == objection as u32;
         Err(match self.objection {
             0 => return Ok(()),

@@ -9,7 +9,7 @@ use crate::engine::descriptors::{Record, Ticket};
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::wire::{Place, Wire};
 use crate::error::{Error, Result};
-use crate::protocols::messages::{append, error_of};
+use crate::protocols::messages::error_of;
 
 /// Kept in the record's scratch area.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -64,13 +64,7 @@ fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
 }
 
 fn send(wire: &mut Wire<'_>, peer: usize, kind: u8, chunk: &Chunk, data: &[u8]) -> Result<()> {
-    let len = size_of::<Chunk>() + data.len();
-    let mut room = wire.reserve(peer, Place::Retry, len)?;
-    let mut frame = room.bytes();
-    append(&mut frame, bytes_of(chunk));
-    append(&mut frame, data);
-    room.commit(Tag::new(PROTOCOL, kind, 0, 0), len);
-    Ok(())
+    wire.send(peer, Place::Retry, Tag::new(PROTOCOL, kind, 0, 0), &[bytes_of(chunk), data])
 }
 
 pub(super) fn take_answer(
@@ -87,7 +81,7 @@ pub(super) fn take_answer(
         return Outcome::Corrupt;
     }
     if frame.tag.kind() != ANSWER {
-        let rank = engine.wire.rank_of(frame.from);
+        let rank = engine.rank_of(frame.from);
         engine.cancel(chunk.ticket, error_of(frame.tag.count(), rank, 0));
         return Outcome::Done;
     }

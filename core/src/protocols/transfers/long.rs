@@ -6,6 +6,7 @@
 use bytemuck::bytes_of;
 
 use super::admit;
+use crate::blocks::gather::{gather, total_len};
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::Refusal;
@@ -17,7 +18,7 @@ use crate::protocols::messages::Outgoing;
 /// Checks that `target` is valid memory of the peer's rank, and says whether a copy can reach it.
 pub fn is_mapped(engine: &Engine<'_>, peer: usize, target: Span) -> Result<bool> {
     let rank = target.rank as usize;
-    if target.len != 0 && rank != engine.wire.rank_of(peer) {
+    if target.len != 0 && rank != engine.rank_of(peer) {
         return Err(Error::WrongRank { rank });
     }
     Ok(engine.resolve(target)?.is_some())
@@ -37,12 +38,13 @@ pub fn try_send(
     let payload = if mapped.is_some() { &[] } else { data };
     let notice = Outgoing { header: bytes_of(&target), payload, ..message };
     notice.check(engine)?;
-    let mut room = engine.wire.reserve(peer, place, notice.len())?;
+    let len = total_len(&notice.parts());
+    let mut room = engine.wire.reserve(peer, place, len)?;
     if let Some(memory) = mapped {
         memory.write(data);
     }
-    notice.write(room.bytes());
-    room.commit(notice.tag(), notice.len());
+    gather(room.bytes(), &notice.parts());
+    room.commit(notice.tag(), len);
     engine.count(if mapped.is_some() { Counter::LongsMapped } else { Counter::LongsByMessage });
     Ok(())
 }

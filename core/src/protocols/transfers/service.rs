@@ -4,11 +4,11 @@ use bytemuck::bytes_of;
 
 use super::{ANSWER, Chunk, Flag, GET, PROTOCOL, PUT, REFUSAL, SIGNAL, admit, chunker};
 use crate::blocks::copy::{self, SharedBytes};
+use crate::blocks::gather::gather;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
 use crate::engine::wire::Place;
-use crate::protocols::messages::append;
 use crate::transport::Lane;
 
 pub fn receive(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
@@ -30,9 +30,7 @@ pub fn receive(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
     let len = size_of::<Chunk>() + data.len();
     // There is room, so this fails only if the initiator is gone.
     if let Ok(mut room) = engine.wire.reserve(frame.from, Place::Reply, len) {
-        let mut answer = room.bytes();
-        append(&mut answer, bytes_of(&chunk));
-        data.read(answer);
+        data.read(gather(room.bytes(), &[bytes_of(&chunk)]));
         room.commit(tag, len);
     }
     Outcome::Done

@@ -1,0 +1,31 @@
+//! Puts a frame together from its parts.
+
+#[inline(always)]
+pub fn total_len(parts: &[&[u8]]) -> usize {
+    parts.iter().map(|part| part.len()).sum()
+}
+
+/// Copies the parts to the front of `frame`, which has room for them, and gives the rest of it.
+#[inline(always)]
+pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
+    for part in parts {
+        if let Some(front) = frame.split_off_mut(..part.len()) {
+            copy(front, part);
+        }
+    }
+    frame
+}
+
+/// Copies between slices of one length. A word or two is worth no call to `memcpy`.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    if super::FAVOUR_SIZE {
+        to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+    } else if (8..=16).contains(&from.len()) {
+        let last = from.len() - 8;
+        to[..8].copy_from_slice(&from[..8]);
+        to[last..].copy_from_slice(&from[last..]);
+    } else if !from.is_empty() {
+        to.copy_from_slice(from);
+    }
+}

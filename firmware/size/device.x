@@ -1,0 +1,1 @@
+/* The images take no interrupts, so there are no default handlers to name. */
