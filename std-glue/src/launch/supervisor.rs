@@ -121,12 +121,9 @@ impl<'a> Supervisor<'a> {
             watch(Event::SinkWritable, sink, PollFlags::OUT);
         }
 
-        let timeout = match self.stage {
-            Stage::WindingDown { until } | Stage::Signalled { until } => {
-                Timespec::try_from(until.saturating_duration_since(Instant::now())).ok()
-            }
-            Stage::Running | Stage::Killed => None,
-        };
+        let timeout = self.stage_ends().and_then(|until| {
+            Timespec::try_from(until.saturating_duration_since(Instant::now())).ok()
+        });
         match poll(&mut files, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
@@ -135,6 +132,15 @@ impl<'a> Supervisor<'a> {
         Ok(polled
             .filter_map(|(event, file)| (!file.revents().is_empty()).then_some(event))
             .collect())
+    }
+
+    fn stage_ends(&self) -> Option<Instant> {
+        match self.stage {
+            // Ending it now would lose the one message that explains the failure.
+            Stage::WindingDown { until } if self.awaits_first_lost() => Some(until + GRACE),
+            Stage::WindingDown { until } | Stage::Signalled { until } => Some(until),
+            Stage::Running | Stage::Killed => None,
+        }
     }
 
     fn take_signals(&mut self) {
@@ -186,6 +192,12 @@ impl<'a> Supervisor<'a> {
             && !self.reported
     }
 
+    /// Whether the likely culprit has left the job, and has yet to say why and exit.
+    fn awaits_first_lost(&self) -> bool {
+        let first = self.control.first_lost().and_then(|rank| self.ranks.get(rank));
+        self.is_cause_open() && first.is_some_and(|rank| !rank.has_ended())
+    }
+
     fn cause_among(&self, ends: &[(usize, End)]) -> Option<Cause> {
         if let Some((rank, status)) = self.control.aborted() {
             return Some(Cause::Aborted { rank, status });
@@ -199,13 +211,14 @@ impl<'a> Supervisor<'a> {
     fn advance_stage(&mut self) {
         let now = Instant::now();
         let all_ended = self.all_ranks_ended();
+        let is_due = self.stage_ends().is_some_and(|until| now >= until);
         match self.stage {
             Stage::Running if self.cause.is_some() || all_ended => {
                 let until = now + WIND_DOWN;
                 self.stage = Stage::WindingDown { until };
             }
-            Stage::WindingDown { until } if now >= until => self.ask_ranks_to_end(Signal::TERM),
-            Stage::Signalled { until } if now >= until => self.kill_ranks(),
+            Stage::WindingDown { .. } if is_due => self.ask_ranks_to_end(Signal::TERM),
+            Stage::Signalled { .. } if is_due => self.kill_ranks(),
             _ => {}
         }
         if all_ended && matches!(self.stage, Stage::Killed) {
@@ -218,8 +231,7 @@ impl<'a> Supervisor<'a> {
         let Some(cause) = self.cause.filter(|_| !self.reported) else {
             return;
         };
-        let first = self.control.first_lost().and_then(|rank| self.ranks.get(rank));
-        if self.is_cause_open() && first.is_some_and(|rank| !rank.has_ended()) {
+        if self.awaits_first_lost() {
             return;
         }
         if let Some(culprit) = cause.culprit() {

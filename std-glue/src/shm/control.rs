@@ -197,11 +197,14 @@ impl Control {
     pub(super) fn leave(&self, rank: usize, life: Life) {
         let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
         let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
+        // Ahead of the loss itself, or a peer that fails of it could take the blame.
+        if now == LOST && header.presence[rank].load(Relaxed) != FINISHED {
+            let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
+        }
         // Releases to `life`.
         let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
         // Also if it was lost before: it may have been killed while it was telling the others.
         if now == LOST && before != Err(FINISHED) {
-            let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
             self.ring_all();
         }
     }
