@@ -3,9 +3,11 @@
 //! Each field changes in one atomic step, so a rank killed at any moment of set-up blocks nobody.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::available_parallelism;
 use std::time::Duration;
 
@@ -62,6 +64,8 @@ const _: () = assert!(Counter::ALL.len() <= 56);
 pub struct Control {
     file: OwnedFd,
     mapping: Mapping,
+    /// The whole file, for as long as a rank of this process uses it.
+    whole: Mutex<Weak<Mapping>>,
     ranks: usize,
 }
 
@@ -109,7 +113,17 @@ impl Control {
     fn map(file: OwnedFd, ranks: usize) -> Result<Self> {
         let mapping = Mapping::shared(file.as_fd(), Self::bytes(ranks))
             .map_err(JobError::system("map the job's control block"))?;
-        Ok(Self { file, mapping, ranks })
+        Ok(Self { file, mapping, whole: Mutex::default(), ranks })
+    }
+
+    /// Maps the whole file, whose size the ranks have agreed on. Ranks that are threads share one
+    /// mapping, as one each would take address space by the cube of their number.
+    pub(super) fn map_whole(&self, bytes: usize) -> io::Result<Arc<Mapping>> {
+        let mut whole = self.whole.lock().unwrap_or_else(PoisonError::into_inner);
+        let map = || Mapping::shared(self.descriptor(), bytes).map(Arc::new);
+        let mapping = whole.upgrade().map_or_else(map, Ok)?;
+        *whole = Arc::downgrade(&mapping);
+        Ok(mapping)
     }
 
     pub(super) fn bytes(ranks: usize) -> usize {

@@ -41,7 +41,7 @@ pub struct Host {
     control: Arc<Control>,
     setup: Setup,
     layout: Layout,
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
     kind: Kind,
     has_barrier: bool,
     next_patrol: AtomicU64,
@@ -67,10 +67,10 @@ impl Host {
 
         let layout = Layout::new(&setup)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
-        let mapping =
-            Mapping::shared(control.descriptor(), layout.bytes).map_err(JobError::system(
-                format_args!("map {} bytes of shared memory (STANDPIPE_SEGMENT)", layout.bytes),
-            ))?;
+        let mapping = control.map_whole(layout.bytes).map_err(JobError::system(format_args!(
+            "map {} bytes of shared memory (STANDPIPE_SEGMENT)",
+            layout.bytes
+        )))?;
         // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
         let has_barrier =
             !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
