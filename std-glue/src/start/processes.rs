@@ -51,7 +51,11 @@ impl Config {
         claim_inherited(descriptor.try_into().unwrap_or(-1), |file| {
             let file =
                 file.map_err(|_| refuse("it is not open: a rank can join only once".into()))?;
-            Host::join(Arc::new(Control::open(file, ranks)?), rank, self, Kind::Process).map(Some)
+            let control = Control::open(file, ranks).map_err(|error| match error {
+                JobError::Join(problem) => refuse(problem),
+                error => error,
+            })?;
+            Host::join(Arc::new(control), rank, self, Kind::Process).map(Some)
         })
     }
 }
