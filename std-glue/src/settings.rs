@@ -125,8 +125,13 @@ pub fn describe(config: &Config) -> Vec<[String; 3]> {
 
 /// Reads a size such as `4096`, `64K` or `1.5 GiB`. Every unit is a power of 1024.
 pub fn parse_bytes(text: &str) -> Parsed<usize> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
-    let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+    let text = text.trim();
+    // The parser would read `1 5G` as 15G, and round `1.5`, which lacks its unit, to two bytes.
+    let number = text.trim_end_matches(char::is_alphabetic).trim_end();
+    let has_multiple = !text[number.len()..].trim_end_matches(['b', 'B']).trim().is_empty();
+    let is_clear = !number.contains(char::is_whitespace) && (has_multiple || !number.contains('.'));
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let bytes = bytes.filter(|_| is_clear).and_then(|bytes| bytes.try_into().ok());
     bytes.ok_or_else(|| "expected a size, such as 4096, 64K or 1G".into())
 }
 
