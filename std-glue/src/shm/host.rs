@@ -27,6 +27,8 @@ const PATROL: Duration = Duration::from_millis(100);
 const PANIC_STATUS: u8 = 101;
 /// Smaller allocations are not worth a look at the host's free memory.
 const LARGE_ALLOCATION: u64 = 1 << 20;
+/// How much is backed between two such looks.
+const BACKING_STEP: u64 = 16 << 20;
 
 /// What a rank is, which says who notices its death and what ending the job means.
 pub enum Kind {
@@ -158,8 +160,16 @@ unsafe impl Platform for Host {
     }
 
     fn back(&self, offset: u64, len: u64) -> bool {
-        (len < LARGE_ALLOCATION || memory::is_available(len))
-            && self.change_segment(FallocateFlags::empty(), offset, len)
+        // In steps, because the other ranks of a symmetric allocation draw on the same free memory.
+        (0..len).step_by(BACKING_STEP as usize).all(|done| {
+            let rest = len - done;
+            (rest < LARGE_ALLOCATION || memory::is_available(rest))
+                && self.change_segment(
+                    FallocateFlags::empty(),
+                    offset + done,
+                    rest.min(BACKING_STEP),
+                )
+        })
     }
 
     fn unback(&self, offset: u64, len: u64) {
