@@ -2,22 +2,20 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::thread::{CpuSet, sched_getaffinity};
-use tempfile::TempDir;
 
-const STANDPIPE: &str = env!("CARGO_BIN_EXE_standpipe");
-const HANG_GUARD: Duration = Duration::from_secs(60);
+use crate::support::*;
 
 /// For the ranks' scripts. `ready` leaves the shell's process number in a file.
 const PRELUDE: &str = r#"
@@ -27,18 +25,6 @@ const PRELUDE: &str = r#"
     idle() { while :; do sleep 600 & wait $! 2> /dev/null; done; }
 "#;
 
-fn launcher(args: &[&str]) -> Command {
-    launcher_behind(&[], args)
-}
-
-fn launcher_behind(wrapper: &[&str], args: &[&str]) -> Command {
-    let words = [wrapper, &[STANDPIPE, "run"], args].concat();
-    let mut command = Command::new(words[0]);
-    command.args(&words[1..]).stdin(Stdio::null());
-    command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
 fn script(ranks: usize, text: &str) -> Command {
     script_behind(&[], ranks, text)
 }
@@ -46,125 +32,6 @@ fn script(ranks: usize, text: &str) -> Command {
 fn script_behind(wrapper: &[&str], ranks: usize, text: &str) -> Command {
     let text = format!("{PRELUDE}{text}");
     launcher_behind(wrapper, &["-n", &ranks.to_string(), "sh", "-c", &text])
-}
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < HANG_GUARD, "never happened: {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
-fn read_in_background(stream: Option<impl Read + Send + 'static>) -> JoinHandle<Vec<u8>> {
-    thread::spawn(|| {
-        let mut bytes = Vec::new();
-        if let Some(mut stream) = stream {
-            // A terminal ends with an error, not an end of file.
-            let _ = stream.read_to_end(&mut bytes);
-        }
-        bytes
-    })
-}
-
-/// The state letter that `ps` would show.
-fn state_of(pid: Pid) -> Option<char> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next()
-}
-
-/// A running launcher, in a directory of its own by which its processes can be told.
-struct Job {
-    launcher: Child,
-    directory: TempDir,
-}
-
-struct Outcome {
-    status: Option<i32>,
-    stdout: Vec<u8>,
-    stderr: String,
-}
-
-impl Job {
-    fn start(command: &mut Command) -> Self {
-        let directory = TempDir::new().unwrap();
-        command.env("TMPDIR", directory.path());
-        let launcher = command.current_dir(&directory).spawn().unwrap();
-        Self { launcher, directory }
-    }
-
-    fn await_file(&self, name: &str) -> String {
-        let path = self.directory.path().join(name);
-        eventually(name, || path.exists());
-        fs::read_to_string(path).unwrap()
-    }
-
-    fn await_ready(&self, ranks: usize) -> Vec<Pid> {
-        (0..ranks)
-            .map(|rank| self.await_file(&format!("ready.{rank}")))
-            .map(|pid| Pid::from_raw(pid.trim().parse().unwrap()).unwrap())
-            .collect()
-    }
-
-    fn create_file(&self, name: &str) {
-        File::create(self.directory.path().join(name)).unwrap();
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.launcher), signal).unwrap();
-    }
-
-    fn live_processes(&self) -> usize {
-        let directory = self.directory.path().canonicalize().unwrap();
-        let processes = fs::read_dir("/proc").unwrap().flatten();
-        processes
-            .filter_map(|process| fs::read_link(process.path().join("cwd")).ok())
-            .filter(|cwd| *cwd == directory)
-            .count()
-    }
-
-    /// Waits for the launcher, and checks that nothing outlives it.
-    fn finish(&mut self) -> Outcome {
-        let stdout = read_in_background(self.launcher.stdout.take());
-        let stderr = read_in_background(self.launcher.stderr.take());
-        eventually("the launcher ends", || self.launcher.try_wait().unwrap().is_some());
-        eventually("every process ends", || self.live_processes() == 0);
-        Outcome {
-            status: self.launcher.wait().unwrap().code(),
-            stdout: stdout.join().unwrap(),
-            stderr: String::from_utf8(stderr.join().unwrap()).unwrap(),
-        }
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        let _ = self.launcher.kill();
-        let _ = self.launcher.wait();
-    }
-}
-
-impl Outcome {
-    #[track_caller]
-    fn ended(self, status: i32, stderr: &str) -> Self {
-        assert_eq!((self.status, &*self.stderr), (Some(status), stderr));
-        self
-    }
-
-    #[track_caller]
-    fn succeeded(self) -> Self {
-        self.ended(0, "")
-    }
-
-    fn sorted_lines(&self) -> Vec<&str> {
-        let mut lines: Vec<_> = str::from_utf8(&self.stdout).unwrap().lines().collect();
-        lines.sort_unstable();
-        lines
-    }
-}
-
-fn run(command: &mut Command) -> Outcome {
-    Job::start(command).finish()
 }
 
 mod start {
@@ -338,8 +205,8 @@ mod output {
 
     #[test]
     fn a_closed_reader_ends_the_job_quietly() {
-        let mut job = Job::start(&mut script(3, "[ $R = 0 ] && exec yes; idle"));
-        let stdout = BufReader::new(job.launcher.stdout.take().unwrap());
+        let mut job = Running::start(&mut script(3, "[ $R = 0 ] && exec yes; idle"));
+        let stdout = BufReader::new(job.child.stdout.take().unwrap());
         assert_eq!(stdout.lines().next().unwrap().unwrap(), "y");
         job.finish().ended(141, "");
     }
@@ -353,7 +220,7 @@ mod output {
 
     #[test]
     fn a_slow_reader_holds_the_ranks_back_and_loses_nothing() {
-        let mut job = Job::start(&mut script(2, "ready; yes $R | head -n 4000000; : > done"));
+        let mut job = Running::start(&mut script(2, "ready; yes $R | head -n 4000000; : > done"));
         job.await_ready(2);
         thread::sleep(Duration::from_millis(500));
         assert!(!job.directory.path().join("done").exists());
@@ -362,7 +229,7 @@ mod output {
 
     #[test]
     fn output_waits_for_a_reader_long_after_the_ranks_have_ended() {
-        let mut job = Job::start(&mut script(2, "yes $R | head -n 50000; ready"));
+        let mut job = Running::start(&mut script(2, "yes $R | head -n 50000; ready"));
         job.await_ready(2);
         // Past both of the launcher's deadlines.
         thread::sleep(Duration::from_secs(4));
@@ -372,9 +239,9 @@ mod output {
     #[test]
     fn a_stalled_reader_delays_neither_a_report_nor_a_signal() {
         let text = "[ $R = 0 ] && exec yes; sleep 0.3; exit 3";
-        let mut job = Job::start(&mut script(2, text));
-        let _unread = job.launcher.stdout.take();
-        let stderr = BufReader::new(job.launcher.stderr.take().unwrap());
+        let mut job = Running::start(&mut script(2, text));
+        let _unread = job.child.stdout.take();
+        let stderr = BufReader::new(job.child.stderr.take().unwrap());
         let report = thread::spawn(|| stderr.lines().next().unwrap().unwrap());
         eventually("the report", || report.is_finished());
         let report = report.join().unwrap();
@@ -390,8 +257,8 @@ mod input {
     #[test]
     fn a_pipe_goes_to_rank_zero_alone() {
         let text = "[ $R = 0 ] && exec cat; readlink /proc/$$/fd/0";
-        let mut job = Job::start(script(3, text).stdin(Stdio::piped()));
-        writeln!(job.launcher.stdin.take().unwrap(), "hello").unwrap();
+        let mut job = Running::start(script(3, text).stdin(Stdio::piped()));
+        writeln!(job.child.stdin.take().unwrap(), "hello").unwrap();
         let outcome = job.finish().succeeded();
         assert_eq!(outcome.sorted_lines(), ["/dev/null", "/dev/null", "hello"]);
     }
@@ -407,7 +274,7 @@ mod input {
             if [ -t 0 ]; then read -r word; echo "$R read $word"; fi
             ready; idle
         "#;
-        let mut job = Job::start(
+        let mut job = Running::start(
             script_behind(&["setsid", "--ctty"], 2, text).stdin(terminal()).stdout(terminal()),
         );
         let screen = read_in_background(keyboard.try_clone().ok());
@@ -432,9 +299,9 @@ mod signals {
         let text = "for name in INT TERM HUP; do trap \"echo $name\" $name; done; ready; idle";
         let cases = [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")];
         let jobs = cases.map(|(signal, name)| {
-            let job = Job::start(script(3, text).process_group(0));
+            let job = Running::start(script(3, text).process_group(0));
             job.await_ready(3);
-            kill_process_group(Pid::from_child(&job.launcher), signal).unwrap();
+            kill_process_group(Pid::from_child(&job.child), signal).unwrap();
             (job, signal, name)
         });
         for (mut job, signal, name) in jobs {
@@ -446,7 +313,7 @@ mod signals {
     #[test]
     fn a_second_ctrl_c_cuts_the_grace_period_short() {
         let text = "trap ': > heard; sleep 2.8; echo survived' INT; ready; idle";
-        let mut job = Job::start(&mut script(1, text));
+        let mut job = Running::start(&mut script(1, text));
         job.await_ready(1);
         job.signal(Signal::INT);
         job.await_file("heard");
@@ -458,7 +325,7 @@ mod signals {
     #[test]
     fn a_program_may_clean_up_after_its_wrapper_has_died() {
         let text = "(trap 'sleep 0.1; echo clean; exit' TERM; ready; idle); true";
-        let mut job = Job::start(&mut script(2, text));
+        let mut job = Running::start(&mut script(2, text));
         job.await_ready(2);
         job.signal(Signal::TERM);
         assert_eq!(job.finish().ended(143, "").stdout, b"clean\nclean\n");
@@ -466,7 +333,7 @@ mod signals {
 
     #[test]
     fn nohup_is_respected() {
-        let mut job = Job::start(&mut script_behind(&["nohup"], 2, "ready; await go"));
+        let mut job = Running::start(&mut script_behind(&["nohup"], 2, "ready; await go"));
         job.await_ready(2);
         job.signal(Signal::HUP);
         job.create_file("go");
@@ -475,9 +342,9 @@ mod signals {
 
     #[test]
     fn ctrl_z_stops_the_ranks_until_the_launcher_continues() {
-        let mut job = Job::start(script(2, "ready; exec sleep 600").process_group(0));
+        let mut job = Running::start(script(2, "ready; exec sleep 600").process_group(0));
         let mut processes = job.await_ready(2);
-        processes.push(Pid::from_child(&job.launcher));
+        processes.push(Pid::from_child(&job.child));
         let all_are = |state| processes.iter().all(|&pid| state_of(pid) == Some(state));
         eventually("all sleep", || all_are('S'));
         job.signal(Signal::TSTP);
@@ -510,8 +377,8 @@ mod failure {
     #[test]
     fn later_failures_are_not_blamed() {
         let text = "[ $R = 2 ] && exit 5; await go; kill -9 $$";
-        let mut job = Job::start(&mut script(3, text));
-        let mut stderr = BufReader::new(job.launcher.stderr.take().unwrap()).lines();
+        let mut job = Running::start(&mut script(3, text));
+        let mut stderr = BufReader::new(job.child.stderr.take().unwrap()).lines();
         let report = stderr.next().unwrap().unwrap();
         assert_eq!(report, "standpipe: rank 2 exited with status 5");
         job.create_file("go");
@@ -543,7 +410,7 @@ mod survivors {
         for wrapper in [&[][..], &["timeout", "600"]] {
             let mut command = launcher(&["-n", "4"]);
             command.args(wrapper);
-            let mut job = Job::start(command.args(["sh", "-c", &format!("{PRELUDE}{text}")]));
+            let mut job = Running::start(command.args(["sh", "-c", &format!("{PRELUDE}{text}")]));
             job.await_ready(4);
             assert!(job.live_processes() >= 9);
             job.signal(Signal::KILL);
@@ -554,7 +421,7 @@ mod survivors {
     #[test]
     fn none_outlive_a_launcher_killed_during_start_up_and_no_file_is_left() {
         for step in 0..60 {
-            let mut job = Job::start(&mut script(32, "sleep 600; true"));
+            let mut job = Running::start(&mut script(32, "sleep 600; true"));
             thread::sleep(Duration::from_micros(step * 500));
             job.signal(Signal::KILL);
             assert_eq!(job.finish().status, None);

@@ -1,0 +1,20 @@
+//! Standpipe on Linux, with real processes and threads. One binary holds every topic, to link once.
+
+mod support;
+
+mod abort;
+mod allocator;
+mod bench;
+mod failure;
+mod footprint;
+mod killed;
+mod launcher;
+mod memory;
+mod misuse;
+mod panics;
+mod settings;
+mod sleep;
+mod socket;
+mod start;
+mod wake;
+mod wordcount;

@@ -1,0 +1,100 @@
+//! A panic in a handler or in posted work ends the job with its message.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::thread;
+
+use standpipe::{Context, Job, Message, Result, Work};
+
+use crate::support::*;
+
+const EXPLODE: Message<()> = Message::new(0);
+const MESSAGE: &str = "the fuse was lit";
+
+/// Rank 1 has a handler that panics, and `serve` runs it. The others wait for ever.
+fn exploding(serve: impl Fn(&Job, Context<'_, ()>) -> Result<()> + Sync) -> Program {
+    Program::of_ranks(|job| {
+        job.on(EXPLODE, |(): &mut (), _, ()| panic!("{MESSAGE}"))?;
+        let mut cx = job.context(())?;
+        if job.rank() == 1 { serve(job, cx) } else { Ok(cx.wait_until(|()| false)?) }
+    })
+}
+
+fn explode(cx: &mut Context<'_, ()>) -> Result<()> {
+    cx.send(cx.endpoint(), EXPLODE, &())?;
+    Ok(cx.wait_until(|()| false)?)
+}
+
+#[track_caller]
+fn assert_ends_every_kind_of_job(program: &Program) {
+    program.launched(3).said(101, &[MESSAGE, "standpipe: rank 1 "]);
+    program.spawned(3).said(101, &[MESSAGE, "standpipe: rank 1 "]);
+    program.threaded(3).said(1, &[MESSAGE, "Error: rank 1 "]);
+    let [bystander, culprit] = program.joined();
+    culprit.said(101, &[MESSAGE]);
+    bystander.said(101, &[]);
+}
+
+#[test]
+fn in_a_wait() {
+    let program = exploding(|_, mut cx| explode(&mut cx));
+    assert_ends_every_kind_of_job(&program);
+    program.threaded(2).said(1, &[&format!("Error: rank 1 panicked: {MESSAGE}")]);
+}
+
+#[test]
+fn in_finish() {
+    assert_ends_every_kind_of_job(&exploding(|_, mut cx| {
+        cx.send(1, EXPLODE, &())?;
+        Ok(cx.finish()?)
+    }));
+}
+
+#[test]
+fn in_a_scope_with_a_transfer_in_flight() {
+    let program = exploding(|_, mut cx| {
+        let data = vec![1_u8; 4 << 20];
+        let target = cx.alloc_local(data.len())?;
+        Ok(cx.scope(|scope| {
+            scope.send(1, EXPLODE, &())?;
+            scope.put(target, &data)?;
+            loop {
+                scope.poll()?;
+            }
+        })?)
+    });
+    for path in TRANSFER_PATHS {
+        assert_ends_every_kind_of_job(&program.with("STANDPIPE_TRANSFERS", path));
+    }
+}
+
+#[test]
+fn on_the_thread_of_another_context() {
+    let program = exploding(|job, mut cx| {
+        thread::scope(|threads| {
+            let other = threads.spawn(|| explode(&mut job.context(())?));
+            let waited = cx.wait_until(|()| false);
+            assert!(other.join().is_err());
+            Ok(waited?)
+        })
+    });
+    assert_ends_every_kind_of_job(&program.with("STANDPIPE_CONTEXTS", 2));
+}
+
+#[test]
+fn though_the_program_catches_the_unwind() {
+    let program = exploding(|_, mut cx| {
+        assert!(panic::catch_unwind(AssertUnwindSafe(|| explode(&mut cx))).is_err());
+        println!("= refused: {}", cx.world().barrier().is_err() && cx.finish().is_err());
+        Ok(())
+    });
+    assert_ends_every_kind_of_job(&program);
+    assert_eq!(program.threaded(2).results(), ["refused: true"]);
+}
+
+#[test]
+fn in_posted_work() {
+    assert_ends_every_kind_of_job(&exploding(|job, mut cx| {
+        job.post(0, |(): &mut (), _| -> Work { panic!("{MESSAGE}") })?;
+        Ok(cx.wait_until(|()| false)?)
+    }));
+}

@@ -1,0 +1,37 @@
+//! What the topics share.
+
+mod process;
+mod program;
+
+use std::path::PathBuf;
+use std::{env, fs, thread};
+
+use rustix::process::{Signal, getpid, kill_process};
+
+pub use self::process::*;
+pub use self::program::*;
+
+/// The values of `STANDPIPE_TRANSFERS`.
+pub const TRANSFER_PATHS: [&str; 2] = ["auto", "messages"];
+
+/// The smallest job with more ranks than cores.
+pub fn crowd() -> usize {
+    thread::available_parallelism().unwrap().get() + 1
+}
+
+pub fn kill_self() -> ! {
+    kill_process(getpid(), Signal::KILL).unwrap();
+    unreachable!("SIGKILL cannot be survived")
+}
+
+/// A field of `/proc/self/status`.
+pub fn own_status(field: &str) -> String {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    value.unwrap().trim().into()
+}
+
+/// Cargo's folder for this profile, such as `target/debug`.
+pub fn build_directory() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
