@@ -65,9 +65,9 @@ fn register(job: &Job) -> Result<usize, Error> {
     job.on(NOTE, |_: &mut State, _, _| {})?;
     job.on(ECHO, |_: &mut State, token, bytes| token.reply(NOTE, bytes).unwrap())?;
     job.on(FORWARD, |_: &mut State, token, bytes| {
-        let source = token.source();
-        // More than a ring holds, so that some are deferred.
-        (0..20).for_each(|_| token.send(source, NOTE, bytes).unwrap());
+        let own = token.endpoint();
+        // More than fit in a ring that nobody drains meanwhile, so that some are deferred.
+        (0..20).for_each(|_| token.send(own, NOTE, bytes).unwrap());
     })?;
     job.on(ASK, |asker: &mut State, token, ()| *asker = Some(token.asker()))?;
     job.on(FETCH, |_: &mut State, token, &to| token.reply_long(LONG, to, &DATA[..999]).unwrap())?;

@@ -103,8 +103,10 @@ fn every_byte_of_a_put_and_a_get_past_two_gibibytes_arrives() {
         }
         Ok(cx.finish().map(drop)?)
     });
+    // On a busy host each refill of a ring waits for the scheduler, so these are large.
+    let program = program.with("STANDPIPE_SEGMENT", LEN).with("STANDPIPE_MEDIUM", "2M");
     for path in TRANSFER_PATHS {
-        let program = program.with("STANDPIPE_SEGMENT", LEN).with("STANDPIPE_TRANSFERS", path);
+        let program = program.with("STANDPIPE_TRANSFERS", path);
         program.launched_with(&["-n", "2", "--bind", "none"]).succeeded();
     }
 }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use standpipe::{Counter, Job, Result};
+use standpipe::{Counter, Work};
 
 use crate::support::*;
 
@@ -14,28 +14,27 @@ fn processor_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
 }
 
-/// Has `check` look at the sleeps and processor time of a wait for rank 0, which is late.
-fn idle(job: &Job, check: impl Fn(u64, Duration)) -> Result<()> {
-    let mut cx = job.context(())?;
-    cx.world().barrier()?;
-    let (sleeps, time) = (cx.counter(Counter::Sleeps), processor_time());
-    if job.rank() == 0 {
-        thread::sleep(IDLE);
-    }
-    cx.world().barrier()?;
-    if job.rank() != 0 {
-        check(cx.counter(Counter::Sleeps) - sleeps, processor_time() - time);
-    }
-    Ok(cx.finish()?)
-}
-
 #[test]
 fn an_idle_rank_sleeps_instead_of_polling() {
     let program = Program::of_ranks(|job| {
-        idle(job, |sleeps, time| {
-            assert!((1..40).contains(&sleeps), "{sleeps} sleeps");
-            assert!(time < IDLE / 4, "{time:?} on the processor");
-        })
+        let mut cx = job.context(false)?;
+        let sleeps = || job.counter(0, Counter::Sleeps).unwrap();
+        let before = processor_time();
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                eventually("the rank falls asleep", || sleeps() > 0);
+                thread::sleep(IDLE);
+                let end_the_wait = job.post(0, |is_over: &mut bool, _| {
+                    *is_over = true;
+                    Work::Done
+                });
+                end_the_wait.unwrap();
+            });
+            cx.wait_until(|is_over| *is_over)
+        })?;
+        let time = processor_time() - before;
+        assert!(sleeps() < 40 && time < IDLE / 4, "{} sleeps, {time:?} awake", sleeps());
+        Ok(cx.finish().map(drop)?)
     });
     program.succeeds_as_any_pair();
     program.launched(crowd()).succeeded();
@@ -43,7 +42,15 @@ fn an_idle_rank_sleeps_instead_of_polling() {
 
 #[test]
 fn a_rank_that_is_told_to_stay_awake_does() {
-    let program = Program::of_ranks(|job| idle(job, |sleeps, _| assert_eq!(sleeps, 0)));
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        if job.rank() == 0 {
+            thread::sleep(IDLE);
+        }
+        cx.world().barrier()?;
+        assert_eq!(cx.counter(Counter::Sleeps), 0);
+        Ok(cx.finish()?)
+    });
     for wait in ["spin", "yield"] {
         program.with("STANDPIPE_WAIT", wait).launched(2).succeeded();
     }
