@@ -1,0 +1,23 @@
+//! Runs one conformance case as a job of processes: its own, or those of the launcher above it.
+
+use std::env;
+
+use anyhow::{Context, Result, bail};
+use standpipe_tests::party::Path;
+use standpipe_tests::{conformance, hosted};
+
+const USAGE: &str = "usage: conformance-rank TOPIC::CASE RANKS CONTEXTS Mapped|Messages SEED";
+
+fn main() -> Result<()> {
+    let args = Vec::from_iter(env::args().skip(1));
+    let [name, ranks, contexts, path, seed] = &args[..] else { bail!(USAGE) };
+    let case = conformance::find(name).with_context(|| format!("there is no case {name}"))?;
+    let path = match path.as_str() {
+        "Mapped" => Path::Mapped,
+        "Messages" => Path::Messages,
+        _ => bail!(USAGE),
+    };
+    let (config, seed) = (hosted::config(contexts.parse()?, path), seed.parse()?);
+    let job = config.spawn(ranks.parse()?)?;
+    hosted::within_patience(move || hosted::run_rank(&job, case, path, seed))
+}

@@ -1,0 +1,10 @@
+//! The conformance suite that every transport runs, and a seeded simulator of whole jobs.
+//!
+//! A failure names its seed. `SIM_SEED=N cargo test -p standpipe-tests NAME` runs that seed alone.
+
+pub mod conformance;
+pub mod hosted;
+pub mod mail;
+pub mod party;
+pub mod plots;
+pub mod sim;

@@ -1,0 +1,123 @@
+//! Starts the ranks of a plan, and runs whichever context is due next.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use corosensei::CoroutineResult;
+
+use super::link::SimLink;
+use super::raw::{self, Node, Task};
+use super::world::{Turn, World};
+use super::{Plan, SEED, Sim};
+use crate::mail::{self, Inbox};
+use crate::party::Party;
+
+/// Far more than any test needs, so a job that takes them is going round in circles.
+const MOST_TURNS: usize = 2_000_000;
+
+type Program = Rc<dyn Fn(Party<'_>, &Sim) -> Result<()>>;
+
+/// Runs `program` on every context of every rank, and again on a rank that restarts.
+///
+/// It panics, and says how to replay the run, if a context fails or the job hangs.
+pub fn simulate(plan: Plan, program: impl Fn(Party<'_>, &Sim) -> Result<()> + 'static) {
+    let mut scheduler = Scheduler {
+        world: Arc::new(World::new(plan)),
+        program: Rc::new(program),
+        tasks: (0..plan.endpoints()).map(|_| None).collect(),
+        halted: Vec::new(),
+    };
+    let outcome = scheduler.run();
+    drop(scheduler);
+    if let Err(error) = outcome {
+        let (thread, seed) = (thread::current(), plan.seed);
+        let test = thread.name().unwrap_or_default();
+        panic!("{error:?}\n{plan:?}\nreplay: {SEED}={seed} cargo test -p standpipe-tests {test}");
+    }
+}
+
+struct Scheduler {
+    world: Arc<World>,
+    program: Program,
+    tasks: Vec<Option<Task>>,
+    /// The tasks of earlier starts, kept so that their destructors run only after the job.
+    halted: Vec<Task>,
+}
+
+impl Scheduler {
+    fn run(&mut self) -> Result<()> {
+        for _ in 0..MOST_TURNS {
+            let booting = std::mem::take(&mut self.world.state().booting);
+            booting.into_iter().try_for_each(|rank| self.boot(rank))?;
+            let Some(endpoint) = self.next_due()? else { return Ok(()) };
+            let ranks = self.world.plan.ranks;
+            self.resume(endpoint).with_context(|| {
+                format!("rank {} context {}", endpoint % ranks, endpoint / ranks)
+            })?;
+        }
+        bail!("livelock: still running after {MOST_TURNS} turns: {:?}", self.world.state().turns)
+    }
+
+    fn boot(&mut self, rank: usize) -> Result<()> {
+        let node = Rc::new(Node::boot(self.world.clone(), rank)?);
+        mail::register(node.client())?;
+        for endpoint in self.world.endpoints_of(rank) {
+            let (world, node, program) = (self.world.clone(), node.clone(), self.program.clone());
+            let task = raw::task(move || run_context(world, &node, endpoint, &program));
+            self.halted.extend(self.tasks[endpoint].replace(task));
+            let mut state = self.world.state();
+            state.turns[endpoint] = Turn::At(state.after_delay());
+        }
+        Ok(())
+    }
+
+    /// Moves the clock to the next turn, and says whose it is.
+    fn next_due(&self) -> Result<Option<usize>> {
+        let mut state = self.world.state();
+        let due = state.turns.iter().enumerate().filter_map(|(endpoint, turn)| match *turn {
+            Turn::At(time) | Turn::Asleep { until: Some(time) } => Some((time, endpoint)),
+            Turn::Asleep { until: None } | Turn::Never => None,
+        });
+        let Some((time, endpoint)) = due.min() else {
+            let all_ended = state.turns.iter().all(|turn| *turn == Turn::Never);
+            ensure!(all_ended, "deadlock or lost wake-up: {:?}", state.turns);
+            return Ok(None);
+        };
+        (state.now, state.running, state.turns[endpoint]) = (time, endpoint, Turn::Never);
+        Ok(Some(endpoint))
+    }
+
+    fn resume(&mut self, endpoint: usize) -> Result<()> {
+        let task = self.tasks[endpoint].as_mut().context("it has a turn but no task")?;
+        match panic::catch_unwind(AssertUnwindSafe(|| task.resume(()))) {
+            Ok(CoroutineResult::Yield(())) => Ok(()),
+            Ok(CoroutineResult::Return(result)) => result,
+            Err(_) => Err(anyhow!("it panicked, as printed above")),
+        }
+    }
+}
+
+impl Drop for Scheduler {
+    /// Unfinished tasks are about to be unwound, and their destructors must find nothing to wait for.
+    fn drop(&mut self) {
+        self.world.state().is_over = true;
+        self.world.announce();
+    }
+}
+
+fn run_context(world: Arc<World>, node: &Node, endpoint: usize, program: &Program) -> Result<()> {
+    let (plan, client) = (world.plan, node.client());
+    let (context, inbox) = (endpoint / plan.ranks, Inbox::new(plan.limits.contexts));
+    let mut frame = vec![0; plan.limits.geometry()?.max_frame().div_ceil(8)];
+    let mut link = SimLink::new(world.clone(), endpoint, frame.clone());
+    // A context with a link only naps, which would hide lost wake-ups from those that need none.
+    let cx = if (0..plan.ranks).all(|peer| plan.shares_rings(client.rank(), peer)) {
+        client.context_at(context, inbox)?
+    } else {
+        client.context_with_link(context, &mut link, &mut frame, inbox)?
+    };
+    program(Party::new(cx, plan.path(), plan.seed), &Sim::new(world))
+}

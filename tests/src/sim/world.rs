@@ -1,0 +1,151 @@
+//! What all simulated ranks share: the clock, the bells, the lives and who runs when.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use fastrand::Rng;
+use standpipe::port::{AtomicU32, Bell, Reasons};
+use standpipe::{Life, Presence};
+
+use super::link::Lanes;
+use super::memory::Memory;
+use super::plan::Plan;
+use super::raw::suspend;
+
+/// When an endpoint runs next, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    At(u64),
+    Asleep { until: Option<u64> },
+    Never,
+}
+
+pub struct State {
+    pub now: u64,
+    pub rng: Rng,
+    pub turns: Vec<Turn>,
+    pub running: usize,
+    pub presence: Vec<Presence>,
+    /// Ranks that the scheduler has yet to start.
+    pub booting: Vec<usize>,
+    pub memory: Memory,
+    pub lanes: Vec<Lanes>,
+    pub cues: HashMap<&'static str, usize>,
+    /// Stacks are being unwound: nothing may give way, and every rank counts as lost.
+    pub is_over: bool,
+}
+
+impl State {
+    /// A time soon, or now and then so much later that others go to sleep meanwhile.
+    pub fn after_delay(&mut self) -> u64 {
+        let most = if self.rng.u32(0..64) == 0 { 100_000 } else { 1_000 };
+        self.now + self.rng.u64(1..most)
+    }
+}
+
+pub struct World {
+    pub plan: Plan,
+    /// For each endpoint, the state word and then the callers.
+    bells: Vec<Vec<AtomicU32>>,
+    state: Mutex<State>,
+}
+
+impl World {
+    pub fn new(plan: Plan) -> Self {
+        let endpoints = plan.endpoints();
+        let bell = |_| (0..=endpoints.div_ceil(32)).map(|_| AtomicU32::default()).collect();
+        let state = State {
+            now: 0,
+            rng: Rng::with_seed(!plan.seed),
+            turns: vec![Turn::Never; endpoints],
+            running: 0,
+            presence: vec![Presence::default(); plan.ranks],
+            booting: (0..plan.ranks).collect(),
+            memory: Memory::default(),
+            lanes: (0..endpoints).map(|_| Lanes::default()).collect(),
+            cues: HashMap::new(),
+            is_over: false,
+        };
+        Self { plan, bells: (0..endpoints).map(bell).collect(), state: Mutex::new(state) }
+    }
+
+    /// There is one thread. The lock is here because platforms have to be `Sync`.
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn endpoints_of(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
+        (rank..self.plan.endpoints()).step_by(self.plan.ranks)
+    }
+
+    pub fn bell(&self, endpoint: usize) -> Bell<'_> {
+        Bell::new(&self.bells[endpoint][0], &self.bells[endpoint][1..])
+    }
+
+    /// Suspends the running endpoint until the turn that `next` gives.
+    pub fn wait(&self, next: impl FnOnce(&mut State) -> Turn) {
+        let mut state = self.state();
+        if !state.is_over {
+            let running = state.running;
+            state.turns[running] = next(&mut state);
+            drop(state);
+            suspend();
+        }
+    }
+
+    pub fn give_way(&self) {
+        self.wait(|state| Turn::At(state.after_delay()));
+    }
+
+    /// Sometimes lets others run, as an operating system might at this point.
+    pub fn preempt(&self) {
+        if self.state().rng.u32(0..4) == 0 {
+            self.give_way();
+        }
+    }
+
+    /// Like a futex, it sleeps only if the bell still says so.
+    pub fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        self.preempt();
+        if bell.state().load(Relaxed) == Bell::ASLEEP {
+            self.wait(|state| Turn::Asleep { until: nanoseconds.map(|time| state.now + time) });
+        }
+    }
+
+    /// Wakes an endpoint if `ring` says that its bell asks for it.
+    pub fn ring(&self, endpoint: usize, ring: impl FnOnce(Bell<'_>) -> bool) {
+        if ring(self.bell(endpoint)) {
+            self.wake(endpoint);
+        }
+    }
+
+    pub fn wake(&self, endpoint: usize) {
+        let mut state = self.state();
+        if matches!(state.turns[endpoint], Turn::Asleep { .. }) {
+            state.turns[endpoint] = Turn::At(state.after_delay());
+        }
+    }
+
+    pub fn set_presence(&self, rank: usize, presence: Presence) {
+        self.state().presence[rank] = presence;
+        // A platform need not ring for a finished rank, so the runtime must not depend on it.
+        if presence.life != Life::Finished {
+            self.announce();
+        }
+    }
+
+    pub fn announce(&self) {
+        (0..self.bells.len()).for_each(|at| self.ring(at, |bell| bell.ring(Reasons::PRESENCE)));
+    }
+
+    /// Stops a rank wherever it is. None of its code runs again, destructors included.
+    pub fn halt(&self, rank: usize) {
+        let mut state = self.state();
+        for endpoint in self.endpoints_of(rank) {
+            assert_ne!(endpoint, state.running, "a rank is stopped by another");
+            state.turns[endpoint] = Turn::Never;
+            self.bells[endpoint].iter().for_each(|word| word.store(0, Relaxed));
+        }
+    }
+}
