@@ -1,0 +1,9 @@
+//! What only a simulator can arrange: faults, stalls and exact orders, over many seeds.
+
+mod abandoned;
+mod back_pressure;
+mod death;
+mod model;
+mod restart;
+mod scale;
+mod simulator;
