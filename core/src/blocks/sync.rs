@@ -38,9 +38,21 @@ pub fn full_fence() {
 #[inline]
 pub fn light_fence() {
     #[cfg(loom)]
-    full_fence();
+    if HAS_SYSTEM_BARRIER.get() {
+        full_fence();
+    }
     #[cfg(not(loom))]
     portable_atomic::compiler_fence(Ordering::SeqCst);
+}
+
+#[cfg(loom)]
+extern crate std;
+
+#[cfg(loom)]
+std::thread_local! {
+    /// Whether the running model has a system-wide barrier. Without one, a light fence orders
+    /// nothing. Loom runs all the threads of a model on one real thread.
+    pub static HAS_SYSTEM_BARRIER: core::cell::Cell<bool> = const { core::cell::Cell::new(false) };
 }
 
 #[cfg(freeze)]
