@@ -1,0 +1,13 @@
+//! What the concurrency checks share: memory for rings, made of whichever atomics the core uses.
+//!
+//! | Command | Test target | Checks |
+//! |---|---|---|
+//! | `cargo xtask loom` | `models` | Orderings, under a weak memory model. |
+//! | `cargo xtask freeze` | `freeze` | That a caller stopped at any atomic step stops nobody else. |
+#![cfg(any(loom, freeze))]
+
+mod lane;
+mod memory;
+
+pub use self::lane::{Lane, receive};
+pub use self::memory::{Halves, Memory, zeroed};

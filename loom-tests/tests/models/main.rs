@@ -1,0 +1,9 @@
+//! Loom models of the shipped core. Each of them fails when the orderings are weakened.
+#![cfg(loom)]
+
+mod dispatch;
+mod pool;
+mod queue;
+mod ring;
+mod sleep;
+mod support;

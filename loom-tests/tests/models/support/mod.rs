@@ -1,0 +1,5 @@
+pub mod endpoint;
+pub mod explore;
+pub mod frames;
+pub mod network;
+pub mod plain;
