@@ -1,0 +1,14 @@
+//! Stops or interrupts one caller at each of its atomic steps in turn.
+#![cfg(freeze)]
+
+mod bell;
+mod client;
+mod contexts;
+mod dispatch;
+mod harness;
+mod pool;
+mod queue;
+mod ring;
+mod sleep;
+mod support;
+mod transfers;

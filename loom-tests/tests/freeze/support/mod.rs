@@ -1,0 +1,4 @@
+mod hook;
+pub mod job;
+mod platform;
+pub mod steps;
