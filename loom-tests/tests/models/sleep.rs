@@ -9,7 +9,10 @@ use standpipe_core::internal::sync::{AtomicU32, RELAXED, full_fence};
 
 use crate::queue::Mailbox;
 use crate::support::explore::{explore, race};
-use crate::support::network::{SLOTS, with_endpoints};
+use crate::support::network::with_endpoints;
+
+/// So few that the credit for each frame goes back at once.
+const SLOTS: u32 = 2;
 
 /// Makes a test of a model for each way in which the sleeper and its peer can have the barrier.
 macro_rules! with_each_pairing {
@@ -38,11 +41,17 @@ macro_rules! with_each_pairing {
     )*};
 }
 
-with_each_pairing!(a_watched_peers_message, a_new_peers_messages, credit, room_for_a_reply);
+with_each_pairing!(
+    a_watched_peers_message,
+    a_new_peers_messages,
+    credit,
+    held_credit,
+    room_for_a_reply
+);
 
 fn a_watched_peers_message(has_barrier: [bool; 2]) {
     explore(4, move || {
-        with_endpoints(has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
             sleeper.watch(1);
             race([&mut || sleeper.wait_for(|own| own.received == [1]), &mut || {
                 assert!(peer.try_send(0, Request, 1));
@@ -54,7 +63,7 @@ fn a_watched_peers_message(has_barrier: [bool; 2]) {
 /// The first message calls. The second may rely on that call, or find the sleeper dozing again.
 fn a_new_peers_messages(has_barrier: [bool; 2]) {
     explore(3, move || {
-        with_endpoints(has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
             race([&mut || sleeper.wait_for(|own| own.received.len() == 2), &mut || {
                 assert!(peer.try_send(0, Reply, 1) && peer.try_send(0, Request, 2));
             }]);
@@ -66,7 +75,7 @@ fn a_new_peers_messages(has_barrier: [bool; 2]) {
 
 fn credit(has_barrier: [bool; 2]) {
     explore(4, move || {
-        with_endpoints(has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
             sleeper.watch(1);
             (0..SLOTS).for_each(|number| assert!(sleeper.try_send(1, Request, number)));
             race([&mut || sleeper.wait_for(|own| own.try_send(1, Request, SLOTS)), &mut || {
@@ -76,10 +85,26 @@ fn credit(has_barrier: [bool; 2]) {
     });
 }
 
+/// The peer holds back less than a batch of credit, and returns it only as it stops watching.
+fn held_credit(has_barrier: [bool; 2]) {
+    const SLOTS: u32 = 8;
+    explore(3, move || {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
+            sleeper.watch(1);
+            (0..SLOTS).for_each(|number| assert!(sleeper.try_send(1, Request, number)));
+            assert_eq!(peer.poll(), 1);
+            assert!(!sleeper.try_send(1, Request, SLOTS));
+            race([&mut || sleeper.wait_for(|own| own.try_send(1, Request, SLOTS)), &mut || {
+                assert!(!peer.stop_watching(), "frames are left");
+            }]);
+        });
+    });
+}
+
 /// The sleeper holds a request that cannot run until the peer takes an earlier reply.
 fn room_for_a_reply(has_barrier: [bool; 2]) {
     explore(3, move || {
-        with_endpoints(has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
             sleeper.echoes = true;
             (0..SLOTS).for_each(|number| assert!(sleeper.try_send(1, Reply, number)));
             assert!(peer.try_send(0, Request, 9));
@@ -94,7 +119,7 @@ fn room_for_a_reply(has_barrier: [bool; 2]) {
 /// One sender is watched and the other is new, so one's call races with the other's flag.
 fn two_senders(has_barrier: bool) {
     explore(2, move || {
-        with_endpoints([has_barrier; 3], |[mut sleeper, mut watched, mut new], _| {
+        with_endpoints(SLOTS, [has_barrier; 3], |[mut sleeper, mut watched, mut new], _| {
             sleeper.watch(1);
             race([
                 &mut || sleeper.wait_for(|own| own.received.len() == 2),
@@ -120,7 +145,7 @@ fn two_senders_with_fences() {
 #[test]
 fn a_signal() {
     explore(5, || {
-        with_endpoints([false], |[mut sleeper], doors| {
+        with_endpoints(SLOTS, [false], |[mut sleeper], doors| {
             let word = AtomicU32::default();
             race([&mut || sleeper.wait_for(|_| word.load(RELAXED) == 1), &mut || {
                 word.store(1, RELAXED);
@@ -136,7 +161,7 @@ fn work_from_two_posters() {
     explore(2, || {
         let mailbox = Rc::new(Mailbox::new(2));
         let sum = Rc::new(Cell::new(0));
-        with_endpoints([false], |[mut sleeper], doors| {
+        with_endpoints(SLOTS, [false], |[mut sleeper], doors| {
             let (inbox, total) = (mailbox.clone(), sum.clone());
             sleeper.chores = Box::new(move || {
                 let values = inbox.collect();

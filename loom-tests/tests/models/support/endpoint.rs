@@ -96,7 +96,7 @@ impl<'a> Endpoint<'a> {
         true
     }
 
-    fn stop_watching(&mut self) -> bool {
+    pub fn stop_watching(&mut self) -> bool {
         let (own, doors) = (self.own, self.doors);
         self.rings.sweep(Sweep::All, full_fence, |peer| doors[peer].ring(|bell| bell.call(own)));
         self.rings.watched().is_empty()

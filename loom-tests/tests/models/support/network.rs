@@ -11,9 +11,6 @@ use standpipe_loom_tests::{Halves, zeroed};
 
 use super::endpoint::Endpoint;
 
-pub const SLOTS: u32 = 2;
-const GEOMETRY: Geometry = Geometry::new(SLOTS as usize, 256).unwrap();
-
 /// A bell, and a futex with no timeout: a lost wake-up is a deadlock.
 ///
 /// Only a ringer that the bell has told to wake the owner takes the mutex. So it cannot order the
@@ -48,12 +45,14 @@ impl Door {
 
 /// Runs `model` on `N` endpoints, each of which has the system-wide barrier or does not.
 pub fn with_endpoints<const N: usize>(
+    slots: u32,
     has_barrier: [bool; N],
     model: impl FnOnce([Endpoint<'_>; N], &[Door]),
 ) {
     // A light fence orders something only if both sides of the pair take part in the barrier.
     HAS_SYSTEM_BARRIER.set(has_barrier == [true; N]);
-    let halves = Halves::new(GEOMETRY, N, |from, to| (from == 0) != (to == 0));
+    let geometry = Geometry::new(slots as usize, 256).expect("a power of two");
+    let halves = Halves::new(geometry, N, |from, to| (from == 0) != (to == 0));
     let doors = zeroed::<Door>(N);
     let mut tables: [_; N] = std::array::from_fn(|_| (zeroed(N), zeroed(N)));
     let mut rings = tables.iter_mut().map(|(channels, list)| Rings::new(channels, list));
@@ -62,7 +61,7 @@ pub fn with_endpoints<const N: usize>(
         for peer in 0..N {
             if let Some((to, from)) = halves.between(own, peer).zip(halves.between(peer, own)) {
                 // SAFETY: the halves are new, belong to this pair and outlive the model.
-                let channel = unsafe { Channel::attach(to, from, GEOMETRY, has_barrier[own]) };
+                let channel = unsafe { Channel::attach(to, from, geometry, has_barrier[own]) };
                 rings.connect(peer, channel);
             }
         }
