@@ -1,7 +1,7 @@
 //! News arrives at each step of a real wait's poll, arm and sleep, and last of all in the sleep.
 //! The platform fails the test if the sleeper would then block, or if it asks for a timer.
 
-use standpipe_core::{Counter, Signal};
+use standpipe_core::{Counter, Outbox, Signal, Work};
 
 use crate::support::job::{Context, Job, NOTE, SLOTS, assert_ran_once, post_note, try_note};
 use crate::support::steps::{Step, at_each_step};
@@ -67,9 +67,23 @@ fn credit_ends_a_blocking_send() {
     });
 }
 
+#[test]
+fn credit_ends_the_flush_of_a_deferred_message() {
+    always_wakes(false, |step, sleeper, peer| {
+        let overfill = |_: &mut Vec<u32>, outbox: &mut Outbox<'_>| {
+            (0..=SLOTS).for_each(|value| outbox.send(1, NOTE, &value).unwrap());
+            Work::Done
+        };
+        sleeper.client().post(0, overfill).unwrap();
+        assert_eq!(sleeper.poll(), Ok(1));
+        step.interrupt(|| sleeper.flush().unwrap(), || assert_ran_once(peer, SLOTS));
+        assert_ran_once(peer, SLOTS + 1);
+    });
+}
+
 /// The put has more chunks than the ring has slots, so its last one waits on the retry list.
 #[test]
-fn credit_ends_the_wait_for_a_stalled_puts_buffer() {
+fn the_targets_poll_ends_the_wait_for_a_stalled_puts_buffer() {
     always_wakes(true, |step, sleeper, peer| {
         let data = vec![7_u8; (SLOTS as usize + 1) * sleeper.client().limits().medium];
         let handle = sleeper.start_put(peer.alloc_local(data.len()).unwrap(), data).unwrap();
