@@ -22,7 +22,7 @@ impl<S: 'static> Context<'_, S> {
     }
 
     /// Frees a symmetric allocation, once every rank's context 0 has called this and its transfers
-    /// have completed.
+    /// have completed. One from before a restart is freed by each rank that has it, alone.
     pub fn free<T: Pod>(&mut self, allocation: Symmetric<T>) -> Result<()> {
         self.driver().free(Kind::Symmetric, allocation.0.span)
     }
@@ -50,6 +50,9 @@ fn bytes<T>(len: usize) -> u64 {
 
 impl Driver<'_, '_> {
     fn allocate(&mut self, kind: Kind, len: u64) -> Result<Span> {
+        if kind == Kind::Symmetric {
+            self.rebase_after_restart()?;
+        }
         let Upper { world, heap } = self.stack.upper()?;
         let generation = world.era();
         let block =
@@ -64,6 +67,18 @@ impl Driver<'_, '_> {
         self.engine.count(Counter::Allocations);
         // A symmetric pointer is the same value on every rank.
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
+    }
+
+    fn rebase_after_restart(&mut self) -> Result<()> {
+        let Upper { world, heap } = self.stack.upper()?;
+        let era = world.era();
+        let Some(top) = heap.top_before(era) else { return Ok(()) };
+        let mut vote = Vote::new(Purpose::Rebase, [era.into(), 0]);
+        vote.highest = top;
+        self.agree(vote)?;
+        let Upper { world, heap } = self.stack.upper()?;
+        heap.rebase(era, world.last_highest());
+        Ok(())
     }
 
     fn back(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), Objection> {
@@ -83,7 +98,9 @@ impl Driver<'_, '_> {
         let is_live = self.stack.upper()?.heap.contains(kind, block)
             && span.generation >= self.engine.shared.epoch;
         self.drain()?;
-        self.decide(kind, Purpose::Free, block, (!is_live).then_some(Objection::NotAllocated))?;
+        let is_old = span.generation < self.stack.upper()?.world.era();
+        let deciders = if is_old { Kind::Local } else { kind };
+        self.decide(deciders, Purpose::Free, block, (!is_live).then_some(Objection::NotAllocated))?;
         self.give_up(kind, block);
         Ok(())
     }

@@ -71,7 +71,10 @@ impl<'s> Client<'s> {
     /// Handlers run only inside the calls of an open context, so register them first: messages that
     /// came earlier wait. Context 0 serves what is addressed to the rank.
     pub fn context<S: 'static>(&self, state: S) -> Result<Context<'_, S>> {
-        let contexts = self.limits().contexts;
+        let (contexts, rank) = (self.limits().contexts, self.rank());
+        if self.shared.life() == Life::Finished {
+            return Err(Error::PeerFinished { rank });
+        }
         let free = (0..contexts).find_map(|index| Some((index, self.shares.claim(index)?)));
         let (index, share) = free.ok_or(Error::NoSuchContext { context: contexts, contexts })?;
         Context::open(self, index, share, state)

@@ -11,6 +11,7 @@ use super::pointer::Remote;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::Frame;
+use crate::engine::setup::Limits;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
 use crate::protocols::messages;
@@ -52,6 +53,11 @@ impl<'a> Outbox<'a> {
     /// The ranks in the job.
     pub fn ranks(&self) -> usize {
         self.engine.ranks
+    }
+
+    /// The capacities in force.
+    pub fn limits(&self) -> &Limits {
+        &self.engine.shared.setup.limits
     }
 
     /// Sends a request now, or fails with [`Error::WouldBlock`] and does nothing.

@@ -19,6 +19,13 @@ pub struct Remote<T> {
     element: PhantomData<T>,
 }
 
+impl<T: Pod> Default for Remote<T> {
+    /// An empty run.
+    fn default() -> Self {
+        Self::zeroed()
+    }
+}
+
 impl<T: Pod> Remote<T> {
     const ELEMENT: u64 = {
         assert!(size_of::<T>() > 0, "elements of a segment have a size");

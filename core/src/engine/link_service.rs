@@ -20,7 +20,7 @@ impl<'s> Engine<'s> {
     pub fn serve_link(&mut self, protocols: &mut impl Protocols, budget: &mut usize) {
         let Some(buffer) = self.link_buffer.take() else { return };
         self.has_chores = true;
-        let share = if self.polls % 2 == 0 { *budget / 2 } else { budget.div_ceil(2) };
+        let share = if self.polls.is_multiple_of(2) { *budget / 2 } else { budget.div_ceil(2) };
         for _ in 0..share {
             let Some(envelope) = self.wire.link.as_mut().and_then(|link| link.peek(buffer)) else {
                 break;

@@ -9,6 +9,7 @@ use super::Engine;
 use super::frame::Protocols;
 use crate::error::{Error, Result};
 use crate::fmt::warning;
+use crate::transport::bell::Reasons;
 use crate::transport::channel::Channel;
 use crate::transport::platform::{Life, Presence};
 
@@ -26,6 +27,12 @@ impl Engine<'_> {
     #[inline]
     pub fn has_parted_with(&self, peer: usize) -> bool {
         self.wire.peer(peer).is_some_and(|entry| entry.parted)
+    }
+
+    /// Whether the next poll will hear of a change of presence.
+    #[inline]
+    pub fn has_news_of_peers(&self) -> bool {
+        self.bell.is_rung_for(Reasons::PRESENCE)
     }
 
     /// Takes each peer a step further, and says how many moved.

@@ -45,7 +45,7 @@ impl Engine<'_> {
             }
             self.turn = if self.turn + 1 < lanes { self.turn + 1 } else { 0 };
             let peer = self.wire.rings.watched_at(self.turn / 2);
-            let lane = if self.turn % 2 == 0 { Lane::Request } else { Lane::Reply };
+            let lane = if self.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply };
             while left > 0 && self.serve_frame(protocols, peer, lane) {
                 left -= 1;
             }

@@ -94,10 +94,11 @@ impl<'s> Bell<'s> {
         }
     }
 
-    /// Whether frames or work wait behind an unanswered ring.
+    /// Whether it has been rung for any of these, and not answered.
     #[doc(hidden)]
-    pub fn has_mail(&self) -> bool {
-        self.state.load(RELAXED) & (Reasons::CALLERS | Reasons::WORK).bits() != 0
+    #[inline]
+    pub fn is_rung_for(&self, reasons: Reasons) -> bool {
+        self.state.load(RELAXED) & reasons.bits() != 0
     }
 
     /// Announces a sleep. The owner then looks once more at all that it waits for.

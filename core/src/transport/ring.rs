@@ -139,7 +139,7 @@ impl End {
             return Some(Payload { start, len: length as usize, area_end: self.area });
         }
         let (size, mut position) = (self.geometry.area, self.area);
-        if length > size {
+        if length as usize > self.geometry.max_frame() {
             return None;
         }
         if length > size - (position & (size - 1)) {
@@ -193,10 +193,7 @@ impl Producer {
     /// Room for a frame of up to `len` bytes. Nothing changes until it is published.
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Option<Vacancy<'_>> {
-        if len > INLINE_BYTES && len > self.0.geometry.max_frame() {
-            return None;
-        }
-        let payload = self.0.payload(len as u32)?;
+        let payload = self.0.payload(len.try_into().ok()?)?;
         self.has_room(payload.area_end).then_some(Vacancy { end: &mut self.0, payload })
     }
 

@@ -4,22 +4,21 @@ use standpipe_core::internal::ring::INLINE_BYTES;
 use crate::lane::{AREA_CREDIT, FIRST_SLOT, Lane, SLOT_CREDIT, addresses};
 
 const LENGTH: usize = FIRST_SLOT + 1;
-const POSITION: usize = FIRST_SLOT + 3;
-const IN_AREA: u32 = 1 << 31;
+const RESERVED: usize = FIRST_SLOT + 3;
 const AREA: u32 = 1024;
 
-fn lane_with(length: u32, position: u32) -> Lane {
+fn lane_with(length: u32, reserved: u32) -> Lane {
     let mut lane = Lane::new(2);
     assert!(lane.send(100));
-    assert_eq!(lane.read(LENGTH), IN_AREA | 100, "the format has changed");
+    assert_eq!([LENGTH, RESERVED].map(|word| lane.read(word)), [100; 2], "the format has changed");
     lane.overwrite(LENGTH, length);
-    lane.overwrite(POSITION, position);
+    lane.overwrite(RESERVED, reserved);
     lane
 }
 
 /// Near a boundary, more often than not.
 fn nonsense(random: &mut Rng) -> u32 {
-    let base = random.choice([0, AREA, IN_AREA, IN_AREA | AREA]).unwrap();
+    let base = random.choice([0, AREA / 4, AREA, 1 << 31]).unwrap();
     if random.u8(..4) == 0 {
         random.u32(..)
     } else {
@@ -28,31 +27,30 @@ fn nonsense(random: &mut Rng) -> u32 {
 }
 
 #[test]
-fn an_inline_length_that_leaves_the_slot_is_corrupt() {
-    for length in [INLINE_BYTES as u32 + 1, 64, AREA, IN_AREA - 1] {
-        assert!(lane_with(length, 0).peek_addresses().is_err(), "length {length}");
+fn a_length_past_the_reserved_one_is_corrupt() {
+    let inline = INLINE_BYTES as u32;
+    for (length, reserved) in [(1, 0), (inline + 1, inline), (101, 100), (u32::MAX, 100)] {
+        assert!(lane_with(length, reserved).peek_addresses().is_err(), "{length} of {reserved}");
     }
 }
 
 #[test]
-fn a_frame_that_leaves_the_area_is_corrupt() {
-    for (len, position) in [(AREA + 1, 0), (IN_AREA - 1, 0), (65, AREA - 64), (100, u32::MAX)] {
-        assert!(
-            lane_with(IN_AREA | len, position).peek_addresses().is_err(),
-            "{len} at {position}"
-        );
+fn a_frame_past_the_longest_is_corrupt() {
+    let longest = Lane::new(2).geometry.max_frame() as u32;
+    for len in [longest + 1, AREA, AREA + 1, u32::MAX] {
+        assert!(lane_with(len, len).peek_addresses().is_err(), "{len}");
     }
-    assert!(lane_with(IN_AREA | 64, AREA - 64).peek_addresses().is_ok());
+    assert!(lane_with(longest, longest).peek_addresses().is_ok());
 }
 
 #[test]
-fn no_length_or_position_leads_outside_the_lane() {
+fn no_length_leads_outside_the_lane() {
     let (mut random, mut accepted) = (Rng::with_seed(1), 0);
     for _ in 0..20_000 {
-        let (length, position) = (nonsense(&mut random), nonsense(&mut random));
-        let lane = lane_with(length, position);
+        let (length, reserved) = (nonsense(&mut random), nonsense(&mut random));
+        let lane = lane_with(length, reserved);
         if let Ok(payload) = lane.peek_addresses() {
-            assert!(lane.contains(&payload), "length {length:#x} at {position:#x}");
+            assert!(lane.contains(&payload), "length {length:#x} of {reserved:#x}");
             assert_eq!(payload.start % 16, 0);
             accepted += 1;
         }

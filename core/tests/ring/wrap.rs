@@ -1,4 +1,4 @@
-use crate::lane::{AREA_CREDIT, Lane, addresses};
+use crate::lane::{AREA_CREDIT, Lane, SLOT_CREDIT, addresses};
 use crate::properties::exercise;
 
 const HALF: u32 = 1 << 31;
@@ -11,7 +11,8 @@ fn counters_cross_their_wrap_without_overwrite_or_false_full() {
         let start = [short, 64 * short].map(|distance| limit.wrapping_sub(distance));
         let mut lane = Lane::starting_at(slots, 256, start);
         exercise(&mut lane, slots, short.into());
-        assert!(lane.producer.position().wrapping_sub(start[0]) > short, "it never got there");
+        lane.consumer.return_credit();
+        assert!(lane.read(SLOT_CREDIT).wrapping_sub(start[0]) > short, "it never got there");
     }
 }
 

@@ -7,9 +7,9 @@ use crate::support::steps::at_each_step;
 fn a_frozen_registration_holds_up_neither_a_rival_nor_dispatch() {
     at_each_step(|step| {
         let slots = zeroed(DispatchTable::<&str>::slots(2, 1));
-        let table = DispatchTable::new(&slots, 2);
+        let table = DispatchTable::new(&slots, 1);
         let register = |name| [0, 1].map(|number| table.slot(None, number).unwrap().set(name));
-        let dispatch = || [0, 1].map(|number| *table.view(0).find(number).unwrap());
+        let dispatch = || [0, 1].map(|number| *table.find(0, number).unwrap());
         let (mut victim_won, mut rival_won, mut seen) = ([false; 2], [false; 2], [""; 2]);
         step.freeze(
             || victim_won = register(&"victim"),

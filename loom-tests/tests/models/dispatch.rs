@@ -18,14 +18,14 @@ fn register(table: &Table<'_>, context: Option<usize>, value: u32) -> bool {
 }
 
 fn find(table: &Table<'_>, context: usize) -> Option<u32> {
-    table.view(context).find(0).map(Plain::get)
+    table.find(context, 0).map(Plain::get)
 }
 
 #[test]
 fn racing_registrations_have_one_winner_whose_record_is_whole() {
     explore(4, || {
         let slots = slots();
-        let table = Table::new(&slots, 1);
+        let table = Table::new(&slots, 2);
         let (mut first_won, mut second_won, mut seen) = (false, false, None);
         race([
             &mut || first_won = register(&table, None, 1),
@@ -44,7 +44,7 @@ fn racing_registrations_have_one_winner_whose_record_is_whole() {
 fn a_contexts_own_handler_replaces_the_common_one_for_good() {
     explore(4, || {
         let slots = slots();
-        let (table, mut seen) = (Table::new(&slots, 1), [None; 2]);
+        let (table, mut seen) = (Table::new(&slots, 2), [None; 2]);
         race([
             &mut || assert!(register(&table, None, 1)),
             &mut || assert!(register(&table, Some(0), 2)),

@@ -20,7 +20,7 @@ fn an_allocation_larger_than_the_segment_fails_and_the_job_goes_on() {
         for len in [(1 << 20) + 1, 1 << 46, usize::MAX] {
             for error in [cx.alloc::<u8>(len).err(), cx.alloc_local::<u8>(len).err()] {
                 let Some(Error::SegmentFull { bytes, .. }) = error else { panic!("{error:?}") };
-                assert_eq!(bytes, len as u64);
+                assert_eq!(bytes, len);
             }
         }
         cx.alloc::<u8>(1 << 20)?;

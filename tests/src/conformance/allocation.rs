@@ -71,7 +71,7 @@ pub fn one_full_rank_fails_the_allocation_on_all(mut party: Party<'_>) -> Result
     party.lead(|cx| {
         let (rank, most) = (cx.ranks() - 1, segment(cx) / 4 * 3);
         let hog = (cx.rank() == rank).then(|| cx.alloc_local::<u8>(most / 2)).transpose()?;
-        assert_eq!(cx.alloc::<u8>(most), Err(Error::SegmentFull { rank, bytes: most as u64 }));
+        assert_eq!(cx.alloc::<u8>(most), Err(Error::SegmentFull { rank, bytes: most }));
         hog.map(|hog| cx.free_local(hog)).transpose()?;
         let block = cx.alloc::<u8>(most)?;
         assert_eq!(block.len(), most);
@@ -88,7 +88,7 @@ pub fn limits_are_errors_that_name_them(mut party: Party<'_>) -> Result<()> {
         }
         let most = cx.client().limits().allocations;
         (0..most).try_for_each(|_| cx.alloc_local::<u8>(1).map(drop))?;
-        let full = Error::Exhausted { limit: Limit::Allocations, capacity: most as u64 };
+        let full = Error::Exhausted { limit: Limit::Allocations, capacity: most };
         assert_eq!((cx.alloc_local::<u8>(1), cx.alloc::<u8>(1)), (Err(full), Err(full)));
         Ok(())
     })?;

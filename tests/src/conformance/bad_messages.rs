@@ -8,7 +8,7 @@ use crate::party::Party;
 use crate::plots::{Plots, assert_holds};
 
 fn over(limit: Limit, most: usize) -> Error {
-    Error::OverLimit { limit, asked: most as u64 + 1, most: most as u64 }
+    Error::OverLimit { limit, asked: most + 1, most }
 }
 
 pub fn an_unknown_number_comes_back(mut party: Party<'_>) -> Result<()> {

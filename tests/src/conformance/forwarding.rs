@@ -59,10 +59,13 @@ pub fn deferred_requests_leave_in_order_until_descriptors_run_out(
         }
         party.sync()?;
     }
-    let capacity = client.limits().descriptors as u64;
+    let capacity = client.limits().descriptors;
     let refusal = party.cx.state_mut().errors.pop();
     assert_eq!(refusal, Some(Error::Exhausted { limit: Limit::Descriptors, capacity }));
-    assert!((capacity / 2..=capacity).contains(&party.cx.counter(Counter::MessagesDeferred)));
+    assert!(
+        (capacity as u64 / 2..=capacity as u64)
+            .contains(&party.cx.counter(Counter::MessagesDeferred))
+    );
     let last = party.cx.state().tally as u32;
     party.expect((0..=last).map(|at| Note::request(me, &[at], b"deferred")))?;
     party.finish()

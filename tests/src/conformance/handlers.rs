@@ -55,7 +55,7 @@ pub fn a_narrower_range_of_contexts_takes_precedence(mut party: Party<'_>) -> Re
 pub fn registration_refuses_what_is_taken_or_out_of_range(party: Party<'_>) -> Result<()> {
     let (client, contexts) = (party.cx.client(), party.contexts());
     assert_eq!(client.on(ECHO, Inbox::note), Err(Error::HandlerTaken { number: ECHO.number() }));
-    let asked = client.limits().handlers as u64;
+    let asked = client.limits().handlers;
     let over = Error::OverLimit { limit: Limit::MessageNumber, asked, most: asked - 1 };
     assert_eq!(client.on(Message::<[u8]>::new(asked as u16), Inbox::note), Err(over));
     let missing = Error::NoSuchContext { context: contexts, contexts };

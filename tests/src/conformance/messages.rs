@@ -92,8 +92,7 @@ pub fn prepared_messages_leave_only_when_committed(mut party: Party<'_>) -> Resu
     let mut expected = Vec::new();
     for (room, len) in [(0, 0), (8, 8), (48, 3), (most, 0), (most, 5), (most, most)] {
         party.cx.prepare(to, NOTE, room)?.buffer().fill(0xEE);
-        let over =
-            Error::OverLimit { limit: Limit::Prepared, asked: room as u64 + 1, most: room as u64 };
+        let over = Error::OverLimit { limit: Limit::Prepared, asked: room + 1, most: room };
         assert_eq!(party.cx.prepare(to, NOTE, room)?.commit(room + 1), Err(over));
 
         let mut prepared = party.cx.prepare(to, NOTE.with([len as u32]), room)?;

@@ -46,7 +46,7 @@ pub fn bad_or_excess_work_is_refused(mut party: Party<'_>) -> Result<()> {
     party.lead(|cx| {
         let posts = client.limits().posts;
         (0..posts).try_for_each(|_| client.post(0, count))?;
-        let full = Error::Exhausted { limit: Limit::Posts, capacity: posts as u64 };
+        let full = Error::Exhausted { limit: Limit::Posts, capacity: posts };
         assert_eq!(client.post(0, count), Err(full));
         Ok(cx.wait_until(|inbox| inbox.tally == posts)?)
     })?;

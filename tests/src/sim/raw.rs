@@ -56,13 +56,13 @@ impl Node {
         let mut setup = Setup::new(rank, world.plan.ranks, world.plan.limits);
         (setup.crowded, setup.force_messages) = (true, world.plan.force_messages);
         let epoch = world.state().presence[rank].epoch;
-        let platform = Arc::new(SimPlatform { world, rank, epoch });
+        let platform = Arc::new(SimPlatform { world, setup, rank, epoch });
         let mut storage = Vec::with_capacity(Client::storage_bytes(&setup, Suite::FULL));
         let spare: *mut [MaybeUninit<u8>] = storage.spare_capacity_mut();
         // SAFETY: both are on the heap and outlive the client, nothing else uses the storage, and
         // `client` lends it out for no longer than the node is borrowed.
         let (memory, borrowed) = unsafe { (&mut *spare, &*Arc::as_ptr(&platform)) };
-        let client = Client::new(setup, Suite::FULL, memory, borrowed)?;
+        let client = Client::new(&borrowed.setup, Suite::FULL, memory, borrowed)?;
         Ok(Self { client, _storage: storage, _platform: platform })
     }
 
@@ -73,6 +73,7 @@ impl Node {
 
 struct SimPlatform {
     world: Arc<World>,
+    setup: Setup,
     rank: usize,
     epoch: u32,
 }

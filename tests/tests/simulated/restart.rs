@@ -141,7 +141,38 @@ fn a_restart_after_a_death_mends_the_collectives() {
                 sim.cue("restarted");
             }
             sim.stall_until("restarted", 1);
-            party.cx.poll()?;
+            start_afresh(party)
+        });
+    }
+}
+
+#[test]
+fn symmetric_memory_from_before_a_restart_stays_apart_and_can_be_freed() {
+    for seed in seeds(40) {
+        let ranks = 2 + seed as usize % 4;
+        simulate(Plan::new(seed, ranks, 1), move |mut party, sim| {
+            let (is_new, rank) = (has_restarted(&party)?, party.me.rank);
+            let mut old = None;
+            if !is_new {
+                let memory = *old.insert(party.cx.alloc::<u64>(8)?);
+                party.cx.put_value(memory.on(rank), 7)?;
+                assert_eq!(sim.meet(&mut party.cx, "allocated", ranks), []);
+                sim.cue("idle");
+                if rank == 0 {
+                    sim.stall_until("idle", ranks);
+                    sim.restart(VICTIM);
+                    sim.cue("restarted");
+                }
+                sim.stall_until(if rank == VICTIM { "never" } else { "restarted" }, 1);
+                assert_eq!(party.news(), LOST);
+            }
+            let new = party.cx.alloc::<u64>(8)?;
+            party.cx.put_value(new.on(rank), 9)?;
+            if let Some(old) = old {
+                assert_eq!(party.cx.get_value(old.on(rank)), Ok(7));
+                party.cx.free(old)?;
+            }
+            party.cx.free(new)?;
             start_afresh(party)
         });
     }

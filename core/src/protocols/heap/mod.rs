@@ -2,6 +2,7 @@
 //!
 //! Symmetric blocks fill from the bottom, by a rule that looks at symmetric blocks alone, so every
 //! rank picks the same offset. Blocks of one rank fill from the top, and stay above them.
+//! A restarted rank has lost its blocks, so each era's symmetric blocks start above all older ones.
 
 use tinyvec::SliceVec;
 
@@ -35,22 +36,34 @@ pub struct Heap<'s> {
     blocks: SliceVec<'s, Block>,
     symmetric: usize,
     size: u64,
+    /// Symmetric blocks of earlier eras are below this on every rank, and new ones go above it.
+    floor: u64,
+    era: u32,
 }
 
 impl<'s> Heap<'s> {
     pub fn new(table: &'s mut [Block], size: u64) -> Self {
-        Self { blocks: SliceVec::from_slice_len(table, 0), symmetric: 0, size }
+        Self { blocks: SliceVec::from_slice_len(table, 0), size, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty()
     }
 
+    /// Where this rank's symmetric blocks end, if the ranks have yet to agree on a floor for `era`.
+    pub fn top_before(&self, era: u32) -> Option<u64> {
+        (era != self.era).then(|| self.blocks[..self.symmetric].last().map_or(0, Block::end))
+    }
+
+    pub fn rebase(&mut self, era: u32, floor: u64) {
+        (self.era, self.floor) = (era, floor);
+    }
+
     /// Where the next symmetric block of `len` bytes goes, on every rank that has room.
     pub fn place_symmetric(&self, len: u64) -> Block {
         let after = |end: u64| Block { offset: end.next_multiple_of(alignment(len)), len };
-        let mut candidate = after(0);
-        for block in &self.blocks[..self.symmetric] {
+        let mut candidate = after(self.floor);
+        for block in self.blocks[..self.symmetric].iter().filter(|it| it.offset >= self.floor) {
             if candidate.end() <= block.offset {
                 break;
             }

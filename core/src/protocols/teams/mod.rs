@@ -23,6 +23,7 @@ use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::setup::MAX_RANKS;
 use crate::engine::wire::Place;
 use crate::error::{Error, Limit, Result};
+use crate::transport::bell::Reasons;
 
 pub const PROTOCOL: u8 = 2;
 
@@ -58,6 +59,7 @@ struct Call {
 pub struct World {
     calls: Deque<Call, MAX_IN_FLIGHT>,
     last_error: Option<Error>,
+    last_highest: u64,
     /// The highest epoch of any rank.
     era: u32,
     wave: u32,
@@ -103,6 +105,11 @@ impl World {
         self.calls.is_empty().then(|| self.last_error.map_or(Ok(()), Err))
     }
 
+    /// The highest [`Vote::highest`] of the last wave.
+    pub fn last_highest(&self) -> u64 {
+        self.last_highest
+    }
+
     pub fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
         let bit = (frame.from ^ engine.rank()).trailing_zeros() as usize;
         let ballot = bytemuck::try_pod_read_unaligned::<Ballot>(frame.bytes);
@@ -123,6 +130,8 @@ impl World {
         let mut waves = 0;
         while let Some(&Call { vote, .. }) = self.calls.front() {
             let result = match self.blamed {
+                // A restart that is known already must not fail a collective that begins after it.
+                _ if !self.is_under_way() && engine.has_news_of_peers() => break,
                 Some(rank) => Err(engine.loss_of(rank)),
                 None => self.run_wave(engine, vote),
             };
@@ -147,12 +156,17 @@ impl World {
     pub fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize) {
         let epoch = engine.presence(rank).epoch;
         if epoch > self.era {
-            while !self.calls.is_empty() {
+            let has_begun = self.is_under_way();
+            while has_begun && !self.calls.is_empty() {
                 self.complete(engine, Err(Error::PeerLost { rank }));
             }
             (self.era, self.wave, self.blamed, self.uninformed) = (epoch, 0, None, 0);
         }
         self.poll(engine);
+    }
+
+    fn is_under_way(&self) -> bool {
+        self.running.is_some() || self.ended_by_last_wave.is_some()
     }
 
     fn run_wave(&mut self, engine: &mut Engine<'_>, vote: Vote) -> Result<Vote> {
@@ -170,6 +184,7 @@ impl World {
             index += 1;
         }
         (self.running, self.wave) = (None, self.wave.wrapping_add(1));
+        self.last_highest = total.highest;
         total.verdict(engine.shared.setup.limits.allocations).map(|()| total)
     }
 
@@ -244,7 +259,8 @@ fn cast(engine: &Engine<'_>, mut vote: Vote) -> Vote {
     }
     let has_unread_mail = |context: usize| {
         let endpoint = shared.setup.endpoint(engine.rank(), context);
-        shared.ledgers[context].is_in(Stage::Unopened) && shared.platform.bell(endpoint).has_mail()
+        shared.ledgers[context].is_in(Stage::Unopened)
+            && shared.platform.bell(endpoint).is_rung_for(Reasons::CALLERS | Reasons::WORK)
     };
     if vote.is_for(Purpose::Finish) && (0..shared.ledgers.len()).any(has_unread_mail) {
         vote.object(Objection::ContextNotOpen, engine.rank());

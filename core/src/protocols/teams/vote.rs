@@ -12,6 +12,7 @@ pub enum Purpose {
     Finish,
     Allocate,
     Free,
+    Rebase,
 }
 
 /// Why a collective fails everywhere. The last listed wins.
@@ -35,6 +36,8 @@ pub struct Vote {
     pub begun: u32,
     /// Summed.
     pub ended: u32,
+    /// The highest wins.
+    pub highest: u64,
     /// Must be the same on every rank.
     claim: [u64; 2],
 }
@@ -60,6 +63,7 @@ impl Vote {
             self.object(Objection::Mismatch, 0);
         }
         self.objection = self.objection.max(other.objection);
+        self.highest = self.highest.max(other.highest);
         self.begun = self.begun.wrapping_add(other.begun);
         self.ended = self.ended.wrapping_add(other.ended);
     }

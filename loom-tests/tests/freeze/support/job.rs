@@ -32,10 +32,10 @@ impl Job {
         let bytes = Client::storage_bytes(&self.setup(0), Suite::FULL);
         let mut storage = vec![MaybeUninit::uninit(); 2 * bytes];
         let mut shares = storage.chunks_mut(bytes);
+        let setups = [0, 1].map(|rank| self.setup(rank));
         let clients = [0, 1].map(|rank| {
             let share = shares.next().unwrap();
-            let client =
-                Client::new(self.setup(rank), Suite::FULL, share, &platforms[rank]).unwrap();
+            let client = Client::new(&setups[rank], Suite::FULL, share, &platforms[rank]).unwrap();
             client.on(NOTE, note).unwrap();
             client
         });

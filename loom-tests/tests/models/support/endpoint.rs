@@ -1,5 +1,5 @@
 //! Drives the shipped channels and bell in the engine's order, since loom cannot run the engine:
-//! `wait_for` follows `Engine::advance`, `poll` follows `Engine::poll`, `notify` follows `Caller`.
+//! `wait_for` follows `Engine::advance`, `poll` follows `Engine::work`, `notify` follows `Sender`.
 
 use standpipe_core::internal::Lane;
 use standpipe_core::internal::channel::Channel;
@@ -11,7 +11,7 @@ use super::network::Door;
 
 pub struct Endpoint<'a> {
     own: usize,
-    rings: Rings<'a>,
+    rings: Rings<'a, ()>,
     doors: &'a [Door],
     /// Answers each request with a reply of the same number.
     pub echoes: bool,
@@ -21,7 +21,7 @@ pub struct Endpoint<'a> {
 }
 
 impl<'a> Endpoint<'a> {
-    pub fn new(own: usize, rings: Rings<'a>, doors: &'a [Door]) -> Self {
+    pub fn new(own: usize, rings: Rings<'a, ()>, doors: &'a [Door]) -> Self {
         Self { own, rings, doors, echoes: false, chores: Box::new(|| 0), received: Vec::new() }
     }
 
@@ -66,9 +66,9 @@ impl<'a> Endpoint<'a> {
             bell.take_callers(|peer| self.rings.watch(peer));
             done += (self.chores)();
         }
-        for peer in self.rings.watched().to_vec() {
+        for place in 0..self.rings.watched() {
             for lane in [Lane::Reply, Lane::Request] {
-                done += usize::from(self.serve(peer as usize, lane));
+                done += usize::from(self.serve(self.rings.watched_at(place), lane));
             }
         }
         done
@@ -82,12 +82,13 @@ impl<'a> Endpoint<'a> {
                 return false;
             }
             if !channel.outgoing[Lane::Reply as usize].has_full_room() {
-                channel.await_room();
+                channel.awaits_room = true;
                 return false;
             }
         }
         let frame = frames::try_receive(&mut channel.incoming[lane as usize]);
         let Some((number, credited)) = frame else { return false };
+        channel.awaits_room = false;
         self.received.push(number);
         assert!(!must_reply || self.try_send(peer, Lane::Reply, number), "a reply has room");
         if credited {
@@ -99,7 +100,7 @@ impl<'a> Endpoint<'a> {
     pub fn stop_watching(&mut self) -> bool {
         let (own, doors) = (self.own, self.doors);
         self.rings.sweep(Sweep::All, full_fence, |peer| doors[peer].ring(|bell| bell.call(own)));
-        self.rings.watched().is_empty()
+        self.rings.watched() == 0
     }
 
     fn notify(&mut self, peer: usize) {
@@ -110,6 +111,6 @@ impl<'a> Endpoint<'a> {
     }
 
     fn channel(&mut self, peer: usize) -> &mut Channel {
-        self.rings.channel(peer).expect("a connected peer")
+        self.rings.entries_mut()[peer].channel.as_mut().expect("a connected peer")
     }
 }

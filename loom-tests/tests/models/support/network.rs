@@ -54,15 +54,15 @@ pub fn with_endpoints<const N: usize>(
     let geometry = Geometry::new(slots as usize, 256).expect("a power of two");
     let halves = Halves::new(geometry, N, |from, to| (from == 0) != (to == 0));
     let doors = zeroed::<Door>(N);
-    let mut tables: [_; N] = std::array::from_fn(|_| (zeroed(N), zeroed(N)));
-    let mut rings = tables.iter_mut().map(|(channels, list)| Rings::new(channels, list));
+    let mut tables: [_; N] = std::array::from_fn(|_| zeroed(N));
+    let mut rings = tables.iter_mut().map(|entries| Rings::new(entries));
     let endpoints = std::array::from_fn(|own| {
         let mut rings = rings.next().unwrap();
         for peer in 0..N {
             if let Some((to, from)) = halves.between(own, peer).zip(halves.between(peer, own)) {
                 // SAFETY: the halves are new, belong to this pair and outlive the model.
                 let channel = unsafe { Channel::attach(to, from, geometry, has_barrier[own]) };
-                rings.connect(peer, channel);
+                rings.entries_mut()[peer].channel = Some(channel);
             }
         }
         Endpoint::new(own, rings, &doors)
