@@ -1,24 +1,17 @@
 //! Measures what many ranks cost. `cargo xtask compare` runs it under `standpipe run`.
+//!
+//! - `barriers` starts, passes 100 barriers, and exits.
+//! - `poll` times rank 0's empty polls, after every other rank has sent it a message.
+//! - `memory` prints the largest resident size of any rank, after each has flooded two neighbours.
 
-use std::fs;
 use std::hint::black_box;
 use std::time::Instant;
+use std::{env, fs, io};
 
-use clap::Parser;
 use standpipe::{Context, Message, Result};
 
 const DATA: Message<[u8]> = Message::new(0);
 const RESIDENT: Message<u64> = Message::new(1);
-
-#[derive(Parser)]
-enum Mode {
-    /// Start, pass 100 barriers, and exit
-    Barriers,
-    /// Time rank 0's empty polls, after every other rank has sent it a message
-    Poll,
-    /// Print the largest resident size of any rank, after each has flooded two neighbours
-    Memory,
-}
 
 #[derive(Default)]
 struct Seen {
@@ -27,7 +20,8 @@ struct Seen {
 }
 
 fn main() -> Result<()> {
-    let mode = Mode::parse();
+    // No argument parser: its code would count as resident memory.
+    let mode = env::args().nth(1).unwrap_or_default();
     let job = standpipe::init()?;
     job.on(DATA, |seen: &mut Seen, _, bytes| {
         // Reading the payload makes its pages resident here too.
@@ -38,10 +32,11 @@ fn main() -> Result<()> {
         seen.largest_resident = seen.largest_resident.max(bytes);
     })?;
     let mut cx = job.context(Seen::default())?;
-    match mode {
-        Mode::Barriers => (0..100).try_for_each(|_| cx.world().barrier())?,
-        Mode::Poll => poll(&mut cx)?,
-        Mode::Memory => memory(&mut cx)?,
+    match mode.as_str() {
+        "barriers" => (0..100).try_for_each(|_| cx.world().barrier())?,
+        "poll" => poll(&mut cx)?,
+        "memory" => memory(&mut cx)?,
+        _ => return Err(io::Error::other("usage: crowd barriers|poll|memory").into()),
     }
     cx.finish()?;
     Ok(())

@@ -39,8 +39,8 @@ impl Default for Config {
             force_messages: false,
         }
         .handlers(256)
-        .ring_slots(512)
-        .medium(64 << 10)
+        .ring_slots(1024)
+        .medium(32 << 10)
         .descriptors(256)
         .posts(256)
         .allocations(4096)

@@ -32,7 +32,8 @@ impl Job {
         let (memory, platform) = unsafe {
             (slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes), &*Arc::as_ptr(&host))
         };
-        let client = Client::new(platform.setup(), Suite::FULL, memory, platform)?;
+        // SAFETY: the host laid out its memory from this set-up, and has joined as its rank once.
+        let client = unsafe { Client::new(platform.setup(), Suite::FULL, memory, platform) }?;
         Ok(Self { client, _storage: storage, _host: host })
     }
 }

@@ -60,7 +60,9 @@ impl Driver<'_, '_> {
         let span = Span { rank: self.engine.rank() as u32, generation, address: block.offset, len };
         let claimed = heap.insert(kind, block).and_then(|()| self.back(kind, block, span));
         let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());
-        if decided.is_err() && claimed.is_ok() {
+        // After a timeout, some peers may have got the block and be using it.
+        let is_in_doubt = matches!(decided, Err(Error::TimedOut));
+        if decided.is_err() && claimed.is_ok() && !is_in_doubt {
             self.give_up(kind, block);
         }
         decided?;
@@ -119,7 +121,7 @@ impl Driver<'_, '_> {
         }
         match kind {
             Kind::Symmetric => self.agree(vote),
-            Kind::Local => vote.verdict(self.engine.shared.setup.limits.allocations),
+            Kind::Local => vote.objection(&self.engine.shared.setup.limits).map_or(Ok(()), Err),
         }
     }
 

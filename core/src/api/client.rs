@@ -47,8 +47,13 @@ impl<'s> Client<'s> {
     }
 
     /// Makes a client on a platform of your own. On Linux, `standpipe::init` does this.
+    ///
+    /// # Safety
+    /// The platform's rings and segments have the sizes in `setup`, on which every rank agrees, and
+    /// no other client is made for this rank in its present epoch.
+    #[allow(unsafe_code, reason = "it vouches for the platform's memory")]
     #[inline]
-    pub fn new(
+    pub unsafe fn new(
         setup: &'s Setup,
         suite: Suite,
         storage: &'s mut [MaybeUninit<u8>],
@@ -70,11 +75,9 @@ impl<'s> Client<'s> {
     ///
     /// Handlers run only inside the calls of an open context, so register them first: messages that
     /// came earlier wait. Context 0 serves what is addressed to the rank.
+    /// Open all of a rank's contexts before any of them finishes, and then hand them to threads.
     pub fn context<S: 'static>(&self, state: S) -> Result<Context<'_, S>> {
-        let (contexts, rank) = (self.limits().contexts, self.rank());
-        if self.shared.life() == Life::Finished {
-            return Err(Error::PeerFinished { rank });
-        }
+        let contexts = self.limits().contexts;
         let free = (0..contexts).find_map(|index| Some((index, self.shares.claim(index)?)));
         let (index, share) = free.ok_or(Error::NoSuchContext { context: contexts, contexts })?;
         Context::open(self, index, share, state)

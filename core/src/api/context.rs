@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use super::client::Client;
 use super::driver::Driver;
+use super::handle::Failed;
 use super::message::Endpoint;
 use super::suite::{Stack, Upper};
 use crate::blocks::erased::AnyState;
@@ -12,7 +13,7 @@ use crate::engine::Engine;
 use crate::engine::counters::{Counter, Stage};
 use crate::engine::setup::Wait;
 use crate::engine::wait::{BUDGET, Waiter};
-use crate::error::{Limit, Result};
+use crate::error::{Error, Limit, Result};
 use crate::protocols::teams::{Purpose, Vote};
 use crate::transport::bell::Reasons;
 use crate::transport::platform::Life;
@@ -52,6 +53,9 @@ impl<'s, S: 'static> Context<'s, S> {
         let (shared, too_small) = (&client.shared, Limit::Storage.exhausted(share.0.len()));
         let (ledger, peers) = (shared.ledgers.get(index), share.table(shared.setup.endpoints()));
         let (ledger, peers) = ledger.zip(peers).ok_or(too_small)?;
+        if client.finished.is_completed() {
+            return Err(Error::PeerFinished { rank: client.rank() });
+        }
         let mut engine = Engine::new(shared, index, ledger, peers);
         let upper = client.suite.extras.and_then(|extras| (extras.open)(&mut engine, &mut share));
         ledger.enter(Stage::Open);
@@ -119,8 +123,9 @@ impl<'s, S: 'static> Context<'s, S> {
     /// Runs what has arrived, up to 256 messages, and says how many things got done.
     ///
     /// An error is news that no call was waiting for: a lost peer, a message that its target
-    /// refused, or the failure of a transfer that nobody waits for. Each is reported once, here or
-    /// by a wait on state or memory, `flush`, `quiesce` or `finish`. The context stays usable.
+    /// refused, or the failure of a transfer that nobody waits for. It comes once, here or from a
+    /// wait on state or memory, `flush`, `quiesce` or `finish`, and the context stays usable. Every
+    /// lost peer is reported; of the other errors, the first since the last report.
     #[inline]
     pub fn poll(&mut self) -> Result<usize> {
         self.poll_at_most(BUDGET)
@@ -144,12 +149,21 @@ impl<'s, S: 'static> Context<'s, S> {
         Ok(())
     }
 
-    /// Leaves the job in good order, and gives the state back. Every open context of every rank
-    /// calls it.
+    /// Leaves the job in good order, and gives the state back, also with an error. Every open
+    /// context of every rank calls it.
     ///
     /// It goes on serving until all have, and every message anywhere has run. Then it frees the
-    /// segment. A finished rank is no failure to its peers.
-    pub fn finish(mut self) -> Result<S> {
+    /// segment. A finished rank is no failure to its peers. It blocks, so each context needs a
+    /// thread of its own for this, and context 0 has to be open. A messages-only client waits for
+    /// no other rank.
+    pub fn finish(mut self) -> Result<S, Failed<S>> {
+        match self.leave() {
+            Ok(()) => Ok(self.state),
+            Err(error) => Err(Failed::new(error, self.state)),
+        }
+    }
+
+    fn leave(&mut self) -> Result<()> {
         let client = self.client();
         let mut driver = self.driver();
         driver.engine.ledger.enter(Stage::Finishing);
@@ -164,8 +178,7 @@ impl<'s, S: 'static> Context<'s, S> {
             let outcome = client.finished.get().filter(|_| client.shared.life() != Life::Alive);
             outcome.copied().or_else(|| engine.has_left.then(|| engine.take_notice()))
         })?;
-        driver.engine.take_notice()?;
-        Ok(self.state)
+        driver.engine.take_notice()
     }
 }
 

@@ -1,10 +1,10 @@
 //! A context with its state's type hidden: what every blocking call runs on.
 
-use super::suite::{Stack, Upper};
+use super::suite::Stack;
 use crate::engine::Engine;
-use crate::engine::wait::{BUDGET, Waiter};
+use crate::engine::wait::Waiter;
 use crate::error::{Error, Result};
-use crate::protocols::teams::Vote;
+use crate::protocols::teams::{Vote, World};
 
 pub struct Driver<'a, 's> {
     pub engine: &'a mut Engine<'s>,
@@ -21,8 +21,9 @@ impl<'s> Driver<'_, 's> {
 
     #[inline]
     pub fn advance(&mut self, waiter: &mut Waiter<'s>) -> Result<()> {
-        self.engine
-            .advance(waiter, |engine| (self.stack.suite.work)(engine, &mut self.stack, BUDGET))
+        self.engine.advance(waiter, |engine, budget| {
+            (self.stack.suite.work)(engine, &mut self.stack, budget)
+        })
     }
 
     /// Makes progress until `ready` has a result, or the timeout passes.
@@ -56,14 +57,25 @@ impl<'s> Driver<'_, 's> {
         })
     }
 
-    /// Runs a collective to its end. After a timeout it goes on in the background.
-    #[inline]
+    /// Runs a collective to its end. A timeout breaks the team.
+    #[inline(always)]
     pub fn agree(&mut self, vote: Vote) -> Result<()> {
-        self.wait_for(|engine, stack| match stack.upper() {
-            Ok(Upper { world, .. }) => world.has_room().then(|| world.start(engine, vote, None)),
-            Err(error) => Some(Err(error)),
-        })?;
-        self.wait_for(|_, stack| stack.upper.as_ref()?.world.last_outcome())
+        self.wait_for_world(World::has_room)?;
+        self.stack.upper()?.world.start(self.engine, vote, None)?;
+        self.wait_for_world(World::is_idle)?;
+        self.stack.upper()?.world.last_outcome()
+    }
+
+    #[inline(always)]
+    fn wait_for_world(&mut self, is_ready: fn(&World) -> bool) -> Result<()> {
+        let mut waiter = Waiter::default();
+        while !is_ready(&self.stack.upper()?.world) {
+            if let Err(timeout) = self.advance(&mut waiter) {
+                self.stack.upper()?.world.give_up(self.engine);
+                return Err(timeout);
+            }
+        }
+        Ok(())
     }
 
     /// Waits until every transfer has completed, and every deferred message has left.

@@ -140,6 +140,7 @@ where
     S: 'static,
     F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
 {
+    let ledger = engine.ledger;
     let state = state.get().ok_or(Refusal::WrongState)?;
     let parts = messages::split(frame).filter(|_| frame.tag.kind() == T::KIND);
     let (args, bytes) = parts.ok_or(Refusal::WrongPayload)?;
@@ -151,6 +152,6 @@ where
     if token.runs_again() {
         return Ok(Outcome::Again);
     }
-    engine.count(Counter::HandlersRun);
+    ledger.count(Counter::HandlersRun);
     Ok(Outcome::Done)
 }

@@ -69,8 +69,9 @@ impl<'a> Outbox<'a> {
         payload: &T,
     ) -> Result<()> {
         let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
+        let ledger = self.engine.ledger;
         messages::try_send(self.engine, peer, Place::Request, message.outgoing(payload))?;
-        self.engine.count(request_counter(payload));
+        ledger.count(request_counter(payload));
         Ok(())
     }
 

@@ -118,7 +118,6 @@ impl<'env> Scope<'_, '_, 'env> {
         payload: &T,
     ) -> Result<()> {
         let (to, outgoing) = (to.into(), message.outgoing(payload.as_payload()));
-        outgoing.check(self.driver.engine)?;
         self.driver.send(self.driver.engine.peer(to.rank, to.context)?, outgoing)?;
         self.driver.engine.count(request_counter(outgoing.payload));
         Ok(())

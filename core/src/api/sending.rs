@@ -37,10 +37,11 @@ impl<S: 'static> Context<'_, S> {
         let (to, payload) = (to.into(), payload.as_payload());
         let engine = &mut self.runtime.engine;
         let (peer, outgoing) = (engine.peer(to.rank, to.context)?, message.outgoing(payload));
+        let ledger = engine.ledger;
         if !messages::send_quickly(engine, peer, Place::Request, outgoing)? {
-            self.driver().send(peer, Outgoing { ..outgoing })?;
+            self.send_slowly(peer, message, payload)?;
         }
-        self.runtime.engine.count(request_counter(payload));
+        ledger.count(request_counter(payload));
         Ok(())
     }
 
@@ -129,6 +130,18 @@ impl<S: 'static> Context<'_, S> {
         Prepared::new(&mut self.runtime.engine, peer, message.outgoing(&[]), most)
     }
 
+    /// Apart, so that the fast path keeps its message in registers.
+    #[cold]
+    #[inline(never)]
+    fn send_slowly<T: Data + ?Sized>(
+        &mut self,
+        peer: usize,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &[u8],
+    ) -> Result<()> {
+        self.driver().send(peer, message.outgoing(payload))
+    }
+
     #[inline]
     fn peer(&self, to: Endpoint) -> Result<usize> {
         self.runtime.engine.peer(to.rank, to.context)
@@ -136,10 +149,9 @@ impl<S: 'static> Context<'_, S> {
 }
 
 impl Driver<'_, '_> {
-    /// Sends a checked request, and polls while there is no room.
-    #[cold]
-    #[inline(never)]
+    /// Sends a request, and polls while there is no room.
     pub(super) fn send(&mut self, peer: usize, message: Outgoing<'_>) -> Result<()> {
+        message.check(self.engine)?;
         self.insist(peer, |engine| message.send_on(&mut engine.wire, peer, Place::Request))
     }
 
@@ -158,7 +170,6 @@ impl Driver<'_, '_> {
             let header = [offset as u64, total as u64];
             let payload = &stream.payload[offset..total.min(offset + most)];
             let piece = Outgoing { header: bytes_of(&header), payload, ..stream };
-            piece.check(self.engine)?;
             self.send(peer, piece)?;
             self.engine.count(Counter::PiecesSent);
         }

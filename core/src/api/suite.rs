@@ -76,9 +76,11 @@ pub struct Stack<'a, 's> {
 impl<'s> Stack<'_, 's> {
     #[inline]
     pub fn upper(&mut self) -> Result<&mut Upper<'s>> {
-        let is_full = self.suite.extras.is_some();
-        let lack = if is_full { Error::NotContextZero } else { Error::MessagesOnly };
-        self.upper.as_deref_mut().ok_or(lack)
+        match &mut self.upper {
+            Some(upper) => Ok(upper),
+            None if self.suite.extras.is_some() => Err(Error::NotContextZero),
+            None => Err(Error::MessagesOnly),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::protocols::teams::{Purpose, Vote};
 /// A set of ranks that call collectives together: each from its context 0, in the same order.
 ///
 /// Ranks that disagree get `CollectiveMismatch`. A collective that needs a lost rank fails.
+/// A blocking one that times out breaks the team: to later collectives, that rank counts as lost.
 pub struct Team<'a, 's>(Driver<'a, 's>);
 
 impl<'s, S: 'static> Context<'s, S> {

@@ -21,7 +21,9 @@ pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
 fn copy(to: &mut [u8], from: &[u8]) {
     if super::FAVOUR_SIZE {
         to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
-    } else if (8..=16).contains(&from.len()) {
+    } else if from.len() == 8 {
+        to.copy_from_slice(&from[..8]);
+    } else if (9..=16).contains(&from.len()) {
         let last = from.len() - 8;
         to[..8].copy_from_slice(&from[..8]);
         to[last..].copy_from_slice(&from[last..]);

@@ -7,6 +7,7 @@ pub mod dispatch;
 pub mod erased;
 pub mod gather;
 pub mod pool;
+pub mod prefetch;
 pub mod queue;
 #[cfg(not(loom))]
 pub mod storage;

@@ -116,6 +116,11 @@ impl Ledger {
         self.ended.store(self.ended.load(RELAXED).wrapping_add(count), RELEASE);
     }
 
+    #[inline]
+    pub fn begun(&self) -> u32 {
+        self.begun.load(RELAXED)
+    }
+
     pub fn enter(&self, stage: Stage) {
         // Releases what the context has begun to the acquire in `is_in`.
         self.stage.store(stage as u32, RELEASE);

@@ -64,7 +64,7 @@ impl<'s> Engine<'s> {
                 self.wire.update(peer, |entry| entry.ran = entry.ran.wrapping_add(1));
                 self.ledger.end(1);
             }
-            Outcome::Corrupt => _ = self.sever(peer),
+            Outcome::Corrupt => self.sever(peer),
             Outcome::DoneUncounted => {}
             Outcome::NeedsReplyRoom | Outcome::Again => return false,
         }

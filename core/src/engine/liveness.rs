@@ -86,14 +86,14 @@ impl Engine<'_> {
         true
     }
 
-    /// Ends all dealings with a peer that sent nonsense. Always says `false`.
+    /// Ends all dealings with a peer that sent nonsense.
     #[cold]
-    pub(super) fn sever(&mut self, peer: usize) -> bool {
+    pub(super) fn sever(&mut self, peer: usize) {
         warning!("endpoint {} sent a corrupt frame, and is treated as lost", peer);
         if let Some(entry) = self.wire.entry(peer) {
             (entry.channel, entry.peer.presence.life) = (None, Life::Lost);
         }
-        !self.review_again()
+        self.review_again();
     }
 
     /// Takes a parted peer's frames out of the activity counts, since its own counts are gone too.

@@ -21,6 +21,7 @@ use tinyvec::SliceVec;
 
 use self::counters::{Counter, Ledger};
 use self::descriptors::Records;
+use self::frame::Handler;
 use self::regions::Regions;
 use self::retry::Stalled;
 use self::setup::{Setup, Wait};
@@ -45,6 +46,8 @@ pub struct Engine<'s> {
     pub timeout: Option<Duration>,
     /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
     pub has_chores: bool,
+    /// The last tag that this poll dispatched, and its handler.
+    pub recent_handler: Option<(u32, &'static Handler)>,
 
     bell: Bell<'s>,
     link_buffer: Option<&'s mut [u8]>,
@@ -94,6 +97,7 @@ impl<'s> Engine<'s> {
             wait: setup.wait,
             timeout: setup.timeout,
             has_chores: true,
+            recent_handler: None,
             bell: shared.platform.bell(endpoint),
             link_buffer: None,
             stalled: SliceVec::default(),

@@ -25,7 +25,8 @@ impl Engine<'_> {
         if self.polls.is_multiple_of(POLLS_PER_TICK) {
             self.has_chores = true;
         }
-        let is_idle = || !(self.wire.rings.has_frames() || self.has_chores || self.bell.is_rung());
+        let mut is_idle =
+            || !(self.wire.rings.has_frames() || self.has_chores || self.bell.is_rung());
         if !FAVOUR_SIZE && is_idle() { 0 } else { work(self) }
     }
 
@@ -34,6 +35,7 @@ impl Engine<'_> {
     pub fn work(&mut self, protocols: &mut impl Protocols, budget: usize) -> usize {
         let unwinding = Unwinding(self.shared);
         let (mut done, mut left) = (0, budget);
+        self.recent_handler = None;
         if self.has_chores || self.bell.is_rung() {
             done = self.do_chores(protocols, &mut left);
         }
@@ -46,9 +48,11 @@ impl Engine<'_> {
             self.turn = if self.turn + 1 < lanes { self.turn + 1 } else { 0 };
             let peer = self.wire.rings.watched_at(self.turn / 2);
             let lane = if self.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply };
-            while left > 0 && self.serve_frame(protocols, peer, lane) {
-                left -= 1;
-            }
+            // A copy of the loop for each lane has no lane to index by.
+            left -= match lane {
+                Lane::Request if !FAVOUR_SIZE => self.serve(protocols, peer, Lane::Request, left),
+                lane => self.serve(protocols, peer, lane, left),
+            };
         }
         mem::forget(unwinding);
         done + (budget - left)
@@ -68,50 +72,59 @@ impl Engine<'_> {
         done + protocols.poll(self, budget)
     }
 
-    /// Runs the oldest frame of a lane, and says whether it did.
+    /// Runs up to `budget` frames of a lane, which is at least one, and says how many.
     #[inline(always)]
-    fn serve_frame(&mut self, protocols: &mut impl Protocols, peer: usize, lane: Lane) -> bool {
-        let Some(Entry { channel: Some(channel), peer: entry, .. }) = self.wire.entry(peer) else {
-            return false;
-        };
-        let arrival = match channel.incoming[lane as usize].peek() {
-            Ok(Some(arrival)) => arrival,
-            Ok(None) => return false,
-            Err(_) => return self.sever(peer),
-        };
-        // A reply to a peer that is gone fails, so it needs no room.
-        let has_reply_room = lane == Lane::Request
-            && (channel.outgoing[Lane::Reply as usize].has_full_room()
-                || entry.presence.life != Life::Alive);
-        // SAFETY: the platform keeps the memory mapped. The frame is released only below, because
-        // protocols cannot poll.
-        let bytes = unsafe { arrival.bytes() };
-        let frame = Frame { from: peer, lane, tag: Tag(arrival.tag), bytes, has_reply_room };
-        let outcome = protocols.receive(self, &frame);
-
-        let Some(Entry { channel: Some(channel), peer: entry, .. }) =
+    fn serve(
+        &mut self,
+        protocols: &mut impl Protocols,
+        peer: usize,
+        lane: Lane,
+        budget: usize,
+    ) -> usize {
+        let (mut ran, mut outcome, mut finished) = (0, Outcome::Done, None);
+        // Room for a reply lasts until something is sent to the peer.
+        let mut has_room_since = None;
+        while let Some(Entry { channel: Some(channel), peer: entry, .. }) =
             self.wire.rings.entries_mut().get_mut(peer)
-        else {
-            return false;
-        };
-        match outcome {
-            Outcome::Done => {
-                entry.ran = entry.ran.wrapping_add(1);
-                self.ledger.end(1);
+        {
+            let consumer = &mut channel.incoming[lane as usize];
+            if let Some(arrival) = finished.take() {
+                ran += 1;
+                if consumer.release(arrival) {
+                    self.wire.sender.notify(&mut channel.flags, peer);
+                }
             }
-            Outcome::DoneUncounted => {}
-            Outcome::Corrupt => return self.sever(peer),
-            Outcome::NeedsReplyRoom | Outcome::Again => {
-                channel.awaits_room = outcome == Outcome::NeedsReplyRoom;
-                return false;
+            // After a vote, a look at the next slot would only take it from its writer.
+            let next =
+                if outcome == Outcome::Done && ran < budget { consumer.peek() } else { Ok(None) };
+            let Ok(Some(arrival)) = next else {
+                if ran > 0 || outcome != Outcome::Done {
+                    let counted = ran as u32 - u32::from(outcome == Outcome::DoneUncounted);
+                    entry.ran = entry.ran.wrapping_add(counted);
+                    self.ledger.end(counted);
+                    channel.active = true;
+                    channel.awaits_room = outcome == Outcome::NeedsReplyRoom;
+                }
+                if next.is_err() || outcome == Outcome::Corrupt {
+                    self.sever(peer);
+                }
+                break;
+            };
+            // A reply to a peer that is gone fails, so it needs no room.
+            if lane == Lane::Request && (FAVOUR_SIZE || has_room_since != Some(entry.sent)) {
+                let has_room = channel.outgoing[Lane::Reply as usize].has_full_room()
+                    || entry.presence.life != Life::Alive;
+                has_room_since = has_room.then_some(entry.sent);
             }
+            let has_reply_room = has_room_since.is_some();
+            // SAFETY: the platform keeps the memory mapped. The frame is released only by this
+            // loop, because protocols cannot poll.
+            let bytes = unsafe { arrival.bytes() };
+            let frame = Frame { from: peer, lane, tag: Tag(arrival.tag), bytes, has_reply_room };
+            outcome = protocols.receive(self, &frame);
+            finished = matches!(outcome, Outcome::Done | Outcome::DoneUncounted).then_some(arrival);
         }
-        channel.active = true;
-        channel.awaits_room = false;
-        if channel.incoming[lane as usize].release(arrival) {
-            self.wire.sender.notify(&mut channel.flags, peer);
-        }
-        true
+        ran
     }
 
     /// The upkeep of a large job, which does something every few hundred polls.

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Engine;
 use super::setup::Setup;
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::copy::SharedBytes;
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
@@ -36,28 +37,35 @@ impl<'s> Region<'s> {
     }
 }
 
+/// The first ranks' regions are in the context itself, a pointer's load nearer to the copy.
+const NEAR: usize = if FAVOUR_SIZE { 0 } else { 32 };
+
 #[derive(Default)]
 pub struct Regions<'s> {
-    direct: &'s mut [Region<'s>],
+    near: [Region<'s>; NEAR],
+    far: &'s mut [Region<'s>],
     /// This rank's segment, which is reachable even when transfers are forced through messages.
     own: Region<'s>,
 }
 
 impl<'s> Regions<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Region<'_>>(setup.ranks)
+        room_for::<Region<'_>>(setup.ranks.saturating_sub(NEAR))
     }
 
     /// The fast path: the memory of a valid span that a plain copy can reach.
     #[inline]
     pub fn direct(&self, span: Span) -> Option<SharedBytes<'s>> {
-        self.direct.get(span.rank as usize)?.open(span)
+        match self.near.get(span.rank as usize) {
+            Some(region) => region.open(span),
+            None => self.far.get(span.rank as usize - NEAR)?.open(span),
+        }
     }
 }
 
 impl<'s> Engine<'s> {
     pub fn map_regions(&mut self, carver: &mut Carver<'s>) -> Option<()> {
-        self.regions.direct = carver.table(self.ranks)?;
+        self.regions.far = carver.table(self.ranks.saturating_sub(NEAR))?;
         self.regions.own = self.region(self.rank());
         (0..self.ranks).for_each(|rank| self.refresh_region(rank));
         Some(())
@@ -67,7 +75,11 @@ impl<'s> Engine<'s> {
     pub fn refresh_region(&mut self, rank: usize) {
         let is_direct =
             !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
-        self.regions.direct[rank] = if is_direct { self.region(rank) } else { Region::default() };
+        let region = if is_direct { self.region(rank) } else { Region::default() };
+        match self.regions.near.get_mut(rank) {
+            Some(near) => *near = region,
+            None => self.regions.far[rank - NEAR] = region,
+        }
     }
 
     fn region(&self, rank: usize) -> Region<'s> {

@@ -5,12 +5,18 @@ use core::time::Duration;
 use super::Engine;
 use super::counters::Counter;
 use super::setup::Wait;
+use crate::blocks::prefetch;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
 use crate::transport::rings::Sweep;
 
 /// Frames that one poll runs, unless its caller says otherwise.
 pub const BUDGET: usize = 256;
+
+/// This many frames in one wait, with nothing sent meanwhile, are a flood.
+const FLOOD: usize = 16;
+/// About a microsecond.
+const PAUSES_FOR_DISTANCE: u32 = 32;
 
 /// Empty polls before giving way: some tens of microseconds, well above the cost of a wake-up.
 const SPINS: u32 = 1 << 14;
@@ -35,12 +41,27 @@ pub struct Waiter<'s> {
     empty_polls: u32,
     deadline: Option<u64>,
     dozing: Option<Bell<'s>>,
+    /// Things done since the context last sent, and its count of sends then.
+    unanswered: (usize, u32),
 }
 
 impl Waiter<'_> {
     /// For a condition that a plain put can make true.
     pub fn napping() -> Self {
-        Self { naps: true, naps_taken: 0, empty_polls: 0, deadline: None, dozing: None }
+        Self {
+            naps: true,
+            naps_taken: 0,
+            empty_polls: 0,
+            deadline: None,
+            dozing: None,
+            unanswered: (0, 0),
+        }
+    }
+
+    #[inline]
+    fn note_progress(&mut self, done: usize, sends: u32) {
+        let before = if sends == self.unanswered.1 { self.unanswered.0 } else { 0 };
+        self.unanswered = (before.saturating_add(done), sends);
     }
 
     #[inline]
@@ -68,18 +89,37 @@ impl<'s> Engine<'s> {
     pub fn advance(
         &mut self,
         waiter: &mut Waiter<'s>,
-        work: impl FnOnce(&mut Self) -> usize,
+        work: impl FnOnce(&mut Self, usize) -> usize,
     ) -> Result<()> {
         if self.timeout.is_some() || waiter.empty_polls >= self.spins() {
             self.idle(waiter)?;
         }
-        if self.poll(work) == 0 {
+        let is_flooded =
+            prefetch::IS_TUNED && waiter.empty_polls == 0 && waiter.unanswered.0 >= FLOOD;
+        let budget = if is_flooded { self.keep_distance() } else { BUDGET };
+        let done = self.poll(|engine| work(engine, budget));
+        if done == 0 {
             waiter.empty_polls = waiter.empty_polls.saturating_add(1);
         } else {
+            waiter.note_progress(done, self.ledger.begun());
             waiter.empty_polls = 0;
             waiter.rouse();
         }
         Ok(())
+    }
+
+    /// A receiver on a flooding sender's heels takes each cache line from it before it is written,
+    /// and both slow down. So it lets the sender get ahead, and gives a budget
+    /// that does not catch up.
+    fn keep_distance(&self) -> usize {
+        let distance = self.shared.setup.limits.ring_slots / 4;
+        if self.shared.setup.crowded || distance < 2 * FLOOD {
+            return BUDGET;
+        }
+        if !self.wire.rings.has_backlog(distance as u32) {
+            (0..PAUSES_FOR_DISTANCE).for_each(|_| core::hint::spin_loop());
+        }
+        BUDGET.min(distance - FLOOD)
     }
 
     #[inline]
@@ -99,9 +139,14 @@ impl<'s> Engine<'s> {
             let nap = self.nap(waiter);
             platform.sleep(self.bell, [nap, time_left].into_iter().flatten().min());
             waiter.rouse();
-        } else if self.wait == Wait::Sleep && past_spinning >= YIELDS && self.stop_watching() {
-            self.bell.doze();
-            waiter.dozing = Some(self.bell);
+        } else if self.wait == Wait::Sleep && past_spinning >= YIELDS {
+            if self.stop_watching() {
+                self.bell.doze();
+                waiter.dozing = Some(self.bell);
+            } else {
+                // A request is being held, and each try costs a system-wide barrier.
+                waiter.empty_polls = 1;
+            }
         } else if self.wait == Wait::Spin && !self.shared.setup.crowded {
             core::hint::spin_loop();
         } else {

@@ -36,6 +36,12 @@ pub struct Peer {
 
 impl Peer {
     #[inline]
+    fn count_sent(&mut self, ledger: &Ledger) {
+        self.sent = self.sent.wrapping_add(1);
+        ledger.begin(1);
+    }
+
+    #[inline]
     fn admits(&self, place: Place) -> bool {
         self.presence.life == Life::Alive && (place != Place::Request || self.stalled == 0)
     }
@@ -85,12 +91,6 @@ impl Sender<'_> {
     pub fn call(&self, peer: usize) {
         self.ledger.count(Counter::Doorbells);
         self.shared.platform.call(self.endpoint, peer);
-    }
-
-    #[inline]
-    fn count_frame(&self, peer: &mut Peer) {
-        peer.sent = peer.sent.wrapping_add(1);
-        self.ledger.begin(1);
     }
 
     /// Why a peer takes no frame now.
@@ -155,16 +155,19 @@ impl<'s> Wire<'s> {
     /// The fast path: sends a frame if there is a ring to the peer that takes it.
     #[inline(always)]
     pub fn send_on_ring(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> bool {
-        let len = total_len(parts);
+        // Read ahead of the stores. Where a load cannot pass a store whose address is unknown, as
+        // in many virtual machines, each address that is loaded between them adds its latency.
+        let (len, ledger) = (total_len(parts), self.sender.ledger);
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && let Some(channel) = &mut entry.channel
             && entry.peer.admits(place)
             && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve(len)
         {
-            self.sender.count_frame(&mut entry.peer);
+            entry.peer.count_sent(ledger);
             gather(vacancy.bytes(), parts);
             vacancy.publish(tag.0, len);
             self.sender.notify(&mut channel.flags, peer);
+            channel.note_send(place.lane());
             return true;
         }
         false
@@ -191,7 +194,11 @@ impl<'s> Wire<'s> {
 
     /// Why a peer has just refused a frame.
     pub fn refusal(&self, peer: usize) -> Error {
-        self.sender.refusal(peer, self.peer(peer).map_or(Life::Lost, |peer| peer.presence.life))
+        // Without rings or a link, nothing will ever reach it.
+        let entry = self.rings.entries().get(peer);
+        let entry = entry
+            .filter(|entry| entry.channel.is_some() || entry.peer.presence.life != Life::Alive);
+        self.sender.refusal(peer, entry.map_or(Life::Lost, |entry| entry.peer.presence.life))
     }
 
     /// Room on any route for a frame of up to `len` bytes, which is within the geometry's limit.
@@ -205,6 +212,7 @@ impl<'s> Wire<'s> {
             return Err(sender.refusal(peer, entry.presence.life));
         }
         let carrier = if let Some(channel) = channel {
+            channel.note_send(lane);
             let vacancy = channel.outgoing[lane as usize].reserve(len).ok_or(Error::WouldBlock)?;
             Carrier::Ring(vacancy, &mut channel.flags)
         } else {
@@ -279,7 +287,7 @@ impl Room<'_> {
     /// Sends the first `len` of the reserved bytes.
     #[inline]
     pub fn commit(self, tag: Tag, len: usize) {
-        self.sender.count_frame(self.entry);
+        self.entry.count_sent(self.sender.ledger);
         self.commit_uncounted(tag, len);
     }
 

@@ -9,6 +9,7 @@ use core::ptr::NonNull;
 
 use super::Lane;
 use super::ring::{CONTROL_WORDS, Consumer, Geometry, Producer, Word};
+use crate::blocks::prefetch;
 use crate::blocks::sync::{RELAXED, full_fence, light_fence};
 
 /// The receiver polls, and will run a system-wide barrier before it stops.
@@ -19,6 +20,9 @@ const WATCHED_WITH_FENCES: u32 = 2;
 const NEVER: u32 = 3;
 /// An unwatched flag counts the times that it was cleared, in steps of this.
 const SPELL: u32 = 4;
+
+/// After this many sends in a row, each fetches the slot that is this far ahead.
+const PREFETCH_AHEAD: u32 = 8;
 
 impl Geometry {
     /// The bytes of one direction between two endpoints.
@@ -41,6 +45,8 @@ pub struct Channel {
     pub awaits_room: bool,
     /// A frame has come since the last sweep.
     pub active: bool,
+    /// Frames sent since one last came, and the lane of the latest.
+    run: (u32, Lane),
 }
 
 impl Channel {
@@ -74,12 +80,34 @@ impl Channel {
             },
             awaits_room: false,
             active: false,
+            run: (0, Lane::Request),
         }
     }
 
     #[inline]
     pub fn has_frames(&self) -> bool {
         self.incoming[0].is_ready() | self.incoming[1].is_ready()
+    }
+
+    /// Follows a send. A long run of them is a flood, whose next slots are worth fetching early.
+    #[inline]
+    pub fn note_send(&mut self, lane: Lane) {
+        if prefetch::IS_TUNED {
+            if self.run.0 < PREFETCH_AHEAD {
+                self.run = (self.run.0 + 1, lane);
+            } else {
+                self.outgoing[lane as usize].prefetch(PREFETCH_AHEAD);
+            }
+        }
+    }
+
+    /// Comes before frames are run. If the last ones led to a send, these probably will too, and
+    /// its slot can be on its way while they are dispatched.
+    #[inline]
+    pub fn note_arrival(&mut self) {
+        if prefetch::IS_TUNED && core::mem::take(&mut self.run.0) == 1 {
+            self.outgoing[self.run.1 as usize].prefetch(0);
+        }
     }
 
     /// Whether a poll could get anywhere. A request without room waits for credit, which calls.

@@ -15,6 +15,7 @@
 use core::ptr::NonNull;
 use core::slice;
 
+use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 
 /// The unit of ring memory.
@@ -184,6 +185,15 @@ impl Producer {
         Self(unsafe { End::attach(start, geometry) })
     }
 
+    /// Starts fetching the slot that is `ahead` of the next, if it is known to be free.
+    #[inline]
+    pub fn prefetch(&self, ahead: u32) {
+        let end = End { slots: self.0.slots.wrapping_add(ahead), ..self.0 };
+        if end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask {
+            prefetch::for_writing(end.slot_start());
+        }
+    }
+
     /// Whether any frame at all would fit now.
     #[inline]
     pub fn has_full_room(&mut self) -> bool {
@@ -194,7 +204,13 @@ impl Producer {
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Option<Vacancy<'_>> {
         let payload = self.0.payload(len.try_into().ok()?)?;
-        self.has_room(payload.area_end).then_some(Vacancy { end: &mut self.0, payload })
+        let (slot, position) = (self.0.slot_start().cast(), self.0.slots);
+        self.has_room(payload.area_end).then_some(Vacancy {
+            end: &mut self.0,
+            slot,
+            position,
+            payload,
+        })
     }
 
     /// Whether there is a slot, and the area is free up to `area_end`.
@@ -218,6 +234,8 @@ impl Producer {
 /// Reserved room in a lane.
 pub struct Vacancy<'a> {
     end: &'a mut End,
+    slot: NonNull<[Word; INLINE]>,
+    position: u32,
     payload: Payload,
 }
 
@@ -236,14 +254,17 @@ impl Vacancy<'_> {
     /// Sends the first `len` bytes.
     #[inline]
     pub fn publish(self, tag: u32, len: usize) {
-        let (end, position) = (*self.end, self.end.slots);
-        (self.end.slots, self.end.area) = (position.wrapping_add(1), self.payload.area_end);
-        let slot = end.slot();
+        self.end.slots = self.position.wrapping_add(1);
+        if self.payload.len > INLINE_BYTES {
+            self.end.area = self.payload.area_end;
+        }
+        // SAFETY: `reserve` took it from the lane, as `End::slot` does.
+        let slot = unsafe { self.slot.as_ref() };
         slot[RESERVED].store(self.payload.len as u32, RELAXED);
         slot[LENGTH].store(len as u32, RELAXED);
         slot[TAG].store(tag, RELAXED);
         // Releases the frame to the acquire in `Consumer::is_ready`.
-        slot[MARK].store(mark(position), RELEASE);
+        slot[MARK].store(mark(self.position), RELEASE);
     }
 }
 
@@ -270,6 +291,13 @@ impl Consumer {
     pub fn is_ready(&self) -> bool {
         // Acquires the frame from the release in `Vacancy::publish`.
         self.0.slot()[MARK].load(ACQUIRE) == mark(self.0.slots)
+    }
+
+    /// Whether at least `frames` wait, which is from one to the number of slots.
+    #[inline]
+    pub fn has_backlog(&self, frames: u32) -> bool {
+        let last = End { slots: self.0.slots.wrapping_add(frames - 1), ..self.0 };
+        last.slot()[MARK].load(RELAXED) == mark(last.slots)
     }
 
     /// The oldest frame, which stays in the lane until it is released. Each field is read once.

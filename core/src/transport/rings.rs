@@ -1,5 +1,6 @@
 //! A context's channels, and the short list of them that it polls.
 
+use super::Lane;
 use super::channel::Channel;
 
 /// Which channels a sweep stops watching.
@@ -57,11 +58,19 @@ impl<'s, P> Rings<'s, P> {
 
     /// Whether any watched channel holds a frame.
     #[inline]
-    pub fn has_frames(&self) -> bool {
-        self.entries.iter().take(self.watched).any(|listed| {
-            let entry = self.entries.get(listed.list_item as usize);
-            entry.and_then(|entry| entry.channel.as_ref()).is_some_and(Channel::has_frames)
+    pub fn has_frames(&mut self) -> bool {
+        (0..self.watched).any(|place| {
+            let entry = self.entries.get_mut(self.watched_at(place));
+            let channel = entry.and_then(|entry| entry.channel.as_mut());
+            channel.filter(|channel| channel.has_frames()).map(Channel::note_arrival).is_some()
         })
+    }
+
+    /// Whether any watched channel holds at least `frames` requests.
+    pub fn has_backlog(&self, frames: u32) -> bool {
+        (0..self.watched)
+            .filter_map(|place| self.entries.get(self.watched_at(place))?.channel.as_ref())
+            .any(|channel| channel.incoming[Lane::Request as usize].has_backlog(frames))
     }
 
     pub fn watch(&mut self, peer: usize) {

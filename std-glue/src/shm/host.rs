@@ -24,7 +24,7 @@ use crate::{Config, JobError, Result};
 /// How often a rank without a launcher looks whether its partner's socket has closed.
 const PATROL: Duration = Duration::from_millis(100);
 /// What a panicking Rust program exits with.
-const PANIC_STATUS: u8 = 101;
+pub const PANIC_STATUS: u8 = 101;
 /// Smaller allocations are not worth a look at the host's free memory.
 const LARGE_ALLOCATION: u64 = 1 << 20;
 /// How much is backed between two such looks.

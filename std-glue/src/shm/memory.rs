@@ -30,6 +30,7 @@ pub fn admit(bytes: u64) -> Result<()> {
 /// Whether the host could supply this much now, without killing something.
 pub fn is_available(bytes: u64) -> bool {
     meminfo(["MemAvailable:", "SwapFree:"]).is_none_or(|available| bytes <= available)
+        && cgroups().iter().all(|group| bytes <= group.limit.saturating_sub(group.held))
 }
 
 /// Sets a file's size, without the SIGXFSZ that passing the limit would raise.
@@ -42,30 +43,53 @@ pub fn grow(file: BorrowedFd<'_>, bytes: u64) -> Result<()> {
 }
 
 fn capacity() -> u64 {
-    cgroup_limits().fold(meminfo(["MemTotal:", "SwapTotal:"]).unwrap_or(u64::MAX), u64::min)
+    cgroups()
+        .iter()
+        .map(|group| group.limit)
+        .fold(meminfo(["MemTotal:", "SwapTotal:"]).unwrap_or(u64::MAX), u64::min)
 }
 
 /// The sum of two fields of `/proc/meminfo`, in bytes.
 fn meminfo(fields: [&str; 2]) -> Option<u64> {
-    let text = fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = |field: &str| -> Option<u64> {
-        text.split_whitespace().skip_while(|word| *word != field).nth(1)?.parse().ok()
-    };
-    Some((kibibytes(fields[0])? + kibibytes(fields[1])?) << 10)
+    Some(sum_of(Path::new("/proc/meminfo"), fields)? << 10)
 }
 
-/// The memory limits of this process's cgroup and its ancestors, in either version.
-fn cgroup_limits() -> impl Iterator<Item = u64> {
+/// The sum of two fields of a file of names and numbers.
+fn sum_of(file: &Path, fields: [&str; 2]) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    let value = |field: &str| -> Option<u64> {
+        text.split_whitespace().skip_while(|word| *word != field).nth(1)?.parse().ok()
+    };
+    Some(value(fields[0])? + value(fields[1])?)
+}
+
+/// One of the memory cgroups that this process is in.
+struct Cgroup {
+    limit: u64,
+    /// Anonymous and shared memory, which the kernel cannot drop to make room.
+    held: u64,
+}
+
+/// This process's cgroup and its ancestors, in either version, as far as they have limits.
+fn cgroups() -> Vec<Cgroup> {
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let mut files = Vec::new();
+    let mut groups = Vec::new();
     for line in memberships.lines() {
-        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
-            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+        let (root, limit, held, path) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", path] => ("/sys/fs/cgroup", "memory.max", ["anon", "shmem"], path),
+            [_, "memory", path] => (
+                "/sys/fs/cgroup/memory",
+                "memory.limit_in_bytes",
+                ["total_rss", "total_shmem"],
+                path,
+            ),
             _ => continue,
         };
-        let groups = Path::new(group.trim_start_matches('/')).ancestors();
-        files.extend(groups.map(|group| Path::new(root).join(group).join(file)));
+        groups.extend(Path::new(path.trim_start_matches('/')).ancestors().filter_map(|group| {
+            let folder = Path::new(root).join(group);
+            let limit = fs::read_to_string(folder.join(limit)).ok()?.trim().parse().ok()?;
+            Some(Cgroup { limit, held: sum_of(&folder.join("memory.stat"), held).unwrap_or(0) })
+        }));
     }
-    files.into_iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+    groups
 }

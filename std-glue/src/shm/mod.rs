@@ -10,6 +10,6 @@ mod memory;
 mod stats;
 
 pub use self::control::{Control, MAX_ENDPOINTS};
-pub use self::host::{Host, Kind, has_membarrier};
+pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
 pub use self::mapping::{Mapping, claim_inherited};
 pub use self::memory::default_segment;

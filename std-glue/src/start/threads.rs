@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
-use crate::shm::{Control, Host, Kind};
+use crate::shm::{Control, Host, Kind, PANIC_STATUS};
 use crate::{Config, Job, JobError, Result};
 
 impl Config {
@@ -40,7 +40,7 @@ impl Config {
         });
         match (control.aborted(), control.first_lost()) {
             (Some((rank, status)), _) => Err(match results.swap_remove(rank) {
-                Err(panicked @ JobError::Panicked { .. }) => panicked,
+                Err(panicked @ JobError::Panicked { .. }) if status == PANIC_STATUS => panicked,
                 _ => JobError::Aborted { rank, status },
             }),
             (None, Some(first)) if results[first].is_err() => {

@@ -62,7 +62,8 @@ impl Node {
         // SAFETY: both are on the heap and outlive the client, nothing else uses the storage, and
         // `client` lends it out for no longer than the node is borrowed.
         let (memory, borrowed) = unsafe { (&mut *spare, &*Arc::as_ptr(&platform)) };
-        let client = Client::new(&borrowed.setup, Suite::FULL, memory, borrowed)?;
+        // SAFETY: the world's blocks follow the plan's limits, and each start boots one node.
+        let client = unsafe { Client::new(&borrowed.setup, Suite::FULL, memory, borrowed) }?;
         Ok(Self { client, _storage: storage, _platform: platform })
     }
 

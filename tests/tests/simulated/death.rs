@@ -122,7 +122,7 @@ fn last_words_run_before_the_loss_is_reported() {
             sim.stall(Duration::from_micros(party.rng.u64(..5)));
             assert_eq!(party.news(), LOST);
             assert_eq!(party.cx.state().notes, [Note::request(VICTIM.into(), &[], b"last")]);
-            assert_eq!(party.cx.finish().err(), Some(LOST));
+            assert_eq!(party.cx.finish().err().map(Error::from), Some(LOST));
             Ok(())
         });
     }

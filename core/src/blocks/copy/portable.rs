@@ -1,5 +1,9 @@
 //! Copy kernels made of relaxed atomics, each as wide as the shared side's alignment allows.
 //!
+//! Rust's memory model leaves a race between atomics of different widths undefined, as when a put
+//! of one byte meets a put of the word around it. The compiler and the processors define it, byte
+//! by byte, and this module relies on them.
+//!
 //! Each function needs both ranges to be valid for `len` bytes, and the private one to be ours.
 
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,6 +1,7 @@
 //! Finds a message's handler, or tells the sender why there is none.
 
 use super::{PROTOCOL, REFUSAL, padded_args};
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
@@ -11,9 +12,16 @@ use crate::transport::Lane;
 
 #[inline(always)]
 pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
-    let found = engine.shared.handlers.find(engine.context, frame.tag.number());
-    let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
-        return refuse(engine, frame, Refusal::Unknown);
+    let handler = match engine.recent_handler {
+        Some((tag, handler)) if tag == frame.tag.0 && !FAVOUR_SIZE => handler,
+        _ => {
+            let found = engine.shared.handlers.find(engine.context, frame.tag.number());
+            let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
+                return refuse(engine, frame, Refusal::Unknown);
+            };
+            engine.recent_handler = (!FAVOUR_SIZE).then_some((frame.tag.0, handler));
+            handler
+        }
     };
     if !frame.has_reply_room && frame.lane == Lane::Request && handler.may_reply {
         return Outcome::NeedsReplyRoom;
@@ -25,6 +33,9 @@ pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<
 #[inline]
 pub fn split<'a>(frame: &Frame<'a>) -> Option<(&'a [u32], &'a [u8])> {
     let count = frame.tag.count().into();
+    if count == 0 && !FAVOUR_SIZE {
+        return Some((&[], frame.bytes));
+    }
     let (args, rest) = frame.bytes.split_at_checked(padded_args(count))?;
     Some((bytemuck::try_cast_slice(args).ok()?.get(..count)?, rest))
 }

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::error::{Error, Limit, Result};
+use crate::engine::setup::Limits;
+use crate::error::{Error, Limit};
 
 /// Which collective a rank is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,20 +69,30 @@ impl Vote {
         self.ended = self.ended.wrapping_add(other.ended);
     }
 
-    /// The error of the strongest objection. `allocations` is the limit that it may have to name.
+    /// Whether the collective waits for all activity to end.
     #[inline]
-    pub fn verdict(&self, allocations: usize) -> Result<()> {
+    pub fn counts_activity(&self) -> bool {
+        self.is_for(Purpose::Quiesce) || self.is_for(Purpose::Finish)
+    }
+
+    /// The error of the strongest objection, if there is one.
+    #[inline]
+    pub fn objection(&self, limits: &Limits) -> Option<Error> {
+        (self.objection != 0).then(|| self.explain(limits.allocations))
+    }
+
+    #[cold]
+    fn explain(&self, allocations: usize) -> Error {
         let rank = (self.objection & 0xFF_FFFF) as usize;
         let bytes = self.claim[1].try_into().unwrap_or(usize::MAX);
         let is = |objection: Objection| self.objection >> 24 == objection as u32;
-        Err(match self.objection {
-            0 => return Ok(()),
+        match () {
             _ if is(Objection::NotAllocated) => Error::NotAllocated,
             _ if is(Objection::TooManyAllocations) => Limit::Allocations.exhausted(allocations),
             _ if is(Objection::SegmentFull) => Error::SegmentFull { rank, bytes },
             _ if is(Objection::OutOfMemory) => Error::OutOfMemory { bytes },
             _ if is(Objection::ContextNotOpen) => Error::ContextNotOpen { rank },
             _ => Error::CollectiveMismatch,
-        })
+        }
     }
 }

@@ -35,7 +35,11 @@ impl Job {
         let setups = [0, 1].map(|rank| self.setup(rank));
         let clients = [0, 1].map(|rank| {
             let share = shares.next().unwrap();
-            let client = Client::new(&setups[rank], Suite::FULL, share, &platforms[rank]).unwrap();
+            // SAFETY: the host's rings follow this set-up, and each rank gets one client.
+            #[allow(unsafe_code)]
+            let client =
+                unsafe { Client::new(&setups[rank], Suite::FULL, share, &platforms[rank]) }
+                    .unwrap();
             client.on(NOTE, note).unwrap();
             client
         });

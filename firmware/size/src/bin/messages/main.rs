@@ -24,7 +24,9 @@ const STORAGE_BYTES: usize = Client::storage_bytes(&SETUP, Suite::MESSAGES);
 fn main() -> ! {
     static mut STORAGE: [MaybeUninit<u8>; STORAGE_BYTES] = [MaybeUninit::uninit(); STORAGE_BYTES];
     let board = Board::default();
-    let Ok(client) = Client::new(&SETUP, Suite::MESSAGES, STORAGE, &board) else { halt() };
+    // SAFETY: the board's window follows these limits, and this is its only client.
+    let client = unsafe { Client::new(&SETUP, Suite::MESSAGES, STORAGE, &board) };
+    let Ok(client) = client else { halt() };
     let added = client.on(ADD, |total: &mut u64, token, amount| {
         *total = total.wrapping_add(*amount);
         // It fails only if the host is gone, which the next poll reports.

@@ -29,7 +29,8 @@ impl Window {
 
     #[inline(always)]
     fn visit<E>(&self, count: u64, mut each: impl FnMut(usize) -> Result<(), E>) -> Result<(), E> {
-        (0..count as usize).try_for_each(|step| each(self.order[step % OFFSETS]))
+        let order = &*self.order;
+        (0..count as usize).try_for_each(|step| each(order[step % OFFSETS]))
     }
 
     #[inline(always)]
@@ -85,7 +86,7 @@ pub fn put(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
     let source = &*source.bytes();
     let run = |cx: &mut Cx<'_>, remote: Remote<u8>, count| {
         Ok(match <[u8; 8]>::try_from(source).map(u64::from_ne_bytes) {
-            Ok(word) => window.visit(count, |cell| cx.put_value(remote.cast().at(cell), word)),
+            Ok(word) => window.visit(count, move |cell| cx.put_value(remote.cast().at(cell), word)),
             Err(_) => window.visit(count, |cell| cx.put(remote.slice(window.range(cell)), source)),
         }?)
     };

@@ -30,7 +30,7 @@ impl<'s> Bench<'s> {
         while count > 0 {
             self.cx.world().barrier()?;
             let start = Instant::now();
-            run(&mut self.cx, count)?;
+            apart(&mut run, &mut self.cx, count)?;
             let elapsed = start.elapsed();
             if elapsed >= SAMPLE_TIME / 2 {
                 samples.push(elapsed.as_nanos() as f64 / count as f64);
@@ -53,6 +53,16 @@ impl<'s> Bench<'s> {
         self.cx.world().barrier()?;
         Ok(if self.cx.rank() == 0 { value } else { self.cx.get_value(self.next_count.on(1))? })
     }
+}
+
+/// A function of its own for each case, so that its loop has the registers to itself.
+#[inline(never)]
+fn apart<'s>(
+    run: &mut impl FnMut(&mut Cx<'s>, u64) -> Result<()>,
+    cx: &mut Cx<'s>,
+    count: u64,
+) -> Result<()> {
+    run(cx, count)
 }
 
 /// Bytes in which no two nearby words are alike.

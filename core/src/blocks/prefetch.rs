@@ -1,0 +1,22 @@
+//! Hints to the cache.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+/// Whether the hint does anything here, and so is worth keeping books for.
+pub const IS_TUNED: bool = cfg!(all(target_arch = "x86_64", not(loom)));
+
+/// Starts taking ownership of a cache line that is about to be written.
+#[inline(always)]
+pub fn for_writing<T>(line: NonNull<T>) {
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    // SAFETY: a prefetch changes no memory, and cannot fault.
+    unsafe {
+        core::arch::asm!(
+            "prefetchw [{}]",
+            in(reg) line.addr().get(),
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    let _ = line;
+}
