@@ -176,17 +176,23 @@ impl<'s, S: 'static> Context<'s, S> {
         }
         driver.wait_for(|engine, _| {
             let outcome = client.finished.get().filter(|_| client.shared.life() != Life::Alive);
-            outcome.copied().or_else(|| engine.has_left.then(|| engine.take_notice()))
+            outcome.copied().or_else(|| departure(engine))
         })?;
         driver.engine.take_notice()
     }
+}
+
+/// The error of a rank that is out of the job.
+fn departure(engine: &Engine<'_>) -> Option<Result<()>> {
+    let has_left = engine.has_left || engine.shared.life() == Life::Lost;
+    has_left.then_some(Err(Error::PeerLost { rank: engine.rank() }))
 }
 
 fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
     let shared = driver.engine.shared;
     driver.wait_for(|engine, _| {
         let all_here = !shared.ledgers.iter().any(|ledger| ledger.is_in(Stage::Open));
-        if engine.has_left { Some(engine.take_notice()) } else { all_here.then_some(Ok(())) }
+        departure(engine).or(all_here.then_some(Ok(())))
     })?;
     if driver.stack.suite.extras.is_some() {
         driver.engine.count(Counter::Quiesces);

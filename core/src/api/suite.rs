@@ -26,7 +26,7 @@ pub struct Suite {
 
 impl Suite {
     /// Requests, replies and streams over rings, among a few peers. It has no descriptors, segment,
-    /// collectives, posted work or link, and goes on polling a peer that has fallen silent.
+    /// collectives, posted work or link, and polls every peer once any has called.
     pub const MESSAGES: Self = Self {
         work: |engine, stack, budget| engine.work(&mut MessagesOnly(&mut stack.state), budget),
         extras: None,
@@ -97,6 +97,8 @@ impl Protocols for MessagesOnly<'_, '_> {
 }
 
 impl Protocols for Stack<'_, '_> {
+    const IS_FULL: bool = true;
+
     #[inline(always)]
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
         if frame.tag.protocol() == messages::PROTOCOL {
@@ -133,7 +135,7 @@ impl Protocols for Stack<'_, '_> {
 }
 
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
-    shared.posts = Posts::new(&shared.setup.limits, carver)?;
+    shared.posts = Some(Posts::new(&shared.setup.limits, carver)?);
     shared.descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
     Some(())
 }
@@ -156,5 +158,5 @@ fn close(engine: &mut Engine<'_>) {
 }
 
 fn discard(shared: &mut Shared<'_>) {
-    shared.posts.discard_all();
+    shared.posts.iter_mut().for_each(Posts::discard_all);
 }

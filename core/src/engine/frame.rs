@@ -79,6 +79,10 @@ pub struct Handler {
 
 /// The protocols of a context, together.
 pub trait Protocols {
+    /// Whether to keep the books that a large job needs: who has called, what `quiesce` counts, and
+    /// whether this rank has left.
+    const IS_FULL: bool = false;
+
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;
 
     /// Runs after [`Engine::has_chores`] was set, and says how many things it got done.

@@ -36,16 +36,19 @@ impl Engine<'_> {
     }
 
     /// Takes each peer a step further, and says how many moved.
-    pub(super) fn review_presence(&mut self, protocols: &mut impl Protocols) -> usize {
+    pub(super) fn review_presence<P: Protocols>(&mut self, protocols: &mut P) -> usize {
         self.must_review = false;
-        self.has_left = self.shared.presence_of(self.rank()).life == Life::Lost;
+        if P::IS_FULL {
+            self.has_left = self.shared.presence_of(self.rank()).life == Life::Lost;
+        }
         (0..self.wire.rings.entries().len()).filter(|&peer| self.review(protocols, peer)).count()
     }
 
-    fn review(&mut self, protocols: &mut impl Protocols, peer: usize) -> bool {
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn review<P: Protocols>(&mut self, protocols: &mut P, peer: usize) -> bool {
         let now = self.shared.presence_of(peer);
         let is_busy = protocols.has_frames_from(self, peer);
-        let (has_left, stands_for_rank) = (self.has_left, peer < self.ranks);
+        let (has_left, stands_for_rank) = (P::IS_FULL && self.has_left, peer < self.ranks);
         let Some(entry) = self.wire.entry(peer) else { return false };
         let known = &mut entry.peer;
         let has_restarted = now.epoch > known.presence.epoch && !has_left;
@@ -107,9 +110,10 @@ impl Engine<'_> {
 
     /// Why work that involves a peer which is gone, or has restarted, has to fail.
     pub fn loss_of(&self, peer: usize) -> Error {
-        match self.wire.refusal(peer) {
-            Error::WouldBlock => Error::PeerLost { rank: self.rank_of(peer) },
-            gone => gone,
+        let rank = self.rank_of(peer);
+        match self.presence(peer).life {
+            Life::Finished => Error::PeerFinished { rank },
+            _ => Error::PeerLost { rank },
         }
     }
 

@@ -13,7 +13,7 @@ use crate::blocks::pool::Pool;
 use crate::blocks::queue::WorkQueue;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
-use crate::error::{Limit, Result};
+use crate::error::{Error, Limit, Result};
 use crate::transport::bell::Reasons;
 
 /// Posted work. It runs again after [`Outcome::Again`].
@@ -35,7 +35,6 @@ struct Slot(UnsafeCell<Post>);
 unsafe impl Sync for Slot {}
 
 /// A rank's slots for posted work, and each context's queue of them.
-#[derive(Default)]
 pub struct Posts<'s> {
     slots: &'s [Slot],
     links: &'s [AtomicU32],
@@ -79,7 +78,7 @@ impl<'s> Posts<'s> {
 impl Shared<'_> {
     pub fn post<T: Task>(&self, context: usize, task: T) -> Result<()> {
         self.setup.admit_context(context)?;
-        let posts = &self.posts;
+        let posts = self.posts.as_ref().ok_or(Error::MessagesOnly)?;
         let index = posts.pool.take().ok_or(Limit::Posts.exhausted(posts.pool.capacity()))?;
         // SAFETY: we hold the index.
         let post = unsafe { &mut *posts.slots[index].0.get() };
@@ -96,7 +95,7 @@ impl Shared<'_> {
 impl Engine<'_> {
     /// Runs up to `budget` posted tasks, and says how many of them ended.
     pub fn run_posts(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        let posts = &self.shared.posts;
+        let Some(posts) = &self.shared.posts else { return 0 };
         let Some(queue) = posts.queues.get(self.context) else { return 0 };
         if self.posted.is_empty() {
             self.posted = queue.take_all(posts.links);

@@ -35,7 +35,9 @@ impl Engine<'_> {
     pub fn work(&mut self, protocols: &mut impl Protocols, budget: usize) -> usize {
         let unwinding = Unwinding(self.shared);
         let (mut done, mut left) = (0, budget);
-        self.recent_handler = None;
+        if !FAVOUR_SIZE {
+            self.recent_handler = None;
+        }
         if self.has_chores || self.bell.is_rung() {
             done = self.do_chores(protocols, &mut left);
         }
@@ -59,12 +61,16 @@ impl Engine<'_> {
     }
 
     #[cold]
-    fn do_chores(&mut self, protocols: &mut impl Protocols, budget: &mut usize) -> usize {
+    fn do_chores<P: Protocols>(&mut self, protocols: &mut P, budget: &mut usize) -> usize {
         let (bell, mut done) = (self.bell, 0);
         self.has_chores = false;
         if bell.is_rung() {
             self.must_review |= bell.answer().contains(Reasons::PRESENCE);
-            bell.take_callers(|peer| self.wire.watch(peer));
+            if P::IS_FULL {
+                bell.take_callers(|peer| self.wire.watch(peer));
+            } else {
+                (0..self.wire.rings.entries().len()).for_each(|peer| self.wire.watch(peer));
+            }
         }
         if self.must_review {
             done = self.review_presence(protocols);
@@ -73,10 +79,11 @@ impl Engine<'_> {
     }
 
     /// Runs up to `budget` frames of a lane, which is at least one, and says how many.
-    #[inline(always)]
-    fn serve(
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn serve<P: Protocols>(
         &mut self,
-        protocols: &mut impl Protocols,
+        protocols: &mut P,
         peer: usize,
         lane: Lane,
         budget: usize,
@@ -99,9 +106,11 @@ impl Engine<'_> {
                 if outcome == Outcome::Done && ran < budget { consumer.peek() } else { Ok(None) };
             let Ok(Some(arrival)) = next else {
                 if ran > 0 || outcome != Outcome::Done {
-                    let counted = ran as u32 - u32::from(outcome == Outcome::DoneUncounted);
-                    entry.ran = entry.ran.wrapping_add(counted);
-                    self.ledger.end(counted);
+                    if P::IS_FULL {
+                        let counted = ran as u32 - u32::from(outcome == Outcome::DoneUncounted);
+                        entry.ran = entry.ran.wrapping_add(counted);
+                        self.ledger.end(counted);
+                    }
                     channel.active = true;
                     channel.awaits_room = outcome == Outcome::NeedsReplyRoom;
                 }

@@ -21,7 +21,7 @@ pub struct Shared<'s> {
     pub platform: &'s dyn Platform,
     pub handlers: DispatchTable<'s, Handler>,
     pub descriptors: Descriptors<'s>,
-    pub posts: Posts<'s>,
+    pub posts: Option<Posts<'s>>,
     pub ledgers: &'s [CachePadded<Ledger>],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
@@ -54,7 +54,7 @@ impl<'s> Shared<'s> {
             handlers: DispatchTable::new(slots, setup.limits.contexts),
             ledgers: carver.table(setup.limits.contexts)?,
             descriptors: Descriptors::default(),
-            posts: Posts::default(),
+            posts: None,
             life: AtomicU32::default(),
         })
     }
@@ -91,7 +91,7 @@ impl<'s> Shared<'s> {
         self.ledgers
             .iter()
             .map(|ledger| ledger.activity())
-            .fold((self.posts.posted(), 0), |total, own| {
+            .fold((self.posts.as_ref().map_or(0, Posts::posted), 0), |total, own| {
                 (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
             })
     }

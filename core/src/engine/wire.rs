@@ -194,11 +194,12 @@ impl<'s> Wire<'s> {
 
     /// Why a peer has just refused a frame.
     pub fn refusal(&self, peer: usize) -> Error {
-        // Without rings or a link, nothing will ever reach it.
-        let entry = self.rings.entries().get(peer);
-        let entry = entry
-            .filter(|entry| entry.channel.is_some() || entry.peer.presence.life != Life::Alive);
-        self.sender.refusal(peer, entry.map_or(Life::Lost, |entry| entry.peer.presence.life))
+        let life = match self.rings.entries().get(peer) {
+            // Without rings or a link, nothing will ever reach it.
+            Some(entry) if entry.channel.is_some() || entry.peer.parted => entry.peer.presence.life,
+            _ => Life::Lost,
+        };
+        self.sender.refusal(peer, life)
     }
 
     /// Room on any route for a frame of up to `len` bytes, which is within the geometry's limit.
@@ -247,7 +248,7 @@ impl<'s> Wire<'s> {
 fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
     entry.peer.routed = true;
     let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);
-    let has_barrier = platform.has_system_barrier();
+    let has_barrier = !FAVOUR_SIZE && platform.has_system_barrier();
     if let Route::Rings { outgoing, incoming } =
         platform.route(sender.endpoint, peer, entry.peer.presence.epoch)
     {

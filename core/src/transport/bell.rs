@@ -53,7 +53,6 @@ impl<'s> Bell<'s> {
 
     /// Rings on behalf of the endpoint `from`, and says whether the caller has to wake the owner.
     #[must_use]
-    #[cfg_attr(target_os = "none", inline(never))]
     pub fn call(&self, from: usize) -> bool {
         if let Some(word) = self.callers.get(from / 32) {
             // Releases the caller's frames to the acquire in `take_callers`.

@@ -9,8 +9,8 @@ use core::ptr::NonNull;
 
 use super::Lane;
 use super::ring::{CONTROL_WORDS, Consumer, Geometry, Producer, Word};
-use crate::blocks::prefetch;
 use crate::blocks::sync::{RELAXED, full_fence, light_fence};
+use crate::blocks::{FAVOUR_SIZE, prefetch};
 
 /// The receiver polls, and will run a system-wide barrier before it stops.
 const WATCHED: u32 = 1;
@@ -151,7 +151,8 @@ impl WatchFlags {
     }
 
     pub(super) fn watch(&self) {
-        self.set_ours(if self.needs_no_fence == WATCHED { WATCHED } else { WATCHED_WITH_FENCES });
+        let has_barrier = !FAVOUR_SIZE && self.needs_no_fence == WATCHED;
+        self.set_ours(if has_barrier { WATCHED } else { WATCHED_WITH_FENCES });
     }
 
     pub(super) fn unwatch(&mut self) {

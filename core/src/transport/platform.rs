@@ -24,6 +24,7 @@ pub enum Route {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[repr(u32)]
 pub enum Life {
     /// Running, or yet to start.
     #[default]

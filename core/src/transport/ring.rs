@@ -101,14 +101,14 @@ struct End {
 unsafe impl Send for End {}
 
 impl End {
-    /// # Safety
-    /// See [`Producer::attach`].
-    #[inline(always)]
-    unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
-        // SAFETY: the lane starts with the credit words.
-        let credit: &[Word; 2] = unsafe { start.cast().as_ref() };
-        let (slots, area) = (credit[SLOT_CREDIT].load(RELAXED), credit[AREA_CREDIT].load(RELAXED));
-        Self { start, geometry, slots, area, credited_slots: slots, credited_area: area }
+    #[inline]
+    fn new(start: NonNull<Word>, geometry: Geometry) -> Self {
+        Self { start, geometry, slots: 0, area: 0, credited_slots: 0, credited_area: 0 }
+    }
+
+    fn at_credit(self) -> Self {
+        let [slots, area] = [SLOT_CREDIT, AREA_CREDIT].map(|at| self.credit()[at].load(RELAXED));
+        Self { slots, area, credited_slots: slots, credited_area: area, ..self }
     }
 
     #[inline]
@@ -174,15 +174,20 @@ impl Payload {
 pub struct Producer(End);
 
 impl Producer {
-    /// Starts at the positions in the credit words, which are zero in a new lane.
-    ///
     /// # Safety
     /// `start` is [`Geometry::lane_words`] words, aligned to 16 bytes, that outlive the producer.
     /// Nothing has been sent on them, and nothing but one [`Consumer`] uses them too.
     #[inline]
     pub unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
-        // SAFETY: by the caller's promise.
-        Self(unsafe { End::attach(start, geometry) })
+        Self(End::new(start, geometry))
+    }
+
+    /// As `attach`, but starts at the positions in the credit words instead of zero.
+    ///
+    /// # Safety
+    /// As for `attach`, and the other side resumes too.
+    pub unsafe fn resume(start: NonNull<Word>, geometry: Geometry) -> Self {
+        Self(End::new(start, geometry).at_credit())
     }
 
     /// Starts fetching the slot that is `ahead` of the next, if it is known to be free.
@@ -276,15 +281,20 @@ pub struct Corrupt;
 pub struct Consumer(End);
 
 impl Consumer {
-    /// Starts at the positions in the credit words, which are zero in a new lane.
-    ///
     /// # Safety
     /// As for [`Producer::attach`]: nothing has been received, and nothing but one producer uses
     /// the words too.
     #[inline]
     pub unsafe fn attach(start: NonNull<Word>, geometry: Geometry) -> Self {
-        // SAFETY: by the caller's promise.
-        Self(unsafe { End::attach(start, geometry) })
+        Self(End::new(start, geometry))
+    }
+
+    /// As `attach`, but starts at the positions in the credit words instead of zero.
+    ///
+    /// # Safety
+    /// As for `attach`, and the other side resumes too.
+    pub unsafe fn resume(start: NonNull<Word>, geometry: Geometry) -> Self {
+        Self(End::new(start, geometry).at_credit())
     }
 
     #[inline]

@@ -34,7 +34,7 @@ impl Lane {
         // SAFETY: the lane is aligned, inside the new memory, and kept beside its only users.
         let (start, producer, consumer) = unsafe {
             let start = NonNull::new_unchecked(memory.as_mut_ptr().add(padding)).cast();
-            (start, Producer::attach(start, geometry), Consumer::attach(start, geometry))
+            (start, Producer::resume(start, geometry), Consumer::resume(start, geometry))
         };
         let in_flight = VecDeque::new();
         Self { producer, consumer, geometry, in_flight, sent: 0, start, _memory: memory }

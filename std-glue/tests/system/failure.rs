@@ -126,7 +126,10 @@ fn an_unopened_context_fails_finish_only_if_it_has_mail() {
         if has_mail && job.rank() == 0 {
             cx.send(Endpoint { rank: 1, context: 1 }, NOTE, &())?;
         }
-        assert_eq!(cx.finish().err().map(Error::from), has_mail.then_some(Error::ContextNotOpen { rank: 1 }));
+        assert_eq!(
+            cx.finish().err().map(Error::from),
+            has_mail.then_some(Error::ContextNotOpen { rank: 1 })
+        );
         Ok(())
     });
     for case in ["mail", "none"] {

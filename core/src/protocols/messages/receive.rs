@@ -19,7 +19,9 @@ pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<
             let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
                 return refuse(engine, frame, Refusal::Unknown);
             };
-            engine.recent_handler = (!FAVOUR_SIZE).then_some((frame.tag.0, handler));
+            if !FAVOUR_SIZE {
+                engine.recent_handler = Some((frame.tag.0, handler));
+            }
             handler
         }
     };

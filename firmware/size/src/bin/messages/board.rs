@@ -31,7 +31,6 @@ fn mailbox(rank: usize) -> &'static Mailbox {
 #[derive(Default)]
 pub struct Board {
     bell: AtomicU32,
-    callers: [AtomicU32; 1],
     rings_heard: AtomicU32,
 }
 
@@ -42,8 +41,7 @@ impl Board {
         let rings = mailbox(HOST).rings.load(Acquire);
         if rings != self.rings_heard.load(Relaxed) {
             self.rings_heard.store(rings, Relaxed);
-            let bell = self.bell(AGENT);
-            let _never_asleep = bell.call(HOST) | bell.ring(Reasons::PRESENCE);
+            let _never_asleep = self.bell(AGENT).ring(Reasons::CALLERS | Reasons::PRESENCE);
         }
     }
 }
@@ -61,12 +59,13 @@ unsafe impl Platform for Board {
     }
 
     fn bell(&self, _endpoint: usize) -> Bell<'_> {
-        Bell::new(&self.bell, &self.callers)
+        // A messages-only client does not ask who has called.
+        Bell::new(&self.bell, &[])
     }
 
-    fn call(&self, from: usize, to: usize) {
+    fn call(&self, _from: usize, to: usize) {
         if to == AGENT {
-            let _never_asleep = self.bell(to).call(from);
+            let _never_asleep = self.bell(to).ring(Reasons::CALLERS);
         } else {
             let rings = &mailbox(AGENT).rings;
             // Releases the frames to the host's own `answer_doorbell`.
