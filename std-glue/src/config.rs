@@ -9,7 +9,7 @@ use crate::Result;
 /// Capacities and policies, and the ways to start a job with them.
 ///
 /// [`Config::from_env`] follows the `STANDPIPE_*` settings, and [`Config::default`] ignores them.
-/// The ranks of a job have to agree on contexts, ring slots, medium size and segment size.
+/// The ranks of a job have to agree on contexts, and on the sizes of rings, mediums and segments.
 ///
 /// ```
 /// let job = standpipe::Config::from_env()?.contexts(2).init()?;
@@ -68,6 +68,12 @@ impl Config {
     /// Sets [`Limits::ring_slots`].
     pub fn ring_slots(mut self, count: usize) -> Self {
         self.limits.ring_slots = count;
+        self
+    }
+
+    /// Sets [`Limits::ring_bytes`]. Zero, the default, picks it from the job's size.
+    pub fn ring_bytes(mut self, bytes: usize) -> Self {
+        self.limits.ring_bytes = bytes;
         self
     }
 

@@ -40,6 +40,12 @@ const SETTINGS: &[Setting] = &[
     limit!("STANDPIPE_CONTEXTS", contexts, parse_count, "contexts in each rank"),
     limit!("STANDPIPE_HANDLERS", handlers, parse_count, "message numbers"),
     limit!("STANDPIPE_RING_SLOTS", ring_slots, parse_count, "frames in one lane of a ring"),
+    limit!(
+        "STANDPIPE_RING_BYTES",
+        ring_bytes,
+        parse_bytes,
+        "payload room in a lane; 0 follows the job's size"
+    ),
     limit!("STANDPIPE_MEDIUM", medium, parse_bytes, "bytes in a medium message or a reply"),
     limit!("STANDPIPE_DESCRIPTORS", descriptors, parse_count, "operations in flight in a rank"),
     limit!("STANDPIPE_POSTS", posts, parse_count, "posted work waiting in a rank"),

@@ -16,8 +16,8 @@ const MAX_COUNT: usize = 1 << 16;
 /// Offsets in a remote pointer have 48 bits.
 const MAX_SEGMENT: u64 = 1 << 48;
 
-/// A rank's fixed capacities. The ranks of a job agree on `contexts`, `ring_slots`, `medium` and
-/// `segment`.
+/// A rank's fixed capacities. The ranks of a job agree on `contexts`, `ring_slots`, `ring_bytes`,
+/// `medium` and `segment`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -28,6 +28,8 @@ pub struct Limits {
     pub handlers: usize,
     /// Frames that one lane holds: a power of two, at least 2.
     pub ring_slots: usize,
+    /// Bytes in one lane for payloads past 48 bytes: a power of two, raised to four times `medium`.
+    pub ring_bytes: usize,
     /// Payload bytes in a medium message: a power of two, from 256 bytes to 16 MiB.
     pub medium: usize,
     /// Handles, scoped transfers and deferred messages in flight at once, over all contexts.
@@ -47,6 +49,7 @@ impl Limits {
         contexts: 1,
         handlers: 8,
         ring_slots: 8,
+        ring_bytes: 0,
         medium: 256,
         descriptors: 0,
         posts: 0,
@@ -74,7 +77,10 @@ impl Limits {
         } else if self.segment >= MAX_SEGMENT || self.segment > isize::MAX as u64 {
             "the segment does not fit the address space"
         } else if let Some(geometry) = Geometry::new(self.ring_slots, self.medium) {
-            return Ok(geometry);
+            match geometry.with_area(self.ring_bytes) {
+                Some(geometry) => return Ok(geometry),
+                None => "ring_bytes must be a power of two, up to 64 MiB",
+            }
         } else {
             "ring_slots (2 to 65536) and medium (256 bytes to 16 MiB) must be powers of two"
         };

@@ -51,6 +51,7 @@ fn mark(position: u32) -> u32 {
 pub struct Geometry {
     slot_mask: u32,
     area: u32,
+    max_frame: u32,
 }
 
 impl Geometry {
@@ -65,12 +66,22 @@ impl Geometry {
         }
         // Credit held back stays under a quarter of the area, and a frame with its padding needs
         // at most two of the largest. So a drained lane has room for any frame.
-        Some(Self { slot_mask: slots as u32 - 1, area: 4 * payload as u32 })
+        let max_frame = (payload + FRAME_OVERHEAD) as u32;
+        Some(Self { slot_mask: slots as u32 - 1, area: 4 * payload as u32, max_frame })
+    }
+
+    /// The same, with an area of at least `bytes`: zero, or a power of two up to 64 MiB.
+    #[inline]
+    pub const fn with_area(self, bytes: usize) -> Option<Self> {
+        if bytes.count_ones() > 1 || bytes > 1 << 26 {
+            return None;
+        }
+        Some(if bytes as u32 > self.area { Self { area: bytes as u32, ..self } } else { self })
     }
 
     /// The longest frame.
     pub const fn max_frame(self) -> usize {
-        self.area as usize / 4 + FRAME_OVERHEAD
+        self.max_frame as usize
     }
 
     #[doc(hidden)]

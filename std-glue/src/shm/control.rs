@@ -46,7 +46,7 @@ struct Header {
     /// Zero, or the rank plus one.
     first_lost: AtomicU32,
     /// What the first rank to join asked for, each plus one.
-    agreed: [AtomicU64; 4],
+    agreed: [AtomicU64; 5],
     presence: [AtomicU32; MAX_ENDPOINTS],
 }
 
@@ -170,6 +170,7 @@ impl Control {
             ("STANDPIPE_CONTEXTS", limits.contexts as u64),
             ("STANDPIPE_RING_SLOTS", limits.ring_slots as u64),
             ("STANDPIPE_MEDIUM", limits.medium as u64),
+            ("STANDPIPE_RING_BYTES", limits.ring_bytes as u64),
             ("STANDPIPE_SEGMENT", limits.segment),
         ];
         for ((name, value), agreed) in asked.into_iter().zip(&self.header().agreed) {

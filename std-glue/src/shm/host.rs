@@ -23,6 +23,11 @@ use crate::{Config, JobError, Result};
 
 /// How often a rank without a launcher looks whether its partner's socket has closed.
 const PATROL: Duration = Duration::from_millis(100);
+/// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
+/// instead of from the other core.
+const FASTEST_AREA: usize = 1 << 20;
+/// By default a context's request lanes have this much area together, until they reach their least.
+const AREA_BUDGET: usize = 8 << 20;
 /// What a panicking Rust program exits with.
 pub const PANIC_STATUS: u8 = 101;
 /// Smaller allocations are not worth a look at the host's free memory.
@@ -62,6 +67,10 @@ impl Host {
             memory::admit(segment.saturating_mul(setup.ranks as u64))?;
         }
         setup.limits.geometry()?;
+        if setup.limits.ring_bytes == 0 {
+            let share = AREA_BUDGET / setup.endpoints().next_power_of_two();
+            setup.limits.ring_bytes = share.min(FASTEST_AREA);
+        }
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         setup.force_messages = config.force_messages;
