@@ -8,3 +8,13 @@ pub mod mail;
 pub mod party;
 pub mod plots;
 pub mod sim;
+
+/// The manual's code runs as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../docs/programming.md")]
+    struct Programming;
+}

@@ -4,6 +4,7 @@ use anyhow::Result;
 use xshell::Shell;
 
 use crate::bare_metal::{CORTEX_M3, Target};
+use crate::workspace::cargo_with_cfgs;
 
 /// Each target with the features it needs: without compare-and-swap, a critical section.
 const TARGETS: [(&str, &[&str]); 3] = [
@@ -24,5 +25,7 @@ pub fn run(sh: &Shell) -> Result<()> {
                 .run()?;
         }
     }
-    Ok(())
+    // No target is run here, so the host runs the code paths that they take.
+    let tests = ["test", "-p", "standpipe-tests", "--test", "conformance", "--test", "simulated"];
+    Ok(cargo_with_cfgs(sh, &["favour_size"]).args(tests).run()?)
 }

@@ -24,7 +24,7 @@ enum Task {
     Loom,
     /// Stop a thread at each atomic step and check that the others finish.
     Freeze,
-    /// Build the core for the bare-metal targets.
+    /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
     /// Check the size and contents of a messages-only Cortex-M3 image.
     Size {

@@ -14,4 +14,5 @@ pub mod storage;
 pub mod sync;
 
 /// On bare metal, flash is scarcer than cycles: short cuts that repeat code are left out there.
-pub const FAVOUR_SIZE: bool = cfg!(target_os = "none");
+/// `--cfg favour_size` lets a host test those paths.
+pub const FAVOUR_SIZE: bool = cfg!(any(target_os = "none", favour_size));

@@ -1,9 +1,10 @@
 //! Ranks that leave early: what their peers hear, and who is blamed.
 
+use std::sync::Barrier;
 use std::time::Duration;
 use std::{io, mem, process, thread};
 
-use standpipe::{Endpoint, Error, Job, Life, Message, Result};
+use standpipe::{Config, Endpoint, Error, Job, Life, Message, Result};
 
 use crate::support::*;
 
@@ -150,4 +151,48 @@ fn a_finished_rank_is_no_failure() {
         Ok(())
     });
     program.succeeds_as_any_pair();
+}
+
+#[test]
+fn quiesce_in_a_job_of_one_fails_once_another_context_has_left() {
+    let outcome =
+        Config::default().contexts(2).timeout(Some(Duration::from_secs(30))).threads(1, |job| {
+            job.on(NOTE, |has_run: &mut bool, _, ()| *has_run = true)?;
+            let (mut cx, mut other) = (job.context(false)?, job.context(false)?);
+            cx.send(other.endpoint(), NOTE, &())?;
+            other.wait_until(|has_run| *has_run)?;
+            drop(other);
+            Ok(cx.world().quiesce())
+        });
+    assert_eq!(outcome.unwrap(), [Err(Error::PeerLost { rank: 0 })]);
+}
+
+#[test]
+fn a_collective_that_times_out_breaks_the_team_for_everyone() {
+    let gave_up = Barrier::new(2);
+    let outcomes = Config::default().timeout(Some(Duration::from_secs(30))).threads(2, |job| {
+        let mut cx = job.context(())?;
+        if job.rank() == 0 {
+            cx.set_timeout(Some(Duration::from_millis(1)));
+            assert_eq!(cx.world().barrier(), Err(Error::TimedOut));
+        }
+        gave_up.wait();
+        if job.rank() == 1 {
+            // Rank 0 did arrive at this one.
+            cx.world().barrier()?;
+        }
+        let next = cx.world().barrier();
+        gave_up.wait();
+        Ok(next)
+    });
+    assert_eq!(outcomes.unwrap(), [Err(Error::PeerLost { rank: 0 }); 2]);
+}
+
+#[test]
+fn a_context_cannot_open_after_its_rank_has_finished() {
+    let late = Config::default().contexts(2).threads(1, |job| {
+        job.context(())?.finish()?;
+        Ok(job.context_at(1, ()).err())
+    });
+    assert_eq!(late.unwrap(), [Some(Error::PeerFinished { rank: 0 })]);
 }
