@@ -8,12 +8,14 @@ use bitflags::bitflags;
 use super::client::{Client, Transport};
 use super::message::{Message, Payload};
 use super::outbox::Token;
-use crate::blocks::erased::{AnyState, Captureless};
+use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::erased::Captureless;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
-use crate::engine::frame::{Frame, Handler, Outcome, Refusal};
+use crate::engine::frame::{Frame, Handler, Outcome, Protocols, Refusal, Repeat, Tag};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::messages;
+use crate::transport::Lane;
 
 bitflags! {
     /// What a handler asks for or promises. Registration honours every hint, or fails.
@@ -127,11 +129,45 @@ where
     S: 'static,
     F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
 {
-    const { &Handler { call: call::<T, S, F, MAY_REPLY>, may_reply: MAY_REPLY } }
+    const {
+        let repeat: Repeat = |state, engine, peer, tag, budget| {
+            let Some(state) = state.get::<S>() else { return 0 };
+            let each = |engine: &mut Engine<'_>, frame: &Frame<'_>| {
+                run::<T, S, F, MAY_REPLY>(state, engine, frame)
+            };
+            engine.serve(&mut Repeats(tag, each), peer, Lane::Request, budget)
+        };
+        &Handler {
+            call: |state, engine, frame| {
+                run::<T, S, F, MAY_REPLY>(state.get().ok_or(Refusal::WrongState)?, engine, frame)
+            },
+            repeat: if FAVOUR_SIZE { None } else { Some(repeat) },
+            may_reply: MAY_REPLY,
+        }
+    }
 }
 
-fn call<T, S, F, const MAY_REPLY: bool>(
-    state: &mut AnyState<'_>,
+/// Runs the frames of one tag, and leaves all that is unusual to the general loop.
+struct Repeats<R>(Tag, R);
+
+impl<R> Protocols for Repeats<R>
+where
+    R: FnMut(&mut Engine<'_>, &Frame<'_>) -> Result<Outcome, Refusal>,
+{
+    const IS_FULL: bool = true;
+
+    #[inline(always)]
+    fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
+        if frame.tag.0 != self.0.0 || !frame.has_reply_room {
+            return Outcome::Again;
+        }
+        (self.1)(engine, frame).unwrap_or(Outcome::Again)
+    }
+}
+
+#[inline(always)]
+fn run<T, S, F, const MAY_REPLY: bool>(
+    state: &mut S,
     engine: &mut Engine<'_>,
     frame: &Frame<'_>,
 ) -> Result<Outcome, Refusal>
@@ -141,7 +177,6 @@ where
     F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
 {
     let ledger = engine.ledger;
-    let state = state.get().ok_or(Refusal::WrongState)?;
     let parts = messages::split(frame).filter(|_| frame.tag.kind() == T::KIND);
     let (args, bytes) = parts.ok_or(Refusal::WrongPayload)?;
     let payload = T::view(engine, bytes)?;

@@ -6,7 +6,7 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
 use crate::engine::counters::{COUNTERS, Counter};
 use crate::engine::descriptors::Descriptors;
-use crate::engine::frame::{Frame, Outcome, Protocols};
+use crate::engine::frame::{Frame, Handler, Outcome, Protocols, Tag};
 use crate::engine::posts::Posts;
 use crate::engine::regions::Regions;
 use crate::engine::setup::Setup;
@@ -109,6 +109,14 @@ impl Protocols for Stack<'_, '_> {
             (transfers::PROTOCOL, _) => transfers::receive(engine, frame),
             _ => Outcome::Corrupt,
         }
+    }
+
+    #[inline]
+    fn repeat(&mut self, engine: &mut Engine<'_>, peer: usize, budget: usize) -> usize {
+        let Some((tag, Handler { repeat: Some(repeat), .. })) = engine.recent_handler else {
+            return 0;
+        };
+        repeat(&mut self.state, engine, peer, Tag(tag), budget)
     }
 
     fn poll(&mut self, engine: &mut Engine<'_>, budget: &mut usize) -> usize {

@@ -51,7 +51,7 @@ pub struct Frame<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// Done, and it was sent with `commit_uncounted`.
+    /// Done, and it was sent as `Place::Uncounted`.
     DoneUncounted,
     /// It stays until its reply has room.
     NeedsReplyRoom,
@@ -71,9 +71,13 @@ pub enum Refusal {
     OutOfBounds = 4,
 }
 
+pub type Repeat = fn(&mut AnyState<'_>, &mut Engine<'_>, usize, Tag, usize) -> usize;
+
 /// The fixed record that a dispatch slot points to.
 pub struct Handler {
     pub call: fn(&mut AnyState<'_>, &mut Engine<'_>, &Frame<'_>) -> Result<Outcome, Refusal>,
+    /// Runs a peer's oldest requests for as long as they have this tag, within a budget.
+    pub repeat: Option<Repeat>,
     pub may_reply: bool,
 }
 
@@ -84,6 +88,11 @@ pub trait Protocols {
     const IS_FULL: bool = false;
 
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;
+
+    /// Runs a peer's requests for as long as they repeat the last message, and says how many.
+    fn repeat(&mut self, _engine: &mut Engine<'_>, _peer: usize, _budget: usize) -> usize {
+        0
+    }
 
     /// Runs after [`Engine::has_chores`] was set, and says how many things it got done.
     /// Frames that it runs come out of the budget instead.

@@ -13,6 +13,8 @@ use crate::transport::bell::Reasons;
 use crate::transport::platform::Life;
 use crate::transport::rings::{Entry, Sweep};
 
+/// After this many requests in a row, more of the last one are likely.
+const RUN: usize = 8;
 const POLLS_PER_TICK: u32 = 256;
 /// A sweep costs a system-wide barrier, so it waits until looking has cost far more than one.
 const LOOKS_PER_SWEEP: usize = 1 << 17;
@@ -50,9 +52,8 @@ impl Engine<'_> {
             self.turn = if self.turn + 1 < lanes { self.turn + 1 } else { 0 };
             let peer = self.wire.rings.watched_at(self.turn / 2);
             let lane = if self.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply };
-            // A copy of the loop for each lane has no lane to index by.
             left -= match lane {
-                Lane::Request if !FAVOUR_SIZE => self.serve(protocols, peer, Lane::Request, left),
+                Lane::Request if !FAVOUR_SIZE => self.serve_requests(protocols, peer, left),
                 lane => self.serve(protocols, peer, lane, left),
             };
         }
@@ -78,10 +79,31 @@ impl Engine<'_> {
         done + protocols.poll(self, budget)
     }
 
+    /// As [`Engine::serve`]. A run of one message goes to a loop that is compiled for its handler.
+    #[inline(always)]
+    fn serve_requests(
+        &mut self,
+        protocols: &mut impl Protocols,
+        peer: usize,
+        budget: usize,
+    ) -> usize {
+        let mut left = budget;
+        while left > 0 {
+            let step = left.min(RUN);
+            let ran = self.serve(protocols, peer, Lane::Request, step);
+            left -= ran;
+            if ran < step || left == 0 {
+                break;
+            }
+            left -= protocols.repeat(self, peer, left);
+        }
+        budget - left
+    }
+
     /// Runs up to `budget` frames of a lane, which is at least one, and says how many.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
-    fn serve<P: Protocols>(
+    pub fn serve<P: Protocols>(
         &mut self,
         protocols: &mut P,
         peer: usize,

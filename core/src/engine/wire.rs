@@ -36,18 +36,20 @@ pub struct Peer {
 
 impl Peer {
     #[inline]
-    fn count_sent(&mut self, ledger: &Ledger) {
-        self.sent = self.sent.wrapping_add(1);
-        ledger.begin(1);
+    fn count_sent(&mut self, place: Place, ledger: &Ledger) {
+        if place != Place::Uncounted {
+            self.sent = self.sent.wrapping_add(1);
+            ledger.begin(1);
+        }
     }
 
     #[inline]
     fn admits(&self, place: Place) -> bool {
-        self.presence.life == Life::Alive && (place != Place::Request || self.stalled == 0)
+        self.presence.life == Life::Alive && (place.overtakes() || self.stalled == 0)
     }
 }
 
-/// Whether a frame may pass work that waits on the retry list.
+/// A frame's lane, and whether it may pass work that waits on the retry list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     /// A new request, which may not.
@@ -55,9 +57,16 @@ pub enum Place {
     Reply,
     /// A request of the oldest waiting work itself.
     Retry,
+    /// A new request that `quiesce` does not wait for.
+    Uncounted,
 }
 
 impl Place {
+    #[inline]
+    const fn overtakes(self) -> bool {
+        matches!(self, Self::Reply | Self::Retry)
+    }
+
     #[inline]
     const fn lane(self) -> Lane {
         if matches!(self, Self::Reply) { Lane::Reply } else { Lane::Request }
@@ -163,7 +172,7 @@ impl<'s> Wire<'s> {
             && entry.peer.admits(place)
             && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve(len)
         {
-            entry.peer.count_sent(ledger);
+            entry.peer.count_sent(place, ledger);
             gather(vacancy.bytes(), parts);
             vacancy.publish(tag.0, len);
             self.sender.notify(&mut channel.flags, peer);
@@ -224,7 +233,7 @@ impl<'s> Wire<'s> {
             let epochs = [sender.shared.epoch, entry.presence.epoch];
             Carrier::Link(link, Envelope { peer, lane, epochs, tag: 0, len })
         };
-        Ok(Room { carrier, peer, entry, sender })
+        Ok(Room { carrier, place, peer, entry, sender })
     }
 
     /// Looks up a peer's route, once in each of its epochs.
@@ -268,6 +277,7 @@ enum Carrier<'a> {
 /// Room for one frame. Dropping it sends nothing.
 pub struct Room<'a> {
     carrier: Carrier<'a>,
+    place: Place,
     peer: usize,
     entry: &'a mut Peer,
     sender: &'a Sender<'a>,
@@ -288,13 +298,7 @@ impl Room<'_> {
     /// Sends the first `len` of the reserved bytes.
     #[inline]
     pub fn commit(self, tag: Tag, len: usize) {
-        self.entry.count_sent(self.sender.ledger);
-        self.commit_uncounted(tag, len);
-    }
-
-    /// Sends a frame that `quiesce` does not wait for.
-    #[inline]
-    pub fn commit_uncounted(self, tag: Tag, len: usize) {
+        self.entry.count_sent(self.place, self.sender.ledger);
         match self.carrier {
             Carrier::Ring(vacancy, flags) => {
                 vacancy.publish(tag.0, len);

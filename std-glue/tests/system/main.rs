@@ -6,6 +6,7 @@ mod abort;
 mod allocator;
 mod bench;
 mod failure;
+mod floods;
 mod footprint;
 mod killed;
 mod launcher;

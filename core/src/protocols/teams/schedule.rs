@@ -13,7 +13,7 @@ pub enum Step {
 }
 
 /// The step at `index`, or `None` past the last.
-#[inline]
+#[inline(always)]
 pub fn step(rank: usize, ranks: usize, index: usize) -> Option<Step> {
     let top = ranks.ilog2() as usize;
     if rank >> top != 0 {

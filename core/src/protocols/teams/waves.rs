@@ -8,7 +8,6 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 use super::PROTOCOL;
 use super::schedule::{self, Step};
 use super::vote::Vote;
-use crate::blocks::gather::gather;
 use crate::engine::Engine;
 use crate::engine::frame::{Frame, Tag};
 use crate::engine::setup::MAX_RANKS;
@@ -129,7 +128,13 @@ impl Waves {
 
     #[inline]
     pub fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
-        let Some(blamed) = self.blamed else { return };
+        if let Some(blamed) = self.blamed {
+            self.tell_partners(engine, blamed);
+        }
+    }
+
+    #[cold]
+    fn tell_partners(&mut self, engine: &mut Engine<'_>, blamed: usize) {
         let tag = Tag::new(PROTOCOL, BROKEN, 0, blamed as u16);
         for bit in 0..self.inboxes.len() {
             if self.uninformed & 1 << bit != 0 && self.send(engine, bit, tag) {
@@ -139,21 +144,17 @@ impl Waves {
     }
 
     /// Fails only for lack of room. A lost partner is noticed when its vote is needed.
-    #[inline]
+    #[inline(always)]
     fn send(&self, engine: &mut Engine<'_>, bit: usize, tag: Tag) -> bool {
         let peer = schedule::partner(engine.rank(), bit);
-        match engine.wire.reserve(peer, Place::Request, size_of::<Ballot>()) {
-            Ok(mut room) => {
-                gather(room.bytes(), &[bytes_of(&self.own)]);
-                room.commit_uncounted(tag, size_of::<Ballot>());
-            }
-            Err(Error::WouldBlock) => {
-                engine.has_chores = true;
-                return false;
-            }
-            Err(_) => {}
+        let (wire, parts) = (&mut engine.wire, [bytes_of(&self.own)]);
+        if wire.send_on_ring(peer, Place::Uncounted, tag, &parts)
+            || !matches!(wire.send(peer, Place::Uncounted, tag, &parts), Err(Error::WouldBlock))
+        {
+            return true;
         }
-        true
+        engine.has_chores = true;
+        false
     }
 
     #[inline]
