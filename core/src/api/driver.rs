@@ -6,6 +6,15 @@ use crate::engine::wait::Waiter;
 use crate::error::{Error, Result};
 use crate::protocols::teams::{Vote, World};
 
+/// How far an operation has to come.
+#[derive(Clone, Copy)]
+pub enum Until {
+    /// Its buffer is reusable.
+    Released,
+    /// It has ended at its target.
+    Done,
+}
+
 pub struct Driver<'a, 's> {
     pub engine: &'a mut Engine<'s>,
     pub stack: Stack<'a, 's>,

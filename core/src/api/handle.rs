@@ -5,8 +5,7 @@ use core::task::{self, Poll};
 use core::{fmt, mem};
 
 use super::context::Context;
-use super::driver::Driver;
-use super::scope::Until;
+use super::driver::{Driver, Until};
 use crate::engine::descriptors::Completion;
 use crate::error::Error;
 

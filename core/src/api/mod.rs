@@ -12,6 +12,7 @@ pub mod outbox;
 pub mod pointer;
 pub mod scope;
 pub mod sending;
+pub mod signal;
 pub mod suite;
 pub mod team;
 mod view;

@@ -7,24 +7,15 @@ use core::slice;
 use bytemuck::Pod;
 
 use super::context::Context;
-use super::driver::Driver;
+use super::driver::{Driver, Until};
 use super::message::{Data, Endpoint, Message};
-use super::one_sided::Signal;
 use super::outbox::request_counter;
 use super::pointer::Remote;
+use super::signal::Signal;
 use crate::engine::descriptors::{Completion, Lent, Source, Ticket};
 use crate::engine::wait::BUDGET;
 use crate::error::{Error, Result};
 use crate::protocols::transfers::{self, Transfer};
-
-/// How far an operation has to come.
-#[derive(Clone, Copy)]
-pub enum Until {
-    /// Its buffer is reusable.
-    Released,
-    /// It has ended at its target.
-    Done,
-}
 
 /// Transfers that have all completed when the closure given to [`Context::scope`] has returned.
 ///

@@ -5,11 +5,10 @@ use core::marker::PhantomData;
 use bytemuck::{Pod, bytes_of};
 
 use super::context::Context;
-use super::driver::Driver;
+use super::driver::{Driver, Until};
 use super::message::{Data, Endpoint, Long, Message, Stream};
 use super::outbox::{Asker, Outbox, request_counter};
 use super::pointer::Remote;
-use super::scope::Until;
 use crate::blocks::gather::{gather, total_len};
 use crate::engine::Engine;
 use crate::engine::counters::{Counter, Ledger};
