@@ -17,10 +17,11 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::support::*;
 
-/// For the ranks' scripts. `ready` leaves the shell's process number in a file.
+/// For the ranks' scripts. `ready` leaves the shell's process number in a file. It runs no
+/// program: the shell would report one that a signal caught on its way out.
 const PRELUDE: &str = r#"
     R=$STANDPIPE_RANK
-    ready() { echo $$ > pid.$R; mv pid.$R ready.$R; }
+    ready() { echo $$ > pid.$R; : > ready.$R; }
     await() { until [ -e $1 ]; do sleep 0.01; done; }
     idle() { while :; do sleep 600 & wait $! 2> /dev/null; done; }
 "#;

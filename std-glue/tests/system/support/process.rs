@@ -88,7 +88,8 @@ impl Running {
 
     pub fn await_ready(&self, ranks: usize) -> Vec<Pid> {
         (0..ranks)
-            .map(|rank| self.await_file(&format!("ready.{rank}")))
+            .inspect(|rank| _ = self.await_file(&format!("ready.{rank}")))
+            .map(|rank| self.await_file(&format!("pid.{rank}")))
             .map(|pid| Pid::from_raw(pid.trim().parse().unwrap()).unwrap())
             .collect()
     }
