@@ -14,7 +14,7 @@ use crate::blocks::sync::full_fence;
 use crate::engine::descriptors::{Lent, Source};
 use crate::engine::regions::Span;
 use crate::engine::wait::{BUDGET, Waiter};
-use crate::error::{Limit, Result};
+use crate::error::Result;
 use crate::protocols::transfers::{self, Flag, Transfer};
 
 /// Each operation uses as much of the front of the remote range as its buffer holds. One that is
@@ -219,7 +219,7 @@ impl<'s, S: 'static> Context<'s, S> {
             Ok(None) => return Ok(Handle::done(buffer)),
             Err(error) => return Err(Failed::new(error, buffer)),
         };
-        let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
+        let exhausted = engine.records.exhausted();
         let (ticket, completion) = (engine.records.open(Source::Pool, buffer, lend))
             .map_err(|buffer| Failed::new(exhausted, buffer))?;
         transfers::launch(engine, ticket, transfer.rank(), transfer);

@@ -156,7 +156,8 @@ impl Driver<'_, '_> {
 
     fn send_long(&mut self, peer: usize, mut message: Outgoing<'_>, target: Span) -> Result<()> {
         Outgoing { payload: &[], ..message }.check(self.engine)?;
-        if !long::is_mapped(self.engine, peer, target)? && message.check(self.engine).is_err() {
+        let is_mapped = long::resolve(self.engine, peer, target)?.is_some();
+        if !is_mapped && message.check(self.engine).is_err() {
             let data = Lent::Source(core::mem::take(&mut message.payload));
             self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
         }

@@ -5,7 +5,7 @@ use super::driver::Driver;
 use super::handle::Handle;
 use crate::engine::counters::Counter;
 use crate::engine::descriptors::{Lent, Source};
-use crate::error::{Limit, Result};
+use crate::error::Result;
 use crate::protocols::teams::{Purpose, Vote};
 
 /// A set of ranks that call collectives together: each from its context 0, in the same order.
@@ -54,7 +54,7 @@ impl<'s> Team<'_, 's> {
 
     fn start(&mut self, purpose: Purpose, counter: Counter) -> Result<Handle<'s, ()>> {
         let (engine, world) = (&mut *self.0.engine, &mut self.0.stack.upper()?.world);
-        let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
+        let exhausted = engine.records.exhausted();
         let (ticket, completion) =
             engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
         if let Err(error) = world.start(engine, Vote::new(purpose, [0; 2]), Some(ticket)) {

@@ -24,7 +24,7 @@ use crate::blocks::erased::Parcel;
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE};
-use crate::error::{Error, Result};
+use crate::error::{Error, Limit, Result};
 use crate::transport::ring::Geometry;
 
 const OPEN: u32 = 1;
@@ -168,7 +168,7 @@ impl<'s> Descriptors<'s> {
         })
     }
 
-    pub fn capacity(&self) -> usize {
+    fn capacity(&self) -> usize {
         self.pool.capacity()
     }
 
@@ -230,6 +230,11 @@ impl<'s> Records<'s> {
         descriptor.owner.store(self.owner, RELAXED);
         let ticket = Ticket { index: index as u32, generation };
         Ok((ticket, Completion { all: self.all, ticket, owner: self.owner, value: PhantomData }))
+    }
+
+    /// Why [`Records::open`] found nothing in the pool.
+    pub fn exhausted(&self) -> Error {
+        Limit::Descriptors.exhausted(self.all.capacity())
     }
 
     fn take(&mut self, source: Source) -> Option<usize> {

@@ -202,7 +202,7 @@ impl<'s> Wire<'s> {
     }
 
     /// Why a peer has just refused a frame.
-    pub fn refusal(&self, peer: usize) -> Error {
+    fn refusal(&self, peer: usize) -> Error {
         let life = match self.rings.entries().get(peer) {
             // Without rings or a link, nothing will ever reach it.
             Some(entry) if entry.channel.is_some() || entry.peer.parted => entry.peer.presence.life,

@@ -7,7 +7,7 @@ use crate::engine::counters::Counter;
 use crate::engine::descriptors::{Lent, Source, Ticket};
 use crate::engine::frame::Tag;
 use crate::engine::wire::Place;
-use crate::error::{Error, Limit, Result};
+use crate::error::{Error, Result};
 
 pub fn send_or_defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<()> {
     match try_send(engine, peer, Place::Request, message) {
@@ -17,7 +17,7 @@ pub fn send_or_defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>
 }
 
 fn defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<()> {
-    let exhausted = Limit::Descriptors.exhausted(engine.shared.descriptors.capacity());
+    let exhausted = engine.records.exhausted();
     let (ticket, _) =
         engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
     if let Some(copy) = engine.records.spill(ticket, total_len(&message.parts())) {

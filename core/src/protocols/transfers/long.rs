@@ -6,6 +6,7 @@
 use bytemuck::bytes_of;
 
 use super::admit;
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::gather::{gather, total_len};
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
@@ -15,13 +16,17 @@ use crate::engine::wire::Place;
 use crate::error::{Error, Result};
 use crate::protocols::messages::Outgoing;
 
-/// Checks that `target` is valid memory of the peer's rank, and says whether a copy can reach it.
-pub fn is_mapped(engine: &Engine<'_>, peer: usize, target: Span) -> Result<bool> {
+/// Checks that `target` is valid memory of the peer's rank, and gives it if a copy can reach it.
+pub fn resolve<'s>(
+    engine: &Engine<'s>,
+    peer: usize,
+    target: Span,
+) -> Result<Option<SharedBytes<'s>>> {
     let rank = target.rank as usize;
     if target.len != 0 && rank != engine.rank_of(peer) {
         return Err(Error::WrongRank { rank });
     }
-    Ok(engine.resolve(target)?.is_some())
+    engine.resolve(target)
 }
 
 /// Sends the notice together with what is in the message's payload: all of the data, or none if it
@@ -33,8 +38,7 @@ pub fn try_send(
     message: Outgoing<'_>,
     target: Span,
 ) -> Result<()> {
-    is_mapped(engine, peer, target)?;
-    let (mapped, data) = (engine.resolve(target)?, message.payload);
+    let (mapped, data) = (resolve(engine, peer, target)?, message.payload);
     let payload = if mapped.is_some() { &[] } else { data };
     let notice = Outgoing { header: bytes_of(&target), payload, ..message };
     notice.check(engine)?;
