@@ -39,7 +39,7 @@ pub enum Error {
     CollectiveMismatch,
     #[error("the range leaves the memory that the pointer names")]
     OutOfBounds,
-    #[error("the pointer is from before rank {rank} restarted")]
+    #[error("rank {rank} has withdrawn that memory, or has restarted since the pointer was made")]
     StalePointer { rank: usize },
     #[error("the word is not aligned to its size")]
     Misaligned,
@@ -69,6 +69,12 @@ pub enum Error {
     PeerLost { rank: usize },
     #[error("rank {rank} has finished")]
     PeerFinished { rank: usize },
+    #[error("rank {rank} has exposed that memory for reading only")]
+    ReadOnly { rank: usize },
+    #[error("the system refused to pin the memory, with error {code}")]
+    PinRefused { code: i32 },
+    #[error("the cache would not hear of that memory's end, so it cannot keep it pinned")]
+    NotCached,
     #[error("the client was set up for messages only")]
     MessagesOnly,
     #[error("invalid set-up: {0}")]
@@ -97,8 +103,26 @@ pub enum Limit {
     Allocations,
     #[error("collectives in flight")]
     Collectives,
-    #[error("bytes of storage that the client was given")]
+    #[error("bytes of storage that were given")]
     Storage,
+    #[error("bytes in the pin budget")]
+    PinnedBytes,
+    #[error("regions in the pin budget")]
+    PinnedRegions,
+    #[error("bytes in the budget's prepinned allowance")]
+    PrepinnedBytes,
+    #[error("regions in the budget's prepinned allowance")]
+    PrepinnedRegions,
+    #[error("bytes in one pin, in whole pages (the budget's region_bytes)")]
+    RegionBytes,
+    #[error("further pages that pins can hold at once (twice the budget's regions)")]
+    HeldPages,
+    #[error("holders of the cache")]
+    Holders,
+    #[error("bytes that the process may lock (ulimit -l)")]
+    LockedMemory,
+    #[error("registrations that the device has room for")]
+    Registrations,
 }
 
 impl Limit {

@@ -46,6 +46,14 @@ pub use self::{
 /// The version of this crate.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// The cache of memory registrations. It also works alone, for a driver of your own.
+pub mod firehose {
+    pub use crate::blocks::cache::{
+        Access, Amount, Budget, Buffer, Firehose, Holder, Key, Mode, PeerRegion, Pin, Pinnable,
+        Pinner, Region, Usage,
+    };
+}
+
 /// What it takes to run the core on a system of your own.
 #[cfg(not(loom))]
 pub mod port {
@@ -62,6 +70,7 @@ pub mod port {
 /// For Standpipe's own crates and checks. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::blocks::cache::{Holds, Payer};
     pub use crate::blocks::{dispatch, pool, queue, sync};
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

@@ -48,6 +48,11 @@ pub use self::error::{JobError, Result};
 pub use self::job::Job;
 pub use self::start::{connect, init, listen, spawn, threads};
 
+/// The cache of memory registrations. It also works alone, for a driver of your own.
+pub mod firehose {
+    pub use standpipe_core::firehose::*;
+}
+
 /// For the `standpipe` command. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {

@@ -1,5 +1,6 @@
 //! Building blocks that know nothing of peers or protocols.
 
+pub mod cache;
 #[cfg(not(loom))]
 pub mod copy;
 pub mod dispatch;
@@ -9,7 +10,6 @@ pub mod gather;
 pub mod pool;
 pub mod prefetch;
 pub mod queue;
-#[cfg(not(loom))]
 pub mod storage;
 pub mod sync;
 

@@ -1,5 +1,6 @@
 //! A lock-free pool of indices.
 
+use super::storage::{Carver, room_for};
 use super::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 
 /// Hands out the indices below a capacity, each to one holder at a time.
@@ -21,6 +22,14 @@ impl<'s> Pool<'s> {
     /// A pool over [`Pool::words`] zeroed words.
     pub fn new(taken: &'s [AtomicU32], capacity: usize) -> Self {
         Self { taken, capacity }
+    }
+
+    pub const fn room_for(capacity: usize) -> usize {
+        room_for::<AtomicU32>(Self::words(capacity))
+    }
+
+    pub fn carve(capacity: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        Some(Self::new(carver.table(Self::words(capacity))?, capacity))
     }
 
     pub fn capacity(&self) -> usize {
@@ -48,6 +57,16 @@ impl<'s> Pool<'s> {
             }
         }
         None
+    }
+
+    /// Takes an index for a caller that knows one to be free. Only others' progress can hide it
+    /// from a pass.
+    pub fn take_promised(&self) -> usize {
+        loop {
+            if let Some(index) = self.take() {
+                return index;
+            }
+        }
     }
 
     /// Returns an index that the caller holds.

@@ -152,7 +152,7 @@ impl<'s> Descriptors<'s> {
     pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
         let pooled = setup.limits.descriptors;
         room_for::<Descriptor>(pooled + RESERVED * setup.limits.contexts)
-            + room_for::<AtomicU32>(Pool::words(pooled))
+            + Pool::room_for(pooled)
             + pooled * geometry.max_frame()
     }
 
@@ -160,7 +160,7 @@ impl<'s> Descriptors<'s> {
         let (pooled, contexts) = (setup.limits.descriptors, setup.limits.contexts);
         Some(Self {
             table: carver.table(pooled + RESERVED * contexts)?,
-            pool: Pool::new(carver.table(Pool::words(pooled))?, pooled),
+            pool: Pool::carve(pooled, carver)?,
             spill: Some(NonNull::from(carver.bytes(pooled * geometry.max_frame())?).cast()),
             spill_stride: geometry.max_frame(),
             stock_limit: STOCK.min(pooled / (2 * contexts)),

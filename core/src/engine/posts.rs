@@ -48,7 +48,7 @@ impl<'s> Posts<'s> {
     pub const fn room_for(limits: &Limits) -> usize {
         room_for::<Slot>(limits.posts)
             + room_for::<AtomicU32>(limits.posts)
-            + room_for::<AtomicU32>(Pool::words(limits.posts))
+            + Pool::room_for(limits.posts)
             + room_for::<WorkQueue>(limits.contexts)
     }
 
@@ -56,7 +56,7 @@ impl<'s> Posts<'s> {
         Some(Self {
             slots: carver.table(limits.posts)?,
             links: carver.table(limits.posts)?,
-            pool: Pool::new(carver.table(Pool::words(limits.posts))?, limits.posts),
+            pool: Pool::carve(limits.posts, carver)?,
             queues: carver.table(limits.contexts)?,
             posted: AtomicU32::default(),
         })

@@ -1,0 +1,76 @@
+//! Memory that tells a cache of its own end.
+
+use core::ops::{Deref, DerefMut, Range, RangeBounds};
+
+use bytemuck::Pod;
+use stable_deref_trait::StableDeref;
+
+use super::firehose::Firehose;
+use super::pinnable::{Pinnable, Space};
+use crate::error::{Error, Result};
+
+/// A `Vec`, a `Box` or a `&'static mut` slice whose pins are cached, and end when it does.
+///
+/// It is used as the slice that it owns.
+pub struct Buffer<'f, B> {
+    // Declared first, so that the pins end before the memory.
+    watch: Watch<'f>,
+    memory: B,
+}
+
+struct Watch<'f> {
+    firehose: Option<&'f Firehose<'f>>,
+    space: Space,
+    listed_at: Option<usize>,
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let Some(firehose) = self.firehose else { return };
+        self.listed_at.inspect(|&place| firehose.listing.remove(place));
+        firehose.retire(self.space);
+    }
+}
+
+impl<'f, T: Pod, B: StableDeref + DerefMut<Target = [T]> + 'static> Buffer<'f, B> {
+    pub(crate) fn new(firehose: Option<&'f Firehose<'f>>, memory: B) -> Self {
+        let space = Space::buffer(firehose.map_or(0, Firehose::next_buffer));
+        let listed_at = firehose.and_then(|it| it.listing.add(space, addresses(&memory)));
+        Self { watch: Watch { firehose, space, listed_at }, memory }
+    }
+
+    /// A range of the elements, for a device to read or write.
+    #[inline]
+    pub fn pinnable(&self, range: impl RangeBounds<usize>) -> Result<Pinnable<'_>> {
+        let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
+        let bytes = addresses(self.memory.get(bounds).ok_or(Error::OutOfBounds)?);
+        // No cache is at address one.
+        let watcher = self.watch.firehose.map_or(1, Firehose::identity);
+        Ok(Pinnable::new(bytes.start, bytes.len(), self.watch.space, watcher))
+    }
+
+    /// Ends its pins, and gives the memory back.
+    pub fn into_inner(self) -> B {
+        self.memory
+    }
+}
+
+#[inline]
+fn addresses<T>(elements: &[T]) -> Range<usize> {
+    let start = elements.as_ptr().expose_provenance();
+    start..start + size_of_val(elements)
+}
+
+impl<T, B: Deref<Target = [T]>> Deref for Buffer<'_, B> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.memory
+    }
+}
+
+impl<T, B: DerefMut<Target = [T]>> DerefMut for Buffer<'_, B> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.memory
+    }
+}

@@ -1,0 +1,256 @@
+//! What a miss does: makes room, pins, and undoes all of it if it fails.
+
+use core::ops::Range;
+
+use super::accounts::exhausted;
+use super::budget::{Amount, Mode};
+use super::chain::Holds;
+use super::firehose::Firehose;
+use super::holder::Holder;
+use super::pinnable::Space;
+use super::pinner::Key;
+use super::table::{Pages, Table};
+use crate::blocks::sync::{ACQUIRE, RELAXED, full_fence};
+use crate::error::{Error, Limit, Result};
+
+/// Whose part of the budget a new pin comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Payer {
+    Victim,
+    Peers,
+}
+
+impl Firehose<'_> {
+    fn bytes_of(&self, pages: Pages) -> usize {
+        pages.count().saturating_mul(self.budget.page)
+    }
+
+    fn evictable_slots(&self) -> Range<usize> {
+        self.first_cached_slot()..self.used_slots().end
+    }
+
+    /// Unpins one region that nobody holds, and says whether there was one.
+    fn evict(&self) -> bool {
+        let Some(slot) = self.clock.claim(&self.table, 0, self.evictable_slots()) else {
+            return false;
+        };
+        self.books.evictions.fetch_add(1, RELAXED);
+        self.unpin(slot);
+        true
+    }
+
+    /// Evicts down to the victim allowance, which peers' leftovers can overdraw.
+    #[doc(hidden)]
+    pub fn trim(&self) {
+        while self.books.accounts.is_over_allowance(&self.budget) && self.evict() {}
+    }
+
+    /// Unpins a stale region unless it is held, and says whether it did.
+    pub(super) fn try_unpin(&self, slot: usize) -> bool {
+        if !self.table.claim(slot) {
+            return false;
+        }
+        // The slot may have been reused since the caller saw it.
+        let is_stale = self.table.is_stale(slot);
+        if is_stale {
+            self.unpin(slot)
+        } else {
+            self.table.unclaim(slot)
+        }
+        is_stale
+    }
+
+    /// Undoes the pin of a claimed slot, and frees it.
+    pub(super) fn unpin(&self, slot: usize) {
+        let pages = self.table.pages(slot);
+        if slot >= self.first_cached_slot() && !Space(pages.space).is_once() {
+            self.table.retract(slot);
+        }
+        self.pinner.unpin(self.region_of(pages), self.table.key(slot));
+        self.free(slot, self.bytes_of(pages));
+    }
+
+    /// The slot goes back before its room, so whoever gets room finds a slot.
+    fn free(&self, slot: usize, bytes: usize) {
+        let accounts = &self.books.accounts;
+        self.table.vacate(slot);
+        let (pool, index, account) = match slot.checked_sub(self.first_cached_slot()) {
+            Some(index) => (self.cached_slots, index, &accounts.cached),
+            None => (self.prepinned_slots, slot, &accounts.prepinned),
+        };
+        pool.give_back(index);
+        account.refund(bytes);
+    }
+
+    /// Makes room for a region, and describes a slot for it.
+    fn open(&self, pages: Pages, payer: Payer) -> Result<usize> {
+        let (budget, accounts, bytes) = (&self.budget, &self.books.accounts, self.bytes_of(pages));
+        let all = Amount {
+            bytes: budget.victim.bytes + budget.peers.bytes,
+            regions: self.cached_slots.capacity(),
+        };
+        let allowance = if payer == Payer::Peers { all } else { budget.victim };
+        Limit::PinnedBytes.admit(bytes, allowance.bytes)?;
+        loop {
+            let most = if payer == Payer::Peers { all } else { accounts.ceiling(budget) };
+            match accounts.cached.reserve(bytes, most) {
+                Ok(()) => break,
+                Err(limit) if !self.evict() => return Err(exhausted(limit, allowance)),
+                Err(_) => {}
+            }
+        }
+        let index = self.cached_slots.take_promised();
+        if self.books.reach.load(RELAXED) <= index {
+            self.books.reach.fetch_max(index + 1, RELAXED);
+        }
+        let slot = self.first_cached_slot() + index;
+        self.table.describe(slot, pages);
+        Ok(slot)
+    }
+
+    /// Calls the pinner, with fewer idle regions each time that the system is out of room.
+    fn register(&self, pages: Pages) -> Result<Key> {
+        loop {
+            match self.pinner.pin(self.region_of(pages)) {
+                Err(Error::Exhausted { .. }) if self.evict() => {}
+                Err(error) => return Err(error),
+                Ok(key) => {
+                    self.books.pins.fetch_add(1, RELAXED);
+                    return Ok(key);
+                }
+            }
+        }
+    }
+
+    /// Says which key the region has.
+    pub(super) fn fill_prepinned(&self, pages: Pages) -> Result<Key> {
+        if pages.count() == 0 {
+            return Ok(0);
+        }
+        let (allowance, bytes) = (self.budget.prepinned, self.bytes_of(pages));
+        let account = &self.books.accounts.prepinned;
+        Limit::PrepinnedBytes.admit(bytes, allowance.bytes)?;
+        self.reap();
+        account.reserve(bytes, allowance).map_err(|limit| match limit {
+            Limit::PinnedRegions => Limit::PrepinnedRegions.exhausted(allowance.regions),
+            _ => Limit::PrepinnedBytes.exhausted(allowance.bytes),
+        })?;
+        let slot = self.prepinned_slots.take_promised();
+        self.table.describe(slot, pages);
+        let key = self.register(pages).inspect_err(|_| self.free(slot, bytes))?;
+        self.table.publish(slot, key);
+        Ok(key)
+    }
+}
+
+impl Holder<'_> {
+    /// Pins what is missing of `wanted`, and holds all of it.
+    pub(super) fn fill(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {
+        if self.firehose.budget.mode == Mode::Pages && !Space(wanted.space).is_once() {
+            return self.fill_pages(wanted, payer);
+        }
+        // Only the wanted pages are sure to be there, and to fit.
+        let slot = self
+            .fill_merged(wanted, payer)
+            .map_or_else(|| self.fill_region(self.firehose.open(wanted, payer)?), Ok);
+        slot.map(Holds::one)
+    }
+
+    /// Pins `wanted` together with its neighbours, if it has any and all goes well.
+    fn fill_merged(&mut self, wanted: Pages, payer: Payer) -> Option<usize> {
+        let firehose = self.firehose;
+        // Acquires the marks of those invalidations from `invalidate_where`.
+        let ended = firehose.books.invalidations_ended.load(ACQUIRE);
+        let merged = Some(self.with_neighbours(wanted)).filter(|&merged| merged != wanted)?;
+        let slot = firehose.open(merged, payer).ok()?;
+        // Its partner is the fence in `invalidate_where`: an invalidation of a neighbour that we
+        // missed either finds our slot, or shows in this count.
+        full_fence();
+        if firehose.books.invalidations_begun.load(RELAXED) != ended {
+            firehose.free(slot, firehose.bytes_of(merged));
+            return None;
+        }
+        self.fill_region(slot).ok()
+    }
+
+    /// Absorbs the following region, then the preceding one, if each fits whole.
+    fn with_neighbours(&self, wanted: Pages) -> Pages {
+        let Firehose { table, budget, .. } = self.firehose;
+        [wanted.end, wanted.first.saturating_sub(1)].into_iter().fold(wanted, |merged, page| {
+            let hulls = table.around(wanted.page(page)).map(|seen| merged.hull(seen.pages));
+            let fitting = hulls.filter(|hull| hull.count() <= budget.region_bytes / budget.page);
+            fitting.max_by_key(|hull| hull.count()).unwrap_or(merged)
+        })
+    }
+
+    fn fill_region(&mut self, slot: usize) -> Result<usize> {
+        let (firehose, pages) = (self.firehose, self.firehose.table.pages(slot));
+        let undo = |_: &Error| firehose.free(slot, firehose.bytes_of(pages));
+        let key = firehose.register(pages).inspect_err(undo)?;
+        Table::count_hold(self.row, slot);
+        self.publish(slot, key);
+        Ok(slot)
+    }
+
+    /// Makes a slot that is pinned and held known to others.
+    fn publish(&mut self, slot: usize, key: Key) {
+        let Firehose { table, clock, .. } = self.firehose;
+        clock.admit(table, slot);
+        if Space(table.pages(slot).space).is_once() {
+            table.mark_stale(slot, |_| true);
+            return table.publish(slot, key);
+        }
+        table.publish(slot, key);
+        table.advertise(slot, |_| true);
+    }
+
+    fn fill_pages(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {
+        let (firehose, mut holds) = (self.firehose, Holds::default());
+        let filled = self.gather(wanted, payer, &mut holds).and_then(|()| self.pin_runs(holds));
+        if filled.is_err() {
+            firehose.table.chains.drain(holds, |slot| self.give_up(slot));
+        }
+        filled.map(|()| holds)
+    }
+
+    /// Holds a slot for each page: the one that has it pinned, or else a new one.
+    fn gather(&mut self, wanted: Pages, payer: Payer, holds: &mut Holds) -> Result<()> {
+        let (firehose, chains) = (self.firehose, self.firehose.table.chains);
+        for page in (wanted.first..wanted.end).rev().map(|page| wanted.page(page)) {
+            let slot = match self.find_indexed(page) {
+                Some(slot) => slot,
+                None => {
+                    firehose.open(page, payer).inspect(|&it| Table::count_hold(self.row, it))?
+                }
+            };
+            if !chains.push(holds, slot) {
+                self.give_up(slot);
+                return Err(Limit::HeldPages.exhausted(chains.capacity()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Pins each run of new slots in one call.
+    fn pin_runs(&mut self, holds: Holds) -> Result<()> {
+        let (firehose, table) = (self.firehose, &self.firehose.table);
+        let mut slots = table.chains.slots(holds);
+        while let Some(first) = slots.find(|&slot| !table.is_ready(slot)) {
+            let more = slots.clone().take_while(|&slot| !table.is_ready(slot)).count();
+            let page = table.pages(first);
+            let key = firehose.register(Pages { end: page.end + more, ..page })?;
+            let run = [first].into_iter().chain(slots.by_ref().take(more));
+            run.for_each(|slot| self.publish(slot, key));
+        }
+        Ok(())
+    }
+
+    /// Ends the hold on a page's slot, and frees the slot if its pin never came.
+    fn give_up(&mut self, slot: usize) {
+        let is_ready = self.firehose.table.is_ready(slot);
+        Table::release(self.row, slot);
+        if !is_ready {
+            self.firehose.free(slot, self.firehose.budget.page);
+        }
+    }
+}

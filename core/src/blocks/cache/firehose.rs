@@ -1,0 +1,277 @@
+//! The cache of this rank's own registrations: what all of its holders share.
+
+use core::mem::MaybeUninit;
+use core::ops::{DerefMut, Range};
+use core::ptr;
+
+use bytemuck::Pod;
+use crossbeam_utils::CachePadded;
+use stable_deref_trait::StableDeref;
+
+use super::accounts::Accounts;
+use super::budget::{Amount, Budget, Mode};
+use super::buffer::Buffer;
+use super::clock::Clock;
+use super::holder::Holder;
+use super::listing::Listing;
+use super::pinnable::{Pinnable, Space};
+use super::pinner::{Pinner, Region};
+use super::table::{Pages, Shape, Table};
+use crate::blocks::pool::Pool;
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{AtomicU32, AtomicUsize, RELAXED, RELEASE, full_fence};
+use crate::error::{Error, Limit, Result};
+
+const MAX_HOLDERS: usize = 1 << 10;
+
+/// A cache of memory registrations, within a hard budget.
+///
+/// Threads and interrupt levels pin through a [`Holder`] each. A caller that is frozen at any
+/// instruction stops nobody else, and costs at most the regions that it is working on. Dropping the
+/// cache unpins everything.
+pub struct Firehose<'s> {
+    pub(super) table: Table<'s>,
+    pub(super) budget: Budget,
+    pub(super) pinner: &'s dyn Pinner,
+    pub(super) clock: Clock<'s>,
+    /// The table's first slots are for prepinned regions, which are not in the index.
+    pub(super) prepinned_slots: Pool<'s>,
+    pub(super) cached_slots: Pool<'s>,
+    /// How many peers hold each slot.
+    pub(super) grants: &'s [AtomicU32],
+    pub(super) holders: Pool<'s>,
+    pub(super) listing: Listing<'s>,
+    pub(super) books: CachePadded<Books>,
+}
+
+/// What misses write, apart from all that hits read.
+#[derive(Default)]
+pub(super) struct Books {
+    pub accounts: Accounts,
+    /// The cached slots that have ever been used, which is as far as anyone has to look.
+    pub reach: AtomicUsize,
+    pub invalidations_begun: AtomicU32,
+    pub invalidations_ended: AtomicU32,
+    pub pins: AtomicUsize,
+    pub evictions: AtomicUsize,
+    buffers: AtomicU32,
+}
+
+/// What a [`Firehose`] has pinned, and has done so far. The counts wrap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Usage {
+    /// All that is pinned now.
+    pub pinned: Amount,
+    /// The part of it that peers hold.
+    pub granted: Amount,
+    /// Calls to [`Pinner::pin`] that succeeded.
+    pub pins: usize,
+    /// Regions that were unpinned to make room.
+    pub evictions: usize,
+}
+
+impl<'s> Firehose<'s> {
+    const fn shape(budget: &Budget, holders: usize) -> Shape {
+        let Amount { bytes, regions } = budget.total();
+        let most = regions.saturating_mul(budget.entry_bytes());
+        let pages = if bytes < most { bytes } else { most } / budget.page;
+        // Every page can be in two pins at once, and more of them in as many more as are idle.
+        let links = if matches!(budget.mode, Mode::Pages) { 2 * regions } else { 0 };
+        Shape { slots: regions, holders, pages, links }
+    }
+
+    /// The bytes of storage that [`Firehose::new`] needs, or zero if it would refuse the rest.
+    pub const fn storage_bytes(budget: &Budget, holders: usize) -> usize {
+        if budget.check().is_err() || holders > MAX_HOLDERS {
+            return 0;
+        }
+        let shape = Self::shape(budget, holders);
+        Table::room_for(shape)
+            + Clock::room_for(shape.slots, 1)
+            + Pool::room_for(budget.prepinned.regions)
+            + Pool::room_for(shape.slots)
+            + room_for::<AtomicU32>(shape.slots)
+            + Pool::room_for(holders)
+            + Listing::room_for(budget.buffers)
+    }
+
+    /// Makes a cache for up to `holders` at a time, at most 1,024.
+    pub fn new(
+        budget: Budget,
+        holders: usize,
+        pinner: &'s dyn Pinner,
+        storage: &'s mut [MaybeUninit<u8>],
+    ) -> Result<Self> {
+        budget.check()?;
+        Limit::Holders.admit(holders, MAX_HOLDERS)?;
+        Limit::Storage.admit(Self::storage_bytes(&budget, holders), storage.len())?;
+        let (too_small, shape) =
+            (Limit::Storage.exhausted(storage.len()), Self::shape(&budget, holders));
+        let carver = &mut Carver(storage);
+        let mut carve = || {
+            Some(Self {
+                table: Table::new(shape, carver)?,
+                budget,
+                pinner,
+                clock: Clock::new(shape.slots, 1, carver)?,
+                prepinned_slots: Pool::carve(budget.prepinned.regions, carver)?,
+                cached_slots: Pool::carve(shape.slots - budget.prepinned.regions, carver)?,
+                grants: carver.table(shape.slots)?,
+                holders: Pool::carve(holders, carver)?,
+                listing: Listing::new(budget.buffers, carver)?,
+                books: CachePadded::default(),
+            })
+        };
+        carve().ok_or(too_small)
+    }
+
+    /// The limits in force.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// What is pinned now, and how much has been so far.
+    pub fn usage(&self) -> Usage {
+        let Books { accounts, pins, evictions, .. } = &*self.books;
+        let (cached, kept) = (accounts.cached.balance(), accounts.prepinned.balance());
+        Usage {
+            pinned: Amount {
+                bytes: cached.bytes + kept.bytes,
+                regions: cached.regions + kept.regions,
+            },
+            granted: accounts.granted.balance(),
+            pins: pins.load(RELAXED),
+            evictions: evictions.load(RELAXED),
+        }
+    }
+
+    /// Access for one thread or interrupt level.
+    pub fn holder(&self) -> Result<Holder<'_>> {
+        let number = self.holders.take();
+        Ok(Holder::new(self, number.ok_or(Limit::Holders.exhausted(self.holders.capacity()))?))
+    }
+
+    /// Takes over memory, so that its pins can be cached.
+    pub fn buffer<T, B>(&self, memory: B) -> Buffer<'_, B>
+    where
+        T: Pod,
+        B: StableDeref + DerefMut<Target = [T]> + 'static,
+    {
+        Buffer::new(Some(self), memory)
+    }
+
+    /// Pins memory of any size until it ends or is invalidated, from the prepinned allowance.
+    /// Every later pin within it is a hit.
+    pub fn prepin(&self, memory: Pinnable<'_>) -> Result<()> {
+        let memory = self.vetted(memory);
+        if memory.space.is_once() {
+            return Err(Error::NotCached);
+        }
+        self.fill_prepinned(self.pages_of(memory)).map(drop)
+    }
+
+    /// Says that memory is about to be unmapped: no later pin is a hit on a region that overlaps it.
+    ///
+    /// It only marks, and calls no hook, so an interrupt or a hook may call it. The regions are
+    /// unpinned once they are released: when room is needed, or by [`Firehose::reap`].
+    pub fn invalidate(&self, start: *const u8, len: usize) {
+        let gone = self.pages_at(start.addr(), len, 0);
+        self.invalidate_where(|pages| pages.meets(gone));
+    }
+
+    /// Unpins the regions that are invalid, superseded or not cached, unless they are held.
+    pub fn reap(&self) {
+        for slot in self.table.stale_among(self.used_slots()) {
+            self.try_unpin(slot);
+        }
+    }
+
+    /// Ends the pins of a space's memory, and says whether none is left.
+    pub(crate) fn retire(&self, space: Space) -> bool {
+        self.invalidate_where(|pages| pages.space == space.0);
+        let is_its = |slot| self.table.occupant(slot).is_some_and(|pages| pages.space == space.0);
+        self.used_slots().filter(|&slot| is_its(slot) && !self.try_unpin(slot)).count() == 0
+    }
+
+    fn invalidate_where(&self, applies: impl Fn(Pages) -> bool) {
+        self.books.invalidations_begun.fetch_add(1, RELAXED);
+        // Its partner is the fence in `Holder::fill_merged`.
+        full_fence();
+        self.used_slots().for_each(|slot| self.table.mark_stale(slot, &applies));
+        // Releases the marks to the acquire in `Holder::fill_merged`.
+        self.books.invalidations_ended.fetch_add(1, RELEASE);
+    }
+
+    /// How to pin borrowed bytes: cached if they are in a listed buffer, else for one operation.
+    pub(crate) fn recognise<'m>(&self, unknown: Pinnable<'m>) -> Pinnable<'m> {
+        let Pinnable { address, len, .. } = unknown;
+        let space = self.listing.find(address..address + len);
+        space.map_or(unknown, |space| Pinnable::new(address, len, space, 0))
+    }
+
+    pub(crate) fn pinner(&self) -> &'s dyn Pinner {
+        self.pinner
+    }
+
+    pub(super) fn next_buffer(&self) -> u32 {
+        self.books.buffers.fetch_add(1, RELAXED)
+    }
+
+    /// It cannot move while a buffer or an exposure borrows it.
+    #[inline]
+    pub(crate) fn identity(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
+    #[inline]
+    pub(super) fn vetted<'m>(&self, memory: Pinnable<'m>) -> Pinnable<'m> {
+        let is_watched = memory.watcher == 0 || memory.watcher == self.identity();
+        if is_watched { memory } else { memory.uncached() }
+    }
+
+    #[inline]
+    pub(super) fn pages_of(&self, memory: Pinnable<'_>) -> Pages {
+        self.pages_at(memory.address, memory.len, memory.space.0)
+    }
+
+    #[inline]
+    fn pages_at(&self, address: usize, len: usize, space: u32) -> Pages {
+        let shift = self.budget.page.trailing_zeros();
+        match len.checked_sub(1) {
+            Some(last) => Pages {
+                space,
+                first: address >> shift,
+                end: (address.saturating_add(last) >> shift) + 1,
+            },
+            None => Pages { space, first: 0, end: 0 },
+        }
+    }
+
+    pub(super) fn region_of(&self, pages: Pages) -> Region {
+        let (page, writable) = (self.budget.page, Space(pages.space).is_writable());
+        Region { address: pages.first * page, len: pages.count() * page, writable }
+    }
+
+    pub(super) fn first_cached_slot(&self) -> usize {
+        self.budget.prepinned.regions
+    }
+
+    pub(super) fn used_slots(&self) -> Range<usize> {
+        0..self.first_cached_slot() + self.books.reach.load(RELAXED)
+    }
+
+    /// Unpins everything, whoever holds it. Nothing else uses the cache any more.
+    pub(crate) fn clear(&self) {
+        for slot in self.used_slots().filter(|&slot| self.table.is_ready(slot)) {
+            self.unpin(slot);
+        }
+    }
+}
+
+impl Drop for Firehose<'_> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,303 @@
+//! Pinning and releasing.
+
+use core::marker::PhantomData;
+use core::{fmt, mem, ptr};
+
+use super::budget::Mode;
+use super::chain::Holds;
+use super::filling::Payer;
+use super::firehose::Firehose;
+use super::pinnable::{Pinnable, Space};
+use super::pinner::{Key, Region};
+use super::table::{Pages, Row, Sighting, Table};
+use crate::blocks::sync::RELAXED;
+use crate::error::{Error, Limit, Result};
+
+/// One thread's or interrupt level's access to a [`Firehose`].
+///
+/// Ranges round outward to pages, and a pin may cover more than was asked for. A hit, and a release
+/// through a holder, write nothing that another holder's hit reads.
+pub struct Holder<'f> {
+    pub(super) firehose: &'f Firehose<'f>,
+    pub(super) row: Row<'f>,
+    number: usize,
+}
+
+/// Pinned memory, which is not unpinned for as long as this exists.
+///
+/// [`Holder::release`] is the quickest way to end it. Dropping it works on any thread and in any
+/// interrupt or hook: that is one atomic addition, and calls nothing.
+#[must_use = "the memory may be unpinned as soon as this is dropped"]
+pub struct Pin<'m> {
+    firehose: &'m Firehose<'m>,
+    holds: Holds,
+    memory: PhantomData<&'m ()>,
+}
+
+impl<'f> Holder<'f> {
+    pub(super) fn new(firehose: &'f Firehose<'f>, number: usize) -> Self {
+        Self { firehose, row: firehose.table.row(number), number }
+    }
+
+    /// The cache that it belongs to.
+    pub fn firehose(&self) -> &'f Firehose<'f> {
+        self.firehose
+    }
+
+    /// Pins up to [`Budget::region_bytes`](super::Budget::region_bytes), evicting if need be.
+    ///
+    /// If held regions leave no room, it fails with [`Error::Exhausted`]. Nothing waits.
+    #[inline]
+    pub fn pin<'m>(&mut self, memory: Pinnable<'m>) -> Result<Pin<'m>>
+    where
+        'f: 'm,
+    {
+        let holds = self.acquire(memory, Payer::Victim)?;
+        Ok(self.wrap(holds))
+    }
+
+    /// As [`Holder::pin`], but calls `poll` and tries again while there is no room, until `poll`
+    /// says that waiting is of no use.
+    ///
+    /// The hook's job is to finish transfers and drop their pins. It cannot pin:
+    ///
+    /// ```compile_fail,E0499
+    /// # use standpipe_core::firehose::{Holder, Pinnable};
+    /// fn recurse<'f>(holder: &mut Holder<'f>, memory: Pinnable<'f>) {
+    ///     let _ = holder.pin_or_poll(memory, || holder.pin(memory).is_ok());
+    /// }
+    /// ```
+    pub fn pin_or_poll<'m>(
+        &mut self,
+        memory: Pinnable<'m>,
+        mut poll: impl FnMut() -> bool,
+    ) -> Result<Pin<'m>>
+    where
+        'f: 'm,
+    {
+        loop {
+            match self.pin(memory) {
+                Err(Error::Exhausted { .. }) if poll() => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Holds the memory if all of it is pinned already. It calls no hook.
+    #[inline]
+    pub fn try_pin<'m>(&mut self, memory: Pinnable<'m>) -> Option<Pin<'m>>
+    where
+        'f: 'm,
+    {
+        let wanted = self.firehose.pages_of(self.firehose.vetted(memory));
+        let holds = self.find(wanted)?;
+        Some(self.wrap(holds))
+    }
+
+    /// Holds a piece that has the lowest pinned page of the memory, which can be of any size.
+    /// [`Pin::region`] says what it is. It calls no hook.
+    pub fn try_pin_partial<'m>(&mut self, memory: Pinnable<'m>) -> Option<Pin<'m>>
+    where
+        'f: 'm,
+    {
+        let firehose = self.firehose;
+        let (table, wanted) = (&firehose.table, firehose.pages_of(firehose.vetted(memory)));
+        let all = firehose.used_slots().filter_map(|slot| table.look(slot));
+        let lowest = Sighting::lowest(table.around(wanted), wanted);
+        let lowest = lowest.or_else(|| Sighting::lowest(all, wanted))?;
+        let mut run = lowest.pages;
+        if firehose.budget.mode == Mode::Pages && lowest.slot >= firehose.first_cached_slot() {
+            let most =
+                wanted.end.min(run.first + firehose.budget.region_bytes / firehose.budget.page);
+            run.end = (run.end..most)
+                .find(|&page| table.around(wanted.page(page)).next().is_none())
+                .unwrap_or(most);
+        }
+        let several = (run != lowest.pages).then(|| self.find(run)).flatten();
+        let holds =
+            several.or_else(|| table.hold(self.row, lowest).then(|| Holds::one(lowest.slot)))?;
+        Some(self.wrap(holds))
+    }
+
+    /// Ends a pin. One that was not cached is unpinned at once.
+    #[inline]
+    pub fn release(&mut self, pin: Pin<'_>) {
+        if ptr::addr_eq(pin.firehose, self.firehose) {
+            self.release_holds(pin.into_holds());
+        }
+    }
+
+    /// Ends several pins.
+    pub fn release_all<'m>(&mut self, pins: impl IntoIterator<Item = Pin<'m>>) {
+        pins.into_iter().for_each(|pin| self.release(pin));
+    }
+
+    #[inline]
+    fn wrap<'m>(&self, holds: Holds) -> Pin<'m>
+    where
+        'f: 'm,
+    {
+        Pin { firehose: self.firehose, holds, memory: PhantomData }
+    }
+
+    /// Pins for a caller that keeps the memory mapped until it calls [`Holder::release_holds`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn acquire(&mut self, memory: Pinnable<'_>, payer: Payer) -> Result<Holds> {
+        let wanted = self.firehose.pages_of(self.firehose.vetted(memory));
+        match self.firehose.table.hit(self.row, wanted) {
+            Some(slot) => Ok(Holds::one(slot)),
+            None => self.acquire_slowly(wanted, payer),
+        }
+    }
+
+    #[inline(never)]
+    fn acquire_slowly(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {
+        if let Some(holds) = self.find(wanted) {
+            return Ok(holds);
+        }
+        let budget = &self.firehose.budget;
+        Limit::RegionBytes
+            .admit(wanted.count().saturating_mul(budget.page), budget.region_bytes)?;
+        self.fill(wanted, payer)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn release_holds(&mut self, holds: Holds) {
+        match holds.only() {
+            Some(slot) if !Space(self.firehose.table.pages(slot).space).is_once() => {
+                Table::release(self.row, slot);
+            }
+            _ => self.release_slowly(holds),
+        }
+    }
+
+    #[inline(never)]
+    fn release_slowly(&mut self, holds: Holds) {
+        let (firehose, table) = (self.firehose, &self.firehose.table);
+        table.chains.drain(holds, |slot| {
+            let is_once = Space(table.pages(slot).space).is_once();
+            Table::release(self.row, slot);
+            if is_once {
+                firehose.try_unpin(slot);
+            }
+        });
+    }
+
+    /// Holds all of `wanted`, if it is pinned.
+    fn find(&mut self, wanted: Pages) -> Option<Holds> {
+        let (firehose, table) = (self.firehose, &self.firehose.table);
+        if wanted.count() == 0 {
+            return Some(Holds::default());
+        }
+        let prepinned = || {
+            let mut all = (0..firehose.first_cached_slot()).filter_map(|slot| table.look(slot));
+            all.find(|&seen| seen.pages.covers(wanted) && table.hold(self.row, seen))
+        };
+        if let Some(slot) = self.find_indexed(wanted).or_else(|| Some(prepinned()?.slot)) {
+            return Some(Holds::one(slot));
+        }
+        let most = firehose.budget.region_bytes / firehose.budget.page;
+        if firehose.budget.mode == Mode::Regions || wanted.count() > most {
+            return None;
+        }
+        let mut holds = Holds::default();
+        let has_all = (wanted.first..wanted.end).rev().all(|page| {
+            let Some(slot) = self.find_indexed(wanted.page(page)) else { return false };
+            let is_linked = table.chains.push(&mut holds, slot);
+            if !is_linked {
+                Table::release(self.row, slot);
+            }
+            is_linked
+        });
+        if !has_all {
+            self.release_slowly(holds);
+        }
+        has_all.then_some(holds)
+    }
+
+    /// Holds one entry of the index that covers `wanted`.
+    pub(super) fn find_indexed(&self, wanted: Pages) -> Option<usize> {
+        let table = &self.firehose.table;
+        let covers = |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.row, *seen);
+        table.around(wanted).find(covers).map(|seen| seen.slot)
+    }
+
+    /// Hands the holds to a peer, one entry at a time. Until [`Holder::ungrant`] an entry is not
+    /// charged to the victim allowance.
+    #[doc(hidden)]
+    pub fn grant(&mut self, holds: Holds, mut each: impl FnMut(&mut Self, usize)) {
+        let firehose = self.firehose;
+        firehose.table.chains.drain(holds, |slot| {
+            // Relaxed: the account is only advice to `trim` and to local misses.
+            if firehose.grants[slot].fetch_add(1, RELAXED) == 0
+                && slot >= firehose.first_cached_slot()
+            {
+                firehose.books.accounts.granted.charge(firehose.entry(slot).0.len);
+            }
+            each(self, slot);
+        });
+    }
+
+    #[doc(hidden)]
+    pub fn ungrant(&mut self, slot: usize) {
+        let firehose = self.firehose;
+        if firehose.grants[slot].fetch_sub(1, RELAXED) == 1 && slot >= firehose.first_cached_slot()
+        {
+            firehose.books.accounts.granted.refund(firehose.entry(slot).0.len);
+        }
+        Table::release(self.row, slot);
+    }
+}
+
+impl Drop for Holder<'_> {
+    fn drop(&mut self) {
+        self.firehose.holders.give_back(self.number);
+    }
+}
+
+impl Firehose<'_> {
+    /// The region and the key of a slot that the caller holds.
+    #[doc(hidden)]
+    pub fn entry(&self, slot: usize) -> (Region, Key) {
+        (self.region_of(self.table.pages(slot)), self.table.key(slot))
+    }
+}
+
+impl Pin<'_> {
+    /// The key of the region. In [`Mode::Pages`] it is that of the first page.
+    #[inline]
+    pub fn key(&self) -> Key {
+        self.holds.first().map_or(0, |slot| self.firehose.table.key(slot))
+    }
+
+    /// All that it holds, which is nothing if it was asked for no bytes.
+    pub fn region(&self) -> Region {
+        let table = &self.firehose.table;
+        let pages = table.chains.slots(self.holds).map(|slot| table.pages(slot));
+        self.firehose.region_of(pages.reduce(Pages::hull).unwrap_or_default())
+    }
+
+    #[inline]
+    fn into_holds(self) -> Holds {
+        mem::ManuallyDrop::new(self).holds
+    }
+}
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        let table = &self.firehose.table;
+        table.chains.drain(self.holds, |slot| table.release_from_anywhere(slot));
+    }
+}
+
+impl fmt::Debug for Pin<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Pin")
+            .field("region", &self.region())
+            .field("key", &self.key())
+            .finish()
+    }
+}

@@ -1,0 +1,28 @@
+//! Firehose's registration cache: lock-free, of fixed capacity, and within a hard budget.
+//!
+//! One [`table::Table`] serves this rank's own pins, which a [`Firehose`] fills by pinning, and
+//! another each context's entries for peers' memory, which moves fill.
+
+mod accounts;
+mod budget;
+mod buffer;
+mod chain;
+mod clock;
+mod filling;
+mod firehose;
+mod holder;
+mod index;
+mod listing;
+mod pinnable;
+mod pinner;
+pub mod table;
+
+pub use self::budget::{Amount, Budget, Mode};
+pub use self::buffer::Buffer;
+pub use self::chain::Holds;
+pub use self::clock::Clock;
+pub use self::filling::Payer;
+pub use self::firehose::{Firehose, Usage};
+pub use self::holder::{Holder, Pin};
+pub use self::pinnable::{Access, Pinnable, Space};
+pub use self::pinner::{Key, PeerRegion, Pinner, Region};

@@ -1,0 +1,116 @@
+//! Memory that can be pinned, together with what is known of its end.
+#![allow(unsafe_code)]
+
+use core::marker::PhantomData;
+
+use bytemuck::Pod;
+
+/// What a device, or a peer, may do with memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Access {
+    /// Read it.
+    Read,
+    /// Read and write it.
+    Write,
+}
+
+/// Whose memory a cache entry is, so that regions merge only within one owner. The low bit says
+/// whether it is writable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space(pub u32);
+
+impl Space {
+    /// Numbers from here up are for buffers.
+    pub const FIRST_BUFFER: u32 = 1 << 16;
+
+    const fn new(owner: u32, access: Access) -> Self {
+        Self(owner << 1 | matches!(access, Access::Write) as u32)
+    }
+
+    /// For memory that the caller invalidates, or that has no end.
+    const fn unowned(access: Access) -> Self {
+        Self::new(0, access)
+    }
+
+    /// For a pin that serves one operation.
+    const fn once(access: Access) -> Self {
+        Self::new(1, access)
+    }
+
+    pub const fn exposure(region: u16, access: Access) -> Self {
+        Self::new(2 + region as u32, access)
+    }
+
+    /// The number wraps. Two live buffers that then share it only lose some of each other's hits.
+    pub const fn buffer(number: u32) -> Self {
+        Self::new(Self::FIRST_BUFFER + number % ((1 << 31) - Self::FIRST_BUFFER), Access::Write)
+    }
+
+    #[inline]
+    pub const fn is_once(self) -> bool {
+        self.0 >> 1 == 1
+    }
+
+    pub const fn is_writable(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
+
+/// A range of memory to pin, which stays mapped for `'m`.
+///
+/// A pin is cached only if the cache will hear of the memory's end: see
+/// [`Buffer::pinnable`](super::Buffer::pinnable), [`Pinnable::forever`] and [`Pinnable::raw`].
+#[derive(Clone, Copy, Debug)]
+pub struct Pinnable<'m> {
+    pub(super) address: usize,
+    pub(super) len: usize,
+    pub(super) space: Space,
+    /// The address of the only cache that will hear of the memory's end, or zero for any.
+    pub(super) watcher: usize,
+    memory: PhantomData<&'m ()>,
+}
+
+impl<'m> Pinnable<'m> {
+    #[inline]
+    pub(crate) fn new(address: usize, len: usize, space: Space, watcher: usize) -> Self {
+        Self { address, len, space, watcher, memory: PhantomData }
+    }
+
+    fn of<T>(elements: &[T], space: Space) -> Self {
+        Self::new(elements.as_ptr().expose_provenance(), size_of_val(elements), space, 0)
+    }
+
+    /// Any slice, for a device to read. Its pin is never a hit, and is not cached.
+    pub fn once<T: Pod>(elements: &'m [T]) -> Self {
+        Self::of(elements, Space::once(Access::Read))
+    }
+
+    /// As [`Pinnable::once`], for a device to write.
+    pub fn once_mut<T: Pod>(elements: &'m mut [T]) -> Self {
+        let address = elements.as_mut_ptr().expose_provenance();
+        Self::new(address, size_of_val(elements), Space::once(Access::Write), 0)
+    }
+
+    /// Memory that has no end, for a device to read.
+    pub fn forever<T: Pod>(elements: &'static [T]) -> Self {
+        Self::of(elements, Space::unowned(Access::Read))
+    }
+
+    /// Any memory, with cached pins.
+    ///
+    /// # Safety
+    /// The range is mapped with that access for `'m`. Before any of its pages is unmapped or
+    /// replaced, [`Firehose::invalidate`](super::Firehose::invalidate) is called for it on each
+    /// cache that has pinned it: otherwise a device goes on using the old pages.
+    #[inline]
+    pub unsafe fn raw(start: *const u8, len: usize, access: Access) -> Self {
+        Self::new(start.expose_provenance(), len, Space::unowned(access), 0)
+    }
+
+    /// The same memory for a cache that will not hear of its end.
+    pub(super) fn uncached(self) -> Self {
+        let access = if self.space.is_writable() { Access::Write } else { Access::Read };
+        Self { space: Space::once(access), watcher: 0, ..self }
+    }
+}

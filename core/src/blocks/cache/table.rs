@@ -1,0 +1,369 @@
+//! The entries of a cache, and who holds them.
+//!
+//! A slot goes from free to described, ready, claimed, and free again with a new generation. At any
+//! point in between it can also become stale: nobody hits it, and it is evicted first.
+//!
+//! A hit writes only its holder's own counts. The holder counts its hold, fences, and looks at the
+//! entry again; an evictor claims the entry, fences, and adds up all holders' counts. One of them
+//! sees the other. Counts only ever grow and wrap, so they need no reset when a slot is reused.
+
+use core::cmp::Reverse;
+use core::ops::Range;
+
+use super::chain::Chains;
+use super::index::Index;
+use crate::blocks::pool::Pool;
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE, full_fence};
+
+/// The entry's pages are valid.
+const DESCRIBED: u32 = 1;
+/// So is its key.
+const READY: u32 = 1 << 1;
+/// An evictor has it.
+const CLAIMED: u32 = 1 << 2;
+const STALE: u32 = 1 << 3;
+const FLAGS: u32 = (1 << 4) - 1;
+const HITTABLE: u32 = DESCRIBED | READY;
+
+/// Counts between two holders' rows, which keep them off each other's cache lines.
+const GAP: usize = if cfg!(target_os = "none") { 0 } else { 16 };
+
+/// A run of pages. Those of different spaces have nothing to do with each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pages {
+    pub space: u32,
+    pub first: usize,
+    pub end: usize,
+}
+
+impl Pages {
+    #[inline]
+    pub fn count(self) -> usize {
+        self.end.saturating_sub(self.first)
+    }
+
+    #[inline]
+    pub fn covers(self, other: Self) -> bool {
+        self.space == other.space && self.first <= other.first && other.end <= self.end
+    }
+
+    /// Whether they have a page number in common, in whatever spaces.
+    pub fn meets(self, other: Self) -> bool {
+        self.first.max(other.first) < self.end.min(other.end)
+    }
+
+    /// One page of the same space.
+    pub fn page(self, page: usize) -> Self {
+        Self { first: page, end: page + 1, ..self }
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), end: self.end.max(other.end), ..self }
+    }
+}
+
+/// What a hit reads. The state's release covers the other fields.
+#[derive(Default)]
+#[repr(align(16))]
+struct Entry {
+    /// The generation above the flags. It wraps after 2^28 uses of the slot.
+    state: AtomicU32,
+    space: AtomicU32,
+    first: AtomicUsize,
+    end: AtomicUsize,
+    key: AtomicUsize,
+}
+
+/// One holder's holds on one entry. Only that holder writes them.
+#[derive(Default)]
+pub struct Count {
+    taken: AtomicU32,
+    released: AtomicU32,
+}
+
+/// One holder's counts, for every slot.
+pub type Row<'s> = &'s [Count];
+
+/// An entry as it was at one moment.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub slot: usize,
+    pub pages: Pages,
+    state: u32,
+}
+
+impl Sighting {
+    /// The one that has the lowest page of `wanted`, and of those the one that reaches furthest.
+    pub fn lowest(among: impl Iterator<Item = Self>, wanted: Pages) -> Option<Self> {
+        among
+            .filter(|seen| seen.pages.space == wanted.space && seen.pages.meets(wanted))
+            .min_by_key(|seen| (seen.pages.first.max(wanted.first), Reverse(seen.pages.end)))
+    }
+}
+
+/// The sizes of a table.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub slots: usize,
+    pub holders: usize,
+    /// The most pages that indexed entries have together.
+    pub pages: usize,
+    /// For pins that hold several entries.
+    pub links: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Table<'s> {
+    index: Index<'s>,
+    entries: &'s [Entry],
+    counts: &'s [Count],
+    /// Holds that were released by others than their holder.
+    returned: &'s [AtomicU32],
+    /// A bit for each slot that may be stale.
+    stale: &'s [AtomicU32],
+    pub chains: Chains<'s>,
+}
+
+impl<'s> Table<'s> {
+    pub const fn room_for(Shape { slots, holders, pages, links }: Shape) -> usize {
+        Index::room_for(pages)
+            + room_for::<Entry>(slots)
+            + room_for::<Count>(holders * (slots + GAP))
+            + room_for::<AtomicU32>(slots)
+            + Pool::room_for(slots)
+            + Chains::room_for(links)
+    }
+
+    pub fn new(shape: Shape, carver: &mut Carver<'s>) -> Option<Self> {
+        let Shape { slots, holders, pages, links } = shape;
+        Some(Self {
+            index: Index::new(pages, slots, carver)?,
+            entries: carver.table(slots)?,
+            counts: carver.table(holders * (slots + GAP))?,
+            returned: carver.table(slots)?,
+            stale: carver.table(Pool::words(slots))?,
+            chains: Chains::new(links, carver)?,
+        })
+    }
+
+    pub fn slots(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn row(&self, holder: usize) -> Row<'s> {
+        &self.counts[holder * (self.slots() + GAP) + GAP..][..self.slots()]
+    }
+
+    /// Every holder's count for a slot.
+    fn column(&self, slot: usize) -> impl Iterator<Item = &'s Count> + use<'s> {
+        self.counts.iter().skip(GAP + slot).step_by(self.slots() + GAP)
+    }
+
+    /// The pages of a slot that the caller holds, has claimed or is filling.
+    #[inline]
+    pub fn pages(&self, slot: usize) -> Pages {
+        let Entry { space, first, end, .. } = &self.entries[slot];
+        Pages { space: space.load(RELAXED), first: first.load(RELAXED), end: end.load(RELAXED) }
+    }
+
+    #[inline]
+    pub fn key(&self, slot: usize) -> usize {
+        self.entries[slot].key.load(RELAXED)
+    }
+
+    #[inline(always)]
+    fn sight(&self, slot: usize) -> Option<Sighting> {
+        // Acquires from `describe`, `publish` and `vacate`.
+        let state = self.entries.get(slot)?.state.load(ACQUIRE);
+        Some(Sighting { slot, pages: self.pages(slot), state })
+    }
+
+    /// The entry in a slot, if it can be hit.
+    #[inline(always)]
+    pub fn look(&self, slot: usize) -> Option<Sighting> {
+        self.sight(slot).filter(|seen| seen.state & FLAGS == HITTABLE)
+    }
+
+    /// The fast path: holds the likeliest entry, if it covers `wanted`.
+    #[inline(always)]
+    pub fn hit(&self, row: Row<'_>, wanted: Pages) -> Option<usize> {
+        let seen = self.look(self.index.guess(wanted.space, wanted.first))?;
+        (seen.pages.covers(wanted) && self.hold(row, seen)).then_some(seen.slot)
+    }
+
+    /// The entries that the index has for the first page of `wanted`.
+    pub fn around(&self, wanted: Pages) -> impl Iterator<Item = Sighting> {
+        let page = wanted.page(wanted.first);
+        let hinted = self.index.candidates(page.space, page.first);
+        hinted.filter_map(|slot| self.look(slot)).filter(move |seen| seen.pages.covers(page))
+    }
+
+    /// Holds an entry, unless it has changed since it was seen.
+    #[inline(always)]
+    pub fn hold(&self, row: Row<'_>, seen: Sighting) -> bool {
+        let state = &self.entries[seen.slot].state;
+        Self::count_hold(row, seen.slot);
+        // Its partner is the fence in `claim`.
+        full_fence();
+        let is_unchanged = state.load(RELAXED) == seen.state;
+        if !is_unchanged {
+            Self::release(row, seen.slot);
+        }
+        is_unchanged
+    }
+
+    /// Holds a slot that nobody can claim: one that the caller holds already, or is filling.
+    #[inline(always)]
+    pub fn count_hold(row: Row<'_>, slot: usize) {
+        let taken = &row[slot].taken;
+        taken.store(taken.load(RELAXED).wrapping_add(1), RELAXED);
+    }
+
+    /// Ends a hold, which may be another holder's.
+    #[inline(always)]
+    pub fn release(row: Row<'_>, slot: usize) {
+        let released = &row[slot].released;
+        // Releases the hold, and the use of the memory, to the acquire in `is_idle`.
+        released.store(released.load(RELAXED).wrapping_add(1), RELEASE);
+    }
+
+    /// Ends a hold from any thread or interrupt.
+    pub fn release_from_anywhere(&self, slot: usize) {
+        // Releases to the acquire in `is_idle`.
+        self.returned[slot].fetch_add(1, RELEASE);
+    }
+
+    /// How often the slot has been held.
+    pub fn uses(&self, slot: usize) -> u32 {
+        self.column(slot).fold(0, |sum, count| sum.wrapping_add(count.taken.load(RELAXED)))
+    }
+
+    pub fn is_idle(&self, slot: usize) -> bool {
+        // The releases come first, and acquire, so that the hold behind each is counted too.
+        let returned = self.returned[slot].load(ACQUIRE);
+        let ended = (self.column(slot))
+            .fold(returned, |sum, count| sum.wrapping_add(count.released.load(ACQUIRE)));
+        ended == self.uses(slot)
+    }
+
+    /// Gives a free slot, which the caller has, its pages. Invalidation finds it from now on.
+    pub fn describe(&self, slot: usize, pages: Pages) {
+        self.resize(slot, pages);
+        // Releases the pages to the acquire in `sight`.
+        self.entries[slot].state.fetch_or(DESCRIBED, RELEASE);
+    }
+
+    /// Changes the pages of a slot that is not in the index.
+    pub fn resize(&self, slot: usize, pages: Pages) {
+        let Entry { space, first, end, .. } = &self.entries[slot];
+        space.store(pages.space, RELAXED);
+        first.store(pages.first, RELAXED);
+        end.store(pages.end, RELAXED);
+    }
+
+    /// Makes a described slot ready.
+    pub fn publish(&self, slot: usize, key: usize) {
+        self.entries[slot].key.store(key, RELAXED);
+        // Releases the key, the filler's hold and the pin itself to `sight` and `claim`.
+        self.entries[slot].state.fetch_or(READY, RELEASE);
+    }
+
+    pub fn is_ready(&self, slot: usize) -> bool {
+        self.entries[slot].state.load(RELAXED) & READY != 0
+    }
+
+    /// Enters a held slot in the index. The entries that it covers become stale, if `supersedes`
+    /// agrees. Of two that are equal the lower slot stays, whoever comes first.
+    pub fn advertise(&self, slot: usize, supersedes: impl Fn(usize) -> bool) {
+        let pages = self.pages(slot);
+        for page in pages.first..pages.end {
+            self.index.insert(pages.space, page, slot);
+            for other in self.around(pages.page(page)) {
+                if other.slot == slot || !pages.covers(other.pages) || !supersedes(other.slot) {
+                    continue;
+                }
+                let is_later_twin = other.pages == pages && other.slot < slot;
+                self.mark_stale(if is_later_twin { slot } else { other.slot }, |its| {
+                    pages.covers(its)
+                });
+            }
+        }
+    }
+
+    /// Takes a slot that the caller holds or has claimed out of the index.
+    pub fn retract(&self, slot: usize) {
+        let pages = self.pages(slot);
+        (pages.first..pages.end).for_each(|page| self.index.remove(pages.space, page, slot));
+    }
+
+    /// Makes the slot's entry stale, if there is one and `applies` to its pages. It only marks.
+    pub fn mark_stale(&self, slot: usize, applies: impl Fn(Pages) -> bool) {
+        let state = &self.entries[slot].state;
+        while let Some(seen) = self.sight(slot)
+            && seen.state & (DESCRIBED | STALE) == DESCRIBED
+            && applies(seen.pages)
+        {
+            // Keeps the reads of the pages ahead of the slot's reuse, whose `claim` acquires.
+            if state.compare_exchange(seen.state, seen.state | STALE, ACQ_REL, RELAXED).is_ok() {
+                self.stale[slot / 32].fetch_or(1 << (slot % 32), RELAXED);
+            }
+        }
+    }
+
+    pub fn is_stale(&self, slot: usize) -> bool {
+        self.entries[slot].state.load(RELAXED) & STALE != 0
+    }
+
+    /// The stale ones among these slots. It reads one word for every 32 others.
+    pub fn stale_among(&self, slots: Range<usize>) -> impl Iterator<Item = usize> {
+        let marked = (slots.start / 32..slots.end.div_ceil(32)).flat_map(|word| {
+            let mut bits = self.stale[word].load(RELAXED);
+            core::iter::from_fn(move || {
+                let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+                bits &= bits - 1;
+                Some(word * 32 + bit)
+            })
+        });
+        marked.filter(move |slot| slots.contains(slot) && self.is_stale(*slot))
+    }
+
+    /// The pages of a slot that is not free. Once it is, its unpin is over.
+    pub fn occupant(&self, slot: usize) -> Option<Pages> {
+        self.sight(slot).filter(|seen| seen.state & DESCRIBED != 0).map(|seen| seen.pages)
+    }
+
+    /// Takes a ready entry that nobody holds, for the caller to vacate or unclaim.
+    pub fn claim(&self, slot: usize) -> bool {
+        let state = &self.entries[slot].state;
+        let seen = state.load(RELAXED);
+        // A claim makes others miss, so it is not tried on an entry that is plainly held.
+        if seen & (READY | CLAIMED) != READY || !self.is_idle(slot) {
+            return false;
+        }
+        // Acquires from `publish`.
+        if state.compare_exchange(seen, seen | CLAIMED, ACQUIRE, RELAXED).is_err() {
+            return false;
+        }
+        // Its partner is the fence in `hold`.
+        full_fence();
+        let is_idle = self.is_idle(slot);
+        if !is_idle {
+            self.unclaim(slot);
+        }
+        is_idle
+    }
+
+    pub fn unclaim(&self, slot: usize) {
+        // Relaxed: an update continues the release sequence of `publish`.
+        self.entries[slot].state.fetch_and(!CLAIMED, RELAXED);
+    }
+
+    /// Frees a slot that the caller has claimed or was filling, and that is not in the index.
+    pub fn vacate(&self, slot: usize) {
+        let state = &self.entries[slot].state;
+        self.stale[slot / 32].fetch_and(!(1 << (slot % 32)), RELAXED);
+        // Releases the unpin to `occupant`, and acquires from `mark_stale`.
+        state.swap((state.load(RELAXED) | FLAGS).wrapping_add(1), ACQ_REL);
+    }
+}
