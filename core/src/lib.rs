@@ -71,6 +71,6 @@ pub mod port {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::blocks::cache::{Holds, Payer};
-    pub use crate::blocks::{dispatch, pool, queue, sync};
+    pub use crate::blocks::{dispatch, pool, queue, stock, sync};
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

@@ -10,6 +10,7 @@ pub mod gather;
 pub mod pool;
 pub mod prefetch;
 pub mod queue;
+pub mod stock;
 pub mod storage;
 pub mod sync;
 
