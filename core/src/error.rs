@@ -71,6 +71,22 @@ pub enum Error {
     PeerFinished { rank: usize },
     #[error("rank {rank} has exposed that memory for reading only")]
     ReadOnly { rank: usize },
+    #[error("the memory is inside the value that owns it: box it")]
+    InlineMemory,
+    #[error("the pointer is not to exposed memory")]
+    NotExposed,
+    #[error("the memory is still being accessed, or is pinned by a peer or a pin")]
+    StillReachable,
+    #[error("rank {rank} has no pinner")]
+    NoPinner { rank: usize },
+    #[error("rank {rank} has another pin budget than this one")]
+    BudgetMismatch { rank: usize },
+    #[error("rank {rank} cannot pin the memory: it has run out of {limit}")]
+    PeerExhausted { rank: usize, limit: Limit },
+    #[error("the pinner of rank {rank} refused the memory")]
+    PeerRefused { rank: usize },
+    #[error("the card failed an operation to rank {rank}, or its link was closed by a timeout")]
+    CardFailed { rank: usize },
     #[error("the system refused to pin the memory, with error {code}")]
     PinRefused { code: i32 },
     #[error("the cache would not hear of that memory's end, so it cannot keep it pinned")]
@@ -105,6 +121,12 @@ pub enum Limit {
     Collectives,
     #[error("bytes of storage that were given")]
     Storage,
+    #[error("exposures (STANDPIPE_EXPOSURES)")]
+    Exposures,
+    #[error("regions in this context's share of that rank's pin budget")]
+    Share,
+    #[error("bytes in the arguments of a remote callback")]
+    CallbackArguments,
     #[error("bytes in the pin budget")]
     PinnedBytes,
     #[error("regions in the pin budget")]

@@ -29,6 +29,7 @@ pub use self::error::{Error, Limit, Result};
 pub use self::{
     api::client::{Client, Transport},
     api::context::Context,
+    api::exposed::Exposed,
     api::handle::{Failed, Handle},
     api::handler::Hints,
     api::message::{Data, Endpoint, Long, Message, Payload, Piece, Stream},
@@ -48,6 +49,8 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The cache of memory registrations. It also works alone, for a driver of your own.
 pub mod firehose {
+    #[cfg(not(loom))]
+    pub use crate::api::remote_pin::{PinFlags, RemotePin};
     pub use crate::blocks::cache::{
         Access, Amount, Budget, Buffer, Firehose, Holder, Key, Mode, PeerRegion, Pin, Pinnable,
         Pinner, Region, Usage,
@@ -62,7 +65,9 @@ pub mod port {
     pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
+    pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
     pub use crate::transport::link::{Envelope, Link};
+    pub use crate::transport::neighbours::{Neighbours, Reach};
     pub use crate::transport::platform::{Platform, Route};
     pub use crate::transport::ring::Geometry;
 }
@@ -71,6 +76,6 @@ pub mod port {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::blocks::cache::{Holds, Payer};
-    pub use crate::blocks::{dispatch, pool, queue, stock, sync};
+    pub use crate::blocks::{board, dispatch, pool, queue, stock, sync};
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

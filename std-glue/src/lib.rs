@@ -38,9 +38,10 @@ mod start;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use standpipe_core::{
-    Asker, Client, Context, Counter, Data, Endpoint, Error, Failed, Handle, Hints, Life, Limit,
-    Limits, Long, MAX_ARGS, Message, Outbox, Payload, Piece, Prepared, Presence, Remote, Scope,
-    Signal, SignalWord, Stream, Symmetric, Team, Token, Transport, VERSION, Wait, Work, port,
+    Asker, Client, Context, Counter, Data, Endpoint, Error, Exposed, Failed, Handle, Hints, Life,
+    Limit, Limits, Long, MAX_ARGS, Message, Outbox, Payload, Piece, Prepared, Presence, Remote,
+    Scope, Signal, SignalWord, Stream, Symmetric, Team, Token, Transport, VERSION, Wait, Work,
+    port,
 };
 
 pub use self::config::Config;

@@ -144,7 +144,7 @@ impl<T: Pod> Data for [T] {
     }
 }
 
-/// The payload of a long message: any number of `E`, which land in the target's segment.
+/// The payload of a long message: any number of `E`, which land in the target's memory.
 pub struct Long<E = u8>(PhantomData<E>);
 
 impl<E: Pod> Payload for Long<E> {

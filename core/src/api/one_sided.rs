@@ -9,13 +9,15 @@ use super::driver::Until;
 use super::handle::{Failed, Handle};
 use super::pointer::Remote;
 use super::signal::{Signal, SignalWord};
+use crate::blocks::cache::Access;
 use crate::blocks::copy;
 use crate::blocks::sync::full_fence;
 use crate::engine::descriptors::{Lent, Source};
 use crate::engine::regions::Span;
 use crate::engine::wait::{BUDGET, Waiter};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::protocols::transfers::{self, Flag, Transfer};
+use crate::transport::card::Capabilities;
 
 /// Each operation uses as much of the front of the remote range as its buffer holds. One that is
 /// refused leaves the target untouched, and an empty one does nothing.
@@ -124,7 +126,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// At each target, orders this context's earlier puts before its later ones. It never waits.
     #[inline]
     pub fn fence(&mut self) {
-        transfers::fence();
+        self.runtime.engine.fence();
     }
 
     /// Waits until all of this context's transfers have completed, and its deferred messages have
@@ -137,7 +139,48 @@ impl<'s, S: 'static> Context<'s, S> {
         driver.poll(BUDGET).map(drop)
     }
 
-    /// Waits until signals have made `done` true of a word in this rank's segment, and returns the
+    /// Starts a flush of what this context has in flight to one rank. It never waits.
+    ///
+    /// It ends once all of that has, whatever was started since, and after earlier flushes to that
+    /// rank. It fails if any of it does.
+    pub fn start_flush(&mut self, rank: usize) -> Result<Handle<'s, ()>> {
+        let engine = &mut self.runtime.engine;
+        let peer = engine.peer(rank, 0)?;
+        // As in `flush`.
+        full_fence();
+        if engine.is_flushed() || engine.records.find(None, |it| it.peer == Some(peer)).is_none() {
+            return Ok(Handle::done(()));
+        }
+        let exhausted = engine.records.exhausted();
+        let (ticket, completion) =
+            engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
+        engine.gather(ticket, peer);
+        engine.launch(ticket, peer, |_, _, _| Ok(()));
+        Ok(Handle::pending(completion))
+    }
+
+    /// Has the card add to a word of exposed memory, and gives its old value. It is atomic only
+    /// against the same card, which is why it is no part of the public interface.
+    #[doc(hidden)]
+    pub fn fetch_add_by_card(&mut self, word: Remote<u64>, addend: u64) -> Result<u64> {
+        let (engine, mut old) = (&self.runtime.engine, 0);
+        let (span, rank) = (word.front(&[old])?, word.rank());
+        engine.resolve(span)?;
+        let queue = engine.pins.as_ref().and_then(|pins| pins.queue.as_ref());
+        let can_add =
+            queue.is_some_and(|it| it.limits.capabilities.contains(Capabilities::FETCH_ADD));
+        if !can_add || !transfers::native::applies(engine, span) {
+            return Err(Error::NotMapped { rank });
+        }
+        if !span.address.is_multiple_of(span.len) {
+            return Err(Error::Misaligned);
+        }
+        let (transfer, into) =
+            (Transfer::fetch_add(span, addend), bytemuck::bytes_of_mut(&mut old));
+        self.driver().lend(rank, transfer, Lent::Sink(into), None, Until::Done).map(|()| old)
+    }
+
+    /// Waits until signals have made `done` true of a word in this rank's memory, and returns the
     /// word. The data of those signals' puts is then visible.
     pub fn wait_signal<W: SignalWord>(
         &mut self,
@@ -160,10 +203,12 @@ impl<'s, S: 'static> Context<'s, S> {
         mut done: impl FnMut(T) -> bool,
     ) -> Result<T> {
         let mut value = T::zeroed();
-        let memory = self.runtime.engine.resolve_own(at.front(&[value])?)?;
-        let mut driver = self.driver();
+        let (span, mut driver) = (at.front(&[value])?, self.driver());
         loop {
-            memory.read(bytemuck::bytes_of_mut(&mut value));
+            // Opened for each look, as exposed memory can be withdrawn meanwhile.
+            let memory = driver.engine.open_own(span, Access::Read)?;
+            memory.bytes().read(bytemuck::bytes_of_mut(&mut value));
+            drop(memory);
             if done(value) {
                 copy::acquire();
                 return Ok(value);

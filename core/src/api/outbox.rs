@@ -8,10 +8,12 @@ use bytemuck::Pod;
 
 use super::message::{Data, Endpoint, Long, Message};
 use super::pointer::Remote;
+use crate::blocks::cache::Access;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::Frame;
 use crate::engine::setup::Limits;
+use crate::engine::shared::Shared;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
 use crate::protocols::messages;
@@ -114,16 +116,22 @@ impl<'a> Outbox<'a> {
         self.send(asker.endpoint(self.engine)?, message, payload)
     }
 
-    /// Copies from this rank's own segment.
+    /// Copies from this rank's own segment or exposed memory.
     pub fn read<T: Pod>(&self, from: Remote<T>, into: &mut [T]) -> Result<()> {
-        self.engine.resolve_own(from.front(into)?)?.read(bytemuck::cast_slice_mut(into));
+        let memory = self.engine.open_own(from.front(into)?, Access::Read)?;
+        memory.bytes().read(bytemuck::cast_slice_mut(into));
         Ok(())
     }
 
-    /// Copies to this rank's own segment.
+    /// Copies to this rank's own segment or exposed memory.
     pub fn write<T: Pod>(&self, to: Remote<T>, data: &[T]) -> Result<()> {
-        self.engine.resolve_own(to.front(data)?)?.write(bytemuck::cast_slice(data));
+        let memory = self.engine.open_own(to.front(data)?, Access::Write)?;
+        memory.bytes().write(bytemuck::cast_slice(data));
         Ok(())
+    }
+
+    pub(super) fn shared(&self) -> &Shared<'_> {
+        self.engine.shared
     }
 
     #[inline]

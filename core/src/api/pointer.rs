@@ -1,4 +1,4 @@
-//! Pointers into segments. They are plain data, and are checked each time that they are used.
+//! Pointers into segments and exposed memory. They are plain data, and are checked each time that they are used.
 
 use core::marker::PhantomData;
 use core::ops::{Bound, RangeBounds};

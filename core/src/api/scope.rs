@@ -98,7 +98,7 @@ impl<'env> Scope<'_, '_, 'env> {
 
     /// As [`Context::fence`].
     pub fn fence(&mut self) {
-        transfers::fence();
+        self.driver.engine.fence();
     }
 
     /// As [`Context::send`].
@@ -186,7 +186,7 @@ impl<'s> Driver<'_, 's> {
         self.lend(transfer.rank(), transfer, buffer, parent, until)
     }
 
-    /// Runs a checked transfer by messages to `peer`, until it has come that far.
+    /// Runs a checked transfer with a record, served by `peer`, until it has come that far.
     pub(super) fn lend(
         &mut self,
         peer: usize,

@@ -66,7 +66,7 @@ impl<S: 'static> Context<'_, S> {
     }
 
     /// Sends a long request: `data`, of any size, lands at the front of `destination` in the
-    /// target's segment, and then the handler runs. The data is reusable on return.
+    /// target's memory, and then the handler runs. The data is reusable on return.
     pub fn send_long<E: Pod>(
         &mut self,
         to: impl Into<Endpoint>,
@@ -159,7 +159,11 @@ impl Driver<'_, '_> {
         let is_mapped = long::resolve(self.engine, peer, target)?.is_some();
         if !is_mapped && message.check(self.engine).is_err() {
             let data = Lent::Source(core::mem::take(&mut message.payload));
-            self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
+            if target.is_exposed() {
+                self.transfer(Transfer::plain(target), data, None, Until::Done)?;
+            } else {
+                self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
+            }
         }
         self.insist(peer, |engine| long::try_send(engine, peer, Place::Request, message, target))
     }

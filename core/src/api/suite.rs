@@ -6,7 +6,9 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
 use crate::engine::counters::{COUNTERS, Counter};
 use crate::engine::descriptors::Descriptors;
+use crate::engine::exposures::Exposures;
 use crate::engine::frame::{Frame, Handler, Outcome, Protocols, Tag};
+use crate::engine::pins::Pins;
 use crate::engine::posts::Posts;
 use crate::engine::regions::Regions;
 use crate::engine::setup::Setup;
@@ -14,7 +16,7 @@ use crate::engine::shared::Shared;
 use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Heap};
 use crate::protocols::teams::{self, World};
-use crate::protocols::{messages, transfers};
+use crate::protocols::{messages, moves, transfers};
 use crate::transport::ring::Geometry;
 
 /// Which protocols a client has.
@@ -25,7 +27,7 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// Requests, replies and streams over rings, among a few peers. It has no descriptors, segment,
+    /// Requests, replies and streams over rings, among a few peers. It has no descriptors, memory,
     /// collectives, posted work or link, and polls every peer once any has called.
     pub const MESSAGES: Self = Self {
         work: |engine, stack, budget| engine.work(&mut MessagesOnly(&mut stack.state), budget),
@@ -38,7 +40,9 @@ impl Suite {
     };
 
     pub(super) const fn shared_bytes(self, setup: &Setup, geometry: Geometry) -> usize {
-        let extra = Posts::room_for(&setup.limits) + Descriptors::room_for(setup, geometry);
+        let extra = Posts::room_for(&setup.limits)
+            + Descriptors::room_for(setup, geometry)
+            + Exposures::room_for(&setup.limits);
         Shared::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
     }
 
@@ -107,6 +111,7 @@ impl Protocols for Stack<'_, '_> {
         match (frame.tag.protocol(), &mut self.upper) {
             (teams::PROTOCOL, Some(upper)) => upper.world.receive(engine, frame),
             (transfers::PROTOCOL, _) => transfers::receive(engine, frame),
+            (moves::PROTOCOL, _) => moves::receive(engine, &mut self.state, frame),
             _ => Outcome::Corrupt,
         }
     }
@@ -123,7 +128,14 @@ impl Protocols for Stack<'_, '_> {
         engine.tick();
         let posts = if engine.has_left { 0 } else { engine.run_posts(&mut self.state, *budget) };
         engine.serve_link(self, budget);
-        posts + engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine))
+        let pins = transfers::native::poll(engine) + moves::poll(engine, &mut self.state);
+        if engine.context == 0 {
+            engine.shared.review_quarantine();
+        }
+        posts
+            + pins
+            + engine.retry()
+            + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine))
     }
 
     fn has_frames_from(&mut self, engine: &mut Engine<'_>, peer: usize) -> bool {
@@ -132,7 +144,9 @@ impl Protocols for Stack<'_, '_> {
 
     fn peer_lost(&mut self, engine: &mut Engine<'_>, peer: usize) {
         engine.forget_activity_with(peer);
+        transfers::native::fail_towards(engine, peer, engine.loss_of(peer));
         engine.cancel_towards(peer);
+        moves::peer_lost(engine, peer);
         if peer < engine.ranks {
             engine.refresh_region(peer);
             if let Some(upper) = &mut self.upper {
@@ -145,6 +159,7 @@ impl Protocols for Stack<'_, '_> {
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
     shared.posts = Some(Posts::new(&shared.setup.limits, carver)?);
     shared.descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
+    shared.exposures = Some(Exposures::carve(shared, carver)?);
     Some(())
 }
 
@@ -152,6 +167,7 @@ fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
 fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut Upper<'s>> {
     engine.map_regions(carver)?;
     engine.make_retry_list(carver)?;
+    engine.pins = Pins::open(engine.shared, engine.context);
     let limits = &engine.shared.setup.limits;
     let upper: &mut Upper<'_> = carver.table((engine.context == 0).into())?.first_mut()?;
     upper.world.join(engine);
@@ -160,11 +176,14 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
 }
 
 fn close(engine: &mut Engine<'_>) {
+    transfers::native::close(engine);
     engine.cancel_where(Error::PeerLost { rank: engine.rank() }, |_| true);
+    moves::close(engine);
     let counters: [u64; COUNTERS] = core::array::from_fn(|at| engine.ledger.get(Counter::ALL[at]));
     engine.shared.platform.report(engine.context, &counters);
 }
 
 fn discard(shared: &mut Shared<'_>) {
     shared.posts.iter_mut().for_each(Posts::discard_all);
+    shared.discard_exposures();
 }

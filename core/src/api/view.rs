@@ -1,4 +1,4 @@
-//! Slices of a segment, for compute kernels.
+//! Slices of a segment or of exposed memory, for compute kernels.
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
@@ -7,17 +7,19 @@ use bytemuck::Pod;
 
 use super::context::Context;
 use super::pointer::Remote;
+use crate::blocks::cache::Access;
+use crate::engine::access::Local;
 use crate::error::{Error, Result};
 
 impl<'s, S: 'static> Context<'s, S> {
-    /// The elements themselves, in this rank's segment or in one that is mapped here.
+    /// The elements themselves, in this rank's memory or in a segment that is mapped here.
     ///
     /// # Safety
-    /// While the slice is in use, no rank writes, allocates or frees those bytes by any other way,
+    /// While the slice is in use, no rank writes, allocates, frees or withdraws those bytes,
     /// and this rank has not finished. Order earlier writes with a barrier, a signal or a message.
     pub unsafe fn view<T: Pod>(&self, at: Remote<T>) -> Result<&'s [T]> {
         // SAFETY: the range is valid plain data for `'s`, and the caller rules out writes.
-        Ok(unsafe { self.locate(at)?.as_ref() })
+        Ok(unsafe { self.locate(at, Access::Read)?.as_ref() })
     }
 
     /// As [`Context::view`], for writing.
@@ -26,16 +28,17 @@ impl<'s, S: 'static> Context<'s, S> {
     /// As for [`Context::view`], and nothing else reads those bytes either.
     pub unsafe fn view_mut<T: Pod>(&self, at: Remote<T>) -> Result<&'s mut [T]> {
         // SAFETY: the range is valid plain data for `'s`, and the caller rules out other accesses.
-        Ok(unsafe { self.locate(at)?.as_mut() })
+        Ok(unsafe { self.locate(at, Access::Write)?.as_mut() })
     }
 
-    fn locate<T: Pod>(&self, at: Remote<T>) -> Result<NonNull<[T]>> {
+    fn locate<T: Pod>(&self, at: Remote<T>, access: Access) -> Result<NonNull<[T]>> {
         let (engine, rank) = (&self.runtime.engine, at.rank());
         let memory = if rank == self.rank() {
-            engine.resolve_own(at.span)?
+            engine.open_own(at.span, access)?
         } else {
-            engine.resolve(at.span)?.ok_or(Error::NotMapped { rank })?
+            Local::Segment(engine.resolve(at.span)?.ok_or(Error::NotMapped { rank })?)
         };
+        let memory = memory.bytes();
         let start = if at.is_empty() { NonNull::dangling() } else { memory.as_ptr().cast::<T>() };
         if !start.is_aligned() {
             return Err(Error::Misaligned);

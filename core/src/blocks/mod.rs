@@ -1,5 +1,6 @@
 //! Building blocks that know nothing of peers or protocols.
 
+pub mod board;
 pub mod cache;
 #[cfg(not(loom))]
 pub mod copy;

@@ -77,6 +77,10 @@ impl<'s> Pool<'s> {
         }
     }
 
+    pub fn is_taken(&self, index: usize) -> bool {
+        self.taken[index / 32].load(RELAXED) & 1 << (index % 32) != 0
+    }
+
     /// How many indices are taken.
     pub fn in_use(&self) -> usize {
         self.taken.iter().map(|word| word.load(RELAXED).count_ones() as usize).sum()

@@ -29,6 +29,13 @@ impl<'s> Carver<'s> {
         Some(NonNull::from(self.bytes(padding.checked_add(len)?)?.get_mut(padding..)?).cast())
     }
 
+    /// Moves a value into the block.
+    pub fn place<T>(&mut self, value: T) -> Option<&'s mut T> {
+        let start = self.aligned(size_of::<T>(), align_of::<T>())?;
+        // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough.
+        Some(unsafe { start.cast::<MaybeUninit<T>>().as_mut() }.write(value))
+    }
+
     /// Takes `count` default values.
     #[inline]
     pub fn table<T: Default>(&mut self, count: usize) -> Option<&'s mut [T]> {

@@ -52,9 +52,39 @@ impl Engine<'_> {
         self.in_flight == 0
     }
 
+    /// Makes a new record wait for all that is in flight to `peer`. That includes the last such
+    /// group, which stands for its own members, so groups end in order.
+    pub fn gather(&mut self, group: Ticket, peer: usize) {
+        let mut last = None;
+        while let Some(member) = self.records.find(last, |record| record.peer == Some(peer)) {
+            let earlier = self.records.get(member).and_then(|record| record.group);
+            // The members of a group that was cancelled are still to be waited for.
+            if earlier.is_none_or(|earlier| self.records.get(earlier).is_none()) {
+                self.records.get(member).into_iter().for_each(|record| record.group = Some(group));
+                self.records.get(group).into_iter().for_each(|record| record.outstanding += 1);
+            }
+            last = Some(member);
+        }
+    }
+
+    /// Settles a flush group. In a loop, because each group that ends may end the next.
+    fn pass_on(&mut self, mut group: Option<Ticket>, mut error: Option<Error>) {
+        while let Some(ticket) = group
+            && let Some(record) = self.records.get(ticket)
+        {
+            let (result, ends) = (error.map_or(Ok(()), Err), record.outstanding == 1);
+            (group, error) = (record.group.take_if(|_| ends), record.first_error.or(error));
+            self.settle(ticket, result);
+        }
+    }
+
     fn close(&mut self, ticket: Ticket) {
+        if let Some(hook) = self.records.get(ticket).and_then(|record| record.on_close.take()) {
+            hook(self, ticket);
+        }
         let Some(closed) = self.records.close(ticket) else { return };
         self.in_flight -= usize::from(closed.peer.is_some());
+        self.pass_on(closed.group, closed.error);
         match (closed.parent, closed.error) {
             (Some(parent), error) => self.settle(parent, error.map_or(Ok(()), Err)),
             // The loss of a peer is reported by itself.

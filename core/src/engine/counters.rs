@@ -53,6 +53,34 @@ counters! {
     GetsMapped = "gets-mapped",
     /// Gets by messages.
     GetsByMessage = "gets-by-message",
+    /// Puts by cross-memory attach.
+    PutsAttached = "puts-attached",
+    /// Gets by cross-memory attach.
+    GetsAttached = "gets-attached",
+    /// Puts that were handed to a card.
+    PutsByCard = "puts-by-card",
+    /// Gets that were handed to a card.
+    GetsByCard = "gets-by-card",
+    /// Pieces of those that the card took inline.
+    CardInline = "card-inline",
+    /// Pieces that went through a bounce buffer.
+    CardBounced = "card-bounced",
+    /// Pieces that went straight from or to the user's buffer.
+    CardZeroCopy = "card-zero-copy",
+    /// Unaligned gets that were composed of a zero-copy half and a bounced one.
+    CardComposed = "card-composed",
+    /// Pieces that went by messages after all, for want of a remote pin.
+    CardRerouted = "card-rerouted",
+    /// Remote pins that sent nothing: hits, and waiters on a pending move.
+    RemoteHits = "remote-hits",
+    /// Moves that asked a peer to pin.
+    MovesSent = "moves-sent",
+    /// Peers' moves that this context served.
+    MovesServed = "moves-served",
+    /// Remote regions that were given up to make room.
+    RemoteEvictions = "remote-evictions",
+    /// Requests to peers that they give up withdrawn memory.
+    Revocations = "revocations",
     /// Puts that carried a signal.
     Signals = "signals",
     /// Chunks of peers' puts and gets that this context served.
@@ -82,7 +110,6 @@ pub enum Stage {
 }
 
 /// The counts of one context. Only its owner writes them, so no update is a read-modify-write.
-#[derive(Default)]
 pub struct Ledger {
     /// Frames sent, and work that stalled.
     begun: AtomicU32,
@@ -90,6 +117,14 @@ pub struct Ledger {
     ended: AtomicU32,
     counters: [AtomicUsize; COUNTERS],
     stage: AtomicU32,
+}
+
+impl Default for Ledger {
+    #[inline]
+    fn default() -> Self {
+        let (begun, ended, stage) = Default::default();
+        Self { begun, ended, counters: core::array::from_fn(|_| AtomicUsize::default()), stage }
+    }
 }
 
 impl Ledger {

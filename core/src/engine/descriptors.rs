@@ -12,6 +12,7 @@
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::mem::{self, MaybeUninit};
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
 use core::task::Waker;
@@ -19,6 +20,7 @@ use core::task::Waker;
 use atomic_waker::AtomicWaker;
 use bytemuck::{Pod, Zeroable};
 
+use super::Engine;
 use super::setup::Setup;
 use crate::blocks::erased::Parcel;
 use crate::blocks::pool::Pool;
@@ -85,7 +87,11 @@ pub struct Record {
     pub outstanding: usize,
     pub first_error: Option<Error>,
     pub parent: Option<Ticket>,
+    /// The flush group that waits for it too.
+    pub group: Option<Ticket>,
     pub peer: Option<usize>,
+    /// Runs once as it ends, however it does, while its buffer is still lent.
+    pub on_close: Option<fn(&mut Engine<'_>, Ticket)>,
     /// For the protocol's own use.
     pub scratch: [u64; 12],
     loan: Option<NonNull<[u8]>>,
@@ -93,15 +99,41 @@ pub struct Record {
 }
 
 impl Record {
-    /// The lent bytes, which are gone once they have been released.
-    pub fn source(&self) -> &[u8] {
-        // SAFETY: whoever set the loan keeps it valid until it is cleared.
-        self.loan.map_or(&[], |loan| unsafe { loan.as_ref() })
+    /// The length of the loan, which is gone once it has been released.
+    pub fn len(&self) -> usize {
+        self.loan.map_or(0, |loan| loan.len())
     }
 
-    pub fn sink(&mut self) -> &mut [u8] {
+    pub fn is_sink(&self) -> bool {
+        self.writable
+    }
+
+    /// Where a part of the loan is. No reference to the rest is made, as a card may be using it.
+    pub fn locate(&self, part: Range<usize>) -> Option<NonNull<[u8]>> {
+        let loan = self.loan.filter(|loan| part.start <= part.end && part.end <= loan.len())?;
+        // SAFETY: the part is inside the loan.
+        Some(NonNull::slice_from_raw_parts(unsafe { loan.cast().add(part.start) }, part.len()))
+    }
+
+    pub fn source(&self, part: Range<usize>) -> Option<&[u8]> {
+        // SAFETY: whoever set the loan keeps it valid until it is cleared.
+        self.locate(part).map(|part| unsafe { part.as_ref() })
+    }
+
+    pub fn sink(&mut self, part: Range<usize>) -> Option<&mut [u8]> {
         // SAFETY: as above, and a writable loan came from an exclusive borrow.
-        self.loan.filter(|_| self.writable).map_or(&mut [], |mut loan| unsafe { loan.as_mut() })
+        self.locate(part).filter(|_| self.writable).map(|mut part| unsafe { part.as_mut() })
+    }
+
+    /// The whole loan.
+    pub fn lent(&mut self) -> Lent<'_> {
+        let all = 0..self.len();
+        let lent = if self.writable {
+            self.sink(all).map(Lent::Sink)
+        } else {
+            self.source(all).map(Lent::Source)
+        };
+        lent.unwrap_or(Lent::Nothing)
     }
 
     /// # Safety
@@ -193,6 +225,7 @@ impl<'s> Descriptors<'s> {
 pub struct Closed {
     pub error: Option<Error>,
     pub parent: Option<Ticket>,
+    pub group: Option<Ticket>,
     pub peer: Option<usize>,
     pub abandoned: bool,
 }
@@ -287,7 +320,7 @@ impl<'s> Records<'s> {
             start.write_bytes(0, len);
             record.lend(Lent::Sink(slice::from_raw_parts_mut(start, len)));
         }
-        Some(record.sink())
+        record.sink(0..len)
     }
 
     /// Ends the loan: the operation is locally complete.
@@ -303,7 +336,7 @@ impl<'s> Records<'s> {
     pub(super) fn close(&mut self, ticket: Ticket) -> Option<Closed> {
         let record = self.get(ticket)?;
         record.loan = None;
-        let (error, parent, peer) = (record.first_error, record.parent, record.peer);
+        let Record { first_error: error, parent, group, peer, .. } = *record;
         let descriptor = &self.all.table[ticket.index as usize];
         // SAFETY: the completion reads the outcome only after `DONE`.
         unsafe { *descriptor.outcome.get() = error };
@@ -316,7 +349,7 @@ impl<'s> Records<'s> {
             // The descriptor may be in new hands by now, to which this is a spurious wake.
             descriptor.waker.wake();
         }
-        Some(Closed { error, parent, peer, abandoned })
+        Some(Closed { error, parent, group, peer, abandoned })
     }
 
     /// The ticket of a completion, if it is one of this context's.
@@ -340,6 +373,15 @@ impl<'s> Records<'s> {
         {
             self.all.pool.give_back(index);
         }
+    }
+}
+
+impl Engine<'_> {
+    /// Lends a record's buffer to `act`, which can reach no record through the engine that it gets.
+    pub fn with_loan<R>(&mut self, ticket: Ticket, act: impl FnOnce(&Self, Lent<'_>) -> R) -> R {
+        let record = self.records.get(ticket).map(NonNull::from);
+        // SAFETY: the record is ours, and every other way to it needs `&mut self`.
+        act(self, record.map_or(Lent::Nothing, |mut record| unsafe { record.as_mut() }.lent()))
     }
 }
 

@@ -69,6 +69,7 @@ pub enum Refusal {
     WrongPayload = 2,
     Stale = 3,
     OutOfBounds = 4,
+    ReadOnly = 5,
 }
 
 pub type Repeat = fn(&mut AnyState<'_>, &mut Engine<'_>, usize, Tag, usize) -> usize;

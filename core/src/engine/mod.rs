@@ -1,11 +1,15 @@
 //! The engine: progress, completion, descriptors, peers and regions. It names no protocol.
 
+pub mod access;
 mod completion;
 pub mod counters;
 pub mod descriptors;
+pub mod exposures;
 pub mod frame;
 mod link_service;
 mod liveness;
+mod order;
+pub mod pins;
 pub mod posts;
 mod progress;
 pub mod regions;
@@ -22,6 +26,7 @@ use tinyvec::SliceVec;
 use self::counters::{Counter, Ledger};
 use self::descriptors::Records;
 use self::frame::Handler;
+use self::pins::Pins;
 use self::regions::Regions;
 use self::retry::Stalled;
 use self::setup::{Setup, Wait};
@@ -42,6 +47,7 @@ pub struct Engine<'s> {
     pub wire: Wire<'s>,
     pub records: Records<'s>,
     pub regions: Regions<'s>,
+    pub pins: Option<&'s mut Pins<'s>>,
     pub wait: Wait,
     pub timeout: Option<Duration>,
     /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
@@ -56,7 +62,7 @@ pub struct Engine<'s> {
     /// Records that involve a peer and have not completed.
     in_flight: usize,
     posted: Batch,
-    /// Some posted work waits for something that rings no bell.
+    /// Something is due that rings no bell.
     restless: bool,
     /// The lane in the watch list that was served last.
     turn: usize,
@@ -94,6 +100,7 @@ impl<'s> Engine<'s> {
             wire: Wire::new(shared, endpoint, ledger, peers),
             records: Records::new(&shared.descriptors, context),
             regions: Regions::default(),
+            pins: None,
             wait: setup.wait,
             timeout: setup.timeout,
             has_chores: true,
@@ -139,6 +146,11 @@ impl<'s> Engine<'s> {
     #[inline]
     pub fn count(&self, counter: Counter) {
         self.ledger.count(counter);
+    }
+
+    /// Has the next poll do its chores, and waits nap: something is due that rings no bell.
+    pub fn keep_looking(&mut self) {
+        (self.restless, self.has_chores) = (true, true);
     }
 
     /// Keeps an error that no call is waiting for, until [`Engine::take_notice`].

@@ -1,11 +1,14 @@
-//! The region table, and the one way from a remote pointer to usable memory.
+//! The region table, and the one way from a remote pointer into a segment.
 #![allow(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable};
 
 use super::Engine;
+use super::order::Order;
 use super::setup::Setup;
 use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::board::Extent;
+use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
@@ -16,24 +19,73 @@ use crate::transport::platform::Life;
 #[repr(C)]
 pub struct Span {
     pub rank: u32,
-    /// At least the rank's epoch when the memory was allocated. A later epoch makes it stale.
+    /// In a segment, at least the rank's epoch when the memory was allocated: a later epoch makes
+    /// it stale. Otherwise it names one exposure of that region.
     pub generation: u32,
     /// The region in the top 16 bits, then the offset. The segment is region 0.
     pub address: u64,
     pub len: u64,
 }
 
+/// An exposure's offsets start at its address modulo this, so both sides agree on its pages.
+pub const EXPOSURE_ALIGNMENT: u64 = 1 << 30;
+const OFFSET_BITS: u32 = 48;
+
+impl Span {
+    pub const fn address_in(region: u16, offset: u64) -> u64 {
+        (region as u64) << OFFSET_BITS | offset
+    }
+
+    #[inline]
+    pub const fn region(self) -> u16 {
+        (self.address >> OFFSET_BITS) as u16
+    }
+
+    #[inline]
+    pub const fn offset(self) -> u64 {
+        self.address % (1 << OFFSET_BITS)
+    }
+
+    /// The offset after it, unless that is past any region's end.
+    pub fn end(self) -> Option<u64> {
+        self.offset().checked_add(self.len).filter(|&end| end < 1 << OFFSET_BITS)
+    }
+
+    /// Whether it has bytes, and names exposed memory.
+    #[inline]
+    pub const fn is_exposed(self) -> bool {
+        self.region() != 0 && self.len != 0
+    }
+
+    /// The `len` bytes at `offset`, which are inside it.
+    pub const fn part(self, offset: u64, len: u64) -> Self {
+        Self { address: self.address + offset, len, ..self }
+    }
+
+    /// Checks its bounds and rights in an exposure, and gives its address in the owner's memory.
+    pub fn locate(self, extent: Extent, access: Access) -> Result<u64> {
+        let skip = self.offset().checked_sub(extent.start % EXPOSURE_ALIGNMENT);
+        let fits = |skip: &u64| skip.checked_add(self.len).is_some_and(|end| end <= extent.len);
+        let skip = skip.filter(fits).ok_or(Error::OutOfBounds)?;
+        if (access, extent.access) == (Access::Write, Access::Read) {
+            return Err(Error::ReadOnly { rank: self.rank as usize });
+        }
+        Ok(extent.start.wrapping_add(skip))
+    }
+}
+
 /// A rank's segment, as far as this context can copy to it: empty if it cannot.
 #[derive(Clone, Copy, Default)]
 struct Region<'s> {
     bytes: SharedBytes<'s>,
-    epoch: u32,
+    /// The rank's epoch, or more than any while the fast path is shut.
+    least_generation: u32,
 }
 
 impl<'s> Region<'s> {
     #[inline]
     fn open(&self, span: Span) -> Option<SharedBytes<'s>> {
-        self.bytes.part(span.address, span.len).filter(|_| span.generation >= self.epoch)
+        self.bytes.part(span.address, span.len).filter(|_| span.generation >= self.least_generation)
     }
 }
 
@@ -46,11 +98,27 @@ pub struct Regions<'s> {
     far: &'s mut [Region<'s>],
     /// This rank's segment, which is reachable even when transfers are forced through messages.
     own: Region<'s>,
+    /// For each rank.
+    pub(super) orders: &'s mut [Order],
+    /// How many fences there have been.
+    pub(super) era: u32,
 }
 
 impl<'s> Regions<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Region<'_>>(setup.ranks.saturating_sub(NEAR))
+        room_for::<Region<'_>>(setup.ranks.saturating_sub(NEAR)) + room_for::<Order>(setup.ranks)
+    }
+
+    fn of(&mut self, rank: usize) -> &mut Region<'s> {
+        match self.near.get_mut(rank) {
+            Some(near) => near,
+            None => &mut self.far[rank - NEAR],
+        }
+    }
+
+    /// Sends every transfer to a rank down the slow path, until [`Engine::refresh_region`].
+    pub(super) fn shut(&mut self, rank: usize) {
+        self.of(rank).least_generation = u32::MAX;
     }
 
     /// The fast path: the memory of a valid span that a plain copy can reach.
@@ -66,20 +134,17 @@ impl<'s> Regions<'s> {
 impl<'s> Engine<'s> {
     pub fn map_regions(&mut self, carver: &mut Carver<'s>) -> Option<()> {
         self.regions.far = carver.table(self.ranks.saturating_sub(NEAR))?;
+        self.regions.orders = carver.table(self.ranks)?;
         self.regions.own = self.region(self.rank());
         (0..self.ranks).for_each(|rank| self.refresh_region(rank));
         Some(())
     }
 
-    /// Follows a change of the rank's presence.
+    /// Follows a change of the rank's presence, or the end of the last put in flight to it.
     pub fn refresh_region(&mut self, rank: usize) {
         let is_direct =
             !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
-        let region = if is_direct { self.region(rank) } else { Region::default() };
-        match self.regions.near.get_mut(rank) {
-            Some(near) => *near = region,
-            None => self.regions.far[rank - NEAR] = region,
-        }
+        *self.regions.of(rank) = if is_direct { self.region(rank) } else { Region::default() };
     }
 
     fn region(&self, rank: usize) -> Region<'s> {
@@ -87,11 +152,11 @@ impl<'s> Engine<'s> {
         // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
         let mapped =
             self.shared.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
-        Region { bytes: mapped.unwrap_or_default(), epoch: self.presence(rank).epoch }
+        Region { bytes: mapped.unwrap_or_default(), least_generation: self.presence(rank).epoch }
     }
 
-    /// Checks a span's rank, generation and bounds. It gives the memory if a copy can reach it, and
-    /// `None` if messages have to. An empty span is always valid.
+    /// Checks a span's rank, generation and bounds. It gives the memory if it is in a mapped
+    /// segment. Only its owner knows the bounds of exposed memory. An empty span is always valid.
     pub fn resolve(&self, span: Span) -> Result<Option<SharedBytes<'s>>> {
         if span.len == 0 {
             return Ok(Some(SharedBytes::default()));
@@ -100,6 +165,9 @@ impl<'s> Engine<'s> {
         if self.is_gone(rank) {
             return Err(self.loss_of(rank));
         }
+        if span.is_exposed() {
+            return self.check_exposed(span).map(|()| None);
+        }
         if span.generation < self.presence(rank).epoch {
             return Err(Error::StalePointer { rank });
         }
@@ -107,7 +175,11 @@ impl<'s> Engine<'s> {
         if end.is_none_or(|end| end > self.shared.setup.limits.segment) {
             return Err(Error::OutOfBounds);
         }
-        Ok(self.regions.direct(span))
+        let Regions { near, far, .. } = &self.regions;
+        Ok(near
+            .get(rank)
+            .or_else(|| far.get(rank - NEAR))
+            .and_then(|it| it.bytes.part(span.address, span.len)))
     }
 
     /// The memory of a span in this rank's own segment.

@@ -13,11 +13,13 @@ pub const MAX_CONTEXTS: usize = 64;
 pub const MAX_ARGS: usize = 16;
 /// The most of anything else that is counted.
 const MAX_COUNT: usize = 1 << 16;
+/// Higher regions are where pointers that left their range point.
+const MAX_EXPOSURES: usize = 1 << 14;
 /// Offsets in a remote pointer have 48 bits.
 const MAX_SEGMENT: u64 = 1 << 48;
 
 /// A rank's fixed capacities. The ranks of a job agree on `contexts`, `ring_slots`, `ring_bytes`,
-/// `medium` and `segment`.
+/// `medium`, `segment` and `exposures`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -39,6 +41,8 @@ pub struct Limits {
     pub posts: usize,
     /// Live allocations in the segment.
     pub allocations: usize,
+    /// Ranges of ordinary memory that a rank has exposed at once, up to 16,384.
+    pub exposures: usize,
     /// Bytes in each rank's segment.
     pub segment: u64,
 }
@@ -54,6 +58,7 @@ impl Limits {
         descriptors: 0,
         posts: 0,
         allocations: 0,
+        exposures: 0,
         segment: 0,
     };
 
@@ -74,6 +79,8 @@ impl Limits {
             || self.allocations > MAX_COUNT
         {
             "descriptors, posts and allocations must be at most 65536"
+        } else if self.exposures > MAX_EXPOSURES {
+            "exposures must be at most 16384"
         } else if self.segment >= MAX_SEGMENT || self.segment > isize::MAX as u64 {
             "the segment does not fit the address space"
         } else if let Some(geometry) = Geometry::new(self.ring_slots, self.medium) {
@@ -118,7 +125,7 @@ pub struct Setup {
     pub timeout: Option<Duration>,
     /// Others need the core more than a waiter does, so waits hardly spin.
     pub crowded: bool,
-    /// Put and get travel by messages even where a segment is mapped.
+    /// Put and get travel by messages even where a copy or a card could do them.
     pub force_messages: bool,
 }
 

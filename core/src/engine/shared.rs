@@ -4,7 +4,9 @@ use crossbeam_utils::CachePadded;
 
 use super::counters::Ledger;
 use super::descriptors::Descriptors;
+use super::exposures::Exposures;
 use super::frame::Handler;
+use super::pins::Pinning;
 use super::posts::Posts;
 use super::setup::Setup;
 use crate::blocks::dispatch::{DispatchTable, Slot};
@@ -22,6 +24,8 @@ pub struct Shared<'s> {
     pub handlers: DispatchTable<'s, Handler>,
     pub descriptors: Descriptors<'s>,
     pub posts: Option<Posts<'s>>,
+    pub exposures: Option<&'s Exposures<'s>>,
+    pub pinning: Option<&'s Pinning<'s>>,
     pub ledgers: &'s [CachePadded<Ledger>],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
@@ -37,7 +41,7 @@ impl<'s> Shared<'s> {
         DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
     }
 
-    /// Descriptors and posts start out empty, for the layer above to add.
+    /// Descriptors, posts and exposures start out empty, for the layer above to add.
     #[inline]
     pub fn new(
         setup: &'s Setup,
@@ -55,6 +59,8 @@ impl<'s> Shared<'s> {
             ledgers: carver.table(setup.limits.contexts)?,
             descriptors: Descriptors::default(),
             posts: None,
+            exposures: None,
+            pinning: None,
             life: AtomicU32::default(),
         })
     }

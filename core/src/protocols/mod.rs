@@ -2,6 +2,8 @@
 
 pub mod messages;
 
+pub mod moves;
+
 pub mod transfers;
 
 pub mod teams;

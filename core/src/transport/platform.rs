@@ -4,6 +4,7 @@
 use core::ptr::NonNull;
 
 use super::bell::{Bell, Reasons};
+use super::neighbours::Neighbours;
 
 /// How one endpoint reaches another.
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +111,11 @@ pub unsafe trait Platform: Sync {
     /// Says that a range of this rank's segment is free, so its contents may be dropped.
     fn unback(&self, offset: u64, len: u64) {
         let _ = (offset, len);
+    }
+
+    /// The ranks whose exposed memory a copy may reach. Without them, only this rank's own.
+    fn neighbours(&self) -> Option<&dyn Neighbours> {
+        None
     }
 
     /// A rank's presence now. A change rings each local bell with [`Reasons::PRESENCE`], except

@@ -34,7 +34,7 @@ impl Drop for Watch<'_> {
 
 impl<'f, T: Pod, B: StableDeref + DerefMut<Target = [T]> + 'static> Buffer<'f, B> {
     pub(crate) fn new(firehose: Option<&'f Firehose<'f>>, memory: B) -> Self {
-        let space = Space::buffer(firehose.map_or(0, Firehose::next_buffer));
+        let space = firehose.map_or(Space::buffer(0), Firehose::new_space);
         let listed_at = firehose.and_then(|it| it.listing.add(space, addresses(&memory)));
         Self { watch: Watch { firehose, space, listed_at }, memory }
     }

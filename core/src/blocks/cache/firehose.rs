@@ -14,8 +14,8 @@ use super::buffer::Buffer;
 use super::clock::Clock;
 use super::holder::Holder;
 use super::listing::Listing;
-use super::pinnable::{Pinnable, Space};
-use super::pinner::{Pinner, Region};
+use super::pinnable::{Access, Pinnable, Space};
+use super::pinner::{Key, Pinner, Region};
 use super::table::{Pages, Shape, Table};
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
@@ -165,11 +165,15 @@ impl<'s> Firehose<'s> {
     /// Pins memory of any size until it ends or is invalidated, from the prepinned allowance.
     /// Every later pin within it is a hit.
     pub fn prepin(&self, memory: Pinnable<'_>) -> Result<()> {
+        self.prepin_with_key(memory).map(drop)
+    }
+
+    pub(crate) fn prepin_with_key(&self, memory: Pinnable<'_>) -> Result<Key> {
         let memory = self.vetted(memory);
         if memory.space.is_once() {
             return Err(Error::NotCached);
         }
-        self.fill_prepinned(self.pages_of(memory)).map(drop)
+        self.fill_prepinned(self.pages_of(memory))
     }
 
     /// Says that memory is about to be unmapped: no later pin is a hit on a region that overlaps it.
@@ -205,18 +209,37 @@ impl<'s> Firehose<'s> {
     }
 
     /// How to pin borrowed bytes: cached if they are in a listed buffer, else for one operation.
-    pub(crate) fn recognise<'m>(&self, unknown: Pinnable<'m>) -> Pinnable<'m> {
-        let Pinnable { address, len, .. } = unknown;
-        let space = self.listing.find(address..address + len);
-        space.map_or(unknown, |space| Pinnable::new(address, len, space, 0))
+    pub(crate) fn recognise(
+        &self,
+        address: usize,
+        len: usize,
+        access: Access,
+    ) -> Pinnable<'static> {
+        let space = self.listing.find(address..address + len).unwrap_or(Space::once(access));
+        Pinnable::new(address, len, space, 0)
+    }
+
+    /// The pages that memory is in.
+    pub(crate) fn rounded(&self, memory: Pinnable<'_>) -> Region {
+        self.region_of(self.pages_of(memory))
+    }
+
+    /// Keeps the first holders of a new cache for [`Firehose::reserved_holder`].
+    pub(crate) fn reserve_holders(&self, count: usize) {
+        (0..count).for_each(|_| _ = self.holders.take());
+    }
+
+    /// Once for each number.
+    pub(crate) fn reserved_holder(&self, number: usize) -> Holder<'_> {
+        Holder::new(self, number)
     }
 
     pub(crate) fn pinner(&self) -> &'s dyn Pinner {
         self.pinner
     }
 
-    pub(super) fn next_buffer(&self) -> u32 {
-        self.books.buffers.fetch_add(1, RELAXED)
+    pub(crate) fn new_space(&self) -> Space {
+        Space::buffer(self.books.buffers.fetch_add(1, RELAXED))
     }
 
     /// It cannot move while a buffer or an exposure borrows it.

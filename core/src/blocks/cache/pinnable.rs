@@ -34,7 +34,7 @@ impl Space {
     }
 
     /// For a pin that serves one operation.
-    const fn once(access: Access) -> Self {
+    pub const fn once(access: Access) -> Self {
         Self::new(1, access)
     }
 

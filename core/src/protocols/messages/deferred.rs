@@ -33,5 +33,6 @@ fn defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<
 
 fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let Some(record) = engine.records.get(ticket) else { return Ok(()) };
-    engine.wire.send(peer, Place::Retry, Tag(record.scratch[0] as u32), &[record.source()])
+    let tag = Tag(record.scratch[0] as u32);
+    engine.wire.send(peer, Place::Retry, tag, &[record.lent().as_slice()])
 }

@@ -1,65 +1,48 @@
-//! The initiator of a transfer by messages: cuts it into chunks, and counts their answers.
+//! The initiator of a transfer by messages: sends its chunks, and counts their answers.
 
-use bytemuck::{Pod, Zeroable, bytes_of};
+use core::ops::Range;
+
+use bytemuck::bytes_of;
 
 use super::{ANSWER, Chunk, GET, PROTOCOL, PUT, SIGNAL, Transfer};
 use crate::engine::Engine;
-use crate::engine::counters::Counter;
-use crate::engine::descriptors::{Record, Ticket};
+use crate::engine::descriptors::Ticket;
 use crate::engine::frame::{Frame, Outcome, Tag};
+use crate::engine::regions::Span;
 use crate::engine::wire::{Place, Wire};
 use crate::error::{Error, Result};
 use crate::protocols::messages::error_of;
 
-/// Kept in the record's scratch area.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Cursor {
-    transfer: Transfer,
-    sent: u64,
-    kind: u64,
+/// Sends the front of a part of a record's transfer, and says how many bytes that was.
+pub(super) fn send_chunk(
+    engine: &mut Engine<'_>,
+    ticket: Ticket,
+    peer: usize,
+    target: Span,
+    part: Range<usize>,
+) -> Result<usize> {
+    let len = part.len().min(engine.shared.setup.limits.medium);
+    let record = engine.records.get(ticket).ok_or(Error::OutOfBounds)?;
+    let chunk = Chunk { ticket, target, offset: part.start as u64 };
+    if record.is_sink() {
+        send(&mut engine.wire, peer, GET, &chunk, bytes_of(&(len as u64)))?;
+    } else {
+        let data = record.source(part.start..part.start + len).ok_or(Error::OutOfBounds)?;
+        send(&mut engine.wire, peer, PUT, &chunk, data)?;
+    }
+    record.outstanding += 1;
+    Ok(len)
 }
 
-fn cursor(record: &mut Record) -> &mut Cursor {
-    let scratch = bytemuck::bytes_of_mut(&mut record.scratch);
-    bytemuck::from_bytes_mut(&mut scratch[..size_of::<Cursor>()])
-}
-
-/// Starts a checked transfer of a record's loan, served by `peer`.
-pub fn launch(engine: &mut Engine<'_>, ticket: Ticket, peer: usize, transfer: Transfer) {
-    let Some(record) = engine.records.get(ticket) else { return };
-    if record.source().len() as u64 != transfer.target.len {
-        // An owned buffer showed another length when the transfer was checked.
-        return engine.cancel(ticket, Error::OutOfBounds);
-    }
-    let is_get = !record.sink().is_empty();
-    *cursor(record) = Cursor { transfer, sent: 0, kind: if is_get { GET } else { PUT }.into() };
-    engine.count(if is_get { Counter::GetsByMessage } else { Counter::PutsByMessage });
-    if transfer.flag.is_set() {
-        engine.count(Counter::Signals);
-    }
-    engine.launch(ticket, peer, resume);
-}
-
-fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    let most = engine.shared.setup.limits.medium as u64;
-    let Some(record) = engine.records.get(ticket) else { return Ok(()) };
-    let Cursor { transfer: Transfer { target, flag }, sent, kind } = *cursor(record);
-    let mut chunk = Chunk { ticket, target, offset: sent };
-    while chunk.offset < target.len {
-        let end = target.len.min(chunk.offset + most);
-        let range = if kind == PUT.into() { chunk.offset as usize..end as usize } else { 0..0 };
-        send(&mut engine.wire, peer, kind as u8, &chunk, &record.source()[range])?;
-        record.outstanding += 1;
-        (chunk.offset, cursor(record).sent) = (end, end);
-    }
-    if flag.is_set() {
-        send(&mut engine.wire, peer, SIGNAL, &chunk, bytes_of(&flag))?;
-        record.outstanding += 1;
-    }
-    if kind == PUT.into() {
-        engine.records.release(ticket);
-    }
+pub(super) fn send_signal(
+    engine: &mut Engine<'_>,
+    ticket: Ticket,
+    peer: usize,
+    transfer: &Transfer,
+) -> Result<()> {
+    let chunk = Chunk { ticket, target: transfer.target, offset: 0 };
+    send(&mut engine.wire, peer, SIGNAL, &chunk, bytes_of(&transfer.flag))?;
+    engine.records.get(ticket).into_iter().for_each(|record| record.outstanding += 1);
     Ok(())
 }
 
@@ -73,6 +56,7 @@ pub(super) fn take_answer(
     chunk: Chunk,
     data: &[u8],
 ) -> Outcome {
+    let rank = engine.rank_of(frame.from);
     let Some(record) = engine.records.get(chunk.ticket) else {
         // The transfer was cancelled.
         return Outcome::Done;
@@ -80,18 +64,14 @@ pub(super) fn take_answer(
     if record.peer != Some(frame.from) {
         return Outcome::Corrupt;
     }
-    if frame.tag.kind() != ANSWER {
-        let rank = engine.rank_of(frame.from);
-        engine.cancel(chunk.ticket, error_of(frame.tag.count(), rank, 0));
-        return Outcome::Done;
-    }
     if !data.is_empty() {
-        let rest = usize::try_from(chunk.offset).ok().and_then(|at| record.sink().get_mut(at..));
-        let Some(into) = rest.and_then(|rest| rest.get_mut(..data.len())) else {
-            return Outcome::Corrupt;
-        };
+        let part = usize::try_from(chunk.offset).ok().map(|at| at..at.saturating_add(data.len()));
+        let Some(into) = part.and_then(|part| record.sink(part)) else { return Outcome::Corrupt };
         into.copy_from_slice(data);
     }
-    engine.settle(chunk.ticket, Ok(()));
+    // A refusal does not cancel: a card may have other parts of it, and those end by themselves.
+    let is_refused = frame.tag.kind() != ANSWER;
+    let result = if is_refused { Err(error_of(frame.tag.count(), rank, 0)) } else { Ok(()) };
+    engine.settle(chunk.ticket, result);
     Outcome::Done
 }

@@ -1,14 +1,15 @@
 //! Long messages: data that lands in the target's memory, and a notice that names it.
 //!
 //! The data is copied ahead of the notice if the target is mapped. Otherwise it rides in the notice
-//! if it fits, or else the caller puts it first, down the same lane.
+//! if it fits, or else the caller puts it first: down the same lane, or to exposed memory by any path.
 
 use bytemuck::bytes_of;
 
 use super::admit;
-use crate::blocks::copy::SharedBytes;
+use crate::blocks::cache::Access;
 use crate::blocks::gather::{gather, total_len};
 use crate::engine::Engine;
+use crate::engine::access::Local;
 use crate::engine::counters::Counter;
 use crate::engine::frame::Refusal;
 use crate::engine::regions::Span;
@@ -17,16 +18,12 @@ use crate::error::{Error, Result};
 use crate::protocols::messages::Outgoing;
 
 /// Checks that `target` is valid memory of the peer's rank, and gives it if a copy can reach it.
-pub fn resolve<'s>(
-    engine: &Engine<'s>,
-    peer: usize,
-    target: Span,
-) -> Result<Option<SharedBytes<'s>>> {
+pub fn resolve<'s>(engine: &Engine<'s>, peer: usize, target: Span) -> Result<Option<Local<'s>>> {
     let rank = target.rank as usize;
     if target.len != 0 && rank != engine.rank_of(peer) {
         return Err(Error::WrongRank { rank });
     }
-    engine.resolve(target)
+    engine.open(target, Access::Write)
 }
 
 /// Sends the notice together with what is in the message's payload: all of the data, or none if it
@@ -44,8 +41,8 @@ pub fn try_send(
     notice.check(engine)?;
     let len = total_len(&notice.parts());
     let mut room = engine.wire.reserve(peer, place, len)?;
-    if let Some(memory) = mapped {
-        memory.write(data);
+    if let Some(memory) = &mapped {
+        memory.bytes().write(data);
     }
     gather(room.bytes(), &notice.parts());
     room.commit(notice.tag(), len);
@@ -60,6 +57,6 @@ pub fn land(engine: &Engine<'_>, notice: &[u8], element: usize) -> Result<Span, 
     if !span.len.is_multiple_of(element as u64) {
         return Err(Refusal::WrongPayload);
     }
-    admit(engine, span)?.write(data);
+    admit(engine, span, Access::Write)?.bytes().write(data);
     Ok(span)
 }

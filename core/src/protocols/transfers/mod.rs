@@ -1,18 +1,23 @@
-//! Put and get: one planner, which copies where it can, and else hands the transfer to the chunker.
+//! Put and get: one planner, which copies where it can, and else hands the transfer to a card or
+//! to the chunker.
 
 mod chunker;
 pub mod long;
+pub mod native;
+mod planner;
 mod service;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::chunker::launch;
+pub use self::planner::{launch, try_copy};
 pub use self::service::receive;
-use crate::blocks::copy::{self, SharedBytes};
+use crate::blocks::cache::Access;
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::sync::full_fence;
 use crate::engine::Engine;
+use crate::engine::access::Local;
 use crate::engine::counters::Counter;
-use crate::engine::descriptors::{Lent, Ticket};
+use crate::engine::descriptors::Ticket;
 use crate::engine::frame::Refusal;
 use crate::engine::regions::Span;
 use crate::error::{Error, Result};
@@ -21,7 +26,7 @@ pub const PROTOCOL: u8 = 1;
 
 /// A [`Chunk`] and its data.
 const PUT: u8 = 0;
-/// A [`Chunk`], whose answer carries the data.
+/// A [`Chunk`] and a 64-bit length. Its answer carries the data.
 const GET: u8 = 1;
 /// A [`Chunk`] that names the data before it, and a [`Flag`].
 const SIGNAL: u8 = 2;
@@ -78,6 +83,15 @@ impl Transfer {
         Self { target, flag: Flag::default() }
     }
 
+    /// A get of one word by a card, which adds to it in the same step.
+    pub fn fetch_add(word: Span, addend: u64) -> Self {
+        Self { target: word, flag: Flag { word: Span::default(), value: addend, adds: 1 } }
+    }
+
+    fn addend(&self) -> Option<u64> {
+        (self.flag.adds != 0 && !self.flag.is_set()).then_some(self.flag.value)
+    }
+
     /// The rank that serves it.
     pub fn rank(&self) -> usize {
         (if self.flag.is_set() { self.flag.word.rank } else { self.target.rank }) as usize
@@ -102,46 +116,11 @@ pub fn get_directly(engine: &Engine<'_>, target: Span, into: &mut [u8]) -> bool 
     true
 }
 
-/// Checks a transfer, and carries it out if a copy can. `false` leaves it for [`launch`].
-pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
-    let Transfer { target, flag } = transfer;
-    let (memory, word) = (engine.resolve(*target)?, engine.resolve(flag.word)?);
-    if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
-        return Err(Error::WrongRank { rank: flag.word.rank as usize });
-    }
-    if flag.is_set() && !flag.word.address.is_multiple_of(flag.word.len) {
-        return Err(Error::Misaligned);
-    }
-    let Some((memory, word)) = memory.zip(word) else { return Ok(false) };
-    match buffer {
-        Lent::Source(data) => {
-            engine.count(Counter::PutsMapped);
-            memory.write(data);
-        }
-        Lent::Sink(into) => {
-            engine.count(Counter::GetsMapped);
-            memory.read(into);
-        }
-        Lent::Nothing => {}
-    }
-    if flag.is_set() {
-        engine.count(Counter::Signals);
-        flag.raise(engine, word)?;
-    }
-    Ok(true)
-}
-
-/// Orders the puts before it ahead of those after it, at each target. Those that go by messages
-/// share one ordered lane and the retry list, so only copies need anything.
-#[inline]
-pub fn fence() {
-    copy::release();
-}
-
 /// The memory that a peer's span names here.
-fn admit<'s>(engine: &Engine<'s>, span: Span) -> Result<SharedBytes<'s>, Refusal> {
-    engine.resolve_own(span).map_err(|error| match error {
+fn admit<'s>(engine: &Engine<'s>, span: Span, access: Access) -> Result<Local<'s>, Refusal> {
+    engine.open_own(span, access).map_err(|error| match error {
         Error::StalePointer { .. } => Refusal::Stale,
+        Error::ReadOnly { .. } => Refusal::ReadOnly,
         _ => Refusal::OutOfBounds,
     })
 }

@@ -1,0 +1,92 @@
+//! Gives a client a pinner, and a context a card.
+#![allow(unsafe_code)]
+
+use core::mem::MaybeUninit;
+use core::ops::DerefMut;
+
+use bytemuck::Pod;
+use portable_atomic::{AtomicU32, Ordering};
+use stable_deref_trait::StableDeref;
+
+use super::client::Client;
+use super::context::Context;
+use crate::blocks::cache::{Budget, Buffer, Firehose, Pinner};
+use crate::blocks::storage::Carver;
+use crate::engine::pins::Pinning;
+use crate::engine::pins::queue::Queue;
+use crate::engine::setup::Setup;
+use crate::error::{Error, Result};
+use crate::protocols::moves;
+use crate::transport::card::Card;
+
+impl<'s> Client<'s> {
+    /// The bytes of storage that [`Client::pin_with`] needs, or zero if it would refuse the rest.
+    pub const fn pinning_bytes(setup: &Setup, budget: &Budget) -> usize {
+        match (setup.check(), budget.check()) {
+            (Ok(geometry), Ok(())) => Pinning::room_for(setup, budget, geometry.max_frame()),
+            _ => 0,
+        }
+    }
+
+    /// Gives the client a cache of registrations, before any context opens. On Linux,
+    /// `Config::firehose` does this.
+    pub fn pin_with(
+        &mut self,
+        budget: Budget,
+        pinner: &'s dyn Pinner,
+        storage: &'s mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        // The one global: a remote pin borrows nothing, so an address could not tell its client.
+        static CLIENTS: AtomicU32 = AtomicU32::new(0);
+        self.suite.extras.ok_or(Error::MessagesOnly)?;
+        budget.check()?;
+        if self.shared.pinning.is_some() {
+            return Err(Error::InvalidSetup("the client has a pinner already"));
+        }
+        if moves::most_items(&budget, self.shared.geometry.max_frame()) == 0 {
+            return Err(Error::InvalidSetup("the budget's key_bytes must fit a medium message"));
+        }
+        let identity = CLIENTS.fetch_add(1, Ordering::Relaxed);
+        self.shared.pinning =
+            Some(Pinning::carve(&self.shared, budget, pinner, identity, storage)?);
+        Ok(())
+    }
+
+    /// The cache of this rank's own registrations. It has one spare holder for each context.
+    pub fn firehose(&self) -> Result<&Firehose<'_>> {
+        Ok(&self.shared.pinning.ok_or(Error::NoPinner { rank: self.rank() })?.firehose)
+    }
+
+    /// Takes over memory, so that a card's transfers from and to it can cache their pins. Other
+    /// memory is bounced, or pinned anew for each transfer. Without a pinner it makes no difference.
+    pub fn buffer<T, B>(&self, memory: B) -> Buffer<'_, B>
+    where
+        T: Pod,
+        B: StableDeref + DerefMut<Target = [T]> + 'static,
+    {
+        Buffer::new(self.firehose().ok(), memory)
+    }
+}
+
+impl<'s, S: 'static> Context<'s, S> {
+    /// Has a card carry this context's transfers to exposed memory, with the client's pinner's
+    /// keys. Its bounce buffers are cut from `storage`, and prepinned.
+    ///
+    /// # Safety
+    /// The context is dropped or finished, and not forgotten, before the borrows end.
+    pub unsafe fn attach_card(
+        &mut self,
+        card: &'s mut dyn Card,
+        storage: &'s mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        let (rank, ranks) = (self.rank(), self.ranks());
+        let pins = self.runtime.engine.pins.as_deref_mut().ok_or(Error::NoPinner { rank })?;
+        if pins.queue.is_some() {
+            return Err(Error::InvalidSetup("the context has a card already"));
+        }
+        // SAFETY: the context's end closes the queue, by the caller's promise.
+        pins.queue =
+            Some(unsafe { Queue::open(card, ranks, pins.holder.firehose(), Carver(storage)) }?);
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! Pins of peers' exposed memory, for a driver that moves the data itself.
+
+use core::marker::PhantomData;
+
+use bitflags::bitflags;
+use bytemuck::Pod;
+
+use super::client::Client;
+use super::context::Context;
+use super::driver::Driver;
+use super::message::Message;
+use super::outbox::Outbox;
+use super::pointer::Remote;
+use crate::blocks::cache::table::Pages;
+use crate::blocks::cache::{Access, Holds, Key, Mode};
+use crate::blocks::erased::AnyState;
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::pins::remote::{RemotePins, Status};
+use crate::engine::pins::waiter::{Awaited, PinCallback, PinWaiter};
+use crate::engine::regions::Span;
+use crate::engine::shared::Shared;
+use crate::error::{Error, Limit, Result};
+use crate::protocols::moves::{self, Call};
+
+bitflags! {
+    /// How [`Context::start_pin`] completes.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct PinFlags: u32 {
+        /// A hit returns the pin, and the callback never runs.
+        const RETURN_IF_PINNED = 1;
+        /// The callback runs as the answer to a move arrives, instead of from a later poll.
+        const COMPLETE_IN_HANDLER = 1 << 1;
+        /// The remote callback runs as the move arrives, instead of from a later poll. It also does
+        /// if the owner has no descriptor or no slot for posted work.
+        const CALL_IN_HANDLER = 1 << 2;
+    }
+}
+
+/// A range of a peer's memory that stays pinned, and cannot be withdrawn, until this is released.
+///
+/// It borrows nothing, so a context's state can keep it. Dropping it does not release it: that
+/// takes [`Client::release_pins`] or [`Outbox::release_pins`].
+#[derive(Debug)]
+#[must_use = "the memory stays pinned until this is released"]
+pub struct RemotePin {
+    identity: u32,
+    context: usize,
+    holds: Holds,
+    span: Span,
+    address: u64,
+    key: Key,
+    access: Access,
+    sent_move: bool,
+}
+
+impl RemotePin {
+    /// What it is a pin of.
+    pub fn range(&self) -> Remote<u8> {
+        Remote::new(self.span)
+    }
+
+    /// The first byte of that, in its owner's address space.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// What [`Pinner::bind`](crate::firehose::Pinner::bind) gave: in page mode, for the first page.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// What the owner allows.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Whether it sent no move of its own, so that its remote callback never ran.
+    pub fn was_hit(&self) -> bool {
+        !self.sent_move
+    }
+
+    /// `None` while a move is pending. An error releases the holds.
+    fn conclude(engine: &Engine<'_>, awaited: Awaited) -> Option<Result<Self>> {
+        let (remote, identity) = (&engine.pins.as_ref()?.remote, engine.shared.pinning?.identity);
+        let (Awaited { holds, span, sent_move }, context) = (awaited, engine.context);
+        let found =
+            remote.locate(holds, span, Access::Read)?.inspect_err(|_| remote.release(holds));
+        Some(found.map(|at| {
+            let (address, key, access) = (at.address, at.key, at.access);
+            Self { identity, context, holds, span, address, key, access, sent_move }
+        }))
+    }
+
+    fn release(self, shared: &Shared<'_>) {
+        if let Some(pinning) = shared.pinning.filter(|pinning| pinning.identity == self.identity) {
+            let table = &pinning.remote_tables[self.context];
+            table.chains.drain(self.holds, |slot| table.release_from_anywhere(slot));
+        }
+    }
+}
+
+impl Client<'_> {
+    /// Releases remote pins of any of this client's contexts, and ignores other clients'. Any
+    /// thread or interrupt may call it. It sends nothing: the regions stay cached.
+    pub fn release_pins(&self, pins: impl IntoIterator<Item = RemotePin>) {
+        pins.into_iter().for_each(|pin| pin.release(&self.shared));
+    }
+}
+
+impl Outbox<'_> {
+    /// As [`Client::release_pins`].
+    pub fn release_pins(&self, pins: impl IntoIterator<Item = RemotePin>) {
+        pins.into_iter().for_each(|pin| pin.release(self.shared()));
+    }
+}
+
+/// A remote pin is of another rank's exposed memory, and within the budget's `region_bytes`. A hit
+/// sends nothing. A miss is one round trip to context 0 of the owner, and evicts the coldest
+/// region that this context has of it.
+impl<S: 'static> Context<'_, S> {
+    /// Pins a range, and polls until its owner has answered.
+    ///
+    /// If every region of the share is held by pins that are not released, it fails with
+    /// [`Error::Exhausted`].
+    pub fn pin<T: Pod>(&mut self, range: Remote<T>) -> Result<RemotePin> {
+        let mut driver = self.driver();
+        let awaited = driver.hold(range.span, None)?;
+        let waited = driver.wait_for(|engine, _| RemotePin::conclude(engine, awaited).map(Ok));
+        waited.inspect_err(|_| release(driver.engine, awaited.holds))?
+    }
+
+    /// Holds a range if all of it is pinned already. It neither sends nor waits.
+    pub fn try_pin<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
+        let (engine, span) = (&self.runtime.engine, range.span);
+        let (remote, wanted) = moves::check(engine, span)?;
+        let Some(holds) = moves::find(remote, wanted, span.generation) else { return Ok(None) };
+        let pin =
+            RemotePin::conclude(engine, Awaited { holds, span, sent_move: false }).transpose()?;
+        match pin {
+            Some(_) => engine.count(Counter::RemoteHits),
+            None => remote.release(holds),
+        }
+        Ok(pin)
+    }
+
+    /// As [`Context::try_pin`] for a piece that starts at the lowest pinned byte of a range, which
+    /// can be of any size. [`RemotePin::range`] says what it is.
+    pub fn try_pin_partial<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
+        let (engine, span) = (&self.runtime.engine, range.span);
+        let (remote, wanted) = moves::check(engine, span)?;
+        let most = moves::most_pages(remote, engine.shared.geometry.max_frame());
+        let Some(pages) = lowest_run(remote, span, wanted, most) else { return Ok(None) };
+        let [start, end] =
+            [pages.first, pages.end].map(|page| page as u64 * remote.budget.page as u64);
+        let skip = start.saturating_sub(span.offset());
+        let piece = span.part(skip, span.len.min(end - span.offset()) - skip);
+        self.try_pin(Remote::<u8>::new(piece))
+    }
+
+    /// Starts a pin, whose `done` runs with the context's state from a later poll. It can capture
+    /// up to 48 bytes. Any number of pins can wait for one move.
+    ///
+    /// It polls while there is no room for the move. If it fails, `done` never runs.
+    pub fn start_pin<T: Pod>(
+        &mut self,
+        range: Remote<T>,
+        flags: PinFlags,
+        done: impl FnOnce(&mut S, &mut Outbox<'_>, Result<RemotePin>) + Send + 'static,
+    ) -> Result<Option<RemotePin>> {
+        self.driver().start_pin(range.span, flags, None, Done(done, PhantomData))
+    }
+
+    /// As [`Context::start_pin`]. If this call sends a move, the owner runs the handler of
+    /// `message` with up to 64 bytes of `arguments`: after it has pinned, and before it answers.
+    ///
+    /// That handler cannot reply. If it cannot run, the error comes back through [`Context::poll`].
+    pub fn start_pin_calling<T: Pod, A: Pod>(
+        &mut self,
+        range: Remote<T>,
+        flags: PinFlags,
+        (message, arguments): (Message<A>, &A),
+        done: impl FnOnce(&mut S, &mut Outbox<'_>, Result<RemotePin>) + Send + 'static,
+    ) -> Result<Option<RemotePin>> {
+        Limit::CallbackArguments.admit(size_of::<A>(), moves::MAX_ARGUMENT_BYTES)?;
+        let is_eager = flags.contains(PinFlags::CALL_IN_HANDLER);
+        let call = Call::new(message.number(), bytemuck::bytes_of(arguments), is_eager);
+        self.driver().start_pin(range.span, flags, Some(call), Done(done, PhantomData))
+    }
+}
+
+fn release(engine: &Engine<'_>, holds: Holds) {
+    engine.pins.iter().for_each(|pins| pins.remote.release(holds));
+}
+
+/// The bound pages that start at the lowest one of `wanted`, as far as one pin can have them.
+fn lowest_run(remote: &RemotePins<'_>, span: Span, wanted: Pages, most: usize) -> Option<Pages> {
+    let lowest = remote.lowest(span.rank as usize, wanted, span.generation)?;
+    if remote.budget.mode == Mode::Regions {
+        return Some(lowest);
+    }
+    let is_bound = |&page: &usize| {
+        let mut notes = remote.table.around(wanted.page(page)).map(|seen| remote.notes[seen.slot]);
+        notes.any(|note| {
+            note.generation == span.generation && matches!(note.status, Status::Bound { .. })
+        })
+    };
+    let more = (lowest.end..wanted.end.min(lowest.first + most)).take_while(is_bound).count();
+    Some(Pages { end: lowest.end + more, ..lowest })
+}
+
+impl Driver<'_, '_> {
+    /// Polls while the ring is full, or while work in flight has the whole share.
+    fn hold(&mut self, span: Span, call: Option<Call<'_>>) -> Result<Awaited> {
+        let rank = span.rank as usize;
+        let awaited = self.insist(rank, |engine| match moves::hold(engine, span, call) {
+            Err(Error::Exhausted { .. })
+                if engine.pins.as_ref().is_some_and(|it| it.is_busy_with(rank)) =>
+            {
+                Err(Error::WouldBlock)
+            }
+            held => held,
+        })?;
+        if !awaited.sent_move {
+            self.engine.count(Counter::RemoteHits);
+        }
+        Ok(awaited)
+    }
+
+    fn start_pin(
+        &mut self,
+        span: Span,
+        flags: PinFlags,
+        call: Option<Call<'_>>,
+        done: impl PinCallback,
+    ) -> Result<Option<RemotePin>> {
+        moves::check(self.engine, span)?;
+        if self.engine.shared.setup.limits.descriptors == 0 {
+            return Err(Limit::Descriptors.exhausted(0));
+        }
+        // Only this call adds a waiter, so the room lasts.
+        self.wait_for(|engine, _| {
+            engine
+                .pins
+                .as_ref()
+                .is_none_or(|it| it.waiters.len() < it.waiters.capacity())
+                .then_some(Ok(()))
+        })?;
+        let awaited = self.hold(span, call)?;
+        if flags.contains(PinFlags::RETURN_IF_PINNED)
+            && let Some(pin) = RemotePin::conclude(self.engine, awaited)
+        {
+            return pin.map(Some);
+        }
+        let is_eager = flags.contains(PinFlags::COMPLETE_IN_HANDLER);
+        moves::await_pin(self.engine, PinWaiter::new(awaited, is_eager, done));
+        Ok(None)
+    }
+}
+
+struct Done<S, F>(F, PhantomData<fn(&mut S)>);
+
+impl<S, F> PinCallback for Done<S, F>
+where
+    S: 'static,
+    F: FnOnce(&mut S, &mut Outbox<'_>, Result<RemotePin>) + Send + 'static,
+{
+    fn run(self, state: &mut AnyState<'_>, engine: &mut Engine<'_>, awaited: Awaited) {
+        // It runs on the context that started it, and once no move is pending.
+        if let Some((state, pin)) = state.get().zip(RemotePin::conclude(engine, awaited)) {
+            (self.0)(state, &mut Outbox::new(engine), pin);
+        }
+    }
+}

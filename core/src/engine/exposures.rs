@@ -1,0 +1,259 @@
+//! The ordinary memory that a rank has opened to its peers.
+//!
+//! An exposure's slot owns its memory. That is given back, or dropped, only once the posting is
+//! closed, no guard names it, and none of it is pinned any more.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use super::regions::{EXPOSURE_ALIGNMENT, Span};
+use super::setup::Limits;
+use super::shared::Shared;
+use crate::blocks::board::{Extent, Guard, Posting};
+use crate::blocks::cache::{Access, Space};
+use crate::blocks::erased::Parcel;
+use crate::blocks::pool::Pool;
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::error::{Error, Limit, Result};
+use crate::transport::bell::Reasons;
+use crate::transport::neighbours::Neighbours;
+
+/// A pointer's generation is the low bits of its owner's epoch, above the posting's serial number.
+pub(super) const EPOCH_SHIFT: u32 = 24;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Board<'s> {
+    pub guards: &'s [Guard],
+    pub postings: &'s [Posting],
+}
+
+impl Limits {
+    /// The size of a rank's board: see [`Neighbours`].
+    pub const fn board_bytes(&self) -> usize {
+        self.contexts * size_of::<Guard>() + self.exposures * size_of::<Posting>()
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    memory: UnsafeCell<Parcel>,
+    /// Non-zero once its owner has dropped it too early, which hands it to context 0.
+    is_quarantined: AtomicU32,
+}
+
+// SAFETY: the parcel is used by the one holder of the slot, and holds a value that is `Send`.
+unsafe impl Sync for Slot {}
+
+pub struct Exposures<'s> {
+    pub(super) neighbours: Option<&'s dyn Neighbours>,
+    pub(super) board: Board<'s>,
+    slots: &'s [Slot],
+    pool: Pool<'s>,
+    quarantined: AtomicU32,
+    /// Non-zero if a posting has closed since context 0 last looked at its peers' grants.
+    has_closed: AtomicU32,
+}
+
+impl<'s> Exposures<'s> {
+    pub const fn room_for(limits: &Limits) -> usize {
+        room_for::<Self>(1)
+            + room_for::<Guard>(limits.contexts)
+            + room_for::<Posting>(limits.exposures)
+            + room_for::<Slot>(limits.exposures)
+            + Pool::room_for(limits.exposures)
+    }
+
+    pub fn carve(shared: &Shared<'s>, carver: &mut Carver<'s>) -> Option<&'s Self> {
+        let (limits, neighbours) = (&shared.setup.limits, shared.platform.neighbours());
+        let board = match neighbours.and_then(|all| board_of(all, shared.setup.rank, limits)) {
+            Some(board) => board,
+            None => Board {
+                guards: carver.table(limits.contexts)?,
+                postings: carver.table(limits.exposures)?,
+            },
+        };
+        let (slots, pool) =
+            (carver.table(limits.exposures)?, Pool::carve(limits.exposures, carver)?);
+        let (quarantined, has_closed) = Default::default();
+        Some(carver.place(Self { neighbours, board, slots, pool, quarantined, has_closed })?)
+    }
+
+    /// Whether a posting has closed since the last call.
+    pub fn take_news(&self) -> bool {
+        // Acquires the closing from `Exposure::close`.
+        self.has_closed.load(RELAXED) != 0 && self.has_closed.swap(0, ACQUIRE) != 0
+    }
+
+    /// Whether a pointer to this rank's memory is to an exposure that is still open.
+    pub fn is_open(&self, region: u16, generation: u32) -> bool {
+        let posting = self.board.postings.get(usize::from(region).wrapping_sub(1));
+        posting.is_some_and(|posting| posting.is_open(generation % (1 << EPOCH_SHIFT)))
+    }
+}
+
+pub(super) fn board_of<'s>(
+    all: &'s dyn Neighbours,
+    rank: usize,
+    limits: &Limits,
+) -> Option<Board<'s>> {
+    let guards = all.board(rank)?.cast::<Guard>().as_ptr();
+    // SAFETY: `Neighbours` promises `board_bytes` of aligned memory, which is all atomics.
+    Some(unsafe {
+        Board {
+            guards: slice::from_raw_parts(guards, limits.contexts),
+            postings: slice::from_raw_parts(guards.add(limits.contexts).cast(), limits.exposures),
+        }
+    })
+}
+
+/// What a guard says while it is in this region of this rank.
+pub(super) fn name_of(rank: usize, region: u16) -> u32 {
+    (rank as u32) << 16 | u32::from(region)
+}
+
+/// The one claim on a slot. Dropping it leaves the slot as it is.
+pub struct Exposure<'s> {
+    shared: &'s Shared<'s>,
+    all: &'s Exposures<'s>,
+    index: usize,
+}
+
+impl<'s> Exposure<'s> {
+    /// Moves `memory` into a free slot, and opens the bytes that `lend` picks from there.
+    ///
+    /// # Safety
+    /// They stay valid for that access, with no other way to them, while `memory` is left alone.
+    pub unsafe fn open<B: Send + 'static>(
+        shared: &'s Shared<'s>,
+        memory: B,
+        access: Access,
+        lend: impl FnOnce(&mut B) -> NonNull<[u8]>,
+    ) -> Result<(Self, Span, Extent), (Error, Option<B>)> {
+        let Some(all) = shared.exposures else { return Err((Error::MessagesOnly, Some(memory))) };
+        let Some(index) = all.pool.take() else {
+            return Err((Limit::Exposures.exhausted(all.pool.capacity()), Some(memory)));
+        };
+        let mut exposure = Self { shared, all, index };
+        let memory = exposure.parcel().put(memory);
+        let home = ptr::from_mut(memory).addr();
+        let bytes = lend(memory);
+        let start = bytes.cast::<u8>().as_ptr().expose_provenance();
+        // Such bytes would be in the client's storage, which a forgotten client does not outlive.
+        if !bytes.is_empty() && (home..home + size_of::<B>()).contains(&start) {
+            // SAFETY: the parcel holds the `B` from above, and nobody has seen it.
+            return Err((Error::InlineMemory, unsafe { exposure.take() }));
+        }
+        let extent = Extent { start: start as u64, len: bytes.len() as u64, access };
+        let serial = all.board.postings[index].open(extent);
+        let span = Span {
+            rank: shared.setup.rank as u32,
+            generation: shared.epoch << EPOCH_SHIFT | serial,
+            address: Span::address_in(exposure.region(), extent.start % EXPOSURE_ALIGNMENT),
+            len: extent.len,
+        };
+        Ok((exposure, span, extent))
+    }
+
+    fn parcel(&mut self) -> &mut Parcel {
+        // SAFETY: `self` is the one claim on the slot.
+        unsafe { &mut *self.all.slots[self.index].memory.get() }
+    }
+
+    pub fn shared(&self) -> &'s Shared<'s> {
+        self.shared
+    }
+
+    fn region(&self) -> u16 {
+        self.index as u16 + 1
+    }
+
+    /// Refuses new accesses, and has context 0 revoke the grants that peers have cached.
+    pub fn close(&self) {
+        self.all.board.postings[self.index].close();
+        if self.shared.pinning.is_some() {
+            // Releases the closing to `take_news`.
+            self.all.has_closed.store(1, RELEASE);
+            self.shared.ring(0, Reasons::WORK);
+        }
+    }
+
+    /// After [`Exposure::close`]: whether nothing can reach the memory any more.
+    pub fn is_vacant(&self) -> bool {
+        // A move pins under a guard, so the guards come first.
+        let is_unpinned = |access| {
+            let space = Space::exposure(self.region(), access);
+            self.shared.pinning.is_none_or(|pinning| pinning.firehose.retire(space))
+        };
+        !self.has_visitors() && is_unpinned(Access::Read) && is_unpinned(Access::Write)
+    }
+
+    fn has_visitors(&self) -> bool {
+        let (setup, name) = (self.shared.setup, name_of(self.shared.setup.rank, self.region()));
+        let visits = |board: Board<'_>| board.guards.iter().any(|guard| guard.is_at(name));
+        let visits_from = |all, rank| board_of(all, rank, &setup.limits).is_some_and(visits);
+        visits(self.all.board)
+            || self.all.neighbours.is_some_and(|all| {
+                (0..setup.ranks).any(|rank| visits_from(all, rank) && !all.has_ended(rank))
+            })
+    }
+
+    /// Gives the memory back, and frees the slot.
+    ///
+    /// # Safety
+    /// The exposure was opened with a `B`, and is vacant.
+    pub unsafe fn take<B>(mut self) -> Option<B> {
+        // SAFETY: by the caller's promise.
+        let memory = unsafe { self.parcel().take() };
+        self.all.pool.give_back(self.index);
+        memory
+    }
+
+    /// Closes it, and drops the memory now or, from context 0, once that is safe.
+    pub fn discard(self) {
+        self.close();
+        self.drop_or_quarantine();
+    }
+
+    fn drop_or_quarantine(mut self) {
+        if self.is_vacant() {
+            self.parcel().clear();
+            return self.all.pool.give_back(self.index);
+        }
+        // Releases the slot to the acquire in `Shared::review_quarantine`.
+        self.all.slots[self.index].is_quarantined.store(1, RELEASE);
+        self.all.quarantined.fetch_add(1, RELAXED);
+    }
+}
+
+impl<'s> Shared<'s> {
+    /// Unpins everything, and drops all exposed memory, except what a neighbour is still copying.
+    pub fn discard_exposures(&mut self) {
+        let (shared, Some(all)) = (&*self, self.exposures) else { return };
+        let taken = || (0..all.slots.len()).filter(|&index| all.pool.is_taken(index));
+        taken().for_each(|index| all.board.postings[index].close());
+        shared.pinning.inspect(|pinning| pinning.firehose.clear());
+        for index in taken() {
+            // `&mut self` excludes every other claim on the slot.
+            let mut exposure = Exposure { shared, all, index };
+            if !exposure.has_visitors() {
+                exposure.parcel().clear();
+            }
+        }
+    }
+
+    /// Drops the quarantined memory that nothing reaches any more.
+    pub fn review_quarantine(&'s self) {
+        let Some(all) = self.exposures.filter(|all| all.quarantined.load(RELAXED) != 0) else {
+            return;
+        };
+        for (index, Slot { is_quarantined, .. }) in all.slots.iter().enumerate() {
+            if is_quarantined.load(RELAXED) != 0 && is_quarantined.swap(0, ACQUIRE) != 0 {
+                all.quarantined.fetch_sub(1, RELAXED);
+                Exposure { shared: self, all, index }.drop_or_quarantine();
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What a fence promises when puts to one rank take different paths.
+//!
+//! A fence starts a new era. A put begins once the puts of earlier eras to its rank have ended,
+//! unless it follows all of them down the same lane. Puts begin in the order of the retry list.
+
+use super::Engine;
+use crate::blocks::copy;
+
+/// The puts to one rank that have a record.
+#[derive(Default)]
+pub struct Order {
+    open: u32,
+    /// Those of them that have begun.
+    begun: u32,
+    /// The era of the oldest.
+    era: u32,
+    are_in_lane: bool,
+}
+
+impl Engine<'_> {
+    /// Orders the puts before it ahead of those after it, at each target.
+    #[inline]
+    pub fn fence(&mut self) {
+        copy::release();
+        self.regions.era = self.regions.era.wrapping_add(1);
+    }
+
+    /// Whether a new put to a rank has to wait for earlier ones.
+    pub fn is_fenced(&self, rank: usize) -> bool {
+        let order = self.regions.orders.get(rank);
+        order.is_some_and(|order| order.open != 0 && order.era != self.regions.era)
+    }
+
+    /// Notes a put that cannot end at once, and gives its era.
+    pub fn open_put(&mut self, rank: usize) -> u32 {
+        let (order, era) = (&mut self.regions.orders[rank], self.regions.era);
+        order.open += 1;
+        if order.open == 1 {
+            order.era = era;
+            // The fast path looks at no fence.
+            self.regions.shut(rank);
+        }
+        era
+    }
+
+    /// Says whether a put of that era may begin now, and notes it if so.
+    pub fn begin_put(&mut self, rank: usize, era: u32, is_in_lane: bool) -> bool {
+        let order = &mut self.regions.orders[rank];
+        if order.begun == 0 {
+            (order.era, order.are_in_lane) = (era, true);
+        }
+        let are_in_lane = order.are_in_lane && is_in_lane;
+        let may_begin = era == order.era || are_in_lane;
+        if may_begin {
+            (order.begun, order.are_in_lane) = (order.begun + 1, are_in_lane);
+        }
+        may_begin
+    }
+
+    pub fn close_put(&mut self, rank: usize, has_begun: bool) {
+        let order = &mut self.regions.orders[rank];
+        order.begun -= u32::from(has_begun);
+        order.open -= 1;
+        if order.open == 0 {
+            self.refresh_region(rank);
+        }
+    }
+}

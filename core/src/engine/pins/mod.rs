@@ -1,0 +1,133 @@
+//! The state of a client that has a pinner: what its contexts share, and what each has to itself.
+
+pub mod queue;
+pub mod remote;
+pub mod waiter;
+
+use core::mem::MaybeUninit;
+
+use tinyvec::SliceVec;
+
+use self::queue::Queue;
+use self::remote::RemotePins;
+use self::waiter::PinWaiter;
+use super::setup::Setup;
+use super::shared::Shared;
+use crate::blocks::cache::table::Table;
+use crate::blocks::cache::{Budget, Firehose, Holder, Pinner};
+use crate::blocks::storage::{Carver, Shares, room_for};
+use crate::error::{Limit, Result};
+
+pub struct Pinning<'s> {
+    pub firehose: Firehose<'s>,
+    /// Tells this client's remote pins from those of any other in the program.
+    pub identity: u32,
+    /// Each context's entries for its peers' memory. Others only ever release them.
+    pub remote_tables: &'s [Table<'s>],
+    shares: Shares<'s>,
+}
+
+/// The regions that each peer context may hold.
+pub const fn share(setup: &Setup, budget: &Budget) -> usize {
+    if setup.ranks > 1 { budget.share(setup.endpoints() - setup.limits.contexts) } else { 0 }
+}
+
+/// One for each context, and as many again for users.
+const fn holders(setup: &Setup) -> usize {
+    2 * setup.limits.contexts
+}
+
+impl<'s> Pinning<'s> {
+    /// Both the set-up and the budget are valid.
+    pub const fn room_for(setup: &Setup, budget: &Budget, frame: usize) -> usize {
+        let each = Table::room_for(RemotePins::shape(setup, budget))
+            + Pins::room_for(setup, budget, frame);
+        Firehose::storage_bytes(budget, holders(setup))
+            + room_for::<Self>(1)
+            + room_for::<Table<'_>>(setup.limits.contexts)
+            + setup.limits.contexts * each
+    }
+
+    pub fn carve(
+        shared: &Shared<'s>,
+        budget: Budget,
+        pinner: &'s dyn Pinner,
+        identity: u32,
+        storage: &'s mut [MaybeUninit<u8>],
+    ) -> Result<&'s Self> {
+        let (setup, frame) = (shared.setup, shared.geometry.max_frame());
+        Limit::Storage.admit(Self::room_for(setup, &budget, frame), storage.len())?;
+        let (too_small, mut carver) = (Limit::Storage.exhausted(storage.len()), Carver(storage));
+        let own =
+            carver.bytes(Firehose::storage_bytes(&budget, holders(setup))).ok_or(too_small)?;
+        let firehose = Firehose::new(budget, holders(setup), pinner, own)?;
+        firehose.reserve_holders(setup.limits.contexts);
+        let carve = || {
+            let remote_tables: &mut [Table<'_>] = carver.table(setup.limits.contexts)?;
+            for table in &mut *remote_tables {
+                *table = Table::new(RemotePins::shape(setup, &budget), &mut carver)?;
+            }
+            let each = Pins::room_for(setup, &budget, frame);
+            let shares = Shares::carve(&mut carver, setup.limits.contexts, each)?;
+            carver.place(Self { firehose, identity, remote_tables, shares })
+        };
+        Ok(carve().ok_or(too_small)?)
+    }
+}
+
+/// A local region that a peer holds, in the place that the peer chose for it in its share.
+#[derive(Clone, Copy)]
+pub struct Grant {
+    pub slot: usize,
+    pub region: u16,
+    pub generation: u32,
+    /// The peer has been asked to give it up.
+    pub is_revoked: bool,
+}
+
+pub struct Pins<'s> {
+    pub holder: Holder<'s>,
+    pub remote: RemotePins<'s>,
+    pub waiters: SliceVec<'s, PinWaiter>,
+    pub queue: Option<&'s mut Queue<'s>>,
+    /// Each endpoint's share. Only context 0 serves moves, so the others have none of these.
+    pub grants: &'s mut [Option<Grant>],
+    /// Where the answer to a move is put together.
+    pub answer: &'s mut [u8],
+    /// Some grant of withdrawn memory has yet to be revoked.
+    pub must_revoke: bool,
+}
+
+impl<'s> Pins<'s> {
+    const fn room_for(setup: &Setup, budget: &Budget, frame: usize) -> usize {
+        room_for::<Self>(1)
+            + RemotePins::room_for(setup, budget)
+            + room_for::<PinWaiter>(setup.limits.descriptors)
+            + room_for::<Option<Grant>>(setup.endpoints() * share(setup, budget))
+            + frame
+    }
+
+    /// Whether pins or pieces are in flight to a rank, which will let go of its regions.
+    pub fn is_busy_with(&self, rank: usize) -> bool {
+        self.waiters.iter().any(|waiter| waiter.awaited.span.rank as usize == rank)
+            || self.queue.as_ref().is_some_and(|queue| queue.pieces[rank] != 0)
+            || self.remote.shelf(rank).any(|slot| self.remote.is_pending(slot))
+    }
+
+    /// Once for each context of a client with a pinner.
+    pub fn open(shared: &'s Shared<'s>, context: usize) -> Option<&'s mut Self> {
+        let (setup, pinning) = (shared.setup, shared.pinning?);
+        let (budget, mut carver) = (pinning.firehose.budget(), pinning.shares.claim(context)?);
+        let serves = usize::from(context == 0);
+        let pins = Self {
+            holder: pinning.firehose.reserved_holder(context),
+            remote: RemotePins::new(setup, budget, pinning.remote_tables[context], &mut carver)?,
+            waiters: SliceVec::from_slice_len(carver.table(setup.limits.descriptors)?, 0),
+            queue: None,
+            grants: carver.table(serves * setup.endpoints() * share(setup, budget))?,
+            answer: carver.table(serves * shared.geometry.max_frame())?,
+            must_revoke: false,
+        };
+        carver.place(pins)
+    }
+}

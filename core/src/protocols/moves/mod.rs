@@ -1,0 +1,174 @@
+//! Firehose moves: how a context comes to hold pinned regions of a peer, and gives them up.
+//!
+//! A miss sends one move, and gets one answer. Each wanted region names a slot of the initiator's
+//! share, and so evicts what that slot held. The owner asks for regions back only to withdraw
+//! their memory, and the initiator then gives their slots up in moves that want nothing.
+
+mod callbacks;
+mod initiator;
+mod owner;
+mod revocation;
+
+use bytemuck::{Pod, Zeroable};
+
+pub use self::callbacks::{Call, MAX_ARGUMENT_BYTES, await_pin};
+pub use self::initiator::{check, find, hold, most_pages};
+use crate::blocks::cache::{Budget, Mode};
+use crate::blocks::erased::AnyState;
+use crate::engine::Engine;
+use crate::engine::frame::{Frame, Outcome};
+use crate::engine::regions::Span;
+use crate::error::{Error, Limit};
+
+pub const PROTOCOL: u8 = 3;
+
+/// A [`Move`], its [`Item`]s, and the arguments of a remote callback. The tag's count says when
+/// that runs, and its number is the message's.
+const MOVE: u8 = 0;
+/// A [`Grounds`], then for each wanted item a [`Granted`] and its exported bytes, padded to 8. The
+/// tag's count is one more than the remote callback's refusal, if there was one.
+const ANSWER: u8 = 1;
+/// The move's items. The tag's count is a [`Cause`].
+const REFUSAL: u8 = 2;
+/// A span that names the exposure whose regions are to be given up.
+const REVOKE: u8 = 3;
+
+const MAX_ITEMS: usize = 64;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Move {
+    span: Span,
+    /// What both sides have to agree on.
+    terms: [u32; 3],
+    items: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Item {
+    slot: u32,
+    /// In page mode, which of the span's pages it wants. In region mode it wants them all.
+    page: u32,
+}
+
+impl Item {
+    /// Instead of a page: the slot is given up.
+    const NOTHING: u32 = u32::MAX;
+
+    fn is_wanted(&self) -> bool {
+        self.page != Self::NOTHING
+    }
+}
+
+/// The exposure's extent, against which the initiator checks each later hit.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Grounds {
+    start: u64,
+    len: u64,
+    is_writable: u64,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Granted {
+    slot: u32,
+    /// Zero, or a [`Cause`].
+    cause: u16,
+    exported: u16,
+    pages: [u64; 2],
+}
+
+/// Why a region was not granted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Cause(u8);
+
+impl Cause {
+    const LIMITS: [Limit; 4] =
+        [Limit::PinnedBytes, Limit::PinnedRegions, Limit::LockedMemory, Limit::Registrations];
+
+    /// Each cause is its place in this list, from one. All other errors count as the first.
+    fn errors(rank: usize) -> impl Iterator<Item = Error> {
+        let plain = [
+            Error::PeerRefused { rank },
+            Error::StalePointer { rank },
+            Error::OutOfBounds,
+            Error::NoPinner { rank },
+            Error::BudgetMismatch { rank },
+        ];
+        plain.into_iter().chain(Self::LIMITS.map(|limit| Error::PeerExhausted { rank, limit }))
+    }
+
+    fn of(error: Error, rank: usize) -> Self {
+        let error = match error {
+            Error::Exhausted { limit, .. } | Error::OverLimit { limit, .. } => {
+                Error::PeerExhausted { rank, limit }
+            }
+            error => error,
+        };
+        Self(Self::errors(rank).position(|known| known == error).unwrap_or(0) as u8 + 1)
+    }
+
+    fn error(self, rank: usize) -> Error {
+        let known = Self::errors(rank).nth(usize::from(self.0).wrapping_sub(1));
+        known.unwrap_or(Error::PeerRefused { rank })
+    }
+}
+
+fn terms(budget: &Budget, share: usize) -> [u32; 3] {
+    let format = budget.page.trailing_zeros()
+        | u32::from(budget.mode == Mode::Pages) << 8
+        | (budget.key_bytes as u32) << 16;
+    [share as u32, format, (budget.region_bytes / budget.page) as u32]
+}
+
+/// How many regions one answer has room for, beside the arguments of a callback that waits.
+pub const fn most_items(budget: &Budget, frame: usize) -> usize {
+    let each = size_of::<Granted>() + budget.key_bytes.next_multiple_of(8);
+    let fitting = (frame - size_of::<Grounds>() - MAX_ARGUMENT_BYTES) / each;
+    if fitting < MAX_ITEMS { fitting } else { MAX_ITEMS }
+}
+
+pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
+    // Only context 0 of a rank owns grants, and it has that rank's number.
+    let is_from_owner = frame.from < engine.ranks;
+    let taken = match frame.tag.kind() {
+        MOVE => return owner::serve(engine, state, frame).unwrap_or(Outcome::Corrupt),
+        ANSWER if is_from_owner => initiator::take_answer(engine, frame),
+        REFUSAL if is_from_owner => initiator::take_refusal(engine, frame),
+        REVOKE if is_from_owner => revocation::take_request(engine, frame),
+        _ => None,
+    };
+    callbacks::run_waiters(engine, state, true);
+    engine.has_chores = true;
+    taken.map_or(Outcome::Corrupt, |()| Outcome::Done)
+}
+
+/// Says how many things got done.
+pub fn poll(engine: &mut Engine<'_>, state: &mut AnyState<'_>) -> usize {
+    if engine.pins.is_none() {
+        return 0;
+    }
+    callbacks::run_waiters(engine, state, false)
+        + revocation::ask(engine)
+        + revocation::comply(engine)
+}
+
+pub fn peer_lost(engine: &mut Engine<'_>, peer: usize) {
+    owner::forget(engine, peer);
+    if peer < engine.ranks {
+        revocation::forget_owner(engine, peer);
+    }
+}
+
+/// Undoes every bind and export of a context, whoever holds them.
+pub fn close(engine: &mut Engine<'_>) {
+    (0..engine.shared.setup.endpoints()).for_each(|peer| owner::forget(engine, peer));
+    let Some(pins) = &mut engine.pins else { return };
+    pins.waiters.drain(..).for_each(drop);
+    let bindings = (0..pins.remote.notes.len()).filter_map(|slot| pins.remote.binding(slot));
+    for (region, key) in bindings {
+        pins.holder.firehose().pinner().unbind(engine.context, region, key);
+    }
+}

@@ -1,0 +1,198 @@
+//! Serves a move: takes back what it evicts, pins what it wants, and exports that.
+
+use bytemuck::{bytes_of, cast_slice, try_cast_slice, try_pod_read_unaligned};
+
+use super::{
+    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, Move, PROTOCOL, REFUSAL, callbacks, most_items,
+    terms,
+};
+use crate::blocks::board::Extent;
+use crate::blocks::cache::{Access, Mode, Payer, Pinnable, Space};
+use crate::blocks::erased::AnyState;
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::{Frame, Outcome, Tag};
+use crate::engine::pins::{Grant, Pins};
+use crate::engine::regions::{EXPOSURE_ALIGNMENT, Span};
+use crate::engine::wire::Place;
+use crate::error::{Error, Result};
+
+/// `None` means that it is corrupt.
+pub(super) fn serve(
+    engine: &mut Engine<'_>,
+    state: &mut AnyState<'_>,
+    frame: &Frame<'_>,
+) -> Option<Outcome> {
+    let mut rest = frame.bytes;
+    let request: Move = try_pod_read_unaligned(rest.split_off(..size_of::<Move>())?).ok()?;
+    let count = Some(request.items as usize).filter(|&count| count <= MAX_ITEMS)?;
+    let items: &[Item] = try_cast_slice(rest.split_off(..count * size_of::<Item>())?).ok()?;
+    let (call, is_wanted) = (Call::of(frame.tag, rest)?, items.iter().any(Item::is_wanted));
+    if engine.context != 0 || request.span.rank as usize != engine.rank() {
+        return None;
+    }
+    if is_wanted && !frame.has_reply_room {
+        return Some(Outcome::NeedsReplyRoom);
+    }
+    let answer = answer(engine, frame.from, &request, items);
+    if !is_wanted {
+        // Quarantined memory may have been waiting for this.
+        engine.has_chores = true;
+        return Some(Outcome::Done);
+    }
+    engine.count(Counter::MovesServed);
+    match answer {
+        Ok((len, is_whole)) => {
+            callbacks::call_and_answer(engine, state, frame.from, is_whole.then_some(call), len)
+        }
+        Err(error) => {
+            let tag = Tag::new(PROTOCOL, REFUSAL, Cause::of(error, engine.rank()).0, 0);
+            // There is room, so this fails only if the initiator is gone.
+            let _ = engine.wire.send(frame.from, Place::Reply, tag, &[cast_slice(items)]);
+        }
+    }
+    Some(Outcome::Done)
+}
+
+/// Carries a move out. It gives the length of the answer, and whether all was granted.
+fn answer(
+    engine: &mut Engine<'_>,
+    peer: usize,
+    request: &Move,
+    items: &[Item],
+) -> Result<(usize, bool)> {
+    let (span, own, frame) = (request.span, engine.rank(), engine.shared.geometry.max_frame());
+    let (visit, rank) = (engine.visit(span), engine.rank_of(peer));
+    let pins = engine.pins.as_deref_mut().ok_or(Error::NoPinner { rank: own })?;
+    let (budget, share) = (pins.remote.budget, pins.remote.share);
+    if request.terms != terms(budget, share)
+        || items.len() > most_items(budget, frame)
+        || items.iter().any(|item| item.slot as usize >= share)
+    {
+        return Err(Error::BudgetMismatch { rank: own });
+    }
+    let extent = visit.as_ref().map(|visit| visit.extent).map_err(|error| *error);
+    let mut serving = Serving { pins, peer, rank, own, span };
+    let whole = extent.and_then(|extent| serving.memory(extent, None));
+
+    // What is wanted again is held across the evictions, so that it is not unpinned in between.
+    let evicted = serving.unexport(items);
+    let holder = &mut serving.pins.holder;
+    let kept = whole.ok().and_then(|memory| holder.try_pin_partial(memory));
+    evicted.into_iter().for_each(|slot| holder.ungrant(slot));
+    holder.firehose().trim();
+    // In one call, so that runs of missing pages are pinned together.
+    let runs = whole.ok().filter(|_| budget.mode == Mode::Pages);
+    let runs = runs.and_then(|memory| holder.acquire(memory, Payer::Peers).ok());
+
+    let answer = extent.map(|extent| serving.grant_all(extent, items));
+    serving.pins.holder.release_all(kept);
+    runs.into_iter().for_each(|holds| serving.pins.holder.release_holds(holds));
+    answer
+}
+
+struct Serving<'a, 's> {
+    pins: &'a mut Pins<'s>,
+    peer: usize,
+    /// The peer's rank, and ours.
+    rank: usize,
+    own: usize,
+    span: Span,
+}
+
+impl Serving<'_, '_> {
+    fn place(&mut self, slot: u32) -> &mut Option<Grant> {
+        &mut self.pins.grants[self.peer * self.pins.remote.share + slot as usize]
+    }
+
+    /// Takes the grants that these items replace, and gives their local slots.
+    fn unexport(&mut self, items: &[Item]) -> heapless::Vec<usize, MAX_ITEMS> {
+        let firehose = self.pins.holder.firehose();
+        let slots: heapless::Vec<_, _> =
+            items.iter().filter_map(|item| Some(self.place(item.slot).take()?.slot)).collect();
+        for (region, key) in slots.iter().map(|&slot| firehose.entry(slot)) {
+            firehose.pinner().unexport(self.rank, region, key);
+        }
+        slots
+    }
+
+    /// What the exposure has of the span's pages, or of one of them. Others may be waiting on the
+    /// same move for a part of it, so a span that sticks out is left for each waiter to refuse.
+    fn memory(&self, extent: Extent, one: Option<u32>) -> Result<Pinnable<'static>> {
+        let (page, span) = (self.pins.remote.budget.page as u64, self.span);
+        let first = span.offset() - span.offset() % page;
+        let (start, end) = match one.map(|one| first + u64::from(one) * page) {
+            Some(start) => (start, start + page),
+            None => (first, (span.offset() + span.len).next_multiple_of(page)),
+        };
+        let bias = extent.start % EXPOSURE_ALIGNMENT;
+        let (start, end) = (start.max(bias), end.min(bias + extent.len));
+        let len = end.checked_sub(start).filter(|&len| len != 0).ok_or(Error::OutOfBounds)?;
+        let space = Space::exposure(span.region(), extent.access);
+        Ok(Pinnable::new((extent.start + (start - bias)) as usize, len as usize, space, 0))
+    }
+
+    fn grant_all(&mut self, extent: Extent, items: &[Item]) -> (usize, bool) {
+        let Extent { start, len, access } = extent;
+        let grounds = Grounds { start, len, is_writable: (access == Access::Write).into() };
+        self.pins.answer[..size_of::<Grounds>()].copy_from_slice(bytes_of(&grounds));
+        let (mut len, mut is_whole) = (size_of::<Grounds>(), true);
+        for &item in items.iter().filter(|item| item.is_wanted()) {
+            let exported_at = len + size_of::<Granted>();
+            let granted = self.grant(extent, item, exported_at).unwrap_or_else(|error| {
+                let cause = Cause::of(error, self.own).0.into();
+                Granted { slot: item.slot, cause, ..Granted::default() }
+            });
+            self.pins.answer[len..exported_at].copy_from_slice(bytes_of(&granted));
+            len = exported_at + usize::from(granted.exported).next_multiple_of(8);
+            is_whole &= granted.cause == 0;
+        }
+        (len, is_whole)
+    }
+
+    fn grant(&mut self, extent: Extent, item: Item, exported_at: usize) -> Result<Granted> {
+        let (firehose, budget) = (self.pins.holder.firehose(), self.pins.remote.budget);
+        let memory = self.memory(extent, (budget.mode == Mode::Pages).then_some(item.page))?;
+        if self.place(item.slot).is_some() {
+            // The move names the slot twice.
+            return Err(Error::OutOfBounds);
+        }
+        let holds = self.pins.holder.acquire(memory, Payer::Peers)?;
+        let slot = holds.first().ok_or(Error::OutOfBounds)?;
+        let (region, key) = firehose.entry(slot);
+        let room = &mut self.pins.answer[exported_at..][..budget.key_bytes];
+        let exported = (firehose.pinner().export(self.rank, region, key, room))
+            .inspect_err(|_| self.pins.holder.release_holds(holds))?;
+        self.pins.holder.grant(holds, |_, _| {});
+        let (span, exported) = (self.span, exported.min(budget.key_bytes) as u16);
+        *self.place(item.slot) = Some(Grant {
+            slot,
+            region: span.region(),
+            generation: span.generation,
+            is_revoked: false,
+        });
+
+        // A prepinned region can be larger than any entry of the peer's.
+        let told =
+            if region.len <= budget.entry_bytes() { region } else { firehose.rounded(memory) };
+        let first = (told.address as u64 - (extent.start - extent.start % EXPOSURE_ALIGNMENT))
+            / budget.page as u64;
+        let pages = [first, first + (told.len / budget.page) as u64];
+        Ok(Granted { slot: item.slot, cause: 0, exported, pages })
+    }
+}
+
+/// Takes back all that a peer holds.
+pub(super) fn forget(engine: &mut Engine<'_>, peer: usize) {
+    let rank = engine.rank_of(peer);
+    let Some(Pins { grants, holder, remote, .. }) = engine.pins.as_deref_mut() else { return };
+    let firehose = holder.firehose();
+    for grant in
+        grants.iter_mut().skip(peer * remote.share).take(remote.share).filter_map(Option::take)
+    {
+        let (region, key) = firehose.entry(grant.slot);
+        firehose.pinner().unexport(rank, region, key);
+        holder.ungrant(grant.slot);
+    }
+    firehose.trim();
+}

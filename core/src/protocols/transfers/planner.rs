@@ -1,0 +1,208 @@
+//! Picks a transfer's path: a copy, else a card, else messages, which always work.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Flag, Transfer, chunker, native};
+use crate::blocks::cache::Access;
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::descriptors::{Lent, Record, Ticket};
+use crate::engine::regions::Span;
+use crate::error::{Error, Result};
+use crate::transport::neighbours::Reach;
+
+/// How far a transfer has come. It is kept in its record's scratch area.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Cursor {
+    pub transfer: Transfer,
+    /// Bytes that have been copied, sent or handed to a card.
+    pub issued: u64,
+    path: u32,
+    /// Non-zero if fences order it, and then its era.
+    is_ordered: u32,
+    era: u32,
+    /// A card's descriptors that still need the buffer.
+    pub borrowers: u32,
+    /// Non-zero once pinning the buffer has failed.
+    pub must_bounce: u64,
+}
+
+const UNDECIDED: u32 = 0;
+const COPY: u32 = 1;
+const CARD: u32 = 2;
+const MESSAGES: u32 = 3;
+
+pub(super) fn cursor(record: &mut Record) -> &mut Cursor {
+    bytemuck::must_cast_mut(&mut record.scratch)
+}
+
+/// Checks a transfer, and carries it out if copies can, now. `false` leaves it for [`launch`].
+pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
+    let Transfer { target, flag } = transfer;
+    engine.resolve(*target)?;
+    let can_raise = engine.open(flag.word, Access::Write)?.is_some();
+    if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
+        return Err(Error::WrongRank { rank: flag.word.rank as usize });
+    }
+    if flag.is_set() && !flag.word.address.is_multiple_of(flag.word.len) {
+        return Err(Error::Misaligned);
+    }
+    let is_put = flag.is_set() || matches!(buffer, Lent::Source(data) if !data.is_empty());
+    if !can_raise
+        || (is_put && engine.is_fenced(transfer.rank()))
+        || !copy(engine, *target, buffer)?
+    {
+        return Ok(false);
+    }
+    if flag.is_set() {
+        engine.count(Counter::Signals);
+        try_raise(engine, flag)?;
+    }
+    Ok(true)
+}
+
+/// Says whether a copy applied, and worked.
+fn copy(engine: &Engine<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool> {
+    let access = if matches!(buffer, Lent::Sink(_)) { Access::Read } else { Access::Write };
+    let counter = match (engine.open(target, access)?, buffer) {
+        (Some(memory), Lent::Source(data)) => {
+            memory.bytes().write(data);
+            Counter::PutsMapped
+        }
+        (Some(memory), Lent::Sink(into)) => {
+            memory.bytes().read(into);
+            Counter::GetsMapped
+        }
+        (Some(_), Lent::Nothing) => return Ok(true),
+        (None, Lent::Source(data)) if engine.write_attached(target, data)? => Counter::PutsAttached,
+        (None, Lent::Sink(into)) => match engine.read_attached(target, into)? {
+            true => Counter::GetsAttached,
+            false => return Ok(false),
+        },
+        (None, _) => return Ok(false),
+    };
+    engine.count(counter);
+    Ok(true)
+}
+
+fn try_raise(engine: &Engine<'_>, flag: &Flag) -> Result<bool> {
+    let Some(word) = engine.open(flag.word, Access::Write)? else { return Ok(false) };
+    flag.raise(engine, word.bytes()).map(|()| true)
+}
+
+/// Starts a checked transfer of a record's loan, served by `peer`.
+pub fn launch(engine: &mut Engine<'_>, ticket: Ticket, peer: usize, transfer: Transfer) {
+    let Some(record) = engine.records.get(ticket) else { return };
+    if record.len() as u64 != transfer.target.len {
+        // An owned buffer showed another length when the transfer was checked.
+        return engine.cancel(ticket, Error::OutOfBounds);
+    }
+    // The data of a long message to another context is no put.
+    let is_ordered = !record.is_sink() && peer < engine.ranks;
+    let era = if is_ordered { engine.open_put(peer) } else { 0 };
+    if let Some(record) = engine.records.get(ticket) {
+        *cursor(record) =
+            Cursor { transfer, is_ordered: is_ordered.into(), era, ..Cursor::zeroed() };
+        record.on_close = Some(close);
+    }
+    if transfer.flag.is_set() {
+        engine.count(Counter::Signals);
+    }
+    engine.launch(ticket, peer, resume);
+}
+
+fn close(engine: &mut Engine<'_>, ticket: Ticket) {
+    let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return };
+    if state.is_ordered != 0 {
+        engine.close_put(state.transfer.rank(), state.path != UNDECIDED);
+    }
+    if state.borrowers != 0 {
+        native::cancel(engine, ticket, state.transfer.rank());
+    }
+}
+
+fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    if engine.records.get(ticket).is_some_and(|record| cursor(record).path == UNDECIDED) {
+        begin(engine, ticket, peer)?;
+    }
+    while let Some(record) = engine.records.get(ticket)
+        && record.first_error.is_none()
+    {
+        let Cursor { transfer, issued, path, .. } = *cursor(record);
+        let rest = issued as usize..transfer.target.len as usize;
+        if rest.is_empty() {
+            release_if_unused(engine, ticket);
+            return signal(engine, ticket, peer, &transfer, path);
+        }
+        let len = match path {
+            CARD => native::issue(engine, ticket, &transfer, rest)?,
+            _ => chunker::send_chunk(engine, ticket, peer, transfer.target, rest)?,
+        };
+        engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued += len as u64);
+    }
+    Ok(())
+}
+
+/// Picks the path, once fences allow. A copy is over at once.
+fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return Ok(()) };
+    let (target, is_fetch) = (state.transfer.target, state.transfer.addend().is_some());
+    let can_copy = engine.resolve(target)?.is_some()
+        || (target.is_exposed() && engine.reach(target) != Reach::None);
+    let otherwise = if native::applies(engine, target) { CARD } else { MESSAGES };
+    let path = if can_copy && !is_fetch { COPY } else { otherwise };
+    if state.is_ordered != 0 && !engine.begin_put(peer, state.era, path == MESSAGES) {
+        return Err(Error::WouldBlock);
+    }
+    let Some(record) = engine.records.get(ticket) else { return Ok(()) };
+    cursor(record).path = path;
+    let is_get = record.is_sink();
+    if path == COPY
+        && engine.with_loan(ticket, |engine, mut buffer| copy(engine, target, &mut buffer))?
+    {
+        engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued = target.len);
+        return Ok(());
+    }
+    engine.records.get(ticket).into_iter().for_each(|it| cursor(it).path = otherwise);
+    engine.count(match (otherwise, is_get) {
+        (CARD, true) => Counter::GetsByCard,
+        (CARD, false) => Counter::PutsByCard,
+        (_, true) => Counter::GetsByMessage,
+        (_, false) => Counter::PutsByMessage,
+    });
+    Ok(())
+}
+
+/// Makes a put locally complete, once all of it has been issued and no card needs its buffer.
+pub(super) fn release_if_unused(engine: &mut Engine<'_>, ticket: Ticket) {
+    let Some(record) = engine.records.get(ticket).filter(|record| !record.is_sink()) else {
+        return;
+    };
+    let Cursor { transfer, issued, borrowers, .. } = *cursor(record);
+    if issued == transfer.target.len && borrowers == 0 {
+        engine.records.release(ticket);
+    }
+}
+
+/// Updates a put's word behind its data: down the same lane, or else once the data is there.
+fn signal(
+    engine: &mut Engine<'_>,
+    ticket: Ticket,
+    peer: usize,
+    transfer: &Transfer,
+    path: u32,
+) -> Result<()> {
+    if !transfer.flag.is_set() {
+        return Ok(());
+    }
+    if path != MESSAGES {
+        if engine.records.get(ticket).is_some_and(|record| record.outstanding > 1) {
+            return Err(Error::WouldBlock);
+        }
+        if try_raise(engine, &transfer.flag)? {
+            return Ok(());
+        }
+    }
+    chunker::send_signal(engine, ticket, peer, transfer)
+}

@@ -1,0 +1,137 @@
+//! Hardware that puts and gets by itself, between registered memory.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use bitflags::bitflags;
+
+use crate::blocks::cache::Key;
+use crate::error::{Error, Result};
+
+/// A descriptor's number has 16 bits beside its pool.
+const MAX_DEPTH: usize = 1 << 16;
+
+bitflags! {
+    /// What a card can do, and what it demands.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Capabilities: u32 {
+        /// The local address of a get has to be aligned too.
+        const ALIGNED_SINK = 1;
+        /// It has [`Action::FetchAdd`].
+        const FETCH_ADD = 1 << 1;
+    }
+}
+
+/// The sizes that choose between inline, bounced and zero-copy operations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CardLimits {
+    /// Puts of up to this many bytes are copied by [`Card::post`] itself.
+    pub inline: usize,
+    /// Up to this many go through a registered buffer: a multiple of 8, and at least four times
+    /// the alignment, and a multiple of that.
+    pub bounce: usize,
+    /// Longer transfers are cut up. It is at least `bounce`.
+    pub longest: usize,
+    /// The remote address and the length of a get are multiples of this power of two, up to 64.
+    pub alignment: usize,
+    /// Descriptors in each of the five pools.
+    pub depth: usize,
+    /// What else it can do and demands.
+    pub capabilities: Capabilities,
+}
+
+impl CardLimits {
+    /// No inline puts, bounce buffers of 2,048 bytes, operations of up to 512 MiB at any alignment,
+    /// and pools of 128.
+    pub const DEFAULT: Self = Self {
+        inline: 0,
+        bounce: 2048,
+        longest: 512 << 20,
+        alignment: 1,
+        depth: 128,
+        capabilities: Capabilities::empty(),
+    };
+
+    pub(crate) const fn check(&self) -> Result<()> {
+        let fault = if !self.alignment.is_power_of_two() || self.alignment > 64 {
+            "a card's alignment must be a power of two, up to 64"
+        } else if self.bounce < 4 * self.alignment
+            || !self.bounce.is_multiple_of(self.alignment)
+            || !self.bounce.is_multiple_of(8)
+        {
+            "a card's bounce size must be a multiple of 8 and of its alignment, and four times that"
+        } else if self.longest < self.bounce {
+            "a card's longest operation must be at least its bounce size"
+        } else if self.depth == 0 || self.depth > MAX_DEPTH {
+            "a card's depth must be from 1 to 65536"
+        } else if self.bounce.saturating_mul(self.depth) > isize::MAX as usize / 4 {
+            "a card's bounce buffers do not fit the address space"
+        } else {
+            return Ok(());
+        };
+        Err(Error::InvalidSetup(fault))
+    }
+}
+
+/// What an [`Operation`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Writes local bytes that are not registered, and are valid only during [`Card::post`].
+    PutInline,
+    /// Writes the local bytes to the remote ones.
+    Put,
+    /// Reads the remote bytes into the local ones.
+    Get,
+    /// Adds to an aligned 64-bit word, and stores its old value in the local bytes.
+    FetchAdd(u64),
+}
+
+/// One access to a peer's registered memory.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Operation {
+    /// What [`Card::reap`] calls it.
+    pub id: u32,
+    /// What it does.
+    pub action: Action,
+    /// Whose memory it reaches.
+    pub rank: usize,
+    /// The first byte, in that rank's address space.
+    pub remote: u64,
+    /// What `Pinner::bind` gave for it.
+    pub remote_key: Key,
+    /// The first local byte.
+    pub local: NonNull<u8>,
+    /// What `Pinner::pin` gave for it.
+    pub local_key: Key,
+    /// How many bytes it moves.
+    pub len: usize,
+}
+
+/// One context's queue on a network card. No method waits, and operations end in any order.
+///
+/// # Safety
+/// - It touches no memory but that of its operations, and the local bytes only until each has been
+///   reaped or aborted.
+/// - It reaches no region that its owner's `Pinner` has unpinned.
+pub unsafe trait Card: Send {
+    /// Its limits, which never change.
+    fn limits(&self) -> CardLimits;
+
+    /// Whether it reaches another rank at all.
+    fn reaches(&self, rank: usize) -> bool;
+
+    /// Starts an operation, unless its queue is full.
+    ///
+    /// # Safety
+    /// The local bytes are valid for the action, and are left alone until it is reaped or aborted.
+    unsafe fn post(&mut self, operation: Operation) -> bool;
+
+    /// An operation that has ended, at its target too, and whether it succeeded.
+    fn reap(&mut self) -> Option<(u32, bool)>;
+
+    /// Closes the link to a rank: its operations stop, and are never reaped. Later ones may fail.
+    fn abort(&mut self, rank: usize);
+}
