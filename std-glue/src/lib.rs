@@ -30,6 +30,7 @@
 
 mod config;
 mod error;
+pub mod firehose;
 mod job;
 mod launch;
 mod settings;
@@ -48,11 +49,6 @@ pub use self::config::Config;
 pub use self::error::{JobError, Result};
 pub use self::job::Job;
 pub use self::start::{connect, init, listen, spawn, threads};
-
-/// The cache of memory registrations. It also works alone, for a driver of your own.
-pub mod firehose {
-    pub use standpipe_core::firehose::*;
-}
 
 /// For the `standpipe` command. It is outside the compatibility promise.
 #[doc(hidden)]

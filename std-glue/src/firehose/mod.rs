@@ -1,0 +1,28 @@
+//! The cache of memory registrations. It also works alone, for a driver of your own.
+//!
+//! ```
+//! use standpipe::firehose::{Firehose, Mlock, default_budget};
+//!
+//! let budget = default_budget();
+//! let mut storage = Box::new_uninit_slice(Firehose::storage_bytes(&budget, 1));
+//! let firehose = Firehose::new(budget, 1, &Mlock, &mut storage)?;
+//! let mut holder = firehose.holder()?;
+//!
+//! let buffer = firehose.buffer(vec![0_u8; 1 << 20]);
+//! for _ in 0..100 {
+//!     let pin = holder.pin(buffer.pinnable(..1000)?)?;
+//!     holder.release(pin);
+//! }
+//! assert_eq!(firehose.usage().pins, 1);
+//! # Ok::<(), standpipe::Error>(())
+//! ```
+
+mod locking;
+mod memlock;
+mod mlock;
+mod page_counts;
+
+pub use standpipe_core::firehose::*;
+
+pub use self::memlock::default_budget;
+pub use self::mlock::Mlock;

@@ -1,0 +1,57 @@
+//! Which pages are still wanted by a pin.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustix::param::page_size;
+
+/// For each page's address, the bytes that pins have in it. Counting bytes lets a pin end in
+/// pieces of any size.
+pub struct PageCounts(BTreeMap<usize, usize>);
+
+impl PageCounts {
+    pub const fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    pub fn add(&mut self, bytes: &Range<usize>) {
+        for page in whole_pages(bytes).step_by(page_size()) {
+            *self.0.entry(page).or_default() += bytes_in(page, bytes);
+        }
+    }
+
+    /// Says which runs of pages nothing wants any more.
+    pub fn remove(&mut self, bytes: &Range<usize>) -> Vec<Range<usize>> {
+        let ended = self.0.extract_if(whole_pages(bytes), |&page, count| {
+            *count = count.saturating_sub(bytes_in(page, bytes));
+            *count == 0
+        });
+        let mut runs = Vec::<Range<usize>>::new();
+        for (page, _) in ended {
+            match runs.last_mut() {
+                Some(run) if run.end == page => run.end += page_size(),
+                _ => runs.push(page..page + page_size()),
+            }
+        }
+        runs
+    }
+
+    /// The runs of these pages that no pin has.
+    pub fn gaps(&self, pages: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let counted = self.0.range(pages.clone()).map(|(&page, _)| page);
+        let after_counted = counted.clone().map(|page| page + page_size());
+        let starts = [pages.start].into_iter().chain(after_counted);
+        let gaps = starts.zip(counted.chain([pages.end])).map(|(start, end)| start..end);
+        gaps.filter(|gap| !gap.is_empty())
+    }
+}
+
+/// Rounds outward. The last page of the address space, which no process has, is left out.
+pub fn whole_pages(bytes: &Range<usize>) -> Range<usize> {
+    let offset = page_size() - 1;
+    bytes.start & !offset..bytes.end.saturating_add(offset) & !offset
+}
+
+fn bytes_in(page: usize, bytes: &Range<usize>) -> usize {
+    bytes.end.min(page + page_size()) - bytes.start.max(page)
+}
