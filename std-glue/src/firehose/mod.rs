@@ -18,11 +18,13 @@
 //! ```
 
 mod locking;
+mod malloc;
 mod memlock;
 mod mlock;
 mod page_counts;
 
 pub use standpipe_core::firehose::*;
 
+pub use self::malloc::keep_malloc_mapped;
 pub use self::memlock::default_budget;
 pub use self::mlock::Mlock;
