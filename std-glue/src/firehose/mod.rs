@@ -22,9 +22,15 @@ mod malloc;
 mod memlock;
 mod mlock;
 mod page_counts;
+#[cfg(feature = "io-uring")]
+mod uring;
 
+#[cfg(feature = "io-uring")]
+pub use io_uring;
 pub use standpipe_core::firehose::*;
 
 pub use self::malloc::keep_malloc_mapped;
 pub use self::memlock::default_budget;
 pub use self::mlock::Mlock;
+#[cfg(feature = "io-uring")]
+pub use self::uring::UringBuffers;
