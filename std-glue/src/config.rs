@@ -1,7 +1,10 @@
 //! The settings that a job starts with.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use standpipe_core::firehose::{Budget, Pinner};
 use standpipe_core::{Limits, Wait};
 
 use crate::Result;
@@ -9,7 +12,8 @@ use crate::Result;
 /// Capacities and policies, and the ways to start a job with them.
 ///
 /// [`Config::from_env`] follows the `STANDPIPE_*` settings, and [`Config::default`] ignores them.
-/// The ranks of a job have to agree on contexts, and on the sizes of rings, mediums and segments.
+/// The ranks of a job have to agree on contexts, exposures, and the sizes of rings, mediums and
+/// segments.
 ///
 /// ```
 /// let job = standpipe::Config::from_env()?.contexts(2).init()?;
@@ -26,6 +30,20 @@ pub struct Config {
     pub(crate) timeout: Option<Duration>,
     pub(crate) join_timeout: Duration,
     pub(crate) force_messages: bool,
+    pub(crate) attach: Option<u64>,
+    pub(crate) pinning: Option<Pinning>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Pinning {
+    pub budget: Budget,
+    pub pinner: Arc<dyn Pinner + Send>,
+}
+
+impl fmt::Debug for Pinning {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.budget.fmt(formatter)
+    }
 }
 
 impl Default for Config {
@@ -37,6 +55,8 @@ impl Default for Config {
             timeout: None,
             join_timeout: Duration::from_secs(60),
             force_messages: false,
+            attach: Some(16 << 10),
+            pinning: None,
         }
         .handlers(256)
         .ring_slots(1024)
@@ -44,6 +64,7 @@ impl Default for Config {
         .descriptors(256)
         .posts(256)
         .allocations(4096)
+        .exposures(256)
     }
 }
 
@@ -101,6 +122,12 @@ impl Config {
         self
     }
 
+    /// Sets [`Limits::exposures`].
+    pub fn exposures(mut self, count: usize) -> Self {
+        self.limits.exposures = count;
+        self
+    }
+
     /// Sets [`Limits::segment`]. Only what is allocated in it takes memory.
     pub fn segment(self, bytes: u64) -> Self {
         Self { segment: Some(bytes), ..self }
@@ -124,5 +151,17 @@ impl Config {
     /// Makes put and get travel by active messages, though a copy could do them.
     pub fn force_messages(self, force_messages: bool) -> Self {
         Self { force_messages, ..self }
+    }
+
+    /// Sets the least bytes for which a transfer to another process's exposed memory tries
+    /// cross-memory attach. With `None` it never does.
+    pub fn attach(self, least: Option<u64>) -> Self {
+        Self { attach: least, ..self }
+    }
+
+    /// Gives each rank a cache of registrations with this budget, so that a driver of your own can
+    /// pin local and remote memory. Put and get on one host need none.
+    pub fn firehose(self, budget: Budget, pinner: Arc<dyn Pinner + Send>) -> Self {
+        Self { pinning: Some(Pinning { budget, pinner }), ..self }
     }
 }

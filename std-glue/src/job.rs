@@ -8,23 +8,27 @@ use std::sync::Arc;
 use standpipe_core::Client;
 use standpipe_core::port::Suite;
 
+use crate::config::Pinning;
 use crate::shm::{Host, Mapping};
-use crate::{JobError, Result};
+use crate::{Config, JobError, Result};
 
 /// This rank's place in a job. It is a [`Client`]: register handlers on it, then open contexts.
 ///
 /// Dropping it frees the rank's memory. If the rank has not finished, its peers hear that it is lost.
 pub struct Job {
-    // Declared first, so that it is dropped before the two that it borrows.
+    // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
     _storage: Mapping,
     _host: Arc<Host>,
+    _pinning: Option<Pinning>,
 }
 
 impl Job {
-    pub(crate) fn new(host: Host) -> Result<Self> {
-        let host = Arc::new(host);
-        let bytes = Client::storage_bytes(host.setup(), Suite::FULL);
+    pub(crate) fn new(host: Host, config: &Config) -> Result<Self> {
+        let (host, pinning) = (Arc::new(host), config.pinning.clone());
+        let own = Client::storage_bytes(host.setup(), Suite::FULL);
+        let bytes =
+            own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(host.setup(), &it.budget));
         let storage = Mapping::private(bytes)
             .map_err(JobError::system(format_args!("map {bytes} bytes for a rank's tables")))?;
         // SAFETY: neither moves with the job, both outlive the client, and nothing else uses the
@@ -32,9 +36,14 @@ impl Job {
         let (memory, platform) = unsafe {
             (slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes), &*Arc::as_ptr(&host))
         };
+        let (memory, rest) = memory.split_at_mut(own);
         // SAFETY: the host laid out its memory from this set-up, and has joined as its rank once.
-        let client = unsafe { Client::new(platform.setup(), Suite::FULL, memory, platform) }?;
-        Ok(Self { client, _storage: storage, _host: host })
+        let mut client = unsafe { Client::new(platform.setup(), Suite::FULL, memory, platform) }?;
+        if let Some(Pinning { budget, pinner }) = &pinning {
+            // SAFETY: as for the platform.
+            client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
+        }
+        Ok(Self { client, _storage: storage, _host: host, _pinning: pinning })
     }
 }
 

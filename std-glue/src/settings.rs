@@ -50,6 +50,7 @@ const SETTINGS: &[Setting] = &[
     limit!("STANDPIPE_DESCRIPTORS", descriptors, parse_count, "operations in flight in a rank"),
     limit!("STANDPIPE_POSTS", posts, parse_count, "posted work waiting in a rank"),
     limit!("STANDPIPE_ALLOCATIONS", allocations, parse_count, "live allocations in a rank"),
+    limit!("STANDPIPE_EXPOSURES", exposures, parse_count, "ranges that a rank has exposed at once"),
     Setting {
         name: "STANDPIPE_SEGMENT",
         meaning: "bytes that a rank can allocate; by default at most its share of memory",
@@ -67,6 +68,16 @@ const SETTINGS: &[Setting] = &[
         meaning: "the path of put and get: auto, or messages",
         apply: |config, text| Ok(config.force_messages(parse_word(TRANSFERS, text)?)),
         show: |config| word_for(TRANSFERS, config.force_messages),
+    },
+    Setting {
+        name: "STANDPIPE_ATTACH",
+        meaning: "least bytes that go to exposed memory by cross-memory attach, or never",
+        apply: |config, text| {
+            let is_never = text.eq_ignore_ascii_case("never");
+            let least = || parse_bytes(text).map_err(|problem| problem + ", or never");
+            Ok(config.attach(if is_never { None } else { Some(least()? as u64) }))
+        },
+        show: |config| config.attach.map_or("never".into(), |least| least.to_string()),
     },
     Setting {
         name: "STANDPIPE_TIMEOUT",

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::available_parallelism;
@@ -16,6 +16,7 @@ use rustix::thread::futex;
 use standpipe_core::port::{self, Bell, MAX_CONTEXTS, Reasons};
 use standpipe_core::{Counter, Life, Limits};
 
+use super::attach::Process;
 use super::mapping::Mapping;
 use super::memory;
 use crate::{JobError, Result};
@@ -46,7 +47,7 @@ struct Header {
     /// Zero, or the rank plus one.
     first_lost: AtomicU32,
     /// What the first rank to join asked for, each plus one.
-    agreed: [AtomicU64; 5],
+    agreed: [AtomicU64; 6],
     presence: [AtomicU32; MAX_ENDPOINTS],
 }
 
@@ -55,6 +56,9 @@ struct Station {
     state: port::AtomicU32,
     callers: [port::AtomicU32; MAX_ENDPOINTS / 32],
     has_reported: AtomicU32,
+    /// In the station of a rank's context 0: its [`Process`].
+    process: AtomicU32,
+    namespace: AtomicU64,
     counters: [AtomicU64; 56],
 }
 
@@ -172,6 +176,7 @@ impl Control {
             ("STANDPIPE_MEDIUM", limits.medium as u64),
             ("STANDPIPE_RING_BYTES", limits.ring_bytes as u64),
             ("STANDPIPE_SEGMENT", limits.segment),
+            ("STANDPIPE_EXPOSURES", limits.exposures as u64),
         ];
         for ((name, value), agreed) in asked.into_iter().zip(&self.header().agreed) {
             // Partners the update in `ring_all`: it sees us, or we see what it has to tell.
@@ -197,6 +202,18 @@ impl Control {
                 Err(JobError::Join(format!("there is no rank {rank} in a job of {}", self.ranks)))
             }
         }
+    }
+
+    /// After the rank has joined, and before it exposes anything.
+    pub(super) fn introduce(&self, rank: usize, process: Process) {
+        self.station(rank).process.store(process.id as u32, Relaxed);
+        // Releases the id to the acquire in `process`.
+        self.station(rank).namespace.store(process.namespace, Release);
+    }
+
+    pub(super) fn process(&self, rank: usize) -> Process {
+        let namespace = self.station(rank).namespace.load(Acquire);
+        Process { id: self.station(rank).process.load(Relaxed) as i32, namespace }
     }
 
     pub(super) fn life(&self, rank: usize) -> Life {

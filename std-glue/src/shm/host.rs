@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::os::unix::net::UnixStream;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,9 +14,10 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::retry_on_intr;
 use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 use rustix::time::{ClockId, clock_gettime};
-use standpipe_core::port::{Bell, Platform, Route, Setup};
+use standpipe_core::port::{Bell, Neighbours, Platform, Reach, Route, Setup};
 use standpipe_core::{Life, Presence};
 
+use super::attach::{Attach, Process};
 use super::layout::Layout;
 use super::{Control, Mapping, memory};
 use crate::{Config, JobError, Result};
@@ -50,6 +51,7 @@ pub struct Host {
     layout: Layout,
     mapping: Arc<Mapping>,
     kind: Kind,
+    attach: Attach,
     has_barrier: bool,
     next_patrol: AtomicU64,
 }
@@ -86,7 +88,19 @@ impl Host {
         let has_barrier =
             !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
         control.join(rank)?;
-        Ok(Self { control, setup, layout, mapping, kind, has_barrier, next_patrol: 0.into() })
+        let process = Process::own();
+        control.introduce(rank, process);
+        let attach = Attach::new(process, setup.ranks, config.attach);
+        Ok(Self {
+            control,
+            setup,
+            layout,
+            mapping,
+            kind,
+            attach,
+            has_barrier,
+            next_patrol: 0.into(),
+        })
     }
 
     pub fn setup(&self) -> &Setup {
@@ -185,6 +199,10 @@ unsafe impl Platform for Host {
         self.change_segment(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len);
     }
 
+    fn neighbours(&self) -> Option<&dyn Neighbours> {
+        Some(self)
+    }
+
     fn presence(&self, rank: usize) -> Presence {
         let life = match (self.control.aborted(), &self.kind) {
             (None, _) => self.control.life(rank),
@@ -231,5 +249,51 @@ unsafe impl Platform for Host {
             Kind::Thread => panic::resume_unwind(Box::new(())),
             _ => process::exit(status.into()),
         }
+    }
+}
+
+// SAFETY: `Layout` gives each rank's board pages of its own, which every rank maps. Ranks that are
+// threads have one address space, and a thread that ends leaves its visit.
+unsafe impl Neighbours for Host {
+    fn board(&self, rank: usize) -> Option<NonNull<u8>> {
+        Some(self.mapping.at(self.layout.board(rank)))
+    }
+
+    fn reach(&self, rank: usize, len: u64) -> Reach {
+        if matches!(self.kind, Kind::Thread) {
+            return Reach::Pointers;
+        }
+        if !self.attach.is_worth_trying(rank, len) {
+            return Reach::None;
+        }
+        // The id of a process that has been reaped could be anybody's. A launcher records the loss
+        // before it reaps.
+        self.patrol();
+        let is_there = self.control.life(rank) == Life::Alive;
+        if is_there && self.attach.can_name(self.control.process(rank)) {
+            Reach::Attach
+        } else {
+            Reach::None
+        }
+    }
+
+    fn has_ended(&self, rank: usize) -> bool {
+        self.patrol();
+        let process = self.control.process(rank);
+        self.control.life(rank) != Life::Alive
+            && self.attach.can_name(process)
+            && process.has_exited()
+    }
+
+    unsafe fn write(&self, rank: usize, address: u64, data: &[u8]) -> bool {
+        let (to, data) = ((rank, self.control.process(rank)), ptr::from_ref(data).cast_mut());
+        // SAFETY: the call only reads the data, and the caller vouches for the other range.
+        unsafe { self.attach.copy(libc::process_vm_writev, to, data, address) }
+    }
+
+    unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool {
+        let from = (rank, self.control.process(rank));
+        // SAFETY: the buffer is ours, and the caller vouches for the other range.
+        unsafe { self.attach.copy(libc::process_vm_readv, from, into, address) }
     }
 }

@@ -1,4 +1,4 @@
-//! Where rings and segments are in a job's file.
+//! Where boards, rings and segments are in a job's file.
 
 use standpipe_core::port::Setup;
 
@@ -7,6 +7,8 @@ use crate::{JobError, Result};
 
 /// Parts start on pages of their own, so that an unused one touches none.
 pub struct Layout {
+    boards: usize,
+    board_stride: usize,
     rings: usize,
     half_stride: usize,
     segments: usize,
@@ -17,7 +19,9 @@ pub struct Layout {
 impl Layout {
     pub fn new(setup: &Setup) -> Result<Self> {
         let pages = |bytes: u64| bytes.next_multiple_of(rustix::param::page_size() as u64);
-        let rings = pages(Control::bytes(setup.ranks) as u64);
+        let boards = pages(Control::bytes(setup.ranks) as u64);
+        let board_stride = pages(setup.limits.board_bytes() as u64);
+        let rings = boards + setup.ranks as u64 * board_stride;
         let half_stride = pages(setup.limits.geometry()?.half_bytes() as u64);
         let segments = rings + (setup.endpoints() as u64).pow(2) * half_stride;
         let segment_stride = pages(setup.limits.segment);
@@ -26,15 +30,20 @@ impl Layout {
         if bytes > most {
             return Err(JobError::Memory { bytes, limit: "the address space", most });
         }
-        let [rings, half_stride, segments, segment_stride, bytes] =
-            [rings, half_stride, segments, segment_stride, bytes].map(|size| size as usize);
-        Ok(Self { rings, half_stride, segments, segment_stride, bytes })
+        let [boards, board_stride, rings, half_stride, segments, segment_stride, bytes] =
+            [boards, board_stride, rings, half_stride, segments, segment_stride, bytes]
+                .map(|size| size as usize);
+        Ok(Self { boards, board_stride, rings, half_stride, segments, segment_stride, bytes })
     }
 
     /// The two halves of a pair are neighbours, so that they share page tables.
     pub fn half(&self, from: usize, to: usize) -> usize {
         let (low, high) = (from.min(to), from.max(to));
         self.rings + (high * high + 2 * low + usize::from(from > to)) * self.half_stride
+    }
+
+    pub fn board(&self, rank: usize) -> usize {
+        self.boards + rank * self.board_stride
     }
 
     pub fn segment(&self, rank: usize) -> usize {

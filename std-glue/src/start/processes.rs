@@ -14,10 +14,11 @@ const SIZES: [&str; 4] = [SIZE, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_
 impl Config {
     /// Joins the job that `standpipe run` started, or makes a job of one. It waits for nobody.
     pub fn init(&self) -> Result<Job> {
-        Job::new(match self.join_launched()? {
+        let host = match self.join_launched()? {
             Some(host) => host,
             None => Host::join(Arc::new(Control::create(1)?), 0, self, Kind::Process)?,
-        })
+        };
+        Job::new(host, self)
     }
 
     /// Runs this program again, with the same arguments, as `ranks` processes, and returns in each.
@@ -26,7 +27,7 @@ impl Config {
     /// first in `main`. Under `standpipe run` it joins that job instead, whatever its size.
     pub fn spawn(&self, ranks: usize) -> Result<Job> {
         if let Some(host) = self.join_launched()? {
-            return Job::new(host);
+            return Job::new(host, self);
         }
         if ranks == 1 {
             return self.init();

@@ -37,7 +37,7 @@ impl Config {
         let control = Arc::new(Control::create(2)?);
         let host = Host::join(control.clone(), 0, self, Kind::Joined(socket.try_clone()?))?;
         send_file(&socket, &control).map_err(failed())?;
-        Job::new(host)
+        Job::new(host, self)
     }
 
     /// Joins the program that [`listen`](Config::listen)s at a socket path, as rank 1 of two. Either
@@ -51,7 +51,10 @@ impl Config {
             socket.write_all(&HELLO)?;
             receive_file(&socket).map(|file| (socket, file))
         })?;
-        Job::new(Host::join(Arc::new(Control::open(file, 2)?), 1, self, Kind::Joined(socket))?)
+        Job::new(
+            Host::join(Arc::new(Control::open(file, 2)?), 1, self, Kind::Joined(socket))?,
+            self,
+        )
     }
 
     /// Repeats an attempt for as long as the other program may just not be there yet.

@@ -22,7 +22,8 @@ pub fn info() -> anyhow::Result<()> {
         ("arguments of a message", MAX_ARGS as u64),
         ("bytes in a medium message", limits.medium as u64),
         ("bytes in a reply", limits.reply() as u64),
-        ("bytes in a put, get or long message", limits.segment),
+        ("bytes in a segment", limits.segment),
+        ("exposures of a rank", limits.exposures as u64),
     ];
     for (what, most) in rows {
         writeln!(out, "  {what:<36} {most}")?;
