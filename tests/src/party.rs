@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use anyhow::{Result, ensure};
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, bytes_of, cast_slice_mut, pod_read_unaligned};
 use fastrand::Rng;
 use standpipe::{Client, Context, Counter, Endpoint, Error, Outbox, Remote, Work};
 
@@ -96,6 +96,21 @@ impl<'s> Party<'s> {
             self.cx.send(Endpoint { rank, context }, RELEASE, bytes_of(&value))?;
         }
         Ok(value)
+    }
+
+    /// Gives every endpoint the value that context 0 of each rank has. All endpoints call it.
+    pub fn share<T: Pod>(&mut self, own: T) -> Result<Vec<T>> {
+        let (rank, ranks) = (self.me.rank, self.cx.ranks());
+        let cells = self.lead(|cx| {
+            let cells = cx.alloc::<T>(ranks)?;
+            (0..ranks).try_for_each(|to| cx.put_value(cells.on(to).at(rank), own))?;
+            Ok(cells)
+        })?;
+        self.sync()?;
+        let mut all = vec![T::zeroed(); ranks];
+        cast_slice_mut(&mut all).copy_from_slice(&self.read_own(cells.on(rank).cast())?);
+        self.lead(|cx| Ok(cx.free(cells)?))?;
+        Ok(all)
     }
 
     /// Registers a case's own handlers on every rank, before any rank goes on.

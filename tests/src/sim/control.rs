@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use standpipe::{Error, Life, Presence};
 
+use super::registry::{Faults, Hook};
 use super::world::{Turn, World};
 use crate::party::Cx;
 
@@ -56,6 +57,27 @@ impl Sim {
             }
             self.stall(GLANCE);
         }
+    }
+
+    /// Makes a rank's pinner fail from now on, or stop failing.
+    pub fn set_faults(&self, rank: usize, faults: Faults) {
+        self.0.state().registry.faults.insert(rank, faults);
+    }
+
+    /// While cards are stalled, nothing that is posted to them lands.
+    pub fn stall_cards(&self, are_stalled: bool) {
+        self.0.state().are_cards_stalled = are_stalled;
+    }
+
+    /// Takes the calls to all ranks' pinners so far, in order, each with its rank.
+    pub fn take_hooks(&self) -> Vec<(usize, Hook)> {
+        std::mem::take(&mut self.0.state().registry.log)
+    }
+
+    /// The addresses of a rank's pinned pages, once for each registration that has them.
+    pub fn pinned_pages(&self, rank: usize) -> Vec<usize> {
+        let state = self.0.state();
+        state.registry.pinned_pages((rank, state.presence[rank].epoch)).collect()
     }
 
     /// Ends another rank wherever it is.

@@ -11,13 +11,14 @@ struct Line {
     _words: [AtomicU32; 16],
 }
 
-/// One start of an endpoint: its number and its rank's epoch.
+/// One start of an endpoint or a rank: its number and its epoch.
 pub type Start = (usize, u32);
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Purpose {
     Half { from: Start, to: Start },
     Segment(Start),
+    Board(Start),
 }
 
 /// Zeroed, aligned blocks that neither move nor go away before it does.

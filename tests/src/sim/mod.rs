@@ -4,11 +4,13 @@
 //! calls run unchanged. Time is simulated. A sleeper runs only once it is woken or its timeout has
 //! passed, so a lost wake-up shows as a deadlock.
 
+mod card;
 mod control;
 mod link;
 mod memory;
 mod plan;
 mod raw;
+mod registry;
 mod scheduler;
 mod world;
 
@@ -16,6 +18,7 @@ use std::env;
 
 pub use self::control::Sim;
 pub use self::plan::{Pairs, Plan};
+pub use self::registry::{Faults, Hook};
 pub use self::scheduler::simulate;
 
 /// The setting that replays one seed.

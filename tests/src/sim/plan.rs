@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use standpipe::Limits;
+use standpipe::firehose::{Amount, Budget, Key, Mode};
+use standpipe::port::{Capabilities, CardLimits};
 
 use crate::party::Path;
 
@@ -25,6 +27,12 @@ pub struct Plan {
     pub rings: Pairs,
     /// The pairs that map each other's segments. A rank always maps its own.
     pub mapped: Pairs,
+    /// The pairs that copy to each other's exposed memory, by pointers or as if attached.
+    pub neighbours: Pairs,
+    /// Gives each rank a strict pinner.
+    pub budget: Option<Budget>,
+    /// Gives each context a strict card. It needs a budget.
+    pub card: Option<CardLimits>,
     pub force_messages: bool,
     /// The least time that a frame spends on the link.
     pub latency: Duration,
@@ -41,12 +49,61 @@ impl Plan {
         let mut pairs = || [Pairs::All, Pairs::None, Pairs::Some][rng.usize(0..3)];
         let (rings, mapped) = (pairs(), pairs());
         let force_messages = rng.u32(0..4) == 0;
-        Self { seed, ranks, limits, rings, mapped, force_messages, latency: Duration::ZERO }
+        limits.exposures = 4;
+        let (neighbours, latency) = (mapped, Duration::ZERO);
+        Self {
+            seed,
+            ranks,
+            limits,
+            rings,
+            mapped,
+            neighbours,
+            budget: None,
+            card: None,
+            force_messages,
+            latency,
+        }
+    }
+
+    /// The same job, with exposed memory that only cards and messages reach. The seed picks a tiny
+    /// budget in either mode, and the cards' limits.
+    pub fn with_cards(self) -> Self {
+        let mut rng = Rng::with_seed(self.seed.rotate_left(32) ^ 0xCA2D);
+        let mut card = CardLimits::DEFAULT;
+        (card.inline, card.alignment) = ([0, 8, 32][rng.usize(0..3)], 1 << rng.u32(0..4));
+        (card.bounce, card.longest) = (64 << rng.u32(0..3), 256 << rng.u32(0..6));
+        (card.depth, card.capabilities) = (rng.usize(1..5), Capabilities::FETCH_ADD);
+        card.capabilities.set(Capabilities::ALIGNED_SINK, rng.bool());
+
+        let mut budget = Budget::local(0, 0);
+        budget.mode = if rng.u32(0..3) == 0 { Mode::Pages } else { Mode::Regions };
+        (budget.page, budget.key_bytes) = (256 << rng.u32(0..2), size_of::<Key>());
+        budget.region_bytes = budget.page * rng.usize(1..6);
+        let mut regions = |owners: usize| {
+            let bytes = owners * rng.usize(1..4) * budget.region_bytes;
+            let each = if budget.mode == Mode::Pages { budget.page } else { budget.region_bytes };
+            Amount { bytes, regions: bytes / each }
+        };
+        let contexts = self.limits.contexts;
+        (budget.victim, budget.peers) = (regions(contexts), regions(self.endpoints() - contexts));
+        budget.prepinned =
+            Amount { bytes: contexts * card.prepinned_bytes(budget.page), regions: contexts };
+        Self {
+            neighbours: Pairs::None,
+            budget: Some(budget),
+            card: Some(card),
+            force_messages: false,
+            ..self
+        }
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.budget.expect("the plan has a budget")
     }
 
     /// The same job, with transfers between ranks that need their target to poll.
     pub fn unmapped(self) -> Self {
-        Self { mapped: Pairs::None, ..self }
+        Self { mapped: Pairs::None, neighbours: Pairs::None, ..self }
     }
 
     pub(super) fn endpoints(&self) -> usize {
@@ -59,6 +116,10 @@ impl Plan {
 
     pub(super) fn maps(&self, one: usize, other: usize) -> bool {
         one == other || self.includes(self.mapped, 2, one, other)
+    }
+
+    pub(super) fn are_neighbours(&self, one: usize, other: usize) -> bool {
+        one == other || self.includes(self.neighbours, 2, one, other)
     }
 
     /// The path that all of the job's transfers are sure to take.

@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use corosensei::{Coroutine, Yielder};
-use standpipe::port::{Bell, Platform, Route, Setup, Suite};
+use standpipe::port::{Bell, Neighbours, Platform, Reach, Route, Setup, Suite};
 use standpipe::{Client, Life, Presence};
 
+use super::card::SimCard;
 use super::memory::Purpose;
+use super::registry::SimPinner;
 use super::world::World;
+use crate::party::Cx;
 
 pub type Task = Coroutine<(), (), Result<()>>;
 
@@ -45,10 +48,11 @@ pub fn suspend() {
 
 /// One start of a rank: a client with what it borrows.
 pub struct Node {
-    // Declared first, so that it is dropped before the two that it borrows.
+    // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
     _storage: Vec<u8>,
     _platform: Arc<SimPlatform>,
+    _pinner: Arc<SimPinner>,
 }
 
 impl Node {
@@ -56,20 +60,37 @@ impl Node {
         let mut setup = Setup::new(rank, world.plan.ranks, world.plan.limits);
         (setup.crowded, setup.force_messages) = (true, world.plan.force_messages);
         let epoch = world.state().presence[rank].epoch;
+        let (budget, own) = (world.plan.budget, Client::storage_bytes(&setup, Suite::FULL));
+        let pinner = Arc::new(SimPinner { world: world.clone(), start: (rank, epoch) });
         let platform = Arc::new(SimPlatform { world, setup, rank, epoch });
-        let mut storage = Vec::with_capacity(Client::storage_bytes(&setup, Suite::FULL));
+        let mut storage =
+            Vec::with_capacity(own + budget.map_or(0, |it| Client::pinning_bytes(&setup, &it)));
         let spare: *mut [MaybeUninit<u8>] = storage.spare_capacity_mut();
         // SAFETY: both are on the heap and outlive the client, nothing else uses the storage, and
         // `client` lends it out for no longer than the node is borrowed.
         let (memory, borrowed) = unsafe { (&mut *spare, &*Arc::as_ptr(&platform)) };
+        let (memory, rest) = memory.split_at_mut(own);
         // SAFETY: the world's blocks follow the plan's limits, and each start boots one node.
-        let client = unsafe { Client::new(&borrowed.setup, Suite::FULL, memory, borrowed) }?;
-        Ok(Self { client, _storage: storage, _platform: platform })
+        let mut client = unsafe { Client::new(&borrowed.setup, Suite::FULL, memory, borrowed) }?;
+        if let Some(budget) = budget {
+            // SAFETY: as for the platform.
+            client.pin_with(budget, unsafe { &*Arc::as_ptr(&pinner) }, rest)?;
+        }
+        Ok(Self { client, _storage: storage, _platform: platform, _pinner: pinner })
     }
 
     pub fn client(&self) -> &Client<'_> {
         &self.client
     }
+}
+
+pub fn attach_card<'s>(
+    cx: &mut Cx<'s>,
+    card: &'s mut SimCard,
+    storage: &'s mut [MaybeUninit<u8>],
+) -> Result<()> {
+    // SAFETY: no test forgets its context, and a halted one is unwound before its stack goes.
+    Ok(unsafe { cx.attach_card(card, storage) }?)
 }
 
 struct SimPlatform {
@@ -98,6 +119,10 @@ unsafe impl Platform for SimPlatform {
         let segment = Purpose::Segment((rank, state.presence[rank].epoch));
         plan.maps(self.rank, rank)
             .then(|| state.memory.block(segment, plan.limits.segment as usize))
+    }
+
+    fn neighbours(&self) -> Option<&dyn Neighbours> {
+        Some(self)
     }
 
     fn bell(&self, endpoint: usize) -> Bell<'_> {
@@ -155,5 +180,52 @@ unsafe impl Platform for SimPlatform {
 
     fn abort(&self, status: u8) -> ! {
         panic!("rank {} aborted with status {status}", self.rank)
+    }
+}
+
+// SAFETY: boards are blocks like the others, being neighbours is mutual, all ranks have one address
+// space, and a halted rank never runs again.
+unsafe impl Neighbours for SimPlatform {
+    fn board(&self, rank: usize) -> Option<NonNull<u8>> {
+        let (plan, mut state) = (&self.world.plan, self.world.state());
+        let epoch = if rank == self.rank { self.epoch } else { state.presence[rank].epoch };
+        plan.are_neighbours(self.rank, rank)
+            .then(|| state.memory.block(Purpose::Board((rank, epoch)), plan.limits.board_bytes()))
+    }
+
+    /// Half of the seeds attach, and leave short transfers to the other paths.
+    fn reach(&self, rank: usize, len: u64) -> Reach {
+        match self.world.plan.seed / 2 % 2 {
+            _ if !self.world.plan.are_neighbours(self.rank, rank) => Reach::None,
+            0 => Reach::Pointers,
+            _ if len > 64 => Reach::Attach,
+            _ => Reach::None,
+        }
+    }
+
+    fn has_ended(&self, rank: usize) -> bool {
+        let state = self.world.state();
+        state.halted.contains(&(rank, state.presence[rank].epoch))
+    }
+
+    unsafe fn write(&self, _rank: usize, address: u64, data: &[u8]) -> bool {
+        let to = ptr::with_exposed_provenance_mut::<u8>(address as usize);
+        // SAFETY: by the caller's promise.
+        self.attach(|| unsafe { to.copy_from(data.as_ptr(), data.len()) })
+    }
+
+    unsafe fn read(&self, _rank: usize, address: u64, into: &mut [u8]) -> bool {
+        let from = ptr::with_exposed_provenance::<u8>(address as usize);
+        // SAFETY: by the caller's promise.
+        self.attach(|| unsafe { from.copy_to(into.as_mut_ptr(), into.len()) })
+    }
+}
+
+impl SimPlatform {
+    /// Others run during the system call, which sometimes fails.
+    fn attach(&self, copy: impl FnOnce()) -> bool {
+        self.world.give_way();
+        let is_allowed = self.world.state().rng.u32(0..8) != 0;
+        is_allowed.then(copy).is_some()
     }
 }

@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use corosensei::CoroutineResult;
 
+use super::card::SimCard;
 use super::link::SimLink;
 use super::raw::{self, Node, Task};
 use super::world::{Turn, World};
@@ -52,13 +53,26 @@ impl Scheduler {
         for _ in 0..MOST_TURNS {
             let booting = std::mem::take(&mut self.world.state().booting);
             booting.into_iter().try_for_each(|rank| self.boot(rank))?;
-            let Some(endpoint) = self.next_due()? else { return Ok(()) };
+            let refusal = self.world.state().refusals.pop();
+            refusal.map_or(Ok(()), |refusal| Err(anyhow!("a card refused {refusal}")))?;
+            let Some(endpoint) = self.next_due()? else { return self.check_pins() };
             let ranks = self.world.plan.ranks;
             self.resume(endpoint).with_context(|| {
                 format!("rank {} context {}", endpoint % ranks, endpoint / ranks)
             })?;
         }
         bail!("livelock: still running after {MOST_TURNS} turns: {:?}", self.world.state().turns)
+    }
+
+    /// Each rank that ran to its end has undone every pin and bind.
+    fn check_pins(&self) -> Result<()> {
+        let state = self.world.state();
+        let starts = state.presence.iter().enumerate().map(|(rank, it)| (rank, it.epoch));
+        for start in starts.filter(|start| !state.halted.contains(start)) {
+            let left = state.registry.leftovers(start);
+            ensure!(left == 0, "rank {} left {left} registrations and keys behind", start.0);
+        }
+        Ok(())
     }
 
     fn boot(&mut self, rank: usize) -> Result<()> {
@@ -113,11 +127,19 @@ fn run_context(world: Arc<World>, node: &Node, endpoint: usize, program: &Progra
     let (context, inbox) = (endpoint / plan.ranks, Inbox::new(plan.limits.contexts));
     let mut frame = vec![0; plan.limits.geometry()?.max_frame().div_ceil(8)];
     let mut link = SimLink::new(world.clone(), endpoint, frame.clone());
+    let start = (client.rank(), client.presence(client.rank())?.epoch);
+    let mut card = plan.card.map(|limits| {
+        let storage = Box::new_uninit_slice(limits.storage_bytes(plan.ranks));
+        (SimCard::new(world.clone(), limits, start, context), storage)
+    });
     // A context with a link only naps, which would hide lost wake-ups from those that need none.
-    let cx = if (0..plan.ranks).all(|peer| plan.shares_rings(client.rank(), peer)) {
+    let mut cx = if (0..plan.ranks).all(|peer| plan.shares_rings(client.rank(), peer)) {
         client.context_at(context, inbox)?
     } else {
         client.context_with_link(context, &mut link, &mut frame, inbox)?
     };
+    if let Some((card, storage)) = &mut card {
+        raw::attach_card(&mut cx, card, storage)?;
+    }
     program(Party::new(cx, plan.path(), plan.seed), &Sim::new(world))
 }

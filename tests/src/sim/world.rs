@@ -9,9 +9,10 @@ use standpipe::port::{AtomicU32, Bell, Reasons};
 use standpipe::{Life, Presence};
 
 use super::link::Lanes;
-use super::memory::Memory;
+use super::memory::{Memory, Start};
 use super::plan::Plan;
 use super::raw::suspend;
+use super::registry::Registry;
 
 /// When an endpoint runs next, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,12 @@ pub struct State {
     pub memory: Memory,
     pub lanes: Vec<Lanes>,
     pub cues: HashMap<&'static str, usize>,
+    pub registry: Registry,
+    /// Operations that a card refused, any of which fails the run.
+    pub refusals: Vec<String>,
+    pub are_cards_stalled: bool,
+    /// The starts of ranks that were stopped wherever they were.
+    pub halted: Vec<Start>,
     /// Stacks are being unwound: nothing may give way, and every rank counts as lost.
     pub is_over: bool,
 }
@@ -65,6 +72,10 @@ impl World {
             memory: Memory::default(),
             lanes: (0..endpoints).map(|_| Lanes::default()).collect(),
             cues: HashMap::new(),
+            registry: Registry::default(),
+            refusals: Vec::new(),
+            are_cards_stalled: false,
+            halted: Vec::new(),
             is_over: false,
         };
         Self { plan, bells: (0..endpoints).map(bell).collect(), state: Mutex::new(state) }
@@ -142,6 +153,8 @@ impl World {
     /// Stops a rank wherever it is. None of its code runs again, destructors included.
     pub fn halt(&self, rank: usize) {
         let mut state = self.state();
+        let start = (rank, state.presence[rank].epoch);
+        state.halted.push(start);
         for endpoint in self.endpoints_of(rank) {
             assert_ne!(endpoint, state.running, "a rank is stopped by another");
             state.turns[endpoint] = Turn::Never;

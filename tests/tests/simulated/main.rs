@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod back_pressure;
+mod cards;
 mod death;
 mod model;
 mod restart;
