@@ -25,7 +25,8 @@ fn the_table_has_a_row_for_every_case() {
     let outcome = bench("").finish().succeeded();
     let rows = outcome.text().lines().map(|row| row.split_whitespace().next().unwrap());
     let cases = ["case", "floor", "am-roundtrip", "am-flood", "put", "get", "memcpy", "barrier"];
-    assert_eq!(rows.collect::<Vec<_>>(), cases);
+    let local_cases = ["pin-hit", "pin-hit-2-threads"];
+    assert_eq!(rows.collect::<Vec<_>>(), [&cases[..], &local_cases].concat());
     assert!(!outcome.text().contains("NaN"));
 }
 
@@ -38,6 +39,16 @@ fn json_has_an_object_for_each_case_and_size() {
 }
 
 #[test]
+fn hits_are_timed_at_each_count_of_regions() {
+    let outcome = bench("pin-hit pin-hit-2-threads --regions 1 --regions 16384 --json").finish();
+    let outcome = outcome.succeeded();
+    let cases = ["pin-hit 0", "pin-hit 0", "pin-hit-2-threads 0", "pin-hit-2-threads 0"];
+    assert_eq!(figures(&outcome), cases);
+    let regions = |line| serde_json::from_str::<Value>(line).unwrap()["regions"].clone();
+    assert_eq!(Vec::from_iter(outcome.text().lines().map(regions)), [1, 16_384, 1, 16_384]);
+}
+
+#[test]
 fn transfers_can_be_measured_through_messages() {
     let mut bench = command(&[STANDPIPE, "bench", "put", "get", "--json"]);
     let outcome = run(bench.env("STANDPIPE_TRANSFERS", "messages")).succeeded();
@@ -46,11 +57,12 @@ fn transfers_can_be_measured_through_messages() {
 
 #[test]
 fn the_plot_is_an_svg_that_names_its_cases() {
-    let mut bench = bench("put barrier --plot figures.svg");
+    let mut bench = bench("put pin-hit barrier --plot figures.svg");
     bench.finish().succeeded();
     let svg = fs::read_to_string(bench.directory.path().join("figures.svg")).unwrap();
     assert!(svg.starts_with("<svg") && svg.trim_end().ends_with("</svg>"));
     assert!(svg.contains("put, 8 B") && svg.contains("barrier"), "{svg}");
+    assert!(svg.contains("pin-hit, 128 regions"), "{svg}");
 }
 
 #[test]
@@ -60,6 +72,8 @@ fn bad_arguments_are_named() {
         ("--size 0", 2, "--size"),
         ("--size=-8", 2, "--size"),
         ("--size big", 2, "big"),
+        ("pin-hit --regions 0", 2, "--regions"),
+        ("pin-hit --regions 9999999", 2, "--regions"),
         ("--plot", 2, "--plot"),
         ("put --plot missing/figures.svg", 1, "missing/figures.svg"),
         ("put --size 1000T", 1, "1099511627776000"),

@@ -1,6 +1,8 @@
-//! `standpipe bench`: times two processes, through the public API.
+//! `standpipe bench`: times two processes, and the parts within one, through the public API.
 
+mod cache;
 mod floor;
+mod local;
 mod memory;
 mod messages;
 mod report;
@@ -12,13 +14,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, ensure};
 use clap::{Args, ValueEnum};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use standpipe::internal::parse_bytes;
 
 use self::timing::Bench;
 
-/// Measure two processes on this host, and check the data that they move
+/// Measure messages, transfers and the registration cache on this host, and check their results
 #[derive(Args)]
 pub struct BenchArgs {
     /// What to measure [default: all]
@@ -28,6 +30,10 @@ pub struct BenchArgs {
     /// Bytes in each message or transfer, such as 8 or 64K; repeat it for several sizes
     #[arg(long = "size", value_name = "BYTES", default_value = "8", value_parser = parse_size)]
     sizes: Vec<usize>,
+
+    /// Regions in the cache, for the cases that pin; repeat it for several counts
+    #[arg(long, value_name = "N", default_value = "128", value_parser = cache::region_count())]
+    regions: Vec<usize>,
 
     /// Print one JSON object a line, instead of a table
     #[arg(long)]
@@ -62,6 +68,11 @@ enum Case {
     Memcpy,
     /// A barrier of two
     Barrier,
+    /// A pin and its release, at random over regions that are all cached
+    PinHit,
+    /// The same on two threads that share the regions, timed per thread
+    #[value(name = "pin-hit-2-threads")]
+    PinHit2Threads,
 }
 
 impl Case {
@@ -69,12 +80,17 @@ impl Case {
         self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
     }
 
-    /// The sizes that it runs at, of those asked for.
-    fn sizes(self, asked: &[usize]) -> &[usize] {
+    fn needs_ranks(self) -> bool {
+        !matches!(self, Self::PinHit | Self::PinHit2Threads)
+    }
+
+    /// The sizes that it runs at, of those asked for: bytes, or regions for the cases that pin.
+    fn sizes(self, asked: &BenchArgs) -> &[usize] {
         match self {
             Self::Floor => &[8],
             Self::Barrier => &[0],
-            _ => asked,
+            Self::PinHit | Self::PinHit2Threads => &asked.regions,
+            _ => &asked.sizes,
         }
     }
 }
@@ -83,20 +99,26 @@ impl Case {
 struct Figure {
     case: String,
     bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    regions: Option<usize>,
     ns_per_op: f64,
 }
 
+/// Cases, each with a size.
+type Plan = Vec<(Case, usize)>;
+
 impl BenchArgs {
-    fn plan(&self) -> Vec<(Case, usize)> {
+    /// What the two ranks measure, and then what this process does.
+    fn plans(&self) -> (Plan, Plan) {
         let cases = if self.cases.is_empty() { Case::value_variants() } else { &self.cases };
-        let runs = |&case: &Case| case.sizes(&self.sizes).iter().map(move |&size| (case, size));
-        cases.iter().flat_map(runs).collect()
+        let runs = |&case: &Case| case.sizes(self).iter().map(move |&size| (case, size));
+        cases.iter().flat_map(runs).partition(|(case, _)| case.needs_ranks())
     }
 }
 
 pub fn bench(args: &BenchArgs) -> anyhow::Result<()> {
     if args.as_rank {
-        return measure(&args.plan());
+        return measure_as_rank(&args.plans().0);
     }
     standpipe::Config::from_env().map(drop)?;
     let figures = collect(args)?;
@@ -114,9 +136,34 @@ fn print_json(out: &mut impl Write, figure: &Figure) -> io::Result<()> {
     writeln!(out, "{}", serde_json::to_string(figure)?)
 }
 
-/// Starts the two ranks, and shows progress as their figures come.
+/// Measures every case, and shows progress as the figures come.
 fn collect(args: &BenchArgs) -> anyhow::Result<Vec<Figure>> {
-    let (plan, this) = (args.plan(), std::env::current_exe()?);
+    let (for_ranks, for_here) = args.plans();
+    let progress = progress_bar(for_ranks.len() + for_here.len())?;
+    let mut figures = Vec::new();
+    if !for_ranks.is_empty() {
+        figures = collect_from_ranks(args, &for_ranks, &progress)?;
+    }
+    for (case, size) in for_here {
+        progress.set_message(case.name());
+        figures.push(measure_here(case, size).with_context(|| case.name())?);
+        progress.inc(1);
+    }
+    Ok(figures)
+}
+
+/// It leaves the screen when it is dropped.
+fn progress_bar(steps: usize) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
+    Ok(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+fn collect_from_ranks(
+    args: &BenchArgs,
+    plan: &Plan,
+    progress: &ProgressBar,
+) -> anyhow::Result<Vec<Figure>> {
+    let this = std::env::current_exe()?;
     let mut job = Command::new(&this)
         .args(["run", "-n", "2", "--"])
         .arg(&this)
@@ -126,22 +173,28 @@ fn collect(args: &BenchArgs) -> anyhow::Result<Vec<Figure>> {
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()?;
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
-    let progress = ProgressBar::new(plan.len() as u64).with_style(style);
     let mut lines = BufReader::new(job.stdout.take().context("no pipe from the ranks")?).lines();
     let mut figures = Vec::new();
-    for (case, _) in &plan {
+    for (case, _) in plan {
         progress.set_message(case.name());
         let Some(line) = lines.next() else { break };
         figures.push(serde_json::from_str(&line?)?);
         progress.inc(1);
     }
-    progress.finish_and_clear();
     ensure!(job.wait()?.success() && figures.len() == plan.len(), "the benchmark failed");
     Ok(figures)
 }
 
-fn measure(plan: &[(Case, usize)]) -> anyhow::Result<()> {
+fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
+    let (regions, ns_per_op) = match case {
+        Case::PinHit => (Some(size), cache::pin_hit(size, 1)?),
+        Case::PinHit2Threads => (Some(size), cache::pin_hit(size, 2)?),
+        _ => unreachable!("it needs ranks"),
+    };
+    Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op })
+}
+
+fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
     let job = standpipe::init()?;
     messages::register(&job)?;
     let mut bench = Bench::new(job.context(messages::Tally::default())?)?;
@@ -156,10 +209,12 @@ fn measure(plan: &[(Case, usize)]) -> anyhow::Result<()> {
             Case::Barrier => {
                 bench.time(|cx, count| Ok((0..count).try_for_each(|_| cx.world().barrier())?))
             }
+            _ => unreachable!("it needs no ranks"),
         };
         let ns_per_op = ns_per_op.with_context(|| format!("{} of {bytes} bytes", case.name()))?;
         if job.rank() == 0 {
-            print_json(&mut io::stdout(), &Figure { case: case.name(), bytes, ns_per_op })?;
+            let figure = Figure { case: case.name(), bytes, regions: None, ns_per_op };
+            print_json(&mut io::stdout(), &figure)?;
         }
     }
     bench.cx.finish()?;

@@ -10,23 +10,28 @@ use super::Figure;
 
 impl Figure {
     fn label(&self) -> String {
-        match self.bytes {
-            0 => self.case.clone(),
-            bytes => format!("{}, {}", self.case, HumanBytes(bytes as u64)),
+        match (self.regions, self.bytes) {
+            (Some(regions), _) => format!("{}, {} regions", self.case, HumanCount(regions as u64)),
+            (None, 0) => self.case.clone(),
+            (None, bytes) => format!("{}, {}", self.case, HumanBytes(bytes as u64)),
         }
     }
 }
 
 pub fn table(out: &mut impl Write, figures: &[Figure]) -> io::Result<()> {
-    writeln!(out, "{:<14}{:>11}{:>14}{:>16}{:>14}", "case", "bytes", "ns/op", "op/s", "data/s")?;
-    for Figure { case, bytes, ns_per_op } in figures {
+    writeln!(
+        out,
+        "case                    bytes  regions         ns/op            op/s        data/s"
+    )?;
+    for Figure { case, bytes, regions, ns_per_op } in figures {
         let rate = 1e9 / ns_per_op;
         let data = match bytes {
             0 => "-".into(),
             _ => DecimalBytes((rate * *bytes as f64) as u64).to_string(),
         };
         let rate = HumanCount(rate as u64).to_string();
-        writeln!(out, "{case:<14}{bytes:>11}{ns_per_op:>14.2}{rate:>16}{data:>14}")?;
+        let regions = regions.map_or("-".into(), |regions| regions.to_string());
+        writeln!(out, "{case:<18}{bytes:>11}{regions:>9}{ns_per_op:>14.2}{rate:>16}{data:>14}")?;
     }
     Ok(())
 }
@@ -44,10 +49,10 @@ pub fn plot(path: &Path, figures: &[Figure]) -> anyhow::Result<()> {
             SVGBackend::with_string(&mut svg, (800, 120 + 32 * rows as u32)).into_drawing_area();
         area.fill(&WHITE)?;
         let mut chart = ChartBuilder::on(&area)
-            .caption("Standpipe: two processes on one host", ("sans-serif", 22))
+            .caption("Standpipe on one host", ("sans-serif", 22))
             .margin(12)
             .x_label_area_size(45)
-            .y_label_area_size(190)
+            .y_label_area_size(250)
             .build_cartesian_2d((least..most).log_scale(), (0..rows).into_segmented())?;
         // The first figure goes on top.
         let figure_in = |row: usize| figures.get(rows.checked_sub(row + 1)?);
