@@ -49,6 +49,27 @@ static inline double measure_ns_per_op(batch_fn batch)
     return batch(count) / count;
 }
 
+/* The operations in a batch of the cases that need no second process. */
+#define BATCH (1 << 14)
+
+static inline double repeat_for(double duration_ns, void (*batch)(void))
+{
+    double start = now_ns(), elapsed;
+    uint64_t done = 0;
+    do {
+        batch();
+        done += BATCH;
+    } while ((elapsed = now_ns() - start) < duration_ns);
+    return elapsed / done;
+}
+
+/* Runs for a set time, so threads that start together contend throughout. */
+static inline double measure_local_ns_per_op(void (*batch)(void))
+{
+    repeat_for(WARM_UP_NS, batch);
+    return repeat_for(MEASURE_NS, batch);
+}
+
 static inline void report(const char *name, size_t bytes, double ns_per_op)
 {
     printf("{\"case\":\"%s\",\"bytes\":%zu,\"ns_per_op\":%.3f}\n", name, bytes, ns_per_op);

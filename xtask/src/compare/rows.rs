@@ -15,9 +15,27 @@ const START_ROUNDS: u32 = 5;
 /// One execution of a measuring program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Run {
-    Bench { cases: &'static [&'static str], bytes: usize },
-    Crowd { mode: &'static str, ranks: u32 },
-    Ucx { case: &'static str, bytes: usize },
+    Bench {
+        cases: &'static [&'static str],
+        bytes: usize,
+    },
+    BenchPins {
+        case: &'static str,
+        regions: usize,
+    },
+    Crowd {
+        mode: &'static str,
+        ranks: u32,
+    },
+    Ucx {
+        case: &'static str,
+        bytes: usize,
+    },
+    /// UCX's cache or pool, where no transport or setting has a say.
+    Ucs {
+        case: &'static str,
+        size: usize,
+    },
     MpiBarrier,
     MpiCrowd,
 }
@@ -63,14 +81,14 @@ impl Row {
     }
 
     fn matches(&self, filter: &str) -> bool {
-        self.name == filter || self.name.split('-').next() == Some(filter)
+        self.name.strip_prefix(filter).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
     }
 }
 
 /// The rows that `filters` name, or all of them if there are no filters.
 pub fn select(filters: &[String]) -> Result<Vec<Row>> {
     let mut rows: Vec<_> =
-        [message_rows(), transfer_rows(), job_rows()].into_iter().flatten().collect();
+        [message_rows(), transfer_rows(), cache_rows(), job_rows()].into_iter().flatten().collect();
     for filter in filters {
         ensure!(
             rows.iter().any(|row| row.matches(filter)),
@@ -109,6 +127,20 @@ fn transfer_rows() -> Vec<Row> {
         for case in ["put", "get"] {
             let memcpy = Reference::Measured("memcpy", bench.figure("memcpy"));
             rows.push(Row::new(sized(case, bytes), bench.figure(case), memcpy, RateAtLeast(0.95)));
+        }
+    }
+    rows
+}
+
+fn cache_rows() -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (work, case, least) in
+        [("1-thread", "pin-hit", 2.5), ("2-threads", "pin-hit-2-threads", 10.0)]
+    {
+        for regions in [128, 16_384] {
+            let ours = Run::BenchPins { case, regions }.figure(case);
+            let ucx = Reference::Measured("UCX", Run::Ucs { case, size: regions }.figure(case));
+            rows.push(Row::new(format!("pin-{work}-{regions}"), ours, ucx, RateAtLeast(least)));
         }
     }
     rows
@@ -171,6 +203,7 @@ mod tests {
     fn a_filter_names_a_row_or_a_family() -> Result<()> {
         assert_eq!(names("flood-64B")?, ["flood-64B"]);
         assert_eq!(names("roundtrip")?, ["roundtrip-ucx", "roundtrip-floor"]);
+        assert_eq!(names("pin-1-thread")?, ["pin-1-thread-128", "pin-1-thread-16384"]);
         assert!(names("flood-6").is_err());
         Ok(())
     }

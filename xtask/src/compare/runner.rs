@@ -26,7 +26,7 @@ impl<'a> Runner<'a> {
         if runs().any(|run| matches!(run, Run::MpiBarrier | Run::MpiCrowd)) {
             peer_versions.push(mpi::build(sh, &programs)?);
         }
-        if runs().any(|run| matches!(run, Run::Ucx { .. })) {
+        if runs().any(|run| matches!(run, Run::Ucx { .. } | Run::Ucs { .. })) {
             peer_versions.push(ucx::build(sh, &programs, ucx_prefix)?);
         }
         cmd!(sh, "cargo build --release -p standpipe --bins --examples")
@@ -71,11 +71,17 @@ impl<'a> Runner<'a> {
                 let bytes = bytes.to_string();
                 cmd!(sh, "{release}/standpipe bench {cases...} --size {bytes} --json")
             }
+            Run::BenchPins { case, regions } => {
+                let regions = regions.to_string();
+                cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")
+            }
             Run::Crowd { mode, ranks } => {
                 let ranks = ranks.to_string();
                 cmd!(sh, "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}")
             }
-            Run::Ucx { case, bytes } => ucx::command(sh, &programs, case, bytes, settings),
+            Run::Ucx { case, bytes: size } | Run::Ucs { case, size } => {
+                ucx::command(sh, &programs, case, size, settings)
+            }
             Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),
             Run::MpiCrowd => mpi::crowd_command(sh, &programs),
         }

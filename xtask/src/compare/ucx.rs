@@ -17,7 +17,7 @@ const HEADROOM: usize = 64;
 /// With segments of more than 64 KiB, UCX 1.22 crashes or delivers wrong data.
 const MAX_SEGMENT: usize = 64 * KIB - 64;
 
-/// Compiles the UCP programs into `programs` and returns UCX's version.
+/// Compiles the C programs into `programs` and returns UCX's version.
 pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<String> {
     let prefix = match prefix {
         Some(prefix) => std::path::absolute(prefix)?,
@@ -30,8 +30,8 @@ pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Strin
         .with_context(|| format!("no UCX is installed in {}", prefix.display()))?;
     let version = banner.lines().next().and_then(|line| line.rsplit(' ').next());
 
-    for name in ["ucp_messages", "ucp_transfers"] {
-        cmd!(sh, "cc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
+    for name in ["ucp_messages", "ucp_transfers", "ucs_rcache"] {
+        cmd!(sh, "cc -O3 -march=native -fno-plt -pthread -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
     }
     Ok(format!("UCX {}", version.context("ucx_info gave no version")?))
 }
@@ -40,14 +40,18 @@ pub fn command<'a>(
     sh: &'a Shell,
     programs: &Path,
     case: &str,
-    bytes: usize,
+    size: usize,
     settings: &str,
 ) -> Cmd<'a> {
-    let program = if case.starts_with("am-") { "ucp_messages" } else { "ucp_transfers" };
+    let program = match case.split('-').next() {
+        Some("am") => "ucp_messages",
+        Some("pin") => "ucs_rcache",
+        _ => "ucp_transfers",
+    };
     // Card modules and the hooks of their registration cache do nothing for shared
     // memory, and would put a third of a second between our figure and UCX's.
     let command = cmd!(sh, "{programs}/{program} {case}")
-        .arg(bytes.to_string())
+        .arg(size.to_string())
         .env("UCX_MODULES", "cma")
         .env("UCX_MEM_EVENTS", "n");
     settings.split_whitespace().fold(command, |command, word| match word.split_once('=') {
