@@ -25,7 +25,7 @@ fn the_table_has_a_row_for_every_case() {
     let outcome = bench("").finish().succeeded();
     let rows = outcome.text().lines().map(|row| row.split_whitespace().next().unwrap());
     let cases = ["case", "floor", "am-roundtrip", "am-flood", "put", "get", "memcpy", "barrier"];
-    let local_cases = ["pin-hit", "pin-hit-2-threads"];
+    let local_cases = ["pin-hit", "pin-hit-2-threads", "pool"];
     assert_eq!(rows.collect::<Vec<_>>(), [&cases[..], &local_cases].concat());
     assert!(!outcome.text().contains("NaN"));
 }

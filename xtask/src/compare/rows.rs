@@ -9,6 +9,8 @@ pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 pub const CROWD_RANKS: u32 = 64;
 
+/// As many as `standpipe bench pool` has.
+const POOL_DESCRIPTORS: usize = 256;
 /// `mpirun` takes seconds to start a crowd.
 const START_ROUNDS: u32 = 5;
 
@@ -87,8 +89,10 @@ impl Row {
 
 /// The rows that `filters` name, or all of them if there are no filters.
 pub fn select(filters: &[String]) -> Result<Vec<Row>> {
-    let mut rows: Vec<_> =
-        [message_rows(), transfer_rows(), cache_rows(), job_rows()].into_iter().flatten().collect();
+    let mut rows: Vec<_> = [message_rows(), transfer_rows(), cache_rows(), pool_rows(), job_rows()]
+        .into_iter()
+        .flatten()
+        .collect();
     for filter in filters {
         ensure!(
             rows.iter().any(|row| row.matches(filter)),
@@ -144,6 +148,16 @@ fn cache_rows() -> Vec<Row> {
         }
     }
     rows
+}
+
+/// UCX exports its pool as calls, and inlines it in its own code.
+fn pool_rows() -> Vec<Row> {
+    let ours = Run::Bench { cases: &["pool"], bytes: 8 }.figure("pool");
+    let row = |name, label, case| {
+        let ucx = Run::Ucs { case, size: POOL_DESCRIPTORS }.figure(case);
+        Row::new(name, ours, Reference::Measured(label, ucx), RateAtLeast(1.0))
+    };
+    vec![row("pool-calls", "UCX", "pool"), row("pool-inlined", "UCX's steps", "pool-inlined")]
 }
 
 fn job_rows() -> Vec<Row> {

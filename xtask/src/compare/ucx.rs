@@ -30,7 +30,7 @@ pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Strin
         .with_context(|| format!("no UCX is installed in {}", prefix.display()))?;
     let version = banner.lines().next().and_then(|line| line.rsplit(' ').next());
 
-    for name in ["ucp_messages", "ucp_transfers", "ucs_rcache"] {
+    for name in ["ucp_messages", "ucp_transfers", "ucs_mpool", "ucs_rcache"] {
         cmd!(sh, "cc -O3 -march=native -fno-plt -pthread -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
     }
     Ok(format!("UCX {}", version.context("ucx_info gave no version")?))
@@ -46,6 +46,7 @@ pub fn command<'a>(
     let program = match case.split('-').next() {
         Some("am") => "ucp_messages",
         Some("pin") => "ucs_rcache",
+        Some("pool") => "ucs_mpool",
         _ => "ucp_transfers",
     };
     // Card modules and the hooks of their registration cache do nothing for shared

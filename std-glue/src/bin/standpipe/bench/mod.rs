@@ -5,6 +5,7 @@ mod floor;
 mod local;
 mod memory;
 mod messages;
+mod pool;
 mod report;
 mod timing;
 
@@ -73,6 +74,8 @@ enum Case {
     /// The same on two threads that share the regions, timed per thread
     #[value(name = "pin-hit-2-threads")]
     PinHit2Threads,
+    /// A descriptor taken and returned, on the context that owns its pool
+    Pool,
 }
 
 impl Case {
@@ -81,14 +84,14 @@ impl Case {
     }
 
     fn needs_ranks(self) -> bool {
-        !matches!(self, Self::PinHit | Self::PinHit2Threads)
+        !matches!(self, Self::PinHit | Self::PinHit2Threads | Self::Pool)
     }
 
     /// The sizes that it runs at, of those asked for: bytes, or regions for the cases that pin.
     fn sizes(self, asked: &BenchArgs) -> &[usize] {
         match self {
             Self::Floor => &[8],
-            Self::Barrier => &[0],
+            Self::Barrier | Self::Pool => &[0],
             Self::PinHit | Self::PinHit2Threads => &asked.regions,
             _ => &asked.sizes,
         }
@@ -189,6 +192,7 @@ fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
     let (regions, ns_per_op) = match case {
         Case::PinHit => (Some(size), cache::pin_hit(size, 1)?),
         Case::PinHit2Threads => (Some(size), cache::pin_hit(size, 2)?),
+        Case::Pool => (None, pool::take_and_return()?),
         _ => unreachable!("it needs ranks"),
     };
     Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op })
