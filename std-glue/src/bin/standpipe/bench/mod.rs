@@ -23,7 +23,12 @@ use self::timing::Bench;
 
 /// Measure messages, transfers and the registration cache on this host, and check their results
 #[derive(Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(subcommand_value_name = "STUDY", subcommand_help_heading = "Studies of the cache")]
 pub struct BenchArgs {
+    #[command(subcommand)]
+    study: Option<cache::Study>,
+
     /// What to measure [default: all]
     #[arg(value_enum, value_name = "CASE")]
     cases: Vec<Case>,
@@ -120,6 +125,9 @@ impl BenchArgs {
 }
 
 pub fn bench(args: &BenchArgs) -> anyhow::Result<()> {
+    if let Some(study) = &args.study {
+        return study.run();
+    }
     if args.as_rank {
         return measure_as_rank(&args.plans().0);
     }

@@ -11,4 +11,9 @@ impl Random {
         self.0 = self.0.wrapping_mul(0x5851_F42D_4C95_7F2D).wrapping_add(0x1405_7B7E_F767_814F);
         (((self.0 >> 32) * end as u64) >> 32) as usize
     }
+
+    /// From zero up to one.
+    pub fn fraction(&mut self) -> f64 {
+        self.below(1 << 30) as f64 / f64::from(1 << 30)
+    }
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use anyhow::{Result, anyhow, ensure};
 use standpipe::firehose::{Budget, Firehose, Holder, Key, Pinnable, Pinner, Region};
 
-pub const PAGE: usize = 4096;
+const PAGE: usize = 4096;
 
 /// Pins nothing, which leaves only the cache's own cost. A region's key is its address.
 struct Inert;
@@ -18,15 +18,12 @@ impl Pinner for Inert {
     fn unpin(&self, _: Region, _: Key) {}
 }
 
-/// A cache with room for exactly `regions` of one page each, and a pinner that does nothing.
+/// A cache with room for exactly `regions` of one page each, and a pinner that does nothing. Its
+/// storage lasts until the command ends.
 pub fn inert_cache(regions: usize, holders: usize) -> Result<Firehose<'static>> {
-    cache(Budget::local(regions * PAGE, regions), holders, &Inert)
-}
-
-/// Its storage lasts until the command ends.
-pub fn cache(budget: Budget, holders: usize, pinner: &dyn Pinner) -> Result<Firehose<'_>> {
+    let budget = Budget::local(regions * PAGE, regions);
     let storage = vec![MaybeUninit::uninit(); Firehose::storage_bytes(&budget, holders)];
-    Ok(Firehose::new(budget, holders, pinner, storage.leak())?)
+    Ok(Firehose::new(budget, holders, &Inert, storage.leak())?)
 }
 
 /// Zeroes that start on a page and have no end. They take up no memory until they are written.
