@@ -65,6 +65,67 @@ fn the_plot_is_an_svg_that_names_its_cases() {
     assert!(svg.contains("pin-hit, 128 regions"), "{svg}");
 }
 
+/// The words of each row below a table's heading.
+fn rows(outcome: &Outcome) -> Vec<Vec<&str>> {
+    outcome.text().lines().skip(1).map(|row| row.split_whitespace().collect()).collect()
+}
+
+fn number(word: &str) -> f64 {
+    word.parse().unwrap()
+}
+
+#[test]
+fn hit_rates_stand_beside_those_of_lru() {
+    let outcome = bench("hit-rate --regions 32").finish().succeeded();
+    let mut kinds = Vec::new();
+    for row in rows(&outcome) {
+        let [kind, .., ours, lru, points, result] = row[..] else { panic!("{row:?}") };
+        let [ours, lru, points] = [ours, lru, points].map(number);
+        assert!((0.0..100.0).contains(&ours) && (ours - lru - points).abs() < 0.02, "{row:?}");
+        // LRU always evicts what a loop wants next.
+        assert_eq!(lru == 0.0, kind == "loop", "{row:?}");
+        assert!(points == -2.0 || result == if points > -2.0 { "met" } else { "short" }, "{row:?}");
+        kinds.push(kind);
+    }
+    kinds.dedup();
+    assert_eq!(kinds, ["zipf", "scan", "loop", "window"]);
+}
+
+#[test]
+fn an_old_table_is_timed_after_the_evictions_asked_for() {
+    let outcome = bench("ageing --regions 64 --evictions 50000 --rounds 2").finish().succeeded();
+    let figure = |name| {
+        let rest = outcome.text().lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        number(rest.split_whitespace().next().unwrap())
+    };
+    assert_eq!(figure("evictions"), 50_000.0);
+    // The index may have lost sight of a few.
+    assert!((48.0..=64.0).contains(&figure("regions hit")));
+    assert!(["new table", "old table", "median ratio"].map(figure).iter().all(|&it| it > 0.0));
+}
+
+#[test]
+fn a_working_set_misses_only_when_it_passes_the_budget() {
+    let page = rustix::param::page_size();
+    let sizes = format!("--budget {} --size {page}", 8 * page);
+    let mut bench = bench(&format!("working-set {sizes} --rounds 1 --plot curves.svg"));
+    let outcome = bench.finish().succeeded();
+    let rows = rows(&outcome);
+    for row in &rows {
+        let [order, multiple, hits, cached, uncached, _] = row[..] else { panic!("{row:?}") };
+        let fits = number(multiple.trim_end_matches('x')) <= 1.0;
+        // A random warm-up may leave a block out.
+        assert!(order == "random" || fits == (number(hits) == 100.0), "{row:?}");
+        assert!([cached, uncached].map(number).iter().all(|rate| rate.is_finite()), "{row:?}");
+    }
+    assert_eq!(rows[0][..2], ["random", "0.5x"]);
+    assert_eq!(rows[rows.len() - 1][..2], ["looping", "8x"]);
+    let svg = fs::read_to_string(bench.directory.path().join("curves.svg")).unwrap();
+    for label in ["GB/s", "multiple of the budget", "cached pins", "a pin for every operation"] {
+        assert!(svg.contains(label), "{svg}");
+    }
+}
+
 #[test]
 fn bad_arguments_are_named() {
     for (args, status, culprit) in [
@@ -74,6 +135,12 @@ fn bad_arguments_are_named() {
         ("--size big", 2, "big"),
         ("pin-hit --regions 0", 2, "--regions"),
         ("pin-hit --regions 9999999", 2, "--regions"),
+        ("hit-rate --regions 0", 2, "--regions"),
+        ("ageing --evictions 0", 2, "--evictions"),
+        ("ageing --rounds 0", 2, "--rounds"),
+        ("working-set --size 100", 1, "whole pages"),
+        ("working-set --budget 64K", 1, "--budget"),
+        ("working-set --budget 1000000T", 1, "ulimit -l"),
         ("--plot", 2, "--plot"),
         ("put --plot missing/figures.svg", 1, "missing/figures.svg"),
         ("put --size 1000T", 1, "1099511627776000"),
