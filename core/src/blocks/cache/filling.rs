@@ -9,7 +9,7 @@ use super::firehose::Firehose;
 use super::holder::Holder;
 use super::pinnable::Space;
 use super::pinner::Key;
-use super::table::{Pages, Table};
+use super::table::{Pages, Sighting, Table};
 use crate::blocks::sync::{ACQUIRE, RELAXED, full_fence};
 use crate::error::{Error, Limit, Result};
 
@@ -177,9 +177,15 @@ impl Holder<'_> {
     fn with_neighbours(&self, wanted: Pages) -> Pages {
         let Firehose { table, budget, .. } = self.firehose;
         [wanted.end, wanted.first.saturating_sub(1)].into_iter().fold(wanted, |merged, page| {
-            let hulls = table.around(wanted.page(page)).map(|seen| merged.hull(seen.pages));
-            let fitting = hulls.filter(|hull| hull.count() <= budget.region_bytes / budget.page);
-            fitting.max_by_key(|hull| hull.count()).unwrap_or(merged)
+            let count_with = |seen: &Sighting| merged.hull(seen.pages).count();
+            let fits = |seen: &Sighting| count_with(seen) <= budget.region_bytes / budget.page;
+            let largest = table.around(wanted.page(page)).filter(fits).max_by_key(count_with);
+            // Only a hold shows that the pages are one entry's, and not partly its successor's.
+            let Some(seen) = largest.filter(|&seen| table.hold(self.row, seen)) else {
+                return merged;
+            };
+            Table::release(self.row, seen.slot);
+            merged.hull(seen.pages)
         })
     }
 

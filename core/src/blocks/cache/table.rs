@@ -85,7 +85,7 @@ pub struct Count {
 /// One holder's counts, for every slot.
 pub type Row<'s> = &'s [Count];
 
-/// An entry as it was at one moment.
+/// An entry as it was seen. If its slot was being reused, the pages are a mix and a hold fails.
 #[derive(Clone, Copy)]
 pub struct Sighting {
     pub slot: usize,
