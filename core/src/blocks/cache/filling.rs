@@ -91,12 +91,14 @@ impl Firehose<'_> {
         };
         let allowance = if payer == Payer::Peers { all } else { budget.victim };
         Limit::PinnedBytes.admit(bytes, allowance.bytes)?;
+        let mut may_evict = true;
         loop {
             let most = if payer == Payer::Peers { all } else { accounts.ceiling(budget) };
             match accounts.cached.reserve(bytes, most) {
                 Ok(()) => break,
-                Err(limit) if !self.evict() => return Err(exhausted(limit, allowance)),
-                Err(_) => {}
+                // With nothing to evict it looks once more: others may have just unpinned it all.
+                Err(_) if may_evict => may_evict = self.evict(),
+                Err(limit) => return Err(exhausted(limit, allowance)),
             }
         }
         let index = self.cached_slots.take_promised();
