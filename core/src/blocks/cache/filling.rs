@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::accounts::exhausted;
-use super::budget::{Amount, Mode};
+use super::budget::{Amount, Budget, Mode};
 use super::chain::Holds;
 use super::firehose::Firehose;
 use super::holder::Holder;
@@ -82,18 +82,31 @@ impl Firehose<'_> {
         account.refund(bytes);
     }
 
+    fn allowance(&self, payer: Payer) -> Amount {
+        let Budget { victim, peers, .. } = self.budget;
+        match payer {
+            Payer::Victim => victim,
+            Payer::Peers => {
+                Amount { bytes: victim.bytes + peers.bytes, regions: self.cached_slots.capacity() }
+            }
+        }
+    }
+
+    /// Refuses what no eviction and no waiting would make room for.
+    fn admit(&self, pages: Pages, regions: usize, payer: Payer) -> Result<()> {
+        let allowance = self.allowance(payer);
+        Limit::PinnedBytes.admit(self.bytes_of(pages), allowance.bytes)?;
+        Limit::PinnedRegions.admit(regions, allowance.regions)
+    }
+
     /// Makes room for a region, and describes a slot for it.
     fn open(&self, pages: Pages, payer: Payer) -> Result<usize> {
+        self.admit(pages, 1, payer)?;
         let (budget, accounts, bytes) = (&self.budget, &self.books.accounts, self.bytes_of(pages));
-        let all = Amount {
-            bytes: budget.victim.bytes + budget.peers.bytes,
-            regions: self.cached_slots.capacity(),
-        };
-        let allowance = if payer == Payer::Peers { all } else { budget.victim };
-        Limit::PinnedBytes.admit(bytes, allowance.bytes)?;
+        let allowance = self.allowance(payer);
         let mut may_evict = true;
         loop {
-            let most = if payer == Payer::Peers { all } else { accounts.ceiling(budget) };
+            let most = if payer == Payer::Peers { allowance } else { accounts.ceiling(budget) };
             match accounts.cached.reserve(bytes, most) {
                 Ok(()) => break,
                 // With nothing to evict it looks once more: others may have just unpinned it all.
@@ -214,6 +227,7 @@ impl Holder<'_> {
 
     fn fill_pages(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {
         let (firehose, mut holds) = (self.firehose, Holds::default());
+        firehose.admit(wanted, wanted.count(), payer)?;
         let filled = self.gather(wanted, payer, &mut holds).and_then(|()| self.pin_runs(holds));
         if filled.is_err() {
             firehose.table.chains.drain(holds, |slot| self.give_up(slot));
