@@ -288,7 +288,15 @@ impl<'s> Table<'s> {
                     pages.covers(its)
                 });
             }
+            self.forget_stale(pages.space, page);
         }
+    }
+
+    /// Hints of stale entries would win the guess over their successor's, and fill the set.
+    fn forget_stale(&self, space: u32, page: usize) {
+        let is_stale = |&slot: &usize| slot < self.slots() && self.is_stale(slot);
+        let stale = self.index.candidates(space, page).filter(is_stale);
+        stale.for_each(|slot| self.index.remove(space, page, slot));
     }
 
     /// Takes a slot that the caller holds or has claimed out of the index.
