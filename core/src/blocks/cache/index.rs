@@ -72,7 +72,8 @@ impl<'s> Index<'s> {
     pub fn remove(&self, space: u32, page: usize, slot: usize) {
         let (set, tag) = self.locate(space, page);
         let hint = tag | slot as u32;
-        if let Some(way) = set.iter().find(|way| way.load(RELAXED) == hint) {
+        // Racing twins can enter one hint twice.
+        for way in set.iter().filter(|way| way.load(RELAXED) == hint) {
             // It fails only if another hint has taken the way.
             let _ = way.compare_exchange(hint, EMPTY, RELAXED, RELAXED);
         }

@@ -276,7 +276,7 @@ impl<'s> Table<'s> {
     /// Enters a held slot in the index. The entries that it covers become stale, if `supersedes`
     /// agrees. Of two that are equal the lower slot stays, whoever comes first.
     pub fn advertise(&self, slot: usize, supersedes: impl Fn(usize) -> bool) {
-        let pages = self.pages(slot);
+        let (pages, mut kept_twin) = (self.pages(slot), None);
         for page in pages.first..pages.end {
             self.index.insert(pages.space, page, slot);
             for other in self.around(pages.page(page)) {
@@ -284,11 +284,25 @@ impl<'s> Table<'s> {
                     continue;
                 }
                 let is_later_twin = other.pages == pages && other.slot < slot;
+                kept_twin = is_later_twin.then_some(other.slot).or(kept_twin);
                 self.mark_stale(if is_later_twin { slot } else { other.slot }, |its| {
                     pages.covers(its)
                 });
             }
             self.forget_stale(pages.space, page);
+        }
+        if let Some(twin) = kept_twin {
+            self.restore_hints(twin, pages);
+        }
+    }
+
+    /// A twin may have been made because a hint was lost, and then the miss would come back.
+    fn restore_hints(&self, slot: usize, pages: Pages) {
+        for page in pages.first..pages.end {
+            self.forget_stale(pages.space, page);
+            if !self.index.candidates(pages.space, page).any(|hinted| hinted == slot) {
+                self.index.insert(pages.space, page, slot);
+            }
         }
     }
 
