@@ -268,7 +268,8 @@ impl<'s> Firehose<'s> {
                 first: address >> shift,
                 end: (address.saturating_add(last) >> shift) + 1,
             },
-            None => Pages { space, first: 0, end: 0 },
+            // Past every page, so that no entry covers it.
+            None => Pages { space, first: usize::MAX / 2, end: usize::MAX / 2 },
         }
     }
 
