@@ -21,8 +21,8 @@ pub enum Access {
 pub struct Space(pub u32);
 
 impl Space {
-    /// Numbers from here up are for buffers.
-    pub const FIRST_BUFFER: u32 = 1 << 16;
+    /// Numbers from here up are for buffers. Below are two of no owner, and one for each exposure.
+    pub const FIRST_BUFFER: u32 = 2 + (1 << 16);
 
     const fn new(owner: u32, access: Access) -> Self {
         Self(owner << 1 | matches!(access, Access::Write) as u32)
