@@ -17,7 +17,7 @@ pub enum Mode {
     #[default]
     Regions,
     /// Each page is a region of its own, for hardware that needs no key. Runs of missing pages are
-    /// pinned in one call, and unpinned a page at a time.
+    /// pinned in one call, and unpinned a page at a time. Prepinned and uncached pins stay whole.
     Pages,
 }
 

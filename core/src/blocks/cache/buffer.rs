@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 
 /// A `Vec`, a `Box` or a `&'static mut` slice whose pins are cached, and end when it does.
 ///
-/// It is used as the slice that it owns.
+/// It is used as the slice that it owns. `Vec` and `Box` need the `alloc` feature of
+/// `stable_deref_trait`, which the `standpipe` crate turns on.
 pub struct Buffer<'f, B> {
     // Declared first, so that the pins end before the memory.
     watch: Watch<'f>,

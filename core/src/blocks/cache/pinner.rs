@@ -34,14 +34,15 @@ pub struct PeerRegion {
 /// Each call that succeeds is undone once: `pin` by `unpin`, `export` by `unexport` and `bind` by
 /// `unbind`. Several threads may call at the same time. A hook may release pins and invalidate.
 pub trait Pinner: Sync {
-    /// Pins a region, which may overlap others that are pinned.
+    /// Pins a region, which may overlap others that are pinned. It may have absorbed a neighbour
+    /// that another thread is unmapping: after an error the cache asks for just the wanted pages.
     ///
     /// After [`Error::Exhausted`](crate::Error::Exhausted) the cache evicts an idle region and
     /// asks again, for as long as it has one.
     fn pin(&self, region: Region) -> Result<Key>;
 
-    /// Undoes a pin, or in [`Mode::Pages`](super::Mode::Pages) one page of it. Memory that was
-    /// invalidated may be gone by now, or be mapped anew.
+    /// Undoes a pin, or in [`Mode::Pages`](super::Mode::Pages) one page of it, unless it was
+    /// prepinned or not cached. Memory that was invalidated may be gone by now, or be mapped anew.
     fn unpin(&self, region: Region, key: Key);
 
     /// Writes what `rank` needs to reach a pinned region, and says how many bytes that is.
