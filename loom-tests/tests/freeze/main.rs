@@ -2,6 +2,7 @@
 #![cfg(freeze)]
 
 mod bell;
+mod cache;
 mod client;
 mod contexts;
 mod dispatch;
