@@ -5,6 +5,8 @@
 pub fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
+    // Each atomic step counts, and one miss in a cache takes hundreds.
+    builder.max_branches = 5000;
     builder.check(model);
 }
 

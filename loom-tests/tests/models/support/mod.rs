@@ -1,3 +1,4 @@
+pub mod device;
 pub mod endpoint;
 pub mod explore;
 pub mod frames;
