@@ -5,6 +5,8 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 
 const NONE: u32 = u32::MAX;
+/// Instead of a link: the one entry is not cached.
+const UNCACHED: u32 = NONE - 1;
 
 /// A list of slots. The first is in the value itself, so only page mode ever needs links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +27,20 @@ impl Holds {
         Self { slot: slot as u32, link: NONE }
     }
 
+    pub fn uncached(slot: usize) -> Self {
+        Self { slot: slot as u32, link: UNCACHED }
+    }
+
+    pub fn is_uncached(self) -> bool {
+        self.link == UNCACHED
+    }
+
     #[inline]
     pub fn first(self) -> Option<usize> {
         (self.slot != NONE).then_some(self.slot as usize)
     }
 
-    /// The slot, if there is just one.
+    /// The slot, if there is just one, and it is cached.
     #[inline]
     pub fn only(self) -> Option<usize> {
         self.first().filter(|_| self.link == NONE)
@@ -90,7 +100,7 @@ impl<'s> Chains<'s> {
     pub fn drain(&self, mut holds: Holds, mut each: impl FnMut(usize)) {
         while let Some(slot) = holds.first() {
             let rest = self.rest(holds);
-            if holds.link != NONE {
+            if holds.link < UNCACHED {
                 self.pool.give_back(holds.link as usize);
             }
             each(slot);

@@ -168,7 +168,7 @@ impl Holder<'_> {
         let slot = self
             .fill_merged(wanted, payer)
             .map_or_else(|| self.fill_region(self.firehose.open(wanted, payer)?), Ok);
-        slot.map(Holds::one)
+        slot.map(if Space(wanted.space).is_once() { Holds::uncached } else { Holds::one })
     }
 
     /// Pins `wanted` together with its neighbours, if it has any and all goes well.
@@ -196,10 +196,10 @@ impl Holder<'_> {
             let fits = |seen: &Sighting| count_with(seen) <= budget.region_bytes / budget.page;
             let largest = table.around(wanted.page(page)).filter(fits).max_by_key(count_with);
             // Only a hold shows that the pages are one entry's, and not partly its successor's.
-            let Some(seen) = largest.filter(|&seen| table.hold(self.row, seen)) else {
+            let Some(seen) = largest.filter(|&seen| table.hold(self.finder.row, seen)) else {
                 return merged;
             };
-            Table::release(self.row, seen.slot);
+            Table::release(self.finder.row, seen.slot);
             merged.hull(seen.pages)
         })
     }
@@ -208,7 +208,7 @@ impl Holder<'_> {
         let (firehose, pages) = (self.firehose, self.firehose.table.pages(slot));
         let undo = |_: &Error| firehose.free(slot, firehose.bytes_of(pages));
         let key = firehose.register(pages).inspect_err(undo)?;
-        Table::count_hold(self.row, slot);
+        Table::count_hold(self.finder.row, slot);
         self.publish(slot, key);
         Ok(slot)
     }
@@ -242,7 +242,7 @@ impl Holder<'_> {
             let slot = match self.find_indexed(page) {
                 Some(slot) => slot,
                 None => {
-                    firehose.open(page, payer).inspect(|&it| Table::count_hold(self.row, it))?
+                    firehose.open(page, payer).inspect(|&it| Table::count_hold(self.finder.row, it))?
                 }
             };
             if !chains.push(holds, slot) {
@@ -270,7 +270,7 @@ impl Holder<'_> {
     /// Ends the hold on a page's slot, and frees the slot if its pin never came.
     fn give_up(&mut self, slot: usize) {
         let is_ready = self.firehose.table.is_ready(slot);
-        Table::release(self.row, slot);
+        Table::release(self.finder.row, slot);
         if !is_ready {
             self.firehose.free(slot, self.firehose.budget.page);
         }

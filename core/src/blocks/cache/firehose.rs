@@ -181,7 +181,7 @@ impl<'s> Firehose<'s> {
     /// It only marks, and calls no hook, so an interrupt or a hook may call it. The regions are
     /// unpinned once they are released: when room is needed, or by [`Firehose::reap`].
     pub fn invalidate(&self, start: *const u8, len: usize) {
-        let gone = self.pages_at(start.addr(), len, 0);
+        let gone = self.pages_of(Pinnable::new(start.addr(), len, Space(0), 0));
         self.invalidate_where(|pages| pages.meets(gone));
     }
 
@@ -254,23 +254,8 @@ impl<'s> Firehose<'s> {
         if is_watched { memory } else { memory.uncached() }
     }
 
-    #[inline]
     pub(super) fn pages_of(&self, memory: Pinnable<'_>) -> Pages {
-        self.pages_at(memory.address, memory.len, memory.space.0)
-    }
-
-    #[inline]
-    fn pages_at(&self, address: usize, len: usize, space: u32) -> Pages {
-        let shift = self.budget.page.trailing_zeros();
-        match len.checked_sub(1) {
-            Some(last) => Pages {
-                space,
-                first: address >> shift,
-                end: (address.saturating_add(last) >> shift) + 1,
-            },
-            // Past every page, so that no entry covers it.
-            None => Pages { space, first: usize::MAX / 2, end: usize::MAX / 2 },
-        }
+        memory.pages(self.budget.page.trailing_zeros())
     }
 
     pub(super) fn region_of(&self, pages: Pages) -> Region {

@@ -9,7 +9,7 @@ use super::filling::Payer;
 use super::firehose::Firehose;
 use super::pinnable::{Pinnable, Space};
 use super::pinner::{Key, Region};
-use super::table::{Pages, Row, Sighting, Table};
+use super::table::{Finder, Pages, Sighting, Table};
 use crate::blocks::sync::RELAXED;
 use crate::error::{Error, Limit, Result};
 
@@ -19,7 +19,8 @@ use crate::error::{Error, Limit, Result};
 /// through a holder, write nothing that another holder's hit reads.
 pub struct Holder<'f> {
     pub(super) firehose: &'f Firehose<'f>,
-    pub(super) row: Row<'f>,
+    pub(super) finder: Finder<'f>,
+    page_shift: u32,
     number: usize,
 }
 
@@ -31,12 +32,14 @@ pub struct Holder<'f> {
 pub struct Pin<'m> {
     firehose: &'m Firehose<'m>,
     holds: Holds,
+    key: Key,
     memory: PhantomData<&'m ()>,
 }
 
 impl<'f> Holder<'f> {
     pub(super) fn new(firehose: &'f Firehose<'f>, number: usize) -> Self {
-        Self { firehose, row: firehose.table.row(number), number }
+        let finder = firehose.table.finder(firehose.table.row(number));
+        Self { firehose, finder, page_shift: firehose.budget.page.trailing_zeros(), number }
     }
 
     /// The cache that it belongs to.
@@ -47,13 +50,37 @@ impl<'f> Holder<'f> {
     /// Pins up to [`Budget::region_bytes`](super::Budget::region_bytes), evicting if need be.
     ///
     /// If held regions leave no room, it fails with [`Error::Exhausted`]. Nothing waits.
-    #[inline]
+    #[inline(always)]
     pub fn pin<'m>(&mut self, memory: Pinnable<'m>) -> Result<Pin<'m>>
     where
         'f: 'm,
     {
-        let holds = self.acquire(memory, Payer::Victim)?;
-        Ok(self.wrap(holds))
+        let (holds, key) = match self.hit(memory) {
+            Some(hit) => hit,
+            None => {
+                let Pinnable { address, len, space, watcher, .. } = memory;
+                self.pin_slowly(address, len, space, watcher)?
+            }
+        };
+        Ok(Pin { firehose: self.firehose, holds, key, memory: PhantomData })
+    }
+
+    #[inline(always)]
+    fn hit(&self, memory: Pinnable<'_>) -> Option<(Holds, Key)> {
+        let wanted = self.firehose.vetted(memory).pages(self.page_shift);
+        self.finder.hit(wanted).map(|(slot, key)| (Holds::one(slot), key))
+    }
+
+    /// It takes the memory in parts, so that a hit keeps them in registers.
+    #[cold]
+    #[inline(never)]
+    fn pin_slowly(&mut self, address: usize, len: usize, space: Space, watcher: usize) -> Result<(Holds, Key)> {
+        let holds = self.acquire(Pinnable::new(address, len, space, watcher), Payer::Victim)?;
+        Ok((holds, self.key_of(holds)))
+    }
+
+    fn key_of(&self, holds: Holds) -> Key {
+        holds.first().map_or(0, |slot| self.firehose.table.key(slot))
     }
 
     /// As [`Holder::pin`], but calls `poll` and tries again while there is no room, until `poll`
@@ -90,7 +117,7 @@ impl<'f> Holder<'f> {
         'f: 'm,
     {
         let wanted = self.firehose.pages_of(self.firehose.vetted(memory));
-        let holds = self.find(wanted)?;
+        let holds = self.hit(memory).map(|(holds, _)| holds).or_else(|| self.find(wanted))?;
         Some(self.wrap(holds))
     }
 
@@ -115,12 +142,12 @@ impl<'f> Holder<'f> {
         }
         let several = (run != lowest.pages).then(|| self.find(run)).flatten();
         let holds =
-            several.or_else(|| table.hold(self.row, lowest).then(|| Holds::one(lowest.slot)))?;
+            several.or_else(|| table.hold(self.finder.row, lowest).then(|| Holds::one(lowest.slot)))?;
         Some(self.wrap(holds))
     }
 
     /// Ends a pin. One that was not cached is unpinned at once.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, pin: Pin<'_>) {
         if ptr::addr_eq(pin.firehose, self.firehose) {
             self.release_holds(pin.into_holds());
@@ -137,22 +164,13 @@ impl<'f> Holder<'f> {
     where
         'f: 'm,
     {
-        Pin { firehose: self.firehose, holds, memory: PhantomData }
+        Pin { firehose: self.firehose, holds, key: self.key_of(holds), memory: PhantomData }
     }
 
     /// Pins for a caller that keeps the memory mapped until it calls [`Holder::release_holds`].
     #[doc(hidden)]
-    #[inline]
     pub fn acquire(&mut self, memory: Pinnable<'_>, payer: Payer) -> Result<Holds> {
         let wanted = self.firehose.pages_of(self.firehose.vetted(memory));
-        match self.firehose.table.hit(self.row, wanted) {
-            Some(slot) => Ok(Holds::one(slot)),
-            None => self.acquire_slowly(wanted, payer),
-        }
-    }
-
-    #[inline(never)]
-    fn acquire_slowly(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {
         if let Some(holds) = self.find(wanted) {
             return Ok(holds);
         }
@@ -166,20 +184,17 @@ impl<'f> Holder<'f> {
     #[inline]
     pub fn release_holds(&mut self, holds: Holds) {
         match holds.only() {
-            Some(slot) if !Space(self.firehose.table.pages(slot).space).is_once() => {
-                Table::release(self.row, slot);
-            }
-            _ => self.release_slowly(holds),
+            Some(slot) => Table::release(self.finder.row, slot),
+            None => self.release_slowly(holds),
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn release_slowly(&mut self, holds: Holds) {
         let (firehose, table) = (self.firehose, &self.firehose.table);
         table.chains.drain(holds, |slot| {
-            let is_once = Space(table.pages(slot).space).is_once();
-            Table::release(self.row, slot);
-            if is_once {
+            Table::release(self.finder.row, slot);
+            if holds.is_uncached() {
                 firehose.try_unpin(slot);
             }
         });
@@ -193,7 +208,7 @@ impl<'f> Holder<'f> {
         }
         let prepinned = || {
             let mut all = (0..firehose.first_cached_slot()).filter_map(|slot| table.look(slot));
-            all.find(|&seen| seen.pages.covers(wanted) && table.hold(self.row, seen))
+            all.find(|&seen| seen.pages.covers(wanted) && table.hold(self.finder.row, seen))
         };
         if let Some(slot) = self.find_indexed(wanted).or_else(|| Some(prepinned()?.slot)) {
             return Some(Holds::one(slot));
@@ -207,7 +222,7 @@ impl<'f> Holder<'f> {
             let Some(slot) = self.find_indexed(wanted.page(page)) else { return false };
             let is_linked = table.chains.push(&mut holds, slot);
             if !is_linked {
-                Table::release(self.row, slot);
+                Table::release(self.finder.row, slot);
             }
             is_linked
         });
@@ -220,7 +235,7 @@ impl<'f> Holder<'f> {
     /// Holds one entry of the index that covers `wanted`.
     pub(super) fn find_indexed(&self, wanted: Pages) -> Option<usize> {
         let table = &self.firehose.table;
-        let covers = |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.row, *seen);
+        let covers = |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
         table.around(wanted).find(covers).map(|seen| seen.slot)
     }
 
@@ -247,7 +262,7 @@ impl<'f> Holder<'f> {
         {
             firehose.books.accounts.granted.refund(firehose.entry(slot).0.len);
         }
-        Table::release(self.row, slot);
+        Table::release(self.finder.row, slot);
     }
 }
 
@@ -269,7 +284,7 @@ impl Pin<'_> {
     /// The key of the region. In [`Mode::Pages`] it is that of the first page.
     #[inline]
     pub fn key(&self) -> Key {
-        self.holds.first().map_or(0, |slot| self.firehose.table.key(slot))
+        self.key
     }
 
     /// All that it holds, which is nothing if it was asked for no bytes.

@@ -5,6 +5,8 @@ use core::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::table::Pages;
+
 /// What a device, or a peer, may do with memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -108,7 +110,18 @@ impl<'m> Pinnable<'m> {
         Self::new(start.expose_provenance(), len, Space::unowned(access), 0)
     }
 
+    #[inline(always)]
+    pub(super) fn pages(self, page_shift: u32) -> Pages {
+        let (space, first) = (self.space.0, self.address >> page_shift);
+        match self.len.checked_sub(1) {
+            Some(last) => Pages { space, first, end: (self.address.saturating_add(last) >> page_shift) + 1 },
+            // Past every page, so that no entry covers it.
+            None => Pages { space, first: usize::MAX / 2, end: usize::MAX / 2 },
+        }
+    }
+
     /// The same memory for a cache that will not hear of its end.
+    #[inline]
     pub(super) fn uncached(self) -> Self {
         let access = if self.space.is_writable() { Access::Write } else { Access::Read };
         Self { space: Space::once(access), watcher: 0, ..self }

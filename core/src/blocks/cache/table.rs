@@ -82,6 +82,60 @@ pub struct Count {
     released: AtomicU32,
 }
 
+impl Entry {
+    #[inline(always)]
+    fn pages(&self) -> Pages {
+        let Self { space, first, end, .. } = self;
+        Pages { space: space.load(RELAXED), first: first.load(RELAXED), end: end.load(RELAXED) }
+    }
+
+    #[inline(always)]
+    fn hold(&self, count: &Count, seen: u32) -> bool {
+        count.take();
+        // Its partner is the fence in `Table::claim`.
+        full_fence();
+        let is_unchanged = self.state.load(RELAXED) == seen;
+        if !is_unchanged {
+            count.release();
+        }
+        is_unchanged
+    }
+}
+
+impl Count {
+    #[inline(always)]
+    fn take(&self) {
+        self.taken.store(self.taken.load(RELAXED).wrapping_add(1), RELAXED);
+    }
+
+    #[inline(always)]
+    fn release(&self) {
+        // Releases the hold, and the use of the memory, to the acquire in `Table::is_idle`.
+        self.released.store(self.released.load(RELAXED).wrapping_add(1), RELEASE);
+    }
+}
+
+/// All that a hit needs, for a holder to keep: it then follows no pointer to the table.
+pub struct Finder<'s> {
+    index: Index<'s>,
+    entries: &'s [Entry],
+    pub row: Row<'s>,
+}
+
+impl Finder<'_> {
+    /// The fast path: holds the likeliest entry if it covers `wanted`, and gives its slot and key.
+    #[inline(always)]
+    pub fn hit(&self, wanted: Pages) -> Option<(usize, usize)> {
+        let slot = self.index.guess(wanted.space, wanted.first);
+        let (entry, count) = (self.entries.get(slot)?, self.row.get(slot)?);
+        // Acquires from `Table::publish`.
+        let state = entry.state.load(ACQUIRE);
+        let key = entry.key.load(RELAXED);
+        (state & FLAGS == HITTABLE && entry.pages().covers(wanted) && entry.hold(count, state))
+            .then_some((slot, key))
+    }
+}
+
 /// One holder's counts, for every slot.
 pub type Row<'s> = &'s [Count];
 
@@ -163,8 +217,7 @@ impl<'s> Table<'s> {
     /// The pages of a slot that the caller holds, has claimed or is filling.
     #[inline]
     pub fn pages(&self, slot: usize) -> Pages {
-        let Entry { space, first, end, .. } = &self.entries[slot];
-        Pages { space: space.load(RELAXED), first: first.load(RELAXED), end: end.load(RELAXED) }
+        self.entries[slot].pages()
     }
 
     #[inline]
@@ -185,11 +238,8 @@ impl<'s> Table<'s> {
         self.sight(slot).filter(|seen| seen.state & FLAGS == HITTABLE)
     }
 
-    /// The fast path: holds the likeliest entry, if it covers `wanted`.
-    #[inline(always)]
-    pub fn hit(&self, row: Row<'_>, wanted: Pages) -> Option<usize> {
-        let seen = self.look(self.index.guess(wanted.space, wanted.first))?;
-        (seen.pages.covers(wanted) && self.hold(row, seen)).then_some(seen.slot)
+    pub fn finder(&self, row: Row<'s>) -> Finder<'s> {
+        Finder { index: self.index, entries: self.entries, row }
     }
 
     /// The entries that the index has for the first page of `wanted`.
@@ -202,30 +252,19 @@ impl<'s> Table<'s> {
     /// Holds an entry, unless it has changed since it was seen.
     #[inline(always)]
     pub fn hold(&self, row: Row<'_>, seen: Sighting) -> bool {
-        let state = &self.entries[seen.slot].state;
-        Self::count_hold(row, seen.slot);
-        // Its partner is the fence in `claim`.
-        full_fence();
-        let is_unchanged = state.load(RELAXED) == seen.state;
-        if !is_unchanged {
-            Self::release(row, seen.slot);
-        }
-        is_unchanged
+        self.entries[seen.slot].hold(&row[seen.slot], seen.state)
     }
 
     /// Holds a slot that nobody can claim: one that the caller holds already, or is filling.
     #[inline(always)]
     pub fn count_hold(row: Row<'_>, slot: usize) {
-        let taken = &row[slot].taken;
-        taken.store(taken.load(RELAXED).wrapping_add(1), RELAXED);
+        row[slot].take();
     }
 
     /// Ends a hold, which may be another holder's.
     #[inline(always)]
     pub fn release(row: Row<'_>, slot: usize) {
-        let released = &row[slot].released;
-        // Releases the hold, and the use of the memory, to the acquire in `is_idle`.
-        released.store(released.load(RELAXED).wrapping_add(1), RELEASE);
+        row[slot].release();
     }
 
     /// Ends a hold from any thread or interrupt.
@@ -367,7 +406,7 @@ impl<'s> Table<'s> {
         if state.compare_exchange(seen, seen | CLAIMED, ACQUIRE, RELAXED).is_err() {
             return false;
         }
-        // Its partner is the fence in `hold`.
+        // Its partner is the fence in `Entry::hold`.
         full_fence();
         let is_idle = self.is_idle(slot);
         if !is_idle {
