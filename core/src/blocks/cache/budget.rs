@@ -2,8 +2,9 @@
 
 use crate::error::{Error, Result};
 
-/// The most regions in one budget. The index needs the other bits of a word for its tags.
-const MAX_REGIONS: usize = 1 << 22;
+/// The most regions in one budget. The index needs the other bits of a word for its tags, and the
+/// tables have to fit the address space.
+const MAX_REGIONS: usize = if usize::BITS > 32 { 1 << 22 } else { 1 << 16 };
 /// Remote pointers keep this many low bits of an address, so both sides agree on its pages.
 const MAX_PAGE: usize = 1 << 30;
 const MAX_KEY_BYTES: usize = 1 << 12;
@@ -116,7 +117,7 @@ impl Budget {
         } else if self.region_bytes == 0 || !self.region_bytes.is_multiple_of(self.page) {
             "the budget's region_bytes must be a positive multiple of its page"
         } else if self.total().regions > MAX_REGIONS || self.buffers > MAX_REGIONS {
-            "a budget has at most 4194304 regions and buffers"
+            "a budget has at most 4194304 regions and buffers, or 65536 with 32-bit addresses"
         } else if self.total().bytes > isize::MAX as usize {
             "the budget does not fit the address space"
         } else if self.key_bytes > MAX_KEY_BYTES {

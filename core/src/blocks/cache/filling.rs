@@ -241,9 +241,9 @@ impl Holder<'_> {
         for page in (wanted.first..wanted.end).rev().map(|page| wanted.page(page)) {
             let slot = match self.find_indexed(page) {
                 Some(slot) => slot,
-                None => {
-                    firehose.open(page, payer).inspect(|&it| Table::count_hold(self.finder.row, it))?
-                }
+                None => firehose
+                    .open(page, payer)
+                    .inspect(|&it| Table::count_hold(self.finder.row, it))?,
             };
             if !chains.push(holds, slot) {
                 self.give_up(slot);

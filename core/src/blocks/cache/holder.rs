@@ -74,7 +74,13 @@ impl<'f> Holder<'f> {
     /// It takes the memory in parts, so that a hit keeps them in registers.
     #[cold]
     #[inline(never)]
-    fn pin_slowly(&mut self, address: usize, len: usize, space: Space, watcher: usize) -> Result<(Holds, Key)> {
+    fn pin_slowly(
+        &mut self,
+        address: usize,
+        len: usize,
+        space: Space,
+        watcher: usize,
+    ) -> Result<(Holds, Key)> {
         let holds = self.acquire(Pinnable::new(address, len, space, watcher), Payer::Victim)?;
         Ok((holds, self.key_of(holds)))
     }
@@ -141,8 +147,8 @@ impl<'f> Holder<'f> {
                 .unwrap_or(most);
         }
         let several = (run != lowest.pages).then(|| self.find(run)).flatten();
-        let holds =
-            several.or_else(|| table.hold(self.finder.row, lowest).then(|| Holds::one(lowest.slot)))?;
+        let holds = several
+            .or_else(|| table.hold(self.finder.row, lowest).then(|| Holds::one(lowest.slot)))?;
         Some(self.wrap(holds))
     }
 
@@ -235,7 +241,8 @@ impl<'f> Holder<'f> {
     /// Holds one entry of the index that covers `wanted`.
     pub(super) fn find_indexed(&self, wanted: Pages) -> Option<usize> {
         let table = &self.firehose.table;
-        let covers = |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
+        let covers =
+            |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
         table.around(wanted).find(covers).map(|seen| seen.slot)
     }
 

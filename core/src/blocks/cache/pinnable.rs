@@ -114,7 +114,9 @@ impl<'m> Pinnable<'m> {
     pub(super) fn pages(self, page_shift: u32) -> Pages {
         let (space, first) = (self.space.0, self.address >> page_shift);
         match self.len.checked_sub(1) {
-            Some(last) => Pages { space, first, end: (self.address.saturating_add(last) >> page_shift) + 1 },
+            Some(last) => {
+                Pages { space, first, end: (self.address.saturating_add(last) >> page_shift) + 1 }
+            }
             // Past every page, so that no entry covers it.
             None => Pages { space, first: usize::MAX / 2, end: usize::MAX / 2 },
         }
