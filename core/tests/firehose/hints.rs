@@ -7,11 +7,11 @@ use crate::rig::{PAGE, budget, invalidate, pages, touch, with_cache};
 #[test]
 fn a_range_whose_hint_was_lost_is_a_hit_again_after_one_pin() {
     let (mut random, mut lost) = (fastrand::Rng::with_seed(1), 0);
-    let mut budget = budget(Mode::Regions, 2 * 65, 65);
+    let mut budget = budget(Mode::Regions, 2 * 64, 64);
     budget.region_bytes = 2 * PAGE;
     for _ in 0..1000 {
         with_cache(budget, |cache, holder, _| {
-            let firsts: Vec<_> = (1..=64).map(|it| (it << 16) + random.usize(..1 << 15)).collect();
+            let firsts: Vec<_> = (1..64).map(|it| (it << 16) + random.usize(..1 << 15)).collect();
             firsts.iter().for_each(|&first| _ = touch(holder, first..first + 2));
             for range in firsts.iter().flat_map(|&first| [first..first + 2, first + 1..first + 2]) {
                 if holder.try_pin(pages(range.clone())).is_none() {
@@ -23,7 +23,7 @@ fn a_range_whose_hint_was_lost_is_a_hit_again_after_one_pin() {
             }
         });
     }
-    assert!((1..128).contains(&lost), "{lost} of 128,000 hints were lost");
+    assert!((1..126).contains(&lost), "{lost} of 126,000 hints were lost");
 }
 
 #[test]

@@ -167,7 +167,7 @@ fn an_invalid_budget_is_named_and_needs_no_storage() {
     let region = "the budget's region_bytes must be a positive multiple of its page";
     refuses(|it| it.region_bytes = 0, region);
     refuses(|it| it.region_bytes = PAGE + 1, region);
-    let count = "a budget has at most 4194304 regions and buffers";
+    let count = "a budget has at most 4194304 regions and buffers, or 65536 with 32-bit addresses";
     refuses(|it| it.peers.regions = usize::MAX, count);
     refuses(|it| it.buffers = (1 << 22) + 1, count);
     refuses(|it| it.prepinned.bytes = usize::MAX, "the budget does not fit the address space");
