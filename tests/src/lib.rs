@@ -17,4 +17,7 @@ mod manual {
 
     #[doc = include_str!("../../docs/programming.md")]
     struct Programming;
+
+    #[doc = include_str!("../../docs/firehose.md")]
+    struct Firehose;
 }
