@@ -12,6 +12,7 @@ mod order;
 pub mod pins;
 pub mod posts;
 mod progress;
+mod record;
 pub mod regions;
 mod retry;
 pub mod setup;

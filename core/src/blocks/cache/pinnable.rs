@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::table::Pages;
+use super::pages::Pages;
 
 /// What a device, or a peer, may do with memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

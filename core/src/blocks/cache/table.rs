@@ -2,142 +2,21 @@
 //!
 //! A slot goes from free to described, ready, claimed, and free again with a new generation. At any
 //! point in between it can also become stale: nobody hits it, and it is evicted first.
-//!
-//! A hit writes only its holder's own counts. The holder counts its hold, fences, and looks at the
-//! entry again; an evictor claims the entry, fences, and adds up all holders' counts. One of them
-//! sees the other. Counts only ever grow and wrap, so they need no reset when a slot is reused.
 
 use core::cmp::Reverse;
 use core::ops::Range;
 
 use super::chain::Chains;
+use super::entry::{CLAIMED, Count, DESCRIBED, Entry, FLAGS, HITTABLE, READY, STALE};
+pub use super::entry::{Finder, Row};
 use super::index::Index;
+pub use super::pages::Pages;
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
-use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE, full_fence};
-
-/// The entry's pages are valid.
-const DESCRIBED: u32 = 1;
-/// So is its key.
-const READY: u32 = 1 << 1;
-/// An evictor has it.
-const CLAIMED: u32 = 1 << 2;
-const STALE: u32 = 1 << 3;
-const FLAGS: u32 = (1 << 4) - 1;
-const HITTABLE: u32 = DESCRIBED | READY;
+use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
 
 /// Counts between two holders' rows, which keep them off each other's cache lines.
 const GAP: usize = if cfg!(target_os = "none") { 0 } else { 16 };
-
-/// A run of pages. Those of different spaces have nothing to do with each other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pages {
-    pub space: u32,
-    pub first: usize,
-    pub end: usize,
-}
-
-impl Pages {
-    #[inline]
-    pub fn count(self) -> usize {
-        self.end.saturating_sub(self.first)
-    }
-
-    #[inline]
-    pub fn covers(self, other: Self) -> bool {
-        self.space == other.space && self.first <= other.first && other.end <= self.end
-    }
-
-    /// Whether they have a page number in common, in whatever spaces.
-    pub fn meets(self, other: Self) -> bool {
-        self.first.max(other.first) < self.end.min(other.end)
-    }
-
-    /// One page of the same space.
-    pub fn page(self, page: usize) -> Self {
-        Self { first: page, end: page + 1, ..self }
-    }
-
-    pub fn hull(self, other: Self) -> Self {
-        Self { first: self.first.min(other.first), end: self.end.max(other.end), ..self }
-    }
-}
-
-/// What a hit reads. The state's release covers the other fields.
-#[derive(Default)]
-#[repr(align(16))]
-struct Entry {
-    /// The generation above the flags. It wraps after 2^28 uses of the slot.
-    state: AtomicU32,
-    space: AtomicU32,
-    first: AtomicUsize,
-    end: AtomicUsize,
-    key: AtomicUsize,
-}
-
-/// One holder's holds on one entry. Only that holder writes them.
-#[derive(Default)]
-pub struct Count {
-    taken: AtomicU32,
-    released: AtomicU32,
-}
-
-impl Entry {
-    #[inline(always)]
-    fn pages(&self) -> Pages {
-        let Self { space, first, end, .. } = self;
-        Pages { space: space.load(RELAXED), first: first.load(RELAXED), end: end.load(RELAXED) }
-    }
-
-    #[inline(always)]
-    fn hold(&self, count: &Count, seen: u32) -> bool {
-        count.take();
-        // Its partner is the fence in `Table::claim`.
-        full_fence();
-        let is_unchanged = self.state.load(RELAXED) == seen;
-        if !is_unchanged {
-            count.release();
-        }
-        is_unchanged
-    }
-}
-
-impl Count {
-    #[inline(always)]
-    fn take(&self) {
-        self.taken.store(self.taken.load(RELAXED).wrapping_add(1), RELAXED);
-    }
-
-    #[inline(always)]
-    fn release(&self) {
-        // Releases the hold, and the use of the memory, to the acquire in `Table::is_idle`.
-        self.released.store(self.released.load(RELAXED).wrapping_add(1), RELEASE);
-    }
-}
-
-/// All that a hit needs, for a holder to keep: it then follows no pointer to the table.
-pub struct Finder<'s> {
-    index: Index<'s>,
-    entries: &'s [Entry],
-    pub row: Row<'s>,
-}
-
-impl Finder<'_> {
-    /// The fast path: holds the likeliest entry if it covers `wanted`, and gives its slot and key.
-    #[inline(always)]
-    pub fn hit(&self, wanted: Pages) -> Option<(usize, usize)> {
-        let slot = self.index.guess(wanted.space, wanted.first);
-        let (entry, count) = (self.entries.get(slot)?, self.row.get(slot)?);
-        // Acquires from `Table::publish`.
-        let state = entry.state.load(ACQUIRE);
-        let key = entry.key.load(RELAXED);
-        (state & FLAGS == HITTABLE && entry.pages().covers(wanted) && entry.hold(count, state))
-            .then_some((slot, key))
-    }
-}
-
-/// One holder's counts, for every slot.
-pub type Row<'s> = &'s [Count];
 
 /// An entry as it was seen. If its slot was being reused, the pages are a mix and a hold fails.
 #[derive(Clone, Copy)]
