@@ -24,9 +24,10 @@ fn figures(outcome: &Outcome) -> Vec<String> {
 fn the_table_has_a_row_for_every_case() {
     let outcome = bench("").finish().succeeded();
     let rows = outcome.text().lines().map(|row| row.split_whitespace().next().unwrap());
-    let cases = ["case", "floor", "am-roundtrip", "am-flood", "put", "get", "memcpy", "barrier"];
-    let local_cases = ["pin-hit", "pin-hit-2-threads", "pool"];
-    assert_eq!(rows.collect::<Vec<_>>(), [&cases[..], &local_cases].concat());
+    let cases = "case floor am-roundtrip am-flood put get put-exposed get-exposed memcpy barrier \
+                 pin-hit pin-hit-2-threads pool";
+    assert_eq!(rows.collect::<Vec<_>>().join(" "), cases);
+    assert!(outcome.text().contains("put-exposed (messages)"));
     assert!(!outcome.text().contains("NaN"));
 }
 
@@ -53,6 +54,19 @@ fn transfers_can_be_measured_through_messages() {
     let mut bench = command(&[STANDPIPE, "bench", "put", "get", "--json"]);
     let outcome = run(bench.env("STANDPIPE_TRANSFERS", "messages")).succeeded();
     assert_eq!(figures(&outcome), ["put 8", "get 8"]);
+}
+
+#[test]
+fn exposed_memory_is_measured_by_the_path_that_is_asked_for() {
+    let cases = ["put-exposed", "get-exposed"];
+    let expected = cases.map(|case| [100, 102_400].map(|bytes| format!("{case} {bytes}")));
+    for (least, path) in [("1", "attach"), ("never", "messages")] {
+        let mut bench = command(&[STANDPIPE, "bench", "--json", "--size=100", "--size=100k"]);
+        let outcome = run(bench.args(cases).env("STANDPIPE_ATTACH", least)).succeeded();
+        assert_eq!(figures(&outcome), expected.concat());
+        let path_of = |line| serde_json::from_str::<Value>(line).unwrap()["path"].clone();
+        assert_eq!(Vec::from_iter(outcome.text().lines().map(path_of)), [path; 4]);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use standpipe::Remote;
+use standpipe::{Counter, Exposed, Remote};
 
 use super::timing::{Bench, Cx, pattern};
 
@@ -59,28 +59,80 @@ impl Pages {
     }
 }
 
-/// Times `run` on rank 0, against a window in rank 1's segment. Rank 1 only waits.
+impl AsMut<[u8]> for Pages {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.bytes()
+    }
+}
+
+/// Which of rank 1's memory a window is in.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Segment,
+    Exposed,
+}
+
+impl Target {
+    /// Gives both ranks a pointer to that many zeroed bytes, for as long as `measure` runs.
+    fn lend(
+        self,
+        bench: &mut Bench<'_>,
+        len: usize,
+        measure: impl FnOnce(&mut Bench<'_>, Remote<u8>) -> Result<f64>,
+    ) -> Result<f64> {
+        match self {
+            Self::Segment => {
+                let memory = bench.cx.alloc::<u8>(len)?;
+                let time = measure(bench, memory.on(1))?;
+                bench.cx.free(memory)?;
+                Ok(time)
+            }
+            Self::Exposed => {
+                let client = bench.cx.client();
+                let expose = || client.expose(Pages::new(&vec![0; len])).map_err(|it| it.error);
+                let exposed = (client.rank() == 1).then(expose).transpose()?;
+                let remote = share(&mut bench.cx, exposed.as_ref().map(Exposed::remote))?;
+                measure(bench, remote)
+            }
+        }
+    }
+}
+
+/// Rank 1's pointer, on both ranks.
+fn share(cx: &mut Cx<'_>, own: Option<Remote<u8>>) -> Result<Remote<u8>> {
+    let cell = cx.alloc(1)?;
+    if let Some(own) = own {
+        cx.put_value(cell.on(1), own)?;
+    }
+    cx.world().barrier()?;
+    let remote = cx.get_value(cell.on(1))?;
+    cx.free(cell)?;
+    Ok(remote)
+}
+
+/// Times `run` on rank 0, against a window in rank 1's memory. Rank 1 only waits.
 fn against_peer(
     bench: &mut Bench<'_>,
-    window: &Window,
+    (target, window): (Target, &Window),
     mut run: impl FnMut(&mut Cx<'_>, Remote<u8>, u64) -> Result<()>,
     before: impl FnOnce(&mut Cx<'_>, Remote<u8>) -> Result<()>,
     after: impl FnOnce(&mut Cx<'_>, Remote<u8>) -> Result<()>,
 ) -> Result<f64> {
-    let memory = bench.cx.alloc::<u8>(window.len())?;
-    let (is_driver, remote) = (bench.cx.rank() == 0, memory.on(1));
-    if !is_driver {
-        before(&mut bench.cx, remote)?;
-    }
-    let time = bench.time(|cx, count| if is_driver { run(cx, remote, count) } else { Ok(()) })?;
-    if !is_driver {
-        after(&mut bench.cx, remote)?;
-    }
-    bench.cx.free(memory)?;
-    Ok(time)
+    let is_driver = bench.cx.rank() == 0;
+    target.lend(bench, window.len(), |bench, remote| {
+        if !is_driver {
+            before(&mut bench.cx, remote)?;
+        }
+        let time =
+            bench.time(|cx, count| if is_driver { run(cx, remote, count) } else { Ok(()) })?;
+        if !is_driver {
+            after(&mut bench.cx, remote)?;
+        }
+        Ok(time)
+    })
 }
 
-pub fn put(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
+pub fn put(bench: &mut Bench<'_>, target: Target, bytes: usize) -> Result<f64> {
     let window = Window::new(bytes);
     let mut source = Pages::new(&pattern(window.len())[..bytes]);
     let source = &*source.bytes();
@@ -99,10 +151,10 @@ pub fn put(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
         ensure!(landed.chunks(bytes).enumerate().all(is_right), "the data differs");
         Ok(())
     };
-    against_peer(bench, &window, run, |_, _| Ok(()), check)
+    against_peer(bench, (target, &window), run, |_, _| Ok(()), check)
 }
 
-pub fn get(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
+pub fn get(bench: &mut Bench<'_>, target: Target, bytes: usize) -> Result<f64> {
     let window = Window::new(bytes);
     let contents = pattern(window.len());
     let mut into = Pages::new(&vec![0; bytes]);
@@ -120,10 +172,15 @@ pub fn get(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
         last = Some(window.order[(count as usize - 1) % OFFSETS]);
         Ok(())
     };
-    let time =
-        against_peer(bench, &window, run, |cx, own| Ok(cx.put(own, &contents)?), |_, _| Ok(()))?;
+    let fill = |cx: &mut Cx<'_>, own| Ok(cx.put(own, &contents)?);
+    let time = against_peer(bench, (target, &window), run, fill, |_, _| Ok(()))?;
     ensure!(last.is_none_or(|cell| *into == contents[window.range(cell)]), "the data differs");
     Ok(time)
+}
+
+/// How many puts and gets have gone by cross-memory attach.
+pub fn attached(cx: &Cx<'_>) -> u64 {
+    cx.counter(Counter::PutsAttached).wrapping_add(cx.counter(Counter::GetsAttached))
 }
 
 pub fn memcpy(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {

@@ -19,6 +19,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use standpipe::internal::parse_bytes;
 
+use self::memory::Target;
 use self::timing::Bench;
 
 /// Measure messages, transfers and the registration cache on this host, and check their results
@@ -70,6 +71,10 @@ enum Case {
     Put,
     /// Blocking gets, likewise
     Get,
+    /// Blocking puts to exposed memory, by the path that STANDPIPE_ATTACH and the system allow
+    PutExposed,
+    /// Blocking gets from exposed memory, likewise
+    GetExposed,
     /// The puts' copies in private memory, by the C library
     Memcpy,
     /// A barrier of two
@@ -110,6 +115,9 @@ struct Figure {
     #[serde(skip_serializing_if = "Option::is_none")]
     regions: Option<usize>,
     ns_per_op: f64,
+    /// How exposed memory was reached. A system that forbids attach says so nowhere else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
 }
 
 /// Cases, each with a size.
@@ -203,7 +211,7 @@ fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
         Case::Pool => (None, pool::take_and_return()?),
         _ => unreachable!("it needs ranks"),
     };
-    Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op })
+    Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op, path: None })
 }
 
 fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
@@ -211,12 +219,15 @@ fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
     messages::register(&job)?;
     let mut bench = Bench::new(job.context(messages::Tally::default())?)?;
     for &(case, bytes) in plan {
+        let attached = memory::attached(&bench.cx);
         let ns_per_op = match case {
             Case::Floor => floor::ping_pong(&mut bench),
             Case::AmRoundtrip => messages::round_trip(&mut bench, bytes),
             Case::AmFlood => messages::flood(&mut bench, bytes),
-            Case::Put => memory::put(&mut bench, bytes),
-            Case::Get => memory::get(&mut bench, bytes),
+            Case::Put => memory::put(&mut bench, Target::Segment, bytes),
+            Case::Get => memory::get(&mut bench, Target::Segment, bytes),
+            Case::PutExposed => memory::put(&mut bench, Target::Exposed, bytes),
+            Case::GetExposed => memory::get(&mut bench, Target::Exposed, bytes),
             Case::Memcpy => memory::memcpy(&mut bench, bytes),
             Case::Barrier => {
                 bench.time(|cx, count| Ok((0..count).try_for_each(|_| cx.world().barrier())?))
@@ -225,7 +236,9 @@ fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
         };
         let ns_per_op = ns_per_op.with_context(|| format!("{} of {bytes} bytes", case.name()))?;
         if job.rank() == 0 {
-            let figure = Figure { case: case.name(), bytes, regions: None, ns_per_op };
+            let path = if memory::attached(&bench.cx) == attached { "messages" } else { "attach" };
+            let path = matches!(case, Case::PutExposed | Case::GetExposed).then(|| path.into());
+            let figure = Figure { case: case.name(), bytes, regions: None, ns_per_op, path };
             print_json(&mut io::stdout(), &figure)?;
         }
     }
