@@ -28,7 +28,7 @@ fn info_shows_the_version_transports_and_limits_in_force() {
 #[test]
 fn what_info_shows_can_be_typed_back_and_empty_means_unset() {
     let defaults = run(&mut command(&[STANDPIPE, "info"])).succeeded();
-    assert!(settings(&defaults).len() >= 12);
+    assert!(settings(&defaults).len() >= 14);
     for (name, value) in settings(&defaults) {
         for typed in [value, "", " "] {
             assert_eq!(info(name, typed).succeeded().text(), defaults.text(), "{name}={typed:?}");
@@ -52,6 +52,12 @@ fn usual_spellings_give_the_right_value() {
         ("WAIT", " Spin", "spin"),
         ("WAIT", "YIELD", "yield"),
         ("TRANSFERS", "Messages\n", "messages"),
+        ("EXPOSURES", "0", "0"),
+        ("EXPOSURES", " 16384", "16384"),
+        ("ATTACH", "0", "0"),
+        ("ATTACH", "64k", "65536"),
+        ("ATTACH", "1.5 MiB", "1572864"),
+        ("ATTACH", "Never ", "never"),
         ("TIMEOUT", "0.5", "0.5"),
         ("TIMEOUT", "None", "none"),
         ("JOIN_TIMEOUT", "1e3", "1000"),
@@ -63,7 +69,7 @@ fn usual_spellings_give_the_right_value() {
 
 #[test]
 fn a_wrong_value_is_an_error_that_names_the_variable() {
-    let cases: [(&str, &[&str]); 12] = [
+    let cases: [(&str, &[&str]); 14] = [
         ("MEDIUM", &["1000", "128", "32M", "-64k", "64q", "k", "0x100", "256.4"]),
         (
             "SEGMENT",
@@ -73,6 +79,8 @@ fn a_wrong_value_is_an_error_that_names_the_variable() {
         ("RING_SLOTS", &["0", "1", "100", "131072"]),
         ("HANDLERS", &["0", "65537"]),
         ("DESCRIPTORS", &["-1", "18446744073709551615"]),
+        ("EXPOSURES", &["-1", "16385", "1k", "none", "18446744073709551615"]),
+        ("ATTACH", &["-1", "off", "always", "1.5", "16q"]),
         ("WAIT", &["slep", "1"]),
         ("TRANSFERS", &["message"]),
         ("TIMEOUT", &["0", "-1", "nan", "inf", "1,5", "soon"]),

@@ -73,7 +73,8 @@ fn joining_twice_is_refused_and_harms_nothing() {
 #[test]
 fn ranks_that_disagree_on_a_limit_are_told_which() {
     let program = Program::of_ranks(pass_round_the_ring);
-    for (limit, value) in [("CONTEXTS", 2), ("RING_SLOTS", 64), ("MEDIUM", 512), ("SEGMENT", 8192)]
+    for (limit, value) in
+        [("CONTEXTS", 2), ("RING_SLOTS", 64), ("MEDIUM", 512), ("SEGMENT", 8192), ("EXPOSURES", 7)]
     {
         let name = format!("STANDPIPE_{limit}");
         let line = format!("[ $STANDPIPE_RANK = 1 ] && export {name}={value}");
