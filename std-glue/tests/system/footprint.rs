@@ -12,10 +12,6 @@ fn descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
-fn kibibytes(field: &str) -> u64 {
-    own_status(field).trim_end_matches(" kB").parse().unwrap()
-}
-
 fn talk_to_everyone(job: &Job, meanwhile: impl Fn()) -> Result<()> {
     job.on(BLOCK, |(): &mut (), _, _| {})?;
     let mut cx = job.context(())?;

@@ -1,6 +1,7 @@
 //! More memory than there is, and transfers past 2 GiB.
 
-use standpipe::{Error, Message, Remote};
+use memmap2::{Advice, MmapMut};
+use standpipe::{Error, Exposed, Message, Remote};
 
 use crate::support::*;
 
@@ -109,4 +110,44 @@ fn every_byte_of_a_put_and_a_get_past_two_gibibytes_arrives() {
         let program = program.with("STANDPIPE_TRANSFERS", path);
         program.launched_with(&["-n", "2", "--bind", "none"]).succeeded();
     }
+}
+
+/// Zeroes with a few marks, the last byte among them. It takes next to no memory.
+fn sparse(len: usize) -> &'static [u8] {
+    let bytes = vec![0; len].leak();
+    let marks = bytes.iter_mut().rev().step_by(33 * Pattern::PIECE);
+    marks.zip(1..).for_each(|(byte, number)| *byte = number);
+    bytes
+}
+
+/// The kernel ends each call a little short of 2 GiB. Both copies fill one buffer, to save memory.
+#[test]
+fn every_byte_of_an_attached_put_and_get_past_two_gibibytes_arrives() {
+    const LEN: usize = (1 << 31) + (3 << 20) + 5;
+    let program = Program::of_ranks(|job| {
+        let (mut cx, data) = (job.context(())?, sparse(LEN));
+        let (buffer, target) = expose(&mut cx, || {
+            let mut pages = MmapMut::map_anon(LEN).unwrap();
+            // Far fewer faults, where the system has such pages.
+            let _ = pages.advise(Advice::HugePage);
+            pages.fill(u8::MAX);
+            pages
+        })?;
+        let exposed = (job.rank() != OWNER).then(|| job.expose_read_only(data)).transpose()?;
+        if job.rank() != OWNER {
+            cx.put(target, data)?;
+            assert_eq!(paths_taken(&cx), [[1, 0], [0, 0]]);
+        }
+        let source = share(&mut cx, exposed.as_ref().map(Exposed::remote))?;
+        if let Some(buffer) = buffer {
+            let mut buffer = cx.withdraw(buffer)?;
+            assert!(*buffer == *data, "put");
+            buffer.fill(u8::MAX);
+            cx.get(source, &mut buffer)?;
+            assert!(*buffer == *data, "get");
+            assert_eq!(paths_taken(&cx), [[0, 1], [0, 0]]);
+        }
+        Ok(cx.finish()?)
+    });
+    program.launched_with(&["-n", "2", "--bind", "none"]).succeeded();
 }

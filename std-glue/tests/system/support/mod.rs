@@ -1,15 +1,19 @@
 //! What the topics share.
 
+mod exposing;
 mod process;
 mod program;
+mod seccomp;
 
 use std::path::PathBuf;
 use std::{env, fs, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
 
+pub use self::exposing::*;
 pub use self::process::*;
 pub use self::program::*;
+pub use self::seccomp::*;
 
 /// The values of `STANDPIPE_TRANSFERS`.
 pub const TRANSFER_PATHS: [&str; 2] = ["auto", "messages"];
@@ -29,6 +33,10 @@ pub fn own_status(field: &str) -> String {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     value.unwrap().trim().into()
+}
+
+pub fn kibibytes(field: &str) -> u64 {
+    own_status(field).trim_end_matches(" kB").parse().unwrap()
 }
 
 /// Cargo's folder for this profile, such as `target/debug`.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{self, Command};
 use std::{env, thread};
 
-use standpipe::{Job, Result};
+use standpipe::{Config, Job, Result};
 use tempfile::TempDir;
 
 use super::{Outcome, Running, STANDPIPE, command, run};
@@ -110,6 +110,15 @@ impl Program {
         }
     }
 
+    /// Checks that a job of two processes succeeds, when launched and when joined.
+    #[track_caller]
+    pub fn succeeds_as_two_processes(&self) {
+        self.launched(2).succeeded();
+        for side in self.joined() {
+            side.succeeded();
+        }
+    }
+
     fn command(&self, front: &[&str], start: &str) -> Command {
         let words = front.iter().copied().chain(self.words.iter().map(String::as_str));
         let mut command = command(&words.collect::<Vec<_>>());
@@ -131,13 +140,17 @@ pub fn rank_to_be() -> usize {
 
 /// In a program: starts the job in the way that the test chose.
 pub fn start_job(rank: impl Fn(&Job) -> Result<()> + Sync) -> Result<()> {
+    start_job_with(&Config::from_env()?, rank)
+}
+
+pub fn start_job_with(config: &Config, rank: impl Fn(&Job) -> Result<()> + Sync) -> Result<()> {
     let start = env::var(START).unwrap();
     rank(&match start.split_once(' ').unwrap() {
-        ("threads", ranks) => return standpipe::threads(ranks.parse().unwrap(), rank).map(drop),
-        ("spawn", ranks) => standpipe::spawn(ranks.parse().unwrap())?,
-        ("listen", socket) => standpipe::listen(socket)?,
-        ("connect", socket) => standpipe::connect(socket)?,
-        _ => standpipe::init()?,
+        ("threads", ranks) => return config.threads(ranks.parse().unwrap(), rank).map(drop),
+        ("spawn", ranks) => config.spawn(ranks.parse().unwrap())?,
+        ("listen", socket) => config.listen(socket)?,
+        ("connect", socket) => config.connect(socket)?,
+        _ => config.init()?,
     })
 }
 
