@@ -26,7 +26,7 @@ pub const MAX_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
 /// Of this file's layout, and of the rings and frames in it.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const ABSENT: u32 = 0;
 const JOINED: u32 = 1;
