@@ -10,7 +10,7 @@ use std::{fs, io, ptr};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
 
 /// A process id means something only together with its namespace.
 #[derive(Clone, Copy)]
@@ -28,13 +28,14 @@ impl Process {
 
     /// Whether it has exited, reaped or not. It is in our namespace.
     pub fn has_exited(self) -> bool {
-        match Pid::from_raw(self.id).map(|id| pidfd_open(id, PidfdFlags::empty())) {
-            Some(Ok(process)) => {
+        let Some(id) = Pid::from_raw(self.id) else { return false };
+        match pidfd_open(id, PidfdFlags::empty()) {
+            Ok(process) => {
                 let mut watched = [PollFd::new(&process, PollFlags::IN)];
                 poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
             }
-            Some(Err(error)) => error == Errno::SRCH,
-            None => false,
+            // The call may be forbidden, or short of a descriptor. Then only reaping shows.
+            Err(_) => test_kill_process(id) == Err(Errno::SRCH),
         }
     }
 }

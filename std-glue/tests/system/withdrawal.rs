@@ -153,3 +153,15 @@ fn a_withdrawal_does_not_wait_for_a_visitor_that_is_killed() {
         assert_eq!(outcome.results(), ["withdrawn"]);
     }
 }
+
+#[test]
+fn a_killed_visitor_is_noticed_where_pidfd_is_forbidden() {
+    let program = Program::of_ranks(|job| {
+        refuse_calls(&[libc::SYS_pidfd_open], case().parse().unwrap());
+        withdraw_from_a_killed_visitor(job)
+    });
+    for error in [libc::EPERM, libc::ENOSYS] {
+        let outcome = survivor_of_a_reaped_partner(&program.in_case(error));
+        assert_eq!(outcome.succeeded().results(), ["withdrawn"]);
+    }
+}
