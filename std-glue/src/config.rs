@@ -154,7 +154,7 @@ impl Config {
     }
 
     /// Sets the least bytes for which a transfer to another process's exposed memory tries
-    /// cross-memory attach. With `None` it never does.
+    /// cross-memory attach. With `None` it never does, nor for up to 8 bytes, which arrive whole.
     pub fn attach(self, least: Option<u64>) -> Self {
         Self { attach: least, ..self }
     }

@@ -12,6 +12,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
 
+/// A value of up to this size arrives whole, which the kernel's copy does not promise.
+const LARGEST_VALUE: u64 = 8;
+
 /// A process id means something only together with its namespace.
 #[derive(Clone, Copy)]
 pub struct Process {
@@ -59,6 +62,7 @@ pub struct Attach {
 
 impl Attach {
     pub fn new(own: Process, ranks: usize, least: Option<u64>) -> Self {
+        let least = least.map(|least| least.max(LARGEST_VALUE + 1));
         Self { own, least, is_forbidden: (0..ranks).map(|_| AtomicBool::default()).collect() }
     }
 

@@ -54,6 +54,9 @@ fn the_setting_is_the_least_length_that_is_attached() {
         ("100k", (100 << 10) - 1, "messages"),
         ("100k", 100 << 10, "attach"),
         ("never", LARGE, "messages"),
+        // A value has to arrive whole.
+        ("0", 8, "messages"),
+        ("0", 9, "attach"),
     ] {
         let program = program.with("STANDPIPE_ATTACH", least).in_case(format!("{len} {path}"));
         program.succeeds_as_two_processes();
