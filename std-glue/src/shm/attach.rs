@@ -1,6 +1,10 @@
 //! Cross-memory attach: copies between this process and another rank's, by the kernel.
 //!
 //! Containers and Yama often forbid it. The first refusal is remembered, and messages take over.
+//!
+//! The calls name a process by its id, which can pass to another program before the job hears of
+//! the rank's end. So each call first touches the rank's *landmark*: a page at a random address,
+//! where another program is all but sure to have none.
 #![allow(unsafe_code)]
 
 use std::os::unix::fs::MetadataExt;
@@ -12,6 +16,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
 
+use super::Mapping;
+
 /// A value of up to this size arrives whole, which the kernel's copy does not promise.
 const LARGEST_VALUE: u64 = 8;
 
@@ -21,12 +27,14 @@ pub struct Process {
     pub id: i32,
     /// Zero if it is not known.
     pub namespace: u64,
+    pub landmark: u64,
 }
 
 impl Process {
-    pub fn own() -> Self {
+    fn own(landmark: &Mapping) -> Self {
         let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino());
-        Self { id: getpid().as_raw_nonzero().get(), namespace }
+        let landmark = landmark.at(0).addr().get() as u64;
+        Self { id: getpid().as_raw_nonzero().get(), namespace, landmark }
     }
 
     /// Whether it has exited, reaped or not. It is in our namespace.
@@ -54,6 +62,7 @@ pub type Call = unsafe extern "C" fn(
 
 pub struct Attach {
     own: Process,
+    _landmark: Mapping,
     /// Shorter transfers are quicker by messages.
     least: Option<u64>,
     /// For each rank. Relaxed: it only saves system calls.
@@ -61,9 +70,15 @@ pub struct Attach {
 }
 
 impl Attach {
-    pub fn new(own: Process, ranks: usize, least: Option<u64>) -> Self {
+    pub fn new(ranks: usize, least: Option<u64>) -> io::Result<Self> {
+        let landmark = Mapping::private_at_random(1)?;
         let least = least.map(|least| least.max(LARGEST_VALUE + 1));
-        Self { own, least, is_forbidden: (0..ranks).map(|_| AtomicBool::default()).collect() }
+        let is_forbidden = (0..ranks).map(|_| AtomicBool::default()).collect();
+        Ok(Self { own: Process::own(&landmark), _landmark: landmark, least, is_forbidden })
+    }
+
+    pub fn own(&self) -> Process {
+        self.own
     }
 
     pub fn can_name(&self, process: Process) -> bool {
@@ -85,21 +100,29 @@ impl Attach {
         local: *mut [u8],
         remote: u64,
     ) -> bool {
-        let (Ok(remote), mut done) = (usize::try_from(remote), 0) else { return false };
+        let (Ok(remote), Ok(landmark)) =
+            (usize::try_from(remote), usize::try_from(process.landmark))
+        else {
+            return false;
+        };
+        let (mut done, mut scrap) = (0, 0_u8);
         // One call moves a little under 2 GiB at most.
         while done < local.len() {
-            let part = |start: *mut u8| libc::iovec {
-                iov_base: start.wrapping_add(done).cast(),
-                iov_len: local.len() - done,
+            // The kernel goes in order, and stops at the first fault.
+            let parts = |byte: *mut u8, start: *mut u8| {
+                [(byte, 1), (start.wrapping_add(done), local.len() - done)]
+                    .map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len })
             };
-            let (here, there) = (part(local.cast()), part(ptr::without_provenance_mut(remote)));
-            // SAFETY: by the caller's promise.
-            match unsafe { call(process.id, &here, 1, &there, 1, 0) } {
-                copied @ 1.. => done += copied as usize,
+            let here = parts(&raw mut scrap, local.cast());
+            let there =
+                parts(ptr::without_provenance_mut(landmark), ptr::without_provenance_mut(remote));
+            // SAFETY: by the caller's promise, and nothing uses a landmark's contents.
+            match unsafe { call(process.id, here.as_ptr(), 2, there.as_ptr(), 2, 0) } {
+                copied @ 2.. => done += copied as usize - 1,
+                // The fault is about this memory, such as a device's, and not about the rank.
+                1 => return false,
                 _ => {
-                    // A fault is about this memory, such as a device's, and not about the rank.
-                    let error = io::Error::last_os_error().raw_os_error();
-                    if !matches!(error, Some(libc::EFAULT | libc::ENOMEM)) {
+                    if io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM) {
                         self.is_forbidden[rank].store(true, Relaxed);
                     }
                     return false;

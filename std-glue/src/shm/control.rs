@@ -59,6 +59,7 @@ struct Station {
     /// In the station of a rank's context 0: its [`Process`].
     process: AtomicU32,
     namespace: AtomicU64,
+    landmark: AtomicU64,
     counters: [AtomicU64; 56],
 }
 
@@ -207,13 +208,15 @@ impl Control {
     /// After the rank has joined, and before it exposes anything.
     pub(super) fn introduce(&self, rank: usize, process: Process) {
         self.station(rank).process.store(process.id as u32, Relaxed);
-        // Releases the id to the acquire in `process`.
+        self.station(rank).landmark.store(process.landmark, Relaxed);
+        // Releases the rest to the acquire in `process`.
         self.station(rank).namespace.store(process.namespace, Release);
     }
 
     pub(super) fn process(&self, rank: usize) -> Process {
-        let namespace = self.station(rank).namespace.load(Acquire);
-        Process { id: self.station(rank).process.load(Relaxed) as i32, namespace }
+        let Station { process, namespace, landmark, .. } = self.station(rank);
+        let namespace = namespace.load(Acquire);
+        Process { id: process.load(Relaxed) as i32, namespace, landmark: landmark.load(Relaxed) }
     }
 
     pub(super) fn life(&self, rank: usize) -> Life {

@@ -17,7 +17,7 @@ use rustix::time::{ClockId, clock_gettime};
 use standpipe_core::port::{Bell, Neighbours, Platform, Reach, Route, Setup};
 use standpipe_core::{Life, Presence};
 
-use super::attach::{Attach, Process};
+use super::attach::Attach;
 use super::layout::Layout;
 use super::{Control, Mapping, memory};
 use crate::{Config, JobError, Result};
@@ -87,10 +87,10 @@ impl Host {
         // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
         let has_barrier =
             !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
+        let attach =
+            Attach::new(setup.ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
-        let process = Process::own();
-        control.introduce(rank, process);
-        let attach = Attach::new(process, setup.ranks, config.attach);
+        control.introduce(rank, attach.own());
         Ok(Self {
             control,
             setup,
@@ -266,8 +266,7 @@ unsafe impl Neighbours for Host {
         if !self.attach.is_worth_trying(rank, len) {
             return Reach::None;
         }
-        // The id of a process that has been reaped could be anybody's. A launcher records the loss
-        // before it reaps.
+        // The process of a rank that has left the job may run on.
         self.patrol();
         let is_there = self.control.life(rank) == Life::Alive;
         if is_there && self.attach.can_name(self.control.process(rank)) {

@@ -1,6 +1,7 @@
 //! Owned memory mappings, and the descriptor that a rank inherits.
 #![allow(unsafe_code)]
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
@@ -22,9 +23,21 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn private(len: usize) -> io::Result<Self> {
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        Self::private_near(0, len)
+    }
+
+    /// At a random address in the lower half of the address space, which programs barely use.
+    pub fn private_at_random(len: usize) -> io::Result<Self> {
+        let stack = ptr::from_ref(&len).addr();
+        let address = RandomState::new().hash_one(()) as usize % (stack / 2);
+        Self::private_near(address - address % rustix::param::page_size(), len)
+    }
+
+    fn private_near(address: usize, len: usize) -> io::Result<Self> {
+        let (hint, flags) =
+            (ptr::without_provenance_mut(address), MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel picks an unused address.
-        Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, READ_WRITE, flags) }?.cast(), len)
+        Self::new(unsafe { mmap_anonymous(hint, len, READ_WRITE, flags) }?.cast(), len)
     }
 
     /// The front of a file. It is left out of core dumps, which would fill in its holes.

@@ -3,8 +3,13 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, ptr, slice};
 
 use memmap2::{Mmap, MmapMut};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use standpipe::{Error, Exposed, Job, Remote, Result};
 
 use crate::support::*;
@@ -192,4 +197,53 @@ fn transfers_to_an_owner_that_is_killed_fail_with_its_loss() {
         let [_, survivor] = program.joined();
         assert_eq!([launched.results(), survivor.succeeded().results()], [["lost"]; 2]);
     }
+}
+
+/// Zeroed memory at the same address in every process.
+fn memory_at_a_fixed_address() -> &'static mut [u8] {
+    let (address, access) =
+        (ptr::without_provenance_mut(1 << 29), ProtFlags::READ | ProtFlags::WRITE);
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
+    // SAFETY: no mapping is replaced, and the new one is never unmapped.
+    unsafe {
+        slice::from_raw_parts_mut(
+            mmap_anonymous(address, LARGE, access, flags).unwrap().cast(),
+            LARGE,
+        )
+    }
+}
+
+/// An `exec` stands for every way in which an id passes on before the job hears of its rank's end.
+#[test]
+fn a_program_that_has_taken_over_the_owners_process_id_is_left_alone() {
+    const IS_SUCCESSOR: &str = "SYSTEM_TEST_IS_SUCCESSOR";
+    let program = Program::new(|| {
+        if env::var_os(IS_SUCCESSOR).is_some() {
+            let memory = memory_at_a_fixed_address();
+            fs::write("replaced", "")?;
+            eventually("the visit ends", || fs::exists("visited").unwrap());
+            assert!(memory.iter().all(|&byte| byte == 0), "a put landed in another program");
+            return Ok(());
+        }
+        start_job(|job| {
+            let mut cx = job.context(())?;
+            let (_exposed, remote) = expose(&mut cx, memory_at_a_fixed_address)?;
+            if job.rank() == OWNER {
+                let mut successor = Command::new(env::current_exe()?);
+                return Err(successor
+                    .args(env::args().skip(1))
+                    .env(IS_SUCCESSOR, "1")
+                    .exec()
+                    .into());
+            }
+            eventually("the owner is replaced", || fs::exists("replaced").unwrap());
+            cx.set_timeout(Some(Duration::from_millis(20)));
+            let mut data = noise(LARGE);
+            let outcomes = [cx.put(remote, &data), cx.get(remote, &mut data)];
+            fs::write("visited", "")?;
+            assert_eq!(outcomes, [Err(Error::TimedOut); 2]);
+            Ok(())
+        })
+    });
+    program.launched(2).succeeded();
 }
