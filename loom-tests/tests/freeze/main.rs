@@ -2,6 +2,7 @@
 #![cfg(freeze)]
 
 mod bell;
+mod board;
 mod cache;
 mod client;
 mod contexts;

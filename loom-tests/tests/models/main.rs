@@ -1,6 +1,7 @@
 //! Loom models of the shipped core. Each of them fails when the orderings are weakened.
 #![cfg(loom)]
 
+mod board;
 mod cache;
 mod dispatch;
 mod pool;
