@@ -7,7 +7,7 @@ use super::{
     terms,
 };
 use crate::blocks::board::Extent;
-use crate::blocks::cache::{Access, Mode, Payer, Pinnable, Space};
+use crate::blocks::cache::{Access, Holder, Mode, Payer, Pinnable, Space};
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
@@ -75,19 +75,16 @@ fn answer(
     let mut serving = Serving { pins, peer, rank, own, span };
     let whole = extent.and_then(|extent| serving.memory(extent, None));
 
-    // What is wanted again is held across the evictions, so that it is not unpinned in between.
-    let evicted = serving.unexport(items);
+    serving.take_back(items);
     let holder = &mut serving.pins.holder;
-    let kept = whole.ok().and_then(|memory| holder.try_pin_partial(memory));
-    evicted.into_iter().for_each(|slot| holder.ungrant(slot));
-    holder.firehose().trim();
     // In one call, so that runs of missing pages are pinned together.
     let runs = whole.ok().filter(|_| budget.mode == Mode::Pages);
     let runs = runs.and_then(|memory| holder.acquire(memory, Payer::Peers).ok());
 
     let answer = extent.map(|extent| serving.grant_all(extent, items));
-    serving.pins.holder.release_all(kept);
     runs.into_iter().for_each(|holds| serving.pins.holder.release_holds(holds));
+    // Last, so that it spares what the move wants, and takes what could not be granted.
+    serving.pins.holder.firehose().trim();
     answer
 }
 
@@ -105,15 +102,13 @@ impl Serving<'_, '_> {
         &mut self.pins.grants[self.peer * self.pins.remote.share + slot as usize]
     }
 
-    /// Takes the grants that these items replace, and gives their local slots.
-    fn unexport(&mut self, items: &[Item]) -> heapless::Vec<usize, MAX_ITEMS> {
-        let firehose = self.pins.holder.firehose();
-        let slots: heapless::Vec<_, _> =
-            items.iter().filter_map(|item| Some(self.place(item.slot).take()?.slot)).collect();
-        for (region, key) in slots.iter().map(|&slot| firehose.entry(slot)) {
-            firehose.pinner().unexport(self.rank, region, key);
+    /// Ends the grants that these items replace.
+    fn take_back(&mut self, items: &[Item]) {
+        for item in items {
+            if let Some(grant) = self.place(item.slot).take() {
+                end_grant(&mut self.pins.holder, self.rank, grant);
+            }
         }
-        slots
     }
 
     /// What the exposure has of the span's pages, or of one of them. Others may be waiting on the
@@ -182,17 +177,17 @@ impl Serving<'_, '_> {
     }
 }
 
+fn end_grant(holder: &mut Holder<'_>, rank: usize, grant: Grant) {
+    let (region, key) = holder.firehose().entry(grant.slot);
+    holder.firehose().pinner().unexport(rank, region, key);
+    holder.ungrant(grant.slot);
+}
+
 /// Takes back all that a peer holds.
 pub(super) fn forget(engine: &mut Engine<'_>, peer: usize) {
     let rank = engine.rank_of(peer);
     let Some(Pins { grants, holder, remote, .. }) = engine.pins.as_deref_mut() else { return };
-    let firehose = holder.firehose();
-    for grant in
-        grants.iter_mut().skip(peer * remote.share).take(remote.share).filter_map(Option::take)
-    {
-        let (region, key) = firehose.entry(grant.slot);
-        firehose.pinner().unexport(rank, region, key);
-        holder.ungrant(grant.slot);
-    }
-    firehose.trim();
+    let share = grants.iter_mut().skip(peer * remote.share).take(remote.share);
+    share.filter_map(Option::take).for_each(|grant| end_grant(holder, rank, grant));
+    holder.firehose().trim();
 }
