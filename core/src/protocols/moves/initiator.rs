@@ -3,7 +3,8 @@
 use bytemuck::{bytes_of, cast_slice, try_cast_slice, try_pod_read_unaligned};
 
 use super::{
-    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, terms,
+    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, revocation,
+    terms,
 };
 use crate::blocks::board::Extent;
 use crate::blocks::cache::table::Pages;
@@ -189,6 +190,9 @@ pub(super) fn take_answer(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<
         remote.regrant(slot, pages);
         let region = remote.peer_region(slot, extent);
         let bound = holder.firehose().pinner().bind(engine.context, region, exported);
+        if bound.is_err() {
+            revocation::revoke(remote, slot);
+        }
         remote
             .conclude(slot, bound.map_or_else(Status::Failed, |key| Status::Bound { key, extent }));
     }
