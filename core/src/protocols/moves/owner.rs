@@ -131,7 +131,8 @@ impl Serving<'_, '_> {
         let Extent { start, len, access } = extent;
         let grounds = Grounds { start, len, is_writable: (access == Access::Write).into() };
         self.pins.answer[..size_of::<Grounds>()].copy_from_slice(bytes_of(&grounds));
-        let (mut len, mut is_whole) = (size_of::<Grounds>(), true);
+        let mut len = size_of::<Grounds>();
+        let mut is_whole = self.span.locate(extent, Access::Read).is_ok();
         for &item in items.iter().filter(|item| item.is_wanted()) {
             let exported_at = len + size_of::<Granted>();
             let granted = self.grant(extent, item, exported_at).unwrap_or_else(|error| {
