@@ -29,11 +29,28 @@ pub fn most_pages(remote: &RemotePins<'_>, frame: usize) -> usize {
     }
 }
 
+/// Refuses more than [`most_pages`], in the name of the limit that is in the way.
+fn admit(remote: &RemotePins<'_>, wanted: Pages, frame: usize) -> Result<()> {
+    let (budget, bytes) = (remote.budget, wanted.count().saturating_mul(remote.budget.page));
+    Limit::RegionBytes.admit(bytes, budget.region_bytes)?;
+    if remote.share == 0 {
+        return Err(Limit::Share.exhausted(0));
+    }
+    if budget.mode == Mode::Pages {
+        Limit::Share.admit(wanted.count(), remote.share)?;
+    }
+    Limit::RegionBytes.admit(bytes, most_pages(remote, frame) * budget.page)
+}
+
 /// Checks that a span is another rank's exposed memory, and gives its pages.
 pub fn check<'e, 's>(engine: &'e Engine<'s>, span: Span) -> Result<(&'e RemotePins<'s>, Pages)> {
     let (rank, own) = (span.rank as usize, engine.rank());
     let remote = &engine.pins.as_ref().ok_or(Error::NoPinner { rank: own })?.remote;
     engine.resolve(span)?;
+    if span.len == 0 {
+        // That is also what an index past the end gives.
+        return Err(Error::OutOfBounds);
+    }
     if !span.is_exposed() {
         return Err(Error::NotExposed);
     }
@@ -74,8 +91,7 @@ pub fn find(remote: &RemotePins<'_>, wanted: Pages, generation: u32) -> Option<H
 /// changed: the ring is full, or every slot of the share is held.
 pub fn hold(engine: &mut Engine<'_>, span: Span, call: Option<Call<'_>>) -> Result<Awaited> {
     let (remote, wanted) = check(engine, span)?;
-    let (page, most) = (remote.budget.page, most_pages(remote, engine.shared.geometry.max_frame()));
-    Limit::RegionBytes.admit(wanted.count().saturating_mul(page), most * page)?;
+    admit(remote, wanted, engine.shared.geometry.max_frame())?;
     if let Some(holds) = find(remote, wanted, span.generation) {
         return Ok(Awaited { holds, span, sent_move: false });
     }
