@@ -110,12 +110,15 @@ impl<'s> RemotePins<'s> {
         Ok(Pages { space, first: page(span.offset())?, end: page(end)? })
     }
 
-    /// Holds one entry that covers `wanted`, pending or bound.
+    /// Holds one entry that covers `wanted`: a bound one, or else a pending one.
     pub fn find(&self, wanted: Pages, generation: u32) -> Option<usize> {
-        let mut fitting = self.table.around(wanted).filter(|seen| {
+        let fitting = self.table.around(wanted).filter(|seen| {
             seen.pages.covers(wanted) && self.notes[seen.slot].generation == generation
         });
-        fitting.next().map(|seen| seen.slot).inspect(|&slot| self.hold(slot))
+        let mut last = None;
+        let bound =
+            fitting.map(|seen| *last.insert(seen.slot)).find(|&slot| !self.is_pending(slot));
+        bound.or(last).inspect(|&slot| self.hold(slot))
     }
 
     /// The bound entry that has the lowest page of `wanted`.
