@@ -80,6 +80,17 @@ impl RemotePin {
         !self.sent_move
     }
 
+    fn hit(engine: &Engine<'_>, span: Span) -> Result<Option<Self>> {
+        let (remote, wanted) = moves::check(engine, span)?;
+        let Some(holds) = moves::find(remote, wanted, span.generation) else { return Ok(None) };
+        let pin = Self::conclude(engine, Awaited { holds, span, sent_move: false }).transpose()?;
+        match pin {
+            Some(_) => engine.count(Counter::RemoteHits),
+            None => remote.release(holds),
+        }
+        Ok(pin)
+    }
+
     /// `None` while a move is pending. An error releases the holds.
     fn conclude(engine: &Engine<'_>, awaited: Awaited) -> Option<Result<Self>> {
         let (remote, identity) = (&engine.pins.as_ref()?.remote, engine.shared.pinning?.identity);
@@ -132,16 +143,7 @@ impl<S: 'static> Context<'_, S> {
 
     /// Holds a range if all of it is pinned already. It neither sends nor waits.
     pub fn try_pin<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
-        let (engine, span) = (&self.runtime.engine, range.span);
-        let (remote, wanted) = moves::check(engine, span)?;
-        let Some(holds) = moves::find(remote, wanted, span.generation) else { return Ok(None) };
-        let pin =
-            RemotePin::conclude(engine, Awaited { holds, span, sent_move: false }).transpose()?;
-        match pin {
-            Some(_) => engine.count(Counter::RemoteHits),
-            None => remote.release(holds),
-        }
-        Ok(pin)
+        RemotePin::hit(&self.runtime.engine, range.span)
     }
 
     /// As [`Context::try_pin`] for a piece that starts at the lowest pinned byte of a range, which
@@ -235,6 +237,12 @@ impl Driver<'_, '_> {
         done: impl PinCallback,
     ) -> Result<Option<RemotePin>> {
         moves::check(self.engine, span)?;
+        // A hit that is returned needs no room among the waiters.
+        if flags.contains(PinFlags::RETURN_IF_PINNED)
+            && let Some(pin) = RemotePin::hit(self.engine, span)?
+        {
+            return Ok(Some(pin));
+        }
         if self.engine.shared.setup.limits.descriptors == 0 {
             return Err(Limit::Descriptors.exhausted(0));
         }
@@ -247,6 +255,7 @@ impl Driver<'_, '_> {
                 .then_some(Ok(()))
         })?;
         let awaited = self.hold(span, call)?;
+        // The waits may have brought it.
         if flags.contains(PinFlags::RETURN_IF_PINNED)
             && let Some(pin) = RemotePin::conclude(self.engine, awaited)
         {
