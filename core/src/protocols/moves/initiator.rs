@@ -100,6 +100,10 @@ pub fn hold(engine: &mut Engine<'_>, span: Span, call: Option<Call<'_>>) -> Resu
     engine.wire.reserve(rank, Place::Retry, len + call.arguments.len())?;
     let pins = engine.pins.as_deref_mut().ok_or(Error::NoPinner { rank })?;
     let (holds, items) = reserve(&pins.remote, rank, wanted, span.generation)?;
+    if items.is_empty() {
+        // `find` lacked only links, which another thread has released since.
+        return Ok(Awaited { holds, span, sent_move: false });
+    }
     let first_slot = pins.remote.shelf(rank).start;
     for item in &items {
         let slot = first_slot + item.slot as usize;
