@@ -204,7 +204,7 @@ pub(super) fn take_answer(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<
         }
         let ([first, end], asked) = (granted.pages.map(usize::try_from), remote.table.pages(slot));
         let pages = Pages { first: first.ok()?, end: end.ok()?, ..asked };
-        if pages.count() > remote.budget.entry_bytes() / remote.budget.page {
+        if !pages.meets(asked) || pages.count() > remote.budget.entry_bytes() / remote.budget.page {
             return None;
         }
         remote.regrant(slot, pages);
