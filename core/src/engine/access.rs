@@ -76,7 +76,13 @@ impl<'s> Engine<'s> {
         let board = if rank == self.rank() {
             Some(all.board)
         } else {
-            all.neighbours.and_then(|all| board_of(all, rank, &self.shared.setup.limits))
+            let board =
+                all.neighbours.and_then(|all| board_of(all, rank, &self.shared.setup.limits));
+            // A new life's serial numbers start again, and this context may not have heard of it.
+            if self.shared.presence_of(rank).epoch != self.presence(rank).epoch {
+                return Err(Error::StalePointer { rank });
+            }
+            board
         };
         let posting =
             board.and_then(|it| it.postings.get(usize::from(span.region()).checked_sub(1)?));
