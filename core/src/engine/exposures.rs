@@ -87,6 +87,10 @@ impl<'s> Exposures<'s> {
         self.has_closed.load(RELAXED) != 0 && self.has_closed.swap(0, ACQUIRE) != 0
     }
 
+    pub fn has_quarantined(&self) -> bool {
+        self.quarantined.load(RELAXED) != 0
+    }
+
     /// Whether a pointer to this rank's memory is to an exposure that is still open.
     pub fn is_open(&self, region: u16, generation: u32) -> bool {
         let posting = self.board.postings.get(usize::from(region).wrapping_sub(1));
@@ -213,18 +217,24 @@ impl<'s> Exposure<'s> {
 
     /// Closes it, and drops the memory now or, from context 0, once that is safe.
     pub fn discard(self) {
+        let shared = self.shared;
         self.close();
-        self.drop_or_quarantine();
+        if !self.drop_or_quarantine() {
+            shared.ring(0, Reasons::WORK);
+        }
     }
 
-    fn drop_or_quarantine(mut self) {
+    /// Says whether it dropped the memory.
+    fn drop_or_quarantine(mut self) -> bool {
         if self.is_vacant() {
             self.parcel().clear();
-            return self.all.pool.give_back(self.index);
+            self.all.pool.give_back(self.index);
+            return true;
         }
         // Releases the slot to the acquire in `Shared::review_quarantine`.
         self.all.slots[self.index].is_quarantined.store(1, RELEASE);
         self.all.quarantined.fetch_add(1, RELAXED);
+        false
     }
 }
 
@@ -246,7 +256,7 @@ impl<'s> Shared<'s> {
 
     /// Drops the quarantined memory that nothing reaches any more.
     pub fn review_quarantine(&'s self) {
-        let Some(all) = self.exposures.filter(|all| all.quarantined.load(RELAXED) != 0) else {
+        let Some(all) = self.exposures.filter(|all| all.has_quarantined()) else {
             return;
         };
         for (index, Slot { is_quarantined, .. }) in all.slots.iter().enumerate() {

@@ -16,6 +16,7 @@ pub use self::initiator::{check, find, hold, most_pages};
 use crate::blocks::cache::{Budget, Mode};
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
+use crate::engine::exposures::Exposures;
 use crate::engine::frame::{Frame, Outcome};
 use crate::engine::regions::Span;
 use crate::error::{Error, Limit};
@@ -147,6 +148,10 @@ pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<
 
 /// Says how many things got done.
 pub fn poll(engine: &mut Engine<'_>, state: &mut AnyState<'_>) -> usize {
+    // No bell rings when a neighbour's copy or another context's unpin ends.
+    if engine.context == 0 && engine.shared.exposures.is_some_and(Exposures::has_quarantined) {
+        engine.keep_looking();
+    }
     if engine.pins.is_none() {
         return 0;
     }

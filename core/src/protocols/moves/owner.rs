@@ -36,8 +36,6 @@ pub(super) fn serve(
     }
     let answer = answer(engine, frame.from, &request, items);
     if !is_wanted {
-        // Quarantined memory may have been waiting for this.
-        engine.has_chores = true;
         return Some(Outcome::Done);
     }
     engine.count(Counter::MovesServed);
