@@ -1,0 +1,4 @@
+pub mod memory;
+pub mod outcomes;
+pub mod plans;
+pub mod scene;
