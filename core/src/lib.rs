@@ -75,7 +75,7 @@ pub mod port {
 /// For Standpipe's own crates and checks. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::blocks::cache::{Holds, Payer};
+    pub use crate::blocks::cache::{Granting, Holds, Payer};
     pub use crate::blocks::{board, dispatch, pool, queue, stock, sync};
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

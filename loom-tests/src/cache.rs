@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr;
 
 use standpipe_core::firehose::{Access, Amount, Budget, Firehose, Holder, Pinnable, Pinner};
-use standpipe_core::internal::Payer;
+use standpipe_core::internal::{Granting, Payer};
 
 pub const PAGE: usize = 64;
 
@@ -47,6 +47,6 @@ pub fn invalidate(cache: &Firehose<'_>, range: &Range<usize>) {
 /// What the target of a move does with a new range. Says which slot the peer now holds.
 pub fn grant(holder: &mut Holder<'_>, range: &Range<usize>) -> Option<usize> {
     let (holds, mut granted) = (holder.acquire(pages(range), Payer::Peers).ok()?, None);
-    holder.grant(holds, |_, slot| granted = Some(slot));
+    holder.grant(holds, |slot| granted = Some(slot));
     granted
 }

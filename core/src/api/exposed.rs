@@ -21,8 +21,8 @@ use crate::error::{Error, Result};
 
 /// Memory that this rank has opened to its peers, and owns until it is withdrawn.
 ///
-/// Reach it through [`Exposed::remote`], as peers do. If this is dropped, new accesses are refused
-/// at once, and the memory is dropped when the last one has ended: perhaps later, by context 0.
+/// Reach it through [`Exposed::remote`], as peers do. If this is dropped, it is withdrawn in the
+/// background, and the memory is dropped once nothing reaches it: perhaps later, by context 0.
 #[must_use = "dropping it ends the exposure"]
 pub struct Exposed<'c, T, B> {
     exposure: ManuallyDrop<Exposure<'c>>,
@@ -86,8 +86,8 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
         Ok(Pinnable::new(address, len, space, firehose.identity()))
     }
 
-    /// Refuses new accesses from now on, and gives the memory back unless one is going on or a peer
-    /// has it pinned: that is [`Error::StillReachable`]. It never waits.
+    /// Closes the memory, and gives it back unless an access is going on or a peer has it pinned:
+    /// that is [`Error::StillReachable`]. It never waits.
     pub fn try_withdraw(mut self) -> Result<B, Failed<Self>> {
         if self.is_vacant() { self.take() } else { Err(Failed::new(Error::StillReachable, self)) }
     }
@@ -121,11 +121,11 @@ impl<T: fmt::Debug, B> fmt::Debug for Exposed<'_, T, B> {
 }
 
 impl<S: 'static> Context<'_, S> {
-    /// Refuses new accesses to exposed memory, and polls until it can be given back: copies have
-    /// ended, and each peer that had it pinned has let go or is lost.
+    /// Closes exposed memory, and polls until it can be given back: copies have ended, and each
+    /// peer that had it pinned has let go or is lost.
     ///
     /// Such peers have to poll, and so does this rank's context 0. Pointers to the memory are stale
-    /// from now on, also after a timeout.
+    /// from now on, also after a timeout, except that a peer's pins work until it has heard.
     pub fn withdraw<'c, T: Pod, B>(
         &mut self,
         mut exposed: Exposed<'c, T, B>,

@@ -73,7 +73,8 @@ impl<'s, S: 'static> Context<'s, S> {
     /// keys. Its bounce buffers are cut from `storage`, and prepinned.
     ///
     /// # Safety
-    /// The context is dropped or finished, and not forgotten, before the borrows end.
+    /// - The context is dropped or finished, and not forgotten, before the borrows end.
+    /// - Every rank's pinner is the one that belongs to this kind of card.
     pub unsafe fn attach_card(
         &mut self,
         card: &'s mut dyn Card,
@@ -85,8 +86,7 @@ impl<'s, S: 'static> Context<'s, S> {
             return Err(Error::InvalidSetup("the context has a card already"));
         }
         // SAFETY: the context's end closes the queue, by the caller's promise.
-        pins.queue =
-            Some(unsafe { Queue::open(card, ranks, pins.holder.firehose(), Carver(storage)) }?);
+        pins.queue = Some(unsafe { Queue::open(card, ranks, &mut pins.holder, Carver(storage)) }?);
         Ok(())
     }
 }

@@ -215,13 +215,15 @@ impl Driver<'_, '_> {
     /// Polls while the ring is full, or while work in flight has the whole share.
     fn hold(&mut self, span: Span, call: Option<Call<'_>>) -> Result<Awaited> {
         let rank = span.rank as usize;
-        let awaited = self.insist(rank, |engine| match moves::hold(engine, span, call) {
-            Err(Error::Exhausted { .. })
-                if engine.pins.as_ref().is_some_and(|it| it.is_busy_with(rank)) =>
-            {
-                Err(Error::WouldBlock)
+        let awaited = self.insist(rank, |engine| {
+            match engine.calling_hooks(|engine| moves::hold(engine, span, call)) {
+                Err(Error::Exhausted { .. })
+                    if engine.pins.as_ref().is_some_and(|it| it.is_busy_with(rank)) =>
+                {
+                    Err(Error::WouldBlock)
+                }
+                held => held,
             }
-            held => held,
         })?;
         if !awaited.sent_move {
             self.engine.count(Counter::RemoteHits);

@@ -164,8 +164,10 @@ struct Cancels<'d, 'a, 's>(&'d mut Driver<'a, 's>, Option<Ticket>);
 impl Drop for Cancels<'_, '_, '_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.1 {
-            self.0.engine.cancel_where(Error::TimedOut, |record| record.parent == Some(ticket));
-            self.0.engine.cancel(ticket, Error::TimedOut);
+            self.0.engine.ending_loans(|engine| {
+                engine.cancel_where(Error::TimedOut, |record| record.parent == Some(ticket));
+                engine.cancel(ticket, Error::TimedOut);
+            });
         }
     }
 }

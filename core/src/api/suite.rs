@@ -176,7 +176,7 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
 }
 
 fn close(engine: &mut Engine<'_>) {
-    transfers::native::close(engine);
+    engine.ending_loans(transfers::native::close);
     engine.cancel_where(Error::PeerLost { rank: engine.rank() }, |_| true);
     moves::close(engine);
     let counters: [u64; COUNTERS] = core::array::from_fn(|at| engine.ledger.get(Counter::ALL[at]));

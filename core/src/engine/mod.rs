@@ -17,6 +17,7 @@ pub mod regions;
 mod retry;
 pub mod setup;
 pub mod shared;
+mod unwinding;
 pub mod wait;
 pub mod wire;
 

@@ -5,7 +5,7 @@ use core::mem;
 
 use super::Engine;
 use super::frame::{Frame, Outcome, Protocols, Tag};
-use super::shared::Shared;
+use super::unwinding::Unwinding;
 use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::sync::full_fence;
 use crate::transport::Lane;
@@ -185,15 +185,5 @@ impl Engine<'_> {
             }
         };
         self.wire.rings.sweep(which, barrier, |peer| sender.call(peer));
-    }
-}
-
-/// Dropped only by a panic. Its frame is half run, so the rank cannot go on.
-struct Unwinding<'a>(&'a Shared<'a>);
-
-impl Drop for Unwinding<'_> {
-    fn drop(&mut self) {
-        self.0.platform.handler_panicked();
-        self.0.leave(Life::Lost);
     }
 }

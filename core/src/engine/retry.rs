@@ -37,7 +37,11 @@ impl<'s> Engine<'s> {
         record.peer = Some(peer);
         self.in_flight += 1;
         let is_first = self.wire.peer(peer).is_none_or(|entry| entry.stalled == 0);
-        let result = if is_first { resume(self, ticket, peer) } else { Err(Error::WouldBlock) };
+        let result = if is_first {
+            self.calling_hooks(|engine| resume(engine, ticket, peer))
+        } else {
+            Err(Error::WouldBlock)
+        };
         if result != Err(Error::WouldBlock) {
             return self.issued(ticket, result);
         }

@@ -17,7 +17,8 @@ bitflags! {
     pub struct Capabilities: u32 {
         /// The local address of a get has to be aligned too.
         const ALIGNED_SINK = 1;
-        /// It has [`Action::FetchAdd`].
+        /// It has `Action::FetchAdd`.
+        #[doc(hidden)]
         const FETCH_ADD = 1 << 1;
     }
 }
@@ -85,6 +86,7 @@ pub enum Action {
     /// Reads the remote bytes into the local ones.
     Get,
     /// Adds to an aligned 64-bit word, and stores its old value in the local bytes.
+    #[doc(hidden)]
     FetchAdd(u64),
 }
 

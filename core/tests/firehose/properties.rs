@@ -7,7 +7,7 @@ use fastrand::Rng;
 use standpipe_core::firehose::{
     Access, Amount, Budget, Buffer, Firehose, Holder, Mode, Pin, Pinnable,
 };
-use standpipe_core::internal::Payer;
+use standpipe_core::internal::{Granting, Payer};
 use standpipe_core::{Error, Limit};
 
 use crate::ledger::{Entry, FULL, Ledger, REFUSED, amount, fits};
@@ -261,7 +261,7 @@ impl<'m> Round<'_, 'm> {
         let Budget { victim, peers, .. } = *self.cache.budget();
         let mut slots = Vec::new();
         match result {
-            Ok(holds) => self.holder().grant(holds, |_, slot| slots.push(slot)),
+            Ok(holds) => self.holder().grant(holds, |slot| slots.push(slot)),
             Err(error) => return self.justify(error, &request, sum(victim, peers), failures),
         }
         let before = self.grants.len();

@@ -7,7 +7,7 @@ use std::thread;
 use fastrand::Rng;
 use standpipe_core::Error;
 use standpipe_core::firehose::{Amount, Firehose, Key, Mode, Pin, Region};
-use standpipe_core::internal::Payer;
+use standpipe_core::internal::{Granting, Payer};
 
 use crate::ledger::{Ledger, amount};
 use crate::rig::{HOLDERS, MODES, PAGE, budget, invalidate, pages, pages_of, room, with_cache};
@@ -48,7 +48,7 @@ fn work<'f>(cache: &'f Firehose<'f>, ledger: &Ledger, mailbox: &Mutex<Option<Pin
             3 => {
                 let Ok(holds) = holder.acquire(pages(wanted), Payer::Peers) else { continue };
                 let mut slots = Vec::new();
-                holder.grant(holds, |_, slot| slots.push(slot));
+                holder.grant(holds, |slot| slots.push(slot));
                 for slot in slots {
                     check(cache.entry(slot));
                     holder.ungrant(slot);

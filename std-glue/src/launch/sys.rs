@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::{io, mem, ptr};
 
 use rustix::process::{
-    Pid, Resource, Rlimit, Signal, set_parent_process_death_signal, setpgid, setrlimit,
+    PTracer, Pid, Resource, Rlimit, Signal, getppid, set_parent_process_death_signal, set_ptracer,
+    setpgid, setrlimit,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -117,6 +118,8 @@ impl ChildSetup {
         self.lifeline.tie_own_group()?;
         // Covers a rank that moves to another group.
         set_parent_process_death_signal(Some(Signal::KILL))?;
+        // Under Yama, this lets the launcher's other ranks attach. Without Yama it fails.
+        let _ = getppid().map(|launcher| set_ptracer(PTracer::ProcessID(launcher)));
         if let Some(terminal) = &self.terminal {
             // A background group is stopped for reading a terminal only if that is its
             // controlling one. This fails after a hang-up, which has had the same effect.

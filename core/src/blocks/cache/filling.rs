@@ -137,10 +137,9 @@ impl Firehose<'_> {
         }
     }
 
-    /// Says which key the region has.
-    pub(super) fn fill_prepinned(&self, pages: Pages) -> Result<Key> {
+    pub(super) fn fill_prepinned(&self, pages: Pages) -> Result<()> {
         if pages.count() == 0 {
-            return Ok(0);
+            return Ok(());
         }
         let (allowance, bytes) = (self.budget.prepinned, self.bytes_of(pages));
         let account = &self.books.accounts.prepinned;
@@ -154,7 +153,7 @@ impl Firehose<'_> {
         self.table.describe(slot, pages);
         let key = self.register(pages).inspect_err(|_| self.free(slot, bytes))?;
         self.table.publish(slot, key);
-        Ok(key)
+        Ok(())
     }
 }
 

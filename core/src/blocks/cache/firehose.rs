@@ -15,7 +15,7 @@ use super::clock::Clock;
 use super::holder::Holder;
 use super::listing::Listing;
 use super::pinnable::{Access, Pinnable, Space};
-use super::pinner::{Key, Pinner, Region};
+use super::pinner::{Pinner, Region};
 use super::table::{Pages, Shape, Table};
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
@@ -165,10 +165,6 @@ impl<'s> Firehose<'s> {
     /// Pins memory of any size until it ends or is invalidated, from the prepinned allowance.
     /// Every later pin within it is a hit.
     pub fn prepin(&self, memory: Pinnable<'_>) -> Result<()> {
-        self.prepin_with_key(memory).map(drop)
-    }
-
-    pub(crate) fn prepin_with_key(&self, memory: Pinnable<'_>) -> Result<Key> {
         let memory = self.vetted(memory);
         if memory.space.is_once() {
             return Err(Error::NotCached);

@@ -92,7 +92,7 @@ impl<'f> Holder<'f> {
     /// As [`Holder::pin`], but calls `poll` and tries again while there is no room, until `poll`
     /// says that waiting is of no use.
     ///
-    /// The hook's job is to finish transfers and drop their pins. It cannot pin:
+    /// The hook's job is to finish transfers and drop their pins. It cannot pin through this holder:
     ///
     /// ```compile_fail,E0499
     /// # use standpipe_core::firehose::{Holder, Pinnable};
@@ -173,28 +173,6 @@ impl<'f> Holder<'f> {
         Pin { firehose: self.firehose, holds, key: self.key_of(holds), memory: PhantomData }
     }
 
-    /// Pins for a caller that keeps the memory mapped until it calls [`Holder::release_holds`].
-    #[doc(hidden)]
-    pub fn acquire(&mut self, memory: Pinnable<'_>, payer: Payer) -> Result<Holds> {
-        let wanted = self.firehose.pages_of(self.firehose.vetted(memory));
-        if let Some(holds) = self.find(wanted) {
-            return Ok(holds);
-        }
-        let budget = &self.firehose.budget;
-        Limit::RegionBytes
-            .admit(wanted.count().saturating_mul(budget.page), budget.region_bytes)?;
-        self.fill(wanted, payer)
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn release_holds(&mut self, holds: Holds) {
-        match holds.only() {
-            Some(slot) => Table::release(self.finder.row, slot),
-            None => self.release_slowly(holds),
-        }
-    }
-
     #[cold]
     fn release_slowly(&mut self, holds: Holds) {
         let (firehose, table) = (self.firehose, &self.firehose.table);
@@ -245,11 +223,44 @@ impl<'f> Holder<'f> {
             |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
         table.around(wanted).find(covers).map(|seen| seen.slot)
     }
+}
 
-    /// Hands the holds to a peer, one entry at a time. Until [`Holder::ungrant`] an entry is not
+/// Pins as bare slots, which the engine keeps in its tables. It is a trait so that only those who
+/// import it from `internal` can miscount them.
+pub trait Granting {
+    /// Pins for a caller that keeps the memory mapped until it releases the holds.
+    fn acquire(&mut self, memory: Pinnable<'_>, payer: Payer) -> Result<Holds>;
+
+    fn release_holds(&mut self, holds: Holds);
+
+    /// Hands the holds to a peer, and shows each slot. Until [`Granting::ungrant`] it is not
     /// charged to the victim allowance.
-    #[doc(hidden)]
-    pub fn grant(&mut self, holds: Holds, mut each: impl FnMut(&mut Self, usize)) {
+    fn grant(&mut self, holds: Holds, each: impl FnMut(usize));
+
+    fn ungrant(&mut self, slot: usize);
+}
+
+impl Granting for Holder<'_> {
+    fn acquire(&mut self, memory: Pinnable<'_>, payer: Payer) -> Result<Holds> {
+        let wanted = self.firehose.pages_of(self.firehose.vetted(memory));
+        if let Some(holds) = self.find(wanted) {
+            return Ok(holds);
+        }
+        let budget = &self.firehose.budget;
+        Limit::RegionBytes
+            .admit(wanted.count().saturating_mul(budget.page), budget.region_bytes)?;
+        self.fill(wanted, payer)
+    }
+
+    #[inline]
+    fn release_holds(&mut self, holds: Holds) {
+        match holds.only() {
+            Some(slot) => Table::release(self.finder.row, slot),
+            None => self.release_slowly(holds),
+        }
+    }
+
+    fn grant(&mut self, holds: Holds, mut each: impl FnMut(usize)) {
         let firehose = self.firehose;
         firehose.table.chains.drain(holds, |slot| {
             // Relaxed: the account is only advice to `trim` and to local misses.
@@ -258,12 +269,11 @@ impl<'f> Holder<'f> {
             {
                 firehose.books.accounts.granted.charge(firehose.entry(slot).0.len);
             }
-            each(self, slot);
+            each(slot);
         });
     }
 
-    #[doc(hidden)]
-    pub fn ungrant(&mut self, slot: usize) {
+    fn ungrant(&mut self, slot: usize) {
         let firehose = self.firehose;
         if firehose.grants[slot].fetch_sub(1, RELAXED) == 1 && slot >= firehose.first_cached_slot()
         {

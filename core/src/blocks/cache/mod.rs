@@ -22,9 +22,12 @@ pub mod table;
 pub use self::budget::{Amount, Budget, Mode};
 pub use self::buffer::Buffer;
 pub use self::chain::Holds;
+#[cfg(not(loom))]
 pub use self::clock::Clock;
 pub use self::filling::Payer;
 pub use self::firehose::{Firehose, Usage};
-pub use self::holder::{Holder, Pin};
-pub use self::pinnable::{Access, Pinnable, Space};
+pub use self::holder::{Granting, Holder, Pin};
+#[cfg(not(loom))]
+pub use self::pinnable::Space;
+pub use self::pinnable::{Access, Pinnable};
 pub use self::pinner::{Key, PeerRegion, Pinner, Region};

@@ -33,6 +33,9 @@ pub struct PeerRegion {
 ///
 /// Each call that succeeds is undone once: `pin` by `unpin`, `export` by `unexport` and `bind` by
 /// `unbind`. Several threads may call at the same time. A hook may release pins and invalidate.
+///
+/// A hook should not panic. That costs the cache the region that it was called for, and in a job it
+/// ends the rank, or aborts the process if a buffer is being taken back from a transfer.
 pub trait Pinner: Sync {
     /// Pins a region, which may overlap others that are pinned. It may have absorbed a neighbour
     /// that another thread is unmapping: after an error the cache asks for just the wanted pages.

@@ -1,5 +1,6 @@
 //! The state of a client that has a pinner: what its contexts share, and what each has to itself.
 
+pub mod descriptor;
 pub mod queue;
 pub mod remote;
 pub mod waiter;

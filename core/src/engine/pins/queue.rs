@@ -8,126 +8,16 @@ use core::slice;
 
 use tinyvec::SliceVec;
 
-use crate::blocks::cache::{Firehose, Holds, Key, Pinnable, Space};
+use super::descriptor::{Descriptor, Id, Kind, Stage};
+use crate::blocks::cache::{Firehose, Granting, Holder, Holds, Key, Payer, Pinnable, Space};
 use crate::blocks::stock::Stock;
 use crate::blocks::storage::{Carver, room_for};
-use crate::engine::Engine;
-use crate::engine::descriptors::{Record, Ticket};
-use crate::engine::regions::Span;
+use crate::engine::descriptors::Record;
 use crate::error::{Limit, Result};
 use crate::transport::card::{Action, Card, CardLimits, Operation};
 
 /// Buffers are aligned for any card.
 const ALIGNMENT: usize = 64;
-
-/// A pool.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Kind {
-    /// Inline puts, zero-copy puts, and aligned zero-copy gets.
-    #[default]
-    Plain,
-    /// The zero-copy half of a composed get.
-    DirectHalf,
-    /// Bounced puts.
-    Bounce,
-    /// Atomics, with 8 bytes for what they fetch.
-    Fetch,
-    /// Bounced gets, and the other half of a composed one.
-    BouncedGet,
-}
-
-impl Kind {
-    const ALL: [Self; 5] =
-        [Self::Plain, Self::DirectHalf, Self::Bounce, Self::Fetch, Self::BouncedGet];
-
-    const fn buffer_bytes(self, limits: &CardLimits) -> usize {
-        match self {
-            Self::Plain | Self::DirectHalf => 0,
-            Self::Bounce | Self::BouncedGet => limits.bounce,
-            Self::Fetch => size_of::<u64>(),
-        }
-    }
-
-    /// Where its buffers start. Those of atomics come last, as they would misalign the others.
-    const fn first_buffer(self, limits: &CardLimits) -> usize {
-        match self {
-            Self::Plain | Self::DirectHalf | Self::BouncedGet => 0,
-            Self::Bounce => limits.depth * limits.bounce,
-            Self::Fetch => 2 * limits.depth * limits.bounce,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Id {
-    pub kind: Kind,
-    index: u16,
-}
-
-pub type Unpack = fn(&mut Record, &Piece, &[u8]) -> Option<()>;
-
-/// How a descriptor ends.
-pub struct Callbacks {
-    /// The card has ended its operation.
-    pub complete: fn(&mut Engine<'_>, Id),
-    /// Brings what was fetched into the record's buffer, from the descriptor's.
-    pub unpack: Option<Unpack>,
-    /// Gives it back, with all that it holds.
-    pub free: fn(&mut Engine<'_>, Id),
-}
-
-/// The part of a transfer that a descriptor stands for.
-#[derive(Clone, Copy, Default)]
-pub struct Piece {
-    pub ticket: Ticket,
-    /// The whole transfer's.
-    pub target: Span,
-    pub offset: usize,
-    pub len: usize,
-    /// Bytes at the front that a direct half fetches, and how far too late they land.
-    pub direct: usize,
-    pub shift: usize,
-    /// Unwanted bytes at the front of the descriptor's buffer.
-    pub padding: usize,
-}
-
-/// What the card is asked to move, in offsets from the transfer's start. A widened get can begin
-/// before that.
-#[derive(Clone, Copy, Default)]
-pub struct Run {
-    pub remote: i64,
-    /// In the record's buffer, unless the descriptor has its own.
-    pub local: usize,
-    pub len: usize,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Stage {
-    #[default]
-    Free,
-    /// For its remote pin, or for room in the card's queue.
-    Waiting,
-    /// For room in the ring, as it goes by messages after all.
-    Rerouted,
-    Posted,
-    /// For the other half.
-    Ended,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Descriptor {
-    pub stage: Stage,
-    pub callbacks: Option<&'static Callbacks>,
-    pub action: Option<Action>,
-    pub piece: Piece,
-    pub run: Run,
-    pub remote: Holds,
-    pub local: Holds,
-    pub other_half: Option<Id>,
-    /// It keeps its record from being locally complete.
-    pub borrows: bool,
-    pub has_failed: bool,
-}
 
 pub struct Queue<'s> {
     pub limits: CardLimits,
@@ -138,7 +28,8 @@ pub struct Queue<'s> {
     card: &'s mut dyn Card,
     pools: [Stock<'s, Descriptor>; 5],
     buffers: NonNull<u8>,
-    buffers_key: Key,
+    /// Held, so that no invalidation of their neighbours takes their pin.
+    buffers_pin: Holds,
     buffers_space: Space,
 }
 
@@ -176,10 +67,10 @@ impl<'s> Queue<'s> {
     pub unsafe fn open(
         card: &'s mut dyn Card,
         ranks: usize,
-        firehose: &Firehose<'_>,
+        holder: &mut Holder<'_>,
         mut carver: Carver<'s>,
     ) -> Result<&'s mut Self> {
-        let limits = card.limits();
+        let (limits, firehose) = (card.limits(), holder.firehose());
         limits.check()?;
         Limit::Storage.admit(limits.storage_bytes(ranks), carver.0.len())?;
         let too_small = Limit::Storage.exhausted(carver.0.len());
@@ -197,7 +88,7 @@ impl<'s> Queue<'s> {
                 card,
                 pools,
                 buffers: NonNull::from(&mut buffers[skip..]).cast(),
-                buffers_key: 0,
+                buffers_pin: Holds::default(),
                 buffers_space: firehose.new_space(),
             };
             carver.place(queue)
@@ -205,13 +96,15 @@ impl<'s> Queue<'s> {
         let queue = carve(card, &mut carver).ok_or(too_small)?;
         let address = queue.buffers.as_ptr().expose_provenance();
         let memory = Pinnable::new(address, limits.buffer_bytes(), queue.buffers_space, 0);
-        queue.buffers_key = firehose.prepin_with_key(memory)?;
+        firehose.prepin(memory)?;
+        queue.buffers_pin = holder.acquire(memory, Payer::Victim)?;
         Ok(queue)
     }
 
     /// Unpins the buffers. Nothing is in flight.
-    pub fn close(&mut self, firehose: &Firehose<'_>) {
-        firehose.retire(self.buffers_space);
+    pub fn close(&mut self, holder: &mut Holder<'_>) {
+        holder.release_holds(core::mem::take(&mut self.buffers_pin));
+        holder.firehose().retire(self.buffers_space);
     }
 
     pub fn reaches(&self, rank: usize) -> bool {
@@ -240,6 +133,12 @@ impl<'s> Queue<'s> {
     pub fn give_back(&mut self, id: Id) -> Descriptor {
         self.pools[id.kind as usize].give_back(id.index.into());
         core::mem::take(self.at(id))
+    }
+
+    pub fn give_back_other_half(&mut self, id: Id) {
+        if let Some(half) = self.at(id).other_half.take() {
+            self.give_back(half);
+        }
     }
 
     pub fn at(&mut self, id: Id) -> &mut Descriptor {
@@ -288,16 +187,18 @@ impl<'s> Queue<'s> {
             return false;
         };
         let lent = run.local..run.local + run.len;
-        let (local, local_key) = if id.kind.buffer_bytes(&self.limits) == 0 {
+        let (local, pin) = if id.kind.buffer_bytes(&self.limits) == 0 {
             let is_allowed = action != Action::Get || record.is_sink();
             let Some(bytes) = record.locate(lent).filter(|_| is_allowed) else { return false };
-            (bytes.cast(), local.first().map_or(0, |slot| firehose.entry(slot).1))
+            (bytes.cast(), local)
         } else {
             let Some(buffer) = self.buffer(id).get_mut(..run.len) else { return false };
-            if let Some(data) = record.source(lent).filter(|_| action == Action::Put) {
+            if action == Action::Put
+                && let Some(data) = record.source(lent)
+            {
                 buffer.copy_from_slice(data);
             }
-            (self.buffer_start(id), self.buffers_key)
+            (self.buffer_start(id), self.buffers_pin)
         };
         let operation = Operation {
             id: (id.kind as u32) << 16 | u32::from(id.index),
@@ -306,7 +207,7 @@ impl<'s> Queue<'s> {
             remote: remote.0.wrapping_add_signed(run.remote),
             remote_key: remote.1,
             local,
-            local_key,
+            local_key: pin.first().map_or(0, |slot| firehose.entry(slot).1),
             len: run.len,
         };
         // SAFETY: the bytes are the descriptor's own until it is reaped, or else a part of the loan

@@ -7,7 +7,7 @@ use super::{
     terms,
 };
 use crate::blocks::board::Extent;
-use crate::blocks::cache::{Access, Holder, Mode, Payer, Pinnable, Space};
+use crate::blocks::cache::{Access, Granting, Holder, Mode, Payer, Pinnable, Space};
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
@@ -16,6 +16,7 @@ use crate::engine::pins::{Grant, Pins};
 use crate::engine::regions::{EXPOSURE_ALIGNMENT, Span};
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
+use crate::transport::Lane;
 
 /// `None` means that it is corrupt.
 pub(super) fn serve(
@@ -28,7 +29,10 @@ pub(super) fn serve(
     let count = Some(request.items as usize).filter(|&count| count <= MAX_ITEMS)?;
     let items: &[Item] = try_cast_slice(rest.split_off(..count * size_of::<Item>())?).ok()?;
     let (call, is_wanted) = (Call::of(frame.tag, rest)?, items.iter().any(Item::is_wanted));
-    if engine.context != 0 || request.span.rank as usize != engine.rank() {
+    if engine.context != 0
+        || frame.lane != Lane::Request
+        || request.span.rank as usize != engine.rank()
+    {
         return None;
     }
     if is_wanted && !frame.has_reply_room {
@@ -157,7 +161,7 @@ impl Serving<'_, '_> {
         let room = &mut self.pins.answer[exported_at..][..budget.key_bytes];
         let exported = (firehose.pinner().export(self.rank, region, key, room))
             .inspect_err(|_| self.pins.holder.release_holds(holds))?;
-        self.pins.holder.grant(holds, |_, _| {});
+        self.pins.holder.grant(holds, drop);
         let (span, exported) = (self.span, exported.min(budget.key_bytes) as u16);
         *self.place(item.slot) = Some(Grant {
             slot,

@@ -4,9 +4,10 @@ use core::ops::Range;
 
 use bytemuck::bytes_of;
 
+use super::cursor::cursor;
 use super::{ANSWER, Chunk, GET, PROTOCOL, PUT, SIGNAL, Transfer};
 use crate::engine::Engine;
-use crate::engine::descriptors::Ticket;
+use crate::engine::descriptors::{Record, Ticket};
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::regions::Span;
 use crate::engine::wire::{Place, Wire};
@@ -30,7 +31,7 @@ pub(super) fn send_chunk(
         let data = record.source(part.start..part.start + len).ok_or(Error::OutOfBounds)?;
         send(&mut engine.wire, peer, PUT, &chunk, data)?;
     }
-    record.outstanding += 1;
+    expect_answer(record);
     Ok(len)
 }
 
@@ -42,8 +43,13 @@ pub(super) fn send_signal(
 ) -> Result<()> {
     let chunk = Chunk { ticket, target: transfer.target, offset: 0 };
     send(&mut engine.wire, peer, SIGNAL, &chunk, bytes_of(&transfer.flag))?;
-    engine.records.get(ticket).into_iter().for_each(|record| record.outstanding += 1);
+    engine.records.get(ticket).into_iter().for_each(expect_answer);
     Ok(())
+}
+
+fn expect_answer(record: &mut Record) {
+    record.outstanding += 1;
+    cursor(record).unanswered += 1;
 }
 
 fn send(wire: &mut Wire<'_>, peer: usize, kind: u8, chunk: &Chunk, data: &[u8]) -> Result<()> {
@@ -61,9 +67,10 @@ pub(super) fn take_answer(
         // The transfer was cancelled.
         return Outcome::Done;
     };
-    if record.peer != Some(frame.from) {
+    if record.peer != Some(frame.from) || cursor(record).unanswered == 0 {
         return Outcome::Corrupt;
     }
+    cursor(record).unanswered -= 1;
     if !data.is_empty() {
         let part = usize::try_from(chunk.offset).ok().map(|at| at..at.saturating_add(data.len()));
         let Some(into) = part.and_then(|part| record.sink(part)) else { return Outcome::Corrupt };

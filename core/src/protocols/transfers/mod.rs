@@ -2,6 +2,7 @@
 //! to the chunker.
 
 mod chunker;
+mod cursor;
 pub mod long;
 pub mod native;
 mod planner;

@@ -1,41 +1,21 @@
 //! Picks a transfer's path: a copy, else a card, else messages, which always work.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
+use super::cursor::{Cursor, cursor, release_if_unused};
 use super::{Flag, Transfer, chunker, native};
 use crate::blocks::cache::Access;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
-use crate::engine::descriptors::{Lent, Record, Ticket};
+use crate::engine::descriptors::{Lent, Ticket};
 use crate::engine::regions::Span;
 use crate::error::{Error, Result};
 use crate::transport::neighbours::Reach;
-
-/// How far a transfer has come. It is kept in its record's scratch area.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Cursor {
-    pub transfer: Transfer,
-    /// Bytes that have been copied, sent or handed to a card.
-    pub issued: u64,
-    path: u32,
-    /// Non-zero if fences order it, and then its era.
-    is_ordered: u32,
-    era: u32,
-    /// A card's descriptors that still need the buffer.
-    pub borrowers: u32,
-    /// Non-zero once pinning the buffer has failed.
-    pub must_bounce: u64,
-}
 
 const UNDECIDED: u32 = 0;
 const COPY: u32 = 1;
 const CARD: u32 = 2;
 const MESSAGES: u32 = 3;
-
-pub(super) fn cursor(record: &mut Record) -> &mut Cursor {
-    bytemuck::must_cast_mut(&mut record.scratch)
-}
 
 /// Checks a transfer, and carries it out if copies can, now. `false` leaves it for [`launch`].
 pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
@@ -172,17 +152,6 @@ fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
         (_, false) => Counter::PutsByMessage,
     });
     Ok(())
-}
-
-/// Makes a put locally complete, once all of it has been issued and no card needs its buffer.
-pub(super) fn release_if_unused(engine: &mut Engine<'_>, ticket: Ticket) {
-    let Some(record) = engine.records.get(ticket).filter(|record| !record.is_sink()) else {
-        return;
-    };
-    let Cursor { transfer, issued, borrowers, .. } = *cursor(record);
-    if issued == transfer.target.len && borrowers == 0 {
-        engine.records.release(ticket);
-    }
 }
 
 /// Updates a put's word behind its data: down the same lane, or else once the data is there.

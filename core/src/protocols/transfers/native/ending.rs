@@ -2,20 +2,21 @@
 
 use core::mem;
 
-use super::super::planner::{cursor, release_if_unused};
+use super::super::cursor::{cursor, release_if_unused};
 use super::queue;
 use super::shape::{Shape, unpack};
+use crate::blocks::cache::Granting;
 use crate::engine::Engine;
 use crate::engine::descriptors::Ticket;
 use crate::engine::pins::Pins;
-use crate::engine::pins::queue::{Callbacks, Descriptor, Id, Kind, Stage};
+use crate::engine::pins::descriptor::{Callbacks, Descriptor, Id, Kind, Stage};
 use crate::error::{Error, Result};
 use crate::transport::platform::Life;
 
 pub(super) fn callbacks(shape: &Shape) -> &'static Callbacks {
     match shape.kind {
         _ if shape.direct.is_some() => {
-            &Callbacks { complete: complete_half, unpack: Some(unpack), free }
+            &Callbacks { complete: complete_half, unpack: Some(unpack), free: free_both }
         }
         Kind::BouncedGet | Kind::Fetch => &Callbacks { complete, unpack: Some(unpack), free },
         _ => &Callbacks { complete, unpack: None, free },
@@ -64,8 +65,13 @@ pub(super) fn conclude(engine: &mut Engine<'_>, id: Id, result: Result<()>) -> O
     Some(())
 }
 
+fn free_both(engine: &mut Engine<'_>, id: Id) {
+    queue(engine).into_iter().for_each(|queue| queue.give_back_other_half(id));
+    free(engine, id);
+}
+
 fn free(engine: &mut Engine<'_>, id: Id) {
-    let_go(engine, id);
+    release_pins(engine, id);
     stop_borrowing(engine, id);
     let Some(queue) = queue(engine) else { return };
     queue.stop_waiting(id);
@@ -74,17 +80,13 @@ fn free(engine: &mut Engine<'_>, id: Id) {
     engine.ledger.end(1);
 }
 
-/// Gives back a piece's pins, and its direct half.
-pub(super) fn let_go(engine: &mut Engine<'_>, id: Id) {
+pub(super) fn release_pins(engine: &mut Engine<'_>, id: Id) {
     let Some(Pins { queue: Some(queue), remote, holder, .. }) = engine.pins.as_deref_mut() else {
         return;
     };
     let descriptor = queue.at(id);
     remote.release(mem::take(&mut descriptor.remote));
     holder.release_holds(mem::take(&mut descriptor.local));
-    if let Some(half) = descriptor.other_half.take() {
-        queue.give_back(half);
-    }
 }
 
 pub(super) fn stop_borrowing(engine: &mut Engine<'_>, id: Id) {
@@ -132,6 +134,6 @@ pub fn close(engine: &mut Engine<'_>) {
     let loss = Error::PeerLost { rank: engine.rank() };
     (0..engine.ranks).for_each(|rank| fail_towards(engine, rank, loss));
     if let Some(Pins { queue: Some(queue), holder, .. }) = engine.pins.as_deref_mut() {
-        queue.close(holder.firehose());
+        queue.close(holder);
     }
 }

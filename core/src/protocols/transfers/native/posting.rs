@@ -7,7 +7,8 @@ use crate::blocks::cache::Access;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::pins::Pins;
-use crate::engine::pins::queue::{Descriptor, Id, Kind, Queue, Stage};
+use crate::engine::pins::descriptor::{Descriptor, Id, Kind, Stage};
+use crate::engine::pins::queue::Queue;
 use crate::error::Error;
 use crate::transport::card::Action;
 
@@ -51,7 +52,8 @@ pub(super) fn advance(engine: &mut Engine<'_>, id: Id) -> Option<bool> {
         }
         Err(_) => {
             queue.at(id).stage = Stage::Rerouted;
-            ending::let_go(engine, id);
+            queue.give_back_other_half(id);
+            ending::release_pins(engine, id);
             engine.count(Counter::CardRerouted);
             return send_rest(engine, id);
         }

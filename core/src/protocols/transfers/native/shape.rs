@@ -6,7 +6,7 @@
 //! first half moves down, and the second is appended.
 
 use crate::engine::descriptors::Record;
-use crate::engine::pins::queue::{Kind, Piece, Run};
+use crate::engine::pins::descriptor::{Kind, Piece, Run};
 use crate::transport::card::{Action, Capabilities, CardLimits};
 
 #[derive(Clone, Copy)]

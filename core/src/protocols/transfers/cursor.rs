@@ -1,0 +1,42 @@
+//! The state of a transfer that has a record.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Transfer;
+use crate::engine::Engine;
+use crate::engine::descriptors::{Record, Ticket};
+
+/// How far a transfer has come. It is kept in its record's scratch area.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Cursor {
+    pub transfer: Transfer,
+    /// Bytes that have been copied, sent or handed to a card.
+    pub issued: u64,
+    /// Which one the planner has picked.
+    pub path: u32,
+    /// Non-zero if fences order it, and then its era.
+    pub is_ordered: u32,
+    pub era: u32,
+    /// A card's descriptors that still need the buffer.
+    pub borrowers: u32,
+    /// Non-zero once pinning the buffer has failed.
+    pub must_bounce: u32,
+    /// Frames that have been sent and not answered.
+    pub unanswered: u32,
+}
+
+pub(super) fn cursor(record: &mut Record) -> &mut Cursor {
+    bytemuck::must_cast_mut(&mut record.scratch)
+}
+
+/// Makes a put locally complete, once all of it has been issued and no card needs its buffer.
+pub(super) fn release_if_unused(engine: &mut Engine<'_>, ticket: Ticket) {
+    let Some(record) = engine.records.get(ticket).filter(|record| !record.is_sink()) else {
+        return;
+    };
+    let Cursor { transfer, issued, borrowers, .. } = *cursor(record);
+    if issued == transfer.target.len && borrowers == 0 {
+        engine.records.release(ticket);
+    }
+}
