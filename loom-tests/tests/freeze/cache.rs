@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use standpipe_core::Result;
 use standpipe_core::firehose::{Amount, Budget, Firehose, Holder, Key, Mode, Pin, Pinner, Region};
+use standpipe_core::internal::Granting;
 use standpipe_loom_tests::cache::{budget, grant, invalidate, pages, storage, with_cache};
 use standpipe_loom_tests::{Ledger, pages_of};
 

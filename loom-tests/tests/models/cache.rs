@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 use standpipe_core::Error;
 use standpipe_core::firehose::{Amount, Budget, Firehose, Holder, Mode};
+use standpipe_core::internal::Granting;
 use standpipe_loom_tests::cache::{budget, grant, invalidate, pages, with_cache};
 use standpipe_loom_tests::pages_of;
 
