@@ -9,26 +9,28 @@ use standpipe::{Client, Config};
 use crate::conformance::{self, Case};
 use crate::mail::{self, Inbox};
 use crate::party::{PATIENCE, Party, Path};
+use crate::paths::{Carrier, Paths};
 
 /// Settings that meet the suite's needs. One context gets the rings that users get.
-pub fn config(contexts: usize, path: Path) -> Config {
-    let needs = conformance::NEEDS;
+pub fn config(contexts: usize, paths: impl Into<Paths>) -> Config {
+    let (needs, paths) = (conformance::NEEDS, paths.into());
     let config = Config::default()
         .contexts(contexts)
         .descriptors(needs.descriptors)
         .posts(needs.posts)
         .allocations(needs.allocations)
         .segment(16 << 20)
-        .force_messages(path == Path::Messages);
+        .attach((paths.exposed == Carrier::Attach).then_some(1))
+        .force_messages(paths.segments == Path::Messages);
     if contexts == 1 { config } else { config.ring_slots(16).medium(1024) }
 }
 
 /// Runs one rank's part of a case, with a thread for each context.
-pub fn run_rank(client: &Client<'_>, case: Case, path: Path, seed: u64) -> Result<()> {
+pub fn run_rank(client: &Client<'_>, case: Case, paths: impl Into<Paths>, seed: u64) -> Result<()> {
     mail::register(client)?;
-    let contexts = client.limits().contexts;
+    let (contexts, paths) = (client.limits().contexts, paths.into());
     let run =
-        |context| case(Party::new(client.context_at(context, Inbox::new(contexts))?, path, seed));
+        |context| case(Party::new(client.context_at(context, Inbox::new(contexts))?, paths, seed));
     thread::scope(|scope| {
         let threads = Vec::from_iter((0..contexts).map(|at| scope.spawn(move || run(at))));
         threads.into_iter().try_for_each(|thread| thread.join().expect("a context panicked"))

@@ -6,6 +6,8 @@ pub mod conformance;
 pub mod hosted;
 pub mod mail;
 pub mod party;
+pub mod paths;
+pub mod placed;
 pub mod plots;
 pub mod sim;
 

@@ -6,16 +6,20 @@ use std::{mem, thread};
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, bytes_of, cast_slice_mut, pod_read_unaligned};
 use fastrand::Rng;
-use standpipe::{Client, Context, Counter, Endpoint, Error, Outbox, Remote, Work};
+use standpipe::{Client, Context, Counter, Endpoint, Error, Exposed, Outbox, Remote, Work};
 
 use crate::mail::{self, ARRIVE, Inbox, Note, RELEASE};
+use crate::paths::{Carrier, Memory, Paths};
+use crate::placed::Placed;
 
 /// Real time after which anything that is still waiting counts as hung.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Cx<'s> = Context<'s, Inbox>;
+/// The puts and gets so far, for each of [`Carrier::COUNTED`].
+pub type Carried = [[u64; 2]; Carrier::COUNTED.len()];
 
-/// How the runner means puts, gets and the data of long messages to travel.
+/// How the runner means puts, gets and the data of long messages to travel to segments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     Mapped,
@@ -32,7 +36,9 @@ pub struct Party<'s> {
     /// The payload limit.
     pub medium: usize,
     pub rng: Rng,
-    path: Path,
+    pub(crate) paths: Paths,
+    /// One for each call of [`Party::expose`]. Only context 0 has the memory.
+    exposures: Vec<Option<Exposed<'s, u8, Placed>>>,
 }
 
 /// Bytes that differ for each sender and each `salt`.
@@ -43,12 +49,12 @@ pub fn pattern(of: Endpoint, salt: usize, len: usize) -> Vec<u8> {
 }
 
 impl<'s> Party<'s> {
-    pub(crate) fn new(cx: Cx<'s>, path: Path, seed: u64) -> Self {
+    pub(crate) fn new(cx: Cx<'s>, paths: Paths, seed: u64) -> Self {
         let (me, ranks, limits) = (cx.endpoint(), cx.ranks(), cx.client().limits());
         let after = |steps| mail::step(me, steps, ranks, limits.contexts);
         let (next, previous) = (after(1), after(ranks * limits.contexts - 1));
         let rng = Rng::with_seed(seed ^ (me.rank << 24 | me.context << 20) as u64);
-        Self { cx, me, next, previous, medium: limits.medium, rng, path }
+        Self { cx, me, next, previous, medium: limits.medium, rng, paths, exposures: Vec::new() }
     }
 
     pub fn contexts(&self) -> usize {
@@ -70,9 +76,36 @@ impl<'s> Party<'s> {
         self.me.context == 0
     }
 
-    /// Whether transfers to `rank` are meant to be plain copies.
+    /// What is meant to carry transfers to the plots on `rank`.
+    pub fn carrier(&self, rank: usize) -> Carrier {
+        self.paths.carrier(self.paths.plots, rank == self.me.rank)
+    }
+
+    /// Whether transfers to the plots on `rank` are meant to be plain copies.
     pub fn maps(&self, rank: usize) -> bool {
-        self.path == Path::Mapped || (self.path == Path::MappedWithinRank && rank == self.me.rank)
+        self.carrier(rank) == Carrier::Copy
+    }
+
+    /// Asserts that this context's `transfers[rank]` puts and gets to each rank's plots were all
+    /// that it made since `before`, and went by their carriers.
+    #[track_caller]
+    pub fn assert_carried(&self, before: Carried, transfers: impl Fn(usize) -> [u64; 2]) {
+        let (ranks, now) = (0..self.cx.ranks(), self.carried());
+        for direction in 0..2 {
+            let mut total = 0;
+            for (at, (carrier, _)) in Carrier::COUNTED.into_iter().enumerate() {
+                let allowed = ranks.clone().filter(|&rank| self.carrier(rank).allows(carrier));
+                let most: u64 = allowed.map(|rank| transfers(rank)[direction]).sum();
+                let counted = now[at][direction] - before[at][direction];
+                assert!(counted <= most, "{counted} by {carrier:?}, which is meant for {most}");
+                total += counted;
+            }
+            assert_eq!(total, ranks.clone().map(|rank| transfers(rank)[direction]).sum());
+        }
+    }
+
+    pub fn carried(&self) -> Carried {
+        Carrier::COUNTED.map(|(_, counters)| counters.map(|counter| self.cx.counter(counter)))
     }
 
     /// Waits for every context of every rank, and until all that they sent has run.
@@ -111,6 +144,25 @@ impl<'s> Party<'s> {
         cast_slice_mut(&mut all).copy_from_slice(&self.read_own(cells.on(rank).cast())?);
         self.lead(|cx| Ok(cx.free(cells)?))?;
         Ok(all)
+    }
+
+    /// Has context 0 of each rank expose memory, and gives each rank's pointer. All endpoints call
+    /// it. It lasts until [`Party::withdraw`] or [`Party::finish`].
+    pub fn expose(&mut self, memory: impl FnOnce() -> Placed) -> Result<Vec<Remote<u8>>> {
+        let exposed = self.leads().then(|| self.cx.client().expose(memory())).transpose()?;
+        let own = exposed.as_ref().map(Exposed::remote).unwrap_or_default();
+        self.exposures.push(exposed);
+        self.share(own)
+    }
+
+    /// Undoes the last [`Party::expose`] once all are done with it. Context 0 gets the memory.
+    pub fn withdraw(&mut self) -> Result<Option<Placed>> {
+        let (exposed, mut memory) = (self.exposures.pop().flatten(), None);
+        self.lead(|cx| {
+            memory = exposed.map(|it| cx.withdraw(it)).transpose().map_err(Error::from)?;
+            Ok(cx.world().barrier()?)
+        })?;
+        Ok(memory.inspect(Placed::assert_guards))
     }
 
     /// Registers a case's own handlers on every rank, before any rank goes on.
@@ -177,11 +229,16 @@ impl<'s> Party<'s> {
     /// Asserts that nothing is left over and no transfer took an unintended path, and finishes.
     pub fn finish(mut self) -> Result<()> {
         use Counter::{GetsByMessage, LongsByMessage, PutsByMessage};
+        while !self.exposures.is_empty() {
+            self.withdraw()?;
+        }
         self.sync()?;
         assert_eq!(self.cx.client().descriptors_in_use(), 0);
-        if self.path == Path::Mapped {
-            let counts = [PutsByMessage, GetsByMessage, LongsByMessage].map(|c| self.cx.counter(c));
-            assert_eq!(counts, [0; 3]);
+        let [to_segments, to_plots] =
+            [Memory::Segment, self.paths.plots].map(|memory| self.paths.carrier(memory, false));
+        if to_segments == Carrier::Copy && !to_plots.allows(Carrier::Messages) {
+            assert_eq!([PutsByMessage, GetsByMessage].map(|it| self.cx.counter(it)), [0; 2]);
+            assert!(to_plots != Carrier::Copy || self.cx.counter(LongsByMessage) == 0);
         }
         let inbox = self.cx.finish()?;
         assert_eq!((inbox.notes, inbox.errors), (vec![], vec![]));

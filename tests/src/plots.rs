@@ -1,24 +1,49 @@
-//! Symmetric memory, divided so that each endpoint has a part of its own on every rank.
+//! Symmetric or exposed memory, divided so that each endpoint has a part of its own on every rank.
 
 use anyhow::Result;
 use bytemuck::Pod;
 use standpipe::{Endpoint, Remote, Symmetric};
 
 use crate::party::Party;
+use crate::paths::Memory;
+use crate::placed::Placed;
+
+/// The most ranks of a job with exposed plots.
+const EXPOSING_RANKS: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Ground<T> {
+    Segment(Symmetric<T>),
+    Exposed([Remote<T>; EXPOSING_RANKS]),
+}
 
 #[derive(Clone, Copy)]
 pub struct Plots<T> {
-    all: Symmetric<T>,
+    all: Ground<T>,
     len: usize,
     ranks: usize,
     me: Endpoint,
 }
 
 impl<T: Pod> Plots<T> {
-    /// Allocates plots of `len` elements. Every endpoint calls it.
+    /// Makes zeroed plots of `len` elements, where the runner wants them. Every endpoint calls it.
     pub fn new(party: &mut Party<'_>, len: usize) -> Result<Self> {
+        Self::new_in(party, party.paths.plots, len)
+    }
+
+    pub fn new_in(party: &mut Party<'_>, memory: Memory, len: usize) -> Result<Self> {
         let total = party.everyone().len() * len;
-        let all = party.lead(|cx| Ok(cx.alloc(total)?))?;
+        let all = match memory {
+            Memory::Segment => Ground::Segment(party.lead(|cx| Ok(cx.alloc(total)?))?),
+            Memory::Exposed => {
+                let skew = 8 * party.rng.usize(..512);
+                let theirs =
+                    party.expose(|| Placed::new(&vec![0; total * size_of::<T>()], 4096, skew))?;
+                let mut all = [Remote::default(); EXPOSING_RANKS];
+                theirs.iter().enumerate().for_each(|(rank, remote)| all[rank] = remote.cast());
+                Ground::Exposed(all)
+            }
+        };
         Ok(Self { all, len, ranks: party.cx.ranks(), me: party.me })
     }
 
@@ -32,9 +57,14 @@ impl<T: Pod> Plots<T> {
         self.plot(owner, self.me.rank)
     }
 
-    fn plot(&self, owner: Endpoint, rank: usize) -> Remote<T> {
+    /// The plot of `owner` on `rank`.
+    pub fn plot(&self, owner: Endpoint, rank: usize) -> Remote<T> {
         let start = (owner.context * self.ranks + owner.rank) * self.len;
-        self.all.on(rank).slice(start..start + self.len)
+        let all = match &self.all {
+            Ground::Segment(all) => all.on(rank),
+            Ground::Exposed(all) => all[rank],
+        };
+        all.slice(start..start + self.len)
     }
 }
 

@@ -1,17 +1,24 @@
 //! Runs every conformance case on every transport, in every shape.
 
+use std::cell::RefCell;
 use std::process::Command;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use standpipe_tests::conformance::{self, Case, NEEDS, SHAPES};
+use standpipe::Counter;
+use standpipe::firehose::Mode;
+use standpipe_tests::conformance::{self, Case, EXPOSED_SHAPES, NEEDS, SHAPES};
 use standpipe_tests::party::Path;
-use standpipe_tests::sim::{Pairs, Plan, seeds, simulate};
+use standpipe_tests::paths::{Carrier, Paths};
+use standpipe_tests::sim::{Faults, Pairs, Plan, seeds, simulate};
 use standpipe_tests::{hosted, with_cases};
 
+type Shapes = &'static [(usize, usize)];
+
 /// Runs `job` with each count of ranks and of contexts.
-fn in_every_shape(job: impl Fn(usize, usize, u64) -> Result<()>) -> Result<()> {
+fn in_every_shape(shapes: Shapes, job: impl Fn(usize, usize, u64) -> Result<()>) -> Result<()> {
     for seed in seeds(1) {
-        for (ranks, contexts) in SHAPES {
+        for &(ranks, contexts) in shapes {
             job(ranks, contexts, seed)
                 .with_context(|| format!("{ranks} ranks of {contexts} contexts, seed {seed}"))?;
         }
@@ -19,18 +26,18 @@ fn in_every_shape(job: impl Fn(usize, usize, u64) -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-fn on_threads(case: Case, path: Path) -> Result<()> {
-    in_every_shape(|ranks, contexts, seed| {
+fn on_threads(case: Case, shapes: Shapes, paths: Paths) -> Result<()> {
+    in_every_shape(shapes, |ranks, contexts, seed| {
         hosted::within_patience(move || {
-            let rank = |job: &standpipe::Job| Ok(hosted::run_rank(job, case, path, seed));
-            hosted::config(contexts, path).threads(ranks, rank)?.into_iter().collect()
+            let rank = |job: &standpipe::Job| Ok(hosted::run_rank(job, case, paths, seed));
+            hosted::config(contexts, paths).threads(ranks, rank)?.into_iter().collect()
         })
     })
 }
 
-fn on_processes(name: &str, path: Path) -> Result<()> {
-    in_every_shape(|ranks, contexts, seed| {
-        let args = format!("{name} {ranks} {contexts} {path:?} {seed}");
+fn on_processes(name: &str, shapes: Shapes, paths: &str) -> Result<()> {
+    in_every_shape(shapes, |ranks, contexts, seed| {
+        let args = format!("{name} {ranks} {contexts} {paths} {seed}");
         let program = env!("CARGO_BIN_EXE_conformance-rank");
         let output = Command::new(program).args(args.split(' ')).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -38,15 +45,73 @@ fn on_processes(name: &str, path: Path) -> Result<()> {
     })
 }
 
-/// `route` fixes the routes and mappings. Each seed has a shape and ring sizes of its own.
+/// Each seed has ring sizes of its own.
+fn plan(seed: u64, (ranks, contexts): (usize, usize)) -> Plan {
+    let mut plan = Plan::new(seed, ranks, contexts);
+    let limits = &mut plan.limits;
+    (limits.descriptors, limits.posts) = (NEEDS.descriptors, NEEDS.posts);
+    limits.allocations = NEEDS.allocations;
+    plan
+}
+
+/// `route` fixes the routes and mappings.
 fn simulated(case: Case, route: fn(Plan) -> Plan) {
     for seed in seeds(2 * SHAPES.len() as u64) {
-        let (ranks, contexts) = SHAPES[seed as usize / 2 % SHAPES.len()];
-        let mut plan = route(Plan::new(seed, ranks, contexts));
-        let limits = &mut plan.limits;
-        (limits.descriptors, limits.posts) = (NEEDS.descriptors, NEEDS.posts);
-        limits.allocations = NEEDS.allocations;
+        let plan = route(plan(seed, SHAPES[seed as usize / 2 % SHAPES.len()]));
         simulate(plan, move |party, _| case(party));
+    }
+}
+
+/// Each shape four times, with segments that are mapped and with some that are not.
+fn exposed_plans() -> impl Iterator<Item = Plan> {
+    seeds(4 * EXPOSED_SHAPES.len() as u64).into_iter().map(|seed| {
+        let shape = EXPOSED_SHAPES[seed as usize / 4 % EXPOSED_SHAPES.len()];
+        let mapped = if seed.is_multiple_of(2) { Pairs::All } else { Pairs::None };
+        Plan { mapped, ..plan(seed, shape).with_exposed_plots() }
+    })
+}
+
+fn between_neighbours(case: Case) {
+    for plan in exposed_plans() {
+        simulate(Plan { neighbours: Pairs::All, ..plan }, move |party, _| case(party));
+    }
+}
+
+const PIECES: [Counter; 5] = [
+    Counter::CardInline,
+    Counter::CardBounced,
+    Counter::CardZeroCopy,
+    Counter::CardComposed,
+    Counter::CardRerouted,
+];
+
+/// Gives the kinds of piece that occurred, each with its mode.
+fn by_cards(case: Case) -> Vec<(Mode, Counter)> {
+    let seen = Rc::new(RefCell::new(Vec::new()));
+    for plan in exposed_plans().map(Plan::with_cards) {
+        let seen = seen.clone();
+        simulate(plan, move |party, sim| {
+            // Transfers to the third rank, where there is one, have to be rerouted.
+            sim.set_faults(2, Faults { refuses_exports: true, ..Faults::default() });
+            let (client, context) = (party.cx.client(), party.me.context);
+            case(party)?;
+            let kinds = PIECES.into_iter().filter(|&it| client.counter(context, it) != Ok(0));
+            seen.borrow_mut().extend(kinds.map(|kind| (plan.budget().mode, kind)));
+            Ok(())
+        });
+    }
+    seen.take()
+}
+
+#[test]
+fn the_card_runner_meets_every_kind_of_piece_in_both_modes() {
+    let seen = by_cards(conformance::transfers::blocking);
+    for mode in [Mode::Regions, Mode::Pages] {
+        assert_eq!(
+            PIECES.into_iter().find(|&kind| !seen.contains(&(mode, kind))),
+            None,
+            "{mode:?}"
+        );
     }
 }
 
@@ -61,22 +126,22 @@ macro_rules! tests {
 
                 #[test]
                 fn threads_mapped() -> Result<()> {
-                    on_threads(CASE, Path::Mapped)
+                    on_threads(CASE, &SHAPES, Path::Mapped.into())
                 }
 
                 #[test]
                 fn threads_by_messages() -> Result<()> {
-                    on_threads(CASE, Path::Messages)
+                    on_threads(CASE, &SHAPES, Path::Messages.into())
                 }
 
                 #[test]
                 fn processes_mapped() -> Result<()> {
-                    on_processes(NAME, Path::Mapped)
+                    on_processes(NAME, &SHAPES, "Mapped")
                 }
 
                 #[test]
                 fn processes_by_messages() -> Result<()> {
-                    on_processes(NAME, Path::Messages)
+                    on_processes(NAME, &SHAPES, "Messages")
                 }
 
                 #[test]
@@ -94,3 +159,45 @@ macro_rules! tests {
 }
 
 with_cases!(tests);
+
+macro_rules! exposed_tests {
+    ($($topic:ident: [$($case:ident,)*],)*) => {$(
+        mod $topic {$(
+            mod $case {
+                use crate::*;
+
+                const CASE: Case = conformance::$topic::$case;
+                const NAME: &str = concat!(stringify!($topic), "::", stringify!($case));
+
+                #[test]
+                fn threads_by_pointers() -> Result<()> {
+                    on_threads(CASE, &EXPOSED_SHAPES, Paths::with_exposed_plots(Carrier::Copy))
+                }
+
+                #[test]
+                fn processes_attached() -> Result<()> {
+                    on_processes(NAME, &EXPOSED_SHAPES, "ExposedAttach")
+                }
+
+                #[test]
+                fn processes_by_messages() -> Result<()> {
+                    on_processes(NAME, &EXPOSED_SHAPES, "ExposedMessages")
+                }
+
+                #[test]
+                fn simulated_neighbours() {
+                    between_neighbours(CASE);
+                }
+
+                #[test]
+                fn simulated_cards() {
+                    by_cards(CASE);
+                }
+            }
+        )*}
+    )*};
+}
+
+mod exposed {
+    standpipe_tests::with_exposed_cases!(exposed_tests);
+}

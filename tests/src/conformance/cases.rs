@@ -1,4 +1,4 @@
-//! The list of cases, from which every runner makes its tests.
+//! The lists of cases, from which every runner makes its tests.
 
 /// Calls a macro with `topic: [case, ...],` for each topic.
 #[macro_export]
@@ -80,6 +80,44 @@ macro_rules! with_cases {
                 work_runs_in_order_on_its_context,
                 quiesce_waits_for_work_that_runs_again,
                 bad_or_excess_work_is_refused,
+            ],
+            signals: [
+                data_is_visible_once_the_signal_is,
+                additions_from_everyone_wrap_and_none_is_lost,
+            ],
+            transfers: [
+                blocking,
+                with_handles,
+                in_scopes,
+                source_reused_before_a_flush,
+                source_reused_after_local_completion,
+                source_reused_inside_a_scope,
+                values_of_one_to_eight_bytes,
+            ],
+        }
+    };
+}
+
+/// As [`with_cases`], for the runners whose plots are in exposed memory.
+#[macro_export]
+macro_rules! with_exposed_cases {
+    ($callback:ident) => {
+        $callback! {
+            bad_transfers: [
+                ranges_that_leave_the_allocation,
+                empty_operations_do_nothing,
+                a_bad_signal_stops_its_data_too,
+                memory_of_the_wrong_rank,
+            ],
+            completion: [
+                a_put_awaited_as_a_future_wakes_its_task_once,
+                flush_completes_puts_whose_handles_were_dropped,
+                a_scope_takes_more_transfers_than_there_are_descriptors,
+                a_fence_orders_a_flag_behind_its_data,
+            ],
+            longs: [
+                data_has_landed_when_the_handler_runs,
+                try_forms_and_replies_carry_up_to_the_limit,
             ],
             signals: [
                 data_is_visible_once_the_signal_is,

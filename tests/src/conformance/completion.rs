@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 
 use crate::mail::NOTE;
 use crate::party::{Party, pattern};
+use crate::paths::Carrier;
 use crate::plots::{Plots, assert_bytes, assert_holds};
 
 #[derive(Default)]
@@ -36,19 +37,25 @@ fn prepare(party: &mut Party<'_>) -> Result<(Plots<u8>, Vec<u8>)> {
 
 pub fn a_put_awaited_as_a_future_wakes_its_task_once(mut party: Party<'_>) -> Result<()> {
     let (plots, data) = prepare(&mut party)?;
-    let (wakes, is_mapped) = (Arc::new(Wakes::default()), party.maps(party.next.rank));
+    let (wakes, carrier) = (Arc::new(Wakes::default()), party.carrier(party.next.rank));
     let waker = Waker::from(wakes.clone());
     let handle = party.cx.start_put(plots.on(party.next.rank), data.clone())?;
+    let is_copied = handle.is_done();
+    let possible = match is_copied {
+        true => [Carrier::Copy, Carrier::Attach],
+        false => [Carrier::Card, Carrier::Messages],
+    };
+    assert!(possible.into_iter().any(|it| carrier.allows(it)), "{carrier:?}");
     let mut future = pin!(async { handle.await.map(|buffer| buffer.len()) });
     let mut poll = || future.as_mut().poll(&mut task::Context::from_waker(&waker));
-    if !is_mapped {
+    if !is_copied {
         assert!(poll().is_pending());
         party.cx.wait_until(|_| wakes.0.load(Relaxed) > 0)?;
     }
     let Poll::Ready(len) = poll() else { bail!("the task was woken too early") };
     assert_eq!(len?, data.len());
     assert_delivered(&mut party, plots)?;
-    assert_eq!(wakes.0.load(Relaxed), usize::from(!is_mapped));
+    assert_eq!(wakes.0.load(Relaxed), usize::from(!is_copied));
     party.finish()
 }
 

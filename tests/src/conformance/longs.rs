@@ -1,4 +1,4 @@
-//! Messages whose data lands in the target's segment.
+//! Messages whose data lands in the target's memory.
 
 use anyhow::Result;
 use bytemuck::Zeroable;
@@ -12,7 +12,7 @@ pub fn data_has_landed_when_the_handler_runs(mut party: Party<'_>) -> Result<()>
     let (most, from, args) = (party.medium, party.previous, [9; MAX_ARGS]);
     let lens = [1, 100, most, most + 1, 4 * most, 7 * most + 3];
     let plots = Plots::new(&mut party, lens.iter().map(|len| len + 1).sum())?;
-    let (mut expected, mut image) = (Vec::new(), Vec::new());
+    let (mut expected, mut image, before) = (Vec::new(), Vec::new(), party.carried());
     for len in lens {
         let destination = plots.on(party.next.rank).slice(image.len()..);
         let mut data = pattern(party.me, len, len);
@@ -28,6 +28,9 @@ pub fn data_has_landed_when_the_handler_runs(mut party: Party<'_>) -> Result<()>
     let mapped = party.maps(party.next.rank);
     let path = if mapped { Counter::LongsMapped } else { Counter::LongsByMessage };
     assert_eq!(party.cx.counter(path), lens.len() as u64);
+    // What is neither copied nor fits the notice is put ahead of it.
+    let puts = lens.iter().filter(|&&len| !mapped && len > most).count() as u64;
+    party.assert_carried(before, |rank| [if rank == party.next.rank { puts } else { 0 }, 0]);
     party.finish()
 }
 

@@ -30,6 +30,9 @@ pub type Case = fn(Party<'_>) -> Result<()>;
 pub const SHAPES: [(usize, usize); 8] =
     [(1, 1), (2, 1), (3, 1), (5, 1), (1, 4), (2, 4), (3, 4), (5, 4)];
 
+/// Fewer of them, for the cases that run again with exposed plots.
+pub const EXPOSED_SHAPES: [(usize, usize); 4] = [(2, 1), (3, 4), (1, 4), (5, 1)];
+
 /// The least pools with which the cases pass on four contexts.
 pub const NEEDS: Limits = {
     let mut limits = Limits::SMALL;
@@ -44,5 +47,6 @@ pub fn find(name: &str) -> Option<Case> {
             [$($((concat!(stringify!($topic), "::", stringify!($case)), $topic::$case as Case),)*)*]
         };
     }
-    crate::with_cases!(table).into_iter().find_map(|(known, case)| (known == name).then_some(case))
+    let all = crate::with_cases!(table).into_iter().chain(crate::with_exposed_cases!(table));
+    all.into_iter().find_map(|(known, case)| (known == name).then_some(case))
 }

@@ -29,15 +29,15 @@ pub fn data_is_visible_once_the_signal_is(mut party: Party<'_>) -> Result<()> {
 pub fn additions_from_everyone_wrap_and_none_is_lost(mut party: Party<'_>) -> Result<()> {
     const ROUNDS: u32 = 10;
     const AMOUNT: u32 = 0x4000_0001;
-    let words = party.lead(|cx| Ok(cx.alloc::<u32>(2)?))?;
+    let words = Plots::<u32>::new(&mut party, 2)?;
     for _ in 0..ROUNDS {
         for rank in 0..party.cx.ranks() {
-            let word = words.on(rank);
+            let word = words.plot(0.into(), rank);
             party.cx.put_signal(word, &[], Signal::add(word, AMOUNT))?;
         }
     }
     let total = AMOUNT.wrapping_mul(ROUNDS * party.everyone().len() as u32);
-    let own = words.on(party.me.rank);
+    let own = words.of(0.into());
     party.cx.wait_signal(own, |word| word == total)?;
     party.sync()?;
     assert_holds(&mut party, own.cast(), bytemuck::bytes_of(&[total, 0]))?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use fastrand::Rng;
-use standpipe::{Counter, Remote};
+use standpipe::Remote;
 
 use crate::party::{Cx, Party, pattern};
 use crate::plots::{Plots, assert_bytes, assert_holds};
@@ -26,7 +26,7 @@ pub fn random_range(rng: &mut Rng, within: usize) -> Range<usize> {
 /// Puts and gets random ranges on every rank, against a plain model.
 fn follow_model(mut party: Party<'_>, put: Put, get: Get) -> Result<()> {
     let (ranks, len) = (party.cx.ranks(), 5 * party.medium + 3);
-    let plots = Plots::new(&mut party, len)?;
+    let (plots, before) = (Plots::new(&mut party, len)?, party.carried());
     for rank in 0..ranks {
         let (plot, mut model) = (plots.on(rank), vec![0; len]);
         for round in 0..ROUNDS {
@@ -42,11 +42,7 @@ fn follow_model(mut party: Party<'_>, put: Put, get: Get) -> Result<()> {
             assert_holds(&mut party, plot, &model)?;
         }
     }
-    let mapped = (0..ranks).filter(|&rank| party.maps(rank)).count();
-    let [copied, sent] = [mapped, ranks - mapped].map(|ranks| (ranks * ROUNDS) as u64);
-    let counters =
-        [Counter::PutsMapped, Counter::GetsMapped, Counter::PutsByMessage, Counter::GetsByMessage];
-    assert_eq!(counters.map(|counter| party.cx.counter(counter)), [copied, copied, sent, sent]);
+    party.assert_carried(before, |_| [ROUNDS as u64; 2]);
     party.finish()
 }
 

@@ -8,6 +8,7 @@ use standpipe::firehose::{Amount, Budget, Key, Mode};
 use standpipe::port::{Capabilities, CardLimits};
 
 use crate::party::Path;
+use crate::paths::{Carrier, Memory, Paths};
 
 /// A set of pairs of ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub struct Plan {
     /// Gives each context a strict card. It needs a budget.
     pub card: Option<CardLimits>,
     pub force_messages: bool,
+    /// Where [`Plots::new`](crate::plots::Plots::new) puts them.
+    pub plots: Memory,
     /// The least time that a frame spends on the link.
     pub latency: Duration,
 }
@@ -61,6 +64,7 @@ impl Plan {
             budget: None,
             card: None,
             force_messages,
+            plots: Memory::Segment,
             latency,
         }
     }
@@ -106,6 +110,15 @@ impl Plan {
         Self { mapped: Pairs::None, neighbours: Pairs::None, ..self }
     }
 
+    pub fn with_exposed_plots(self) -> Self {
+        Self { plots: Memory::Exposed, ..self }
+    }
+
+    /// Half of the seeds copy to neighbours as if attached, and the others by pointers.
+    pub(super) fn attaches(&self) -> bool {
+        self.seed / 2 % 2 == 1
+    }
+
     pub(super) fn endpoints(&self) -> usize {
         self.ranks * self.limits.contexts
     }
@@ -122,13 +135,23 @@ impl Plan {
         one == other || self.includes(self.neighbours, 2, one, other)
     }
 
-    /// The path that all of the job's transfers are sure to take.
-    pub(super) fn path(&self) -> Path {
-        match self.mapped {
+    /// The paths that all of the job's transfers are sure to take.
+    pub(super) fn paths(&self) -> Paths {
+        let segments = match self.mapped {
             _ if self.force_messages => Path::Messages,
             Pairs::All => Path::Mapped,
             Pairs::None | Pairs::Some => Path::MappedWithinRank,
-        }
+        };
+        let peers = self.endpoints() - self.limits.contexts;
+        let has_cards = self.card.is_some() && self.budget().share(peers) != 0;
+        let exposed = match self.neighbours {
+            Pairs::None if has_cards => Carrier::Card,
+            Pairs::None => Carrier::Messages,
+            Pairs::All if !self.attaches() => Carrier::Copy,
+            Pairs::All if !has_cards => Carrier::AttachOrMessages,
+            Pairs::All | Pairs::Some => Carrier::Any,
+        };
+        Paths { segments, exposed, plots: self.plots }
     }
 
     fn includes(&self, pairs: Pairs, salt: usize, one: usize, other: usize) -> bool {

@@ -193,13 +193,13 @@ unsafe impl Neighbours for SimPlatform {
             .then(|| state.memory.block(Purpose::Board((rank, epoch)), plan.limits.board_bytes()))
     }
 
-    /// Half of the seeds attach, and leave short transfers to the other paths.
+    /// Attaching leaves short transfers to the other paths.
     fn reach(&self, rank: usize, len: u64) -> Reach {
-        match self.world.plan.seed / 2 % 2 {
+        match self.world.plan.attaches() {
             _ if !self.world.plan.are_neighbours(self.rank, rank) => Reach::None,
-            0 => Reach::Pointers,
-            _ if len > 64 => Reach::Attach,
-            _ => Reach::None,
+            false => Reach::Pointers,
+            true if len > 64 => Reach::Attach,
+            true => Reach::None,
         }
     }
 

@@ -141,5 +141,5 @@ fn run_context(world: Arc<World>, node: &Node, endpoint: usize, program: &Progra
     if let Some((card, storage)) = &mut card {
         raw::attach_card(&mut cx, card, storage)?;
     }
-    program(Party::new(cx, plan.path(), plan.seed), &Sim::new(world))
+    program(Party::new(cx, plan.paths(), plan.seed), &Sim::new(world))
 }

@@ -138,11 +138,25 @@ impl Actor<'_, '_> {
 
 #[test]
 fn mixed_random_operations_match_a_plain_model() {
-    for seed in seeds(400) {
+    follow_model(400, |plan| plan);
+}
+
+#[test]
+fn so_they_do_on_exposed_memory() {
+    follow_model(70, Plan::with_exposed_plots);
+}
+
+#[test]
+fn so_they_do_with_cards() {
+    follow_model(70, |plan| plan.with_exposed_plots().with_cards());
+}
+
+fn follow_model(runs: u64, vary: fn(Plan) -> Plan) {
+    for seed in seeds(runs) {
         let (ranks, contexts) =
             [(1, 2), (2, 1), (2, 4), (3, 1), (3, 2), (5, 1), (7, 1)][seed as usize % 7];
         let model = Rc::new(RefCell::new(Model::default()));
-        simulate(Plan::new(seed, ranks, contexts), move |mut party, _| {
+        simulate(vary(Plan::new(seed, ranks, contexts)), move |mut party, _| {
             let (plots, landings) =
                 (Plots::new(&mut party, PLOT)?, Plots::new(&mut party, STEPS * PLOT)?);
             let (signals, everyone) = (Plots::new(&mut party, 1)?, party.everyone());
