@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use anyhow::Result;
-use standpipe::{Config, Error, Outbox, Remote, Signal, Work};
+use standpipe::{Config, Error, Failed, Handle, Outbox, Remote, Signal, Work};
 
 use crate::mail::{Inbox, LONG};
 use crate::party::{Cx, Party};
@@ -11,28 +11,43 @@ use crate::plots::{Plots, assert_holds};
 
 const LEN: usize = 64;
 
-/// The outcome of each form of put and get, with a buffer of `len` bytes that must not change.
-fn every_form(cx: &mut Cx<'_>, at: Remote<u8>, len: usize) -> [Result<(), Error>; 8] {
-    let (data, mut into) = (vec![0xEE; len], vec![0xEE; len]);
-    let started = [cx.start_put(at, data.clone()), cx.start_get(at, data.clone())];
-    let [put, get] = started.map(|started| {
-        let outcome = started.and_then(|handle| cx.wait(handle));
-        let buffer = outcome.as_ref().map_or_else(|failed| failed.buffer.as_ref(), Some);
-        assert_eq!(buffer, Some(&data));
-        outcome.map(drop).map_err(Error::from)
-    });
-    let outcomes = [
-        put,
-        get,
+type Started<'s> = Result<Handle<'s, Vec<u8>>, Failed<Vec<u8>>>;
+
+/// Waits for a handle, whose buffer has to come back as `data`.
+fn conclude(cx: &mut Cx<'_>, started: Started<'_>, data: &[u8]) -> Result<(), Error> {
+    let outcome = started.and_then(|handle| cx.wait(handle));
+    let buffer = outcome.as_ref().map_or_else(|failed| failed.buffer.as_ref(), Some);
+    assert_eq!(buffer.map(Vec::as_slice), Some(data));
+    outcome.map(drop).map_err(Error::from)
+}
+
+/// The outcome of each form of put that waits for its target.
+pub(super) fn puts(cx: &mut Cx<'_>, at: Remote<u8>, len: usize) -> [Result<(), Error>; 4] {
+    let data = vec![0xEE; len];
+    let started = cx.start_put(at, data.clone());
+    [
+        conclude(cx, started, &data),
         cx.put(at, &data),
-        cx.put_unflushed(at, &data),
-        cx.get(at, &mut into),
         cx.scope(|scope| scope.put(at, &data)),
         cx.scope(|scope| scope.put_copied(at, &data)),
+    ]
+}
+
+/// The outcome of each form of get, into a buffer of `len` bytes that must not change.
+pub(super) fn gets(cx: &mut Cx<'_>, at: Remote<u8>, len: usize) -> [Result<(), Error>; 3] {
+    let (data, mut into) = (vec![0xEE; len], vec![0xEE; len]);
+    let started = cx.start_get(at, data.clone());
+    let outcomes = [
+        conclude(cx, started, &data),
+        cx.get(at, &mut into),
         cx.scope(|scope| scope.get(at, &mut into)),
     ];
     assert_eq!(into, data);
     outcomes
+}
+
+fn every_form(cx: &mut Cx<'_>, at: Remote<u8>, len: usize) -> Vec<Result<(), Error>> {
+    [&[cx.put_unflushed(at, &vec![0xEE; len])][..], &puts(cx, at, len), &gets(cx, at, len)].concat()
 }
 
 /// Runs `attempts` on this endpoint's plot on the next rank, and asserts that no plot has changed.
@@ -51,7 +66,7 @@ fn leave_untouched(
 }
 
 /// A pointer as it might come out of a garbled message.
-fn forge(like: Remote<u8>, address: u64, len: u64) -> Remote<u8> {
+pub(super) fn forge(like: Remote<u8>, address: u64, len: u64) -> Remote<u8> {
     let [owner, ..]: [u64; 3] = bytemuck::cast(like);
     bytemuck::cast([owner, address, len])
 }

@@ -48,6 +48,10 @@ macro_rules! with_cases {
                 messages_are_counted_by_kind,
                 collectives_and_chunks_are_counted_on_context_zero,
             ],
+            flushes: [
+                groups_end_in_order_and_after_their_members,
+                a_group_of_nothing_has_ended,
+            ],
             forwarding: [
                 a_forwarded_flood_keeps_its_order,
                 deferred_requests_leave_in_order_until_descriptors_run_out,
@@ -115,9 +119,27 @@ macro_rules! with_exposed_cases {
                 a_scope_takes_more_transfers_than_there_are_descriptors,
                 a_fence_orders_a_flag_behind_its_data,
             ],
+            exposure: [
+                one_byte_past_either_end_is_refused,
+                a_constant_is_put_from_and_got_from_but_not_put_into,
+                a_pointer_stays_stale_when_its_place_is_reused,
+                the_limit_is_an_error_that_gives_the_memory_back,
+                empty_memory_has_no_byte_to_reach,
+                memory_inside_its_owner_is_refused,
+                refused_data_raises_no_signal,
+            ],
+            flushes: [
+                groups_end_in_order_and_after_their_members,
+                a_group_of_nothing_has_ended,
+            ],
             longs: [
                 data_has_landed_when_the_handler_runs,
                 try_forms_and_replies_carry_up_to_the_limit,
+            ],
+            mixed_paths: [
+                a_fence_orders_any_flag_behind_any_data,
+                the_last_of_fenced_puts_to_one_place_stays,
+                any_signal_follows_any_data,
             ],
             signals: [
                 data_is_visible_once_the_signal_is,
