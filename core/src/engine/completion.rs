@@ -27,6 +27,7 @@ impl Engine<'_> {
 
     /// Ends a record now. Its buffer is not touched again, and late answers to it are ignored.
     pub fn cancel(&mut self, ticket: Ticket, error: Error) {
+        self.hand_over_members(ticket);
         let Some(record) = self.records.get(ticket) else { return };
         record.first_error.get_or_insert(error);
         self.take_off_retry_list(ticket);
@@ -55,16 +56,34 @@ impl Engine<'_> {
     /// Makes a new record wait for all that is in flight to `peer`. That includes the last such
     /// group, which stands for its own members, so groups end in order.
     pub fn gather(&mut self, group: Ticket, peer: usize) {
+        self.records.get(group).into_iter().for_each(|record| record.is_group = true);
         let mut last = None;
         while let Some(member) = self.records.find(last, |record| record.peer == Some(peer)) {
             let earlier = self.records.get(member).and_then(|record| record.group);
             // The members of a group that was cancelled are still to be waited for.
             if earlier.is_none_or(|earlier| self.records.get(earlier).is_none()) {
-                self.records.get(member).into_iter().for_each(|record| record.group = Some(group));
-                self.records.get(group).into_iter().for_each(|record| record.outstanding += 1);
+                self.enlist(member, group);
             }
             last = Some(member);
         }
+    }
+
+    fn enlist(&mut self, member: Ticket, group: Ticket) {
+        self.records.get(member).into_iter().for_each(|record| record.group = Some(group));
+        self.records.get(group).into_iter().for_each(|record| record.outstanding += 1);
+    }
+
+    /// A group that is cancelled stands for its members no more, so the next one takes them over.
+    /// That one fails for what they have done, and not for the cancellation.
+    fn hand_over_members(&mut self, ticket: Ticket) {
+        let Some(record) = self.records.get(ticket).filter(|it| it.is_group) else { return };
+        let (Some(next), error) = (record.group.take(), record.first_error) else { return };
+        let mut last = None;
+        while let Some(member) = self.records.find(last, |record| record.group == Some(ticket)) {
+            self.enlist(member, next);
+            last = Some(member);
+        }
+        self.pass_on(Some(next), error);
     }
 
     /// Settles a flush group. In a loop, because each group that ends may end the next.

@@ -44,6 +44,7 @@ pub struct Record {
     pub parent: Option<Ticket>,
     /// The flush group that waits for it too.
     pub group: Option<Ticket>,
+    pub is_group: bool,
     pub peer: Option<usize>,
     /// Runs once as it ends, however it does, while its buffer is still lent.
     pub on_close: Option<fn(&mut Engine<'_>, Ticket)>,

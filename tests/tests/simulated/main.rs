@@ -4,6 +4,7 @@ mod abandoned;
 mod back_pressure;
 mod cards;
 mod death;
+mod flushes;
 mod model;
 mod restart;
 mod scale;
