@@ -1,6 +1,7 @@
 //! Runs every conformance case on every transport, in every shape.
 
 use std::cell::RefCell;
+use std::env;
 use std::process::Command;
 use std::rc::Rc;
 
@@ -10,7 +11,7 @@ use standpipe::firehose::Mode;
 use standpipe_tests::conformance::{self, Case, EXPOSED_SHAPES, NEEDS, SHAPES};
 use standpipe_tests::party::Path;
 use standpipe_tests::paths::{Carrier, Paths};
-use standpipe_tests::sim::{Faults, Pairs, Plan, seeds, simulate};
+use standpipe_tests::sim::{Faults, Pairs, Plan, SEED, seeds, simulate};
 use standpipe_tests::{hosted, with_cases};
 
 type Shapes = &'static [(usize, usize)];
@@ -106,6 +107,10 @@ fn by_cards(case: Case) -> Vec<(Mode, Counter)> {
 #[test]
 fn the_card_runner_meets_every_kind_of_piece_in_both_modes() {
     let seen = by_cards(conformance::transfers::blocking);
+    if env::var_os(SEED).is_some() {
+        // One seed has one mode.
+        return;
+    }
     for mode in [Mode::Regions, Mode::Pages] {
         assert_eq!(
             PIECES.into_iter().find(|&kind| !seen.contains(&(mode, kind))),
