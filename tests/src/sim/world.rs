@@ -111,7 +111,8 @@ impl World {
 
     /// Sometimes lets others run, as an operating system might at this point.
     pub fn preempt(&self) {
-        if self.state().rng.u32(0..4) == 0 {
+        // A task that is left suspended in the middle of its panic cannot be unwound again.
+        if self.state().rng.u32(0..4) == 0 && !std::thread::panicking() {
             self.give_way();
         }
     }
