@@ -146,6 +146,9 @@ impl<'s, S: 'static> Context<'s, S> {
     pub fn start_flush(&mut self, rank: usize) -> Result<Handle<'s, ()>> {
         let engine = &mut self.runtime.engine;
         let peer = engine.peer(rank, 0)?;
+        if engine.is_gone(peer) {
+            return Err(engine.loss_of(peer));
+        }
         // As in `flush`.
         full_fence();
         if engine.is_flushed() || engine.records.find(None, |it| it.peer == Some(peer)).is_none() {

@@ -1,9 +1,11 @@
-//! A panic in a handler or in posted work ends the job with its message.
+//! A panic in a handler, in posted work or in a hook ends the job with its message.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::thread;
 
-use standpipe::{Context, Job, Message, Result, Work};
+use standpipe::firehose::{Budget, Key, PeerRegion, Pinner, Region};
+use standpipe::{Config, Context, Error, Job, JobError, Message, Remote, Result, Work};
 
 use crate::support::*;
 
@@ -97,4 +99,40 @@ fn in_posted_work() {
         job.post(0, |(): &mut (), _| -> Work { panic!("{MESSAGE}") })?;
         Ok(cx.wait_until(|()| false)?)
     }));
+}
+
+struct PanicsAtUnbind;
+
+impl Pinner for PanicsAtUnbind {
+    fn pin(&self, _: Region) -> Result<Key, Error> {
+        Ok(0)
+    }
+
+    fn unpin(&self, _: Region, _: Key) {}
+
+    fn unbind(&self, _: usize, _: PeerRegion, _: Key) {
+        panic!("in a hook");
+    }
+}
+
+#[test]
+fn a_hooks_panic_outside_a_poll_ends_the_job_even_if_it_is_caught() {
+    const THERE: Message<Remote<u8>> = Message::new(0);
+    let mut budget = Budget::local(4096, 1);
+    (budget.peers, budget.region_bytes) = (budget.victim, 4096);
+    let outcome = Config::default().firehose(budget, Arc::new(PanicsAtUnbind)).threads(2, |job| {
+        job.on(THERE, |state: &mut Option<Remote<u8>>, _, there| *state = Some(*there))?;
+        let (mut cx, exposed) =
+            (job.context(None::<Remote<u8>>)?, job.expose(vec![0_u8; 1 << 16])?);
+        if cx.rank() == 1 {
+            cx.send(0, THERE, &exposed.remote())?;
+            return Ok(cx.wait_until(|_| false)?);
+        }
+        cx.wait_until(|state| state.is_some())?;
+        let there = cx.state().unwrap();
+        job.release_pins([cx.pin(there.at(0))?]);
+        assert!(panic::catch_unwind(AssertUnwindSafe(|| cx.pin(there.at(1 << 15)))).is_err());
+        Ok(())
+    });
+    assert!(matches!(outcome, Err(JobError::Aborted { rank: 0, status: 101 })), "{outcome:?}");
 }

@@ -63,6 +63,19 @@ fn a_buffers_pins_are_cached_and_end_with_it() {
 }
 
 #[test]
+fn bounce_buffers_outlast_an_invalidation_of_their_pages() {
+    pair::run(plan(0), 100, |party, sim, theirs| {
+        let (firehose, buffers) = (party.cx.client().firehose()?, sim.pinned_pages(0));
+        firehose.invalidate(std::ptr::without_provenance(buffers[0]), 1);
+        firehose.reap();
+        assert_eq!(sim.pinned_pages(0), buffers);
+        let made = pieces(&mut party.cx, |cx| pair::round_trip(cx, theirs, 0))?;
+        assert_eq!(made, Pieces { bounced: 2, ..NONE });
+        Ok(())
+    });
+}
+
+#[test]
 fn a_plain_slices_pin_ends_before_the_call_returns() {
     for seed in seeds(8) {
         pair::run(plan(seed), 3 * PAGE, |party, sim, theirs| {
