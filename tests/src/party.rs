@@ -98,6 +98,9 @@ impl<'s> Party<'s> {
                 let most: u64 = allowed.map(|rank| transfers(rank)[direction]).sum();
                 let counted = now[at][direction] - before[at][direction];
                 assert!(counted <= most, "{counted} by {carrier:?}, which is meant for {most}");
+                let is_meant =
+                    |rank| self.carrier(rank) == carrier && transfers(rank)[direction] != 0;
+                assert!(counted != 0 || !ranks.clone().any(is_meant), "none by {carrier:?}");
                 total += counted;
             }
             assert_eq!(total, ranks.clone().map(|rank| transfers(rank)[direction]).sum());

@@ -18,6 +18,7 @@ impl Memory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carrier {
     Copy,
+    /// But for single values, which go by messages.
     Attach,
     Card,
     Messages,
@@ -40,7 +41,7 @@ impl Carrier {
     pub fn allows(self, other: Self) -> bool {
         match self {
             Self::Any => true,
-            Self::AttachOrMessages => matches!(other, Self::Attach | Self::Messages),
+            Self::Attach | Self::AttachOrMessages => matches!(other, Self::Attach | Self::Messages),
             _ => self == other,
         }
     }
