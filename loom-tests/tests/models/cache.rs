@@ -4,12 +4,14 @@
 //! A miss makes many relaxed loads, each of which multiplies the runs. So a model races one miss
 //! against something short. Two misses that both evict are left to the freeze tests.
 
+use std::sync::Mutex;
+
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use loom::sync::atomic::AtomicBool;
 use standpipe_core::Error;
-use standpipe_core::firehose::{Amount, Budget, Firehose, Holder, Mode};
+use standpipe_core::firehose::{Amount, Budget, Buffer, Firehose, Holder, Mode};
 use standpipe_core::internal::Granting;
 use standpipe_loom_tests::cache::{budget, grant, invalidate, pages, with_cache};
 use standpipe_loom_tests::pages_of;
@@ -239,12 +241,17 @@ fn a_pin_of_two_pages_holds_both_or_neither() {
 
 #[test]
 fn a_buffers_end_and_an_evictor_unpin_it_once() {
-    // The index has one set, so the buffer's address does not change the steps of a run.
+    // Its address decides the steps of a run, so every run has the same memory.
+    static MEMORY: Mutex<Option<&mut [u8]>> = Mutex::new(None);
+    *MEMORY.lock().unwrap() = Some(vec![0].leak());
     model(3, budget(1, 0, 1), |device, cache, [mut owner, mut evictor]| {
-        let buffer = cache.buffer(vec![0_u8].leak());
+        let buffer = cache.buffer(MEMORY.lock().unwrap().take().unwrap());
         let its_pages = pages_of(owner.pin(buffer.pinnable(..).unwrap()).unwrap().region());
         let mut buffer = Some(buffer);
-        race([&mut || _ = cycle(device, &mut evictor, B), &mut || drop(buffer.take())]);
+        let mut ended = None;
+        let mut end = || ended = buffer.take().map(Buffer::into_inner);
+        race([&mut || _ = cycle(device, &mut evictor, B), &mut end]);
+        *MEMORY.lock().unwrap() = ended;
 
         assert!(!device.ledger.is_pinned(its_pages.start));
     });
