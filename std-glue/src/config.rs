@@ -55,7 +55,7 @@ impl Default for Config {
             timeout: None,
             join_timeout: Duration::from_secs(60),
             force_messages: false,
-            attach: Some(16 << 10),
+            attach: Some(64 << 10),
             pinning: None,
         }
         .handlers(256)

@@ -4,9 +4,8 @@
 //! A miss makes many relaxed loads, each of which multiplies the runs. So a model races one miss
 //! against something short. Two misses that both evict are left to the freeze tests.
 
-use std::sync::Mutex;
-
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use loom::sync::atomic::AtomicBool;

@@ -20,7 +20,7 @@ pub(super) const HITTABLE: u32 = DESCRIBED | READY;
 
 /// What a hit reads. The state's release covers the other fields.
 #[derive(Default)]
-#[repr(align(16))]
+#[cfg_attr(target_pointer_width = "64", repr(align(32)))]
 pub(super) struct Entry {
     /// The generation above the flags. It wraps after 2^28 uses of the slot.
     pub(super) state: AtomicU32,
@@ -78,16 +78,19 @@ pub struct Finder<'s> {
 }
 
 impl Finder<'_> {
-    /// The fast path: holds the likeliest entry if it covers `wanted`, and gives its slot and key.
+    /// The fast path: holds the likeliest entry if it has these pages, and gives its slot and key.
     #[inline(always)]
-    pub fn hit(&self, wanted: Pages) -> Option<(usize, usize)> {
-        let slot = self.index.guess(wanted.space, wanted.first);
+    pub fn hit(&self, space: u32, first: usize, last: usize) -> Option<(usize, usize)> {
+        let slot = self.index.guess(space, first)?;
         let (entry, count) = (self.entries.get(slot)?, self.row.get(slot)?);
         // Acquires from `Table::publish`.
         let state = entry.state.load(ACQUIRE);
+        let has_them = state & FLAGS == HITTABLE
+            && entry.space.load(RELAXED) == space
+            && entry.first.load(RELAXED) <= first
+            && last < entry.end.load(RELAXED);
         let key = entry.key.load(RELAXED);
-        (state & FLAGS == HITTABLE && entry.pages().covers(wanted) && entry.hold(count, state))
-            .then_some((slot, key))
+        (has_them && entry.hold(count, state)).then_some((slot, key))
     }
 }
 

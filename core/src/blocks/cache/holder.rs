@@ -67,8 +67,10 @@ impl<'f> Holder<'f> {
 
     #[inline(always)]
     fn hit(&self, memory: Pinnable<'_>) -> Option<(Holds, Key)> {
-        let wanted = self.firehose.vetted(memory).pages(self.page_shift);
-        self.finder.hit(wanted).map(|(slot, key)| (Holds::one(slot), key))
+        let Pinnable { address, len, space, .. } = self.firehose.vetted(memory);
+        let last = address.checked_add(len.checked_sub(1)?)?;
+        let (first, last) = (address >> self.page_shift, last >> self.page_shift);
+        self.finder.hit(space.0, first, last).map(|(slot, key)| (Holds::one(slot), key))
     }
 
     /// It takes the memory in parts, so that a hit keeps them in registers.

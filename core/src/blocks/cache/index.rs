@@ -13,80 +13,71 @@ const EMPTY: u32 = 0;
 /// Set in every tag, so that no hint looks empty.
 const PRESENT: u32 = 1 << 31;
 
-/// Each way is empty, or a tag above a slot's number.
-#[derive(Default)]
-#[repr(align(32))]
-struct Set([AtomicU32; WAYS]);
-
 #[derive(Clone, Copy, Default)]
 pub struct Index<'s> {
-    /// A power of two.
-    sets: &'s [Set],
-    /// Leaves the bits of a hash that number a way, among those of all sets.
+    /// Those of all sets: a power of two. Each is empty, or a tag above a slot's number.
+    ways: &'s [AtomicU32],
+    /// Leaves the bits of a hash that number a way.
     shift: u32,
     tag_mask: u32,
 }
 
-/// Where a page's hints are.
-struct Place<'s> {
-    set: &'s [AtomicU32; WAYS],
-    /// The way that is tried first, and has the hint about nine times in ten.
-    home: usize,
-    tag: u32,
-}
-
 impl<'s> Index<'s> {
-    const fn sets(pages: usize) -> usize {
-        pages.div_ceil(PAGES_PER_SET).next_power_of_two()
+    const fn ways(pages: usize) -> usize {
+        WAYS * pages.div_ceil(PAGES_PER_SET).next_power_of_two()
     }
 
     pub const fn room_for(pages: usize) -> usize {
-        room_for::<Set>(Self::sets(pages))
+        room_for::<AtomicU32>(Self::ways(pages))
     }
 
     pub fn new(pages: usize, slots: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        let sets: &[Set] = carver.table(Self::sets(pages))?;
-        let shift = u64::BITS - (sets.len() * WAYS).ilog2();
-        Some(Self { sets, shift, tag_mask: !(slots.next_power_of_two() as u32 - 1) })
+        let (ways, tag_mask) = (Self::ways(pages), !(slots.next_power_of_two() as u32 - 1));
+        Some(Self { ways: carver.table(ways)?, shift: u64::BITS - ways.ilog2(), tag_mask })
     }
 
+    /// A page's home and its tag. The home is the way that is tried first, and has the hint about
+    /// nine times in ten.
     #[inline(always)]
-    fn locate(&self, space: u32, page: usize) -> Place<'s> {
+    fn locate(&self, space: u32, page: usize) -> (usize, u32) {
         let key = (page as u64).wrapping_add(u64::from(space) * 0x9E37_79B1);
         let hash = key.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let (way, tag) = ((hash >> self.shift) as usize, (hash as u32 | PRESENT) & self.tag_mask);
-        Place { set: &self.sets[way / WAYS].0, home: way % WAYS, tag }
+        ((hash >> self.shift) as usize, (hash as u32 | PRESENT) & self.tag_mask)
     }
 
-    /// The slot that the home way hints at, or a number past all slots.
+    fn set_of(&self, home: usize) -> &'s [AtomicU32] {
+        &self.ways[home - home % WAYS..][..WAYS]
+    }
+
+    /// The slot that the home hints at, or a number past all slots.
     #[inline(always)]
-    pub fn guess(&self, space: u32, page: usize) -> usize {
-        let Place { set, home, tag } = self.locate(space, page);
-        (set[home].load(RELAXED) ^ tag) as usize
+    pub fn guess(&self, space: u32, page: usize) -> Option<usize> {
+        let (home, tag) = self.locate(space, page);
+        Some((self.ways.get(home)?.load(RELAXED) ^ tag) as usize)
     }
 
     /// Every slot that is hinted at.
     pub fn candidates(&self, space: u32, page: usize) -> impl Iterator<Item = usize> + use<'s> {
-        let (Place { set, tag, .. }, mask) = (self.locate(space, page), !self.tag_mask);
-        let hints = set.iter().map(move |way| way.load(RELAXED) ^ tag);
+        let ((home, tag), mask) = (self.locate(space, page), !self.tag_mask);
+        let hints = self.set_of(home).iter().map(move |way| way.load(RELAXED) ^ tag);
         hints.filter(move |&slot| slot <= mask).map(|slot| slot as usize)
     }
 
     pub fn insert(&self, space: u32, page: usize, slot: usize) {
-        let Place { set, home, tag } = self.locate(space, page);
-        let hint = tag | slot as u32;
+        let (home, tag) = self.locate(space, page);
+        let (set, hint) = (self.set_of(home), tag | slot as u32);
         let fill = |way: &AtomicU32| {
             way.load(RELAXED) == EMPTY
                 && way.compare_exchange(EMPTY, hint, RELAXED, RELAXED).is_ok()
         };
-        if !fill(&set[home]) && !set.iter().any(fill) {
+        if !fill(&self.ways[home]) && !set.iter().any(fill) {
             set[slot % WAYS].store(hint, RELAXED);
         }
     }
 
     pub fn remove(&self, space: u32, page: usize, slot: usize) {
-        let Place { set, tag, .. } = self.locate(space, page);
-        let hint = tag | slot as u32;
+        let (home, tag) = self.locate(space, page);
+        let (set, hint) = (self.set_of(home), tag | slot as u32);
         // Racing twins can enter one hint twice.
         for way in set.iter().filter(|way| way.load(RELAXED) == hint) {
             // It fails only if another hint has taken the way.
