@@ -223,7 +223,11 @@ impl<'f> Holder<'f> {
         let table = &self.firehose.table;
         let covers =
             |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
-        table.around(wanted).find(covers).map(|seen| seen.slot)
+        table
+            .around(wanted)
+            .find(covers)
+            .map(|seen| seen.slot)
+            .inspect(|&slot| table.favour(slot, wanted))
     }
 }
 

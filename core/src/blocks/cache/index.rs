@@ -75,6 +75,15 @@ impl<'s> Index<'s> {
         }
     }
 
+    /// Moves a hint to its home if that has come free, so that an old index is as quick as a new
+    /// one. The caller holds the slot, so nobody is removing it.
+    pub fn bring_home(&self, space: u32, page: usize, slot: usize) {
+        if self.ways[self.locate(space, page).0].load(RELAXED) == EMPTY {
+            self.remove(space, page, slot);
+            self.insert(space, page, slot);
+        }
+    }
+
     pub fn remove(&self, space: u32, page: usize, slot: usize) {
         let (home, tag) = self.locate(space, page);
         let (set, hint) = (self.set_of(home), tag | slot as u32);

@@ -231,6 +231,11 @@ impl<'s> Table<'s> {
         stale.for_each(|slot| self.index.remove(space, page, slot));
     }
 
+    /// Follows a hit on a slot that the index did not guess.
+    pub fn favour(&self, slot: usize, wanted: Pages) {
+        self.index.bring_home(wanted.space, wanted.first, slot);
+    }
+
     /// Takes a slot that the caller holds or has claimed out of the index.
     pub fn retract(&self, slot: usize) {
         let pages = self.pages(slot);
