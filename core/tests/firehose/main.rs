@@ -13,3 +13,4 @@ mod ranges;
 mod refusals;
 mod rig;
 mod threads;
+mod working_set;
