@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use standpipe_core::firehose::{Budget, Pinner};
-use standpipe_core::{Limits, Wait};
+use standpipe_core::{Limits, Transport, Wait};
 
 use crate::Result;
 
@@ -32,6 +32,9 @@ pub struct Config {
     pub(crate) force_messages: bool,
     pub(crate) attach: Option<u64>,
     pub(crate) pinning: Option<Pinning>,
+    pub(crate) transport: Option<Transport>,
+    pub(crate) share_packets: bool,
+    pub(crate) pin_budget: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -57,6 +60,9 @@ impl Default for Config {
             force_messages: false,
             attach: Some(64 << 10),
             pinning: None,
+            transport: None,
+            share_packets: true,
+            pin_budget: None,
         }
         .handlers(256)
         .ring_slots(1024)
@@ -143,9 +149,30 @@ impl Config {
         Self { timeout, ..self }
     }
 
-    /// Sets how long [`Config::listen`] and [`Config::connect`] wait for the other program.
+    /// Sets how long start-up waits for other ranks, wherever it has to.
     pub fn join_timeout(self, join_timeout: Duration) -> Self {
         Self { join_timeout, ..self }
+    }
+
+    pub(crate) fn join_deadline(&self) -> Instant {
+        const LONGEST: Duration = Duration::from_secs(1 << 30);
+        Instant::now() + self.join_timeout.min(LONGEST)
+    }
+
+    /// Forces rings, or UCX between any two ranks. With `None`, UCX is for ranks on other hosts.
+    pub fn transport(self, transport: Option<Transport>) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// Sets whether small messages over UCX wait for each other, up to the next poll.
+    pub fn share_packets(self, share_packets: bool) -> Self {
+        Self { share_packets, ..self }
+    }
+
+    /// Sets the most bytes that a rank registers with UCX. The least of any rank's applies to all.
+    /// By default it follows the memlock limit.
+    pub fn pin_budget(self, bytes: usize) -> Self {
+        Self { pin_budget: Some(bytes), ..self }
     }
 
     /// Makes put and get travel by active messages, though a copy could do them.

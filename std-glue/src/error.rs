@@ -16,7 +16,7 @@ pub enum JobError {
     Operation(#[from] Error),
     #[error("{name}={value:?}: {problem}")]
     Setting { name: String, value: String, problem: String },
-    #[error("a job on one host has 1 to {most} contexts in all, not {ranks} ranks of {contexts}")]
+    #[error("a job has 1 to {most} contexts in all, not {ranks} ranks of {contexts}")]
     Size { ranks: usize, contexts: usize, most: usize },
     #[error(
         "{bytes} bytes of shared memory are asked for, but {limit} is {most} (STANDPIPE_SEGMENT)"

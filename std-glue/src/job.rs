@@ -18,9 +18,9 @@ use crate::{Config, JobError, Result};
 pub struct Job {
     // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
-    _storage: Mapping,
-    _host: Arc<Host>,
     _pinning: Option<Pinning>,
+    host: Arc<Host>,
+    _storage: Mapping,
 }
 
 impl Job {
@@ -43,7 +43,13 @@ impl Job {
             // SAFETY: as for the platform.
             client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
         }
-        Ok(Self { client, _storage: storage, _host: host, _pinning: pinning })
+        Ok(Self { client, _storage: storage, host, _pinning: pinning })
+    }
+
+    /// Says in words what carries frames to a rank, and why. [`Client::transport`] is for programs.
+    pub fn explain_transport(&self, rank: usize) -> Result<String> {
+        self.transport(rank)?;
+        Ok(self.host.explain(rank))
     }
 }
 

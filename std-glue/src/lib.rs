@@ -28,6 +28,7 @@
 //! [`Context`]s, which do all communication.
 #![warn(missing_docs)]
 
+mod cluster;
 mod config;
 mod error;
 pub mod firehose;
@@ -36,6 +37,8 @@ mod launch;
 mod settings;
 mod shm;
 mod start;
+#[cfg(feature = "ucx")]
+mod ucx;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use standpipe_core::{
@@ -55,6 +58,8 @@ pub use self::start::{connect, init, listen, spawn, threads};
 pub mod internal {
     pub use crate::settings::{describe, parse_bytes};
     pub use crate::shm::{Control, MAX_ENDPOINTS, has_membarrier};
+    #[cfg(feature = "ucx")]
+    pub use crate::ucx::describe as describe_ucx;
 
     pub mod launch {
         pub use crate::launch::{Bind, Launch, LaunchError};

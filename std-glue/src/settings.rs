@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use standpipe_core::{Error, Wait};
+use standpipe_core::{Error, Transport, Wait};
 
+use crate::firehose::default_budget;
 use crate::shm::default_segment;
 use crate::{Config, JobError, Result};
 
@@ -24,6 +25,9 @@ struct Setting {
 const WAITS: &[(&str, Wait)] =
     &[("spin", Wait::Spin), ("yield", Wait::Yield), ("sleep", Wait::Sleep)];
 const TRANSFERS: &[(&str, bool)] = &[("auto", false), ("messages", true)];
+const TRANSPORTS: &[(&str, Option<Transport>)] =
+    &[("auto", None), ("shm", Some(Transport::Rings)), ("ucx", Some(Transport::Link))];
+const SWITCH: &[(&str, bool)] = &[("on", true), ("off", false)];
 
 macro_rules! limit {
     ($name:literal, $field:ident, $parse:expr, $meaning:literal) => {
@@ -80,6 +84,26 @@ const SETTINGS: &[Setting] = &[
         show: |config| config.attach.map_or("never".into(), |least| least.to_string()),
     },
     Setting {
+        name: "STANDPIPE_TRANSPORT",
+        meaning: "what carries frames between ranks: auto, shm or ucx",
+        apply: |config, text| Ok(config.transport(parse_word(TRANSPORTS, text)?)),
+        show: |config| word_for(TRANSPORTS, config.transport),
+    },
+    Setting {
+        name: "STANDPIPE_SHARE_PACKETS",
+        meaning: "whether small messages over UCX share packets: on or off",
+        apply: |config, text| Ok(config.share_packets(parse_word(SWITCH, text)?)),
+        show: |config| word_for(SWITCH, config.share_packets),
+    },
+    Setting {
+        name: "STANDPIPE_PIN_BUDGET",
+        meaning: "bytes that a rank registers with UCX; by default it follows ulimit -l",
+        apply: |config, text| Ok(config.pin_budget(parse_bytes(text)?)),
+        show: |config| {
+            config.pin_budget.unwrap_or_else(|| default_budget().total().bytes).to_string()
+        },
+    },
+    Setting {
         name: "STANDPIPE_TIMEOUT",
         meaning: "seconds that one wait may take, or none",
         apply: |config, text| {
@@ -90,7 +114,7 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "STANDPIPE_JOIN_TIMEOUT",
-        meaning: "seconds to wait for the other program at a socket",
+        meaning: "seconds that start-up waits for other ranks",
         apply: |config, text| Ok(config.join_timeout(parse_seconds(text)?)),
         show: |config| config.join_timeout.as_secs_f64().to_string(),
     },

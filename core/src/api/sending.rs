@@ -18,7 +18,7 @@ use crate::engine::regions::Span;
 use crate::engine::wire::{Place, Room};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::messages::{self, Outgoing};
-use crate::protocols::transfers::{Transfer, long};
+use crate::protocols::transfers::{Transfer, long, native};
 
 impl<S: 'static> Context<'_, S> {
     /// Sends a short or medium request, and polls while there is no room for it. The payload is
@@ -159,7 +159,7 @@ impl Driver<'_, '_> {
         let is_mapped = long::resolve(self.engine, peer, target)?.is_some();
         if !is_mapped && message.check(self.engine).is_err() {
             let data = Lent::Source(core::mem::take(&mut message.payload));
-            if target.is_exposed() {
+            if target.is_exposed() || native::applies(self.engine, target) {
                 self.transfer(Transfer::plain(target), data, None, Until::Done)?;
             } else {
                 self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;

@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Heap};
 use crate::protocols::teams::{self, World};
 use crate::protocols::{messages, moves, transfers};
+use crate::transport::link::Link;
+use crate::transport::platform::Life;
 use crate::transport::ring::Geometry;
 
 /// Which protocols a client has.
@@ -132,20 +134,21 @@ impl Protocols for Stack<'_, '_> {
         if engine.context == 0 {
             engine.shared.review_quarantine();
         }
-        posts
-            + pins
-            + engine.retry()
-            + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine))
+        let resumed =
+            engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine));
+        engine.link().into_iter().for_each(Link::flush);
+        posts + pins + resumed
     }
 
     fn has_frames_from(&mut self, engine: &mut Engine<'_>, peer: usize) -> bool {
-        engine.link_has_frames_from(peer)
+        engine.link().is_some_and(|link| link.has_frames_from(peer))
     }
 
     fn peer_lost(&mut self, engine: &mut Engine<'_>, peer: usize) {
         engine.forget_activity_with(peer);
         transfers::native::fail_towards(engine, peer, engine.loss_of(peer));
         engine.cancel_towards(peer);
+        engine.link().into_iter().for_each(|link| link.part(peer));
         moves::peer_lost(engine, peer);
         if peer < engine.ranks {
             engine.refresh_region(peer);
@@ -168,6 +171,7 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
     engine.map_regions(carver)?;
     engine.make_retry_list(carver)?;
     engine.pins = Pins::open(engine.shared, engine.context);
+    engine.join_network();
     let limits = &engine.shared.setup.limits;
     let upper: &mut Upper<'_> = carver.table((engine.context == 0).into())?.first_mut()?;
     upper.world.join(engine);
@@ -179,6 +183,8 @@ fn close(engine: &mut Engine<'_>) {
     engine.ending_loans(transfers::native::close);
     engine.cancel_where(Error::PeerLost { rank: engine.rank() }, |_| true);
     moves::close(engine);
+    let life = if engine.shared.life() == Life::Finished { Life::Finished } else { Life::Lost };
+    engine.link().into_iter().for_each(|link| link.close(life));
     let counters: [u64; COUNTERS] = core::array::from_fn(|at| engine.ledger.get(Counter::ALL[at]));
     engine.shared.platform.report(engine.context, &counters);
 }

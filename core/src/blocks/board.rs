@@ -19,6 +19,22 @@ pub struct Extent {
     pub start: u64,
     pub len: u64,
     pub access: Access,
+    /// What remote pointers call the start.
+    pub offset: u64,
+}
+
+impl Extent {
+    /// An exposure's offsets start at its address modulo this, so both sides agree on its pages.
+    const ALIGNMENT: u64 = 1 << 30;
+
+    pub const fn exposed(start: u64, len: u64, access: Access) -> Self {
+        Self { start, len, access, offset: start % Self::ALIGNMENT }
+    }
+
+    /// The address of offset zero.
+    pub const fn origin(&self) -> u64 {
+        self.start.wrapping_sub(self.offset)
+    }
 }
 
 /// One exposure. Only whoever has its slot writes it.
@@ -32,7 +48,7 @@ pub struct Posting {
 
 impl Posting {
     /// Opens a posting that is closed and has no visitor, and gives its new serial number.
-    pub fn open(&self, Extent { start, len, access }: Extent) -> u32 {
+    pub fn open(&self, Extent { start, len, access, .. }: Extent) -> u32 {
         for (word, value) in self.words.iter().zip([start, start >> 32, len, len >> 32]) {
             word.store(value as u32, RELAXED);
         }
@@ -62,7 +78,7 @@ impl Posting {
         (state & OPEN != 0 && state >> SERIAL_SHIFT == serial).then(|| {
             let [a, b, c, d] = self.words.each_ref().map(|word| u64::from(word.load(RELAXED)));
             let access = if state & WRITABLE != 0 { Access::Write } else { Access::Read };
-            Extent { start: a | b << 32, len: c | d << 32, access }
+            Extent::exposed(a | b << 32, c | d << 32, access)
         })
     }
 }

@@ -8,7 +8,7 @@ use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use super::regions::{EXPOSURE_ALIGNMENT, Span};
+use super::regions::Span;
 use super::setup::Limits;
 use super::shared::Shared;
 use crate::blocks::board::{Extent, Guard, Posting};
@@ -150,12 +150,12 @@ impl<'s> Exposure<'s> {
             // SAFETY: the parcel holds the `B` from above, and nobody has seen it.
             return Err((Error::InlineMemory, unsafe { exposure.take() }));
         }
-        let extent = Extent { start: start as u64, len: bytes.len() as u64, access };
+        let extent = Extent::exposed(start as u64, bytes.len() as u64, access);
         let serial = all.board.postings[index].open(extent);
         let span = Span {
             rank: shared.setup.rank as u32,
             generation: shared.epoch << EPOCH_SHIFT | serial,
-            address: Span::address_in(exposure.region(), extent.start % EXPOSURE_ALIGNMENT),
+            address: Span::address_in(exposure.region(), extent.offset),
             len: extent.len,
         };
         Ok((exposure, span, extent))

@@ -12,14 +12,15 @@ impl<'s> Engine<'s> {
         self.link_buffer = Some(bytemuck::cast_slice_mut(buffer));
     }
 
-    pub fn link_has_frames_from(&mut self, peer: usize) -> bool {
-        self.wire.link.as_mut().is_some_and(|link| link.has_frames_from(peer))
+    pub fn link(&mut self) -> Option<&mut (dyn Link + 's)> {
+        self.wire.link.as_deref_mut()
     }
 
     /// Runs frames for up to half of the budget, which leaves the rings their turn.
     pub fn serve_link(&mut self, protocols: &mut impl Protocols, budget: &mut usize) {
         let Some(buffer) = self.link_buffer.take() else { return };
         self.has_chores = true;
+        self.link().into_iter().for_each(Link::progress);
         let share = if self.polls.is_multiple_of(2) { *budget / 2 } else { budget.div_ceil(2) };
         for _ in 0..share {
             let Some(envelope) = self.wire.link.as_mut().and_then(|link| link.peek(buffer)) else {

@@ -8,6 +8,7 @@ pub mod exposures;
 pub mod frame;
 mod link_service;
 mod liveness;
+mod network;
 mod order;
 pub mod pins;
 pub mod posts;

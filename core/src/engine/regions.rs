@@ -12,6 +12,7 @@ use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
+use crate::transport::card::Capabilities;
 use crate::transport::platform::Life;
 
 /// Bytes in some rank's memory, as they travel.
@@ -27,8 +28,6 @@ pub struct Span {
     pub len: u64,
 }
 
-/// An exposure's offsets start at its address modulo this, so both sides agree on its pages.
-pub const EXPOSURE_ALIGNMENT: u64 = 1 << 30;
 const OFFSET_BITS: u32 = 48;
 
 impl Span {
@@ -64,7 +63,7 @@ impl Span {
 
     /// Checks its bounds and rights in an exposure, and gives its address in the owner's memory.
     pub fn locate(self, extent: Extent, access: Access) -> Result<u64> {
-        let skip = self.offset().checked_sub(extent.start % EXPOSURE_ALIGNMENT);
+        let skip = self.offset().checked_sub(extent.offset);
         let fits = |skip: &u64| skip.checked_add(self.len).is_some_and(|end| end <= extent.len);
         let skip = skip.filter(fits).ok_or(Error::OutOfBounds)?;
         if (access, extent.access) == (Access::Write, Access::Read) {
@@ -180,6 +179,14 @@ impl<'s> Engine<'s> {
             .get(rank)
             .or_else(|| far.get(rank - NEAR))
             .and_then(|it| it.bytes.part(span.address, span.len)))
+    }
+
+    /// This rank's segment, if a card may have it pinned.
+    pub fn pinnable_segment(&self) -> Option<Extent> {
+        let (bytes, queue) = (self.regions.own.bytes, self.pins.as_ref()?.queue.as_ref()?);
+        let (start, len) = (bytes.as_ptr().as_ptr().expose_provenance() as u64, bytes.len() as u64);
+        let extent = Extent { start, len, access: Access::Write, offset: 0 };
+        queue.limits.capabilities.contains(Capabilities::SEGMENTS).then_some(extent)
     }
 
     /// The memory of a span in this rank's own segment.

@@ -20,6 +20,8 @@ const PAUSES_FOR_DISTANCE: u32 = 32;
 
 /// Empty polls before giving way: some tens of microseconds, well above the cost of a wake-up.
 const SPINS: u32 = 1 << 14;
+/// A link's poll can be a system call.
+const SPINS_WITH_LINK: u32 = 1 << 10;
 const SPINS_WHEN_CROWDED: u32 = 8;
 /// Empty polls that give way before sleeping.
 const YIELDS: u32 = 32;
@@ -124,7 +126,11 @@ impl<'s> Engine<'s> {
 
     #[inline]
     fn spins(&self) -> u32 {
-        if self.shared.setup.crowded { SPINS_WHEN_CROWDED } else { SPINS }
+        match self.wire.link {
+            _ if self.shared.setup.crowded => SPINS_WHEN_CROWDED,
+            Some(_) => SPINS_WITH_LINK,
+            None => SPINS,
+        }
     }
 
     #[cold]
@@ -136,8 +142,14 @@ impl<'s> Engine<'s> {
         let platform = self.shared.platform;
         if waiter.dozing.is_some() {
             self.count(Counter::Sleeps);
-            let nap = self.nap(waiter);
-            platform.sleep(self.bell, [nap, time_left].into_iter().flatten().min());
+            let (bell, most) =
+                (self.bell, [self.nap(waiter), time_left].into_iter().flatten().min());
+            if let Some(link) = self.link().filter(|link| link.can_sleep()) {
+                link.sleep(bell, most);
+                platform.patrol();
+            } else {
+                platform.sleep(bell, most);
+            }
             waiter.rouse();
         } else if self.wait == Wait::Sleep && past_spinning >= YIELDS {
             if self.stop_watching() {
@@ -164,7 +176,8 @@ impl<'s> Engine<'s> {
     fn nap(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
         let nanoseconds = FIRST_NAP_NANOSECONDS << waiter.naps_taken;
         waiter.naps_taken = NAP_DOUBLINGS.min(waiter.naps_taken + 1);
-        (waiter.naps || self.restless || self.wire.link.is_some()).then_some(nanoseconds)
+        let is_deaf = self.wire.link.as_ref().is_some_and(|link| !link.can_sleep());
+        (waiter.naps || self.restless || is_deaf).then_some(nanoseconds)
     }
 
     /// The clock starts when a call first has to wait, so that call always polls at least once.

@@ -304,6 +304,12 @@ impl Room<'_> {
                 vacancy.publish(tag.0, len);
                 self.sender.notify(flags, self.peer);
             }
+            // Others are waiting for the rest: votes, and work that was under way already.
+            Carrier::Link(link, envelope)
+                if matches!(self.place, Place::Request | Place::Reply) =>
+            {
+                link.commit_lazily(Envelope { tag: tag.0, len, ..envelope });
+            }
             Carrier::Link(link, envelope) => link.commit(Envelope { tag: tag.0, len, ..envelope }),
         }
     }

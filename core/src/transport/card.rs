@@ -17,6 +17,9 @@ bitflags! {
     pub struct Capabilities: u32 {
         /// The local address of a get has to be aligned too.
         const ALIGNED_SINK = 1;
+        /// It carries transfers to segments too. These start on a page of the budget, and
+        /// `Platform::unback` leaves their pages where they are.
+        const SEGMENTS = 1 << 2;
         /// It has `Action::FetchAdd`.
         #[doc(hidden)]
         const FETCH_ADD = 1 << 1;

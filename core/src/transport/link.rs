@@ -1,6 +1,8 @@
 //! Carriers of frames other than rings.
 
 use super::Lane;
+use super::bell::Bell;
+use super::platform::Life;
 
 /// What a link delivers, unchanged, with each frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +21,8 @@ pub struct Envelope {
 
 /// One context's end of a reliable carrier that keeps each peer's lanes apart, and each in order.
 ///
-/// No method waits. Frames are up to [`Geometry::max_frame`](super::ring::Geometry::max_frame)
-/// bytes long. A context with a link naps instead of sleeping, because a link rings no bell.
+/// Only `sleep` and `close` wait. Frames are up to [`Geometry::max_frame`](super::ring::Geometry::max_frame)
+/// bytes long.
 pub trait Link: Send {
     /// Whether a frame of `len` bytes would be accepted now. A yes holds until the next commit to
     /// that lane of that peer.
@@ -31,6 +33,37 @@ pub trait Link: Send {
 
     /// Sends the front of the buffer.
     fn commit(&mut self, envelope: Envelope);
+
+    /// As [`Link::commit`], but the frame may wait for others, up to the next [`Link::flush`].
+    fn commit_lazily(&mut self, envelope: Envelope) {
+        self.commit(envelope);
+    }
+
+    /// Each poll begins with this.
+    fn progress(&mut self) {}
+
+    /// Sends the frames that are waiting. Each poll ends with this.
+    fn flush(&mut self) {}
+
+    /// Whether it has [`Link::sleep`]. If not, its context naps, because a link rings no bell.
+    fn can_sleep(&self) -> bool {
+        false
+    }
+
+    /// As [`Platform::sleep`](super::platform::Platform::sleep), and traffic ends it too.
+    fn sleep(&mut self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        let _ = (bell, nanoseconds);
+    }
+
+    /// The context has parted with a peer, which is lost or has restarted.
+    fn part(&mut self, peer: usize) {
+        let _ = peer;
+    }
+
+    /// The context is closing, and its rank has finished or is lost.
+    fn close(&mut self, life: Life) {
+        let _ = life;
+    }
 
     /// Copies out the oldest frame of some lane, and leaves it there. Lanes take turns.
     fn peek(&mut self, into: &mut [u8]) -> Option<Envelope>;

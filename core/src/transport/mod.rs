@@ -10,6 +10,8 @@ pub mod link;
 #[cfg(not(loom))]
 pub mod neighbours;
 #[cfg(not(loom))]
+pub mod network;
+#[cfg(not(loom))]
 pub mod platform;
 #[allow(missing_docs, reason = "mostly public only through `internal`")]
 pub mod ring;

@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 
 use super::bell::{Bell, Reasons};
 use super::neighbours::Neighbours;
+use super::network::Network;
 
 /// How one endpoint reaches another.
 #[derive(Clone, Copy, Debug)]
@@ -115,6 +116,11 @@ pub unsafe trait Platform: Sync {
 
     /// The ranks whose exposed memory a copy may reach. Without them, only this rank's own.
     fn neighbours(&self) -> Option<&dyn Neighbours> {
+        None
+    }
+
+    /// Where contexts get their links and cards from, unless users attach them.
+    fn network(&self) -> Option<&dyn Network> {
         None
     }
 

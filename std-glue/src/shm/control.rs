@@ -3,11 +3,13 @@
 //! Each field changes in one atomic step, so a rank killed at any moment of set-up blocks nobody.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::available_parallelism;
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use standpipe_core::port::{self, Bell, MAX_CONTEXTS, Reasons};
 use standpipe_core::{Counter, Life, Limits};
 
 use super::attach::Process;
+use super::doorbell::Doorbell;
 use super::mapping::Mapping;
 use super::memory;
 use crate::{JobError, Result};
@@ -25,8 +28,10 @@ use crate::{JobError, Result};
 pub const MAX_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
-/// Of this file's layout, and of the rings and frames in it.
-const FORMAT: u32 = 2;
+/// Of this file's layout, of the rings and frames in it, and of what travels between hosts.
+pub const FORMAT: u32 = 3;
+/// Room for what a rank tells the others of its start.
+const NOTICE_BYTES: usize = 64 << 10;
 
 const ABSENT: u32 = 0;
 const JOINED: u32 = 1;
@@ -35,17 +40,21 @@ const LOST: u32 = 3;
 
 #[repr(C, align(128))]
 struct Header {
-    // The creator writes these five before anyone else has the file.
+    // The creator writes these six before anyone else has the file.
     magic: AtomicU64,
     format: AtomicU32,
     ranks: AtomicU32,
     default_segment: AtomicU64,
     cores: AtomicU32,
+    /// The ranks on this host. The others have places in the file, and never use them.
+    near: AtomicU32,
 
     /// Zero, or the rank plus one above the 8 bits of its status.
     abort: AtomicU32,
     /// Zero, or the rank plus one.
     first_lost: AtomicU32,
+    /// Zero, or what the contexts' doorbells are named after.
+    doorbells: AtomicU64,
     /// What the first rank to join asked for, each plus one.
     agreed: [AtomicU64; 6],
     presence: [AtomicU32; MAX_ENDPOINTS],
@@ -60,6 +69,8 @@ struct Station {
     process: AtomicU32,
     namespace: AtomicU64,
     landmark: AtomicU64,
+    /// There too: zero, or the length of its notice plus one.
+    notice: AtomicU32,
     counters: [AtomicU64; 56],
 }
 
@@ -67,16 +78,24 @@ const _: () = assert!(Counter::ALL.len() <= 56);
 
 /// A job's file, with its control block mapped.
 pub struct Control {
-    file: OwnedFd,
+    file: File,
     mapping: Mapping,
     /// The whole file, for as long as a rank of this process uses it.
     whole: Mutex<Weak<Mapping>>,
     ranks: usize,
+    /// Rings others' doorbells, in a job that has them.
+    knocker: OnceLock<io::Result<Doorbell>>,
 }
 
 impl Control {
     /// Makes the file of a new job.
     pub fn create(ranks: usize) -> Result<Self> {
+        admit_size(ranks, 1)?;
+        Self::create_part(ranks, ranks, memory::default_segment(ranks))
+    }
+
+    /// Makes the file of a host that has `near` of a job's ranks.
+    pub(crate) fn create_part(ranks: usize, near: usize, default_segment: u64) -> Result<Self> {
         admit_size(ranks, 1)?;
         let file = memfd_create("standpipe", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(JobError::system("create shared memory"))?;
@@ -89,7 +108,8 @@ impl Control {
         header.magic.store(MAGIC, Relaxed);
         header.format.store(FORMAT, Relaxed);
         header.ranks.store(ranks as u32, Relaxed);
-        header.default_segment.store(memory::default_segment(ranks), Relaxed);
+        header.default_segment.store(default_segment, Relaxed);
+        header.near.store(near as u32, Relaxed);
         header.cores.store(available_parallelism().map_or(1, |cores| cores.get() as u32), Relaxed);
         Ok(control)
     }
@@ -118,7 +138,13 @@ impl Control {
     fn map(file: OwnedFd, ranks: usize) -> Result<Self> {
         let mapping = Mapping::shared(file.as_fd(), Self::bytes(ranks))
             .map_err(JobError::system("map the job's control block"))?;
-        Ok(Self { file, mapping, whole: Mutex::default(), ranks })
+        Ok(Self {
+            file: file.into(),
+            mapping,
+            whole: Mutex::default(),
+            ranks,
+            knocker: OnceLock::new(),
+        })
     }
 
     /// Maps the whole file, whose size the ranks have agreed on. Ranks that are threads share one
@@ -132,7 +158,11 @@ impl Control {
     }
 
     pub(super) fn bytes(ranks: usize) -> usize {
-        size_of::<Header>() + Self::stations(ranks) * size_of::<Station>()
+        Self::notice_offset(ranks, ranks)
+    }
+
+    fn notice_offset(ranks: usize, rank: usize) -> usize {
+        rank * NOTICE_BYTES + size_of::<Header>() + Self::stations(ranks) * size_of::<Station>()
     }
 
     fn stations(ranks: usize) -> usize {
@@ -158,6 +188,48 @@ impl Control {
 
     pub(super) fn ranks(&self) -> usize {
         self.ranks
+    }
+
+    pub(super) fn near(&self) -> usize {
+        self.header().near.load(Relaxed) as usize
+    }
+
+    /// Leaves bytes for the other ranks, once.
+    pub(crate) fn post_notice(&self, rank: usize, notice: &[u8]) -> Result<()> {
+        let fitting = notice.get(..NOTICE_BYTES).is_none().then_some(notice);
+        let notice =
+            fitting.ok_or_else(|| JobError::Join("this rank's addresses take 64 KiB".into()))?;
+        self.file.write_all_at(notice, Self::notice_offset(self.ranks, rank) as u64)?;
+        // Releases the bytes to the acquire in `notice`.
+        self.station(rank).notice.store(notice.len() as u32 + 1, Release);
+        Ok(())
+    }
+
+    pub(crate) fn notice(&self, rank: usize) -> Result<Option<Vec<u8>>> {
+        let Some(len) = self.station(rank).notice.load(Acquire).checked_sub(1) else {
+            return Ok(None);
+        };
+        let mut notice = vec![0; NOTICE_BYTES.min(len as usize)];
+        self.file.read_exact_at(&mut notice, Self::notice_offset(self.ranks, rank) as u64)?;
+        Ok(Some(notice))
+    }
+
+    /// From now on, contexts are woken at their doorbells. It says what those are named after.
+    #[cfg(feature = "ucx")]
+    pub(super) fn use_doorbells(&self) -> Result<u64> {
+        let failed = |error: &io::Error| JobError::system("make a socket")(error.kind());
+        self.knocker.get_or_init(Doorbell::unnamed).as_ref().map_err(failed)?;
+        let own = super::random().max(1);
+        // Relaxed: the all-gather that follows publishes it.
+        Ok(self.header().doorbells.compare_exchange(0, own, Relaxed, Relaxed).err().unwrap_or(own))
+    }
+
+    /// Says that a rank cannot be reached. Unlike [`Control::rank_ended`] it rings only once.
+    #[cfg(feature = "ucx")]
+    pub(crate) fn lose(&self, rank: usize) {
+        if self.life(rank) == Life::Alive {
+            self.leave(rank, Life::Lost);
+        }
     }
 
     pub(super) fn cores(&self) -> usize {
@@ -219,7 +291,7 @@ impl Control {
         Process { id: process.load(Relaxed) as i32, namespace, landmark: landmark.load(Relaxed) }
     }
 
-    pub(super) fn life(&self, rank: usize) -> Life {
+    pub(crate) fn life(&self, rank: usize) -> Life {
         // Acquires the rank's last frames from the update in `leave`.
         match self.header().presence[rank].load(Acquire) {
             ABSENT | JOINED => Life::Alive,
@@ -288,6 +360,11 @@ impl Control {
     }
 
     pub(super) fn wake(&self, endpoint: usize) {
+        let doorbells = self.header().doorbells.load(Relaxed);
+        if doorbells != 0 {
+            let knocker = self.knocker.get_or_init(Doorbell::unnamed);
+            return knocker.iter().for_each(|knocker| knocker.ring(doorbells, endpoint));
+        }
         // It fails only for a bad address.
         let _ = futex::wake(futex_word(&self.station(endpoint).state), futex::Flags::empty(), 1);
     }
@@ -322,7 +399,7 @@ fn futex_word(word: &port::AtomicU32) -> &AtomicU32 {
     unsafe { AtomicU32::from_ptr(word.as_ptr()) }
 }
 
-fn admit_size(ranks: usize, contexts: usize) -> Result<()> {
+pub fn admit_size(ranks: usize, contexts: usize) -> Result<()> {
     if !(1..=MAX_ENDPOINTS).contains(&ranks.saturating_mul(contexts)) {
         return Err(JobError::Size { ranks, contexts, most: MAX_ENDPOINTS });
     }

@@ -14,7 +14,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::retry_on_intr;
 use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 use rustix::time::{ClockId, clock_gettime};
-use standpipe_core::port::{Bell, Neighbours, Platform, Reach, Route, Setup};
+use standpipe_core::port::{Bell, Neighbours, Network, Platform, Reach, Route, Setup};
 use standpipe_core::{Life, Presence};
 
 use super::attach::Attach;
@@ -22,7 +22,7 @@ use super::layout::Layout;
 use super::{Control, Mapping, memory};
 use crate::{Config, JobError, Result};
 
-/// How often a rank without a launcher looks whether its partner's socket has closed.
+/// How often a rank without a launcher of ours looks for a death.
 const PATROL: Duration = Duration::from_millis(100);
 /// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
 /// instead of from the other core.
@@ -41,6 +41,8 @@ pub enum Kind {
     Thread,
     /// A process that a launcher watches, or a job of one.
     Process,
+    /// One of a host's processes under another launcher. Each watches the next one that is alive.
+    Watchful,
     /// One of two processes, each of which watches the socket between them.
     Joined(UnixStream),
 }
@@ -52,6 +54,10 @@ pub struct Host {
     mapping: Arc<Mapping>,
     kind: Kind,
     attach: Attach,
+    /// What reaches other ranks, and a description of it.
+    network: Option<(Box<dyn Network + Send>, String)>,
+    /// Empty without a network.
+    is_far: Vec<bool>,
     has_barrier: bool,
     next_patrol: AtomicU64,
 }
@@ -66,17 +72,18 @@ impl Host {
         let mut setup = Setup::new(rank, control.ranks(), config.limits);
         setup.limits.segment = config.segment.unwrap_or_else(|| control.default_segment());
         if let Some(segment) = config.segment {
-            memory::admit(segment.saturating_mul(setup.ranks as u64))?;
+            memory::admit(segment.saturating_mul(control.near() as u64))?;
         }
         setup.limits.geometry()?;
+        let near = control.near() * setup.limits.contexts;
         if setup.limits.ring_bytes == 0 {
-            let share = AREA_BUDGET / setup.endpoints().next_power_of_two();
+            let share = AREA_BUDGET / near.next_power_of_two();
             setup.limits.ring_bytes = share.min(FASTEST_AREA);
         }
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         setup.force_messages = config.force_messages;
-        setup.crowded = setup.endpoints() > control.cores();
+        setup.crowded = near > control.cores();
 
         let layout = Layout::new(&setup)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
@@ -98,6 +105,8 @@ impl Host {
             mapping,
             kind,
             attach,
+            network: None,
+            is_far: Vec::new(),
             has_barrier,
             next_patrol: 0.into(),
         })
@@ -105,6 +114,61 @@ impl Host {
 
     pub fn setup(&self) -> &Setup {
         &self.setup
+    }
+
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    /// One for each context.
+    #[cfg(feature = "ucx")]
+    pub fn hang_doorbells(&self) -> Result<Vec<super::Doorbell>> {
+        let (job, setup) = (self.control.use_doorbells()?, &self.setup);
+        let hang = |context| super::Doorbell::hang(job, setup.endpoint(setup.rank, context));
+        let all: std::io::Result<_> = (0..setup.limits.contexts).map(hang).collect();
+        all.map_err(JobError::system("make a context's socket"))
+    }
+
+    #[cfg(feature = "ucx")]
+    pub fn reach_by(
+        &mut self,
+        description: String,
+        network: Box<dyn Network + Send>,
+        is_far: Vec<bool>,
+    ) {
+        (self.network, self.is_far) = (Some((network, description)), is_far);
+    }
+
+    fn is_far(&self, rank: usize) -> bool {
+        self.is_far.get(rank) == Some(&true)
+    }
+
+    /// What carries frames to a rank, and why.
+    pub fn explain(&self, rank: usize) -> String {
+        let is_near = self.attach.can_name(self.control.process(rank));
+        match self.network.as_ref().filter(|_| self.is_far(rank)) {
+            None if rank == self.setup.rank => "rings: it is this rank".into(),
+            None => "rings: it is on this host".into(),
+            Some((_, network)) if is_near => format!("{network}: STANDPIPE_TRANSPORT is ucx"),
+            Some((_, network)) => format!("{network}: it is on another host"),
+        }
+    }
+
+    /// How long it may sleep between two looks for a death, if it has to look.
+    pub fn patrol_time(&self) -> Option<Duration> {
+        let watches = matches!(self.kind, Kind::Watchful) && self.control.near() > 1;
+        (watches || self.lifeline().is_some()).then_some(PATROL)
+    }
+
+    fn watch_next_process(&self) {
+        let Setup { rank, ranks, .. } = self.setup;
+        let others = (1..ranks).map(|steps| (rank + steps) % ranks);
+        let running = others.filter(|&rank| self.control.life(rank) == Life::Alive);
+        let near = running
+            .map(|rank| (rank, self.control.process(rank)))
+            .filter(|it| self.attach.can_name(it.1));
+        near.take_while(|(_, process)| process.has_exited())
+            .for_each(|(rank, _)| self.control.rank_ended(rank));
     }
 
     /// The socket to watch, while the rank at its other end is running.
@@ -130,6 +194,9 @@ fn nanoseconds(clock: ClockId) -> u64 {
 // is zero. The mapping lives as long as `self`.
 unsafe impl Platform for Host {
     fn route(&self, from: usize, to: usize, _epoch: u32) -> Route {
+        if self.is_far(to % self.setup.ranks) {
+            return Route::Link;
+        }
         let half = |from, to| self.mapping.at(self.layout.half(from, to));
         Route::Rings { outgoing: half(from, to), incoming: half(to, from) }
     }
@@ -156,7 +223,7 @@ unsafe impl Platform for Host {
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
-        let limits = [nanoseconds.map(Duration::from_nanos), self.lifeline().map(|_| PATROL)];
+        let limits = [nanoseconds.map(Duration::from_nanos), self.patrol_time()];
         Control::sleep(bell, limits.into_iter().flatten().min());
         self.patrol();
     }
@@ -179,7 +246,7 @@ unsafe impl Platform for Host {
     }
 
     fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
-        Some(self.mapping.at(self.layout.segment(rank)))
+        (!self.is_far(rank)).then(|| self.mapping.at(self.layout.segment(rank)))
     }
 
     fn back(&self, offset: u64, len: u64) -> bool {
@@ -196,11 +263,22 @@ unsafe impl Platform for Host {
     }
 
     fn unback(&self, offset: u64, len: u64) {
-        self.change_segment(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len);
+        // Registrations of the segment are cached, and would keep the old pages.
+        if self.network.is_none() {
+            self.change_segment(
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                offset,
+                len,
+            );
+        }
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {
         Some(self)
+    }
+
+    fn network(&self) -> Option<&dyn Network> {
+        self.network.as_ref().map(|(network, _)| &**network as _)
     }
 
     fn presence(&self, rank: usize) -> Presence {
@@ -209,17 +287,22 @@ unsafe impl Platform for Host {
             (Some(_), Kind::Thread) => Life::Lost,
             (Some((_, status)), _) => process::exit(status.into()),
         };
+        // The last frames of a far rank that has finished may still be on their way.
+        let life = if life == Life::Finished && self.is_far(rank) { Life::Alive } else { life };
         Presence { life, epoch: 0 }
     }
 
     fn patrol(&self) {
-        let Some((socket, partner)) = self.lifeline() else { return };
+        if self.patrol_time().is_none() {
+            return;
+        }
         let now = nanoseconds(ClockId::MonotonicCoarse);
         // Relaxed: it only spaces out the system calls.
         if now < self.next_patrol.load(Relaxed) {
             return;
         }
         self.next_patrol.store(now + PATROL.as_nanos() as u64 / 2, Relaxed);
+        let Some((socket, partner)) = self.lifeline() else { return self.watch_next_process() };
         let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
         if poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
             self.control.rank_ended(partner);
@@ -256,10 +339,13 @@ unsafe impl Platform for Host {
 // threads have one address space, and a thread that ends leaves its visit.
 unsafe impl Neighbours for Host {
     fn board(&self, rank: usize) -> Option<NonNull<u8>> {
-        Some(self.mapping.at(self.layout.board(rank)))
+        (!self.is_far(rank)).then(|| self.mapping.at(self.layout.board(rank)))
     }
 
     fn reach(&self, rank: usize, len: u64) -> Reach {
+        if self.is_far(rank) {
+            return Reach::None;
+        }
         if matches!(self.kind, Kind::Thread) {
             return Reach::Pointers;
         }

@@ -1,7 +1,6 @@
 //! Owned memory mappings, and the descriptor that a rank inherits.
 #![allow(unsafe_code)]
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
@@ -29,7 +28,7 @@ impl Mapping {
     /// At a random address in the lower half of the address space, which programs barely use.
     pub fn private_at_random(len: usize) -> io::Result<Self> {
         let stack = ptr::from_ref(&len).addr();
-        let address = RandomState::new().hash_one(()) as usize % (stack / 2);
+        let address = super::random() as usize % (stack / 2);
         Self::private_near(address - address % rustix::param::page_size(), len)
     }
 

@@ -12,10 +12,18 @@ const LARGEST_DEFAULT_SEGMENT: u64 = if usize::BITS > 32 { 4 << 30 } else { 64 <
 
 /// A rank's share of what the host can back, in whole MiB, up to a cap.
 pub fn default_segment(ranks: usize) -> u64 {
+    share_of(shareable(), ranks)
+}
+
+pub fn share_of(shareable: u64, ranks: usize) -> u64 {
+    LARGEST_DEFAULT_SEGMENT.min((shareable / ranks as u64) >> 20 << 20)
+}
+
+/// What the segments on this host can have together.
+pub fn shareable() -> u64 {
     // Half is left for the rings and for the program itself.
     let limits = [Resource::As, Resource::Fsize].map(|limit| Some(getrlimit(limit).current? / 2));
-    let total = limits.into_iter().flatten().fold(capacity(), u64::min);
-    LARGEST_DEFAULT_SEGMENT.min((total / ranks as u64) >> 20 << 20)
+    limits.into_iter().flatten().fold(capacity(), u64::min)
 }
 
 /// Refuses segments that could never all be filled.

@@ -4,13 +4,24 @@
 
 mod attach;
 mod control;
+mod doorbell;
+mod handover;
 mod host;
 mod layout;
 mod mapping;
 mod memory;
 mod stats;
 
-pub use self::control::{Control, MAX_ENDPOINTS};
+pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
+#[cfg(feature = "ucx")]
+pub use self::doorbell::Doorbell;
+pub use self::handover::{admit_user, receive_file, send_file};
 pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
 pub use self::mapping::{Mapping, claim_inherited};
-pub use self::memory::default_segment;
+pub use self::memory::{default_segment, share_of, shareable};
+
+/// A number that no other program can guess.
+pub fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(())
+}

@@ -1,5 +1,6 @@
 //! The ways for a job to start.
 
+mod notices;
 mod processes;
 mod socket;
 mod threads;

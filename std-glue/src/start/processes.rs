@@ -18,7 +18,7 @@ impl Config {
             Some(host) => host,
             None => Host::join(Arc::new(Control::create(1)?), 0, self, Kind::Process)?,
         };
-        Job::new(host, self)
+        self.enter(host)
     }
 
     /// Runs this program again, with the same arguments, as `ranks` processes, and returns in each.
@@ -27,7 +27,7 @@ impl Config {
     /// first in `main`. Under `standpipe run` it joins that job instead, whatever its size.
     pub fn spawn(&self, ranks: usize) -> Result<Job> {
         if let Some(host) = self.join_launched()? {
-            return Job::new(host, self);
+            return self.enter(host);
         }
         if ranks == 1 {
             return self.init();

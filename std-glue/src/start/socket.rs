@@ -1,9 +1,7 @@
 //! Two unrelated programs that meet at a socket path. The listener passes the job's file over it,
 //! and then each watches the socket for the other's death.
 
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -11,12 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
-};
-
-use crate::shm::{Control, Host, Kind};
+use crate::shm::{Control, Host, Kind, admit_user, receive_file, send_file};
 use crate::{Config, Job, JobError, Result};
 
 const HELLO: [u8; 9] = *b"standpipe";
@@ -37,7 +30,7 @@ impl Config {
         let control = Arc::new(Control::create(2)?);
         let host = Host::join(control.clone(), 0, self, Kind::Joined(socket.try_clone()?))?;
         send_file(&socket, &control).map_err(failed())?;
-        Job::new(host, self)
+        self.enter(host)
     }
 
     /// Joins the program that [`listen`](Config::listen)s at a socket path, as rank 1 of two. Either
@@ -51,10 +44,7 @@ impl Config {
             socket.write_all(&HELLO)?;
             receive_file(&socket).map(|file| (socket, file))
         })?;
-        Job::new(
-            Host::join(Arc::new(Control::open(file, 2)?), 1, self, Kind::Joined(socket))?,
-            self,
-        )
+        self.enter(Host::join(Arc::new(Control::open(file, 2)?), 1, self, Kind::Joined(socket))?)
     }
 
     /// Repeats an attempt for as long as the other program may just not be there yet.
@@ -99,33 +89,4 @@ fn accept(listener: &UnixListener) -> io::Result<UnixStream> {
     let mut hello = [0; HELLO.len()];
     let is_ours = admit_user(&socket).is_ok() && socket.read_exact(&mut hello).is_ok();
     if is_ours && hello == HELLO { Ok(socket) } else { Err(ErrorKind::WouldBlock.into()) }
-}
-
-fn admit_user(socket: &UnixStream) -> io::Result<()> {
-    if sockopt::socket_peercred(socket)?.uid != rustix::process::geteuid() {
-        return Err(io::Error::other("the other program belongs to another user"));
-    }
-    Ok(())
-}
-
-fn send_file(socket: &UnixStream, control: &Control) -> io::Result<()> {
-    let (mut space, files) =
-        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [control.descriptor()]);
-    let mut ancillary = SendAncillaryBuffer::new(&mut space);
-    ancillary.push(SendAncillaryMessage::ScmRights(&files));
-    sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
-    Ok(())
-}
-
-fn receive_file(socket: &UnixStream) -> io::Result<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
-    let file = ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-        _ => None,
-    });
-    file.ok_or_else(|| {
-        io::Error::other("the listener sent no job: it failed, or is another user's")
-    })
 }

@@ -20,7 +20,7 @@ impl Config {
         let control = Arc::new(Control::create(ranks)?);
         let run = |number: usize| {
             let body =
-                || rank(&Job::new(Host::join(control.clone(), number, self, Kind::Thread)?, self)?);
+                || rank(&self.enter(Host::join(control.clone(), number, self, Kind::Thread)?)?);
             let result = panic::catch_unwind(AssertUnwindSafe(body));
             control.rank_ended(number);
             result.unwrap_or_else(|payload| Err(explain(number, &*payload, &control)))

@@ -11,7 +11,7 @@ use crate::blocks::cache::{Access, Budget, Clock, Holds, Key, Mode, PeerRegion};
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::AtomicU32;
-use crate::engine::regions::{EXPOSURE_ALIGNMENT, Span};
+use crate::engine::regions::Span;
 use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
 
@@ -176,8 +176,7 @@ impl<'s> RemotePins<'s> {
     /// An entry's pages, at their addresses in the owner's memory.
     pub fn peer_region(&self, slot: usize, extent: Extent) -> PeerRegion {
         let (pages, page) = (self.table.pages(slot), self.budget.page as u64);
-        let origin = extent.start - extent.start % EXPOSURE_ALIGNMENT;
-        let address = origin.wrapping_add(pages.first as u64 * page);
+        let address = extent.origin().wrapping_add(pages.first as u64 * page);
         PeerRegion { rank: slot / self.share, address, len: pages.count() as u64 * page }
     }
 

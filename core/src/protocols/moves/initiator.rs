@@ -51,7 +51,7 @@ pub fn check<'e, 's>(engine: &'e Engine<'s>, span: Span) -> Result<(&'e RemotePi
         // That is also what an index past the end gives.
         return Err(Error::OutOfBounds);
     }
-    if !span.is_exposed() {
+    if !span.is_exposed() && engine.pinnable_segment().is_none() {
         return Err(Error::NotExposed);
     }
     if rank == own {
@@ -188,10 +188,10 @@ pub(super) fn take_answer(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<
         engine.notice(error_of(refusal, rank, frame.tag.number()));
     }
     let Pins { remote, holder, .. } = engine.pins.as_deref_mut()?;
-    let Grounds { start, len, is_writable } =
+    let Grounds { start, len, offset, is_writable } =
         try_pod_read_unaligned(rest.split_off(..size_of::<Grounds>())?).ok()?;
-    let extent =
-        Extent { start, len, access: if is_writable != 0 { Access::Write } else { Access::Read } };
+    let access = if is_writable != 0 { Access::Write } else { Access::Read };
+    let extent = Extent { start, len, access, offset: offset.into() };
     while !rest.is_empty() {
         let granted: Granted =
             try_pod_read_unaligned(rest.split_off(..size_of::<Granted>())?).ok()?;

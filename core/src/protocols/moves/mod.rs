@@ -68,7 +68,8 @@ impl Item {
 struct Grounds {
     start: u64,
     len: u64,
-    is_writable: u64,
+    offset: u32,
+    is_writable: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

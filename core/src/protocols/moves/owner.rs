@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::pins::{Grant, Pins};
-use crate::engine::regions::{EXPOSURE_ALIGNMENT, Span};
+use crate::engine::regions::Span;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
 use crate::transport::Lane;
@@ -65,6 +65,9 @@ fn answer(
 ) -> Result<(usize, bool)> {
     let (span, own, frame) = (request.span, engine.rank(), engine.shared.geometry.max_frame());
     let (visit, rank) = (engine.visit(span), engine.rank_of(peer));
+    let segment = engine
+        .pinnable_segment()
+        .filter(|_| span.region() == 0 && engine.resolve_own(span).is_ok());
     let pins = engine.pins.as_deref_mut().ok_or(Error::NoPinner { rank: own })?;
     let (budget, share) = (pins.remote.budget, pins.remote.share);
     if request.terms != terms(budget, share)
@@ -73,7 +76,7 @@ fn answer(
     {
         return Err(Error::BudgetMismatch { rank: own });
     }
-    let extent = visit.as_ref().map(|visit| visit.extent).map_err(|error| *error);
+    let extent = visit.as_ref().map(|visit| visit.extent).or_else(|error| segment.ok_or(*error));
     let mut serving = Serving { pins, peer, rank, own, span };
     let whole = extent.and_then(|extent| serving.memory(extent, None));
 
@@ -122,7 +125,7 @@ impl Serving<'_, '_> {
             Some(start) => (start, start + page),
             None => (first, (span.offset() + span.len).next_multiple_of(page)),
         };
-        let bias = extent.start % EXPOSURE_ALIGNMENT;
+        let bias = extent.offset;
         let (start, end) = (start.max(bias), end.min(bias + extent.len));
         let len = end.checked_sub(start).filter(|&len| len != 0).ok_or(Error::OutOfBounds)?;
         let space = Space::exposure(span.region(), extent.access);
@@ -130,8 +133,13 @@ impl Serving<'_, '_> {
     }
 
     fn grant_all(&mut self, extent: Extent, items: &[Item]) -> (usize, bool) {
-        let Extent { start, len, access } = extent;
-        let grounds = Grounds { start, len, is_writable: (access == Access::Write).into() };
+        let Extent { start, len, access, offset } = extent;
+        let grounds = Grounds {
+            start,
+            len,
+            offset: offset as u32,
+            is_writable: (access == Access::Write).into(),
+        };
         self.pins.answer[..size_of::<Grounds>()].copy_from_slice(bytes_of(&grounds));
         let mut len = size_of::<Grounds>();
         let mut is_whole = self.span.locate(extent, Access::Read).is_ok();
@@ -173,8 +181,7 @@ impl Serving<'_, '_> {
         // A prepinned region can be larger than any entry of the peer's.
         let told =
             if region.len <= budget.entry_bytes() { region } else { firehose.rounded(memory) };
-        let first = (told.address as u64 - (extent.start - extent.start % EXPOSURE_ALIGNMENT))
-            / budget.page as u64;
+        let first = (told.address as u64 - extent.origin()) / budget.page as u64;
         let pages = [first, first + (told.len / budget.page) as u64];
         Ok(Granted { slot: item.slot, cause: 0, exported, pages })
     }

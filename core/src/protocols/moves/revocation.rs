@@ -25,7 +25,8 @@ pub(super) fn ask(engine: &mut Engine<'_>) -> usize {
     }
     for (peer, grants) in pins.grants.chunks_mut(pins.remote.share).enumerate() {
         for at in 0..grants.len() {
-            let is_due = |it: &Grant| !exposures.is_open(it.region, it.generation);
+            let is_due =
+                |it: &Grant| it.region != 0 && !exposures.is_open(it.region, it.generation);
             let Some(grant) = grants[at].filter(|grant| !grant.is_revoked).filter(is_due) else {
                 continue;
             };

@@ -37,7 +37,8 @@ pub fn applies(engine: &Engine<'_>, target: Span) -> bool {
     let reaches = |pins: &Pins<'_>| {
         pins.remote.share != 0 && pins.queue.as_ref().is_some_and(|queue| queue.reaches(rank))
     };
-    target.is_exposed()
+    target.len != 0
+        && (target.is_exposed() || engine.pinnable_segment().is_some())
         && rank != engine.rank()
         && !engine.shared.setup.force_messages
         && engine.pins.as_deref().is_some_and(reaches)

@@ -1,0 +1,30 @@
+//! Gives a context the link and the card that its platform has for it.
+#![allow(unsafe_code)]
+
+use super::Engine;
+use super::pins::queue::Queue;
+use crate::blocks::storage::Carver;
+use crate::fmt::warning;
+use crate::transport::network::Ports;
+
+impl Engine<'_> {
+    /// Once, as the context opens.
+    pub fn join_network(&mut self) {
+        let Some(network) = self.shared.platform.network() else { return };
+        let Ports { mut link, mut frame, card, mut card_storage } = network.open(self.context);
+        // SAFETY: `Network` promises them to this context alone, while the platform exists.
+        unsafe { self.attach_link(link.as_mut(), frame.as_mut()) };
+        let Some((mut card, pins)) = card.zip(self.pins.as_deref_mut()) else { return };
+        // SAFETY: as above, and the card stops before its storage goes.
+        let queue = unsafe {
+            Queue::open(card.as_mut(), self.ranks, &mut pins.holder, Carver(card_storage.as_mut()))
+        };
+        if queue.is_err() {
+            warning!(
+                "context {} cannot pin its bounce buffers, so transfers go by messages",
+                self.context
+            );
+        }
+        pins.queue = queue.ok();
+    }
+}

@@ -1,0 +1,30 @@
+//! A link and a card for each context, from the platform.
+#![allow(unsafe_code)]
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use super::card::Card;
+use super::link::Link;
+
+/// What one context reaches other hosts with.
+pub struct Ports {
+    /// Carries its frames.
+    pub link: NonNull<dyn Link>,
+    /// Room for the longest frame.
+    pub frame: NonNull<[u64]>,
+    /// A card that goes with the client's pinner.
+    pub card: Option<NonNull<dyn Card>>,
+    /// The storage that its limits ask for.
+    pub card_storage: NonNull<[MaybeUninit<u8>]>,
+}
+
+/// Supplies each context as it opens, so that users need not.
+///
+/// # Safety
+/// What it gives for a context is that context's alone, for as long as the platform exists. A card
+/// has stopped before its storage goes, and every rank's pinner belongs to that kind of card.
+pub unsafe trait Network: Sync {
+    /// It is called at most once for each context.
+    fn open(&self, context: usize) -> Ports;
+}

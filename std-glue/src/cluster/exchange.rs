@@ -1,0 +1,29 @@
+//! What a job needs of whoever started it: a way for all ranks to hear from each other.
+
+use std::time::Instant;
+
+use crate::Result;
+
+/// A rank's line to its launcher, for start-up only. Dropping it says goodbye.
+pub trait Exchange {
+    /// This rank, and the ranks in the job.
+    fn place(&self) -> (usize, usize);
+
+    /// Gives every rank's bytes, in order of rank. They may differ in length, up to 64 KiB. Every
+    /// rank calls it equally often.
+    ///
+    /// Past the deadline it fails with [`missing`], if it can tell who is.
+    fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>>;
+}
+
+/// The error for ranks that have not arrived in time.
+pub fn missing(ranks: impl IntoIterator<Item = usize>) -> crate::JobError {
+    const MOST_NAMED: usize = 16;
+    let ranks = Vec::from_iter(ranks);
+    let mut names = Vec::from_iter(ranks.iter().take(MOST_NAMED).map(usize::to_string)).join(", ");
+    if ranks.len() > MOST_NAMED {
+        names += &format!(" and {} more", ranks.len() - MOST_NAMED);
+    }
+    let who = if ranks.len() == 1 { "rank" } else { "ranks" };
+    crate::JobError::Join(format!("{who} {names} did not arrive in time (STANDPIPE_JOIN_TIMEOUT)"))
+}

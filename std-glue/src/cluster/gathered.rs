@@ -1,0 +1,70 @@
+//! A job inside another, such as an MPI program's.
+
+use std::io;
+use std::time::Instant;
+
+use super::Exchange;
+use crate::{Config, Job, JobError, Result};
+
+/// A length past this is not one of ours.
+const MOST_BYTES: usize = 1 << 20;
+
+impl Config {
+    /// Joins a job whose ranks can already reach each other, as `rank` of `ranks`.
+    ///
+    /// `all_gather(own, all)` works as `MPI_Allgather` on bytes: every rank gives as many, and `all`
+    /// gets each rank's in order. Every rank calls this function, which calls that four times and
+    /// keeps nothing of it. A deadline on those calls is the caller's.
+    pub fn gather(
+        &self,
+        rank: usize,
+        ranks: usize,
+        all_gather: impl FnMut(&[u8], &mut [u8]) -> io::Result<()>,
+    ) -> Result<Job> {
+        if rank >= ranks {
+            return Err(standpipe_core::Error::NoSuchRank { rank, ranks }.into());
+        }
+        crate::shm::admit_size(ranks, self.limits.contexts)?;
+        self.join_cluster(&mut Gathered { rank, ranks, all_gather }, self.join_deadline())
+    }
+}
+
+struct Gathered<F> {
+    rank: usize,
+    ranks: usize,
+    all_gather: F,
+}
+
+impl<F: FnMut(&[u8], &mut [u8]) -> io::Result<()>> Gathered<F> {
+    fn evenly(&mut self, own: &[u8]) -> Result<Vec<u8>> {
+        let mut all = vec![0; own.len() * self.ranks];
+        (self.all_gather)(own, &mut all).map_err(JobError::system("all-gather"))?;
+        Ok(all)
+    }
+}
+
+impl<F: FnMut(&[u8], &mut [u8]) -> io::Result<()>> Exchange for Gathered<F> {
+    fn place(&self) -> (usize, usize) {
+        (self.rank, self.ranks)
+    }
+
+    fn all_gather(&mut self, own: &[u8], _: Instant) -> Result<Vec<Vec<u8>>> {
+        let lengths = self.evenly(&(own.len() as u32).to_le_bytes())?;
+        let lengths =
+            Vec::from_iter(lengths.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it) as usize));
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        if lengths[self.rank] != own.len() || longest > MOST_BYTES {
+            return Err(JobError::Join(
+                "the all-gather does not give each rank's bytes in order".into(),
+            ));
+        }
+        let mut padded = own.to_vec();
+        padded.resize(longest.max(1), 0);
+        let all = self.evenly(&padded)?;
+        Ok(all
+            .chunks(padded.len())
+            .zip(lengths)
+            .map(|(bytes, len)| bytes[..len].to_vec())
+            .collect())
+    }
+}

@@ -1,0 +1,79 @@
+//! What each rank first tells all others: where it is, and what it has to agree with them on.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use standpipe_core::Transport;
+
+use crate::shm::{FORMAT, random, shareable};
+use crate::{Config, JobError, Result};
+
+const AGREED: [&str; 5] = [
+    "STANDPIPE_CONTEXTS",
+    "STANDPIPE_MEDIUM",
+    "STANDPIPE_SEGMENT",
+    "STANDPIPE_EXPOSURES",
+    "STANDPIPE_TRANSPORT",
+];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Facts {
+    /// First, so that any version can tell.
+    format: u64,
+    agreed: [u64; AGREED.len()],
+    /// What the segments on its host can have together.
+    pub memory: u64,
+    /// Names the socket at which it hands out its host's file, if it is the first rank there.
+    pub socket: u64,
+}
+
+pub struct Greeting {
+    pub facts: Facts,
+    /// Equal for ranks that can pass a file over a socket, and watch each other's processes.
+    pub host: Vec<u8>,
+}
+
+impl Greeting {
+    pub fn own(config: &Config) -> Result<Self> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        let namespace = |kind| fs::metadata(format!("/proc/self/ns/{kind}")).map(|link| link.ino());
+        let user = rustix::process::geteuid().as_raw();
+        let host = boot.and_then(|boot| {
+            Ok(format!("{boot} {} {} {user}", namespace("net")?, namespace("pid")?))
+        });
+        let (limits, transport) =
+            (&config.limits, config.transport.map(|it| 1 + u64::from(it == Transport::Link)));
+        let agreed = [
+            limits.contexts as u64,
+            limits.medium as u64,
+            config.segment.unwrap_or(u64::MAX),
+            limits.exposures as u64,
+            transport.unwrap_or(0),
+        ];
+        let facts = Facts { format: FORMAT.into(), agreed, memory: shareable(), socket: random() };
+        Ok(Self {
+            facts,
+            host: host.map_err(JobError::system("tell this host from /proc"))?.into(),
+        })
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [bytes_of(&self.facts), &self.host].concat()
+    }
+
+    /// Reads another rank's, and checks that it agrees with this one.
+    pub fn read(&self, rank: usize, bytes: &[u8]) -> Result<Self> {
+        let clash =
+            |what: &str| JobError::Join(format!("{what} is not the same here and on rank {rank}"));
+        let parts = bytes.split_at_checked(size_of::<Facts>());
+        let parts = parts.map(|(facts, host)| (pod_read_unaligned::<Facts>(facts), host));
+        let (facts, host) = (parts.filter(|(facts, _)| facts.format == self.facts.format))
+            .ok_or_else(|| clash("the version of Standpipe"))?;
+        match (0..AGREED.len()).find(|&at| facts.agreed[at] != self.facts.agreed[at]) {
+            Some(at) => Err(clash(AGREED[at])),
+            None => Ok(Self { facts, host: host.into() }),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Divides what a rank may pin between its cards, its peers and itself.
+
+use standpipe_core::firehose::{Amount, Budget};
+use standpipe_core::port::{Capabilities, CardLimits, Setup};
+
+const LARGEST_REGION: usize = 1 << 20;
+/// Regions shrink until each peer has this many, or they are single pages.
+const WANTED_SHARE: usize = 4;
+const MOST_REGIONS: usize = 1 << 16;
+const LARGEST_KEY: usize = 512;
+
+/// The same on every rank, as `bytes` is. Without room for bounce buffers there are no cards.
+pub fn divide(bytes: usize, page: usize, setup: &Setup) -> (Budget, Option<CardLimits>) {
+    let (contexts, peers) = (setup.limits.contexts, setup.endpoints() - setup.limits.contexts);
+    let mut card = CardLimits::DEFAULT;
+    card.capabilities = Capabilities::SEGMENTS;
+    card.depth = card.depth.min(bytes / 8 / contexts / (2 * card.bounce)).max(1);
+    let prepinned = contexts * card.prepinned_bytes(page);
+    let rest = bytes.saturating_sub(prepinned);
+
+    let wanted = rest / 2 / (WANTED_SHARE * peers.max(1));
+    let region_bytes = (1 << wanted.clamp(1, LARGEST_REGION).ilog2()).max(page);
+    // Local regions can be as small as a page.
+    let mut budget = Budget::local(rest, (rest / page).min(MOST_REGIONS)).shared();
+    (budget.page, budget.region_bytes) = (page, region_bytes);
+    budget.key_bytes = LARGEST_KEY.min(setup.limits.medium);
+    budget.prepinned = Amount { bytes: prepinned.min(bytes), regions: contexts };
+    (budget, (prepinned <= bytes).then_some(card))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn the_parts_are_within_the_whole_and_peers_have_a_share_while_there_is_room() {
+        for (ranks, contexts) in [(2, 1), (4, 4), (64, 1), (1024, 4)] {
+            let setup = Setup::new(0, ranks, Config::default().contexts(contexts).limits);
+            for bytes in [0, 48 << 10, 6 << 20, 256 << 20, 16 << 30] {
+                let (budget, card) = divide(bytes, 4096, &setup);
+                assert!(budget.total().bytes <= bytes, "{budget:?}");
+                let peers = (ranks - 1) * contexts;
+                if bytes >= 16 * 4096 * (peers + contexts) {
+                    assert!(card.is_some() && budget.share(peers) >= WANTED_SHARE, "{budget:?}");
+                }
+            }
+        }
+    }
+}

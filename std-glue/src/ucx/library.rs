@@ -1,0 +1,179 @@
+//! The UCX that the dynamic linker found, and a rank's context in it.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::{env, mem, ptr, slice};
+
+use ucx1_sys::*;
+
+use crate::{JobError, Result};
+
+/// Loading UCX takes SIGHUP, and before 1.14 the fault signals too. This runs after its constructor
+/// and before `main`, so Rust's own handlers are installed as they are without it.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static GIVE_SIGNALS_BACK: extern "C" fn() = {
+    extern "C" fn give_back() {
+        if ["UCX_HANDLE_ERRORS", "UCX_DEBUG_SIGNO"].iter().any(|name| env::var_os(name).is_some()) {
+            return;
+        }
+        // SAFETY: the function, which is in `libucs`, takes and returns nothing.
+        unsafe {
+            let restore = libc::dlsym(libc::RTLD_DEFAULT, c"ucs_debug_disable_signals".as_ptr());
+            mem::transmute::<*mut c_void, Option<extern "C" fn()>>(restore).inspect(|call| call());
+        }
+    }
+    give_back
+};
+
+pub fn check(status: ucs_status_t, action: &str) -> Result<()> {
+    if status == ucs_status_t::UCS_OK {
+        return Ok(());
+    }
+    Err(JobError::Join(format!("UCX cannot {action}: {status:?}")))
+}
+
+/// The major, minor and release numbers.
+pub fn version() -> [u32; 3] {
+    let [mut major, mut minor, mut release] = [0; 3];
+    // SAFETY: it writes the three.
+    unsafe { ucp_get_version(&mut major, &mut minor, &mut release) };
+    [major, minor, release]
+}
+
+/// The version and the file.
+pub fn describe() -> String {
+    let ([major, minor, release], function) = (version(), ucp_get_version as *const c_void);
+    // SAFETY: zeroes are a valid record, and the name that fills it lasts while UCX is loaded.
+    let file = unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))
+    };
+    format!("UCX {major}.{minor}.{release} from {}", file.unwrap_or_default().to_string_lossy())
+}
+
+pub struct Library(ucp_context_h);
+
+// SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
+impl Library {
+    pub fn open(endpoints: usize) -> Result<Self> {
+        // Ours is the one cache of registrations, and without its own UCX installs no memory hooks.
+        // Before 1.14 the verbs driver has another, whose setting is an error without a device.
+        let has_verbs =
+            std::fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() != 0);
+        let defaults = [
+            (version() >= [1, 13, 0], "UCX_RCACHE_ENABLE", c"RCACHE_ENABLE", c"n"),
+            (version() < [1, 14, 0] && has_verbs, "UCX_IB_REG_METHODS", c"REG_METHODS", c"direct"),
+        ];
+        let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
+        // configuration is released once, after its last use.
+        let status = unsafe {
+            check(ucp_config_read(ptr::null(), ptr::null(), &mut config), "read its settings")?;
+            for (applies, variable, name, value) in defaults {
+                if applies && env::var_os(variable).is_none() {
+                    ucp_config_modify(config, name.as_ptr(), value.as_ptr());
+                }
+            }
+            let fields = ucp_params_field::UCP_PARAM_FIELD_FEATURES
+                | ucp_params_field::UCP_PARAM_FIELD_MT_WORKERS_SHARED
+                | ucp_params_field::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
+            let features = ucp_feature::UCP_FEATURE_AM
+                | ucp_feature::UCP_FEATURE_RMA
+                | ucp_feature::UCP_FEATURE_WAKEUP;
+            let params = ucp_params {
+                field_mask: fields.0.into(),
+                features: features.0.into(),
+                mt_workers_shared: 1,
+                estimated_num_eps: endpoints as _,
+                ..mem::zeroed()
+            };
+            let status = ucp_init_version(1, 12, &params, config, &mut context);
+            ucp_config_release(config);
+            status
+        };
+        check(status, "start (see UCX_TLS and UCX_NET_DEVICES)").map(|()| Self(context))
+    }
+
+    pub fn handle(&self) -> ucp_context_h {
+        self.0
+    }
+
+    /// Each transport and device that it may use, such as `tcp/eth0`.
+    pub fn devices(&self) -> Vec<String> {
+        let (mut text, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: the stream's text is valid once it is closed, and is freed after it is copied.
+        let report = unsafe {
+            let stream = libc::open_memstream(&mut text, &mut len);
+            if stream.is_null() {
+                return Vec::new();
+            }
+            ucp_context_print_info(self.0, stream.cast());
+            libc::fclose(stream);
+            let report =
+                String::from_utf8_lossy(slice::from_raw_parts(text.cast(), len)).into_owned();
+            libc::free(text.cast());
+            report
+        };
+        let resources = report.lines().filter(|line| line.contains(" resource "));
+        resources.filter_map(|line| line.split_whitespace().last()).map(str::to_owned).collect()
+    }
+
+    /// Registers memory, for every access whatever is asked.
+    ///
+    /// # Safety
+    /// The range is mapped.
+    pub unsafe fn map(&self, address: usize, len: usize) -> Result<ucp_mem_h, ucs_status_t> {
+        let fields = ucp_mem_map_params_field::UCP_MEM_MAP_PARAM_FIELD_ADDRESS
+            | ucp_mem_map_params_field::UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+        let mut memory = ptr::null_mut();
+        // SAFETY: zeroes are valid parameters, and the mask names those that are set.
+        let status = unsafe {
+            let params = ucp_mem_map_params {
+                field_mask: fields.0.into(),
+                address: ptr::with_exposed_provenance_mut(address),
+                length: len as _,
+                ..mem::zeroed()
+            };
+            ucp_mem_map(self.0, &params, &mut memory)
+        };
+        if status == ucs_status_t::UCS_OK { Ok(memory) } else { Err(status) }
+    }
+
+    /// # Safety
+    /// The handle came from [`Library::map`], and is not used again.
+    pub unsafe fn unmap(&self, memory: ucp_mem_h) {
+        // SAFETY: by the caller's promise. Nothing can be done about a failure.
+        unsafe { ucp_mem_unmap(self.0, memory) };
+    }
+
+    /// Packs the key of registered memory, and says how long it is, if it fits.
+    ///
+    /// # Safety
+    /// The handle came from [`Library::map`], and has not been unmapped.
+    pub unsafe fn pack(&self, memory: ucp_mem_h, into: &mut [u8]) -> Result<usize, ucs_status_t> {
+        let (mut packed, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: by the caller's promise; the buffer is valid for `len` until it is released.
+        unsafe {
+            match ucp_rkey_pack(self.0, memory, &mut packed, &mut len) {
+                ucs_status_t::UCS_OK => {}
+                status => return Err(status),
+            }
+            let key = slice::from_raw_parts(packed.cast(), len as usize);
+            let copied = into.get_mut(..key.len()).map(|room| room.copy_from_slice(key));
+            ucp_rkey_buffer_release(packed);
+            copied.map(|()| len as usize).ok_or(ucs_status_t::UCS_ERR_BUFFER_TOO_SMALL)
+        }
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        // SAFETY: every worker and registration keeps the library alive.
+        unsafe { ucp_cleanup(self.0) }
+    }
+}

@@ -1,0 +1,304 @@
+//! A context's link: frames in packets over its worker, and news of ranks that are lost.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bytemuck::Zeroable;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use standpipe_core::Life;
+use standpipe_core::port::{Bell, Envelope, Lane, Link};
+
+use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LOSS, NOTHING};
+use super::peer::Peer;
+use super::worker::{Worker, lock};
+use crate::shm::{Control, Doorbell};
+
+/// Within one segment of UCX's transports.
+const FULL_PACKET: usize = 7 << 10;
+const LEAST_WINDOW: usize = 512 << 10;
+/// How long a rank that has finished waits for its peers to hear of it.
+const FAREWELL_TIME: Duration = Duration::from_secs(10);
+/// How long a rank that is lost waits for its last packets to leave.
+const PARTING_TIME: Duration = Duration::from_millis(100);
+
+/// What the links of a rank have in common.
+pub struct Terms {
+    pub control: Arc<Control>,
+    pub token: u64,
+    pub rank: usize,
+    /// For each rank, whether links reach it.
+    pub is_far: Vec<bool>,
+    pub max_frame: usize,
+    pub shares_packets: bool,
+    /// The longest sleep, if the rank has to look for deaths on its host.
+    pub patrol: Option<Duration>,
+}
+
+pub struct UcxLink {
+    worker: Arc<Mutex<Worker>>,
+    terms: Arc<Terms>,
+    doorbell: Doorbell,
+    endpoint: usize,
+    frame: Vec<u64>,
+    /// Each is made on first use.
+    peers: Vec<Option<Box<Peer>>>,
+    /// Lanes with frames, in the order of their turns.
+    ready: VecDeque<(usize, Lane)>,
+    /// Peers that may have frames waiting to leave.
+    waiting: Vec<usize>,
+    flushes: u64,
+    /// Kept for their room.
+    packets: Vec<Vec<u8>>,
+    is_closing: bool,
+}
+
+impl UcxLink {
+    pub fn new(
+        worker: Arc<Mutex<Worker>>,
+        terms: Arc<Terms>,
+        doorbell: Doorbell,
+        (endpoint, endpoints): (usize, usize),
+    ) -> Self {
+        Self {
+            worker,
+            frame: vec![0; terms.max_frame.div_ceil(8)],
+            terms,
+            doorbell,
+            endpoint,
+            peers: (0..endpoints).map(|_| None).collect(),
+            ready: VecDeque::new(),
+            waiting: Vec::new(),
+            flushes: 0,
+            packets: Vec::new(),
+            is_closing: false,
+        }
+    }
+
+    /// Connects to the ranks before and after this one, so that every death has a witness.
+    pub fn watch_neighbours(&mut self) {
+        let (rank, ranks) = (self.terms.rank, self.terms.is_far.len());
+        for peer in [(rank + 1) % ranks, (rank + ranks - 1) % ranks] {
+            if self.terms.is_far[peer] {
+                self.send(peer, NOTHING, 0);
+            }
+        }
+    }
+
+    fn peer(&mut self, peer: usize) -> &mut Peer {
+        let window = LEAST_WINDOW.max(4 * packet::cost(self.terms.max_frame));
+        self.peers[peer].get_or_insert_with(|| Box::new(Peer::new(window)))
+    }
+
+    fn rank_of(&self, peer: usize) -> usize {
+        peer % self.terms.is_far.len()
+    }
+
+    /// Sends a peer's waiting frames, its credit and a notice.
+    fn send(&mut self, peer: usize, notice: u32, rank: usize) {
+        let (token, from, rank) = (self.terms.token, self.endpoint as u32, rank as u32);
+        let packet = self.peer(peer).seal(Header { token, from, notice, rank, ..Header::zeroed() });
+        let used = lock(&self.worker).send(peer, packet);
+        self.peer(peer).restock(used);
+    }
+
+    fn add(&mut self, Envelope { peer, lane, tag, len, .. }: Envelope) {
+        if self.peer(peer).packet.len() + packet::cost(len) > FULL_PACKET
+            && self.peer(peer).has_frames_to_send()
+        {
+            self.send(peer, NOTHING, 0);
+        }
+        if let Some(peer) = &mut self.peers[peer] {
+            peer.add(lane, tag, &bytemuck::cast_slice(&self.frame)[..len]);
+        }
+    }
+
+    fn receive(&mut self, packet: Vec<u8>) {
+        let is_ours =
+            |it: &Header| it.token == self.terms.token && (it.from as usize) < self.peers.len();
+        let Some(Header { from, sequence, .. }) = packet::header_of(&packet).filter(is_ours) else {
+            return;
+        };
+        let from = from as usize;
+        if self.peers[from].is_none() {
+            // It takes an endpoint to hear of the peer's death.
+            self.send(from, NOTHING, 0);
+        }
+        let mut next = self.peer(from).order(sequence, packet);
+        while let Some(packet) = next {
+            let were_empty = self.peer(from).lanes.each_ref().map(|lane| lane.is_empty());
+            let header = self.peer(from).accept(&packet);
+            for (lane, was_empty) in [Lane::Request, Lane::Reply].into_iter().zip(were_empty) {
+                if was_empty && !self.peer(from).lanes[lane as usize].is_empty() {
+                    self.ready.push_back((from, lane));
+                }
+            }
+            match header {
+                Some(header) => self.take_notice(from, header),
+                None => return lock(&self.worker).sever(from),
+            }
+            next = self.peer(from).next_in_order();
+        }
+    }
+
+    fn take_notice(&mut self, from: usize, Header { notice, rank, .. }: Header) {
+        match notice {
+            FAREWELL => {
+                self.peer(from).has_said_farewell = true;
+                self.send(from, FAREWELL_HEARD, 0);
+            }
+            FAREWELL_HEARD => self.peer(from).has_heard_farewell = true,
+            LOSS if self.terms.is_far.get(rank as usize) == Some(&true) => {
+                self.report(rank as usize)
+            }
+            _ => {}
+        }
+    }
+
+    /// Tells every context on this host.
+    fn report(&self, rank: usize) {
+        if !self.is_closing {
+            self.terms.control.lose(rank);
+        }
+    }
+
+    fn wait(&mut self, most: Option<Duration>) {
+        let mut worker = lock(&self.worker);
+        let Some(traffic) = worker.arm() else { return };
+        let mut watched =
+            [PollFd::new(&traffic, PollFlags::IN), PollFd::new(&self.doorbell, PollFlags::IN)];
+        // Every way of returning is a wake-up, after which the caller looks again.
+        let _ = poll(&mut watched, most.and_then(|time| Timespec::try_from(time).ok()).as_ref());
+        if !watched[1].revents().is_empty() {
+            self.doorbell.silence();
+        }
+    }
+}
+
+impl Link for UcxLink {
+    fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
+        self.peer(peer).has_room(lane, len)
+    }
+
+    fn buffer(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(&mut self.frame)
+    }
+
+    fn commit(&mut self, envelope: Envelope) {
+        self.add(envelope);
+        self.send(envelope.peer, NOTHING, 0);
+    }
+
+    fn commit_lazily(&mut self, envelope: Envelope) {
+        let (flushes, shares_packets) = (Some(self.flushes), self.terms.shares_packets);
+        let peer = self.peer(envelope.peer);
+        let is_first = mem::replace(&mut peer.last_sent_in, flushes) != flushes;
+        if is_first || !shares_packets || packet::cost(envelope.len) > FULL_PACKET / 2 {
+            return self.commit(envelope);
+        }
+        if !peer.has_frames_to_send() {
+            self.waiting.push(envelope.peer);
+        }
+        self.add(envelope);
+    }
+
+    fn progress(&mut self) {
+        let (mut packets, mut failed) = (mem::take(&mut self.packets), Vec::new());
+        lock(&self.worker).take_news(&mut packets, &mut failed);
+        packets.drain(..).for_each(|packet| self.receive(packet));
+        self.packets = packets;
+        for peer in failed {
+            if !self.peer(peer).has_said_farewell {
+                self.report(self.rank_of(peer));
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        self.flushes += 1;
+        while let Some(peer) = self.waiting.pop() {
+            if self.peer(peer).has_frames_to_send() {
+                self.send(peer, NOTHING, 0);
+            }
+        }
+    }
+
+    fn can_sleep(&self) -> bool {
+        true
+    }
+
+    fn sleep(&mut self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        self.flush();
+        // Relaxed: whoever changes it next leaves a datagram at the doorbell.
+        if bell.state().load(Relaxed) == Bell::ASLEEP {
+            let limits = [nanoseconds.map(Duration::from_nanos), self.terms.patrol];
+            self.wait(limits.into_iter().flatten().min());
+        }
+    }
+
+    /// Context 0 passes the loss of a rank on, to those that never talked to it.
+    fn part(&mut self, peer: usize) {
+        let (terms, ranks) = (self.terms.clone(), self.terms.is_far.len());
+        if terms.is_far[self.rank_of(peer)] {
+            lock(&self.worker).close(peer);
+        }
+        if self.endpoint >= ranks || peer >= ranks || terms.control.life(terms.rank) != Life::Alive
+        {
+            return;
+        }
+        for step in [1, ranks - 1] {
+            let mut others = (1..ranks).map(|steps| (terms.rank + steps * step) % ranks);
+            let nearest = others.find(|&rank| terms.control.life(rank) == Life::Alive);
+            nearest
+                .filter(|&rank| terms.is_far[rank])
+                .into_iter()
+                .for_each(|to| self.send(to, LOSS, peer));
+        }
+    }
+
+    fn peek(&mut self, into: &mut [u8]) -> Option<Envelope> {
+        let (peer, lane) = self.ready.pop_front()?;
+        self.ready.push_back((peer, lane));
+        let (header, frame) = self.peer(peer).lanes[lane as usize].oldest()?;
+        // The engine finds a frame that is too long corrupt.
+        into.get_mut(..frame.len()).into_iter().for_each(|room| room.copy_from_slice(frame));
+        Some(Envelope { peer, lane, epochs: [0; 2], tag: header.tag, len: frame.len() })
+    }
+
+    fn release(&mut self, Envelope { peer, lane, len, .. }: Envelope) {
+        if self.peer(peer).release(lane, len) {
+            self.send(peer, NOTHING, 0);
+        }
+        if self.peer(peer).lanes[lane as usize].is_empty() {
+            self.ready.pop_back();
+        }
+    }
+
+    fn has_frames_from(&mut self, peer: usize) -> bool {
+        self.peers[peer].as_ref().is_some_and(|it| it.lanes.iter().any(|lane| !lane.is_empty()))
+    }
+
+    /// A peer that has heard a farewell has all that came before it, and ignores the closing.
+    fn close(&mut self, life: Life) {
+        self.flush();
+        self.is_closing = true;
+        let is_finished = life == Life::Finished;
+        let mut unaware = Vec::from_iter(
+            (0..self.peers.len()).filter(|&it| is_finished && self.peers[it].is_some()),
+        );
+        unaware.iter().for_each(|&peer| self.send(peer, FAREWELL, 0));
+        let deadline = Instant::now() + if is_finished { FAREWELL_TIME } else { PARTING_TIME };
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            self.progress();
+            unaware
+                .retain(|&it| !self.peer(it).has_heard_farewell && lock(&self.worker).is_open(it));
+            if unaware.is_empty() && !lock(&self.worker).is_sending() {
+                break;
+            }
+            self.wait(Some(left));
+        }
+        (0..self.peers.len()).for_each(|peer| lock(&self.worker).close(peer));
+    }
+}

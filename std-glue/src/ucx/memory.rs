@@ -1,0 +1,91 @@
+//! Firehose's hooks and a context's card, on UCX.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use standpipe_core::firehose::{Key, PeerRegion, Pinner, Region};
+use standpipe_core::port::{Card, CardLimits, Operation};
+use standpipe_core::{Error, Limit};
+use ucx1_sys::ucs_status_t;
+
+use super::library::Library;
+use super::worker::{Worker, lock};
+
+/// Keys are UCX's handles. Only the client's cache calls it, with the keys that it gave.
+pub struct UcxPinner {
+    pub library: Arc<Library>,
+    /// For each context, as a key works only on the endpoint that unpacked it.
+    pub workers: Vec<Arc<Mutex<Worker>>>,
+    pub budget_bytes: usize,
+}
+
+fn refused(status: ucs_status_t) -> Error {
+    Error::PinRefused { code: status as i32 }
+}
+
+impl Pinner for UcxPinner {
+    fn pin(&self, region: Region) -> Result<Key, Error> {
+        // SAFETY: the cache pins only memory that is mapped.
+        match unsafe { self.library.map(region.address, region.len) } {
+            Ok(memory) => Ok(memory.expose_provenance()),
+            Err(ucs_status_t::UCS_ERR_NO_MEMORY | ucs_status_t::UCS_ERR_EXCEEDS_LIMIT) => {
+                Err(Error::Exhausted { limit: Limit::LockedMemory, capacity: self.budget_bytes })
+            }
+            Err(status) => Err(refused(status)),
+        }
+    }
+
+    fn unpin(&self, _: Region, key: Key) {
+        // SAFETY: the cache undoes each pin once.
+        unsafe { self.library.unmap(ptr::with_exposed_provenance_mut(key)) }
+    }
+
+    fn export(&self, _: usize, _: Region, key: Key, into: &mut [u8]) -> Result<usize, Error> {
+        // SAFETY: the cache exports only what is pinned.
+        unsafe { self.library.pack(ptr::with_exposed_provenance_mut(key), into) }.map_err(refused)
+    }
+
+    fn bind(&self, context: usize, region: PeerRegion, exported: &[u8]) -> Result<Key, Error> {
+        let key = lock(&self.workers[context]).unpack(region.rank, exported);
+        key.map(|key| key.expose_provenance()).map_err(refused)
+    }
+
+    fn unbind(&self, context: usize, _: PeerRegion, key: Key) {
+        // SAFETY: the cache undoes each bind once, when nothing uses the key.
+        unsafe { lock(&self.workers[context]).destroy(ptr::with_exposed_provenance_mut(key)) }
+    }
+}
+
+pub struct UcxCard {
+    pub worker: Arc<Mutex<Worker>>,
+    pub limits: CardLimits,
+    pub is_far: Vec<bool>,
+}
+
+// SAFETY: an operation is reaped once its requests have ended, and `abort` waits for that. On a
+// transport that registers nothing, such as TCP, it is the owner's own progress that touches its
+// memory, and it closes a lost peer's endpoint before it takes that peer's grants back.
+unsafe impl Card for UcxCard {
+    fn limits(&self) -> CardLimits {
+        self.limits
+    }
+
+    fn reaches(&self, rank: usize) -> bool {
+        self.is_far[rank]
+    }
+
+    unsafe fn post(&mut self, operation: Operation) -> bool {
+        // SAFETY: the keys are `UcxPinner`'s, and the caller vouches for the bytes.
+        unsafe { lock(&self.worker).post(operation) };
+        true
+    }
+
+    fn reap(&mut self) -> Option<(u32, bool)> {
+        lock(&self.worker).reap()
+    }
+
+    fn abort(&mut self, rank: usize) {
+        lock(&self.worker).abort(rank);
+    }
+}

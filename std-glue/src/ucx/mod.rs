@@ -1,0 +1,118 @@
+//! Ranks on other hosts, over UCX: a worker for each context, with a link and a card on it.
+#![allow(unsafe_code)]
+
+mod budget;
+mod library;
+mod link;
+mod memory;
+mod packet;
+mod peer;
+mod request;
+mod worker;
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+
+use standpipe_core::port::{Card, Link, Network, Ports, Setup};
+
+use self::library::Library;
+pub use self::link::Terms;
+use self::link::UcxLink;
+use self::memory::{UcxCard, UcxPinner};
+use self::worker::{Worker, lock};
+use crate::config::Pinning;
+use crate::shm::Doorbell;
+use crate::{JobError, Result};
+
+/// A rank's workers, before it knows its peers' addresses.
+pub struct Workers {
+    library: Arc<Library>,
+    each: Vec<(Worker, Doorbell)>,
+}
+
+impl Workers {
+    pub fn new(setup: &Setup, doorbells: Vec<Doorbell>) -> Result<Self> {
+        let library = Arc::new(Library::open(setup.endpoints())?);
+        let each = doorbells.into_iter().map(|bell| Ok((Worker::new(library.clone())?, bell)));
+        Ok(Self { each: each.collect::<Result<_>>()?, library })
+    }
+
+    /// One for each context.
+    pub fn addresses(&mut self) -> Result<Vec<Vec<u8>>> {
+        self.each.iter_mut().map(|(worker, _)| worker.address()).collect()
+    }
+
+    /// `addresses` has every endpoint's. It pins in pages of `page`, and at most `bytes`.
+    pub fn connect(
+        self,
+        setup: &Setup,
+        terms: Terms,
+        addresses: Arc<[Vec<u8>]>,
+        (bytes, page): (usize, usize),
+    ) -> Result<(Ucx, Pinning)> {
+        if addresses.len() != setup.endpoints() {
+            return Err(JobError::Join("the ranks' addresses do not fit their contexts".into()));
+        }
+        let (terms, (budget, limits)) = (Arc::new(terms), budget::divide(bytes, page, setup));
+        let (mut workers, mut stations) = (Vec::new(), Vec::new());
+        for (context, (mut worker, doorbell)) in self.each.into_iter().enumerate() {
+            worker.introduce(addresses.clone());
+            let (worker, endpoint) =
+                (Arc::new(Mutex::new(worker)), setup.endpoint(setup.rank, context));
+            let link = UcxLink::new(
+                worker.clone(),
+                terms.clone(),
+                doorbell,
+                (endpoint, setup.endpoints()),
+            );
+            let is_far = terms.is_far.clone();
+            let card = limits.map(|limits| UcxCard { worker: worker.clone(), limits, is_far });
+            let storage =
+                Box::new_uninit_slice(limits.map_or(0, |it| it.storage_bytes(setup.ranks)));
+            let frame = vec![0; terms.max_frame.div_ceil(8)];
+            stations.push(Mutex::new(Station { link, card, storage, frame }));
+            workers.push(worker);
+        }
+        let description =
+            format!("{}, on {}", library::describe(), self.library.devices().join(" "));
+        let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
+        Ok((Ucx { stations, description }, Pinning { budget, pinner: Arc::new(pinner) }))
+    }
+}
+
+/// What one context borrows. The fields that lead to its worker are dropped first.
+struct Station {
+    link: UcxLink,
+    card: Option<UcxCard>,
+    storage: Box<[MaybeUninit<u8>]>,
+    frame: Vec<u64>,
+}
+
+pub struct Ucx {
+    stations: Vec<Mutex<Station>>,
+    /// The library and its devices.
+    pub description: String,
+}
+
+// SAFETY: each station is opened once, by the core's promise, and nothing else touches it until the
+// platform is dropped. A job drops its pinner, the other owner of the workers, before that.
+unsafe impl Network for Ucx {
+    fn open(&self, context: usize) -> Ports {
+        let Station { link, card, storage, frame } = &mut *lock(&self.stations[context]);
+        if context == 0 {
+            link.watch_neighbours();
+        }
+        Ports {
+            link: NonNull::from(link as &mut dyn Link),
+            frame: frame.as_mut_slice().into(),
+            card: card.as_mut().map(|card| NonNull::from(card as &mut dyn Card)),
+            card_storage: NonNull::from(&mut **storage),
+        }
+    }
+}
+
+/// What `standpipe info` says of UCX here.
+pub fn describe() -> Result<String> {
+    Ok(format!("{}, on {}", library::describe(), Library::open(1)?.devices().join(" ")))
+}

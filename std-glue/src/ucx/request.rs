@@ -1,0 +1,81 @@
+//! An operation that UCX may have finished at once, or not.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem;
+
+use ucx1_sys::*;
+
+/// It belongs to its worker's lock. Dropping it does not stop the operation.
+pub enum Request {
+    Ended { has_succeeded: bool },
+    Running(*mut c_void),
+}
+
+impl Request {
+    pub const FAILED: Self = Self::Ended { has_succeeded: false };
+
+    /// # Safety
+    /// A non-blocking call has just returned this, and its worker outlives the result.
+    pub unsafe fn new(returned: ucs_status_ptr_t) -> Self {
+        if returned.is_null() || UCS_PTR_IS_ERR(returned) {
+            return Self::Ended { has_succeeded: returned.is_null() };
+        }
+        Self::Running(returned)
+    }
+
+    /// Whether it succeeded, once it has ended.
+    pub fn outcome(&self) -> Option<bool> {
+        match *self {
+            Self::Ended { has_succeeded } => Some(has_succeeded),
+            // SAFETY: the request has not been freed.
+            Self::Running(request) => match unsafe { ucp_request_check_status(request) } {
+                ucs_status_t::UCS_INPROGRESS => None,
+                status => Some(status == ucs_status_t::UCS_OK),
+            },
+        }
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        if let Self::Running(request) = *self {
+            // SAFETY: it is freed once.
+            unsafe { ucp_request_free(request) }
+        }
+    }
+}
+
+/// The bindings' parameters, and the field that follows them from UCX 1.13 on.
+#[repr(C)]
+pub struct Parameters {
+    known: ucp_request_param_t,
+    memory: ucp_mem_h,
+}
+
+const FIELD_MEMH: u32 = 1 << 8;
+
+impl Parameters {
+    pub fn none() -> Self {
+        // SAFETY: zeroes are valid, and name no field.
+        unsafe { mem::zeroed() }
+    }
+
+    pub fn with_flags(flags: u32) -> Self {
+        let mut parameters = Self::none();
+        parameters.known.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_FLAGS as u32;
+        parameters.known.flags = flags;
+        parameters
+    }
+
+    /// For a library that has the field.
+    pub fn with_memory(memory: ucp_mem_h) -> Self {
+        let mut parameters = Self { memory, ..Self::none() };
+        parameters.known.op_attr_mask = FIELD_MEMH;
+        parameters
+    }
+
+    pub fn as_ptr(&self) -> *const ucp_request_param_t {
+        std::ptr::from_ref(self).cast()
+    }
+}

@@ -1,0 +1,353 @@
+//! One context's UCX worker, with its endpoints. The context's link, card and keys share it.
+//!
+//! Callbacks run only inside `ucp_worker_progress`, and only leave news for the caller to take.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{mem, ptr, slice};
+
+use standpipe_core::port::{Action, Operation};
+use ucx1_sys::*;
+
+use super::library::{Library, check, version};
+use super::request::{Parameters, Request};
+use crate::Result;
+
+const PACKET: u32 = 0;
+/// Closing by force needs nothing of the peer, so this is only a guard against a fault.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+struct Mailbox {
+    packets: Vec<Vec<u8>>,
+    broken: Vec<ucp_ep_h>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Endpoint {
+    Unmade,
+    Open(ucp_ep_h),
+    Closed,
+}
+
+/// A put or a get. A put has arrived only once a flush behind it has ended.
+struct Transfer {
+    id: u32,
+    peer: usize,
+    steps: [Request; 2],
+}
+
+pub struct Worker {
+    handle: ucp_worker_h,
+    descriptor: RawFd,
+    mailbox: Arc<Mutex<Mailbox>>,
+    /// Of every endpoint of the job.
+    addresses: Arc<[Vec<u8>]>,
+    endpoints: Vec<Endpoint>,
+    /// UCX reads a packet until its send has ended.
+    sends: VecDeque<(Request, Vec<u8>)>,
+    transfers: VecDeque<Transfer>,
+    /// Peers whose endpoints have failed since the last call of `take_news`.
+    failed: Vec<usize>,
+    takes_memory_handles: bool,
+    _library: Arc<Library>,
+}
+
+// SAFETY: the worker is made for serialised use, which `&mut self` gives.
+unsafe impl Send for Worker {}
+
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+unsafe extern "C" fn on_packet(
+    mailbox: *mut c_void,
+    _header: *const c_void,
+    _header_len: size_t,
+    data: *mut c_void,
+    len: size_t,
+    details: *const ucp_am_recv_param_t,
+) -> ucs_status_t {
+    // SAFETY: the mailbox outlives the worker. Unless it is a rendezvous, which no rank of ours
+    // starts, the data is valid during this call.
+    unsafe {
+        if (*details).recv_attr & ucp_am_recv_attr_t::UCP_AM_RECV_ATTR_FLAG_RNDV as u64 == 0
+            && len != 0
+        {
+            let packet = slice::from_raw_parts(data.cast(), len as usize).to_vec();
+            lock(&*mailbox.cast::<Mutex<Mailbox>>()).packets.push(packet);
+        }
+    }
+    ucs_status_t::UCS_OK
+}
+
+unsafe extern "C" fn on_failure(mailbox: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
+    // SAFETY: the mailbox outlives the worker.
+    lock(unsafe { &*mailbox.cast::<Mutex<Mailbox>>() }).broken.push(endpoint);
+}
+
+impl Worker {
+    pub fn new(library: Arc<Library>) -> Result<Self> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: zeroes are valid parameters, and the mask names those that are set.
+        let status = unsafe {
+            let params = ucp_worker_params {
+                field_mask: ucp_worker_params_field::UCP_WORKER_PARAM_FIELD_THREAD_MODE.0.into(),
+                thread_mode: ucs_thread_mode_t::UCS_THREAD_MODE_SERIALIZED,
+                ..mem::zeroed()
+            };
+            ucp_worker_create(library.handle(), &params, &mut handle)
+        };
+        check(status, "make a worker")?;
+        #[allow(clippy::arc_with_non_send_sync, reason = "it only gives UCX a fixed address")]
+        let mut worker = Self {
+            handle,
+            descriptor: -1,
+            mailbox: Arc::default(),
+            addresses: Arc::default(),
+            endpoints: Vec::new(),
+            sends: VecDeque::new(),
+            transfers: VecDeque::new(),
+            failed: Vec::new(),
+            takes_memory_handles: version() >= [1, 13, 0],
+            _library: library,
+        };
+        let fields = ucp_am_handler_param_field::UCP_AM_HANDLER_PARAM_FIELD_ID
+            | ucp_am_handler_param_field::UCP_AM_HANDLER_PARAM_FIELD_FLAGS
+            | ucp_am_handler_param_field::UCP_AM_HANDLER_PARAM_FIELD_CB
+            | ucp_am_handler_param_field::UCP_AM_HANDLER_PARAM_FIELD_ARG;
+        let handler = ucp_am_handler_param {
+            field_mask: fields.0.into(),
+            id: PACKET,
+            flags: ucp_am_cb_flags::UCP_AM_FLAG_WHOLE_MSG.0,
+            cb: Some(on_packet),
+            arg: worker.mailbox_address(),
+        };
+        // SAFETY: the worker is valid.
+        unsafe {
+            check(ucp_worker_set_am_recv_handler(handle, &handler), "receive messages")?;
+            check(ucp_worker_get_efd(handle, &mut worker.descriptor), "sleep")?;
+        }
+        Ok(worker)
+    }
+
+    fn mailbox_address(&self) -> *mut c_void {
+        Arc::as_ptr(&self.mailbox).cast_mut().cast()
+    }
+
+    pub fn address(&mut self) -> Result<Vec<u8>> {
+        let (mut address, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: the address is valid for `len` until it is released.
+        unsafe {
+            check(ucp_worker_get_address(self.handle, &mut address, &mut len), "tell its address")?;
+            let copy = slice::from_raw_parts(address.cast(), len as usize).to_vec();
+            ucp_worker_release_address(self.handle, address);
+            Ok(copy)
+        }
+    }
+
+    /// Each came from [`Worker::address`] in a rank of this job.
+    pub fn introduce(&mut self, addresses: Arc<[Vec<u8>]>) {
+        (self.endpoints, self.addresses) = (vec![Endpoint::Unmade; addresses.len()], addresses);
+    }
+
+    /// Makes it on first use.
+    fn endpoint(&mut self, peer: usize) -> Option<ucp_ep_h> {
+        if self.endpoints[peer] == Endpoint::Unmade {
+            let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+                | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
+                | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLER;
+            let mut endpoint = ptr::null_mut();
+            // SAFETY: zeroes are valid parameters, and the mask names those that are set.
+            let status = unsafe {
+                let params = ucp_ep_params {
+                    field_mask: fields.0.into(),
+                    address: self.addresses[peer].as_ptr().cast(),
+                    err_mode: ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_PEER,
+                    err_handler: ucp_err_handler {
+                        cb: Some(on_failure),
+                        arg: self.mailbox_address(),
+                    },
+                    ..mem::zeroed()
+                };
+                ucp_ep_create(self.handle, &params, &mut endpoint)
+            };
+            self.endpoints[peer] = Endpoint::Open(endpoint);
+            if status != ucs_status_t::UCS_OK {
+                self.endpoints[peer] = Endpoint::Closed;
+                self.failed.push(peer);
+            }
+        }
+        let Endpoint::Open(endpoint) = self.endpoints[peer] else { return None };
+        Some(endpoint)
+    }
+
+    pub fn is_open(&self, peer: usize) -> bool {
+        matches!(self.endpoints[peer], Endpoint::Open(_))
+    }
+
+    /// Sends a packet without a rendezvous. It comes back if UCX has no more use for it.
+    pub fn send(&mut self, peer: usize, packet: Vec<u8>) -> Option<Vec<u8>> {
+        let Some(endpoint) = self.endpoint(peer) else { return Some(packet) };
+        let eager = Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0);
+        let (data, len) = (packet.as_ptr().cast(), packet.len() as _);
+        // SAFETY: the packet is kept until the request has ended, or the worker has.
+        let request = unsafe {
+            Request::new(ucp_am_send_nbx(
+                endpoint,
+                PACKET,
+                ptr::null(),
+                0,
+                data,
+                len,
+                eager.as_ptr(),
+            ))
+        };
+        match request.outcome() {
+            Some(true) => {}
+            // A gap in the sequence would hold up all that follows.
+            Some(false) => self.sever(peer),
+            None => {
+                self.sends.push_back((request, packet));
+                return None;
+            }
+        }
+        Some(packet)
+    }
+
+    pub fn is_sending(&self) -> bool {
+        !self.sends.is_empty()
+    }
+
+    /// Makes progress, and adds the packets that have come and the peers that have failed.
+    pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
+        // SAFETY: the worker is valid, and this is no callback.
+        unsafe { ucp_worker_progress(self.handle) };
+        self.sends.retain(|(request, _)| request.outcome().is_none());
+        let broken = mem::take(&mut lock(&self.mailbox).broken);
+        for endpoint in broken {
+            let peer = self.endpoints.iter().position(|&it| it == Endpoint::Open(endpoint));
+            peer.into_iter().for_each(|peer| self.sever(peer));
+        }
+        packets.append(&mut lock(&self.mailbox).packets);
+        failed.append(&mut self.failed);
+    }
+
+    /// The descriptor to sleep on, unless there is news already.
+    pub fn arm(&mut self) -> Option<BorrowedFd<'_>> {
+        let is_quiet = self.failed.is_empty() && lock(&self.mailbox).packets.is_empty();
+        // SAFETY: the worker is valid, and its descriptor is open for as long.
+        unsafe {
+            (is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK)
+                .then(|| BorrowedFd::borrow_raw(self.descriptor))
+        }
+    }
+
+    /// Closes a peer's endpoint for good, and reports the peer as failed.
+    pub fn sever(&mut self, peer: usize) {
+        self.close(peer);
+        self.failed.push(peer);
+    }
+
+    /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
+    pub fn close(&mut self, peer: usize) {
+        let Endpoint::Open(endpoint) = mem::replace(&mut self.endpoints[peer], Endpoint::Closed)
+        else {
+            return;
+        };
+        let force = Parameters::with_flags(ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0);
+        // SAFETY: the endpoint is closed once, and not used again.
+        let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
+        let start = Instant::now();
+        let is_running = |it: &Transfer| it.peer == peer && it.steps[0].outcome().is_none();
+        while closing.outcome().is_none() || self.transfers.iter().any(is_running) {
+            // A buffer cannot go back to its owner while UCX may write it.
+            assert!(
+                start.elapsed() < CLOSING_TIME,
+                "UCX does not close the link to endpoint {peer}"
+            );
+            // SAFETY: the worker is valid, and this is no callback.
+            unsafe { ucp_worker_progress(self.handle) };
+        }
+        // Its address may be another's next.
+        lock(&self.mailbox).broken.retain(|&broken| broken != endpoint);
+    }
+
+    pub fn unpack(&mut self, peer: usize, packed: &[u8]) -> Result<ucp_rkey_h, ucs_status_t> {
+        let (endpoint, mut key) =
+            (self.endpoint(peer).ok_or(ucs_status_t::UCS_ERR_NOT_CONNECTED)?, ptr::null_mut());
+        // SAFETY: a rank of this job has packed it.
+        match unsafe { ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), &mut key) } {
+            ucs_status_t::UCS_OK => Ok(key),
+            status => Err(status),
+        }
+    }
+
+    /// The header asks for this before the endpoint closes, which a failure does not allow. The
+    /// source needs only the worker.
+    ///
+    /// # Safety
+    /// The key came from [`Worker::unpack`], no operation is using it, and it is not used again.
+    pub unsafe fn destroy(&mut self, key: ucp_rkey_h) {
+        // SAFETY: by the caller's promise.
+        unsafe { ucp_rkey_destroy(key) }
+    }
+
+    /// # Safety
+    /// The keys are UCX's own handles, and the local bytes stay valid until the operation has been
+    /// reaped or aborted.
+    pub unsafe fn post(&mut self, operation: Operation) {
+        let Operation { id, action, rank, remote, remote_key, local, local_key, len, .. } =
+            operation;
+        let (key, local, len) =
+            (ptr::with_exposed_provenance_mut(remote_key), local.as_ptr().cast(), len as _);
+        let parameters = match self.takes_memory_handles {
+            true => Parameters::with_memory(ptr::with_exposed_provenance_mut(local_key)),
+            false => Parameters::none(),
+        };
+        // SAFETY: by the caller's promise.
+        let steps = unsafe {
+            match (self.endpoint(rank), action) {
+                (Some(to), Action::Put) => [
+                    Request::new(ucp_put_nbx(to, local, len, remote, key, parameters.as_ptr())),
+                    Request::new(ucp_ep_flush_nbx(to, Parameters::none().as_ptr())),
+                ],
+                (Some(from), Action::Get) => [
+                    Request::new(ucp_get_nbx(from, local, len, remote, key, parameters.as_ptr())),
+                    Request::Ended { has_succeeded: true },
+                ],
+                _ => [Request::FAILED, Request::FAILED],
+            }
+        };
+        self.transfers.push_back(Transfer { id, peer: rank, steps });
+    }
+
+    pub fn reap(&mut self) -> Option<(u32, bool)> {
+        let (place, has_succeeded) =
+            self.transfers.iter().enumerate().find_map(|(place, it)| {
+                Some((place, it.steps[0].outcome()? & it.steps[1].outcome()?))
+            })?;
+        Some((self.transfers.remove(place)?.id, has_succeeded))
+    }
+
+    /// Only tagged receives can be cancelled, so this takes closing the endpoint.
+    pub fn abort(&mut self, peer: usize) {
+        self.sever(peer);
+        self.transfers.retain(|transfer| transfer.peer != peer);
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        (0..self.endpoints.len()).for_each(|peer| self.close(peer));
+        self.transfers.clear();
+        // The packets stay until the worker has gone.
+        let _packets = Vec::from_iter(self.sends.drain(..).map(|(_, packet)| packet));
+        // SAFETY: it has no endpoint or request left, and is not used again.
+        unsafe { ucp_worker_destroy(self.handle) }
+    }
+}
