@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
 use anyhow::{Result, bail};
-use standpipe::{Client, Config};
+use standpipe::{Client, Config, Transport};
 
 use crate::conformance::{self, Case};
 use crate::mail::{self, Inbox};
@@ -21,6 +21,7 @@ pub fn config(contexts: usize, paths: impl Into<Paths>) -> Config {
         .allocations(needs.allocations)
         .segment(16 << 20)
         .attach((paths.exposed == Carrier::Attach).then_some(1))
+        .transport((paths.segments == Path::Card).then_some(Transport::Link))
         .force_messages(paths.segments == Path::Messages);
     if contexts == 1 { config } else { config.ring_slots(16).medium(1024) }
 }

@@ -25,6 +25,8 @@ pub enum Path {
     Mapped,
     Messages,
     MappedWithinRank,
+    /// Mapped within a rank, and by a card beyond it.
+    Card,
 }
 
 pub struct Party<'s> {

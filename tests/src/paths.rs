@@ -60,6 +60,11 @@ impl Paths {
         Self { segments: Path::Mapped, exposed, plots: Memory::Exposed }
     }
 
+    /// For a job whose ranks all reach each other over UCX.
+    pub fn over_ucx(plots: Memory) -> Self {
+        Self { segments: Path::Card, exposed: Carrier::Card, plots }
+    }
+
     pub(crate) fn carrier(&self, memory: Memory, is_own_rank: bool) -> Carrier {
         match (self.segments, memory) {
             (Path::Messages, _) => Carrier::Messages,
@@ -67,6 +72,7 @@ impl Paths {
             (_, Memory::Exposed) => self.exposed,
             (Path::Mapped, Memory::Segment) => Carrier::Copy,
             (Path::MappedWithinRank, Memory::Segment) => Carrier::Messages,
+            (Path::Card, Memory::Segment) => Carrier::Card,
         }
     }
 }

@@ -4,10 +4,10 @@ use std::env;
 
 use anyhow::{Context, Result, bail};
 use standpipe_tests::party::Path;
-use standpipe_tests::paths::{Carrier, Paths};
+use standpipe_tests::paths::{Carrier, Memory, Paths};
 use standpipe_tests::{conformance, hosted};
 
-const USAGE: &str = "usage: conformance-rank TOPIC::CASE RANKS CONTEXTS Mapped|Messages|ExposedAttach|ExposedMessages SEED";
+const USAGE: &str = "usage: conformance-rank TOPIC::CASE RANKS CONTEXTS Mapped|Messages|ExposedAttach|ExposedMessages|Ucx|ExposedUcx SEED";
 
 fn main() -> Result<()> {
     let args = Vec::from_iter(env::args().skip(1));
@@ -18,6 +18,8 @@ fn main() -> Result<()> {
         "Messages" => Path::Messages.into(),
         "ExposedAttach" => Paths::with_exposed_plots(Carrier::Attach),
         "ExposedMessages" => Paths::with_exposed_plots(Carrier::Messages),
+        "Ucx" => Paths::over_ucx(Memory::Segment),
+        "ExposedUcx" => Paths::over_ucx(Memory::Exposed),
         _ => bail!(USAGE),
     };
     let (config, seed) = (hosted::config(contexts.parse()?, paths), seed.parse()?);
