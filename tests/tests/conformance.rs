@@ -40,7 +40,8 @@ fn on_processes(name: &str, shapes: Shapes, paths: &str) -> Result<()> {
     in_every_shape(shapes, |ranks, contexts, seed| {
         let args = format!("{name} {ranks} {contexts} {paths} {seed}");
         let program = env!("CARGO_BIN_EXE_conformance-rank");
-        let output = Command::new(program).args(args.split(' ')).output()?;
+        let on_loopback = [("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")];
+        let output = Command::new(program).envs(on_loopback).args(args.split(' ')).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(())
     })
@@ -149,6 +150,12 @@ macro_rules! tests {
                     on_processes(NAME, &SHAPES, "Messages")
                 }
 
+                #[cfg(feature = "ucx")]
+                #[test]
+                fn processes_over_ucx() -> Result<()> {
+                    on_processes(NAME, &[(2, 1), (3, 4)], "Ucx")
+                }
+
                 #[test]
                 fn simulated_rings() {
                     simulated(CASE, |plan| Plan { rings: Pairs::All, mapped: Pairs::All, ..plan });
@@ -187,6 +194,12 @@ macro_rules! exposed_tests {
                 #[test]
                 fn processes_by_messages() -> Result<()> {
                     on_processes(NAME, &EXPOSED_SHAPES, "ExposedMessages")
+                }
+
+                #[cfg(feature = "ucx")]
+                #[test]
+                fn processes_over_ucx() -> Result<()> {
+                    on_processes(NAME, &[(2, 1), (3, 4)], "ExposedUcx")
                 }
 
                 #[test]
