@@ -9,7 +9,7 @@ use standpipe_core::Client;
 use standpipe_core::port::Suite;
 
 use crate::config::Pinning;
-use crate::shm::{Host, Mapping};
+use crate::shm::{Host, Mapping, keep_from_children};
 use crate::{Config, JobError, Result};
 
 /// This rank's place in a job. It is a [`Client`]: register handlers on it, then open contexts.
@@ -26,6 +26,7 @@ pub struct Job {
 impl Job {
     pub(crate) fn new(host: Host, config: &Config) -> Result<Self> {
         let (host, pinning) = (Arc::new(host), config.pinning.clone());
+        keep_from_children(&host);
         let own = Client::storage_bytes(host.setup(), Suite::FULL);
         let bytes =
             own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(host.setup(), &it.budget));

@@ -5,10 +5,13 @@ mod bare_metal;
 mod compare;
 mod conda;
 mod cross;
+mod debian;
 mod install_check;
 mod lint;
 mod models;
 mod size;
+mod slurm;
+mod ucx;
 mod workspace;
 
 use clap::Parser;
@@ -20,6 +23,10 @@ enum Task {
     /// Measure Standpipe beside UCX, Open MPI and the hardware's floor.
     #[cfg(target_os = "linux")]
     Compare(compare::Options),
+    /// Lint and test the feature `ucx`, on UCX 1.12, 1.13 and 1.22. It takes root.
+    Ucx,
+    /// Run `wordcount` under a Slurm of one node. It takes root.
+    Slurm,
     /// Run the loom models, then check that each fails with weakened orderings.
     Loom,
     /// Stop a thread at each atomic step and check that the others finish.
@@ -45,6 +52,8 @@ fn main() -> anyhow::Result<()> {
     match task {
         #[cfg(target_os = "linux")]
         Task::Compare(options) => compare::run(sh, &options),
+        Task::Ucx => ucx::run(sh),
+        Task::Slurm => slurm::run(sh),
         Task::Loom => models::loom(sh),
         Task::Freeze => models::freeze(sh),
         Task::Cross => cross::run(sh),

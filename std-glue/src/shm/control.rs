@@ -190,6 +190,10 @@ impl Control {
         self.ranks
     }
 
+    pub(super) fn privatise(&self) {
+        self.mapping.privatise(self.descriptor());
+    }
+
     pub(super) fn near(&self) -> usize {
         self.header().near.load(Relaxed) as usize
     }

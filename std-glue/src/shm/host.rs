@@ -14,10 +14,11 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::retry_on_intr;
 use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 use rustix::time::{ClockId, clock_gettime};
-use standpipe_core::port::{Bell, Neighbours, Network, Platform, Reach, Route, Setup};
+use standpipe_core::port::{Bell, Neighbours, Network, Platform, Reach, Reasons, Route, Setup};
 use standpipe_core::{Life, Presence};
 
 use super::attach::Attach;
+use super::fork::Birthplace;
 use super::layout::Layout;
 use super::{Control, Mapping, memory};
 use crate::{Config, JobError, Result};
@@ -58,6 +59,7 @@ pub struct Host {
     network: Option<(Box<dyn Network + Send>, String)>,
     /// Empty without a network.
     is_far: Vec<bool>,
+    birthplace: Birthplace,
     has_barrier: bool,
     next_patrol: AtomicU64,
 }
@@ -105,6 +107,7 @@ impl Host {
             mapping,
             kind,
             attach,
+            birthplace: Birthplace::here(),
             network: None,
             is_far: Vec::new(),
             has_barrier,
@@ -178,7 +181,20 @@ impl Host {
         (self.control.life(partner) == Life::Alive).then_some((socket, partner))
     }
 
+    /// In a forked child: stops sharing the job's memory, and tells the contexts that it is over.
+    pub(super) fn disown(&self) {
+        self.control.privatise();
+        self.mapping.privatise(self.control.descriptor());
+        for context in 0..self.setup.limits.contexts {
+            let _ =
+                self.bell(self.setup.endpoint(self.setup.rank, context)).ring(Reasons::PRESENCE);
+        }
+    }
+
     fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
+        if self.birthplace.is_an_ancestor() {
+            return false;
+        }
         let start = self.layout.segment(self.setup.rank) as u64 + offset;
         len == 0 || retry_on_intr(|| fallocate(self.control.descriptor(), how, start, len)).is_ok()
     }
@@ -283,6 +299,7 @@ unsafe impl Platform for Host {
 
     fn presence(&self, rank: usize) -> Presence {
         let life = match (self.control.aborted(), &self.kind) {
+            _ if self.birthplace.is_an_ancestor() => Life::Lost,
             (None, _) => self.control.life(rank),
             (Some(_), Kind::Thread) => Life::Lost,
             (Some((_, status)), _) => process::exit(status.into()),
@@ -343,7 +360,7 @@ unsafe impl Neighbours for Host {
     }
 
     fn reach(&self, rank: usize, len: u64) -> Reach {
-        if self.is_far(rank) {
+        if self.is_far(rank) || self.birthplace.is_an_ancestor() {
             return Reach::None;
         }
         if matches!(self.kind, Kind::Thread) {

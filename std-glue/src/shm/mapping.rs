@@ -50,6 +50,18 @@ impl Mapping {
         }
     }
 
+    /// Makes a mapping of `file` a private copy of it, or else inaccessible.
+    pub fn privatise(&self, file: BorrowedFd<'_>) {
+        let (start, flags) =
+            (self.start.as_ptr().cast(), MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
+        // SAFETY: the range is ours, and keeps its contents. Failing that, an access ends the process.
+        unsafe {
+            if mmap(start, self.len, READ_WRITE, flags, file, 0).is_err() {
+                let _ = mmap_anonymous(start, self.len, ProtFlags::empty(), flags);
+            }
+        }
+    }
+
     fn new(start: *mut u8, len: usize) -> io::Result<Self> {
         Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?, len })
     }

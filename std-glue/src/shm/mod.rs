@@ -5,6 +5,7 @@
 mod attach;
 mod control;
 mod doorbell;
+mod fork;
 mod handover;
 mod host;
 mod layout;
@@ -15,6 +16,9 @@ mod stats;
 pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
 #[cfg(feature = "ucx")]
 pub use self::doorbell::Doorbell;
+#[cfg(feature = "ucx")]
+pub use self::fork::Birthplace;
+pub use self::fork::keep_from_children;
 pub use self::handover::{admit_user, receive_file, send_file};
 pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
 pub use self::mapping::{Mapping, claim_inherited};

@@ -9,6 +9,7 @@ mod bench;
 mod failure;
 mod floods;
 mod footprint;
+mod fork;
 mod killed;
 mod launcher;
 mod memory;

@@ -1,0 +1,101 @@
+//! Runs `wordcount` under a real Slurm of one node, with each of its two ways to start ranks.
+//!
+//! The daemons live in namespaces of their own, so they hear no network and end with the task.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, process, thread};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{debian, workspace};
+
+const PACKAGES: [&str; 7] = [
+    "slurmctld",
+    "slurmd",
+    "slurm-client",
+    "slurm-wlm-basic-plugins",
+    "munge",
+    "libpmix-dev",
+    "iproute2",
+];
+const RANKS: &str = "4";
+const TEXT: &str = "LICENSE-APACHE";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn run(sh: &Shell) -> Result<()> {
+    if process::id() == 1 {
+        return inside(sh);
+    }
+    debian::install(sh, &PACKAGES)?;
+    cmd!(sh, "cargo build -p standpipe --bin standpipe --example wordcount").run()?;
+    let this = env::current_exe()?;
+    Ok(cmd!(sh, "unshare --net --uts --pid --fork --kill-child --mount-proc {this} slurm").run()?)
+}
+
+fn inside(sh: &Shell) -> Result<()> {
+    // Slurm resolves no name on a host whose only address is the loopback's.
+    for line in ["link set lo up", "link add a type veth peer b", "address add 192.0.2.1/32 dev a"]
+    {
+        cmd!(sh, "ip").args(line.split(' ')).run()?;
+    }
+    cmd!(sh, "hostname localhost").run()?;
+    let folder = sh.create_temp_dir()?;
+    start_daemons(sh, folder.path())?;
+
+    let built = workspace::target_dir().join("debug");
+    let (wordcount, standpipe) = (built.join("examples/wordcount"), built.join("standpipe"));
+    let expected = cmd!(sh, "{wordcount} -n 1 {TEXT}").read()?;
+    let srun = |mpi: &str| cmd!(sh, "timeout 120 srun --mpi={mpi} --ntasks {RANKS} --overcommit");
+    for mpi in ["pmi2", "pmix"] {
+        let counted = srun(mpi).arg(&wordcount).arg(TEXT).read()?;
+        ensure!(counted == expected, "the counts under --mpi={mpi} are not those of one rank");
+        let info = srun(mpi).arg(&standpipe).arg("info").read()?;
+        ensure!(info.matches("it is on this host").count() == 3, "not one job of four:\n{info}");
+        println!("--mpi={mpi}: four ranks counted as one does, on rings");
+    }
+    let refused = srun("none").arg(&wordcount).arg(TEXT).ignore_status().output()?;
+    ensure!(!refused.status.success() && refused.stdout.is_empty(), "it ran as four jobs of one");
+    println!("--mpi=none: refused");
+    Ok(())
+}
+
+fn start_daemons(sh: &Shell, folder: &Path) -> Result<()> {
+    let here = folder.display();
+    let settings = format!(
+        "ClusterName=standpipe
+SlurmctldHost=localhost
+SlurmUser=root
+AuthInfo=socket={here}/munge.socket
+StateSaveLocation={here}/state
+SlurmdSpoolDir={here}/spool
+SlurmctldPidFile={here}/slurmctld.pid
+SlurmdPidFile={here}/slurmd.pid
+SlurmctldLogFile={here}/slurmctld.log
+SlurmdLogFile={here}/slurmd.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+NodeName=localhost CPUs=1
+PartitionName=all Nodes=ALL Default=YES State=UP
+"
+    );
+    sh.write_file(folder.join("slurm.conf"), settings)?;
+    // Nothing here uses cgroups, and the plugin for version 2 would still want systemd.
+    sh.write_file(folder.join("cgroup.conf"), "CgroupPlugin=cgroup/v1\n")?;
+    sh.set_var("SLURM_CONF", folder.join("slurm.conf"));
+    cmd!(sh, "mungekey --create --keyfile={folder}/munge.key").run()?;
+    let files = ["socket", "key-file", "pid-file", "log-file", "seed-file"]
+        .map(|file| format!("--{file}={here}/munge.{}", file.trim_end_matches("-file")));
+    cmd!(sh, "munged --force {files...}").run()?;
+    cmd!(sh, "slurmctld").run()?;
+    cmd!(sh, "slurmd -N localhost").run()?;
+
+    let start = Instant::now();
+    while cmd!(sh, "sinfo --noheader --format=%t").quiet().read()? != "idle" {
+        let log = || sh.read_file(folder.join("slurmd.log")).unwrap_or_default();
+        ensure!(start.elapsed() < PATIENCE, "the node does not come up:\n{}", log());
+        thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
+}

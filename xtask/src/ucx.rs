@@ -1,0 +1,32 @@
+//! Lints and tests all that the feature `ucx` adds, with one binary on each supported UCX.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::conda::Package;
+use crate::debian;
+
+/// What `ucx1-sys` builds with, what the tests make hosts with, and Debian's own UCX.
+const PACKAGES: [&str; 8] =
+    ["autoconf", "automake", "libtool", "make", "libclang-dev", "iproute2", "nftables", "libucx0"];
+pub const NEWEST: Package<'_> = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
+
+pub fn run(sh: &Shell) -> Result<()> {
+    debian::install(sh, &PACKAGES)?;
+    let selection = ["--workspace", "--features", "standpipe-tests/ucx"];
+    cmd!(sh, "cargo clippy {selection...} --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo test {selection...} --lib -- ucx::").run()?;
+
+    // Cargo points the linker at the UCX that it built, unless a runner points it elsewhere.
+    let newest = NEWEST.install(sh)?.join("lib").display().to_string();
+    for library_path in [None, Some(""), Some(&newest)] {
+        let runner = library_path.map(|path| {
+            let words = format!("['env', {:?}]", format!("LD_LIBRARY_PATH={path}"));
+            format!("--config=target.'cfg(all())'.runner={words}")
+        });
+        let runner = runner.as_slice();
+        cmd!(sh, "cargo test {runner...} {selection...} --test conformance -- over_ucx").run()?;
+        cmd!(sh, "cargo test {runner...} {selection...} --test hosts").run()?;
+    }
+    Ok(())
+}
