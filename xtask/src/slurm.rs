@@ -36,8 +36,7 @@ pub fn run(sh: &Shell) -> Result<()> {
 
 fn inside(sh: &Shell) -> Result<()> {
     // Slurm resolves no name on a host whose only address is the loopback's.
-    for line in ["link set lo up", "link add a type veth peer b", "address add 192.0.2.1/32 dev a"]
-    {
+    for line in ["link set lo up", "link add type veth", "address add 192.0.2.1/32 dev veth0"] {
         cmd!(sh, "ip").args(line.split(' ')).run()?;
     }
     cmd!(sh, "hostname localhost").run()?;
