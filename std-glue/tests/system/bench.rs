@@ -27,6 +27,7 @@ fn the_table_has_a_row_for_every_case() {
     let cases = "case floor am-roundtrip am-flood put get put-exposed get-exposed memcpy barrier \
                  pin-hit pin-hit-2-threads pool";
     assert_eq!(rows.collect::<Vec<_>>().join(" "), cases);
+    assert!(outcome.text().contains("put (mapped)"));
     assert!(outcome.text().contains("put-exposed (messages)"));
     assert!(!outcome.text().contains("NaN"));
 }
@@ -54,6 +55,7 @@ fn transfers_can_be_measured_through_messages() {
     let mut bench = command(&[STANDPIPE, "bench", "put", "get", "--json"]);
     let outcome = run(bench.env("STANDPIPE_TRANSFERS", "messages")).succeeded();
     assert_eq!(figures(&outcome), ["put 8", "get 8"]);
+    assert_eq!(outcome.text().matches(r#""path":"messages""#).count(), 2);
 }
 
 #[test]

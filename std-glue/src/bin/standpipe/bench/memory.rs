@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use standpipe::{Counter, Exposed, Remote};
+use standpipe::{Exposed, Remote};
 
 use super::timing::{Bench, Cx, pattern};
 
@@ -176,11 +176,6 @@ pub fn get(bench: &mut Bench<'_>, target: Target, bytes: usize) -> Result<f64> {
     let time = against_peer(bench, (target, &window), run, fill, |_, _| Ok(()))?;
     ensure!(last.is_none_or(|cell| *into == contents[window.range(cell)]), "the data differs");
     Ok(time)
-}
-
-/// How many puts and gets have gone by cross-memory attach.
-pub fn attached(cx: &Cx<'_>) -> u64 {
-    cx.counter(Counter::PutsAttached).wrapping_add(cx.counter(Counter::GetsAttached))
 }
 
 pub fn memcpy(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {

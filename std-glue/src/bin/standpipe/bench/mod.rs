@@ -7,6 +7,7 @@ mod memory;
 mod messages;
 mod pool;
 mod report;
+mod route;
 mod timing;
 
 use std::io::{self, BufRead, BufReader, Write};
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use standpipe::internal::parse_bytes;
 
 use self::memory::Target;
+use self::route::{Counts, RemotePins};
 use self::timing::Bench;
 
 /// Measure messages, transfers and the registration cache on this host, and check their results
@@ -97,6 +99,10 @@ impl Case {
         !matches!(self, Self::PinHit | Self::PinHit2Threads | Self::Pool)
     }
 
+    fn is_transfer(self) -> bool {
+        matches!(self, Self::Put | Self::Get | Self::PutExposed | Self::GetExposed)
+    }
+
     /// The sizes that it runs at, of those asked for: bytes, or regions for the cases that pin.
     fn sizes(self, asked: &BenchArgs) -> &[usize] {
         match self {
@@ -115,9 +121,11 @@ struct Figure {
     #[serde(skip_serializing_if = "Option::is_none")]
     regions: Option<usize>,
     ns_per_op: f64,
-    /// How exposed memory was reached. A system that forbids attach says so nowhere else.
+    /// How the peer's memory was reached. A system that forbids attach says so nowhere else.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remote_pins: Option<RemotePins>,
 }
 
 /// Cases, each with a size.
@@ -211,7 +219,7 @@ fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
         Case::Pool => (None, pool::take_and_return()?),
         _ => unreachable!("it needs ranks"),
     };
-    Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op, path: None })
+    Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op, path: None, remote_pins: None })
 }
 
 fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
@@ -219,7 +227,6 @@ fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
     messages::register(&job)?;
     let mut bench = Bench::new(job.context(messages::Tally::default())?)?;
     for &(case, bytes) in plan {
-        let attached = memory::attached(&bench.cx);
         let ns_per_op = match case {
             Case::Floor => floor::ping_pong(&mut bench),
             Case::AmRoundtrip => messages::round_trip(&mut bench, bytes),
@@ -236,9 +243,11 @@ fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
         };
         let ns_per_op = ns_per_op.with_context(|| format!("{} of {bytes} bytes", case.name()))?;
         if job.rank() == 0 {
-            let path = if memory::attached(&bench.cx) == attached { "messages" } else { "attach" };
-            let path = matches!(case, Case::PutExposed | Case::GetExposed).then(|| path.into());
-            let figure = Figure { case: case.name(), bytes, regions: None, ns_per_op, path };
+            let counted = case.is_transfer().then_some(&bench.counted);
+            let path = counted.and_then(Counts::path);
+            let remote_pins = counted.and_then(Counts::remote_pins);
+            let figure =
+                Figure { case: case.name(), bytes, regions: None, ns_per_op, path, remote_pins };
             print_json(&mut io::stdout(), &figure)?;
         }
     }

@@ -23,7 +23,7 @@ pub fn table(out: &mut impl Write, figures: &[Figure]) -> io::Result<()> {
         out,
         "case                        bytes  regions         ns/op            op/s        data/s"
     )?;
-    for Figure { case, bytes, regions, ns_per_op, path } in figures {
+    for Figure { case, bytes, regions, ns_per_op, path, .. } in figures {
         let rate = 1e9 / ns_per_op;
         let data = match bytes {
             0 => "-".into(),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use standpipe::{Context, Symmetric};
 
 use super::messages::Tally;
+use super::route::Counts;
 
 const SAMPLES: usize = 5;
 const SAMPLE_TIME: Duration = Duration::from_millis(10);
@@ -14,25 +15,32 @@ pub type Cx<'s> = Context<'s, Tally>;
 
 pub struct Bench<'s> {
     pub cx: Cx<'s>,
+    /// What the last case counted in its samples, without its warm-up.
+    pub counted: Counts,
     next_count: Symmetric<u64>,
 }
 
 impl<'s> Bench<'s> {
     pub fn new(mut cx: Cx<'s>) -> Result<Self> {
         let next_count = cx.alloc(1)?;
-        Ok(Self { cx, next_count })
+        Ok(Self { cx, counted: Counts::zero(), next_count })
     }
 
     /// Nanoseconds for each of the operations that `run` does: the median of a few samples, after
     /// a warm-up that finds how many fill one.
     pub fn time(&mut self, mut run: impl FnMut(&mut Cx<'s>, u64) -> Result<()>) -> Result<f64> {
         let (mut count, mut samples) = (1, Vec::new());
+        self.counted = Counts::zero();
         while count > 0 {
             self.cx.world().barrier()?;
+            let before = Counts::read(&self.cx);
             let start = Instant::now();
             apart(&mut run, &mut self.cx, count)?;
             let elapsed = start.elapsed();
             if elapsed >= SAMPLE_TIME / 2 {
+                if !samples.is_empty() {
+                    self.counted.add_since(&before, &self.cx);
+                }
                 samples.push(elapsed.as_nanos() as f64 / count as f64);
             }
             let scale = SAMPLE_TIME.div_duration_f64(elapsed).min(4.0);
