@@ -68,6 +68,9 @@ impl Library {
         let defaults = [
             (version() >= [1, 13, 0], "UCX_RCACHE_ENABLE", c"RCACHE_ENABLE", c"n"),
             (version() < [1, 14, 0] && has_verbs, "UCX_IB_REG_METHODS", c"REG_METHODS", c"direct"),
+            // No rank starts a rendezvous. While one might, UCX 1.22 gives an endpoint that reports
+            // failures no zero-copy over TCP, and cuts its puts into messages.
+            (true, "UCX_RNDV_THRESH", c"RNDV_THRESH", c"inf"),
         ];
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
