@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::os::fd::{BorrowedFd, RawFd};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
@@ -38,7 +39,9 @@ enum Endpoint {
 struct Transfer {
     id: u32,
     peer: usize,
-    steps: [Request; 2],
+    data: Request,
+    /// A put has none until the next poll.
+    flush: Option<Rc<Request>>,
 }
 
 pub struct Worker {
@@ -51,13 +54,14 @@ pub struct Worker {
     /// UCX reads a packet until its send has ended.
     sends: VecDeque<(Request, Vec<u8>)>,
     transfers: VecDeque<Transfer>,
+    has_unflushed_puts: bool,
     /// Peers whose endpoints have failed since the last call of `take_news`.
     failed: Vec<usize>,
     takes_memory_handles: bool,
     _library: Arc<Library>,
 }
 
-// SAFETY: the worker is made for serialised use, which `&mut self` gives.
+// SAFETY: the worker is made for serialised use, which `&mut self` gives, and no `Rc` leaves it.
 unsafe impl Send for Worker {}
 
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -112,6 +116,7 @@ impl Worker {
             endpoints: Vec::new(),
             sends: VecDeque::new(),
             transfers: VecDeque::new(),
+            has_unflushed_puts: false,
             failed: Vec::new(),
             takes_memory_handles: version() >= [1, 13, 0],
             _library: library,
@@ -225,6 +230,7 @@ impl Worker {
 
     /// Makes progress, and adds the packets that have come and the peers that have failed.
     pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
+        self.flush_puts();
         // SAFETY: the worker is valid, and this is no callback.
         unsafe { ucp_worker_progress(self.handle) };
         self.sends.retain(|(request, _)| request.outcome().is_none());
@@ -239,7 +245,9 @@ impl Worker {
 
     /// The descriptor to sleep on, unless there is news already.
     pub fn arm(&mut self) -> Option<BorrowedFd<'_>> {
-        let is_quiet = self.failed.is_empty() && lock(&self.mailbox).packets.is_empty();
+        let is_quiet = !self.has_unflushed_puts
+            && self.failed.is_empty()
+            && lock(&self.mailbox).packets.is_empty();
         // SAFETY: the worker is valid, and its descriptor is open for as long.
         unsafe {
             (is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK)
@@ -263,7 +271,7 @@ impl Worker {
         // SAFETY: the endpoint is closed once, and not used again.
         let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
         let start = Instant::now();
-        let is_running = |it: &Transfer| it.peer == peer && it.steps[0].outcome().is_none();
+        let is_running = |it: &Transfer| it.peer == peer && it.data.outcome().is_none();
         while closing.outcome().is_none() || self.transfers.iter().any(is_running) {
             // A buffer cannot go back to its owner while UCX may write it.
             assert!(
@@ -310,26 +318,44 @@ impl Worker {
             false => Parameters::none(),
         };
         // SAFETY: by the caller's promise.
-        let steps = unsafe {
+        let data = unsafe {
             match (self.endpoint(rank), action) {
-                (Some(to), Action::Put) => [
-                    Request::new(ucp_put_nbx(to, local, len, remote, key, parameters.as_ptr())),
-                    Request::new(ucp_ep_flush_nbx(to, Parameters::none().as_ptr())),
-                ],
-                (Some(from), Action::Get) => [
-                    Request::new(ucp_get_nbx(from, local, len, remote, key, parameters.as_ptr())),
-                    Request::Ended { has_succeeded: true },
-                ],
-                _ => [Request::FAILED, Request::FAILED],
+                (Some(to), Action::Put) => {
+                    Request::new(ucp_put_nbx(to, local, len, remote, key, parameters.as_ptr()))
+                }
+                (Some(from), Action::Get) => {
+                    Request::new(ucp_get_nbx(from, local, len, remote, key, parameters.as_ptr()))
+                }
+                _ => Request::FAILED,
             }
         };
-        self.transfers.push_back(Transfer { id, peer: rank, steps });
+        let is_put = action == Action::Put;
+        let flush = (!is_put).then(|| Rc::new(Request::Ended { has_succeeded: true }));
+        self.has_unflushed_puts |= is_put;
+        self.transfers.push_back(Transfer { id, peer: rank, data, flush });
+    }
+
+    /// A flush can cost a message each way, so the new puts to one peer share one.
+    fn flush_puts(&mut self) {
+        if !mem::take(&mut self.has_unflushed_puts) {
+            return;
+        }
+        while let Some(peer) = self.transfers.iter().find(|it| it.flush.is_none()).map(|it| it.peer)
+        {
+            let flush = Rc::new(self.endpoint(peer).map_or(Request::FAILED, |to| {
+                // SAFETY: the endpoint is open.
+                unsafe { Request::new(ucp_ep_flush_nbx(to, Parameters::none().as_ptr())) }
+            }));
+            for transfer in self.transfers.iter_mut().filter(|it| it.peer == peer) {
+                transfer.flush.get_or_insert_with(|| flush.clone());
+            }
+        }
     }
 
     pub fn reap(&mut self) -> Option<(u32, bool)> {
         let (place, has_succeeded) =
             self.transfers.iter().enumerate().find_map(|(place, it)| {
-                Some((place, it.steps[0].outcome()? & it.steps[1].outcome()?))
+                Some((place, it.data.outcome()? & it.flush.as_ref()?.outcome()?))
             })?;
         Some((self.transfers.remove(place)?.id, has_succeeded))
     }
