@@ -68,6 +68,12 @@ impl Parameters {
         parameters
     }
 
+    /// Asks UCX to copy the bytes, rather than to register and hold them.
+    pub fn ending_early(mut self) -> Self {
+        self.known.op_attr_mask |= ucp_op_attr_t::UCP_OP_ATTR_FLAG_FAST_CMPL as u32;
+        self
+    }
+
     /// For a library that has the field.
     pub fn with_memory(memory: ucp_mem_h) -> Self {
         let mut parameters = Self { memory, ..Self::none() };

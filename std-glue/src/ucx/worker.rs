@@ -198,7 +198,8 @@ impl Worker {
     /// Sends a packet without a rendezvous. It comes back if UCX has no more use for it.
     pub fn send(&mut self, peer: usize, packet: Vec<u8>) -> Option<Vec<u8>> {
         let Some(endpoint) = self.endpoint(peer) else { return Some(packet) };
-        let eager = Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0);
+        let eager =
+            Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0).ending_early();
         let (data, len) = (packet.as_ptr().cast(), packet.len() as _);
         // SAFETY: the packet is kept until the request has ended, or the worker has.
         let request = unsafe {
