@@ -140,7 +140,10 @@ impl<'s> Engine<'s> {
             return Ok(());
         };
         let platform = self.shared.platform;
-        if waiter.dozing.is_some() {
+        if self.link().is_some_and(|link| link.has_been_busy()) {
+            waiter.empty_polls = 1;
+            waiter.rouse();
+        } else if waiter.dozing.is_some() {
             self.count(Counter::Sleeps);
             let (bell, most) =
                 (self.bell, [self.nap(waiter), time_left].into_iter().flatten().min());

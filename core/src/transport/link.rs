@@ -34,6 +34,12 @@ pub trait Link: Send {
     /// Sends the front of the buffer.
     fn commit(&mut self, envelope: Envelope);
 
+    /// Whether it has moved data since it was last asked, such as a peer's puts, which bring no
+    /// frame. A context does not give way or sleep while that goes on.
+    fn has_been_busy(&mut self) -> bool {
+        false
+    }
+
     /// As [`Link::commit`], but the frame may wait for others, up to the next [`Link::flush`].
     fn commit_lazily(&mut self, envelope: Envelope) {
         self.commit(envelope);

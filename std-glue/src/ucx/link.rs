@@ -225,6 +225,10 @@ impl Link for UcxLink {
         }
     }
 
+    fn has_been_busy(&mut self) -> bool {
+        lock(&self.worker).has_been_busy()
+    }
+
     fn can_sleep(&self) -> bool {
         true
     }

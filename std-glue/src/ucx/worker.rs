@@ -55,6 +55,7 @@ pub struct Worker {
     sends: VecDeque<(Request, Vec<u8>)>,
     transfers: VecDeque<Transfer>,
     has_unflushed_puts: bool,
+    has_been_busy: bool,
     /// Peers whose endpoints have failed since the last call of `take_news`.
     failed: Vec<usize>,
     takes_memory_handles: bool,
@@ -117,6 +118,7 @@ impl Worker {
             sends: VecDeque::new(),
             transfers: VecDeque::new(),
             has_unflushed_puts: false,
+            has_been_busy: false,
             failed: Vec::new(),
             takes_memory_handles: version() >= [1, 13, 0],
             _library: library,
@@ -233,7 +235,7 @@ impl Worker {
     pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
         self.flush_puts();
         // SAFETY: the worker is valid, and this is no callback.
-        unsafe { ucp_worker_progress(self.handle) };
+        self.has_been_busy |= unsafe { ucp_worker_progress(self.handle) } != 0;
         self.sends.retain(|(request, _)| request.outcome().is_none());
         let broken = mem::take(&mut lock(&self.mailbox).broken);
         for endpoint in broken {
@@ -242,6 +244,11 @@ impl Worker {
         }
         packets.append(&mut lock(&self.mailbox).packets);
         failed.append(&mut self.failed);
+    }
+
+    /// Since the last call.
+    pub fn has_been_busy(&mut self) -> bool {
+        mem::take(&mut self.has_been_busy)
     }
 
     /// The descriptor to sleep on, unless there is news already.
