@@ -12,6 +12,7 @@ mod stats;
 mod table;
 mod tuning;
 mod ucx;
+mod ucx_build;
 
 use std::collections::{HashMap, hash_map::Entry};
 use std::path::PathBuf;

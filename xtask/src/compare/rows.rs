@@ -21,6 +21,15 @@ pub enum Run {
         cases: &'static [&'static str],
         bytes: usize,
     },
+    /// The build with `ucx`, whose ranks use rings as they share a host.
+    BenchWithUcx {
+        case: &'static str,
+        bytes: usize,
+    },
+    BenchOverTcp {
+        case: &'static str,
+        bytes: usize,
+    },
     BenchPins {
         case: &'static str,
         regions: usize,
@@ -30,6 +39,10 @@ pub enum Run {
         ranks: u32,
     },
     Ucx {
+        case: &'static str,
+        bytes: usize,
+    },
+    UcxOverTcp {
         case: &'static str,
         bytes: usize,
     },
@@ -43,6 +56,15 @@ pub enum Run {
 }
 
 impl Run {
+    pub fn needs_ucx_build(self) -> bool {
+        matches!(self, Self::BenchWithUcx { .. } | Self::BenchOverTcp { .. })
+    }
+
+    pub fn needs_ucx(self) -> bool {
+        self.needs_ucx_build()
+            || matches!(self, Self::Ucx { .. } | Self::UcxOverTcp { .. } | Self::Ucs { .. })
+    }
+
     fn figure(self, name: &'static str) -> Figure {
         Figure { run: self, name }
     }
@@ -89,10 +111,18 @@ impl Row {
 
 /// The rows that `filters` name, or all of them if there are no filters.
 pub fn select(filters: &[String]) -> Result<Vec<Row>> {
-    let mut rows: Vec<_> = [message_rows(), transfer_rows(), cache_rows(), pool_rows(), job_rows()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let mut rows: Vec<_> = [
+        message_rows(),
+        transfer_rows(),
+        cache_rows(),
+        pool_rows(),
+        job_rows(),
+        tcp_rows(),
+        ucx_build_rows(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     for filter in filters {
         ensure!(
             rows.iter().any(|row| row.matches(filter)),
@@ -193,6 +223,35 @@ fn job_rows() -> Vec<Row> {
     ]
 }
 
+fn tcp_rows() -> Vec<Row> {
+    let row = |name, case, bytes, goal| {
+        let ucx = Reference::Measured("UCX", Run::UcxOverTcp { case, bytes }.figure(case));
+        Row::new(name, Run::BenchOverTcp { case, bytes }.figure(case), ucx, goal)
+    };
+    vec![
+        row("tcp-roundtrip", "am-roundtrip", 8, CostAtMost(1.1)),
+        row("tcp-flood-8B", "am-flood", 8, RateAtLeast(10.0)),
+        row("tcp-put-1MiB", "put", MIB, RateAtLeast(0.9)),
+        row("tcp-put-exposed-1MiB", "put-exposed", MIB, RateAtLeast(0.9)),
+    ]
+}
+
+/// What the feature costs a job that does not use it.
+fn ucx_build_rows() -> Vec<Row> {
+    let row = |work, cases: &'static [&'static str; 1], bytes| {
+        let [case] = *cases;
+        let ours = Run::BenchWithUcx { case, bytes }.figure(case);
+        let plain = Reference::Measured("plain build", Run::Bench { cases, bytes }.figure(case));
+        Row::new(format!("ucx-build-{work}"), ours, plain, CostAtMost(1.05))
+    };
+    vec![
+        row("roundtrip", &["am-roundtrip"], 8),
+        row("flood-8B", &["am-flood"], 8),
+        row("put-8B", &["put"], 8),
+        row("put-1MiB", &["put"], MIB),
+    ]
+}
+
 fn ucx(case: &'static str, bytes: usize) -> Reference {
     Reference::Measured("UCX", Run::Ucx { case, bytes }.figure(case))
 }
@@ -218,6 +277,7 @@ mod tests {
         assert_eq!(names("flood-64B")?, ["flood-64B"]);
         assert_eq!(names("roundtrip")?, ["roundtrip-ucx", "roundtrip-floor"]);
         assert_eq!(names("pin-1-thread")?, ["pin-1-thread-128", "pin-1-thread-16384"]);
+        assert_eq!(names("tcp-put")?, ["tcp-put-1MiB", "tcp-put-exposed-1MiB"]);
         assert!(names("flood-6").is_err());
         Ok(())
     }

@@ -2,18 +2,19 @@
 
 use std::{collections::HashMap, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use super::probe::Readings;
 use super::rows::{Reference, Row, Run};
-use super::{mpi, tuning, ucx};
+use super::{mpi, tuning, ucx, ucx_build};
 use crate::workspace;
 
 pub struct Runner<'a> {
     sh: &'a Shell,
     /// The versions of the peers in use.
     pub peer_versions: Vec<String>,
+    ucx: Option<ucx::Installation>,
     best_settings: HashMap<Run, String>,
 }
 
@@ -26,13 +27,20 @@ impl<'a> Runner<'a> {
         if runs().any(|run| matches!(run, Run::MpiBarrier | Run::MpiCrowd)) {
             peer_versions.push(mpi::build(sh, &programs)?);
         }
-        if runs().any(|run| matches!(run, Run::Ucx { .. } | Run::Ucs { .. })) {
-            peer_versions.push(ucx::build(sh, &programs, ucx_prefix)?);
+        let ucx = runs()
+            .any(Run::needs_ucx)
+            .then(|| ucx::build(sh, &programs, ucx_prefix))
+            .transpose()?;
+        if let Some(ucx) = &ucx {
+            peer_versions.push(ucx.version.clone());
+            if runs().any(Run::needs_ucx_build) {
+                ucx_build::build(sh, ucx)?;
+            }
         }
         cmd!(sh, "cargo build --release -p standpipe --bins --examples")
             .env("CARGO_TARGET_DIR", workspace::target_dir())
             .run()?;
-        Ok(Self { sh, peer_versions, best_settings: HashMap::new() })
+        Ok(Self { sh, peer_versions, ucx, best_settings: HashMap::new() })
     }
 
     pub fn tune_peers(&mut self, rows: &[Row]) -> Result<()> {
@@ -42,12 +50,13 @@ impl<'a> Runner<'a> {
             };
             let candidates = match figure.run {
                 Run::Ucx { case, bytes } => ucx::candidates(case, bytes),
+                Run::UcxOverTcp { case, .. } => ucx::tcp_candidates(case),
                 Run::MpiBarrier => mpi::barrier_candidates(),
                 _ => continue,
             };
             eprintln!("{}: trying {} settings of {peer}", row.name, candidates.len());
             let best = tuning::fastest(candidates, |settings| {
-                Readings::take(&self.command(figure.run, settings))?.get(figure.name)
+                Readings::take(&self.command(figure.run, settings)?)?.get(figure.name)
             })?;
             self.best_settings.insert(figure.run, best);
         }
@@ -59,18 +68,31 @@ impl<'a> Runner<'a> {
     }
 
     pub fn measure(&self, run: Run) -> Result<Readings> {
-        Readings::take(&self.command(run, self.best_settings(run).unwrap_or_default()))
+        let settings = self.best_settings(run).unwrap_or_default();
+        let readings = Readings::take(&self.command(run, settings)?)?;
+        if let Run::BenchOverTcp { case: case @ ("put" | "put-exposed"), .. } = run {
+            readings.ensure_card_hits(case)?;
+        }
+        Ok(readings)
     }
 
-    fn command(&self, run: Run, settings: &str) -> Cmd<'a> {
+    fn bench_with_ucx(&self, transport: &str, case: &str, bytes: usize) -> Result<Cmd<'a>> {
+        Ok(ucx_build::command(self.sh, self.ucx.as_ref().context("UCX was not set up")?)
+            .args(["bench", case, "--size", &bytes.to_string(), "--json"])
+            .env("STANDPIPE_TRANSPORT", transport))
+    }
+
+    fn command(&self, run: Run, settings: &str) -> Result<Cmd<'a>> {
         let sh = self.sh;
         let release = workspace::target_dir().join("release");
         let programs = workspace::target_dir().join("peers");
-        match run {
+        Ok(match run {
             Run::Bench { cases, bytes } => {
                 let bytes = bytes.to_string();
                 cmd!(sh, "{release}/standpipe bench {cases...} --size {bytes} --json")
             }
+            Run::BenchWithUcx { case, bytes } => self.bench_with_ucx("auto", case, bytes)?,
+            Run::BenchOverTcp { case, bytes } => self.bench_with_ucx("ucx", case, bytes)?,
             Run::BenchPins { case, regions } => {
                 let regions = regions.to_string();
                 cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")
@@ -79,11 +101,11 @@ impl<'a> Runner<'a> {
                 let ranks = ranks.to_string();
                 cmd!(sh, "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}")
             }
-            Run::Ucx { case, bytes: size } | Run::Ucs { case, size } => {
-                ucx::command(sh, &programs, case, size, settings)
-            }
+            Run::Ucx { case, bytes: size }
+            | Run::UcxOverTcp { case, bytes: size }
+            | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),
             Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),
             Run::MpiCrowd => mpi::crowd_command(sh, &programs),
-        }
+        })
     }
 }

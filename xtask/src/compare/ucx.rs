@@ -2,7 +2,7 @@
 //!
 //! Settings are words: `UCX_NAME=VALUE` for the environment, or an option of the C program.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
@@ -17,8 +17,17 @@ const HEADROOM: usize = 64;
 /// With segments of more than 64 KiB, UCX 1.22 crashes or delivers wrong data.
 const MAX_SEGMENT: usize = 64 * KIB - 64;
 
-/// Compiles the C programs into `programs` and returns UCX's version.
-pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<String> {
+/// Left to itself, UCX opens every network interface.
+pub const LOOPBACK: [(&str, &str); 2] = [("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")];
+
+pub struct Installation {
+    pub prefix: PathBuf,
+    /// Such as `UCX 1.22.0`.
+    pub version: String,
+}
+
+/// Compiles the C programs into `programs`.
+pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Installation> {
     let prefix = match prefix {
         Some(prefix) => std::path::absolute(prefix)?,
         None => PACKAGE
@@ -33,7 +42,8 @@ pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Strin
     for name in ["ucp_messages", "ucp_transfers", "ucs_mpool", "ucs_rcache"] {
         cmd!(sh, "cc -O3 -march=native -fno-plt -pthread -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
     }
-    Ok(format!("UCX {}", version.context("ucx_info gave no version")?))
+    let version = format!("UCX {}", version.context("ucx_info gave no version")?);
+    Ok(Installation { prefix, version })
 }
 
 pub fn command<'a>(
@@ -50,7 +60,7 @@ pub fn command<'a>(
         _ => "ucp_transfers",
     };
     // Card modules and the hooks of their registration cache do nothing for shared
-    // memory, and would put a third of a second between our figure and UCX's.
+    // memory or TCP, and would put a third of a second between our figure and UCX's.
     let command = cmd!(sh, "{programs}/{program} {case}")
         .arg(size.to_string())
         .env("UCX_MODULES", "cma")
@@ -73,6 +83,27 @@ pub fn candidates(case: &str, bytes: usize) -> Vec<String> {
     };
     let tweaked = tweaks.iter().map(|tweak| format!("UCX_TLS=posix,self {tweak}"));
     transports.into_iter().chain(tweaked).collect()
+}
+
+/// The settings worth trying over TCP. Each keeps to the loopback interface.
+pub fn tcp_candidates(case: &str) -> Vec<String> {
+    let loopback = LOOPBACK.map(|(name, value)| format!("{name}={value}")).join(" ");
+    let (work, tweaks): (_, &[_]) = match case {
+        "am-roundtrip" => ("", &["", "-H", "UCX_PROTO_ENABLE=n", "UCX_TCP_MAX_POLL=1"]),
+        "am-flood" => ("", &["", "-H", "-w256", "UCX_PROTO_ENABLE=n"]),
+        // Our blocking put returns once the data has arrived.
+        _ => (
+            "-f",
+            &[
+                "",
+                "UCX_TCP_TX_SEG_SIZE=64K",
+                "UCX_TCP_TX_SEG_SIZE=256K UCX_TCP_RX_SEG_SIZE=256K",
+                "UCX_TCP_TX_SEG_SIZE=1M UCX_TCP_RX_SEG_SIZE=1M",
+            ],
+        ),
+    };
+    let words = |tweak| [&loopback, work, tweak].into_iter().filter(|word| !word.is_empty());
+    tweaks.iter().map(|&tweak| Vec::from_iter(words(tweak)).join(" ")).collect()
 }
 
 fn round_trip_tweaks() -> Vec<String> {
