@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use crate::Result;
 
-/// A rank's line to its launcher, for start-up only. Dropping it says goodbye.
+/// A length past this is not one of ours.
+pub const MOST_BYTES: usize = 1 << 20;
+
+/// A rank's line to its launcher, for start-up only.
 pub trait Exchange {
     /// This rank, and the ranks in the job.
     fn place(&self) -> (usize, usize);
@@ -14,6 +17,14 @@ pub trait Exchange {
     ///
     /// Past the deadline it fails with [`missing`], if it can tell who is.
     fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>>;
+}
+
+/// Every rank's bytes, or the error that names those who have given none.
+pub fn everyone(all: Vec<Option<Vec<u8>>>) -> Result<Vec<Vec<u8>>> {
+    if all.contains(&None) {
+        return Err(missing((0..all.len()).filter(|&rank| all[rank].is_none())));
+    }
+    Ok(all.into_iter().flatten().collect())
 }
 
 /// The error for ranks that have not arrived in time.

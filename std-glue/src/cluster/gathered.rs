@@ -3,11 +3,8 @@
 use std::io;
 use std::time::Instant;
 
-use super::Exchange;
+use super::exchange::{Exchange, MOST_BYTES};
 use crate::{Config, Job, JobError, Result};
-
-/// A length past this is not one of ours.
-const MOST_BYTES: usize = 1 << 20;
 
 impl Config {
     /// Joins a job whose ranks can already reach each other, as `rank` of `ranks`.

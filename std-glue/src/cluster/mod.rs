@@ -6,7 +6,10 @@
 mod exchange;
 mod gathered;
 mod greeting;
+mod launchers;
 mod linking;
+mod pmi;
+mod pmix;
 
 use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
@@ -19,6 +22,7 @@ use standpipe_core::Transport;
 
 pub use self::exchange::{Exchange, missing};
 use self::greeting::Greeting;
+pub use self::launchers::{OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE};
 use crate::shm::{Control, Host, Kind, admit_user, receive_file, send_file, share_of};
 use crate::{Config, Job, JobError, Result};
 
@@ -26,11 +30,7 @@ const RETRY: Duration = Duration::from_millis(1);
 
 impl Config {
     /// Joins the job that `exchange` belongs to.
-    pub(crate) fn join_cluster(
-        &self,
-        exchange: &mut dyn Exchange,
-        deadline: Instant,
-    ) -> Result<Job> {
+    fn join_cluster(&self, exchange: &mut dyn Exchange, deadline: Instant) -> Result<Job> {
         let ((rank, ranks), own) = (exchange.place(), Greeting::own(self)?);
         let listener = address(&own).and_then(|at| UnixListener::bind_addr(&at));
         let listener = listener.map_err(JobError::system("listen for the ranks of this host"))?;

@@ -81,7 +81,7 @@ impl Drop for Mapping {
 }
 
 /// Gives `join` a copy of the descriptor that the launcher left open, and closes the original if
-/// `join` succeeds. `join` succeeds once for a rank, and only on a job's file.
+/// `join` succeeds. `join` succeeds once for a rank, and only on what a launcher handed it.
 pub fn claim_inherited<T, E>(
     number: RawFd,
     join: impl FnOnce(io::Result<OwnedFd>) -> Result<T, E>,
@@ -93,7 +93,7 @@ pub fn claim_inherited<T, E>(
         copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
     };
     let joined = join(copy)?;
-    // SAFETY: it is the job's file, which the launcher handed to whoever joins as this rank.
+    // SAFETY: the launcher handed it to whoever joins as this rank.
     drop(unsafe { OwnedFd::from_raw_fd(number) });
     Ok(joined)
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use crate::{Config, Job, Result};
 
-/// Joins the job that `standpipe run` started, or makes a job of one.
+/// Joins the job that a launcher started, or makes a job of one: see [`Config::init`].
 pub fn init() -> Result<Job> {
     Config::from_env()?.init()
 }

@@ -3,31 +3,38 @@
 use std::sync::Arc;
 use std::{env, process};
 
+use crate::cluster::{OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE};
 use crate::launch::{Bind, Launch};
 use crate::settings::{JOB_FD, RANK, SIZE, launcher_number, wrong};
 use crate::shm::{Control, Host, Kind, claim_inherited};
 use crate::{Config, Job, JobError, Result};
 
 /// How launchers say that they started several ranks.
-const SIZES: [&str; 4] = [SIZE, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+const SIZES: [&str; 4] = [SIZE, OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE];
+/// All that `mpiexec -pmi-port` says of its job.
+const PMI_PORT: &str = "PMI_PORT";
 
 impl Config {
-    /// Joins the job that `standpipe run` started, or makes a job of one. It waits for nobody.
+    /// Joins the job that a launcher started, or makes a job of one.
+    ///
+    /// Under `standpipe run` it waits for nobody. Under a launcher that speaks PMI-1 or PMIx it
+    /// waits for all ranks, up to [`Config::join_timeout`]. In an MPI program, use
+    /// [`Config::gather`].
     pub fn init(&self) -> Result<Job> {
-        let host = match self.join_launched()? {
-            Some(host) => host,
-            None => Host::join(Arc::new(Control::create(1)?), 0, self, Kind::Process)?,
-        };
-        self.enter(host)
+        match self.join_launched()? {
+            Some(job) => Ok(job),
+            None => self.enter(Host::join(Arc::new(Control::create(1)?), 0, self, Kind::Process)?),
+        }
     }
 
     /// Runs this program again, with the same arguments, as `ranks` processes, and returns in each.
     ///
     /// The calling process becomes their launcher, and exits with the job's status, so call this
-    /// first in `main`. Under `standpipe run` it joins that job instead, whatever its size.
+    /// first in `main`. Under `standpipe run`, or as one of several ranks of another launcher, it
+    /// joins that job instead, whatever its size.
     pub fn spawn(&self, ranks: usize) -> Result<Job> {
-        if let Some(host) = self.join_launched()? {
-            return self.enter(host);
+        if let Some(job) = self.join_launched()? {
+            return Ok(job);
         }
         if ranks == 1 {
             return self.init();
@@ -39,34 +46,45 @@ impl Config {
         process::exit(status.map_err(std::io::Error::other)?.into())
     }
 
-    fn join_launched(&self) -> Result<Option<Host>> {
+    fn join_launched(&self) -> Result<Option<Job>> {
         let [rank, ranks, descriptor] = [RANK, SIZE, JOB_FD].map(launcher_number);
         let (rank, ranks, Some(descriptor)) = (rank?, ranks?, descriptor?) else {
-            return refuse_other_launchers().map(|()| None);
+            let job = self.join_other_launcher()?;
+            return if job.is_some() {
+                Ok(job)
+            } else {
+                refuse_unreachable_launchers().map(|()| None)
+            };
         };
         let text = descriptor.to_string();
         let refuse = |problem: String| wrong(JOB_FD, &text)(problem);
         let Some((rank, ranks)) = rank.zip(ranks) else {
             return Err(refuse(format!("it is set without {RANK} and {SIZE}")));
         };
-        claim_inherited(descriptor.try_into().unwrap_or(-1), |file| {
+        let host = claim_inherited(descriptor.try_into().unwrap_or(-1), |file| {
             let file =
                 file.map_err(|_| refuse("it is not open: a rank can join only once".into()))?;
             let control = Control::open(file, ranks).map_err(|error| match error {
                 JobError::Join(problem) => refuse(problem),
                 error => error,
             })?;
-            Host::join(Arc::new(control), rank, self, Kind::Process).map(Some)
-        })
+            Host::join(Arc::new(control), rank, self, Kind::Process)
+        })?;
+        self.enter(host).map(Some)
     }
 }
 
 /// Running as N jobs of one would give wrong answers in silence.
-fn refuse_other_launchers() -> Result<()> {
+fn refuse_unreachable_launchers() -> Result<()> {
+    if let Some(port) = env::var_os(PMI_PORT).filter(|port| !port.is_empty()) {
+        let problem = "PMI is spoken only on PMI_FD: start the job without `-pmi-port`";
+        return Err(wrong(PMI_PORT, &port.to_string_lossy())(problem.into()));
+    }
     for (name, harmless) in SIZES.map(|name| (name, 1)).into_iter().chain([(RANK, 0)]) {
         if let Some(value) = launcher_number(name)?.filter(|&value| value != harmless) {
-            let problem =
-                "this looks like one of several ranks, but `standpipe run` did not start it";
+            let problem = "this looks like one of several ranks, but there is no way to reach the \
+                           others: use `standpipe run`, `mpirun`, `mpiexec`, or `srun` with \
+                           `--mpi=pmix` or `--mpi=pmi2`";
             return Err(wrong(name, &value.to_string())(problem.into()));
         }
     }

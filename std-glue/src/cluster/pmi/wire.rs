@@ -1,0 +1,102 @@
+//! PMI-1's requests and replies: lines of `key=value` words, in lock-step.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use crate::{JobError, Result};
+
+/// With its newline. Slurm reads no more of a request.
+pub const LONGEST_REQUEST: usize = 1024;
+/// A value of ours, and ample room for whatever else a launcher adds.
+const LONGEST_REPLY: usize = 4 * LONGEST_REQUEST;
+/// How much of a bad reply an error shows.
+const MOST_QUOTED: usize = 120;
+
+pub struct Wire(UnixStream);
+
+pub struct Reply {
+    /// Of the request.
+    command: &'static str,
+    line: String,
+}
+
+impl Wire {
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(false)?;
+        Ok(Self(socket))
+    }
+
+    /// Gives a reply of the expected kind, which may be a refusal, or `None` past the deadline.
+    pub fn ask(
+        &mut self,
+        (command, expected): (&'static str, &str),
+        arguments: &str,
+        deadline: Instant,
+    ) -> Result<Option<Reply>> {
+        let mut line = Vec::new();
+        let request = format!("cmd={command}{arguments}\n");
+        let outcome = self.converse(&request, &mut line, deadline);
+        let reply = Reply { command, line: String::from_utf8_lossy(&line).into() };
+        match outcome.as_ref().map_err(io::Error::kind) {
+            Err(ErrorKind::WouldBlock) if line.is_empty() => Ok(None),
+            Err(ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+                if line.is_empty() =>
+            {
+                Err(JobError::Join(format!("the launcher hung up at PMI's `{command}`")))
+            }
+            Err(_) if !line.is_empty() => Err(reply.fault("is cut short")),
+            Err(_) => outcome.map(|()| None).map_err(JobError::system("speak PMI on PMI_FD")),
+            Ok(()) if line.len() > LONGEST_REPLY => Err(reply.fault("is too long")),
+            Ok(()) if reply.line.trim_end().contains('\n') => Err(reply.fault("is not one line")),
+            Ok(()) if reply.field("cmd") != Some(expected) => {
+                Err(reply.fault(&format!("is not `{expected}`")))
+            }
+            Ok(()) => Ok(Some(reply)),
+        }
+    }
+
+    /// Sends a request, and reads until a line has ended or is too long.
+    fn converse(&mut self, request: &str, line: &mut Vec<u8>, deadline: Instant) -> io::Result<()> {
+        let time_left = || {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() { Err(ErrorKind::WouldBlock) } else { Ok(Some(left)) }
+        };
+        self.0.set_write_timeout(time_left()?)?;
+        self.0.write_all(request.as_bytes())?;
+        let mut bytes = [0; LONGEST_REQUEST];
+        while !line.contains(&b'\n') && line.len() <= LONGEST_REPLY {
+            self.0.set_read_timeout(time_left()?)?;
+            match self.0.read(&mut bytes) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(len) => line.extend(&bytes[..len]),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Reply {
+    /// Words come in any order, and some are unknown to us.
+    pub fn field(&self, key: &str) -> Option<&str> {
+        self.line.split_ascii_whitespace().find_map(|it| it.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    pub fn parse<T: std::str::FromStr>(&self, key: &str) -> Result<T> {
+        let value = self.field(key).filter(|it| !it.is_empty()).and_then(|it| it.parse().ok());
+        value.ok_or_else(|| self.fault(&format!("has no valid `{key}`")))
+    }
+
+    /// Success need not be stated.
+    pub fn is_refusal(&self) -> Result<bool> {
+        Ok(self.field("rc").is_some() && self.parse::<i64>("rc")? != 0)
+    }
+
+    pub fn fault(&self, problem: &str) -> JobError {
+        let start = String::from_iter(self.line.trim_end().chars().take(MOST_QUOTED));
+        let command = self.command;
+        JobError::Join(format!("the launcher's reply to PMI's `{command}` {problem}: {start:?}"))
+    }
+}

@@ -1,0 +1,79 @@
+//! An all-gather over PMIx, which Open MPI's `mpirun` and `srun --mpi=pmix` serve.
+//!
+//! Launchers may ignore PMIx's own timeouts, so it makes the calls that do not block, and waits here.
+
+mod client;
+
+use std::ffi::{CStr, CString};
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use self::client::{Client, Found, RANK_WILDCARD, SUCCESS};
+use super::exchange::{Exchange, everyone};
+use crate::{JobError, Result};
+
+const JOB_SIZE: &CStr = c"pmix.job.size";
+/// How long the launcher has, after a fence that failed, to find what the ranks have published.
+const ROLL_CALL: Duration = Duration::from_secs(1);
+
+pub struct Pmix {
+    client: Client,
+    ranks: u32,
+    /// A key of an earlier round might be answered from a cache.
+    round: usize,
+}
+
+impl Pmix {
+    pub fn greet(deadline: Instant) -> Result<Self> {
+        let client = Client::connect()?;
+        match answer(&client.get(RANK_WILDCARD, JOB_SIZE), deadline) {
+            Some(Ok(Found::Number(ranks))) if client.rank() < ranks => {
+                Ok(Self { client, ranks, round: 0 })
+            }
+            Some(Err(status)) => Err(client.error("PMIx_Get of the job's size", status)),
+            Some(Ok(_)) => Err(JobError::Join("PMIx gives no valid size for the job".into())),
+            None => Err(silence("PMIx_Get")),
+        }
+    }
+
+    pub fn say_goodbye(self) {
+        self.client.finalize();
+    }
+
+    fn collect(&self, key: &CStr, deadline: Instant) -> Result<Vec<Vec<u8>>> {
+        let asked = Vec::from_iter((0..self.ranks).map(|rank| self.client.get(rank, key)));
+        let all = asked.iter().enumerate().map(|(rank, asked)| match answer(asked, deadline) {
+            Some(Ok(Found::Bytes(bytes))) => Ok(Some(bytes)),
+            Some(Ok(_)) => Err(JobError::Join(format!("PMIx does not give what rank {rank} put"))),
+            Some(Err(_)) | None => Ok(None),
+        });
+        everyone(all.collect::<Result<_>>()?)
+    }
+}
+
+impl Exchange for Pmix {
+    fn place(&self) -> (usize, usize) {
+        (self.client.rank() as usize, self.ranks as usize)
+    }
+
+    fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>> {
+        self.round += 1;
+        let key = CString::new(format!("standpipe.{}", self.round)).expect("it has no NUL");
+        self.client.publish(&key, own)?;
+        let failure = match answer(&self.client.fence(), deadline) {
+            Some(SUCCESS) => return self.collect(&key, deadline.max(Instant::now() + ROLL_CALL)),
+            Some(status) => self.client.error("PMIx_Fence", status),
+            None => silence("PMIx_Fence"),
+        };
+        // Who is missing says more.
+        self.collect(&key, Instant::now() + ROLL_CALL).and(Err(failure))
+    }
+}
+
+fn answer<T>(asked: &Receiver<T>, deadline: Instant) -> Option<T> {
+    asked.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+}
+
+fn silence(call: &str) -> JobError {
+    JobError::Join(format!("the launcher did not answer {call} in time (STANDPIPE_JOIN_TIMEOUT)"))
+}
