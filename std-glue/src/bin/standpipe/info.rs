@@ -1,20 +1,37 @@
-//! `standpipe info`: what a job started here would get.
+//! `standpipe info`: what a job started here would get. Under a launcher, rank 0 speaks for all.
 
 use std::io::{self, Write};
 
 use standpipe::internal::{MAX_ENDPOINTS, describe, has_membarrier};
 use standpipe::port::MAX_CONTEXTS;
-use standpipe::{Config, MAX_ARGS, VERSION};
+use standpipe::{Config, JobError, MAX_ARGS, VERSION};
 
 pub fn info() -> anyhow::Result<()> {
     let config = Config::from_env()?;
     // A real job, so that the limits are those that start-up accepts.
-    let limits = config.threads(1, |job| Ok(*job.limits()))?[0];
+    let job = config.init()?;
+    let peers = (1..job.ranks()).map(|rank| job.explain_transport(rank));
+    let peers: Vec<String> = peers.collect::<Result<_, _>>()?;
+    // Otherwise the other ranks would hear that this one is lost.
+    job.context(())?.finish().map_err(JobError::from)?;
+    if job.rank() != 0 {
+        return Ok(());
+    }
+    let limits = job.limits();
     let wakes = if has_membarrier() { "membarrier, so sends need no fence" } else { "fences" };
     let mut out = io::stdout().lock();
     writeln!(out, "Standpipe {VERSION}\n\nTransports")?;
     writeln!(out, "  shared memory  rings between threads and processes of one host")?;
     writeln!(out, "                 sleep and wake: futex and {wakes}")?;
+    for (index, line) in ucx().lines().enumerate() {
+        writeln!(out, "  {:<14} {line}", if index == 0 { "UCX" } else { "" })?;
+    }
+    if !peers.is_empty() {
+        writeln!(out, "\nPeers of rank 0")?;
+    }
+    for (rank, transport) in (1..).zip(peers) {
+        writeln!(out, "  rank {rank:<9} {transport}")?;
+    }
     writeln!(out, "\nLimits")?;
     let rows = [
         ("ranks times contexts on a host", MAX_ENDPOINTS as u64),
@@ -33,4 +50,15 @@ pub fn info() -> anyhow::Result<()> {
         writeln!(out, "  {name:<23} {value:<11} {meaning}")?;
     }
     Ok(())
+}
+
+/// The rest is worth showing even if UCX does not start.
+#[cfg(feature = "ucx")]
+fn ucx() -> String {
+    standpipe::internal::describe_ucx().unwrap_or_else(|error| format!("unusable: {error}"))
+}
+
+#[cfg(not(feature = "ucx"))]
+fn ucx() -> String {
+    "not in this build: ranks on other hosts need the feature `ucx`".into()
 }
