@@ -1,6 +1,7 @@
 //! What the topics share.
 
 mod exposing;
+mod pmi;
 mod process;
 mod program;
 mod seccomp;
@@ -11,6 +12,7 @@ use std::{env, fs, thread};
 use rustix::process::{Signal, getpid, kill_process};
 
 pub use self::exposing::*;
+pub use self::pmi::*;
 pub use self::process::*;
 pub use self::program::*;
 pub use self::seccomp::*;

@@ -57,7 +57,11 @@ impl Program {
     }
 
     pub fn alone(&self) -> Outcome {
-        run(&mut self.command(&[], "init 1"))
+        run(&mut self.unstarted())
+    }
+
+    pub fn unstarted(&self) -> Command {
+        self.command(&[], "init 1")
     }
 
     pub fn launched(&self, ranks: usize) -> Outcome {
