@@ -7,6 +7,8 @@ mod conda;
 mod cross;
 mod debian;
 mod install_check;
+#[cfg(target_os = "linux")]
+mod launchers;
 mod lint;
 mod models;
 mod size;
@@ -43,6 +45,9 @@ enum Task {
     Lint,
     /// Install the committed tree from git and run an outside crate under it.
     InstallCheck,
+    /// Have Open MPI and MPICH launch `info`, `wordcount` and the conformance suite.
+    #[cfg(target_os = "linux")]
+    Launchers,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -60,5 +65,7 @@ fn main() -> anyhow::Result<()> {
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Lint => lint::run(sh),
         Task::InstallCheck => install_check::run(sh),
+        #[cfg(target_os = "linux")]
+        Task::Launchers => launchers::run(sh),
     }
 }
