@@ -1,9 +1,10 @@
 //! Packages from Debian or Ubuntu, for the checks that need real components.
 
 use anyhow::{Context, Result};
+use rustix::process::geteuid;
 use xshell::{Shell, cmd};
 
-/// Installs those that are missing. That takes root.
+/// Installs those that are missing.
 pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
     let is_installed = |package: &str| {
         let format = "--showformat=${db:Status-Status}";
@@ -14,8 +15,9 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    let failure = format!("cannot install {missing:?}: install them as root, and try again");
-    let install = cmd!(sh, "apt-get install --yes --quiet --no-install-recommends {missing...}");
-    let updated = cmd!(sh, "apt-get update --quiet").run();
-    updated.and_then(|()| install.env("DEBIAN_FRONTEND", "noninteractive").run()).context(failure)
+    let failure = format!("could not install Debian's {missing:?}");
+    let as_root = (!geteuid().is_root()).then_some("sudo");
+    let apt = || cmd!(sh, "env {as_root...} DEBIAN_FRONTEND=noninteractive apt-get --quiet");
+    let install = apt().args(["install", "--yes", "--no-install-recommends"]).args(missing);
+    apt().arg("update").run().and_then(|()| install.run()).context(failure)
 }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
 use crate::conda::Package;
-use crate::workspace;
+use crate::{debian, workspace};
 
 /// Only its launcher is used, which needs just the hwloc that Open MPI brings. Debian's package
 /// would compete for the name `mpirun`.
@@ -37,7 +37,7 @@ struct Launcher {
 }
 
 pub fn run(sh: &Shell) -> Result<()> {
-    install_open_mpi(sh)?;
+    debian::install(sh, &["openmpi-bin", "iproute2"])?;
     let open_mpi = Launcher {
         name: "Open MPI",
         program: OPEN_MPI.into(),
@@ -68,19 +68,6 @@ pub fn run(sh: &Shell) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn install_open_mpi(sh: &Shell) -> Result<()> {
-    let works =
-        |program: &str, option: &str| cmd!(sh, "{program} {option}").quiet().output().is_ok();
-    if works(OPEN_MPI, "--version") && works("ip", "-V") {
-        return Ok(());
-    }
-    let as_root = if geteuid().is_root() { "env" } else { "sudo" };
-    cmd!(sh, "{as_root} apt-get update")
-        .run()
-        .and_then(|()| cmd!(sh, "{as_root} apt-get install --yes openmpi-bin iproute2").run())
-        .context("could not install Debian's openmpi-bin and iproute2")
 }
 
 impl Launcher {
