@@ -1,7 +1,7 @@
 //! The UCX that the dynamic linker found, and a rank's context in it.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::{env, mem, ptr, slice};
 
 use ucx1_sys::*;
@@ -14,17 +14,37 @@ use crate::{JobError, Result};
 #[unsafe(link_section = ".init_array")]
 static GIVE_SIGNALS_BACK: extern "C" fn() = {
     extern "C" fn give_back() {
-        if ["UCX_HANDLE_ERRORS", "UCX_DEBUG_SIGNO"].iter().any(|name| env::var_os(name).is_some()) {
-            return;
-        }
-        // SAFETY: the function, which is in `libucs`, takes and returns nothing.
-        unsafe {
-            let restore = libc::dlsym(libc::RTLD_DEFAULT, c"ucs_debug_disable_signals".as_ptr());
-            mem::transmute::<*mut c_void, Option<extern "C" fn()>>(restore).inspect(|call| call());
-        }
+        let faults = [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE];
+        let kinds = [("UCX_DEBUG_SIGNO", &[libc::SIGHUP][..]), ("UCX_HANDLE_ERRORS", &faults)];
+        let unasked = kinds.into_iter().filter(|(setting, _)| env::var_os(setting).is_none());
+        unasked.flat_map(|(_, signals)| signals).for_each(|&signal| take_from_ucx(signal));
     }
     give_back
 };
+
+/// UCX warns of a signal that it does not have, so this looks first.
+fn take_from_ucx(signal: c_int) {
+    // SAFETY: zeroes are a valid record. The function, which is in `libucs`, takes a signal.
+    unsafe {
+        let restore = libc::dlsym(libc::RTLD_DEFAULT, c"ucs_debug_disable_signal".as_ptr());
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        let file = file_of(ptr::without_provenance(action.sa_sigaction));
+        if file.is_some() && file == file_of(restore) {
+            mem::transmute::<*mut c_void, extern "C" fn(c_int)>(restore)(signal);
+        }
+    }
+}
+
+/// The loaded file that has this address.
+fn file_of(address: *const c_void) -> Option<String> {
+    // SAFETY: zeroes are a valid record, and the name that fills it lasts while its file is loaded.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        (libc::dladdr(address, &mut found) != 0)
+            .then(|| CStr::from_ptr(found.dli_fname).to_string_lossy().into_owned())
+    }
+}
 
 pub fn check(status: ucs_status_t, action: &str) -> Result<()> {
     if status == ucs_status_t::UCS_OK {
@@ -43,13 +63,8 @@ pub fn version() -> [u32; 3] {
 
 /// The version and the file.
 pub fn describe() -> String {
-    let ([major, minor, release], function) = (version(), ucp_get_version as *const c_void);
-    // SAFETY: zeroes are a valid record, and the name that fills it lasts while UCX is loaded.
-    let file = unsafe {
-        let mut found: libc::Dl_info = mem::zeroed();
-        (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))
-    };
-    format!("UCX {major}.{minor}.{release} from {}", file.unwrap_or_default().to_string_lossy())
+    let ([major, minor, release], file) = (version(), file_of(ucp_get_version as *const c_void));
+    format!("UCX {major}.{minor}.{release} from {}", file.unwrap_or_default())
 }
 
 pub struct Library(ucp_context_h);
