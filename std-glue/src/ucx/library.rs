@@ -76,16 +76,28 @@ unsafe impl Sync for Library {}
 
 impl Library {
     pub fn open(endpoints: usize) -> Result<Self> {
+        // UCX warns of a setting for a transport that it does not use, so it is asked first.
+        let library = Self::configure(endpoints, false)?;
+        if library.devices().iter().any(|device| device.starts_with("tcp/")) {
+            return Self::configure(endpoints, true);
+        }
+        Ok(library)
+    }
+
+    fn configure(endpoints: usize, has_tcp: bool) -> Result<Self> {
         // Ours is the one cache of registrations, and without its own UCX installs no memory hooks.
         // Before 1.14 the verbs driver has another, whose setting is an error without a device.
         let has_verbs =
             std::fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() != 0);
+        let nonblocking = if version() < [1, 17, 0] { c"CONN_NB" } else { c"TCP_CONN_NB" };
         let defaults = [
             (version() >= [1, 13, 0], "UCX_RCACHE_ENABLE", c"RCACHE_ENABLE", c"n"),
             (version() < [1, 14, 0] && has_verbs, "UCX_IB_REG_METHODS", c"REG_METHODS", c"direct"),
             // No rank starts a rendezvous. While one might, UCX 1.22 gives an endpoint that reports
             // failures no zero-copy over TCP, and cuts its puts into messages.
             (true, "UCX_RNDV_THRESH", c"RNDV_THRESH", c"inf"),
+            // Or the first send to a silent host waits for minutes in `connect`.
+            (has_tcp, "UCX_TCP_CONN_NB", nonblocking, c"y"),
         ];
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
