@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, bytes_of};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use standpipe_core::Life;
 use standpipe_core::port::{Bell, Envelope, Lane, Link};
 
-use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LOSS, NOTHING};
+use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LAST_WORD, LOSS, NOTHING};
 use super::peer::Peer;
 use super::worker::{Worker, lock};
 use crate::shm::{Control, Doorbell};
@@ -96,12 +96,30 @@ impl UcxLink {
         peer % self.terms.is_far.len()
     }
 
+    fn header(&self, notice: u32, rank: usize) -> Header {
+        let (token, from, rank) = (self.terms.token, self.endpoint as u32, rank as u32);
+        Header { token, from, notice, rank, ..Header::zeroed() }
+    }
+
     /// Sends a peer's waiting frames, its credit and a notice.
     fn send(&mut self, peer: usize, notice: u32, rank: usize) {
-        let (token, from, rank) = (self.terms.token, self.endpoint as u32, rank as u32);
-        let packet = self.peer(peer).seal(Header { token, from, notice, rank, ..Header::zeroed() });
+        let header = self.header(notice, rank);
+        let packet = self.peer(peer).seal(header);
         let used = lock(&self.worker).send(peer, packet);
         self.peer(peer).restock(used);
+    }
+
+    /// Closes a peer's endpoint, and tells it which of the two ranks is lost. The closing alone does
+    /// not reach a peer that still runs.
+    fn break_with(&mut self, peer: usize, lost: usize) {
+        if lock(&self.worker).is_open(peer) {
+            self.send(peer, LOSS, lost);
+            let mut worker = lock(&self.worker);
+            if !worker.is_sending() {
+                return worker.end(peer);
+            }
+        }
+        lock(&self.worker).send_last(peer, bytes_of(&self.header(LAST_WORD, lost)).into());
     }
 
     fn add(&mut self, Envelope { peer, lane, tag, len, .. }: Envelope) {
@@ -116,12 +134,13 @@ impl UcxLink {
     }
 
     fn receive(&mut self, packet: Vec<u8>) {
-        let is_ours =
-            |it: &Header| it.token == self.terms.token && (it.from as usize) < self.peers.len();
-        let Some(Header { from, sequence, .. }) = packet::header_of(&packet).filter(is_ours) else {
+        let Some(header) = packet::admit(&packet, self.terms.token, self.peers.len()) else {
             return;
         };
-        let from = from as usize;
+        let (from, sequence) = (header.from as usize, header.sequence);
+        if header.notice == LAST_WORD {
+            return self.take_notice(from, header);
+        }
         if self.peers[from].is_none() {
             // It takes an endpoint to hear of the peer's death.
             self.send(from, NOTHING, 0);
@@ -150,11 +169,16 @@ impl UcxLink {
                 self.send(from, FAREWELL_HEARD, 0);
             }
             FAREWELL_HEARD => self.peer(from).has_heard_farewell = true,
-            LOSS if self.terms.is_far.get(rank as usize) == Some(&true) => {
-                self.report(rank as usize)
-            }
+            LOSS | LAST_WORD if self.believes(from, rank as usize) => self.report(rank as usize),
             _ => {}
         }
+    }
+
+    /// A rank that is lost has lost the others in turn, which is no news about them.
+    fn believes(&self, from: usize, lost: usize) -> bool {
+        let Terms { control, rank, is_far, .. } = &*self.terms;
+        (lost == *rank || is_far.get(lost) == Some(&true))
+            && control.life(self.rank_of(from)) != Life::Lost
     }
 
     /// Tells every context on this host.
@@ -245,11 +269,11 @@ impl Link for UcxLink {
     /// Context 0 passes the loss of a rank on, to those that never talked to it.
     fn part(&mut self, peer: usize) {
         let (terms, ranks) = (self.terms.clone(), self.terms.is_far.len());
+        let is_alive = terms.control.life(terms.rank) == Life::Alive;
         if terms.is_far[self.rank_of(peer)] {
-            lock(&self.worker).close(peer);
+            self.break_with(peer, if is_alive { self.rank_of(peer) } else { terms.rank });
         }
-        if self.endpoint >= ranks || peer >= ranks || terms.control.life(terms.rank) != Life::Alive
-        {
+        if self.endpoint >= ranks || peer >= ranks || !is_alive {
             return;
         }
         for step in [1, ranks - 1] {
@@ -289,10 +313,18 @@ impl Link for UcxLink {
         self.flush();
         self.is_closing = true;
         let is_finished = life == Life::Finished;
-        let mut unaware = Vec::from_iter(
-            (0..self.peers.len()).filter(|&it| is_finished && self.peers[it].is_some()),
-        );
-        unaware.iter().for_each(|&peer| self.send(peer, FAREWELL, 0));
+        let mut unaware =
+            Vec::from_iter((0..self.peers.len()).filter(|&it| self.peers[it].is_some()));
+        for &peer in &unaware {
+            if is_finished {
+                self.send(peer, FAREWELL, 0);
+            } else if lock(&self.worker).is_open(peer) {
+                self.send(peer, LOSS, self.terms.rank);
+            } else {
+                self.break_with(peer, self.terms.rank);
+            }
+        }
+        unaware.retain(|_| is_finished);
         let deadline = Instant::now() + if is_finished { FAREWELL_TIME } else { PARTING_TIME };
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
             self.progress();

@@ -23,6 +23,8 @@ pub const NOTHING: u32 = 0;
 pub const FAREWELL: u32 = 1;
 pub const FAREWELL_HEARD: u32 = 2;
 pub const LOSS: u32 = 3;
+/// As [`LOSS`], but it is outside the sequence, as packets before it may have been cancelled.
+pub const LAST_WORD: u32 = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -62,4 +64,24 @@ pub fn first_frame(frames: &[u8]) -> Option<(FrameHeader, &[u8])> {
 
 pub fn header_of(packet: &[u8]) -> Option<Header> {
     packet.get(..size_of::<Header>()).map(pod_read_unaligned)
+}
+
+/// The header, if the packet is from one of the endpoints of the job that has this token.
+pub fn admit(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
+    header_of(packet).filter(|it| it.token == token && (it.from as usize) < endpoints)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_token_an_unknown_sender_and_a_cut_header_are_dropped() {
+        let header = Header { token: 7, from: 3, ..Header::zeroed() };
+        let packet = bytes_of(&header);
+        assert!(admit(packet, 7, 4).is_some());
+        assert!((0..64).all(|bit| admit(packet, 7 ^ 1 << bit, 4).is_none()));
+        assert!(admit(packet, 7, 3).is_none());
+        assert!(admit(&packet[..packet.len() - 1], 7, 4).is_none());
+    }
 }

@@ -32,7 +32,12 @@ struct Mailbox {
 enum Endpoint {
     Unmade,
     Open(ucp_ep_h),
+    /// By this side. The peer may not know: TCP keeps the socket for as long as the worker lives.
     Closed,
+    /// A new one, which carries a last packet and nothing else.
+    Parting(ucp_ep_h),
+    /// Nothing more can be sent.
+    Ended,
 }
 
 /// A put or a get. A put has arrived only once a flush behind it has ended.
@@ -185,7 +190,7 @@ impl Worker {
             };
             self.endpoints[peer] = Endpoint::Open(endpoint);
             if status != ucs_status_t::UCS_OK {
-                self.endpoints[peer] = Endpoint::Closed;
+                self.endpoints[peer] = Endpoint::Ended;
                 self.failed.push(peer);
             }
         }
@@ -227,6 +232,21 @@ impl Worker {
         Some(packet)
     }
 
+    /// Closes a peer's endpoint, and sends one packet on a new one, unless it has ended or was never made.
+    pub fn send_last(&mut self, peer: usize, packet: Vec<u8>) {
+        if matches!(self.endpoints[peer], Endpoint::Unmade | Endpoint::Open(_)) {
+            self.close(peer);
+        }
+        if self.endpoints[peer] == Endpoint::Closed {
+            self.endpoints[peer] = Endpoint::Unmade;
+            self.send(peer, packet);
+            self.endpoints[peer] = match self.endpoints[peer] {
+                Endpoint::Open(endpoint) => Endpoint::Parting(endpoint),
+                _ => Endpoint::Ended,
+            };
+        }
+    }
+
     pub fn is_sending(&self) -> bool {
         !self.sends.is_empty()
     }
@@ -239,8 +259,11 @@ impl Worker {
         self.sends.retain(|(request, _)| request.outcome().is_none());
         let broken = mem::take(&mut lock(&self.mailbox).broken);
         for endpoint in broken {
-            let peer = self.endpoints.iter().position(|&it| it == Endpoint::Open(endpoint));
-            peer.into_iter().for_each(|peer| self.sever(peer));
+            let states = [Endpoint::Open(endpoint), Endpoint::Parting(endpoint)];
+            if let Some(peer) = self.endpoints.iter().position(|it| states.contains(it)) {
+                self.end(peer);
+                self.failed.push(peer);
+            }
         }
         packets.append(&mut lock(&self.mailbox).packets);
         failed.append(&mut self.failed);
@@ -269,12 +292,22 @@ impl Worker {
         self.failed.push(peer);
     }
 
+    /// Closes a peer's endpoint, with no last packet to follow.
+    pub fn end(&mut self, peer: usize) {
+        self.close(peer);
+        self.endpoints[peer] = Endpoint::Ended;
+    }
+
     /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
     pub fn close(&mut self, peer: usize) {
-        let Endpoint::Open(endpoint) = mem::replace(&mut self.endpoints[peer], Endpoint::Closed)
-        else {
-            return;
+        let (endpoint, next) = match self.endpoints[peer] {
+            Endpoint::Open(endpoint) => (Some(endpoint), Endpoint::Closed),
+            Endpoint::Parting(endpoint) => (Some(endpoint), Endpoint::Ended),
+            Endpoint::Closed => (None, Endpoint::Closed),
+            Endpoint::Unmade | Endpoint::Ended => (None, Endpoint::Ended),
         };
+        self.endpoints[peer] = next;
+        let Some(endpoint) = endpoint else { return };
         let force = Parameters::with_flags(ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0);
         // SAFETY: the endpoint is closed once, and not used again.
         let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
