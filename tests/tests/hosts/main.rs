@@ -1,0 +1,12 @@
+//! Jobs on two hosts, which are network namespaces joined by a veth pair, over UCX's TCP.
+//!
+//! It needs root, `ip` and `nft`. The ranks run on whichever UCX the dynamic linker finds.
+
+mod cut;
+mod killed;
+mod packets;
+mod settings;
+mod signals;
+mod sleep;
+mod support;
+mod traffic;

@@ -1,0 +1,72 @@
+//! A context that has a link sleeps on it, and on its rings.
+
+use std::thread;
+use std::time::Duration;
+
+use standpipe::{Context, Counter, Endpoint, Error, Message};
+
+use crate::support::*;
+
+const KNOCK: Message<()> = Message::new(0);
+const IDLE: Duration = Duration::from_secs(1);
+
+/// A rank that shares its host also wakes ten times a second, to look for a death there.
+pub fn stays_asleep<S: 'static>(cx: &mut Context<'_, S>) {
+    // On a busy machine, giving way before the first sleep can take all of the time.
+    let mut times = (0..4).map(|doublings| IDLE * (1 << doublings));
+    let sleeps = times.find_map(|time| {
+        let before = cx.counter(Counter::Sleeps);
+        cx.set_timeout(Some(time));
+        assert_eq!(cx.wait_until(|_| false), Err(Error::TimedOut));
+        let sleeps = cx.counter(Counter::Sleeps) - before;
+        (sleeps != 0).then_some(sleeps.div_ceil(time.as_secs()))
+    });
+    cx.set_timeout(None);
+    assert!(sleeps.is_some_and(|sleeps| sleeps < 40), "{sleeps:?} sleeps in a second");
+}
+
+#[test]
+fn a_ring_wakes_a_context_and_so_does_ucx() {
+    const ROUNDS: usize = 10;
+    let program = Program::of_ranks(|job| {
+        job.on(KNOCK, |knocks: &mut usize, _, _| *knocks += 1)?;
+        let (mut cx, mut sleeper) = (job.context(0_usize)?, job.context(0_usize)?);
+        let sleeps = || job.counter(1, Counter::Sleeps).unwrap();
+        thread::scope(|threads| {
+            threads.spawn(move || {
+                for round in (1..=ROUNDS).filter(|_| job.rank() == 0) {
+                    sleeper.wait_until(|knocks| *knocks == round).unwrap();
+                    marks().set(&format!("woken {round}"));
+                }
+                sleeper.finish().unwrap();
+            });
+            for round in 1..=ROUNDS {
+                eventually("the sleeper has settled", || {
+                    let before = sleeps();
+                    thread::sleep(Duration::from_millis(20));
+                    before != 0 && sleeps() == before
+                });
+                cx.world().barrier()?;
+                if round % 2 == job.rank() {
+                    cx.send(Endpoint { rank: 0, context: 1 }, KNOCK, &())?;
+                }
+                reach(&mut cx, "knocked", &format!("woken {round}"));
+            }
+            Ok(cx.finish().map(drop)?)
+        })
+    });
+    // Its timer would make up for a wake-up that was lost.
+    let program = program.with("UCX_KEEPALIVE_INTERVAL", "inf");
+    program.with("STANDPIPE_CONTEXTS", 2).succeeds(ONE_ON_EACH);
+}
+
+#[test]
+fn an_idle_job_barely_wakes() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        share(&mut cx, 0_u8)?;
+        stays_asleep(&mut cx);
+        Ok(cx.finish()?)
+    });
+    program.succeeds(TWO_ON_EACH);
+}

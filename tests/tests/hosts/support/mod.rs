@@ -1,0 +1,31 @@
+//! What the topics share.
+
+mod marks;
+mod memory;
+mod network;
+mod program;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use self::marks::*;
+pub use self::memory::*;
+pub use self::network::*;
+pub use self::program::*;
+
+/// The host of each rank.
+pub const TWO_ON_EACH: &[usize] = &[0, 0, 1, 1];
+/// Without a neighbour to watch, a rank sleeps until it is woken.
+pub const ONE_ON_EACH: &[usize] = &[0, 1];
+
+/// Only a guard against hangs.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < PATIENCE, "still waiting until {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
