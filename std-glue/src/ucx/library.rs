@@ -96,6 +96,8 @@ impl Library {
             // No rank starts a rendezvous. While one might, UCX 1.22 gives an endpoint that reports
             // failures no zero-copy over TCP, and cuts its puts into messages.
             (true, "UCX_RNDV_THRESH", c"RNDV_THRESH", c"inf"),
+            // Or an endpoint that its peer connected first does not cancel its gets when it closes.
+            (true, "UCX_PROTO_INDIRECT_ID", c"PROTO_INDIRECT_ID", c"on"),
             // Or the first send to a silent host waits for minutes in `connect`.
             (has_tcp, "UCX_TCP_CONN_NB", nonblocking, c"y"),
         ];

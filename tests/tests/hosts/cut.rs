@@ -21,10 +21,17 @@ fn peer_of(job: &Job) -> usize {
 }
 
 /// A context and its peer's memory, which it has used. The link is cut when this returns.
-fn open_then_cut<'s>(job: &'s Job, exposed: Remote<u8>) -> Result<(Context<'s, ()>, Remote<u8>)> {
-    job.on(FILLER, |_: &mut (), _, _| {})?;
-    let mut cx = job.context(())?;
+fn open_then_cut<'s>(job: &'s Job, exposed: Remote<u8>) -> Result<(Context<'s, bool>, Remote<u8>)> {
+    job.on(FILLER, |is_called: &mut bool, _, _| *is_called = true)?;
+    // The peer connects first, so UCX makes this side's endpoint before it is asked to.
+    let is_late = job.ranks() > 2 && job.rank() < peer_of(job);
+    let mut cx = job.context(false)?;
     cx.set_timeout(None);
+    if is_late {
+        cx.wait_until(|is_called| *is_called)?;
+    } else {
+        cx.send(peer_of(job), FILLER, &[])?;
+    }
     let memory = match case().ends_with("exposed") {
         true => share(&mut cx, exposed)?[peer_of(job)],
         false => cx.alloc::<u8>(LARGE)?.on(peer_of(job)),
@@ -74,10 +81,10 @@ fn fail_and_leave() -> Result<()> {
         "put" => cx.put(memory, &buffer),
         "get" => cx.get(memory, &mut buffer),
         "barrier" => cx.world().barrier(),
-        "finish" => cx.wait_until(|()| false),
+        "finish" => cx.wait_until(|_| false),
         other => unreachable!("{other}"),
     });
-    fails_in_time(|| cx.finish().map_err(|failed| failed.error));
+    fails_in_time(|| cx.finish().map(drop).map_err(|failed| failed.error));
     drop(exposed);
     in_time(|| drop(job));
     Ok(())
@@ -110,24 +117,24 @@ fn a_first_message_does_not_wait_for_its_connection() {
         let (mut cx, _) = open_then_cut(job, exposed.remote())?;
         let stranger = Endpoint { rank: peer_of(job), context: 1 };
         in_time(|| cx.send(stranger, FILLER, &[]))?;
-        fails_in_time(|| cx.finish().map_err(|failed| failed.error));
+        fails_in_time(|| cx.finish().map(drop).map_err(|failed| failed.error));
         Ok(())
     });
     cut(&program.in_case("segment").with("STANDPIPE_CONTEXTS", 2), ONE_ON_EACH).succeeds();
 }
 
 /// Has a transfer time out while UCX is using its buffer.
-fn time_out(cx: &mut Context<'_, ()>, memory: Remote<u8>, buffer: &mut [u8]) {
+fn time_out(cx: &mut Context<'_, bool>, memory: Remote<u8>, buffer: &mut [u8]) {
     let (before, is_put) = (cx.counter(Counter::CardZeroCopy), case().starts_with("put"));
     let result = if is_put { cx.put(memory, buffer) } else { cx.get(memory, buffer) };
     assert_eq!(result, Err(Error::TimedOut));
     assert_ne!(cx.counter(Counter::CardZeroCopy), before);
     cx.set_timeout(None);
-    assert_eq!(cx.wait_until(|()| false), Err(Error::PeerLost { rank: memory.rank() }));
+    assert_eq!(cx.wait_until(|_| false), Err(Error::PeerLost { rank: memory.rank() }));
 }
 
 /// Serves until all that was held up has arrived.
-fn outlast_the_cut(cx: &mut Context<'_, ()>) {
+fn outlast_the_cut(cx: &mut Context<'_, bool>) {
     marks().set(&format!("failed {}", cx.rank()));
     eventually("the link has drained", || {
         // It goes on reporting a loss of its own.
@@ -160,7 +167,7 @@ fn a_buffer_is_left_alone_after_its_timeout_and_the_target_hears_that_it_is_lost
         } else {
             marks().set("failed 1");
             cx.set_timeout(None);
-            assert!(matches!(cx.wait_until(|()| false), Err(Error::PeerLost { .. })));
+            assert!(matches!(cx.wait_until(|_| false), Err(Error::PeerLost { .. })));
             marks().set("heard");
             outlast_the_cut(&mut cx);
             let landed = exposed.try_withdraw()?;
