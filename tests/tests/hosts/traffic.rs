@@ -91,9 +91,9 @@ pub fn all_to_all(job: &Job) -> Result<u64> {
 #[test]
 fn rings_serve_a_host_and_ucx_the_rest_and_a_rank_can_say_why() {
     let program = Program::of_ranks(|job| {
-        for rank in 0..job.ranks() {
+        for (rank, &host) in TWO_ON_EACH.iter().enumerate() {
             let (transport, words) = (job.transport(rank)?, job.explain_transport(rank)?);
-            let is_near = TWO_ON_EACH[rank] == TWO_ON_EACH[job.rank()];
+            let is_near = host == TWO_ON_EACH[job.rank()];
             let (expected, reason) = match is_near {
                 _ if rank == job.rank() => (Transport::Rings, "rings: it is this rank"),
                 true if case() == "auto" => (Transport::Rings, "rings: it is on this host"),
