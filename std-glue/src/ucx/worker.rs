@@ -279,9 +279,11 @@ impl Worker {
         let is_quiet = !self.has_unflushed_puts
             && self.failed.is_empty()
             && lock(&self.mailbox).packets.is_empty();
-        // SAFETY: the worker is valid, and its descriptor is open for as long.
+        // SAFETY: the worker is valid, its descriptor is open for as long, and this is no callback.
         unsafe {
-            (is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK)
+            let is_armed = is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK;
+            // Verbs need not signal a completion that came before the arming, so look once more.
+            (is_armed && ucp_worker_progress(self.handle) == 0)
                 .then(|| BorrowedFd::borrow_raw(self.descriptor))
         }
     }
