@@ -30,6 +30,7 @@ pub struct Config {
     pub(crate) timeout: Option<Duration>,
     pub(crate) join_timeout: Duration,
     pub(crate) force_messages: bool,
+    pub(crate) force_card: bool,
     pub(crate) attach: Option<u64>,
     pub(crate) pinning: Option<Pinning>,
     pub(crate) transport: Option<Transport>,
@@ -58,6 +59,7 @@ impl Default for Config {
             timeout: None,
             join_timeout: Duration::from_secs(60),
             force_messages: false,
+            force_card: false,
             attach: Some(64 << 10),
             pinning: None,
             transport: None,
@@ -178,6 +180,12 @@ impl Config {
     /// Makes put and get travel by active messages, though a copy could do them.
     pub fn force_messages(self, force_messages: bool) -> Self {
         Self { force_messages, ..self }
+    }
+
+    /// Makes put and get between hosts UCX's own even over TCP, where they otherwise go by
+    /// messages. UCX then aborts a rank that is serving one whose initiator has died.
+    pub fn force_card(self, force_card: bool) -> Self {
+        Self { force_card, ..self }
     }
 
     /// Sets the least bytes for which a transfer to another process's exposed memory tries

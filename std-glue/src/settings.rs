@@ -24,7 +24,9 @@ struct Setting {
 
 const WAITS: &[(&str, Wait)] =
     &[("spin", Wait::Spin), ("yield", Wait::Yield), ("sleep", Wait::Sleep)];
-const TRANSFERS: &[(&str, bool)] = &[("auto", false), ("messages", true)];
+/// Whether each forces messages, and whether a card.
+const TRANSFERS: &[(&str, (bool, bool))] =
+    &[("auto", (false, false)), ("messages", (true, false)), ("card", (false, true))];
 const TRANSPORTS: &[(&str, Option<Transport>)] =
     &[("auto", None), ("shm", Some(Transport::Rings)), ("ucx", Some(Transport::Link))];
 const SWITCH: &[(&str, bool)] = &[("on", true), ("off", false)];
@@ -69,9 +71,17 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "STANDPIPE_TRANSFERS",
-        meaning: "the path of put and get: auto, or messages",
-        apply: |config, text| Ok(config.force_messages(parse_word(TRANSFERS, text)?)),
-        show: |config| word_for(TRANSFERS, config.force_messages),
+        meaning: "the path of put and get: auto, messages or card",
+        apply: |config, text| {
+            let (messages, card) = parse_word(TRANSFERS, text)?;
+            Ok(config.force_messages(messages).force_card(card))
+        },
+        show: |config| {
+            word_for(
+                TRANSFERS,
+                (config.force_messages, config.force_card && !config.force_messages),
+            )
+        },
     },
     Setting {
         name: "STANDPIPE_ATTACH",

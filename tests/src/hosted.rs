@@ -22,6 +22,7 @@ pub fn config(contexts: usize, paths: impl Into<Paths>) -> Config {
         .segment(16 << 20)
         .attach((paths.exposed == Carrier::Attach).then_some(1))
         .transport((paths.segments == Path::Card).then_some(Transport::Link))
+        .force_card(paths.segments == Path::Card)
         .force_messages(paths.segments == Path::Messages);
     if contexts == 1 { config } else { config.ring_slots(16).medium(1024) }
 }

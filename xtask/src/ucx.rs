@@ -16,6 +16,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let selection = ["--workspace", "--features", "standpipe-tests/ucx"];
     cmd!(sh, "cargo clippy {selection...} --all-targets -- -D warnings").run()?;
     cmd!(sh, "cargo test {selection...} --lib -- ucx::").run()?;
+    cmd!(sh, "cargo test {selection...} --test system -- fork::").run()?;
 
     // Cargo points the linker at the UCX that it built, unless a runner points it elsewhere.
     let newest = NEWEST.install(sh)?.join("lib").display().to_string();

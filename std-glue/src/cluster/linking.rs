@@ -136,6 +136,7 @@ mod links {
             rank: setup.rank,
             is_far: is_far.clone(),
             max_frame: setup.limits.geometry()?.max_frame(),
+            force_card: config.force_card,
             shares_packets: config.share_packets,
             patrol: host.patrol_time(),
         };

@@ -39,8 +39,8 @@ fn hosts() -> MutexGuard<'static, Vec<Weak<Host>>> {
 
 pub fn keep_from_children(host: &Arc<Host>) {
     static INSTALL: Once = Once::new();
-    // SAFETY: the handlers last as long as the program, and the child's neither locks nor allocates.
     INSTALL.call_once(|| {
+        // SAFETY: the handlers last as long as the program, and the child's neither locks nor allocates.
         _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
     });
     let mut hosts = hosts();

@@ -6,6 +6,7 @@ use std::{env, mem, ptr, slice};
 
 use ucx1_sys::*;
 
+use crate::shm::Birthplace;
 use crate::{JobError, Result};
 
 /// Loading UCX takes SIGHUP, and before 1.14 the fault signals too. This runs after its constructor
@@ -67,7 +68,7 @@ pub fn describe() -> String {
     format!("UCX {major}.{minor}.{release} from {}", file.unwrap_or_default())
 }
 
-pub struct Library(ucp_context_h);
+pub struct Library(ucp_context_h, Birthplace);
 
 // SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
 unsafe impl Send for Library {}
@@ -128,7 +129,21 @@ impl Library {
             ucp_config_release(config);
             status
         };
-        check(status, "start (see UCX_TLS and UCX_NET_DEVICES)").map(|()| Self(context))
+        check(status, "start (see UCX_TLS and UCX_NET_DEVICES)")
+            .map(|()| Self(context, Birthplace::here()))
+    }
+
+    /// In a forked child, where any call would act on the parent's sockets and registrations.
+    pub fn is_inherited(&self) -> bool {
+        self.1.is_an_ancestor()
+    }
+
+    /// Whether a device puts and gets by itself. On the others UCX has the target do it, and aborts
+    /// that process if the initiator has died before the answer can be sent.
+    pub fn has_card(&self) -> bool {
+        let is_card =
+            |device: &String| ["rc_", "dc_", "ugni_rdma"].iter().any(|it| device.starts_with(it));
+        self.devices().iter().any(is_card)
     }
 
     pub fn handle(&self) -> ucp_context_h {
@@ -179,8 +194,10 @@ impl Library {
     /// # Safety
     /// The handle came from [`Library::map`], and is not used again.
     pub unsafe fn unmap(&self, memory: ucp_mem_h) {
-        // SAFETY: by the caller's promise. Nothing can be done about a failure.
-        unsafe { ucp_mem_unmap(self.0, memory) };
+        if !self.is_inherited() {
+            // SAFETY: by the caller's promise. Nothing can be done about a failure.
+            unsafe { ucp_mem_unmap(self.0, memory) };
+        }
     }
 
     /// Packs the key of registered memory, and says how long it is, if it fits.
@@ -205,7 +222,9 @@ impl Library {
 
 impl Drop for Library {
     fn drop(&mut self) {
-        // SAFETY: every worker and registration keeps the library alive.
-        unsafe { ucp_cleanup(self.0) }
+        if !self.is_inherited() {
+            // SAFETY: every worker and registration keeps the library alive.
+            unsafe { ucp_cleanup(self.0) }
+        }
     }
 }

@@ -33,6 +33,8 @@ pub struct Terms {
     pub is_far: Vec<bool>,
     pub max_frame: usize,
     pub shares_packets: bool,
+    /// Put and get are UCX's own even where no card does them.
+    pub force_card: bool,
     /// The longest sleep, if the rank has to look for deaths on its host.
     pub patrol: Option<Duration>,
 }

@@ -55,6 +55,7 @@ impl Workers {
             return Err(JobError::Join("the ranks' addresses do not fit their contexts".into()));
         }
         let (terms, (budget, limits)) = (Arc::new(terms), budget::divide(bytes, page, setup));
+        let limits = limits.filter(|_| terms.force_card || self.library.has_card());
         let (mut workers, mut stations) = (Vec::new(), Vec::new());
         for (context, (mut worker, doorbell)) in self.each.into_iter().enumerate() {
             worker.introduce(addresses.clone());

@@ -64,7 +64,7 @@ pub struct Worker {
     /// Peers whose endpoints have failed since the last call of `take_news`.
     failed: Vec<usize>,
     takes_memory_handles: bool,
-    _library: Arc<Library>,
+    library: Arc<Library>,
 }
 
 // SAFETY: the worker is made for serialised use, which `&mut self` gives, and no `Rc` leaves it.
@@ -126,7 +126,7 @@ impl Worker {
             has_been_busy: false,
             failed: Vec::new(),
             takes_memory_handles: version() >= [1, 13, 0],
-            _library: library,
+            library,
         };
         let fields = ucp_am_handler_param_field::UCP_AM_HANDLER_PARAM_FIELD_ID
             | ucp_am_handler_param_field::UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -169,6 +169,9 @@ impl Worker {
 
     /// Makes it on first use.
     fn endpoint(&mut self, peer: usize) -> Option<ucp_ep_h> {
+        if self.library.is_inherited() {
+            return None;
+        }
         if self.endpoints[peer] == Endpoint::Unmade {
             let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
@@ -232,7 +235,8 @@ impl Worker {
         Some(packet)
     }
 
-    /// Closes a peer's endpoint, and sends one packet on a new one, unless it has ended or was never made.
+    /// Closes a peer's endpoint, and sends one packet on a new one, unless it has ended or was
+    /// never made.
     pub fn send_last(&mut self, peer: usize, packet: Vec<u8>) {
         if matches!(self.endpoints[peer], Endpoint::Unmade | Endpoint::Open(_)) {
             self.close(peer);
@@ -253,6 +257,9 @@ impl Worker {
 
     /// Makes progress, and adds the packets that have come and the peers that have failed.
     pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
+        if self.library.is_inherited() {
+            return;
+        }
         self.flush_puts();
         // SAFETY: the worker is valid, and this is no callback.
         self.has_been_busy |= unsafe { ucp_worker_progress(self.handle) } != 0;
@@ -276,7 +283,8 @@ impl Worker {
 
     /// The descriptor to sleep on, unless there is news already.
     pub fn arm(&mut self) -> Option<BorrowedFd<'_>> {
-        let is_quiet = !self.has_unflushed_puts
+        let is_quiet = !self.library.is_inherited()
+            && !self.has_unflushed_puts
             && self.failed.is_empty()
             && lock(&self.mailbox).packets.is_empty();
         // SAFETY: the worker is valid, its descriptor is open for as long, and this is no callback.
@@ -309,7 +317,7 @@ impl Worker {
             Endpoint::Unmade | Endpoint::Ended => (None, Endpoint::Ended),
         };
         self.endpoints[peer] = next;
-        let Some(endpoint) = endpoint else { return };
+        let Some(endpoint) = endpoint.filter(|_| !self.library.is_inherited()) else { return };
         let force = Parameters::with_flags(ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0);
         // SAFETY: the endpoint is closed once, and not used again.
         let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
@@ -344,8 +352,10 @@ impl Worker {
     /// # Safety
     /// The key came from [`Worker::unpack`], no operation is using it, and it is not used again.
     pub unsafe fn destroy(&mut self, key: ucp_rkey_h) {
-        // SAFETY: by the caller's promise.
-        unsafe { ucp_rkey_destroy(key) }
+        if !self.library.is_inherited() {
+            // SAFETY: by the caller's promise.
+            unsafe { ucp_rkey_destroy(key) }
+        }
     }
 
     /// # Safety
@@ -412,6 +422,9 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        if self.library.is_inherited() {
+            return;
+        }
         (0..self.endpoints.len()).for_each(|peer| self.close(peer));
         self.transfers.clear();
         // The packets stay until the worker has gone.

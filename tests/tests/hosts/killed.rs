@@ -78,8 +78,8 @@ fn transfers_under_way_fail_once_each_and_the_survivors_carry_on() {
         let plots = [block.on(target), memories[target]].map(|it| it.slice(own * PLOT..));
         let [first, second] = plots.map(|it| it.slice(..PLOT));
         marks().set(&format!("ready {own}"));
-        // For a victim that uses its card, see the last test.
-        if own == victim && env::var("STANDPIPE_TRANSFERS").unwrap() == "auto" {
+        // Over TCP, UCX aborts the target of a card whose rank has died.
+        if own == victim && env::var("STANDPIPE_TRANSFERS").unwrap() == "card" {
             cx.wait_until(|_| false)?;
         }
         let lost = Error::PeerLost { rank: victim };
@@ -101,7 +101,7 @@ fn transfers_under_way_fail_once_each_and_the_survivors_carry_on() {
         assert_eq!(cx.withdraw(exposed)?.len(), job.ranks() * PLOT);
         carry_on(cx, block)
     });
-    for (victim, path) in [("3", "auto"), ("0", "auto"), ("1", "messages")] {
+    for (victim, path) in [("3", "card"), ("0", "card"), ("1", "auto"), ("2", "messages")] {
         kill(&program.with("STANDPIPE_TRANSFERS", path), TWO_ON_EACH, victim);
     }
 }
@@ -178,13 +178,7 @@ fn serve_a_dead_rank(job: &Job) -> Result<()> {
 }
 
 #[test]
-fn a_target_outlives_a_rank_whose_transfers_by_messages_it_has_yet_to_serve() {
+fn a_target_outlives_a_rank_whose_transfers_it_has_yet_to_serve() {
     let program = Program::of_ranks(serve_a_dead_rank);
-    kill(&program.with("STANDPIPE_TRANSFERS", "messages"), ONE_ON_EACH, "1");
-}
-
-#[test]
-#[ignore = "over TCP, UCX aborts when it cannot send the answer to a put or a get"]
-fn a_target_outlives_a_rank_whose_transfers_by_card_it_has_yet_to_serve() {
-    kill(&Program::of_ranks(serve_a_dead_rank), ONE_ON_EACH, "1");
+    kill(&program.with("STANDPIPE_TRANSFERS", "auto"), ONE_ON_EACH, "1");
 }

@@ -89,6 +89,17 @@ pub fn all_to_all(job: &Job) -> Result<u64> {
 }
 
 #[test]
+fn over_tcp_transfers_go_by_messages_unless_the_card_is_asked_for() {
+    let program = Program::of_ranks(|job| {
+        assert_eq!(all_to_all(job)? != 0, case() == "card");
+        Ok(())
+    });
+    for path in ["auto", "card"] {
+        program.in_case(path).with("STANDPIPE_TRANSFERS", path).succeeds(TWO_ON_EACH);
+    }
+}
+
+#[test]
 fn rings_serve_a_host_and_ucx_the_rest_and_a_rank_can_say_why() {
     let program = Program::of_ranks(|job| {
         for (rank, &host) in TWO_ON_EACH.iter().enumerate() {

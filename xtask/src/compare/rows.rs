@@ -27,6 +27,8 @@ pub enum Run {
         bytes: usize,
     },
     BenchOverTcp {
+        /// `STANDPIPE_TRANSFERS`.
+        transfers: &'static str,
         case: &'static str,
         bytes: usize,
     },
@@ -224,15 +226,16 @@ fn job_rows() -> Vec<Row> {
 }
 
 fn tcp_rows() -> Vec<Row> {
-    let row = |name, case, bytes, goal| {
+    let row = |name, transfers, case, bytes, goal| {
         let ucx = Reference::Measured("UCX", Run::UcxOverTcp { case, bytes }.figure(case));
-        Row::new(name, Run::BenchOverTcp { case, bytes }.figure(case), ucx, goal)
+        Row::new(name, Run::BenchOverTcp { transfers, case, bytes }.figure(case), ucx, goal)
     };
     vec![
-        row("tcp-roundtrip", "am-roundtrip", 8, CostAtMost(1.1)),
-        row("tcp-flood-8B", "am-flood", 8, RateAtLeast(10.0)),
-        row("tcp-put-1MiB", "put", MIB, RateAtLeast(0.9)),
-        row("tcp-put-exposed-1MiB", "put-exposed", MIB, RateAtLeast(0.9)),
+        row("tcp-roundtrip", "auto", "am-roundtrip", 8, CostAtMost(1.1)),
+        row("tcp-flood-8B", "auto", "am-flood", 8, RateAtLeast(10.0)),
+        row("tcp-put-1MiB", "card", "put", MIB, RateAtLeast(0.9)),
+        row("tcp-put-exposed-1MiB", "card", "put-exposed", MIB, RateAtLeast(0.9)),
+        row("tcp-default-put-1MiB", "auto", "put", MIB, RateAtLeast(0.9)),
     ]
 }
 

@@ -70,7 +70,7 @@ impl<'a> Runner<'a> {
     pub fn measure(&self, run: Run) -> Result<Readings> {
         let settings = self.best_settings(run).unwrap_or_default();
         let readings = Readings::take(&self.command(run, settings)?)?;
-        if let Run::BenchOverTcp { case: case @ ("put" | "put-exposed"), .. } = run {
+        if let Run::BenchOverTcp { transfers: "card", case, .. } = run {
             readings.ensure_card_hits(case)?;
         }
         Ok(readings)
@@ -92,7 +92,9 @@ impl<'a> Runner<'a> {
                 cmd!(sh, "{release}/standpipe bench {cases...} --size {bytes} --json")
             }
             Run::BenchWithUcx { case, bytes } => self.bench_with_ucx("auto", case, bytes)?,
-            Run::BenchOverTcp { case, bytes } => self.bench_with_ucx("ucx", case, bytes)?,
+            Run::BenchOverTcp { transfers, case, bytes } => {
+                self.bench_with_ucx("ucx", case, bytes)?.env("STANDPIPE_TRANSFERS", transfers)
+            }
             Run::BenchPins { case, regions } => {
                 let regions = regions.to_string();
                 cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")

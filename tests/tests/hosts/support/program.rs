@@ -89,6 +89,8 @@ impl Program {
             command.args([thread::current().name().unwrap(), "--exact", "--nocapture", "-q"]);
             command.env(PLACE, format!("{rank} {}", hosts.len())).env(MARKS, &job.marks.0);
             command.envs([("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", DEVICE)]);
+            // There is no real card here, and its path is the harder one.
+            command.env("STANDPIPE_TRANSFERS", "card");
             command.env("STANDPIPE_SEGMENT", "64M").envs(self.variables.clone());
             command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
             job.ranks.push(command.spawn().unwrap());
