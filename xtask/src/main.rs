@@ -13,6 +13,7 @@ mod lint;
 mod models;
 mod size;
 mod slurm;
+mod soft_roce;
 mod ucx;
 mod workspace;
 
@@ -48,6 +49,8 @@ enum Task {
     /// Have Open MPI and MPICH launch `info`, `wordcount` and the conformance suite.
     #[cfg(target_os = "linux")]
     Launchers,
+    /// Check firehose on real verbs registrations, with Soft-RoCE in an emulated machine.
+    SoftRoce(soft_roce::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -67,5 +70,6 @@ fn main() -> anyhow::Result<()> {
         Task::InstallCheck => install_check::run(sh),
         #[cfg(target_os = "linux")]
         Task::Launchers => launchers::run(sh),
+        Task::SoftRoce(options) => soft_roce::run(sh, &options),
     }
 }

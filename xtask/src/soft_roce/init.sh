@@ -1,0 +1,37 @@
+#!/bin/busybox sh
+# The guest's first and only task. The kernel panics if it exits, which also ends the emulator.
+set -e
+/bin/busybox mkdir -p /proc /sys /tmp /sbin /usr/bin /usr/sbin
+/bin/busybox --install -s
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mkdir /dev/shm
+while read -r setting; do export "$setting"; done </environment
+ulimit -l unlimited
+
+for module in /modules/*; do insmod "$module"; done
+ip link set lo up
+ip address add 192.0.2.1/24 dev dummy0
+ip link set dummy0 up
+rdma link add rxe0 type rxe netdev dummy0
+rdma link show
+
+# Every verbs registration pins its pages through these two functions.
+tracing=/sys/kernel/tracing
+mount -t tracefs tracefs $tracing
+echo 8192 >$tracing/buffer_size_kb
+echo 1 >$tracing/options/record-tgid
+echo 'p:verbs/asked ib_umem_get address=$arg2:u64 bytes=$arg3:u64' >>$tracing/kprobe_events
+echo 'r:verbs/pinned ib_umem_get umem=$retval:u64' >>$tracing/kprobe_events
+echo 'p:verbs/released ib_umem_release umem=$arg1:u64' >>$tracing/kprobe_events
+echo 1 >$tracing/events/verbs/enable
+
+status=0
+timeout "$PROGRAM_SECONDS" program || status=$?
+rdma statistic show link rxe0/1
+# Between two of its own queues, rxe does not use an interface.
+echo "TCP carried $(cat /sys/class/net/lo/statistics/rx_bytes) bytes"
+cat $tracing/trace >/dev/ttyS1
+echo "the program's status is $status"
+poweroff -f
