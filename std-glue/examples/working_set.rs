@@ -1,6 +1,6 @@
 //! Puts and gets all over eight times as much memory as a rank may pin, and checks every byte.
 //!
-//! With `STANDPIPE_TRANSPORT=ucx` it also checks that a card carried every transfer, and that the
+//! Over UCX, which on TCP takes `STANDPIPE_TRANSFERS=card`, it also checks that a card carried every transfer, and that the
 //! pins followed them within the budget. `cargo xtask soft-roce` runs it on verbs.
 
 use std::ops::Range;

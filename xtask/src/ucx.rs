@@ -26,7 +26,12 @@ pub fn run(sh: &Shell) -> Result<()> {
             format!("--config=target.'cfg(all())'.runner={words}")
         });
         let runner = runner.as_slice();
-        cmd!(sh, "cargo test {runner...} {selection...} --test conformance -- over_ucx").run()?;
+        // The others run a few cases that move data, as the whole suite takes a minute on each.
+        let cases: &[&str] = match library_path {
+            None => &["over_ucx"],
+            Some(_) => &["blocking::processes_over_ucx", "handles::processes_over_ucx"],
+        };
+        cmd!(sh, "cargo test {runner...} {selection...} --test conformance -- {cases...}").run()?;
         cmd!(sh, "cargo test {runner...} {selection...} --test hosts").run()?;
     }
     Ok(())

@@ -90,17 +90,23 @@ impl Library {
         // Before 1.14 the verbs driver has another, whose setting is an error without a device.
         let has_verbs =
             std::fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() != 0);
-        let nonblocking = if version() < [1, 17, 0] { c"CONN_NB" } else { c"TCP_CONN_NB" };
+        let [nonblocking, own_puts] = match version() < [1, 17, 0] {
+            true => [c"CONN_NB", c"PUT_ENABLE"],
+            false => [c"TCP_CONN_NB", c"TCP_PUT_ENABLE"],
+        };
         let defaults = [
             (version() >= [1, 13, 0], "UCX_RCACHE_ENABLE", c"RCACHE_ENABLE", c"n"),
             (version() < [1, 14, 0] && has_verbs, "UCX_IB_REG_METHODS", c"REG_METHODS", c"direct"),
             // No rank starts a rendezvous. While one might, UCX 1.22 gives an endpoint that reports
-            // failures no zero-copy over TCP, and cuts its puts into messages.
+            // failures no zero-copy over TCP.
             (true, "UCX_RNDV_THRESH", c"RNDV_THRESH", c"inf"),
             // Or an endpoint that its peer connected first does not cancel its gets when it closes.
             (true, "UCX_PROTO_INDIRECT_ID", c"PROTO_INDIRECT_ID", c"on"),
             // Or the first send to a silent host waits for minutes in `connect`.
             (has_tcp, "UCX_TCP_CONN_NB", nonblocking, c"y"),
+            // TCP's own puts write to a bare address, even once their endpoint has been closed, so
+            // one that was held up would land in memory that has been withdrawn.
+            (has_tcp, "UCX_TCP_PUT_ENABLE", own_puts, c"n"),
         ];
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
