@@ -90,9 +90,9 @@ impl Library {
         // Before 1.14 the verbs driver has another, whose setting is an error without a device.
         let has_verbs =
             std::fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() != 0);
-        let [nonblocking, own_puts] = match version() < [1, 17, 0] {
-            true => [c"CONN_NB", c"PUT_ENABLE"],
-            false => [c"TCP_CONN_NB", c"TCP_PUT_ENABLE"],
+        let [nonblocking, own_puts, sent, received] = match version() < [1, 17, 0] {
+            true => [c"CONN_NB", c"PUT_ENABLE", c"TX_SEG_SIZE", c"RX_SEG_SIZE"],
+            false => [c"TCP_CONN_NB", c"TCP_PUT_ENABLE", c"TCP_TX_SEG_SIZE", c"TCP_RX_SEG_SIZE"],
         };
         let defaults = [
             (version() >= [1, 13, 0], "UCX_RCACHE_ENABLE", c"RCACHE_ENABLE", c"n"),
@@ -107,6 +107,20 @@ impl Library {
             // TCP's own puts write to a bare address, even once their endpoint has been closed, so
             // one that was held up would land in memory that has been withdrawn.
             (has_tcp, "UCX_TCP_PUT_ENABLE", own_puts, c"n"),
+            // TCP makes a system call for each segment. The two have to fit each other, so a user
+            // who sets one has them both.
+            (
+                has_tcp && env::var_os("UCX_TCP_RX_SEG_SIZE").is_none(),
+                "UCX_TCP_TX_SEG_SIZE",
+                sent,
+                c"256K",
+            ),
+            (
+                has_tcp && env::var_os("UCX_TCP_TX_SEG_SIZE").is_none(),
+                "UCX_TCP_RX_SEG_SIZE",
+                received,
+                c"256K",
+            ),
         ];
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
