@@ -99,6 +99,7 @@ pub fn tcp_candidates(case: &str) -> Vec<String> {
                 "UCX_TCP_TX_SEG_SIZE=64K",
                 "UCX_TCP_TX_SEG_SIZE=256K UCX_TCP_RX_SEG_SIZE=256K",
                 "UCX_TCP_TX_SEG_SIZE=1M UCX_TCP_RX_SEG_SIZE=1M",
+                "UCX_TCP_TX_SEG_SIZE=256K UCX_TCP_RX_SEG_SIZE=256K UCX_TCP_PUT_ENABLE=n",
             ],
         ),
     };
