@@ -5,8 +5,8 @@ use crate::support::steps::at_each_step;
 
 const NAME: u32 = 1;
 /// They differ in every word, so that a mixture shows.
-const FIRST: Extent = Extent { start: 1 << 32 | 2, len: 3 << 32 | 4, access: Access::Write };
-const SECOND: Extent = Extent { start: 5 << 32 | 6, len: 7 << 32 | 8, access: Access::Read };
+const FIRST: Extent = Extent::exposed(1 << 32 | 2, 3 << 32 | 4, Access::Write);
+const SECOND: Extent = Extent::exposed(5 << 32 | 6, 7 << 32 | 8, Access::Read);
 
 fn visit(guard: &Guard, posting: &Posting, serial: u32) -> Option<Extent> {
     guard.enter(NAME, posting, serial).map(|visit| visit.extent)

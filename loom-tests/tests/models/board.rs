@@ -7,8 +7,8 @@ use crate::support::plain::Plain;
 const NAME: u32 = 1;
 const OTHER_NAME: u32 = 2;
 /// They differ in every word, so that a mixture shows.
-const FIRST: Extent = Extent { start: 1 << 32 | 2, len: 3 << 32 | 4, access: Access::Write };
-const SECOND: Extent = Extent { start: 5 << 32 | 6, len: 7 << 32 | 8, access: Access::Read };
+const FIRST: Extent = Extent::exposed(1 << 32 | 2, 3 << 32 | 4, Access::Write);
+const SECOND: Extent = Extent::exposed(5 << 32 | 6, 7 << 32 | 8, Access::Read);
 
 /// Closes a posting, and says whether its memory is the owner's again.
 fn try_withdraw(posting: &Posting, guards: &[&Guard]) -> bool {
