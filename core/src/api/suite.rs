@@ -37,7 +37,11 @@ impl Suite {
     };
     /// Everything.
     pub const FULL: Self = Self {
-        work: |engine, stack, budget| engine.work(stack, budget),
+        work: |engine, stack, budget| {
+            let done = engine.work(stack, budget);
+            engine.link().into_iter().for_each(Link::flush);
+            done
+        },
         extras: Some(&Extras { share, open, close, discard }),
     };
 
@@ -136,7 +140,6 @@ impl Protocols for Stack<'_, '_> {
         }
         let resumed =
             engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine));
-        engine.link().into_iter().for_each(Link::flush);
         posts + pins + resumed
     }
 
@@ -182,9 +185,10 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
 fn close(engine: &mut Engine<'_>) {
     engine.ending_loans(transfers::native::close);
     engine.cancel_where(Error::PeerLost { rank: engine.rank() }, |_| true);
-    moves::close(engine);
     let life = if engine.shared.life() == Life::Finished { Life::Finished } else { Life::Lost };
     engine.link().into_iter().for_each(|link| link.close(life));
+    // After the link, whose last progress may serve a peer's put into what is granted.
+    moves::close(engine);
     let counters: [u64; COUNTERS] = core::array::from_fn(|at| engine.ledger.get(Counter::ALL[at]));
     engine.shared.platform.report(engine.context, &counters);
 }

@@ -67,7 +67,12 @@ impl<'s> Engine<'s> {
             }
             Outcome::Corrupt => self.sever(peer),
             Outcome::DoneUncounted => {}
-            Outcome::NeedsReplyRoom | Outcome::Again => return false,
+            Outcome::NeedsReplyRoom => return false,
+            Outcome::Again => {
+                // What its handler waits for need not be traffic.
+                self.keep_looking();
+                return false;
+            }
         }
         true
     }

@@ -278,6 +278,9 @@ impl Link for UcxLink {
         if self.endpoint >= ranks || peer >= ranks || !is_alive {
             return;
         }
+        if terms.control.life(peer) != Life::Lost {
+            return;
+        }
         for step in [1, ranks - 1] {
             let mut others = (1..ranks).map(|steps| (terms.rank + steps * step) % ranks);
             let nearest = others.find(|&rank| terms.control.life(rank) == Life::Alive);
@@ -330,8 +333,11 @@ impl Link for UcxLink {
         let deadline = Instant::now() + if is_finished { FAREWELL_TIME } else { PARTING_TIME };
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
             self.progress();
-            unaware
-                .retain(|&it| !self.peer(it).has_heard_farewell && lock(&self.worker).is_open(it));
+            // One that has said its own may have stopped polling, and needs none.
+            unaware.retain(|&it| {
+                let Peer { has_heard_farewell, has_said_farewell, .. } = *self.peer(it);
+                !has_heard_farewell && !has_said_farewell && lock(&self.worker).is_open(it)
+            });
             if unaware.is_empty() && !lock(&self.worker).is_sending() {
                 break;
             }
