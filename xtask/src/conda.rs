@@ -7,6 +7,9 @@ use xshell::{Shell, cmd};
 
 use crate::workspace;
 
+/// The newest UCX that is tested and compared with.
+pub const UCX: Package = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
+
 pub struct Package<'a> {
     pub name: &'a str,
     pub version: &'a str,

@@ -3,13 +3,12 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::conda::Package;
+use crate::conda::UCX;
 use crate::debian;
 
 /// What `ucx1-sys` builds with, what the tests make hosts with, and Debian's own UCX.
 const PACKAGES: [&str; 8] =
     ["autoconf", "automake", "libtool", "make", "libclang-dev", "iproute2", "nftables", "libucx0"];
-pub const NEWEST: Package<'_> = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
 
 pub fn run(sh: &Shell) -> Result<()> {
     debian::install(sh, &PACKAGES)?;
@@ -19,7 +18,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo test {selection...} --test system -- fork::").run()?;
 
     // Cargo points the linker at the UCX that it built, unless a runner points it elsewhere.
-    let newest = NEWEST.install(sh)?.join("lib").display().to_string();
+    let newest = UCX.install(sh)?.join("lib").display().to_string();
     for library_path in [None, Some(""), Some(&newest)] {
         let runner = library_path.map(|path| {
             let words = format!("['env', {:?}]", format!("LD_LIBRARY_PATH={path}"));

@@ -8,9 +8,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use super::rows::KIB;
-use crate::conda::Package;
-
-const PACKAGE: Package = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
+use crate::conda::UCX;
 
 /// Room for UCP's headers beside a payload.
 const HEADROOM: usize = 64;
@@ -30,9 +28,9 @@ pub struct Installation {
 pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Installation> {
     let prefix = match prefix {
         Some(prefix) => std::path::absolute(prefix)?,
-        None => PACKAGE
-            .install(sh)
-            .context("UCX is missing: install micromamba, or pass --ucx-prefix")?,
+        None => {
+            UCX.install(sh).context("UCX is missing: install micromamba, or pass --ucx-prefix")?
+        }
     };
     let banner = cmd!(sh, "{prefix}/bin/ucx_info -v")
         .read()

@@ -11,10 +11,9 @@ use xshell::{Shell, cmd};
 
 use self::debian::Tree;
 use self::registrations::{Account, Table, number_after};
-use crate::conda::Package;
+use crate::conda::UCX;
 use crate::workspace;
 
-const UCX: Package = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
 const PACKAGES: [&str; 6] = [
     "qemu-system-x86",
     "qemu-system-common",
