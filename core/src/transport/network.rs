@@ -27,4 +27,11 @@ pub struct Ports {
 pub unsafe trait Network: Sync {
     /// It is called at most once for each context.
     fn open(&self, context: usize) -> Ports;
+
+    /// Whether frames wait for a context that has not been opened. Any thread may ask, and asks
+    /// again while some are on their way.
+    fn has_unread_frames(&self, context: usize) -> bool {
+        let _ = context;
+        false
+    }
 }

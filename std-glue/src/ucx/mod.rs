@@ -20,7 +20,7 @@ use self::library::Library;
 pub use self::link::Terms;
 use self::link::UcxLink;
 use self::memory::{UcxCard, UcxPinner};
-use self::worker::{Worker, lock};
+use self::worker::{Worker, lock, try_lock};
 use crate::config::Pinning;
 use crate::shm::Doorbell;
 use crate::{JobError, Result};
@@ -77,8 +77,9 @@ impl Workers {
         }
         let description =
             format!("{}, on {}", library::describe(), self.library.devices().join(" "));
+        let ucx = Ucx { workers: workers.clone(), stations, terms, description };
         let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
-        Ok((Ucx { stations, description }, Pinning { budget, pinner: Arc::new(pinner) }))
+        Ok((ucx, Pinning { budget, pinner: Arc::new(pinner) }))
     }
 }
 
@@ -91,7 +92,10 @@ struct Station {
 }
 
 pub struct Ucx {
+    /// Dropped first, so that each station is its worker's last owner.
+    workers: Vec<Arc<Mutex<Worker>>>,
     stations: Vec<Mutex<Station>>,
+    terms: Arc<Terms>,
     /// The library and its devices.
     pub description: String,
 }
@@ -110,6 +114,15 @@ unsafe impl Network for Ucx {
             card: card.as_mut().map(|card| NonNull::from(card as &mut dyn Card)),
             card_storage: NonNull::from(&mut **storage),
         }
+    }
+
+    fn has_unread_frames(&self, context: usize) -> bool {
+        let Some(mut worker) = try_lock(&self.workers[context]) else { return false };
+        let endpoints = self.workers.len() * self.terms.is_far.len();
+        worker.progress();
+        worker.has_packet(|it| {
+            packet::admit(it, self.terms.token, endpoints).is_some() && packet::has_frames(it)
+        })
     }
 }
 

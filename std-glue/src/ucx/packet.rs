@@ -66,6 +66,10 @@ pub fn header_of(packet: &[u8]) -> Option<Header> {
     packet.get(..size_of::<Header>()).map(pod_read_unaligned)
 }
 
+pub fn has_frames(packet: &[u8]) -> bool {
+    packet.len() > size_of::<Header>()
+}
+
 /// The header, if the packet is from one of the endpoints of the job that has this token.
 pub fn admit(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
     header_of(packet).filter(|it| it.token == token && (it.from as usize) < endpoints)

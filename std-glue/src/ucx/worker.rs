@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
@@ -72,6 +72,15 @@ unsafe impl Send for Worker {}
 
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For others than a worker's context, which holds the lock while it sleeps.
+pub fn try_lock<T>(shared: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match shared.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
 
 unsafe extern "C" fn on_packet(
@@ -255,8 +264,8 @@ impl Worker {
         !self.sends.is_empty()
     }
 
-    /// Makes progress, and adds the packets that have come and the peers that have failed.
-    pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
+    /// What comes of it waits for [`Worker::take_news`].
+    pub fn progress(&mut self) {
         if self.library.is_inherited() {
             return;
         }
@@ -272,6 +281,15 @@ impl Worker {
                 self.failed.push(peer);
             }
         }
+    }
+
+    pub fn has_packet(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+        lock(&self.mailbox).packets.iter().any(|packet| is_wanted(packet))
+    }
+
+    /// Makes progress, and adds the packets that have come and the peers that have failed.
+    pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
+        self.progress();
         packets.append(&mut lock(&self.mailbox).packets);
         failed.append(&mut self.failed);
     }

@@ -194,7 +194,8 @@ fn complete_vote(engine: &Engine<'_>, vote: &mut Vote) {
     let has_unread_mail = |context: usize| {
         let bell = shared.platform.bell(shared.setup.endpoint(engine.rank(), context));
         shared.ledgers[context].is_in(Stage::Unopened)
-            && bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
+            && (bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
+                || shared.platform.network().is_some_and(|it| it.has_unread_frames(context)))
     };
     if vote.is_for(Purpose::Finish) && (0..shared.ledgers.len()).any(has_unread_mail) {
         vote.object(Objection::ContextNotOpen, engine.rank());
