@@ -34,4 +34,10 @@ pub unsafe trait Network: Sync {
         let _ = context;
         false
     }
+
+    /// Tells other hosts, in a bounded time, that `rank` has aborted the job. The platform calls it
+    /// from any thread, before this rank exits.
+    fn spread_abort(&self, rank: usize, status: u8) {
+        let _ = (rank, status);
+    }
 }

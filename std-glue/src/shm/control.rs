@@ -330,11 +330,13 @@ impl Control {
         (self.header().first_lost.load(Relaxed) as usize).checked_sub(1)
     }
 
-    pub(super) fn abort(&self, rank: usize, status: u8) {
+    /// Only the first abort counts, and this gives its rank and status.
+    pub(crate) fn abort(&self, rank: usize, status: u8) -> (usize, u8) {
         let word = (rank as u32 + 1) << 8 | u32::from(status);
         // Relaxed: the bells publish it.
         let _ = self.header().abort.compare_exchange(0, word, Relaxed, Relaxed);
         self.ring_all();
+        self.aborted().unwrap_or((rank, status))
     }
 
     /// The rank that aborted the job, and its status.

@@ -191,6 +191,14 @@ impl Host {
         }
     }
 
+    /// Ends this process, as `rank` has aborted the job.
+    fn exit(&self, rank: usize, status: u8) -> ! {
+        if let Some(network) = self.network().filter(|_| !self.birthplace.is_an_ancestor()) {
+            network.spread_abort(rank, status);
+        }
+        process::exit(status.into())
+    }
+
     fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
         if self.birthplace.is_an_ancestor() {
             return false;
@@ -302,7 +310,7 @@ unsafe impl Platform for Host {
             _ if self.birthplace.is_an_ancestor() => Life::Lost,
             (None, _) => self.control.life(rank),
             (Some(_), Kind::Thread) => Life::Lost,
-            (Some((_, status)), _) => process::exit(status.into()),
+            (Some((rank, status)), _) => self.exit(rank, status),
         };
         // The last frames of a far rank that has finished may still be on their way.
         let life = if life == Life::Finished && self.is_far(rank) { Life::Alive } else { life };
@@ -337,7 +345,7 @@ unsafe impl Platform for Host {
     fn handler_panicked(&self) {
         match self.kind {
             // The panic goes on to whoever started the threads, with its message.
-            Kind::Thread => self.control.abort(self.setup.rank, PANIC_STATUS),
+            Kind::Thread => _ = self.control.abort(self.setup.rank, PANIC_STATUS),
             // The panic hook has printed the message.
             _ => self.abort(PANIC_STATUS),
         }
@@ -347,7 +355,7 @@ unsafe impl Platform for Host {
         self.control.abort(self.setup.rank, status);
         match self.kind {
             Kind::Thread => panic::resume_unwind(Box::new(())),
-            _ => process::exit(status.into()),
+            _ => self.exit(self.setup.rank, status),
         }
     }
 }

@@ -1,20 +1,22 @@
 //! A context's link: frames in packets over its worker, and news of ranks that are lost.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use std::{mem, process};
 
-use bytemuck::{Zeroable, bytes_of};
+use bytemuck::bytes_of;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use standpipe_core::Life;
 use standpipe_core::port::{Bell, Envelope, Lane, Link};
 
+use super::herald::Herald;
 use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LAST_WORD, LOSS, NOTHING};
 use super::peer::Peer;
+use super::terms::Terms;
 use super::worker::{Worker, lock};
-use crate::shm::{Control, Doorbell};
+use crate::shm::Doorbell;
 
 /// Within one segment of UCX's transports.
 const FULL_PACKET: usize = 7 << 10;
@@ -24,24 +26,10 @@ const FAREWELL_TIME: Duration = Duration::from_secs(10);
 /// How long a rank that is lost waits for its last packets to leave.
 const PARTING_TIME: Duration = Duration::from_millis(100);
 
-/// What the links of a rank have in common.
-pub struct Terms {
-    pub control: Arc<Control>,
-    pub token: u64,
-    pub rank: usize,
-    /// For each rank, whether links reach it.
-    pub is_far: Vec<bool>,
-    pub max_frame: usize,
-    pub shares_packets: bool,
-    /// Put and get are UCX's own even where no card does them.
-    pub force_card: bool,
-    /// The longest sleep, if the rank has to look for deaths on its host.
-    pub patrol: Option<Duration>,
-}
-
 pub struct UcxLink {
     worker: Arc<Mutex<Worker>>,
     terms: Arc<Terms>,
+    herald: Arc<Herald>,
     doorbell: Doorbell,
     endpoint: usize,
     frame: Vec<u64>,
@@ -61,6 +49,7 @@ impl UcxLink {
     pub fn new(
         worker: Arc<Mutex<Worker>>,
         terms: Arc<Terms>,
+        herald: Arc<Herald>,
         doorbell: Doorbell,
         (endpoint, endpoints): (usize, usize),
     ) -> Self {
@@ -68,6 +57,7 @@ impl UcxLink {
             worker,
             frame: vec![0; terms.max_frame.div_ceil(8)],
             terms,
+            herald,
             doorbell,
             endpoint,
             peers: (0..endpoints).map(|_| None).collect(),
@@ -81,7 +71,7 @@ impl UcxLink {
 
     /// Connects to the ranks before and after this one, so that every death has a witness.
     pub fn watch_neighbours(&mut self) {
-        let (rank, ranks) = (self.terms.rank, self.terms.is_far.len());
+        let (rank, ranks) = (self.terms.rank, self.terms.ranks());
         for peer in [(rank + 1) % ranks, (rank + ranks - 1) % ranks] {
             if self.terms.is_far[peer] {
                 self.send(peer, NOTHING, 0);
@@ -95,12 +85,11 @@ impl UcxLink {
     }
 
     fn rank_of(&self, peer: usize) -> usize {
-        peer % self.terms.is_far.len()
+        peer % self.terms.ranks()
     }
 
     fn header(&self, notice: u32, rank: usize) -> Header {
-        let (token, from, rank) = (self.terms.token, self.endpoint as u32, rank as u32);
-        Header { token, from, notice, rank, ..Header::zeroed() }
+        self.terms.header(self.endpoint, notice, rank)
     }
 
     /// Sends a peer's waiting frames, its credit and a notice.
@@ -140,6 +129,9 @@ impl UcxLink {
             return;
         };
         let (from, sequence) = (header.from as usize, header.sequence);
+        if let Some(status) = header.abort_status() {
+            return self.abort(header.rank as usize, status);
+        }
         if header.notice == LAST_WORD {
             return self.take_notice(from, header);
         }
@@ -173,6 +165,15 @@ impl UcxLink {
             FAREWELL_HEARD => self.peer(from).has_heard_farewell = true,
             LOSS | LAST_WORD if self.believes(from, rank as usize) => self.report(rank as usize),
             _ => {}
+        }
+    }
+
+    /// At once, or the failure of the sender's endpoint could reach the user first.
+    fn abort(&self, rank: usize, status: u8) {
+        if rank < self.terms.ranks() && !self.is_closing {
+            let (rank, status) = self.terms.control.abort(rank, status);
+            self.herald.spread(rank, status);
+            process::exit(status.into());
         }
     }
 
@@ -270,7 +271,7 @@ impl Link for UcxLink {
 
     /// Context 0 passes the loss of a rank on, to those that never talked to it.
     fn part(&mut self, peer: usize) {
-        let (terms, ranks) = (self.terms.clone(), self.terms.is_far.len());
+        let (terms, ranks) = (self.terms.clone(), self.terms.ranks());
         let is_alive = terms.control.life(terms.rank) == Life::Alive;
         if terms.is_far[self.rank_of(peer)] {
             self.break_with(peer, if is_alive { self.rank_of(peer) } else { terms.rank });
@@ -278,16 +279,8 @@ impl Link for UcxLink {
         if self.endpoint >= ranks || peer >= ranks || !is_alive {
             return;
         }
-        if terms.control.life(peer) != Life::Lost {
-            return;
-        }
-        for step in [1, ranks - 1] {
-            let mut others = (1..ranks).map(|steps| (terms.rank + steps * step) % ranks);
-            let nearest = others.find(|&rank| terms.control.life(rank) == Life::Alive);
-            nearest
-                .filter(|&rank| terms.is_far[rank])
-                .into_iter()
-                .for_each(|to| self.send(to, LOSS, peer));
+        if terms.control.life(peer) == Life::Lost {
+            terms.far_neighbours().for_each(|to| self.send(to, LOSS, peer));
         }
     }
 

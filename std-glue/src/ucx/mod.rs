@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 mod budget;
+mod herald;
 mod library;
 mod link;
 mod memory;
 mod packet;
 mod peer;
 mod request;
+mod terms;
 mod worker;
 
 use std::mem::MaybeUninit;
@@ -16,10 +18,11 @@ use std::sync::{Arc, Mutex};
 
 use standpipe_core::port::{Card, Link, Network, Ports, Setup};
 
+use self::herald::Herald;
 use self::library::Library;
-pub use self::link::Terms;
 use self::link::UcxLink;
 use self::memory::{UcxCard, UcxPinner};
+pub use self::terms::Terms;
 use self::worker::{Worker, lock, try_lock};
 use crate::config::Pinning;
 use crate::shm::Doorbell;
@@ -56,14 +59,18 @@ impl Workers {
         }
         let (terms, (budget, limits)) = (Arc::new(terms), budget::divide(bytes, page, setup));
         let limits = limits.filter(|_| terms.force_card || self.library.has_card());
-        let (mut workers, mut stations) = (Vec::new(), Vec::new());
-        for (context, (mut worker, doorbell)) in self.each.into_iter().enumerate() {
+        let share = |(mut worker, doorbell): (Worker, _)| {
             worker.introduce(addresses.clone());
-            let (worker, endpoint) =
-                (Arc::new(Mutex::new(worker)), setup.endpoint(setup.rank, context));
+            (Arc::new(Mutex::new(worker)), doorbell)
+        };
+        let (workers, doorbells): (Vec<_>, Vec<_>) = self.each.into_iter().map(share).unzip();
+        let (herald, mut stations) = (Arc::new(Herald::new(terms.clone(), &workers)), Vec::new());
+        for (context, (worker, doorbell)) in workers.iter().zip(doorbells).enumerate() {
+            let endpoint = setup.endpoint(setup.rank, context);
             let link = UcxLink::new(
                 worker.clone(),
                 terms.clone(),
+                herald.clone(),
                 doorbell,
                 (endpoint, setup.endpoints()),
             );
@@ -73,11 +80,10 @@ impl Workers {
                 Box::new_uninit_slice(limits.map_or(0, |it| it.storage_bytes(setup.ranks)));
             let frame = vec![0; terms.max_frame.div_ceil(8)];
             stations.push(Mutex::new(Station { link, card, storage, frame }));
-            workers.push(worker);
         }
         let description =
             format!("{}, on {}", library::describe(), self.library.devices().join(" "));
-        let ucx = Ucx { workers: workers.clone(), stations, terms, description };
+        let ucx = Ucx { workers: workers.clone(), stations, terms, herald, description };
         let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
         Ok((ucx, Pinning { budget, pinner: Arc::new(pinner) }))
     }
@@ -96,6 +102,7 @@ pub struct Ucx {
     workers: Vec<Arc<Mutex<Worker>>>,
     stations: Vec<Mutex<Station>>,
     terms: Arc<Terms>,
+    herald: Arc<Herald>,
     /// The library and its devices.
     pub description: String,
 }
@@ -118,11 +125,15 @@ unsafe impl Network for Ucx {
 
     fn has_unread_frames(&self, context: usize) -> bool {
         let Some(mut worker) = try_lock(&self.workers[context]) else { return false };
-        let endpoints = self.workers.len() * self.terms.is_far.len();
+        let endpoints = self.workers.len() * self.terms.ranks();
         worker.progress();
         worker.has_packet(|it| {
             packet::admit(it, self.terms.token, endpoints).is_some() && packet::has_frames(it)
         })
+    }
+
+    fn spread_abort(&self, rank: usize, status: u8) {
+        self.herald.spread(rank, status);
     }
 }
 

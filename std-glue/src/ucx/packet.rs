@@ -14,8 +14,14 @@ pub struct Header {
     /// Bytes of each lane that the sender has run, and has room for again.
     pub credits: [u32; 2],
     pub notice: u32,
-    /// Whom a notice of loss is about.
+    /// Whom a notice of loss or of an abort is about.
     pub rank: u32,
+}
+
+impl Header {
+    pub fn abort_status(self) -> Option<u8> {
+        u8::try_from(self.notice.checked_sub(ABORT)?).ok()
+    }
 }
 
 pub const NOTHING: u32 = 0;
@@ -25,6 +31,9 @@ pub const FAREWELL_HEARD: u32 = 2;
 pub const LOSS: u32 = 3;
 /// As [`LOSS`], but it is outside the sequence, as packets before it may have been cancelled.
 pub const LAST_WORD: u32 = 4;
+/// A rank has aborted the job, with the status in the low byte. It is outside the sequence, as any
+/// thread may send it.
+pub const ABORT: u32 = 1 << 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

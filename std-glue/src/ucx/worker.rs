@@ -49,6 +49,15 @@ struct Transfer {
     flush: Option<Rc<Request>>,
 }
 
+/// A packet that UCX has yet to send, or a flush, which has none.
+struct Sending {
+    peer: usize,
+    request: Request,
+    /// UCX reads it until the request has ended.
+    packet: Vec<u8>,
+    is_awaited: bool,
+}
+
 pub struct Worker {
     handle: ucp_worker_h,
     descriptor: RawFd,
@@ -56,8 +65,7 @@ pub struct Worker {
     /// Of every endpoint of the job.
     addresses: Arc<[Vec<u8>]>,
     endpoints: Vec<Endpoint>,
-    /// UCX reads a packet until its send has ended.
-    sends: VecDeque<(Request, Vec<u8>)>,
+    sends: VecDeque<Sending>,
     transfers: VecDeque<Transfer>,
     has_unflushed_puts: bool,
     has_been_busy: bool,
@@ -237,7 +245,7 @@ impl Worker {
             // A gap in the sequence would hold up all that follows.
             Some(false) => self.sever(peer),
             None => {
-                self.sends.push_back((request, packet));
+                self.sends.push_back(Sending { peer, request, packet, is_awaited: false });
                 return None;
             }
         }
@@ -260,6 +268,29 @@ impl Worker {
         }
     }
 
+    /// Sends a packet, on a new endpoint if the old one is closed, and awaits its arrival.
+    pub fn deliver(&mut self, peer: usize, packet: Vec<u8>) {
+        if self.endpoints[peer] == Endpoint::Closed {
+            self.endpoints[peer] = Endpoint::Unmade;
+        }
+        self.send(peer, packet);
+        let request = self.flush(peer);
+        self.sends.push_back(Sending { peer, request, packet: Vec::new(), is_awaited: true });
+    }
+
+    /// Ends once all that was sent to a peer has arrived.
+    fn flush(&mut self, peer: usize) -> Request {
+        self.endpoint(peer).map_or(Request::FAILED, |to| {
+            // SAFETY: the endpoint is open.
+            unsafe { Request::new(ucp_ep_flush_nbx(to, Parameters::none().as_ptr())) }
+        })
+    }
+
+    /// Those to a peer that has failed, or has been parted with, do not count.
+    pub fn has_awaited_sends(&self) -> bool {
+        self.sends.iter().any(|it| it.is_awaited && self.is_open(it.peer))
+    }
+
     pub fn is_sending(&self) -> bool {
         !self.sends.is_empty()
     }
@@ -272,7 +303,7 @@ impl Worker {
         self.flush_puts();
         // SAFETY: the worker is valid, and this is no callback.
         self.has_been_busy |= unsafe { ucp_worker_progress(self.handle) } != 0;
-        self.sends.retain(|(request, _)| request.outcome().is_none());
+        self.sends.retain(|it| it.request.outcome().is_none());
         let broken = mem::take(&mut lock(&self.mailbox).broken);
         for endpoint in broken {
             let states = [Endpoint::Open(endpoint), Endpoint::Parting(endpoint)];
@@ -413,10 +444,7 @@ impl Worker {
         }
         while let Some(peer) = self.transfers.iter().find(|it| it.flush.is_none()).map(|it| it.peer)
         {
-            let flush = Rc::new(self.endpoint(peer).map_or(Request::FAILED, |to| {
-                // SAFETY: the endpoint is open.
-                unsafe { Request::new(ucp_ep_flush_nbx(to, Parameters::none().as_ptr())) }
-            }));
+            let flush = Rc::new(self.flush(peer));
             for transfer in self.transfers.iter_mut().filter(|it| it.peer == peer) {
                 transfer.flush.get_or_insert_with(|| flush.clone());
             }
@@ -446,7 +474,7 @@ impl Drop for Worker {
         (0..self.endpoints.len()).for_each(|peer| self.close(peer));
         self.transfers.clear();
         // The packets stay until the worker has gone.
-        let _packets = Vec::from_iter(self.sends.drain(..).map(|(_, packet)| packet));
+        let _packets = Vec::from_iter(self.sends.drain(..).map(|it| it.packet));
         // SAFETY: it has no endpoint or request left, and is not used again.
         unsafe { ucp_worker_destroy(self.handle) }
     }

@@ -2,6 +2,7 @@
 //!
 //! It needs root, `ip` and `nft`. The ranks run on whichever UCX the dynamic linker finds.
 
+mod aborts;
 mod cut;
 mod finishing;
 mod killed;

@@ -147,6 +147,13 @@ impl Running {
         }
     }
 
+    #[track_caller]
+    pub fn exits_with(&mut self, rank: usize, status: i32) {
+        let process = &mut self.ranks[rank];
+        eventually(&format!("rank {rank} exits"), || process.try_wait().unwrap().is_some());
+        assert_eq!(process.wait().unwrap().code(), Some(status), "rank {rank}");
+    }
+
     pub fn output(&self, rank: usize) -> String {
         let bytes = fs::read(self.marks.0.join(format!("output {rank}"))).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into()
