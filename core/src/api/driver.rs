@@ -91,4 +91,11 @@ impl<'s> Driver<'_, 's> {
     pub fn drain(&mut self) -> Result<()> {
         self.wait_for(|engine, _| engine.is_flushed().then_some(Ok(())))
     }
+
+    /// Waits until the frames that a link has taken need no more polls to leave.
+    pub fn drain_link(&mut self) -> Result<()> {
+        let Some(link) = self.engine.link() else { return Ok(()) };
+        link.start_draining();
+        self.wait_for(|engine, _| (!engine.link()?.is_draining()).then_some(Ok(())))
+    }
 }

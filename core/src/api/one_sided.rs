@@ -129,11 +129,12 @@ impl<'s, S: 'static> Context<'s, S> {
         self.runtime.engine.fence();
     }
 
-    /// Waits until all of this context's transfers have completed, and its deferred messages have
+    /// Waits until all of this context's transfers have completed, and its messages have
     /// left. It reports news as [`Context::poll`] does.
     pub fn flush(&mut self) -> Result<()> {
         let mut driver = self.driver();
         driver.drain()?;
+        driver.drain_link()?;
         // Mapped copies leave this core's store buffer. Its partner is a peer's own flush.
         full_fence();
         driver.poll(BUDGET).map(drop)

@@ -51,6 +51,16 @@ pub trait Link: Send {
     /// Sends the frames that are waiting. Each poll ends with this.
     fn flush(&mut self) {}
 
+    /// As [`Link::flush`], and marks the frames committed so far for [`Link::is_draining`].
+    fn start_draining(&mut self) {
+        self.flush();
+    }
+
+    /// Whether a marked frame needs more polls to leave. Those to a peer that is gone do not count.
+    fn is_draining(&mut self) -> bool {
+        false
+    }
+
     /// Whether it has [`Link::sleep`]. If not, its context naps, because a link rings no bell.
     fn can_sleep(&self) -> bool {
         false

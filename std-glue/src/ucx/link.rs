@@ -20,6 +20,8 @@ use crate::shm::Doorbell;
 
 /// Within one segment of UCX's transports.
 const FULL_PACKET: usize = 7 << 10;
+/// A socket takes at least this much while its peer does not read.
+const LEAST_SOCKET: usize = 4 << 10;
 const LEAST_WINDOW: usize = 512 << 10;
 /// How long a rank that has finished waits for its peers to hear of it.
 const FAREWELL_TIME: Duration = Duration::from_secs(10);
@@ -39,6 +41,8 @@ pub struct UcxLink {
     ready: VecDeque<(usize, Lane)>,
     /// Peers that may have frames waiting to leave.
     waiting: Vec<usize>,
+    /// Peers that have been sent frames since draining last started.
+    undrained: Vec<usize>,
     flushes: u64,
     /// Kept for their room.
     packets: Vec<Vec<u8>>,
@@ -63,6 +67,7 @@ impl UcxLink {
             peers: (0..endpoints).map(|_| None).collect(),
             ready: VecDeque::new(),
             waiting: Vec::new(),
+            undrained: Vec::new(),
             flushes: 0,
             packets: Vec::new(),
             is_closing: false,
@@ -95,6 +100,10 @@ impl UcxLink {
     /// Sends a peer's waiting frames, its credit and a notice.
     fn send(&mut self, peer: usize, notice: u32, rank: usize) {
         let header = self.header(notice, rank);
+        let to = self.peer(peer);
+        if to.has_frames_to_send() && !mem::replace(&mut to.is_undrained, true) {
+            self.undrained.push(peer);
+        }
         let packet = self.peer(peer).seal(header);
         let used = lock(&self.worker).send(peer, packet);
         self.peer(peer).restock(used);
@@ -250,6 +259,23 @@ impl Link for UcxLink {
                 self.send(peer, NOTHING, 0);
             }
         }
+    }
+
+    fn start_draining(&mut self) {
+        self.flush();
+        while let Some(peer) = self.undrained.pop() {
+            self.peer(peer).is_undrained = false;
+            // Over TCP a send ends while UCX still has the part that the socket did not take. The
+            // next one does not, so an empty packet shows when that part has gone.
+            if self.peer(peer).bytes_on_their_way() > LEAST_SOCKET {
+                self.send(peer, NOTHING, 0);
+            }
+            lock(&self.worker).await_sends(peer);
+        }
+    }
+
+    fn is_draining(&mut self) -> bool {
+        lock(&self.worker).has_awaited_sends()
     }
 
     fn has_been_busy(&mut self) -> bool {

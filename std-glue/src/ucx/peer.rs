@@ -42,6 +42,7 @@ pub struct Peer {
     pub lanes: [Arrivals; 2],
     /// The link's count of flushes when a packet last left.
     pub last_sent_in: Option<u64>,
+    pub is_undrained: bool,
     pub has_said_farewell: bool,
     pub has_heard_farewell: bool,
 }
@@ -58,6 +59,7 @@ impl Peer {
             early: BTreeMap::new(),
             lanes: Default::default(),
             last_sent_in: None,
+            is_undrained: false,
             has_said_farewell: false,
             has_heard_farewell: false,
         }
@@ -65,6 +67,11 @@ impl Peer {
 
     pub fn has_room(&self, lane: Lane, len: usize) -> bool {
         packet::cost(len) <= self.credit[lane as usize]
+    }
+
+    /// Of frames whose credit has not come back.
+    pub fn bytes_on_their_way(&self) -> usize {
+        self.credit.iter().map(|credit| self.window - credit).sum()
     }
 
     pub fn add(&mut self, lane: Lane, tag: u32, frame: &[u8]) {

@@ -286,6 +286,11 @@ impl Worker {
         })
     }
 
+    /// Awaits what has been sent to a peer so far.
+    pub fn await_sends(&mut self, peer: usize) {
+        self.sends.iter_mut().filter(|it| it.peer == peer).for_each(|it| it.is_awaited = true);
+    }
+
     /// Those to a peer that has failed, or has been parted with, do not count.
     pub fn has_awaited_sends(&self) -> bool {
         self.sends.iter().any(|it| it.is_awaited && self.is_open(it.peer))

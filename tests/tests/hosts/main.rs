@@ -5,6 +5,7 @@
 mod aborts;
 mod cut;
 mod finishing;
+mod flushes;
 mod killed;
 mod packets;
 mod settings;
