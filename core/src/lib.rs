@@ -66,7 +66,7 @@ pub mod port {
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
     pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
-    pub use crate::transport::link::{Envelope, Link};
+    pub use crate::transport::link::{Envelope, Link, Loan};
     pub use crate::transport::neighbours::{Neighbours, Reach};
     pub use crate::transport::network::{Network, Ports};
     pub use crate::transport::platform::{Platform, Route};

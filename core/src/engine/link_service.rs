@@ -1,4 +1,5 @@
 //! Receives frames from a context's link.
+#![allow(unsafe_code)]
 
 use super::Engine;
 use super::frame::{Frame, Outcome, Protocols, Tag};
@@ -23,10 +24,12 @@ impl<'s> Engine<'s> {
         self.link().into_iter().for_each(Link::progress);
         let share = if self.polls.is_multiple_of(2) { *budget / 2 } else { budget.div_ceil(2) };
         for _ in 0..share {
-            let Some(envelope) = self.wire.link.as_mut().and_then(|link| link.peek(buffer)) else {
+            let Some((envelope, loan)) = self.link().and_then(|link| link.peek(buffer)) else {
                 break;
             };
-            if self.receive(protocols, envelope, buffer)
+            // SAFETY: protocols cannot poll, so until `receive` returns the link only sends.
+            let bytes = loan.map_or(&*buffer, |loan| unsafe { loan.bytes() });
+            if self.receive(protocols, envelope, bytes)
                 && let Some(link) = &mut self.wire.link
             {
                 link.release(envelope);
@@ -56,10 +59,13 @@ impl<'s> Engine<'s> {
         let has_reply_room = lane == Lane::Request
             && (self.is_gone(peer)
                 || self.wire.link.as_mut().is_some_and(|l| l.has_room(peer, Lane::Reply, longest)));
-        let outcome = buffer.get(..len).map_or(Outcome::Corrupt, |bytes| {
-            protocols
-                .receive(self, &Frame { from: peer, lane, tag: Tag(tag), bytes, has_reply_room })
-        });
+        let outcome =
+            buffer.get(..len).filter(|_| len <= longest).map_or(Outcome::Corrupt, |bytes| {
+                protocols.receive(
+                    self,
+                    &Frame { from: peer, lane, tag: Tag(tag), bytes, has_reply_room },
+                )
+            });
         match outcome {
             Outcome::Done => {
                 self.wire.update(peer, |entry| entry.ran = entry.ran.wrapping_add(1));

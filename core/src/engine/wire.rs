@@ -290,7 +290,7 @@ impl Room<'_> {
         match &mut self.carrier {
             Carrier::Ring(vacancy, _) => vacancy.bytes(),
             Carrier::Link(link, envelope) => {
-                link.buffer().get_mut(..envelope.len).unwrap_or_default()
+                link.buffer(*envelope).get_mut(..envelope.len).unwrap_or_default()
             }
         }
     }
@@ -304,13 +304,16 @@ impl Room<'_> {
                 vacancy.publish(tag.0, len);
                 self.sender.notify(flags, self.peer);
             }
-            // Others are waiting for the rest: votes, and work that was under way already.
-            Carrier::Link(link, envelope)
-                if matches!(self.place, Place::Request | Place::Reply) =>
-            {
-                link.commit_lazily(Envelope { tag: tag.0, len, ..envelope });
+            Carrier::Link(link, envelope) => {
+                let envelope = Envelope { tag: tag.0, len, ..envelope };
+                let is_full = len > self.sender.shared.setup.limits.medium;
+                match self.place {
+                    Place::Retry | Place::Reply if is_full => link.commit_in_bulk(envelope),
+                    Place::Request | Place::Reply => link.commit_lazily(envelope),
+                    // Others are waiting for votes, and for the end of work that was under way.
+                    Place::Retry | Place::Uncounted => link.commit(envelope),
+                }
             }
-            Carrier::Link(link, envelope) => link.commit(Envelope { tag: tag.0, len, ..envelope }),
         }
     }
 }

@@ -1,4 +1,7 @@
 //! Carriers of frames other than rings.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
 
 use super::Lane;
 use super::bell::Bell;
@@ -19,6 +22,25 @@ pub struct Envelope {
     pub len: usize,
 }
 
+/// A frame that runs where its link has it, so that it need not be copied.
+pub struct Loan(NonNull<[u8]>);
+
+impl Loan {
+    /// # Safety
+    /// The bytes are aligned to 8. They stay there, unchanged, until the link's next `peek`,
+    /// `release`, `progress`, `sleep`, `part` or `close`, whatever is sent meanwhile.
+    pub unsafe fn new(frame: &[u8]) -> Self {
+        Self(frame.into())
+    }
+
+    /// # Safety
+    /// The result is not used after any call that [`Loan::new`] names, or after the link has gone.
+    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: by the two promises.
+        unsafe { self.0.as_ref() }
+    }
+}
+
 /// One context's end of a reliable carrier that keeps each peer's lanes apart, and each in order.
 ///
 /// Only `sleep` and `close` wait. Frames are up to [`Geometry::max_frame`](super::ring::Geometry::max_frame)
@@ -28,8 +50,9 @@ pub trait Link: Send {
     /// that lane of that peer.
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool;
 
-    /// Where the next frame is written: at least one frame long, and aligned to 8 bytes.
-    fn buffer(&mut self) -> &mut [u8];
+    /// Where the next frame is written, once there is room for it: at least as long as the envelope
+    /// says, and aligned to 8 bytes. Its commit has the same peer and lane, and may be shorter.
+    fn buffer(&mut self, envelope: Envelope) -> &mut [u8];
 
     /// Sends the front of the buffer.
     fn commit(&mut self, envelope: Envelope);
@@ -44,6 +67,14 @@ pub trait Link: Send {
     fn commit_lazily(&mut self, envelope: Envelope) {
         self.commit(envelope);
     }
+
+    /// As [`Link::commit_lazily`], for a full chunk of a transfer, which more are likely to follow.
+    fn commit_in_bulk(&mut self, envelope: Envelope) {
+        self.commit(envelope);
+    }
+
+    /// Sends what [`Link::commit_in_bulk`] has left waiting, as no more follows.
+    fn send_bulk(&mut self) {}
 
     /// Each poll begins with this.
     fn progress(&mut self) {}
@@ -81,8 +112,9 @@ pub trait Link: Send {
         let _ = life;
     }
 
-    /// Copies out the oldest frame of some lane, and leaves it there. Lanes take turns.
-    fn peek(&mut self, into: &mut [u8]) -> Option<Envelope>;
+    /// Lends the oldest frame of some lane, or else copies it out, and leaves it there. Lanes take
+    /// turns.
+    fn peek(&mut self, into: &mut [u8]) -> Option<(Envelope, Option<Loan>)>;
 
     /// Drops the frame that `peek` last showed.
     fn release(&mut self, envelope: Envelope);

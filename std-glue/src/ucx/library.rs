@@ -62,13 +62,12 @@ pub fn version() -> [u32; 3] {
     [major, minor, release]
 }
 
-/// The version and the file.
-pub fn describe() -> String {
-    let ([major, minor, release], file) = (version(), file_of(ucp_get_version as *const c_void));
-    format!("UCX {major}.{minor}.{release} from {}", file.unwrap_or_default())
+pub struct Library {
+    handle: ucp_context_h,
+    birthplace: Birthplace,
+    /// Each transport and device that it may use, such as `tcp/eth0`.
+    devices: Vec<String>,
 }
-
-pub struct Library(ucp_context_h, Birthplace);
 
 // SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
 unsafe impl Send for Library {}
@@ -79,7 +78,7 @@ impl Library {
     pub fn open(endpoints: usize) -> Result<Self> {
         // UCX warns of a setting for a transport that it does not use, so it is asked first.
         let library = Self::configure(endpoints, false)?;
-        if library.devices().iter().any(|device| device.starts_with("tcp/")) {
+        if library.devices.iter().any(|device| device.starts_with("tcp/")) {
             return Self::configure(endpoints, true);
         }
         Ok(library)
@@ -149,13 +148,15 @@ impl Library {
             ucp_config_release(config);
             status
         };
-        check(status, "start (see UCX_TLS and UCX_NET_DEVICES)")
-            .map(|()| Self(context, Birthplace::here()))
+        check(status, "start (see UCX_TLS and UCX_NET_DEVICES)")?;
+        let mut library = Self { handle: context, birthplace: Birthplace::here(), devices: vec![] };
+        library.devices = library.ask_for_devices();
+        Ok(library)
     }
 
     /// In a forked child, where any call would act on the parent's sockets and registrations.
     pub fn is_inherited(&self) -> bool {
-        self.1.is_an_ancestor()
+        self.birthplace.is_an_ancestor()
     }
 
     /// Whether a device puts and gets by itself. On the others UCX has the target do it, and aborts
@@ -163,15 +164,27 @@ impl Library {
     pub fn has_card(&self) -> bool {
         let is_card =
             |device: &String| ["rc_", "dc_", "ugni_rdma"].iter().any(|it| device.starts_with(it));
-        self.devices().iter().any(is_card)
+        self.devices.iter().any(is_card)
+    }
+
+    /// Whether UCX can send from any memory without pinning it, outside the budget.
+    pub fn registers_nothing(&self) -> bool {
+        let plain = ["tcp/", "self/", "posix/", "sysv/", "cma/"];
+        self.devices.iter().all(|device| plain.iter().any(|it| device.starts_with(it)))
+    }
+
+    /// Its version, file and devices.
+    pub fn describe(&self) -> String {
+        let [major, minor, release] = version();
+        let file = file_of(ucp_get_version as *const c_void).unwrap_or_default();
+        format!("UCX {major}.{minor}.{release} from {file}, on {}", self.devices.join(" "))
     }
 
     pub fn handle(&self) -> ucp_context_h {
-        self.0
+        self.handle
     }
 
-    /// Each transport and device that it may use, such as `tcp/eth0`.
-    pub fn devices(&self) -> Vec<String> {
+    fn ask_for_devices(&self) -> Vec<String> {
         let (mut text, mut len) = (ptr::null_mut(), 0);
         // SAFETY: the stream's text is valid once it is closed, and is freed after it is copied.
         let report = unsafe {
@@ -179,7 +192,7 @@ impl Library {
             if stream.is_null() {
                 return Vec::new();
             }
-            ucp_context_print_info(self.0, stream.cast());
+            ucp_context_print_info(self.handle, stream.cast());
             libc::fclose(stream);
             let report =
                 String::from_utf8_lossy(slice::from_raw_parts(text.cast(), len)).into_owned();
@@ -206,7 +219,7 @@ impl Library {
                 length: len as _,
                 ..mem::zeroed()
             };
-            ucp_mem_map(self.0, &params, &mut memory)
+            ucp_mem_map(self.handle, &params, &mut memory)
         };
         if status == ucs_status_t::UCS_OK { Ok(memory) } else { Err(status) }
     }
@@ -216,7 +229,7 @@ impl Library {
     pub unsafe fn unmap(&self, memory: ucp_mem_h) {
         if !self.is_inherited() {
             // SAFETY: by the caller's promise. Nothing can be done about a failure.
-            unsafe { ucp_mem_unmap(self.0, memory) };
+            unsafe { ucp_mem_unmap(self.handle, memory) };
         }
     }
 
@@ -228,7 +241,7 @@ impl Library {
         let (mut packed, mut len) = (ptr::null_mut(), 0);
         // SAFETY: by the caller's promise; the buffer is valid for `len` until it is released.
         unsafe {
-            match ucp_rkey_pack(self.0, memory, &mut packed, &mut len) {
+            match ucp_rkey_pack(self.handle, memory, &mut packed, &mut len) {
                 ucs_status_t::UCS_OK => {}
                 status => return Err(status),
             }
@@ -244,7 +257,7 @@ impl Drop for Library {
     fn drop(&mut self) {
         if !self.is_inherited() {
             // SAFETY: every worker and registration keeps the library alive.
-            unsafe { ucp_cleanup(self.0) }
+            unsafe { ucp_cleanup(self.handle) }
         }
     }
 }

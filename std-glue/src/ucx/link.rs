@@ -1,4 +1,5 @@
 //! A context's link: frames in packets over its worker, and news of ranks that are lost.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,8 +10,9 @@ use std::{mem, process};
 use bytemuck::bytes_of;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use standpipe_core::Life;
-use standpipe_core::port::{Bell, Envelope, Lane, Link};
+use standpipe_core::port::{Bell, Envelope, Lane, Link, Loan};
 
+use super::buffer::Buffer;
 use super::herald::Herald;
 use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LAST_WORD, LOSS, NOTHING};
 use super::peer::Peer;
@@ -20,13 +22,25 @@ use crate::shm::Doorbell;
 
 /// Within one segment of UCX's transports.
 const FULL_PACKET: usize = 7 << 10;
+/// For long frames over TCP, where each packet costs a system call. It is within our segments there.
+const BULK_PACKET: usize = 255 << 10;
 /// A socket takes at least this much while its peer does not read.
 const LEAST_SOCKET: usize = 4 << 10;
-const LEAST_WINDOW: usize = 512 << 10;
+/// A put of 1 MiB leaves whole, though a part of the credit has yet to come back.
+const LEAST_WINDOW: usize = 1280 << 10;
 /// How long a rank that has finished waits for its peers to hear of it.
 const FAREWELL_TIME: Duration = Duration::from_secs(10);
 /// How long a rank that is lost waits for its last packets to leave.
 const PARTING_TIME: Duration = Duration::from_millis(100);
+
+fn is_long(len: usize) -> bool {
+    packet::cost(len) > FULL_PACKET / 2
+}
+
+/// Whether a frame is so long that it is likely to be one of a transfer's many.
+fn is_chunk(len: usize, terms: &Terms) -> bool {
+    is_long(len) && len > terms.max_frame / 2
+}
 
 pub struct UcxLink {
     worker: Arc<Mutex<Worker>>,
@@ -34,18 +48,21 @@ pub struct UcxLink {
     herald: Arc<Herald>,
     doorbell: Doorbell,
     endpoint: usize,
-    frame: Vec<u64>,
+    /// The size up to which long frames share a packet.
+    bulk_packet: usize,
+    /// The last for which a chunk was left waiting.
+    bulk_peer: Option<usize>,
     /// Each is made on first use.
     peers: Vec<Option<Box<Peer>>>,
     /// Lanes with frames, in the order of their turns.
     ready: VecDeque<(usize, Lane)>,
-    /// Peers that may have frames waiting to leave.
+    /// Peers that may have frames or credit waiting to leave.
     waiting: Vec<usize>,
     /// Peers that have been sent frames since draining last started.
     undrained: Vec<usize>,
     flushes: u64,
     /// Kept for their room.
-    packets: Vec<Vec<u8>>,
+    packets: Vec<Buffer>,
     is_closing: bool,
 }
 
@@ -57,9 +74,11 @@ impl UcxLink {
         doorbell: Doorbell,
         (endpoint, endpoints): (usize, usize),
     ) -> Self {
+        let is_bulky = terms.shares_packets && lock(&worker).library().registers_nothing();
         Self {
             worker,
-            frame: vec![0; terms.max_frame.div_ceil(8)],
+            bulk_packet: if is_bulky { BULK_PACKET } else { FULL_PACKET },
+            bulk_peer: None,
             terms,
             herald,
             doorbell,
@@ -122,18 +141,14 @@ impl UcxLink {
         lock(&self.worker).send_last(peer, bytes_of(&self.header(LAST_WORD, lost)).into());
     }
 
-    fn add(&mut self, Envelope { peer, lane, tag, len, .. }: Envelope) {
-        if self.peer(peer).packet.len() + packet::cost(len) > FULL_PACKET
-            && self.peer(peer).has_frames_to_send()
-        {
-            self.send(peer, NOTHING, 0);
-        }
-        if let Some(peer) = &mut self.peers[peer] {
-            peer.add(lane, tag, &bytemuck::cast_slice(&self.frame)[..len]);
+    /// The peer's packet will leave by the next flush.
+    fn send_later(&mut self, peer: usize) {
+        if !mem::replace(&mut self.peer(peer).is_waiting, true) {
+            self.waiting.push(peer);
         }
     }
 
-    fn receive(&mut self, packet: Vec<u8>) {
+    fn receive(&mut self, packet: Buffer) {
         let Some(header) = packet::admit(&packet, self.terms.token, self.peers.len()) else {
             return;
         };
@@ -151,7 +166,7 @@ impl UcxLink {
         let mut next = self.peer(from).order(sequence, packet);
         while let Some(packet) = next {
             let were_empty = self.peer(from).lanes.each_ref().map(|lane| lane.is_empty());
-            let header = self.peer(from).accept(&packet);
+            let header = self.peer(from).accept(packet);
             for (lane, was_empty) in [Lane::Request, Lane::Reply].into_iter().zip(were_empty) {
                 if was_empty && !self.peer(from).lanes[lane as usize].is_empty() {
                     self.ready.push_back((from, lane));
@@ -218,26 +233,51 @@ impl Link for UcxLink {
         self.peer(peer).has_room(lane, len)
     }
 
-    fn buffer(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(&mut self.frame)
+    fn buffer(&mut self, Envelope { peer, len, .. }: Envelope) -> &mut [u8] {
+        let (bulk_packet, is_chunk) = (self.bulk_packet, is_chunk(len, &self.terms));
+        let to = self.peer(peer);
+        let is_bulk = is_long(len) || to.packet.len() > FULL_PACKET;
+        let most = if is_bulk { bulk_packet } else { FULL_PACKET };
+        if to.has_frames_to_send() && to.packet.len() + packet::cost(len) > most {
+            self.send(peer, NOTHING, 0);
+        }
+        let packet = &mut self.peer(peer).packet;
+        if is_chunk {
+            // Growing later would copy the chunks again.
+            packet.reserve(bulk_packet);
+        }
+        packet::room(packet, len)
     }
 
-    fn commit(&mut self, envelope: Envelope) {
-        self.add(envelope);
-        self.send(envelope.peer, NOTHING, 0);
+    fn commit(&mut self, Envelope { peer, lane, tag, len, .. }: Envelope) {
+        self.peer(peer).add(lane, tag, len);
+        self.send(peer, NOTHING, 0);
     }
 
-    fn commit_lazily(&mut self, envelope: Envelope) {
-        let (flushes, shares_packets) = (Some(self.flushes), self.terms.shares_packets);
-        let peer = self.peer(envelope.peer);
-        let is_first = mem::replace(&mut peer.last_sent_in, flushes) != flushes;
-        if is_first || !shares_packets || packet::cost(envelope.len) > FULL_PACKET / 2 {
+    fn commit_lazily(&mut self, envelope @ Envelope { peer, lane, tag, len, .. }: Envelope) {
+        let flushes = Some(self.flushes);
+        let is_first = mem::replace(&mut self.peer(peer).last_sent_in, flushes) != flushes;
+        if is_first || !self.terms.shares_packets || is_long(len) {
             return self.commit(envelope);
         }
-        if !peer.has_frames_to_send() {
-            self.waiting.push(envelope.peer);
+        self.peer(peer).add(lane, tag, len);
+        self.send_later(peer);
+    }
+
+    fn commit_in_bulk(&mut self, envelope @ Envelope { peer, lane, tag, len, .. }: Envelope) {
+        let fits_another = self.peer(peer).packet.len() + 2 * packet::cost(len) <= self.bulk_packet;
+        if !fits_another || !self.terms.shares_packets {
+            return self.commit(envelope);
         }
-        self.add(envelope);
+        self.peer(peer).add(lane, tag, len);
+        self.send_later(peer);
+        self.bulk_peer = Some(peer);
+    }
+
+    fn send_bulk(&mut self) {
+        if let Some(peer) = self.bulk_peer.take().filter(|&it| self.peer(it).has_frames_to_send()) {
+            self.send(peer, NOTHING, 0);
+        }
     }
 
     fn progress(&mut self) {
@@ -255,7 +295,8 @@ impl Link for UcxLink {
     fn flush(&mut self) {
         self.flushes += 1;
         while let Some(peer) = self.waiting.pop() {
-            if self.peer(peer).has_frames_to_send() {
+            self.peer(peer).is_waiting = false;
+            if self.peer(peer).is_due_a_packet() {
                 self.send(peer, NOTHING, 0);
             }
         }
@@ -310,19 +351,23 @@ impl Link for UcxLink {
         }
     }
 
-    fn peek(&mut self, into: &mut [u8]) -> Option<Envelope> {
+    fn peek(&mut self, _: &mut [u8]) -> Option<(Envelope, Option<Loan>)> {
         let (peer, lane) = self.ready.pop_front()?;
         self.ready.push_back((peer, lane));
-        let (header, frame) = self.peer(peer).lanes[lane as usize].oldest()?;
-        // The engine finds a frame that is too long corrupt.
-        into.get_mut(..frame.len()).into_iter().for_each(|room| room.copy_from_slice(frame));
-        Some(Envelope { peer, lane, epochs: [0; 2], tag: header.tag, len: frame.len() })
+        let from = self.peers[peer].as_mut()?;
+        let (header, frame) = from.lanes[lane as usize].oldest()?;
+        if is_chunk(frame.len(), &self.terms) {
+            // The answers to a run of chunks share one packet, at the end of the poll.
+            from.last_sent_in = Some(self.flushes);
+        }
+        let envelope = Envelope { peer, lane, epochs: [0; 2], tag: header.tag, len: frame.len() };
+        // SAFETY: a buffer and its frames are aligned, and only `release` changes what a lane has.
+        Some((envelope, Some(unsafe { Loan::new(frame) })))
     }
 
     fn release(&mut self, Envelope { peer, lane, len, .. }: Envelope) {
-        if self.peer(peer).release(lane, len) {
-            self.send(peer, NOTHING, 0);
-        }
+        self.peer(peer).release(lane, len);
+        self.send_later(peer);
         if self.peer(peer).lanes[lane as usize].is_empty() {
             self.ready.pop_back();
         }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod budget;
+mod buffer;
 mod herald;
 mod library;
 mod link;
@@ -81,8 +82,7 @@ impl Workers {
             let frame = vec![0; terms.max_frame.div_ceil(8)];
             stations.push(Mutex::new(Station { link, card, storage, frame }));
         }
-        let description =
-            format!("{}, on {}", library::describe(), self.library.devices().join(" "));
+        let description = self.library.describe();
         let ucx = Ucx { workers: workers.clone(), stations, terms, herald, description };
         let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
         Ok((ucx, Pinning { budget, pinner: Arc::new(pinner) }))
@@ -139,5 +139,5 @@ unsafe impl Network for Ucx {
 
 /// What `standpipe info` says of UCX here.
 pub fn describe() -> Result<String> {
-    Ok(format!("{}, on {}", library::describe(), Library::open(1)?.devices().join(" ")))
+    Ok(Library::open(1)?.describe())
 }

@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use standpipe_core::port::Lane;
 
+use super::buffer::Buffer;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
@@ -58,11 +60,17 @@ pub const fn cost(len: usize) -> usize {
     size_of::<FrameHeader>() + len.next_multiple_of(8)
 }
 
-pub fn append(packet: &mut Vec<u8>, lane: Lane, tag: u32, frame: &[u8]) {
-    let end = packet.len() + cost(frame.len());
-    packet.extend(bytes_of(&FrameHeader { tag, shape: (frame.len() as u32) << 1 | lane as u32 }));
-    packet.extend(frame);
-    packet.resize(end, 0);
+/// Where the packet's next frame is written.
+pub fn room(packet: &mut Buffer, len: usize) -> &mut [u8] {
+    &mut packet.room(cost(len))[size_of::<FrameHeader>()..]
+}
+
+/// Adds the frame that has been written to [`room`].
+pub fn append(packet: &mut Buffer, lane: Lane, tag: u32, len: usize) {
+    let (header, frame) = packet.room(cost(len)).split_at_mut(size_of::<FrameHeader>());
+    header.copy_from_slice(bytes_of(&FrameHeader { tag, shape: (len as u32) << 1 | lane as u32 }));
+    frame[len..].fill(0);
+    packet.set_len(packet.len() + cost(len));
 }
 
 /// The first frame's header and all of its bytes, that header included, if it is whole.

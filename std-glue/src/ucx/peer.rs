@@ -1,11 +1,12 @@
 //! What a link keeps for one peer: order and credit, both ways. It knows nothing of UCX.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use bytemuck::bytes_of;
 use standpipe_core::port::Lane;
 
+use super::buffer::Buffer;
 use super::packet::{self, FrameHeader, Header};
 
 const HEADER: usize = size_of::<Header>();
@@ -13,35 +14,66 @@ const HEADER: usize = size_of::<Header>();
 /// Frames that have arrived on one lane and have yet to run.
 #[derive(Default)]
 pub struct Arrivals {
-    bytes: Vec<u8>,
-    start: usize,
+    /// Each has frames of this lane alone, from the offset beside it on.
+    runs: VecDeque<(Buffer, usize)>,
+    bytes: usize,
 }
 
 impl Arrivals {
     pub fn is_empty(&self) -> bool {
-        self.start == self.bytes.len()
+        self.runs.is_empty()
     }
 
+    /// It stays where it is until it is released.
     pub fn oldest(&self) -> Option<(FrameHeader, &[u8])> {
-        let (header, whole) = packet::first_frame(&self.bytes[self.start..])?;
+        let (run, start) = self.runs.front()?;
+        let (header, whole) = packet::first_frame(&run[*start..])?;
         Some((header, &whole[size_of::<FrameHeader>()..][..header.len()]))
     }
+
+    fn push(&mut self, run: Buffer, start: usize) {
+        if start < run.len() {
+            self.bytes += run.len() - start;
+            self.runs.push_back((run, start));
+        }
+    }
+
+    fn advance(&mut self, bytes: usize) {
+        let Some((run, start)) = self.runs.front_mut() else { return };
+        (*start, self.bytes) = (*start + bytes, self.bytes - bytes);
+        if *start == run.len() {
+            self.runs.pop_front();
+        }
+    }
+}
+
+/// Visits each frame of a packet. `None` means that one is cut short.
+fn visit_frames(packet: &[u8], mut visit: impl FnMut(Lane, &[u8])) -> Option<()> {
+    let mut frames = &packet[HEADER..];
+    while !frames.is_empty() {
+        let (frame, whole) = packet::first_frame(frames)?;
+        visit(frame.lane(), whole);
+        frames = &frames[whole.len()..];
+    }
+    Some(())
 }
 
 pub struct Peer {
     /// The bytes that each lane may have on their way or waiting, each way.
     window: usize,
     /// The next packet, behind room for its header.
-    pub packet: Vec<u8>,
+    pub packet: Buffer,
     sent: u32,
     credit: [usize; 2],
     owed: [usize; 2],
     expected: u32,
     /// Packets that have overtaken another.
-    early: BTreeMap<u32, Vec<u8>>,
+    early: BTreeMap<u32, Buffer>,
     pub lanes: [Arrivals; 2],
     /// The link's count of flushes when a packet last left.
     pub last_sent_in: Option<u64>,
+    /// Whether it is on each of the link's two lists.
+    pub is_waiting: bool,
     pub is_undrained: bool,
     pub has_said_farewell: bool,
     pub has_heard_farewell: bool,
@@ -51,7 +83,7 @@ impl Peer {
     pub fn new(window: usize) -> Self {
         Self {
             window,
-            packet: vec![0; HEADER],
+            packet: Buffer::from(&[0; HEADER][..]),
             sent: 0,
             credit: [window; 2],
             owed: [0; 2],
@@ -59,6 +91,7 @@ impl Peer {
             early: BTreeMap::new(),
             lanes: Default::default(),
             last_sent_in: None,
+            is_waiting: false,
             is_undrained: false,
             has_said_farewell: false,
             has_heard_farewell: false,
@@ -74,9 +107,10 @@ impl Peer {
         self.credit.iter().map(|credit| self.window - credit).sum()
     }
 
-    pub fn add(&mut self, lane: Lane, tag: u32, frame: &[u8]) {
-        self.credit[lane as usize] -= packet::cost(frame.len());
-        packet::append(&mut self.packet, lane, tag, frame);
+    /// The frame has been written to the packet's [`packet::room`].
+    pub fn add(&mut self, lane: Lane, tag: u32, len: usize) {
+        self.credit[lane as usize] -= packet::cost(len);
+        packet::append(&mut self.packet, lane, tag, len);
     }
 
     pub fn has_frames_to_send(&self) -> bool {
@@ -84,7 +118,7 @@ impl Peer {
     }
 
     /// Takes the next packet, with the credit that is owed. [`Peer::restock`] follows.
-    pub fn seal(&mut self, header: Header) -> Vec<u8> {
+    pub fn seal(&mut self, header: Header) -> Buffer {
         let credits = mem::take(&mut self.owed).map(|bytes| bytes as u32);
         let header = Header { sequence: self.sent, credits, ..header };
         self.sent = self.sent.wrapping_add(1);
@@ -92,13 +126,14 @@ impl Peer {
         mem::take(&mut self.packet)
     }
 
-    pub fn restock(&mut self, used: Option<Vec<u8>>) {
-        self.packet = used.unwrap_or_default();
-        self.packet.resize(HEADER, 0);
+    pub fn restock(&mut self, used: Option<Buffer>) {
+        // A large one is for whichever peer needs it next.
+        self.packet = used.filter(|it| !it.is_large()).unwrap_or_default();
+        self.packet.set_len(HEADER);
     }
 
     /// Gives the packet back if it is the next one, and else keeps it.
-    pub fn order(&mut self, sequence: u32, packet: Vec<u8>) -> Option<Vec<u8>> {
+    pub fn order(&mut self, sequence: u32, packet: Buffer) -> Option<Buffer> {
         if sequence == self.expected {
             return Some(packet);
         }
@@ -106,38 +141,45 @@ impl Peer {
         None
     }
 
-    pub fn next_in_order(&mut self) -> Option<Vec<u8>> {
+    pub fn next_in_order(&mut self) -> Option<Buffer> {
         self.early.remove(&self.expected)
     }
 
     /// Takes the next packet's credit and frames. `None` means that it breaks the protocol.
-    pub fn accept(&mut self, packet: &[u8]) -> Option<Header> {
-        let (header, mut frames) = (packet::header_of(packet)?, &packet[HEADER..]);
+    pub fn accept(&mut self, packet: Buffer) -> Option<Header> {
+        let header = packet::header_of(&packet)?;
         self.expected = self.expected.wrapping_add(1);
         for (credit, more) in self.credit.iter_mut().zip(header.credits) {
             *credit = credit.checked_add(more as usize).filter(|&sum| sum <= self.window)?;
         }
-        while !frames.is_empty() {
-            let (frame, whole) = packet::first_frame(frames)?;
-            let lane = &mut self.lanes[frame.lane() as usize];
-            if lane.bytes.len() - lane.start + whole.len() > self.window {
-                return None;
+        let mut bytes = [0; 2];
+        visit_frames(&packet, |lane, whole| bytes[lane as usize] += whole.len())?;
+        if self.lanes.iter().zip(bytes).any(|(lane, more)| lane.bytes + more > self.window) {
+            return None;
+        }
+        match bytes {
+            [_, 0] => self.lanes[0].push(packet, HEADER),
+            [0, _] => self.lanes[1].push(packet, HEADER),
+            // Or a frame that is held up would keep memory whose credit has gone back.
+            _ => {
+                let mut runs: [Buffer; 2] = Default::default();
+                runs.iter_mut().zip(bytes).for_each(|(run, bytes)| run.reserve(bytes));
+                visit_frames(&packet, |lane, whole| runs[lane as usize].extend(whole))?;
+                self.lanes.iter_mut().zip(runs).for_each(|(lane, run)| lane.push(run, 0));
             }
-            lane.bytes.extend(whole);
-            frames = &frames[whole.len()..];
         }
         Some(header)
     }
 
-    /// Drops a lane's oldest frame, and says whether enough credit is owed to be worth a packet.
-    pub fn release(&mut self, lane: Lane, len: usize) -> bool {
-        let (arrivals, owed) = (&mut self.lanes[lane as usize], &mut self.owed[lane as usize]);
-        arrivals.start += packet::cost(len);
-        if arrivals.is_empty() || arrivals.start > self.window {
-            arrivals.bytes.drain(..mem::take(&mut arrivals.start));
-        }
-        *owed += packet::cost(len);
-        *owed >= self.window / 4
+    /// Drops a lane's oldest frame.
+    pub fn release(&mut self, lane: Lane, len: usize) {
+        self.lanes[lane as usize].advance(packet::cost(len));
+        self.owed[lane as usize] += packet::cost(len);
+    }
+
+    /// Whether it has frames, or enough credit to be worth a packet.
+    pub fn is_due_a_packet(&self) -> bool {
+        self.has_frames_to_send() || self.owed.iter().any(|&owed| owed >= self.window / 4)
     }
 }
 
@@ -147,17 +189,22 @@ mod tests {
 
     use super::*;
 
-    fn packet_of(sender: &mut Peer, frames: &[&[u8]]) -> Vec<u8> {
-        frames.iter().for_each(|frame| sender.add(Lane::Request, frame.len() as u32, frame));
+    fn add(sender: &mut Peer, lane: Lane, frame: &[u8]) {
+        packet::room(&mut sender.packet, frame.len())[..frame.len()].copy_from_slice(frame);
+        sender.add(lane, frame.len() as u32, frame.len());
+    }
+
+    fn packet_of(sender: &mut Peer, frames: &[&[u8]]) -> Buffer {
+        frames.iter().for_each(|frame| add(sender, Lane::Request, frame));
         let packet = sender.seal(Header::zeroed());
         sender.restock(None);
         packet
     }
 
-    fn deliver(receiver: &mut Peer, packet: Vec<u8>) -> Option<()> {
+    fn deliver(receiver: &mut Peer, packet: Buffer) -> Option<()> {
         let mut next = receiver.order(packet::header_of(&packet)?.sequence, packet);
         while let Some(packet) = next {
-            receiver.accept(&packet)?;
+            receiver.accept(packet)?;
             next = receiver.next_in_order();
         }
         Some(())
@@ -183,11 +230,31 @@ mod tests {
     }
 
     #[test]
+    fn a_packet_for_one_lane_is_not_copied_and_one_for_both_is_divided() {
+        let (mut sender, mut receiver) = (Peer::new(256), Peer::new(256));
+        let packet = packet_of(&mut sender, &[&[1; 3]]);
+        let place = packet.as_ptr_range();
+        deliver(&mut receiver, packet).unwrap();
+        assert!(place.contains(&receiver.lanes[0].oldest().unwrap().1.as_ptr()));
+
+        add(&mut sender, Lane::Request, &[2; 9]);
+        add(&mut sender, Lane::Reply, &[3; 5]);
+        deliver(&mut receiver, packet_of(&mut sender, &[&[4]])).unwrap();
+        let requests = [&[1; 3][..], &[2; 9], &[4]].map(|frame| (Lane::Request, frame));
+        for (lane, frame) in requests.into_iter().chain([(Lane::Reply, &[3; 5][..])]) {
+            assert_eq!(receiver.lanes[lane as usize].oldest().unwrap().1, frame);
+            receiver.release(lane, frame.len());
+        }
+        assert!(receiver.lanes.iter().all(Arrivals::is_empty));
+    }
+
+    #[test]
     fn credit_runs_out_and_comes_back_for_each_lane_apart() {
         let (mut sender, mut receiver) = (Peer::new(256), Peer::new(256));
         deliver(&mut receiver, packet_of(&mut sender, &[&[1; 120], &[2; 120]])).unwrap();
         assert!(!sender.has_room(Lane::Request, 0) && sender.has_room(Lane::Reply, 248));
-        assert!(receiver.release(Lane::Request, 120));
+        receiver.release(Lane::Request, 120);
+        assert!(receiver.is_due_a_packet());
         deliver(&mut sender, packet_of(&mut receiver, &[])).unwrap();
         assert!(sender.has_room(Lane::Request, 120) && !sender.has_room(Lane::Request, 121));
     }
@@ -195,9 +262,9 @@ mod tests {
     #[test]
     fn a_cut_frame_an_overrun_and_credit_that_was_never_owed_are_refused() {
         let whole = packet_of(&mut Peer::new(256), &[&[1; 120]]);
-        assert!(Peer::new(256).accept(&whole[..whole.len() - 1]).is_none());
-        assert!(Peer::new(64).accept(&whole).is_none());
+        assert!(Peer::new(256).accept(whole[..whole.len() - 1].into()).is_none());
+        assert!(Peer::new(64).accept(whole).is_none());
         let generous = Header { credits: [8, 0], ..Header::zeroed() };
-        assert!(Peer::new(256).accept(bytes_of(&generous)).is_none());
+        assert!(Peer::new(256).accept(bytes_of(&generous).into()).is_none());
     }
 }

@@ -14,6 +14,7 @@ use std::{mem, ptr, slice};
 use standpipe_core::port::{Action, Operation};
 use ucx1_sys::*;
 
+use super::buffer::Buffer;
 use super::library::{Library, check, version};
 use super::request::{Parameters, Request};
 use crate::Result;
@@ -24,7 +25,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Mailbox {
-    packets: Vec<Vec<u8>>,
+    packets: Vec<Buffer>,
     broken: Vec<ucp_ep_h>,
 }
 
@@ -54,7 +55,7 @@ struct Sending {
     peer: usize,
     request: Request,
     /// UCX reads it until the request has ended.
-    packet: Vec<u8>,
+    packet: Buffer,
     is_awaited: bool,
 }
 
@@ -105,7 +106,7 @@ unsafe extern "C" fn on_packet(
         if (*details).recv_attr & ucp_am_recv_attr_t::UCP_AM_RECV_ATTR_FLAG_RNDV as u64 == 0
             && len != 0
         {
-            let packet = slice::from_raw_parts(data.cast(), len as usize).to_vec();
+            let packet = Buffer::from(slice::from_raw_parts(data.cast(), len as usize));
             lock(&*mailbox.cast::<Mutex<Mailbox>>()).packets.push(packet);
         }
     }
@@ -218,15 +219,20 @@ impl Worker {
         Some(endpoint)
     }
 
+    pub fn library(&self) -> &Library {
+        &self.library
+    }
+
     pub fn is_open(&self, peer: usize) -> bool {
         matches!(self.endpoints[peer], Endpoint::Open(_))
     }
 
     /// Sends a packet without a rendezvous. It comes back if UCX has no more use for it.
-    pub fn send(&mut self, peer: usize, packet: Vec<u8>) -> Option<Vec<u8>> {
+    pub fn send(&mut self, peer: usize, packet: Buffer) -> Option<Buffer> {
         let Some(endpoint) = self.endpoint(peer) else { return Some(packet) };
-        let eager =
-            Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0).ending_early();
+        let eager = Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0);
+        let is_lent = packet.is_large() && self.library.registers_nothing();
+        let eager = if is_lent { eager } else { eager.ending_early() };
         let (data, len) = (packet.as_ptr().cast(), packet.len() as _);
         // SAFETY: the packet is kept until the request has ended, or the worker has.
         let request = unsafe {
@@ -254,7 +260,7 @@ impl Worker {
 
     /// Closes a peer's endpoint, and sends one packet on a new one, unless it has ended or was
     /// never made.
-    pub fn send_last(&mut self, peer: usize, packet: Vec<u8>) {
+    pub fn send_last(&mut self, peer: usize, packet: Buffer) {
         if matches!(self.endpoints[peer], Endpoint::Unmade | Endpoint::Open(_)) {
             self.close(peer);
         }
@@ -269,13 +275,18 @@ impl Worker {
     }
 
     /// Sends a packet, on a new endpoint if the old one is closed, and awaits its arrival.
-    pub fn deliver(&mut self, peer: usize, packet: Vec<u8>) {
+    pub fn deliver(&mut self, peer: usize, packet: Buffer) {
         if self.endpoints[peer] == Endpoint::Closed {
             self.endpoints[peer] = Endpoint::Unmade;
         }
         self.send(peer, packet);
         let request = self.flush(peer);
-        self.sends.push_back(Sending { peer, request, packet: Vec::new(), is_awaited: true });
+        self.sends.push_back(Sending {
+            peer,
+            request,
+            packet: Buffer::default(),
+            is_awaited: true,
+        });
     }
 
     /// Ends once all that was sent to a peer has arrived.
@@ -324,7 +335,7 @@ impl Worker {
     }
 
     /// Makes progress, and adds the packets that have come and the peers that have failed.
-    pub fn take_news(&mut self, packets: &mut Vec<Vec<u8>>, failed: &mut Vec<usize>) {
+    pub fn take_news(&mut self, packets: &mut Vec<Buffer>, failed: &mut Vec<usize>) {
         self.progress();
         packets.append(&mut lock(&self.mailbox).packets);
         failed.append(&mut self.failed);

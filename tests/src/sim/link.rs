@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use standpipe::port::{Envelope, Lane, Link};
+use standpipe::port::{Envelope, Lane, Link, Loan};
 
 use super::world::World;
 
@@ -40,14 +40,14 @@ impl Link for SimLink {
         queued < self.world.plan.limits.ring_slots
     }
 
-    fn buffer(&mut self) -> &mut [u8] {
+    fn buffer(&mut self, _: Envelope) -> &mut [u8] {
         bytemuck::cast_slice_mut(&mut self.outgoing)
     }
 
     fn commit(&mut self, envelope: Envelope) {
         let Envelope { peer, lane, len, .. } = envelope;
         assert!(self.has_room(peer, lane, len), "a frame was committed without room");
-        let bytes = self.buffer()[..len].to_vec();
+        let bytes = self.buffer(envelope)[..len].to_vec();
         let mut state = self.world.state();
         let arrives = state.after_delay() + self.world.plan.latency.as_nanos() as u64;
         let frame =
@@ -55,7 +55,7 @@ impl Link for SimLink {
         state.lanes[peer].entry(key(self.endpoint, lane)).or_default().push_back(frame);
     }
 
-    fn peek(&mut self, into: &mut [u8]) -> Option<Envelope> {
+    fn peek(&mut self, into: &mut [u8]) -> Option<(Envelope, Option<Loan>)> {
         let state = self.world.state();
         let lanes = &state.lanes[self.endpoint];
         let (lane, frame) = (lanes.range(self.next_lane..).chain(lanes.range(..self.next_lane)))
@@ -63,7 +63,7 @@ impl Link for SimLink {
             .find(|(_, frame)| frame.arrives <= state.now)?;
         self.next_lane = lane + 1;
         into[..frame.bytes.len()].copy_from_slice(&frame.bytes);
-        Some(frame.envelope)
+        Some((frame.envelope, None))
     }
 
     fn release(&mut self, envelope: Envelope) {

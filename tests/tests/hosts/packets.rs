@@ -41,3 +41,24 @@ fn the_first_of_a_burst_leaves_at_once_and_the_rest_at_a_poll_or_a_flush() {
         program.in_case(sharing).with("STANDPIPE_SHARE_PACKETS", sharing).succeeds(ONE_ON_EACH);
     }
 }
+
+#[test]
+fn the_chunks_of_a_put_that_has_been_started_leave_without_a_poll() {
+    const WORDS: usize = 8 << 10;
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        let block = cx.alloc::<u64>(WORDS)?.on(1);
+        if job.rank() == 0 {
+            let put = cx.start_put(block, vec![7; WORDS])?;
+            marks().wait_for("landed");
+            cx.wait(put)?;
+        } else {
+            eventually("the put has landed", || {
+                cx.poll().is_ok() && cx.get_value(block.at(WORDS - 1)) == Ok(7)
+            });
+            marks().set("landed");
+        }
+        Ok(cx.finish()?)
+    });
+    program.with("STANDPIPE_TRANSFERS", "auto").with("UCX_TCP_SNDBUF", "1M").succeeds(ONE_ON_EACH);
+}
