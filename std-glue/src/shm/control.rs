@@ -305,7 +305,7 @@ impl Control {
     }
 
     /// Records how a rank left, unless it has already, and tells the others of a loss.
-    pub(super) fn leave(&self, rank: usize, life: Life) {
+    pub(crate) fn leave(&self, rank: usize, life: Life) {
         let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
         let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
         // Ahead of the loss itself, or a peer that fails of it could take the blame.

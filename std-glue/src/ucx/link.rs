@@ -336,17 +336,13 @@ impl Link for UcxLink {
         }
     }
 
-    /// Context 0 passes the loss of a rank on, to those that never talked to it.
     fn part(&mut self, peer: usize) {
-        let (terms, ranks) = (self.terms.clone(), self.terms.ranks());
+        let terms = self.terms.clone();
         let is_alive = terms.control.life(terms.rank) == Life::Alive;
         if terms.is_far[self.rank_of(peer)] {
             self.break_with(peer, if is_alive { self.rank_of(peer) } else { terms.rank });
         }
-        if self.endpoint >= ranks || peer >= ranks || !is_alive {
-            return;
-        }
-        if terms.control.life(peer) == Life::Lost {
+        if terms.passes_on_loss(self.endpoint, peer) {
             terms.far_neighbours().for_each(|to| self.send(to, LOSS, peer));
         }
     }

@@ -34,6 +34,15 @@ impl Terms {
         Header { token, from, notice, rank, ..Header::zeroed() }
     }
 
+    /// Context 0 passes the loss of a rank on, to those that never talked to it. A context also
+    /// parts with a rank that has finished, which is no news.
+    pub fn passes_on_loss(&self, endpoint: usize, parted: usize) -> bool {
+        endpoint < self.ranks()
+            && parted < self.ranks()
+            && self.control.life(self.rank) == Life::Alive
+            && self.control.life(parted) == Life::Lost
+    }
+
     /// The nearest living rank on each side of this one, where that is on another host.
     pub fn far_neighbours(&self) -> impl Iterator<Item = usize> {
         let ranks = self.ranks();
@@ -42,5 +51,29 @@ impl Terms {
             others.find(|&rank| self.control.life(rank) == Life::Alive)
         };
         [1, ranks - 1].into_iter().filter_map(nearest).filter(|&rank| self.is_far[rank])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_is_passed_on_to_the_nearest_living_ranks_and_a_finish_is_not() {
+        let terms = Terms {
+            control: Arc::new(Control::create(5).unwrap()),
+            token: 0,
+            rank: 0,
+            is_far: [false, false, true, true, false].into(),
+            max_frame: 0,
+            shares_packets: true,
+            force_card: false,
+            patrol: None,
+        };
+        terms.control.leave(1, Life::Finished);
+        terms.control.leave(4, Life::Lost);
+        assert!(!terms.passes_on_loss(0, 1));
+        assert!(terms.passes_on_loss(0, 4));
+        assert_eq!(Vec::from_iter(terms.far_neighbours()), [2, 3]);
     }
 }

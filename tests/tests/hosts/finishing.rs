@@ -1,5 +1,7 @@
 //! How a job on two hosts finishes.
 
+use std::time::{Duration, Instant};
+
 use standpipe::{Endpoint, Error, Message};
 
 use crate::support::*;
@@ -17,4 +19,20 @@ fn a_message_to_a_context_that_is_never_opened_fails_every_finish() {
         Ok(())
     });
     program.with("STANDPIPE_CONTEXTS", 2).start(ONE_ON_EACH).succeeds();
+}
+
+#[test]
+fn a_rank_does_not_wait_for_a_peer_that_has_said_farewell_and_polls_no_more() {
+    let program = Program::of_ranks(|job| {
+        let cx = job.context(())?;
+        let start = Instant::now();
+        cx.finish()?;
+        marks().set(&format!("finished {}", job.rank()));
+        (0..job.ranks()).for_each(|rank| marks().wait_for(&format!("finished {rank}")));
+        // The wait for a farewell to be heard gives up after ten seconds.
+        assert!(start.elapsed() < Duration::from_secs(8));
+        Ok(())
+    });
+    // Whether a farewell comes ahead of a rank's own is a race.
+    (0..8).for_each(|_| program.succeeds(&[0, 1, 1]));
 }

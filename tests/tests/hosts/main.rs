@@ -3,6 +3,7 @@
 //! It needs root, `ip` and `nft`. The ranks run on whichever UCX the dynamic linker finds.
 
 mod aborts;
+mod closing;
 mod cut;
 mod finishing;
 mod flushes;

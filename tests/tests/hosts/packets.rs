@@ -62,3 +62,34 @@ fn the_chunks_of_a_put_that_has_been_started_leave_without_a_poll() {
     });
     program.with("STANDPIPE_TRANSFERS", "auto").with("UCX_TCP_SNDBUF", "1M").succeeds(ONE_ON_EACH);
 }
+
+#[test]
+fn what_a_handler_sends_for_a_neighbour_leaves_in_the_same_poll() {
+    const FORWARD: Message<()> = Message::new(1);
+    let program = Program::of_ranks(|job| {
+        job.on(SMALL, |heard: &mut usize, _, _| *heard += 1)?;
+        job.on(FORWARD, |heard: &mut usize, token, _| {
+            (0..BURST).for_each(|_| token.send(2, SMALL, &0).unwrap());
+            *heard += 1;
+        })?;
+        let mut cx = job.context(0_usize)?;
+        share(&mut cx, 0_u8)?;
+        match job.rank() {
+            0 => {
+                reach(&mut cx, "ready", "ready 1");
+                cx.send(1, FORWARD, &())?;
+            }
+            1 => {
+                marks().set("ready 1");
+                cx.wait_until(|heard| *heard == 1)?;
+                marks().wait_for("heard");
+            }
+            _ => {
+                cx.wait_until(|heard| *heard == BURST)?;
+                marks().set("heard");
+            }
+        }
+        Ok(cx.finish().map(drop)?)
+    });
+    program.succeeds(&[0, 0, 1]);
+}

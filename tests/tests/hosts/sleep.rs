@@ -70,3 +70,38 @@ fn an_idle_job_barely_wakes() {
     });
     program.succeeds(TWO_ON_EACH);
 }
+
+#[test]
+fn a_handler_that_runs_again_is_not_slept_on() {
+    let program = Program::of_ranks(|job| {
+        job.on(KNOCK, |is_done: &mut bool, token, _| {
+            marks().set("held");
+            *is_done = marks().has("released");
+            if !*is_done {
+                token.run_again().unwrap();
+            }
+        })?;
+        let mut cx = job.context(false)?;
+        if job.rank() == 0 {
+            cx.send(1, KNOCK, &())?;
+            cx.flush()?;
+            marks().wait_for("slept");
+            marks().set("released");
+            marks().wait_for("done");
+        } else {
+            let sleeps = || job.counter(0, Counter::Sleeps).unwrap();
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    marks().wait_for("held");
+                    let before = sleeps();
+                    eventually("it sleeps", || sleeps() != before);
+                    marks().set("slept");
+                });
+                cx.wait_until(|is_done| *is_done)
+            })?;
+            marks().set("done");
+        }
+        Ok(cx.finish().map(drop)?)
+    });
+    program.with("UCX_KEEPALIVE_INTERVAL", "inf").succeeds(ONE_ON_EACH);
+}
