@@ -73,6 +73,8 @@ mod links {
 
 #[cfg(feature = "ucx")]
 mod links {
+    use std::sync::Arc;
+
     use bytemuck::{bytes_of, try_pod_read_unaligned};
 
     use super::{Config, Host, JobError, Result};
@@ -124,7 +126,7 @@ mod links {
             read(offer).ok_or_else(|| JobError::Join(format!("rank {rank} does not use UCX")))
         });
         let (fronts, addresses): (Vec<Front>, Vec<_>) = offers.collect::<Result<_>>()?;
-        let setup = *host.setup();
+        let (setup, is_far) = (*host.setup(), Arc::<[bool]>::from(is_far));
         let by_endpoint = (0..setup.limits.contexts)
             .flat_map(|context| addresses.iter().filter_map(move |it| it.get(context).cloned()));
         // Every rank has to have the same budget.

@@ -58,7 +58,7 @@ pub struct Host {
     /// What reaches other ranks, and a description of it.
     network: Option<(Box<dyn Network + Send>, String)>,
     /// Empty without a network.
-    is_far: Vec<bool>,
+    is_far: Arc<[bool]>,
     birthplace: Birthplace,
     has_barrier: bool,
     next_patrol: AtomicU64,
@@ -109,7 +109,7 @@ impl Host {
             attach,
             birthplace: Birthplace::here(),
             network: None,
-            is_far: Vec::new(),
+            is_far: Arc::default(),
             has_barrier,
             next_patrol: 0.into(),
         })
@@ -137,7 +137,7 @@ impl Host {
         &mut self,
         description: String,
         network: Box<dyn Network + Send>,
-        is_far: Vec<bool>,
+        is_far: Arc<[bool]>,
     ) {
         (self.network, self.is_far) = (Some((network, description)), is_far);
     }

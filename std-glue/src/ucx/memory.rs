@@ -60,7 +60,7 @@ impl Pinner for UcxPinner {
 pub struct UcxCard {
     pub worker: Arc<Mutex<Worker>>,
     pub limits: CardLimits,
-    pub is_far: Vec<bool>,
+    pub is_far: Arc<[bool]>,
 }
 
 // SAFETY: an operation is reaped once its requests have ended, and `abort` waits for that. On a

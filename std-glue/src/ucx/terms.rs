@@ -14,7 +14,7 @@ pub struct Terms {
     pub token: u64,
     pub rank: usize,
     /// For each rank, whether links reach it.
-    pub is_far: Vec<bool>,
+    pub is_far: Arc<[bool]>,
     pub max_frame: usize,
     pub shares_packets: bool,
     /// Put and get are UCX's own even where no card does them.

@@ -3,51 +3,30 @@
 //! Callbacks run only inside `ucp_worker_progress`, and only leave news for the caller to take.
 #![allow(unsafe_code)]
 
+mod endpoints;
+mod transfers;
+
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::os::fd::{BorrowedFd, RawFd};
-use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
-use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
-use standpipe_core::port::{Action, Operation};
 use ucx1_sys::*;
 
+use self::endpoints::Endpoint;
+use self::transfers::Transfer;
 use super::buffer::Buffer;
 use super::library::{Library, check, version};
 use super::request::{Parameters, Request};
 use crate::Result;
 
 const PACKET: u32 = 0;
-/// Closing by force needs nothing of the peer, so this is only a guard against a fault.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Mailbox {
     packets: Vec<Buffer>,
     broken: Vec<ucp_ep_h>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Endpoint {
-    Unmade,
-    Open(ucp_ep_h),
-    /// By this side. The peer may not know: TCP keeps the socket for as long as the worker lives.
-    Closed,
-    /// A new one, which carries a last packet and nothing else.
-    Parting(ucp_ep_h),
-    /// Nothing more can be sent.
-    Ended,
-}
-
-/// A put or a get. A put has arrived only once a flush behind it has ended.
-struct Transfer {
-    id: u32,
-    peer: usize,
-    data: Request,
-    /// A put has none until the next poll.
-    flush: Option<Rc<Request>>,
 }
 
 /// A packet that UCX has yet to send, or a flush, which has none.
@@ -113,11 +92,6 @@ unsafe extern "C" fn on_packet(
     ucs_status_t::UCS_OK
 }
 
-unsafe extern "C" fn on_failure(mailbox: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
-    // SAFETY: the mailbox outlives the worker.
-    lock(unsafe { &*mailbox.cast::<Mutex<Mailbox>>() }).broken.push(endpoint);
-}
-
 impl Worker {
     pub fn new(library: Arc<Library>) -> Result<Self> {
         let mut handle = ptr::null_mut();
@@ -180,51 +154,8 @@ impl Worker {
         }
     }
 
-    /// Each came from [`Worker::address`] in a rank of this job.
-    pub fn introduce(&mut self, addresses: Arc<[Vec<u8>]>) {
-        (self.endpoints, self.addresses) = (vec![Endpoint::Unmade; addresses.len()], addresses);
-    }
-
-    /// Makes it on first use.
-    fn endpoint(&mut self, peer: usize) -> Option<ucp_ep_h> {
-        if self.library.is_inherited() {
-            return None;
-        }
-        if self.endpoints[peer] == Endpoint::Unmade {
-            let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
-                | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
-                | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLER;
-            let mut endpoint = ptr::null_mut();
-            // SAFETY: zeroes are valid parameters, and the mask names those that are set.
-            let status = unsafe {
-                let params = ucp_ep_params {
-                    field_mask: fields.0.into(),
-                    address: self.addresses[peer].as_ptr().cast(),
-                    err_mode: ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_PEER,
-                    err_handler: ucp_err_handler {
-                        cb: Some(on_failure),
-                        arg: self.mailbox_address(),
-                    },
-                    ..mem::zeroed()
-                };
-                ucp_ep_create(self.handle, &params, &mut endpoint)
-            };
-            self.endpoints[peer] = Endpoint::Open(endpoint);
-            if status != ucs_status_t::UCS_OK {
-                self.endpoints[peer] = Endpoint::Ended;
-                self.failed.push(peer);
-            }
-        }
-        let Endpoint::Open(endpoint) = self.endpoints[peer] else { return None };
-        Some(endpoint)
-    }
-
     pub fn library(&self) -> &Library {
         &self.library
-    }
-
-    pub fn is_open(&self, peer: usize) -> bool {
-        matches!(self.endpoints[peer], Endpoint::Open(_))
     }
 
     /// Sends a packet without a rendezvous. It comes back if UCX has no more use for it.
@@ -320,14 +251,7 @@ impl Worker {
         // SAFETY: the worker is valid, and this is no callback.
         self.has_been_busy |= unsafe { ucp_worker_progress(self.handle) } != 0;
         self.sends.retain(|it| it.request.outcome().is_none());
-        let broken = mem::take(&mut lock(&self.mailbox).broken);
-        for endpoint in broken {
-            let states = [Endpoint::Open(endpoint), Endpoint::Parting(endpoint)];
-            if let Some(peer) = self.endpoints.iter().position(|it| states.contains(it)) {
-                self.end(peer);
-                self.failed.push(peer);
-            }
-        }
+        self.end_broken_endpoints();
     }
 
     pub fn has_packet(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
@@ -359,126 +283,6 @@ impl Worker {
             (is_armed && ucp_worker_progress(self.handle) == 0)
                 .then(|| BorrowedFd::borrow_raw(self.descriptor))
         }
-    }
-
-    /// Closes a peer's endpoint for good, and reports the peer as failed.
-    pub fn sever(&mut self, peer: usize) {
-        self.close(peer);
-        self.failed.push(peer);
-    }
-
-    /// Closes a peer's endpoint, with no last packet to follow.
-    pub fn end(&mut self, peer: usize) {
-        self.close(peer);
-        self.endpoints[peer] = Endpoint::Ended;
-    }
-
-    /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
-    pub fn close(&mut self, peer: usize) {
-        let (endpoint, next) = match self.endpoints[peer] {
-            Endpoint::Open(endpoint) => (Some(endpoint), Endpoint::Closed),
-            Endpoint::Parting(endpoint) => (Some(endpoint), Endpoint::Ended),
-            Endpoint::Closed => (None, Endpoint::Closed),
-            Endpoint::Unmade | Endpoint::Ended => (None, Endpoint::Ended),
-        };
-        self.endpoints[peer] = next;
-        let Some(endpoint) = endpoint.filter(|_| !self.library.is_inherited()) else { return };
-        let force = Parameters::with_flags(ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0);
-        // SAFETY: the endpoint is closed once, and not used again.
-        let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
-        let start = Instant::now();
-        let is_running = |it: &Transfer| it.peer == peer && it.data.outcome().is_none();
-        while closing.outcome().is_none() || self.transfers.iter().any(is_running) {
-            // A buffer cannot go back to its owner while UCX may write it.
-            assert!(
-                start.elapsed() < CLOSING_TIME,
-                "UCX does not close the link to endpoint {peer}"
-            );
-            // SAFETY: the worker is valid, and this is no callback.
-            unsafe { ucp_worker_progress(self.handle) };
-        }
-        // Its address may be another's next.
-        lock(&self.mailbox).broken.retain(|&broken| broken != endpoint);
-    }
-
-    pub fn unpack(&mut self, peer: usize, packed: &[u8]) -> Result<ucp_rkey_h, ucs_status_t> {
-        let (endpoint, mut key) =
-            (self.endpoint(peer).ok_or(ucs_status_t::UCS_ERR_NOT_CONNECTED)?, ptr::null_mut());
-        // SAFETY: a rank of this job has packed it.
-        match unsafe { ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), &mut key) } {
-            ucs_status_t::UCS_OK => Ok(key),
-            status => Err(status),
-        }
-    }
-
-    /// The header asks for this before the endpoint closes, which a failure does not allow. The
-    /// source needs only the worker.
-    ///
-    /// # Safety
-    /// The key came from [`Worker::unpack`], no operation is using it, and it is not used again.
-    pub unsafe fn destroy(&mut self, key: ucp_rkey_h) {
-        if !self.library.is_inherited() {
-            // SAFETY: by the caller's promise.
-            unsafe { ucp_rkey_destroy(key) }
-        }
-    }
-
-    /// # Safety
-    /// The keys are UCX's own handles, and the local bytes stay valid until the operation has been
-    /// reaped or aborted.
-    pub unsafe fn post(&mut self, operation: Operation) {
-        let Operation { id, action, rank, remote, remote_key, local, local_key, len, .. } =
-            operation;
-        let (key, local, len) =
-            (ptr::with_exposed_provenance_mut(remote_key), local.as_ptr().cast(), len as _);
-        let parameters = match self.takes_memory_handles {
-            true => Parameters::with_memory(ptr::with_exposed_provenance_mut(local_key)),
-            false => Parameters::none(),
-        };
-        // SAFETY: by the caller's promise.
-        let data = unsafe {
-            match (self.endpoint(rank), action) {
-                (Some(to), Action::Put) => {
-                    Request::new(ucp_put_nbx(to, local, len, remote, key, parameters.as_ptr()))
-                }
-                (Some(from), Action::Get) => {
-                    Request::new(ucp_get_nbx(from, local, len, remote, key, parameters.as_ptr()))
-                }
-                _ => Request::FAILED,
-            }
-        };
-        let is_put = action == Action::Put;
-        let flush = (!is_put).then(|| Rc::new(Request::Ended { has_succeeded: true }));
-        self.has_unflushed_puts |= is_put;
-        self.transfers.push_back(Transfer { id, peer: rank, data, flush });
-    }
-
-    /// A flush can cost a message each way, so the new puts to one peer share one.
-    fn flush_puts(&mut self) {
-        if !mem::take(&mut self.has_unflushed_puts) {
-            return;
-        }
-        while let Some(peer) = self.transfers.iter().find(|it| it.flush.is_none()).map(|it| it.peer)
-        {
-            let flush = Rc::new(self.flush(peer));
-            for transfer in self.transfers.iter_mut().filter(|it| it.peer == peer) {
-                transfer.flush.get_or_insert_with(|| flush.clone());
-            }
-        }
-    }
-
-    pub fn reap(&mut self) -> Option<(u32, bool)> {
-        let (place, has_succeeded) =
-            self.transfers.iter().enumerate().find_map(|(place, it)| {
-                Some((place, it.data.outcome()? & it.flush.as_ref()?.outcome()?))
-            })?;
-        Some((self.transfers.remove(place)?.id, has_succeeded))
-    }
-
-    /// Only tagged receives can be cancelled, so this takes closing the endpoint.
-    pub fn abort(&mut self, peer: usize) {
-        self.sever(peer);
-        self.transfers.retain(|transfer| transfer.peer != peer);
     }
 }
 

@@ -1,0 +1,127 @@
+//! The life of a worker's endpoints: made on first use, and closed by force.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+use ucx1_sys::*;
+
+use super::{Mailbox, Worker, lock};
+use crate::ucx::request::{Parameters, Request};
+
+/// Closing by force needs nothing of the peer, so this is only a guard against a fault.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Endpoint {
+    Unmade,
+    Open(ucp_ep_h),
+    /// By this side. The peer may not know: TCP keeps the socket for as long as the worker lives.
+    Closed,
+    /// A new one, which carries a last packet and nothing else.
+    Parting(ucp_ep_h),
+    /// Nothing more can be sent.
+    Ended,
+}
+
+unsafe extern "C" fn on_failure(mailbox: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
+    // SAFETY: the mailbox outlives the worker.
+    lock(unsafe { &*mailbox.cast::<Mutex<Mailbox>>() }).broken.push(endpoint);
+}
+
+impl Worker {
+    /// Each came from [`Worker::address`] in a rank of this job.
+    pub fn introduce(&mut self, addresses: Arc<[Vec<u8>]>) {
+        (self.endpoints, self.addresses) = (vec![Endpoint::Unmade; addresses.len()], addresses);
+    }
+
+    /// Makes it on first use.
+    pub(super) fn endpoint(&mut self, peer: usize) -> Option<ucp_ep_h> {
+        if self.library.is_inherited() {
+            return None;
+        }
+        if self.endpoints[peer] == Endpoint::Unmade {
+            let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+                | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
+                | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLER;
+            let mut endpoint = ptr::null_mut();
+            // SAFETY: zeroes are valid parameters, and the mask names those that are set.
+            let status = unsafe {
+                let params = ucp_ep_params {
+                    field_mask: fields.0.into(),
+                    address: self.addresses[peer].as_ptr().cast(),
+                    err_mode: ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_PEER,
+                    err_handler: ucp_err_handler {
+                        cb: Some(on_failure),
+                        arg: self.mailbox_address(),
+                    },
+                    ..mem::zeroed()
+                };
+                ucp_ep_create(self.handle, &params, &mut endpoint)
+            };
+            self.endpoints[peer] = Endpoint::Open(endpoint);
+            if status != ucs_status_t::UCS_OK {
+                self.endpoints[peer] = Endpoint::Ended;
+                self.failed.push(peer);
+            }
+        }
+        let Endpoint::Open(endpoint) = self.endpoints[peer] else { return None };
+        Some(endpoint)
+    }
+
+    pub fn is_open(&self, peer: usize) -> bool {
+        matches!(self.endpoints[peer], Endpoint::Open(_))
+    }
+
+    pub(super) fn end_broken_endpoints(&mut self) {
+        let broken = mem::take(&mut lock(&self.mailbox).broken);
+        for endpoint in broken {
+            let states = [Endpoint::Open(endpoint), Endpoint::Parting(endpoint)];
+            if let Some(peer) = self.endpoints.iter().position(|it| states.contains(it)) {
+                self.end(peer);
+                self.failed.push(peer);
+            }
+        }
+    }
+
+    /// Closes a peer's endpoint for good, and reports the peer as failed.
+    pub fn sever(&mut self, peer: usize) {
+        self.close(peer);
+        self.failed.push(peer);
+    }
+
+    /// Closes a peer's endpoint, with no last packet to follow.
+    pub fn end(&mut self, peer: usize) {
+        self.close(peer);
+        self.endpoints[peer] = Endpoint::Ended;
+    }
+
+    /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
+    pub fn close(&mut self, peer: usize) {
+        let (endpoint, next) = match self.endpoints[peer] {
+            Endpoint::Open(endpoint) => (Some(endpoint), Endpoint::Closed),
+            Endpoint::Parting(endpoint) => (Some(endpoint), Endpoint::Ended),
+            Endpoint::Closed => (None, Endpoint::Closed),
+            Endpoint::Unmade | Endpoint::Ended => (None, Endpoint::Ended),
+        };
+        self.endpoints[peer] = next;
+        let Some(endpoint) = endpoint.filter(|_| !self.library.is_inherited()) else { return };
+        let force = Parameters::with_flags(ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0);
+        // SAFETY: the endpoint is closed once, and not used again.
+        let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
+        let start = Instant::now();
+        while closing.outcome().is_none() || self.has_running_transfers(peer) {
+            // A buffer cannot go back to its owner while UCX may write it.
+            assert!(
+                start.elapsed() < CLOSING_TIME,
+                "UCX does not close the link to endpoint {peer}"
+            );
+            // SAFETY: the worker is valid, and this is no callback.
+            unsafe { ucp_worker_progress(self.handle) };
+        }
+        // Its address may be another's next.
+        lock(&self.mailbox).broken.retain(|&broken| broken != endpoint);
+    }
+}
