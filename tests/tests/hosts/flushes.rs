@@ -40,12 +40,13 @@ fn a_flush_waits_for_a_new_connection() {
     program.with("STANDPIPE_CONTEXTS", 2).succeeds(ONE_ON_EACH);
 }
 
-/// Rank 0 sends as many long messages as the case says, while rank 1 does not poll.
+/// Rank 0 sends messages of the count and length in the case, while rank 1 does not poll.
 fn fill_the_socket(cx: &mut Context<'_, usize>) -> Result<usize> {
-    let count = case().parse().unwrap();
+    let numbers = Vec::from_iter(case().split(' ').map(|number| number.parse().unwrap()));
+    let (count, message) = (numbers[0], vec![0; numbers[1]]);
     if cx.rank() == 0 {
         reach(cx, "open", "deaf");
-        (0..count).try_for_each(|_| cx.send(1, NOTE, &[0; 32_000]))?;
+        (0..count).try_for_each(|_| cx.send(1, NOTE, &message))?;
     } else {
         cx.flush()?;
         marks().set("deaf");
@@ -74,9 +75,9 @@ fn a_flush_waits_for_a_full_socket() {
         }
         Ok(cx.finish().map(drop)?)
     });
-    // UCX takes all of a single message, though the socket does not.
-    for count in [1, 4] {
-        with_small_sockets(&program).in_case(count).succeeds(ONE_ON_EACH);
+    // In one of the short cases the socket fills at the last message, which UCX takes whole.
+    for case in ["4 32000", "1 7000", "2 7000", "3 7000"] {
+        with_small_sockets(&program).in_case(case).succeeds(ONE_ON_EACH);
     }
 }
 
@@ -96,7 +97,7 @@ fn a_flush_ends_when_the_peer_that_it_waits_for_dies() {
         );
         Ok(())
     });
-    let mut job = with_small_sockets(&program).in_case(4).start(ONE_ON_EACH);
+    let mut job = with_small_sockets(&program).in_case("4 32000").start(ONE_ON_EACH);
     job.wait_for_all("ready");
     thread::sleep(Duration::from_millis(200));
     assert!(!job.marks.has("flushed"));
