@@ -106,19 +106,19 @@ impl Library {
             // TCP's own puts write to a bare address, even once their endpoint has been closed, so
             // one that was held up would land in memory that has been withdrawn.
             (has_tcp, "UCX_TCP_PUT_ENABLE", own_puts, c"n"),
-            // TCP makes a system call for each segment. The two have to fit each other, so a user
-            // who sets one has them both.
+            // TCP makes a system call for each segment, and one of this size takes 256 KiB with
+            // its headers. The two have to fit each other, so a user who sets one has them both.
             (
                 has_tcp && env::var_os("UCX_TCP_RX_SEG_SIZE").is_none(),
                 "UCX_TCP_TX_SEG_SIZE",
                 sent,
-                c"256K",
+                c"260K",
             ),
             (
                 has_tcp && env::var_os("UCX_TCP_TX_SEG_SIZE").is_none(),
                 "UCX_TCP_RX_SEG_SIZE",
                 received,
-                c"256K",
+                c"260K",
             ),
         ];
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());

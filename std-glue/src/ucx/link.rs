@@ -52,6 +52,8 @@ pub struct UcxLink {
     bulk_packet: usize,
     /// The last for which a chunk was left waiting.
     bulk_peer: Option<usize>,
+    /// The last long frame was a chunk, and no message, which would hold a bulk packet's room alone.
+    expects_bulk: bool,
     /// Each is made on first use.
     peers: Vec<Option<Box<Peer>>>,
     /// Lanes with frames, in the order of their turns.
@@ -79,6 +81,7 @@ impl UcxLink {
             worker,
             bulk_packet: if is_bulky { BULK_PACKET } else { FULL_PACKET },
             bulk_peer: None,
+            expects_bulk: false,
             terms,
             herald,
             doorbell,
@@ -234,7 +237,8 @@ impl Link for UcxLink {
     }
 
     fn buffer(&mut self, Envelope { peer, len, .. }: Envelope) -> &mut [u8] {
-        let (bulk_packet, is_chunk) = (self.bulk_packet, is_chunk(len, &self.terms));
+        let bulk_packet = self.bulk_packet;
+        let starts_bulk = self.expects_bulk && is_chunk(len, &self.terms);
         let to = self.peer(peer);
         let is_bulk = is_long(len) || to.packet.len() > FULL_PACKET;
         let most = if is_bulk { bulk_packet } else { FULL_PACKET };
@@ -242,7 +246,7 @@ impl Link for UcxLink {
             self.send(peer, NOTHING, 0);
         }
         let packet = &mut self.peer(peer).packet;
-        if is_chunk {
+        if starts_bulk {
             // Growing later would copy the chunks again.
             packet.reserve(bulk_packet);
         }
@@ -255,6 +259,7 @@ impl Link for UcxLink {
     }
 
     fn commit_lazily(&mut self, envelope @ Envelope { peer, lane, tag, len, .. }: Envelope) {
+        self.expects_bulk &= !is_long(len);
         let flushes = Some(self.flushes);
         let is_first = mem::replace(&mut self.peer(peer).last_sent_in, flushes) != flushes;
         if is_first || !self.terms.shares_packets || is_long(len) {
@@ -265,6 +270,7 @@ impl Link for UcxLink {
     }
 
     fn commit_in_bulk(&mut self, envelope @ Envelope { peer, lane, tag, len, .. }: Envelope) {
+        self.expects_bulk = true;
         let fits_another = self.peer(peer).packet.len() + 2 * packet::cost(len) <= self.bulk_packet;
         if !fits_another || !self.terms.shares_packets {
             return self.commit(envelope);
