@@ -29,6 +29,14 @@ fn take_spare(words: usize) -> Option<Vec<u64>> {
     SPARES.try_with(take).ok()?
 }
 
+fn allocate(words: usize) -> Vec<u64> {
+    if words * 8 >= LEAST_KEPT {
+        return take_spare(words).unwrap_or_else(|| vec![0; words]);
+    }
+    // Not zeroes, which would come from `calloc`: in glibc that has no cache for each thread.
+    vec![u64::MAX; words]
+}
+
 impl Buffer {
     pub fn is_large(&self) -> bool {
         self.words.len() * 8 >= LEAST_KEPT
@@ -38,8 +46,7 @@ impl Buffer {
     pub fn reserve(&mut self, total: usize) {
         if total > self.words.len() * 8 {
             let words = total.div_ceil(8).next_power_of_two();
-            let words = take_spare(words).unwrap_or_else(|| vec![0; words]);
-            let mut larger = Self { words, len: self.len };
+            let mut larger = Self { words: allocate(words), len: self.len };
             larger.copy_from_slice(self);
             *self = larger;
         }
