@@ -1,47 +1,75 @@
-//! Puts and gets all over eight times as much memory as a rank may pin, and checks every byte.
+//! Puts and gets all over eight times as much memory as a rank may pin, and checks every byte. Two
+//! contexts do so at once, in a segment and then in exposed memory.
 //!
-//! Over UCX, which on TCP takes `STANDPIPE_TRANSFERS=card`, it also checks that a card carried every transfer, and that the
-//! pins followed them within the budget. `cargo xtask soft-roce` runs it on verbs.
+//! Over UCX, which on TCP takes `STANDPIPE_TRANSFERS=card`, it also checks that a card carried
+//! every transfer, and that the pins followed them within the budget. `cargo xtask soft-roce` runs
+//! it on verbs.
 
 use std::ops::Range;
-use std::{fs, process};
+use std::{fs, process, thread};
 
 use standpipe::firehose::Firehose;
-use standpipe::{Context, Counter, Job, Message, Remote, Result};
+use standpipe::{Config, Context, Counter, Endpoint, Job, Message, Remote, Result};
 
-const TABLE: Message<Remote<u8>> = Message::new(0);
-const CHECKED: Message<u64> = Message::new(1);
+const PART: Message<Remote<u8>> = Message::new(0);
+const CHECKED: Message<()> = Message::new(1);
 
 const OWNER: usize = 0;
 const VISITOR: usize = 1;
-const BUDGETS_EXPOSED: usize = 8;
+/// Each of the visitor's contexts has an equal part of the table.
+const CONTEXTS: usize = 2;
+const BUDGETS_IN_TABLE: usize = 8;
 /// Where nothing is pinned, and so there is no budget.
 const PLAIN_TABLE_BYTES: usize = 32 << 20;
-const ROUNDS: u64 = 2;
+/// Each exposure has new memory, often at the old address, where a stale key would show.
+const ROUNDS: [Memory; 3] = [Memory::Segment, Memory::Exposed, Memory::Exposed];
 /// Pieces are up to 2 to the power of this.
 const LONGEST_PIECE_LOG: u32 = 19;
 const PIECES_AT_ONCE: usize = 16;
 
+#[derive(Clone, Copy)]
+enum Memory {
+    Segment,
+    Exposed,
+}
+
 #[derive(Default)]
 struct Heard {
-    table: Option<Remote<u8>>,
-    checked_rounds: u64,
+    part: Option<Remote<u8>>,
+    checked_parts: usize,
 }
 
 fn main() -> Result<()> {
-    let job = standpipe::spawn(2)?;
+    let job = Config::from_env()?.contexts(CONTEXTS).spawn(2)?;
     assert_eq!(job.ranks(), 2, "this program is for two ranks");
-    job.on(TABLE, |heard: &mut Heard, _, &table| heard.table = Some(table))?;
-    job.on(CHECKED, |heard: &mut Heard, _, &rounds| heard.checked_rounds = rounds)?;
-    let mut cx = job.context(Heard::default())?;
+    job.on(PART, |heard: &mut Heard, _, &part| heard.part = Some(part))?;
+    job.on(CHECKED, |heard: &mut Heard, _, _| heard.checked_parts += 1)?;
+    if job.rank() == OWNER {
+        return run_context(&job, 0);
+    }
+    thread::scope(|scope| {
+        for context in 1..CONTEXTS {
+            let job = &job;
+            scope.spawn(move || run_context(job, context).expect("a context failed"));
+        }
+        run_context(&job, 0)
+    })
+}
+
+fn run_context(job: &Job, context: usize) -> Result<()> {
+    let mut cx = job.context_at(context, Heard::default())?;
     let mut peak = Peak { firehose: job.firehose().ok(), bytes: 0 };
     let budget = peak.firehose.map(|firehose| firehose.budget().total().bytes);
-    let len = budget.map_or(PLAIN_TABLE_BYTES, |bytes| BUDGETS_EXPOSED * bytes);
-    // Each round has new memory, often at the old address, where a stale key would show.
-    for round in 0..ROUNDS {
-        match cx.rank() {
-            OWNER => own(&job, &mut cx, round, len, &mut peak)?,
-            _ => visit(&job, &mut cx, round, len, &mut peak)?,
+    let len = budget.map_or(PLAIN_TABLE_BYTES, |bytes| BUDGETS_IN_TABLE * bytes);
+    for (round, memory) in (0..).zip(ROUNDS) {
+        let tables = contents(round, len);
+        match (cx.rank(), memory) {
+            (OWNER, Memory::Segment) => own_segment(&mut cx, tables, &mut peak)?,
+            (OWNER, Memory::Exposed) => own_exposed(job, &mut cx, tables, &mut peak)?,
+            _ => {
+                let parts = tables.map(|table| table[part_of(context, len)].to_vec());
+                visit(job, &mut cx, round, parts, &mut peak)?;
+            }
         }
     }
     match peak.firehose {
@@ -50,6 +78,10 @@ fn main() -> Result<()> {
     }
     cx.finish()?;
     Ok(())
+}
+
+fn part_of(context: usize, len: usize) -> Range<usize> {
+    context * len / CONTEXTS..(context + 1) * len / CONTEXTS
 }
 
 /// The most that the rank was seen to have pinned.
@@ -80,37 +112,56 @@ fn assert_same(found: &[u8], expected: &[u8], what: &str) {
     }
 }
 
-fn own(
-    job: &Job,
+fn own_segment(
     cx: &mut Context<'_, Heard>,
-    round: u64,
-    len: usize,
+    [mut bytes, after]: [Vec<u8>; 2],
     peak: &mut Peak<'_>,
 ) -> Result<()> {
-    let [before, after] = contents(round, len);
-    let (process, address) = (process::id(), before.as_ptr().addr());
+    let table = cx.alloc_local(bytes.len())?;
+    cx.put(table, &bytes)?;
+    serve(cx, table, peak)?;
+    cx.get(table, &mut bytes)?;
+    assert_same(&bytes, &after, "the puts to the segment");
+    Ok(cx.free_local(table)?)
+}
+
+fn own_exposed(
+    job: &Job,
+    cx: &mut Context<'_, Heard>,
+    [before, after]: [Vec<u8>; 2],
+    peak: &mut Peak<'_>,
+) -> Result<()> {
+    let (process, address, len) = (process::id(), before.as_ptr().addr(), before.len());
     println!("rank {OWNER} exposes bytes={len} address={address} process={process}");
     let exposed = job.expose(before)?;
-    cx.send(VISITOR, TABLE, &exposed.remote())?;
-    cx.wait_until(|heard| {
-        peak.sample();
-        heard.checked_rounds > round
-    })?;
-    assert_same(&cx.withdraw(exposed)?, &after, "the puts");
+    serve(cx, exposed.remote(), peak)?;
+    assert_same(&cx.withdraw(exposed)?, &after, "the puts to exposed memory");
     Ok(())
+}
+
+/// Hands out the parts of the table, and polls until each has been checked.
+fn serve(cx: &mut Context<'_, Heard>, table: Remote<u8>, peak: &mut Peak<'_>) -> Result<()> {
+    cx.state_mut().checked_parts = 0;
+    for context in 0..CONTEXTS {
+        let part = table.slice(part_of(context, table.len()));
+        cx.send(Endpoint { rank: VISITOR, context }, PART, &part)?;
+    }
+    Ok(cx.wait_until(|heard| {
+        peak.sample();
+        heard.checked_parts == CONTEXTS
+    })?)
 }
 
 fn visit(
     job: &Job,
     cx: &mut Context<'_, Heard>,
     round: u64,
-    len: usize,
+    [before, after]: [Vec<u8>; 2],
     peak: &mut Peak<'_>,
 ) -> Result<()> {
-    let [before, after] = contents(round, len);
-    cx.wait_until(|heard| heard.table.is_some())?;
-    let table = cx.state_mut().table.take().expect("it has just come");
-    let mut random = fastrand::Rng::with_seed(round);
+    cx.wait_until(|heard| heard.part.is_some())?;
+    let (table, len) = (cx.state_mut().part.take().expect("it has just come"), before.len());
+    let mut random = fastrand::Rng::with_seed(round << 8 | cx.endpoint().context as u64);
 
     // One at a time, into plain memory, which is pinned for each transfer.
     let mut plain = vec![0; len];
@@ -132,7 +183,7 @@ fn visit(
     // All at once, which is more than the budget can cover.
     cx.get(table, &mut plain)?;
     assert_same(&plain, &source, "the gets after the puts");
-    Ok(cx.send(OWNER, CHECKED, &(round + 1))?)
+    Ok(cx.send(OWNER, CHECKED, &())?)
 }
 
 /// Covers `0..len` once, at any alignment, with as many short pieces as long ones.
@@ -150,7 +201,8 @@ fn shuffled_pieces(len: usize, random: &mut fastrand::Rng) -> Vec<Range<usize>> 
 
 fn check_pins(cx: &Context<'_, Heard>, firehose: &Firehose<'_>, peak: usize) -> Result<()> {
     use Counter::*;
-    let (rank, usage, budget) = (cx.rank(), firehose.usage(), firehose.budget().total().bytes);
+    let (usage, budget) = (firehose.usage(), firehose.budget().total().bytes);
+    let Endpoint { rank, context } = cx.endpoint();
     let needed: &[_] = match rank {
         OWNER => &[MovesServed],
         _ => &[PutsByCard, GetsByCard, CardBounced, CardZeroCopy, MovesSent, RemoteEvictions],
@@ -164,11 +216,14 @@ fn check_pins(cx: &Context<'_, Heard>, firehose: &Firehose<'_>, peak: usize) -> 
         kernel.unwrap_or("unknown"),
     );
     for &counter in needed {
-        println!("rank {rank}: {} {}", cx.counter(counter), counter.name());
+        println!("rank {rank}, context {context}: {} {}", cx.counter(counter), counter.name());
         assert_ne!(cx.counter(counter), 0, "{}", counter.name());
     }
     for counter in [CardRerouted, PutsByMessage, GetsByMessage, ChunksServed] {
         assert_eq!(cx.counter(counter), 0, "{}", counter.name());
+    }
+    if rank == VISITOR {
+        assert_eq!([PutsMapped, GetsMapped].map(|it| cx.counter(it)), [0; 2], "plain copies");
     }
     assert_ne!(usage.evictions, 0, "nothing was evicted");
     assert!((1..=budget).contains(&peak), "{peak} bytes were pinned, with a budget of {budget}");
