@@ -5,6 +5,9 @@ use std::ptr::NonNull;
 
 use standpipe::port::AtomicU32;
 
+/// No plan's budget has larger pages.
+const PAGE: usize = 4096;
+
 #[derive(Default)]
 #[repr(align(64))]
 struct Line {
@@ -29,5 +32,11 @@ impl Memory {
     pub fn block(&mut self, purpose: Purpose, bytes: usize) -> NonNull<u8> {
         let zeroed = || (0..bytes.div_ceil(size_of::<Line>())).map(|_| Line::default()).collect();
         NonNull::from(self.0.entry(purpose).or_insert_with(zeroed).as_slice()).cast()
+    }
+
+    /// It starts on a page, as a card that serves segments demands.
+    pub fn segment(&mut self, of: Start, bytes: usize) -> NonNull<u8> {
+        let block = self.block(Purpose::Segment(of), bytes + PAGE);
+        block.map_addr(|address| address.saturating_add(block.align_offset(PAGE)))
     }
 }

@@ -70,7 +70,7 @@ impl Plan {
     }
 
     /// The same job, with exposed memory that only cards and messages reach. The seed picks a tiny
-    /// budget in either mode, and the cards' limits.
+    /// budget in either mode, the cards' limits, and whether they serve unmapped segments too.
     pub fn with_cards(self) -> Self {
         let mut rng = Rng::with_seed(self.seed.rotate_left(32) ^ 0xCA2D);
         let mut card = CardLimits::DEFAULT;
@@ -92,6 +92,7 @@ impl Plan {
         (budget.victim, budget.peers) = (regions(contexts), regions(self.endpoints() - contexts));
         budget.prepinned =
             Amount { bytes: contexts * card.prepinned_bytes(budget.page), regions: contexts };
+        card.capabilities.set(Capabilities::SEGMENTS, rng.bool());
         Self {
             neighbours: Pairs::None,
             budget: Some(budget),
@@ -99,6 +100,13 @@ impl Plan {
             force_messages: false,
             ..self
         }
+    }
+
+    /// As [`Plan::with_cards`], but at every seed the cards carry all transfers between ranks.
+    pub fn with_cards_for_segments(self) -> Self {
+        let mut plan = self.with_cards().unmapped();
+        plan.card.iter_mut().for_each(|card| card.capabilities |= Capabilities::SEGMENTS);
+        plan
     }
 
     pub fn budget(&self) -> Budget {
@@ -137,13 +145,17 @@ impl Plan {
 
     /// The paths that all of the job's transfers are sure to take.
     pub(super) fn paths(&self) -> Paths {
+        let peers = self.endpoints() - self.limits.contexts;
+        let card = self.card.filter(|_| self.budget().share(peers) != 0);
+        let has_cards = card.is_some();
+        let serves_segments =
+            card.is_some_and(|it| it.capabilities.contains(Capabilities::SEGMENTS));
         let segments = match self.mapped {
             _ if self.force_messages => Path::Messages,
             Pairs::All => Path::Mapped,
+            Pairs::None if serves_segments => Path::Card,
             Pairs::None | Pairs::Some => Path::MappedWithinRank,
         };
-        let peers = self.endpoints() - self.limits.contexts;
-        let has_cards = self.card.is_some() && self.budget().share(peers) != 0;
         let exposed = match self.neighbours {
             Pairs::None if has_cards => Carrier::Card,
             Pairs::None => Carrier::Messages,

@@ -116,9 +116,9 @@ unsafe impl Platform for SimPlatform {
 
     fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
         let (plan, mut state) = (&self.world.plan, self.world.state());
-        let segment = Purpose::Segment((rank, state.presence[rank].epoch));
+        let start = (rank, state.presence[rank].epoch);
         plan.maps(self.rank, rank)
-            .then(|| state.memory.block(segment, plan.limits.segment as usize))
+            .then(|| state.memory.segment(start, plan.limits.segment as usize))
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {

@@ -4,6 +4,7 @@ mod atomics;
 mod interrupted;
 pub mod pair;
 mod pins;
+mod segments;
 mod shapes;
 
 use standpipe::Counter;
@@ -23,6 +24,8 @@ fn random_transfers_follow_a_model() {
             let skew = party.rng.usize(..512);
             let theirs = party.expose(|| Placed::new(&[0; LEN], 512, skew))?[party.next.rank];
             let (mut model, mut buffer) = (vec![0; LEN], party.cx.client().buffer(vec![0; LEN]));
+            let before =
+                [Counter::PutsByCard, Counter::GetsByCard].map(|it| (it, party.cx.counter(it)));
             for round in 0..ROUNDS {
                 let range = random_range(&mut party.rng, LEN);
                 let data = pattern(party.me, round, range.len());
@@ -33,8 +36,9 @@ fn random_transfers_follow_a_model() {
                 party.cx.get(theirs.slice(range.clone()), into)?;
                 assert_bytes(into, &model[range.start..][..into.len()]);
             }
-            let counts = [Counter::PutsByCard, Counter::GetsByCard].map(|it| party.cx.counter(it));
-            assert_eq!(counts, [ROUNDS as u64; 2]);
+            for (counter, before) in before {
+                assert_eq!(party.cx.counter(counter) - before, ROUNDS as u64);
+            }
             party.finish()
         });
     }

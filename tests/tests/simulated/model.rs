@@ -151,6 +151,11 @@ fn so_they_do_with_cards() {
     follow_model(70, |plan| plan.with_exposed_plots().with_cards());
 }
 
+#[test]
+fn so_they_do_with_cards_for_segments() {
+    follow_model(70, Plan::with_cards_for_segments);
+}
+
 fn follow_model(runs: u64, vary: fn(Plan) -> Plan) {
     for seed in seeds(runs) {
         let (ranks, contexts) =
