@@ -121,8 +121,9 @@ fn the_card_runner_meets_every_kind_of_piece_in_both_modes() {
     }
 }
 
+/// Makes a module for each case, with the tests that the macro `runners` gives.
 macro_rules! tests {
-    ($($topic:ident: [$($case:ident,)*],)*) => {$(
+    ($runners:ident; $($topic:ident: [$($case:ident,)*],)*) => {$(
         mod $topic {$(
             mod $case {
                 use crate::*;
@@ -130,92 +131,94 @@ macro_rules! tests {
                 const CASE: Case = conformance::$topic::$case;
                 const NAME: &str = concat!(stringify!($topic), "::", stringify!($case));
 
-                #[test]
-                fn threads_mapped() -> Result<()> {
-                    on_threads(CASE, &SHAPES, Path::Mapped.into())
-                }
-
-                #[test]
-                fn threads_by_messages() -> Result<()> {
-                    on_threads(CASE, &SHAPES, Path::Messages.into())
-                }
-
-                #[test]
-                fn processes_mapped() -> Result<()> {
-                    on_processes(NAME, &SHAPES, "Mapped")
-                }
-
-                #[test]
-                fn processes_by_messages() -> Result<()> {
-                    on_processes(NAME, &SHAPES, "Messages")
-                }
-
-                #[cfg(feature = "ucx")]
-                #[test]
-                fn processes_over_ucx() -> Result<()> {
-                    on_processes(NAME, &[(2, 1), (3, 4)], "Ucx")
-                }
-
-                #[test]
-                fn simulated_rings() {
-                    simulated(CASE, |plan| Plan { rings: Pairs::All, mapped: Pairs::All, ..plan });
-                }
-
-                #[test]
-                fn simulated_link() {
-                    simulated(CASE, |plan| Plan { rings: Pairs::None, ..plan.unmapped() });
-                }
+                $runners!();
             }
         )*}
     )*};
 }
 
-with_cases!(tests);
+macro_rules! plain_runners {
+    () => {
+        #[test]
+        fn threads_mapped() -> Result<()> {
+            on_threads(CASE, &SHAPES, Path::Mapped.into())
+        }
 
-macro_rules! exposed_tests {
-    ($($topic:ident: [$($case:ident,)*],)*) => {$(
-        mod $topic {$(
-            mod $case {
-                use crate::*;
+        #[test]
+        fn threads_by_messages() -> Result<()> {
+            on_threads(CASE, &SHAPES, Path::Messages.into())
+        }
 
-                const CASE: Case = conformance::$topic::$case;
-                const NAME: &str = concat!(stringify!($topic), "::", stringify!($case));
+        #[test]
+        fn processes_mapped() -> Result<()> {
+            on_processes(NAME, &SHAPES, "Mapped")
+        }
 
-                #[test]
-                fn threads_by_pointers() -> Result<()> {
-                    on_threads(CASE, &EXPOSED_SHAPES, Paths::with_exposed_plots(Carrier::Copy))
-                }
+        #[test]
+        fn processes_by_messages() -> Result<()> {
+            on_processes(NAME, &SHAPES, "Messages")
+        }
 
-                #[test]
-                fn processes_attached() -> Result<()> {
-                    on_processes(NAME, &EXPOSED_SHAPES, "ExposedAttach")
-                }
+        #[cfg(feature = "ucx")]
+        #[test]
+        fn processes_over_ucx() -> Result<()> {
+            on_processes(NAME, &[(2, 1), (3, 4)], "Ucx")
+        }
 
-                #[test]
-                fn processes_by_messages() -> Result<()> {
-                    on_processes(NAME, &EXPOSED_SHAPES, "ExposedMessages")
-                }
+        #[test]
+        fn simulated_rings() {
+            simulated(CASE, |plan| Plan { rings: Pairs::All, mapped: Pairs::All, ..plan });
+        }
 
-                #[cfg(feature = "ucx")]
-                #[test]
-                fn processes_over_ucx() -> Result<()> {
-                    on_processes(NAME, &[(2, 1), (3, 4)], "ExposedUcx")
-                }
+        #[test]
+        fn simulated_link() {
+            simulated(CASE, |plan| Plan { rings: Pairs::None, ..plan.unmapped() });
+        }
 
-                #[test]
-                fn simulated_neighbours() {
-                    between_neighbours(CASE);
-                }
-
-                #[test]
-                fn simulated_cards() {
-                    by_cards(CASE);
-                }
-            }
-        )*}
-    )*};
+        #[test]
+        fn simulated_cards() {
+            simulated(CASE, Plan::with_cards_for_segments);
+        }
+    };
 }
+
+macro_rules! exposed_runners {
+    () => {
+        #[test]
+        fn threads_by_pointers() -> Result<()> {
+            on_threads(CASE, &EXPOSED_SHAPES, Paths::with_exposed_plots(Carrier::Copy))
+        }
+
+        #[test]
+        fn processes_attached() -> Result<()> {
+            on_processes(NAME, &EXPOSED_SHAPES, "ExposedAttach")
+        }
+
+        #[test]
+        fn processes_by_messages() -> Result<()> {
+            on_processes(NAME, &EXPOSED_SHAPES, "ExposedMessages")
+        }
+
+        #[cfg(feature = "ucx")]
+        #[test]
+        fn processes_over_ucx() -> Result<()> {
+            on_processes(NAME, &[(2, 1), (3, 4)], "ExposedUcx")
+        }
+
+        #[test]
+        fn simulated_neighbours() {
+            between_neighbours(CASE);
+        }
+
+        #[test]
+        fn simulated_cards() {
+            by_cards(CASE);
+        }
+    };
+}
+
+with_cases!(tests, plain_runners);
 
 mod exposed {
-    standpipe_tests::with_exposed_cases!(exposed_tests);
+    standpipe_tests::with_exposed_cases!(tests, exposed_runners);
 }

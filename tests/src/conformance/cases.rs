@@ -1,159 +1,195 @@
-//! The lists of cases, from which every runner makes its tests.
+//! The list of cases, from which every runner makes its tests.
+//!
+//! `xtask` includes this file, so it holds only macros.
 
-/// Calls a macro with `topic: [case, ...],` for each topic.
+/// Calls a macro with `topic: [case, ...],` for each topic, after `argument;` if there is one.
 #[macro_export]
 macro_rules! with_cases {
-    ($callback:ident) => {
-        $callback! {
-            allocation: [
-                memory_is_zeroed_and_reused,
-                freeing_leaves_the_neighbours_alone,
-                a_local_pointer_works_for_whoever_is_sent_it,
-                one_full_rank_fails_the_allocation_on_all,
-                limits_are_errors_that_name_them,
-                only_a_whole_live_allocation_is_freed,
-            ],
-            bad_messages: [
-                an_unknown_number_comes_back,
-                a_wrong_state_or_payload_type_comes_back,
-                a_missing_endpoint_is_refused,
-                one_over_a_limit_is_refused,
-                a_request_has_one_reply_and_a_reply_none,
-            ],
-            bad_transfers: [
-                ranges_that_leave_the_allocation,
-                forged_and_overflowing_pointers,
-                empty_operations_do_nothing,
-                a_bad_signal_stops_its_data_too,
-                memory_of_the_wrong_rank,
-                a_pending_handle_of_another_client,
-            ],
-            collectives: [
-                nobody_leaves_a_barrier_before_all_arrive,
-                a_split_barrier_allows_work_between_its_phases,
-                overlapping_barriers_retire_in_any_order,
-                a_mismatch_fails_on_every_rank_and_then_passes,
-                only_context_zero_calls_collectives,
-                quiesce_outlasts_long_chains_of_forwards,
-                a_split_quiesce_outlasts_them_too,
-                finish_runs_every_message_and_is_no_failure,
-            ],
-            completion: [
-                a_put_awaited_as_a_future_wakes_its_task_once,
-                flush_completes_puts_whose_handles_were_dropped,
-                a_scope_takes_more_transfers_than_there_are_descriptors,
-                a_fence_orders_a_flag_behind_its_data,
-            ],
-            counters: [
-                messages_are_counted_by_kind,
-                collectives_and_chunks_are_counted_on_context_zero,
-            ],
-            flushes: [
-                groups_end_in_order_and_after_their_members,
-                a_group_of_nothing_has_ended,
-            ],
-            forwarding: [
-                a_forwarded_flood_keeps_its_order,
-                deferred_requests_leave_in_order_until_descriptors_run_out,
-                a_request_that_runs_again_holds_back_those_behind_it,
-                requests_can_be_answered_later,
-            ],
-            handlers: [
-                hints_are_honoured_or_refused,
-                a_narrower_range_of_contexts_takes_precedence,
-                registration_refuses_what_is_taken_or_out_of_range,
-                handlers_are_registered_while_others_dispatch,
-            ],
-            longs: [
-                data_has_landed_when_the_handler_runs,
-                an_empty_one_delivers_any_destination_unchanged,
-                try_forms_and_replies_carry_up_to_the_limit,
-            ],
-            messages: [
-                shorts_carry_every_argument_count,
-                mediums_carry_every_size_up_to_the_limit,
-                typed_payloads_arrive_whole,
-                floods_keep_their_order,
-                a_message_to_oneself_runs_from_a_poll,
-                a_bare_rank_means_its_context_zero,
-                prepared_messages_leave_only_when_committed,
-                try_forms_refuse_without_sending,
-                streams_arrive_as_ordered_pieces,
-            ],
-            posts: [
-                work_runs_in_order_on_its_context,
-                quiesce_waits_for_work_that_runs_again,
-                bad_or_excess_work_is_refused,
-            ],
-            signals: [
-                data_is_visible_once_the_signal_is,
-                additions_from_everyone_wrap_and_none_is_lost,
-            ],
-            transfers: [
-                blocking,
-                with_handles,
-                in_scopes,
-                source_reused_before_a_flush,
-                source_reused_after_local_completion,
-                source_reused_inside_a_scope,
-                values_of_one_to_eight_bytes,
-            ],
-        }
+    ($callback:ident $(, $argument:ident)?) => {
+        $crate::all_cases! { plain $callback [$($argument;)?] }
     };
 }
 
 /// As [`with_cases`], for the runners whose plots are in exposed memory.
 #[macro_export]
 macro_rules! with_exposed_cases {
-    ($callback:ident) => {
-        $callback! {
-            bad_transfers: [
-                ranges_that_leave_the_allocation,
-                empty_operations_do_nothing,
-                a_bad_signal_stops_its_data_too,
-                memory_of_the_wrong_rank,
-            ],
-            completion: [
-                a_put_awaited_as_a_future_wakes_its_task_once,
-                flush_completes_puts_whose_handles_were_dropped,
-                a_scope_takes_more_transfers_than_there_are_descriptors,
-                a_fence_orders_a_flag_behind_its_data,
-            ],
-            exposure: [
-                one_byte_past_either_end_is_refused,
-                a_constant_is_put_from_and_got_from_but_not_put_into,
-                a_pointer_stays_stale_when_its_place_is_reused,
-                the_limit_is_an_error_that_gives_the_memory_back,
-                empty_memory_has_no_byte_to_reach,
-                memory_inside_its_owner_is_refused,
-                refused_data_raises_no_signal,
-            ],
-            flushes: [
-                groups_end_in_order_and_after_their_members,
-                a_group_of_nothing_has_ended,
-            ],
-            longs: [
-                data_has_landed_when_the_handler_runs,
-                try_forms_and_replies_carry_up_to_the_limit,
-            ],
-            mixed_paths: [
-                a_fence_orders_any_flag_behind_any_data,
-                the_last_of_fenced_puts_to_one_place_stays,
-                any_signal_follows_any_data,
-            ],
-            signals: [
-                data_is_visible_once_the_signal_is,
-                additions_from_everyone_wrap_and_none_is_lost,
-            ],
-            transfers: [
-                blocking,
-                with_handles,
-                in_scopes,
-                source_reused_before_a_flush,
-                source_reused_after_local_completion,
-                source_reused_inside_a_scope,
-                values_of_one_to_eight_bytes,
-            ],
+    ($callback:ident $(, $argument:ident)?) => {
+        $crate::all_cases! { exposed $callback [$($argument;)?] }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! select_cases {
+    ($kind:ident $callback:ident $arguments:tt $($topic:ident {
+        $(plain: [$($plain:ident,)*],)?
+        $(both: [$($both:ident,)*],)?
+        $(exposed: [$($exposed:ident,)*],)?
+    })*) => {
+        $crate::select_cases! {
+            @$kind $callback $arguments
+            [$($topic: [$($($plain,)*)? $($($both,)*)?],)*]
+            [$($topic: [$($($both,)*)? $($($exposed,)*)?],)*]
+        }
+    };
+    (@plain $callback:ident [$($arguments:tt)*] [$($plain:tt)*] $exposed:tt) => {
+        $callback! { $($arguments)* $($plain)* }
+    };
+    (@exposed $callback:ident [$($arguments:tt)*] $plain:tt [$($exposed:tt)*]) => {
+        $callback! { $($arguments)* $($exposed)* }
+    };
+}
+
+/// Each case runs with its plots in segments (`plain`), in exposed memory, or both.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! all_cases {
+    ($($selection:tt)*) => {
+        $crate::select_cases! {
+            $($selection)*
+            allocation {
+                plain: [
+                    memory_is_zeroed_and_reused,
+                    freeing_leaves_the_neighbours_alone,
+                    a_local_pointer_works_for_whoever_is_sent_it,
+                    one_full_rank_fails_the_allocation_on_all,
+                    limits_are_errors_that_name_them,
+                    only_a_whole_live_allocation_is_freed,
+                ],
+            }
+            bad_messages {
+                plain: [
+                    an_unknown_number_comes_back,
+                    a_wrong_state_or_payload_type_comes_back,
+                    a_missing_endpoint_is_refused,
+                    one_over_a_limit_is_refused,
+                    a_request_has_one_reply_and_a_reply_none,
+                ],
+            }
+            bad_transfers {
+                plain: [
+                    forged_and_overflowing_pointers,
+                    a_pending_handle_of_another_client,
+                ],
+                both: [
+                    ranges_that_leave_the_allocation,
+                    empty_operations_do_nothing,
+                    a_bad_signal_stops_its_data_too,
+                    memory_of_the_wrong_rank,
+                ],
+            }
+            collectives {
+                plain: [
+                    nobody_leaves_a_barrier_before_all_arrive,
+                    a_split_barrier_allows_work_between_its_phases,
+                    overlapping_barriers_retire_in_any_order,
+                    a_mismatch_fails_on_every_rank_and_then_passes,
+                    only_context_zero_calls_collectives,
+                    quiesce_outlasts_long_chains_of_forwards,
+                    a_split_quiesce_outlasts_them_too,
+                    finish_runs_every_message_and_is_no_failure,
+                ],
+            }
+            completion {
+                both: [
+                    a_put_awaited_as_a_future_wakes_its_task_once,
+                    flush_completes_puts_whose_handles_were_dropped,
+                    a_scope_takes_more_transfers_than_there_are_descriptors,
+                    a_fence_orders_a_flag_behind_its_data,
+                ],
+            }
+            counters {
+                plain: [
+                    messages_are_counted_by_kind,
+                    collectives_and_chunks_are_counted_on_context_zero,
+                ],
+            }
+            exposure {
+                exposed: [
+                    one_byte_past_either_end_is_refused,
+                    a_constant_is_put_from_and_got_from_but_not_put_into,
+                    a_pointer_stays_stale_when_its_place_is_reused,
+                    the_limit_is_an_error_that_gives_the_memory_back,
+                    empty_memory_has_no_byte_to_reach,
+                    memory_inside_its_owner_is_refused,
+                    refused_data_raises_no_signal,
+                ],
+            }
+            flushes {
+                both: [
+                    groups_end_in_order_and_after_their_members,
+                    a_group_of_nothing_has_ended,
+                ],
+            }
+            forwarding {
+                plain: [
+                    a_forwarded_flood_keeps_its_order,
+                    deferred_requests_leave_in_order_until_descriptors_run_out,
+                    a_request_that_runs_again_holds_back_those_behind_it,
+                    requests_can_be_answered_later,
+                ],
+            }
+            handlers {
+                plain: [
+                    hints_are_honoured_or_refused,
+                    a_narrower_range_of_contexts_takes_precedence,
+                    registration_refuses_what_is_taken_or_out_of_range,
+                    handlers_are_registered_while_others_dispatch,
+                ],
+            }
+            longs {
+                plain: [
+                    an_empty_one_delivers_any_destination_unchanged,
+                ],
+                both: [
+                    data_has_landed_when_the_handler_runs,
+                    try_forms_and_replies_carry_up_to_the_limit,
+                ],
+            }
+            messages {
+                plain: [
+                    shorts_carry_every_argument_count,
+                    mediums_carry_every_size_up_to_the_limit,
+                    typed_payloads_arrive_whole,
+                    floods_keep_their_order,
+                    a_message_to_oneself_runs_from_a_poll,
+                    a_bare_rank_means_its_context_zero,
+                    prepared_messages_leave_only_when_committed,
+                    try_forms_refuse_without_sending,
+                    streams_arrive_as_ordered_pieces,
+                ],
+            }
+            mixed_paths {
+                exposed: [
+                    a_fence_orders_any_flag_behind_any_data,
+                    the_last_of_fenced_puts_to_one_place_stays,
+                    any_signal_follows_any_data,
+                ],
+            }
+            posts {
+                plain: [
+                    work_runs_in_order_on_its_context,
+                    quiesce_waits_for_work_that_runs_again,
+                    bad_or_excess_work_is_refused,
+                ],
+            }
+            signals {
+                both: [
+                    data_is_visible_once_the_signal_is,
+                    additions_from_everyone_wrap_and_none_is_lost,
+                ],
+            }
+            transfers {
+                both: [
+                    blocking,
+                    with_handles,
+                    in_scopes,
+                    source_reused_before_a_flush,
+                    source_reused_after_local_completion,
+                    source_reused_inside_a_scope,
+                    values_of_one_to_eight_bytes,
+                ],
+            }
         }
     };
 }
