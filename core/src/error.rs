@@ -41,7 +41,7 @@ pub enum Error {
     OutOfBounds,
     #[error("rank {rank} has withdrawn that memory, or has restarted since the pointer was made")]
     StalePointer { rank: usize },
-    #[error("the word is not aligned to its size")]
+    #[error("the word is not aligned to its size, or its owner has no atomics of that size")]
     Misaligned,
     #[error("the pointer is to rank {rank}, and this operation needs another")]
     WrongRank { rank: usize },
@@ -91,6 +91,20 @@ pub enum Error {
     PinRefused { code: i32 },
     #[error("the cache would not hear of that memory's end, so it cannot keep it pinned")]
     NotCached,
+    #[error("the remote layout has {remote} elements, and the local one has {local}")]
+    TotalsDiffer { remote: usize, local: usize },
+    #[error("the pieces of the destination overlap")]
+    Overlap,
+    #[error("the algorithm that was forced cannot serve this shape and this memory")]
+    Inapplicable,
+    #[error("the domain was made without that operation, or its type does not have it")]
+    NotInDomain,
+    #[error("the team has been freed")]
+    NoSuchTeam,
+    #[error("only the world can quiesce, and only other teams can be freed")]
+    WrongTeam,
+    #[error("the buffer is not one block for each of the team's {ranks} ranks")]
+    UnevenBlocks { ranks: usize },
     #[error("the client was set up for messages only")]
     MessagesOnly,
     #[error("invalid set-up: {0}")]
@@ -119,6 +133,16 @@ pub enum Limit {
     Allocations,
     #[error("collectives in flight")]
     Collectives,
+    #[error("teams (STANDPIPE_TEAMS)")]
+    Teams,
+    #[error("bytes in an element of a reduction (STANDPIPE_MEDIUM)")]
+    Element,
+    #[error("dimensions of a strided layout")]
+    Dimensions,
+    #[error("dimensions of a torus")]
+    Axes,
+    #[error("bytes in the payload of a peer completion")]
+    Completion,
     #[error("bytes of storage that were given")]
     Storage,
     #[error("exposures (STANDPIPE_EXPOSURES)")]

@@ -1,6 +1,8 @@
 //! Logging, through `log`, `defmt` or not at all.
 
-/// Logs something that an operator should know. Arguments are integers.
+pub const LOGS: bool = cfg!(any(feature = "log", feature = "defmt"));
+
+/// Logs something that an operator should know. Arguments are integers or text.
 macro_rules! warning {
     ($text:literal $(, $argument:expr)*) => {{
         #[cfg(feature = "log")]

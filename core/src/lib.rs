@@ -27,8 +27,10 @@ mod transport;
 pub use self::error::{Error, Limit, Result};
 #[cfg(not(loom))]
 pub use self::{
+    api::background::{ContextGuard, Progress, SharedContext, Triggers},
     api::client::{Client, Transport},
     api::context::Context,
+    api::domain::{AtomicWord, Domain, Op, Ops},
     api::exposed::Exposed,
     api::handle::{Failed, Handle},
     api::handler::Hints,
@@ -37,10 +39,16 @@ pub use self::{
     api::pointer::{Remote, Symmetric},
     api::scope::Scope,
     api::sending::Prepared,
+    api::shape::{Indexed, Layout, Shape, Strided, Vector},
     api::signal::{Signal, SignalWord},
-    api::team::Team,
+    api::team::{Team, TeamId},
+    blocks::layout::{MAX_DIMENSIONS, Statistics},
+    blocks::number::Number,
+    blocks::torus::{Coordinates, Torus},
     engine::counters::Counter,
+    engine::hosts::Location,
     engine::setup::{Limits, MAX_ARGS, Wait},
+    protocols::transfers::shaped::Algorithm,
     transport::platform::{Life, Presence},
 };
 
@@ -57,10 +65,18 @@ pub mod firehose {
     };
 }
 
+/// The operators of reductions.
+#[cfg(not(loom))]
+pub mod reduce {
+    pub use crate::api::operator::{And, Max, Min, Operator, Or, Product, Sum, Xor};
+}
+
 /// What it takes to run the core on a system of your own.
 #[cfg(not(loom))]
 pub mod port {
+    pub use crate::api::background::Server;
     pub use crate::api::suite::Suite;
+    pub use crate::blocks::copy::{Change, Update};
     pub use crate::blocks::sync::AtomicU32;
     pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
     pub use crate::transport::Lane;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use standpipe_core::firehose::{Budget, Pinner};
-use standpipe_core::{Limits, Transport, Wait};
+use standpipe_core::{Limits, Torus, Transport, Wait};
 
 use crate::Result;
 
 /// Capacities and policies, and the ways to start a job with them.
 ///
 /// [`Config::from_env`] follows the `STANDPIPE_*` settings, and [`Config::default`] ignores them.
-/// The ranks of a job have to agree on contexts, exposures, and the sizes of rings, mediums and
-/// segments.
+/// The ranks of a job have to agree on contexts, exposures, teams, and the sizes of rings, mediums,
+/// scratch areas and segments.
 ///
 /// ```
 /// let job = standpipe::Config::from_env()?.contexts(2).init()?;
@@ -36,6 +36,9 @@ pub struct Config {
     pub(crate) transport: Option<Transport>,
     pub(crate) share_packets: bool,
     pub(crate) pin_budget: Option<usize>,
+    pub(crate) patience: Option<Duration>,
+    pub(crate) period: Duration,
+    pub(crate) torus: Option<Torus>,
 }
 
 #[derive(Clone)]
@@ -65,6 +68,9 @@ impl Default for Config {
             transport: None,
             share_packets: true,
             pin_budget: None,
+            patience: Some(Duration::from_secs(30)),
+            period: Duration::from_millis(10),
+            torus: None,
         }
         .handlers(256)
         .ring_slots(1024)
@@ -73,6 +79,8 @@ impl Default for Config {
         .posts(256)
         .allocations(4096)
         .exposures(256)
+        .teams(32)
+        .scratch(512 << 10)
     }
 }
 
@@ -136,6 +144,18 @@ impl Config {
         self
     }
 
+    /// Sets [`Limits::teams`].
+    pub fn teams(mut self, count: usize) -> Self {
+        self.limits.teams = count;
+        self
+    }
+
+    /// Sets [`Limits::scratch`].
+    pub fn scratch(mut self, bytes: usize) -> Self {
+        self.limits.scratch = bytes;
+        self
+    }
+
     /// Sets [`Limits::segment`]. Only what is allocated in it takes memory.
     pub fn segment(self, bytes: u64) -> Self {
         Self { segment: Some(bytes), ..self }
@@ -149,6 +169,21 @@ impl Config {
     /// Sets the timeout that contexts start with.
     pub fn timeout(self, timeout: Option<Duration>) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets how long a wait is idle before it logs what it is waiting for.
+    pub fn patience(self, patience: Option<Duration>) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Sets the period of background progress by the timer.
+    pub fn period(self, period: Duration) -> Self {
+        Self { period, ..self }
+    }
+
+    /// Sets what [`Job::torus`](crate::Job::torus) gives.
+    pub fn torus(self, torus: Option<Torus>) -> Self {
+        Self { torus, ..self }
     }
 
     /// Sets how long start-up waits for other ranks, wherever it has to.

@@ -4,11 +4,14 @@
 use std::ops::Deref;
 use std::slice;
 use std::sync::Arc;
+use std::time::Duration;
 
-use standpipe_core::Client;
 use standpipe_core::port::Suite;
+use standpipe_core::{Client, Torus};
 
+use crate::background::Alarm;
 use crate::config::Pinning;
+use crate::settings::{TORUS, wrong};
 use crate::shm::{Host, Mapping, keep_from_children};
 use crate::{Config, JobError, Result};
 
@@ -19,8 +22,12 @@ pub struct Job {
     // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
     _pinning: Option<Pinning>,
-    host: Arc<Host>,
+    pub(crate) host: Arc<Host>,
     _storage: Mapping,
+    /// For each context's background progress.
+    pub(crate) alarms: Vec<Alarm>,
+    pub(crate) period: Duration,
+    torus: Option<Torus>,
 }
 
 impl Job {
@@ -44,7 +51,27 @@ impl Job {
             // SAFETY: as for the platform.
             client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
         }
-        Ok(Self { client, _storage: storage, host, _pinning: pinning })
+        let alarms = Vec::from_iter((0..client.limits().contexts).map(|_| Alarm::default()));
+        let Config { period, torus, .. } = *config;
+        Ok(Self { client, _storage: storage, host, _pinning: pinning, alarms, period, torus })
+    }
+
+    /// The job as a grid: the one in `STANDPIPE_TORUS`, which has to fit, or else
+    /// [`Torus::factor`]'s.
+    pub fn torus(&self, dimensions: usize) -> Result<Torus> {
+        let (Some(torus), ranks) = (self.torus, self.ranks()) else {
+            return Ok(Torus::factor(self.ranks(), dimensions)?);
+        };
+        let problem = match (torus.ranks(), torus.sizes().len()) {
+            (points, _) if points != ranks => {
+                format!("that is {points} ranks, and the job has {ranks}")
+            }
+            (_, given) if given != dimensions => {
+                format!("the program wants {dimensions} dimensions")
+            }
+            _ => return Ok(torus),
+        };
+        Err(wrong(TORUS, &torus.to_string())(problem))
     }
 
     /// Says in words what carries frames to a rank, and why. [`Client::transport`] is for programs.

@@ -1,4 +1,4 @@
-//! Active messages, one-sided put and get, and collectives between threads and processes.
+//! Active messages, one-sided transfers, atomics and collectives, between threads and processes.
 //!
 //! ```
 //! use standpipe::Message;
@@ -28,12 +28,14 @@
 //! [`Context`]s, which do all communication.
 #![warn(missing_docs)]
 
+mod background;
 mod cluster;
 mod config;
 mod error;
 pub mod firehose;
 mod job;
 mod launch;
+mod readiness;
 mod settings;
 mod shm;
 mod start;
@@ -42,15 +44,18 @@ mod ucx;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use standpipe_core::{
-    Asker, Client, Context, Counter, Data, Endpoint, Error, Exposed, Failed, Handle, Hints, Life,
-    Limit, Limits, Long, MAX_ARGS, Message, Outbox, Payload, Piece, Prepared, Presence, Remote,
-    Scope, Signal, SignalWord, Stream, Symmetric, Team, Token, Transport, VERSION, Wait, Work,
-    port,
+    Algorithm, Asker, AtomicWord, Client, Context, ContextGuard, Coordinates, Counter, Data,
+    Domain, Endpoint, Error, Exposed, Failed, Handle, Hints, Indexed, Layout, Life, Limit, Limits,
+    Location, Long, MAX_ARGS, MAX_DIMENSIONS, Message, Number, Op, Ops, Outbox, Payload, Piece,
+    Prepared, Presence, Progress, Remote, Scope, Shape, SharedContext, Signal, SignalWord,
+    Statistics, Stream, Strided, Symmetric, Team, TeamId, Token, Torus, Transport, Triggers,
+    VERSION, Vector, Wait, Work, port, reduce,
 };
 
 pub use self::config::Config;
 pub use self::error::{JobError, Result};
 pub use self::job::Job;
+pub use self::readiness::Readiness;
 pub use self::start::{connect, init, listen, spawn, threads};
 
 /// For the `standpipe` command. It is outside the compatibility promise.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use standpipe_core::{Error, Transport, Wait};
+use standpipe_core::{Error, Torus, Transport, Wait};
 
 use crate::firehose::default_budget;
 use crate::shm::default_segment;
@@ -11,6 +11,7 @@ use crate::{Config, JobError, Result};
 
 pub const RANK: &str = "STANDPIPE_RANK";
 pub const SIZE: &str = "STANDPIPE_SIZE";
+pub const TORUS: &str = "STANDPIPE_TORUS";
 pub const JOB_FD: &str = "STANDPIPE_JOB_FD";
 
 type Parsed<T> = std::result::Result<T, String>;
@@ -57,6 +58,8 @@ const SETTINGS: &[Setting] = &[
     limit!("STANDPIPE_POSTS", posts, parse_count, "posted work waiting in a rank"),
     limit!("STANDPIPE_ALLOCATIONS", allocations, parse_count, "live allocations in a rank"),
     limit!("STANDPIPE_EXPOSURES", exposures, parse_count, "ranges that a rank has exposed at once"),
+    limit!("STANDPIPE_TEAMS", teams, parse_count, "teams that a rank is in at once"),
+    limit!("STANDPIPE_SCRATCH", scratch, parse_bytes, "bytes that a team keeps for collectives"),
     Setting {
         name: "STANDPIPE_SEGMENT",
         meaning: "bytes that a rank can allocate; by default at most its share of memory",
@@ -116,11 +119,26 @@ const SETTINGS: &[Setting] = &[
     Setting {
         name: "STANDPIPE_TIMEOUT",
         meaning: "seconds that one wait may take, or none",
-        apply: |config, text| {
-            let is_none = text.eq_ignore_ascii_case("none");
-            Ok(config.timeout(if is_none { None } else { Some(parse_seconds(text)?) }))
-        },
+        apply: |config, text| Ok(config.timeout(unless_none(text, parse_seconds)?)),
         show: |config| config.timeout.map_or("none".into(), |time| time.as_secs_f64().to_string()),
+    },
+    Setting {
+        name: "STANDPIPE_PATIENCE",
+        meaning: "seconds after which an idle wait logs what it is waiting for, or none",
+        apply: |config, text| Ok(config.patience(unless_none(text, parse_seconds)?)),
+        show: |config| config.patience.map_or("none".into(), |time| time.as_secs_f64().to_string()),
+    },
+    Setting {
+        name: "STANDPIPE_PERIOD",
+        meaning: "seconds between two runs of background progress by the timer",
+        apply: |config, text| Ok(config.period(parse_seconds(text)?)),
+        show: |config| config.period.as_secs_f64().to_string(),
+    },
+    Setting {
+        name: TORUS,
+        meaning: "the job as a grid, such as 4x4x2m where m does not wrap, or none",
+        apply: |config, text| Ok(config.torus(unless_none(text, parse_torus)?)),
+        show: |config| config.torus.map_or("none".into(), |torus| torus.to_string()),
     },
     Setting {
         name: "STANDPIPE_JOIN_TIMEOUT",
@@ -194,6 +212,17 @@ fn parse_seconds(text: &str) -> Parsed<Duration> {
     let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.filter(|time| !time.is_zero())
         .ok_or_else(|| "expected a positive number of seconds, such as 30 or 0.5".into())
+}
+
+fn parse_torus(text: &str) -> Parsed<Torus> {
+    text.parse().map_err(|error| match error {
+        Error::InvalidSetup(problem) => problem.into(),
+        error => error.to_string(),
+    })
+}
+
+fn unless_none<T>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose()
 }
 
 fn parse_word<T: Copy>(words: &[(&str, T)], text: &str) -> Parsed<T> {

@@ -6,12 +6,12 @@ use super::context::Context;
 use super::driver::Driver;
 use super::pointer::{Remote, Symmetric};
 use super::suite::Upper;
+use crate::blocks::erased::Combiner;
 use crate::engine::counters::Counter;
 use crate::engine::regions::Span;
 use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Kind};
-use crate::protocols::teams::Objection;
-use crate::protocols::teams::{Purpose, Vote};
+use crate::protocols::teams::{Call, Objection, Pattern, Purpose, Vote, WORLD};
 
 impl<S: 'static> Context<'_, S> {
     /// Allocates `len` zeroed elements at the same place on every rank, aligned to 64 bytes.
@@ -53,8 +53,8 @@ impl Driver<'_, '_> {
         if kind == Kind::Symmetric {
             self.rebase_after_restart()?;
         }
-        let Upper { world, heap } = self.stack.upper()?;
-        let generation = world.era();
+        let Upper { teams, heap } = self.stack.upper()?;
+        let generation = teams.era();
         let block =
             if kind == Kind::Local { heap.place_local(len) } else { heap.place_symmetric(len) };
         let span = Span { rank: self.engine.rank() as u32, generation, address: block.offset, len };
@@ -72,14 +72,14 @@ impl Driver<'_, '_> {
     }
 
     fn rebase_after_restart(&mut self) -> Result<()> {
-        let Upper { world, heap } = self.stack.upper()?;
-        let era = world.era();
-        let Some(top) = heap.top_before(era) else { return Ok(()) };
-        let mut vote = Vote::new(Purpose::Rebase, [era.into(), 0]);
-        vote.highest = top;
-        self.agree(vote)?;
-        let Upper { world, heap } = self.stack.upper()?;
-        heap.rebase(era, world.last_highest());
+        let Upper { teams, heap } = self.stack.upper()?;
+        let era = teams.era();
+        let Some(mut top) = heap.top_before(era) else { return Ok(()) };
+        let highest =
+            Pattern::Combine { combiner: Combiner::new(u64::max), element: 8, root: None };
+        let call = Call::new(Vote::new(Purpose::Rebase, [era.into(), 0]), highest, 8);
+        self.collective(WORLD, &call, bytemuck::bytes_of_mut(&mut top))?;
+        self.stack.upper()?.heap.rebase(era, top);
         Ok(())
     }
 
@@ -100,7 +100,7 @@ impl Driver<'_, '_> {
         let is_live = self.stack.upper()?.heap.contains(kind, block)
             && span.generation >= self.engine.shared.epoch;
         self.drain()?;
-        let is_old = span.generation < self.stack.upper()?.world.era();
+        let is_old = span.generation < self.stack.upper()?.teams.era();
         let deciders = if is_old { Kind::Local } else { kind };
         self.decide(deciders, Purpose::Free, block, (!is_live).then_some(Objection::NotAllocated))?;
         self.give_up(kind, block);
@@ -120,7 +120,7 @@ impl Driver<'_, '_> {
             vote.object(objection, self.engine.rank());
         }
         match kind {
-            Kind::Symmetric => self.agree(vote),
+            Kind::Symmetric => self.agree(WORLD, vote),
             Kind::Local => vote.objection(&self.engine.shared.setup.limits).map_or(Ok(()), Err),
         }
     }

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::client::Client;
-use super::driver::Driver;
+use super::driver::{Awaited, Driver};
 use super::handle::Failed;
 use super::message::Endpoint;
 use super::suite::{Stack, Upper};
@@ -14,7 +14,7 @@ use crate::engine::counters::{Counter, Stage};
 use crate::engine::setup::Wait;
 use crate::engine::wait::{BUDGET, Waiter};
 use crate::error::{Error, Limit, Result};
-use crate::protocols::teams::{Purpose, Vote};
+use crate::protocols::teams::{Purpose, Team, Vote, WORLD};
 use crate::transport::bell::Reasons;
 use crate::transport::platform::Life;
 
@@ -144,7 +144,8 @@ impl<'s, S: 'static> Context<'s, S> {
         let mut waiter = Waiter::default();
         while !done(&mut self.state) {
             self.runtime.engine.take_notice()?;
-            self.driver().advance(&mut waiter)?;
+            self.driver()
+                .advance(&mut waiter, Awaited::Other("its handlers to change its state"))?;
         }
         Ok(())
     }
@@ -174,7 +175,7 @@ impl<'s, S: 'static> Context<'s, S> {
         } else {
             client.shared.ring(0, Reasons::NUDGE);
         }
-        driver.wait_for(|engine, _| {
+        driver.wait_for(Awaited::Other("its rank to finish"), |engine, _| {
             let outcome = client.finished.get().filter(|_| client.shared.life() != Life::Alive);
             outcome.copied().or_else(|| departure(engine))
         })?;
@@ -190,13 +191,16 @@ fn departure(engine: &Engine<'_>) -> Option<Result<()>> {
 
 fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
     let shared = driver.engine.shared;
-    driver.wait_for(|engine, _| {
+    driver.wait_for(Awaited::Other("its rank's other contexts to finish"), |engine, _| {
         let all_here = !shared.ledgers.iter().any(|ledger| ledger.is_in(Stage::Open));
         departure(engine).or(all_here.then_some(Ok(())))
     })?;
     if driver.stack.suite.extras.is_some() {
+        while let Some(slot) = driver.stack.upper()?.teams.first_busy(None) {
+            driver.wait_for_team(slot, Team::is_idle)?;
+        }
         driver.engine.count(Counter::Quiesces);
-        driver.agree(Vote::new(Purpose::Finish, [0; 2]))?;
+        driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2]))?;
     }
     if driver.stack.upper.as_ref().is_some_and(|upper| !upper.heap.is_empty()) {
         shared.platform.unback(0, shared.setup.limits.segment);

@@ -2,9 +2,10 @@
 
 use super::suite::Stack;
 use crate::engine::Engine;
+use crate::engine::descriptors::Ticket;
 use crate::engine::wait::Waiter;
 use crate::error::{Error, Result};
-use crate::protocols::teams::{Vote, World};
+use crate::fmt::warning;
 
 /// How far an operation has to come.
 #[derive(Clone, Copy)]
@@ -15,6 +16,23 @@ pub enum Until {
     Done,
 }
 
+/// What a call waits for, to be logged if that takes too long.
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    /// Room towards this endpoint.
+    Room(usize),
+    /// The answer of this rank to a move.
+    Pin(usize),
+    /// A record, or its children.
+    Operation(Ticket),
+    /// Whatever is in flight, because of this.
+    InFlight(&'static str),
+    /// The team in this slot.
+    Team(usize),
+    /// Something that any rank might bring about.
+    Other(&'static str),
+}
+
 pub struct Driver<'a, 's> {
     pub engine: &'a mut Engine<'s>,
     pub stack: Stack<'a, 's>,
@@ -23,13 +41,21 @@ pub struct Driver<'a, 's> {
 impl<'s> Driver<'_, 's> {
     #[inline]
     pub fn poll(&mut self, budget: usize) -> Result<usize> {
-        let done =
-            self.engine.poll(|engine| (self.stack.suite.work)(engine, &mut self.stack, budget));
+        let done = self.poll_quietly(budget);
         self.engine.take_notice().map(|()| done)
     }
 
+    /// Leaves any news for a later call.
     #[inline]
-    pub fn advance(&mut self, waiter: &mut Waiter<'s>) -> Result<()> {
+    pub fn poll_quietly(&mut self, budget: usize) -> usize {
+        self.engine.poll(|engine| (self.stack.suite.work)(engine, &mut self.stack, budget))
+    }
+
+    #[inline]
+    pub fn advance(&mut self, waiter: &mut Waiter<'s>, awaited: Awaited) -> Result<()> {
+        if waiter.has_just_lost_patience() {
+            self.complain(awaited);
+        }
         self.engine.advance(waiter, |engine, budget| {
             (self.stack.suite.work)(engine, &mut self.stack, budget)
         })
@@ -39,6 +65,7 @@ impl<'s> Driver<'_, 's> {
     #[inline]
     pub fn wait_for<T>(
         &mut self,
+        awaited: Awaited,
         mut ready: impl FnMut(&mut Engine<'s>, &mut Stack<'_, 's>) -> Option<Result<T>>,
     ) -> Result<T> {
         let mut waiter = Waiter::default();
@@ -46,7 +73,7 @@ impl<'s> Driver<'_, 's> {
             if let Some(result) = ready(self.engine, &mut self.stack) {
                 return result;
             }
-            self.advance(&mut waiter)?;
+            self.advance(&mut waiter, awaited)?;
         }
     }
 
@@ -58,7 +85,7 @@ impl<'s> Driver<'_, 's> {
         mut attempt: impl FnMut(&mut Engine<'s>) -> Result<T>,
     ) -> Result<T> {
         let epoch = self.engine.presence(peer).epoch;
-        self.wait_for(|engine, _| {
+        self.wait_for(Awaited::Room(peer), |engine, _| {
             if engine.presence(peer).epoch != epoch {
                 return Some(Err(Error::PeerLost { rank: engine.rank_of(peer) }));
             }
@@ -66,36 +93,71 @@ impl<'s> Driver<'_, 's> {
         })
     }
 
-    /// Runs a collective to its end. A timeout breaks the team.
-    #[inline(always)]
-    pub fn agree(&mut self, vote: Vote) -> Result<()> {
-        self.wait_for_world(World::has_room)?;
-        self.stack.upper()?.world.start(self.engine, vote, None)?;
-        self.wait_for_world(World::is_idle)?;
-        self.stack.upper()?.world.last_outcome()
-    }
-
-    #[inline(always)]
-    fn wait_for_world(&mut self, is_ready: fn(&World) -> bool) -> Result<()> {
-        let mut waiter = Waiter::default();
-        while !is_ready(&self.stack.upper()?.world) {
-            if let Err(timeout) = self.advance(&mut waiter) {
-                self.stack.upper()?.world.give_up(self.engine);
-                return Err(timeout);
-            }
-        }
-        Ok(())
-    }
-
     /// Waits until every transfer has completed, and every deferred message has left.
     pub fn drain(&mut self) -> Result<()> {
-        self.wait_for(|engine, _| engine.is_flushed().then_some(Ok(())))
+        self.wait_for(Awaited::InFlight("a flush"), |engine, _| {
+            engine.is_flushed().then_some(Ok(()))
+        })
+    }
+
+    #[cold]
+    fn complain(&mut self, awaited: Awaited) {
+        let (rank, context) = (self.engine.rank(), self.engine.context);
+        let waited = self.engine.shared.setup.patience.unwrap_or_default().as_millis() as u64;
+        match self.blame(awaited) {
+            (what, Some(peer)) => warning!(
+                "rank {}, context {}, has waited {} ms for {}, on rank {}",
+                rank,
+                context,
+                waited,
+                what,
+                self.engine.rank_of(peer)
+            ),
+            (what, None) => {
+                warning!(
+                    "rank {}, context {}, has waited {} ms for {}",
+                    rank,
+                    context,
+                    waited,
+                    what
+                )
+            }
+        }
+    }
+
+    /// What is awaited, in words, and an endpoint that it depends on.
+    fn blame(&mut self, awaited: Awaited) -> (&'static str, Option<usize>) {
+        let (records, teams) =
+            (&mut self.engine.records, self.stack.upper.as_ref().map(|it| &it.teams));
+        let mut peer_where = |parent: Option<Ticket>| {
+            let own = parent.and_then(|ticket| records.get(ticket)?.peer);
+            let found = records
+                .find(None, |it| it.peer.is_some() && parent.is_none_or(|_| it.parent == parent));
+            own.or_else(|| records.get(found?)?.peer)
+        };
+        let team =
+            |slot| ("a collective", teams.and_then(|all| all.get(slot)).map(|it| it.awaited));
+        match awaited {
+            Awaited::Pin(rank) => ("a remote pin", Some(rank)),
+            Awaited::Room(peer) => ("room to send", Some(peer)),
+            Awaited::Operation(ticket) => {
+                match teams.and_then(|all| all.first_busy(Some(ticket))) {
+                    Some(slot) => team(slot),
+                    None => ("a one-sided operation", peer_where(Some(ticket))),
+                }
+            }
+            Awaited::InFlight(what) => (what, peer_where(None)),
+            Awaited::Team(slot) => team(slot),
+            Awaited::Other(what) => (what, None),
+        }
     }
 
     /// Waits until the frames that a link has taken need no more polls to leave.
     pub fn drain_link(&mut self) -> Result<()> {
         let Some(link) = self.engine.link() else { return Ok(()) };
         link.start_draining();
-        self.wait_for(|engine, _| (!engine.link()?.is_draining()).then_some(Ok(())))
+        self.wait_for(Awaited::Other("its link to drain"), |engine, _| {
+            (!engine.link()?.is_draining()).then_some(Ok(()))
+        })
     }
 }

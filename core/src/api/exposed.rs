@@ -11,6 +11,7 @@ use bytemuck::Pod;
 
 use super::client::Client;
 use super::context::Context;
+use super::driver::Awaited;
 use super::handle::Failed;
 use super::pointer::Remote;
 use crate::blocks::board::Extent;
@@ -130,10 +131,13 @@ impl<S: 'static> Context<'_, S> {
         &mut self,
         mut exposed: Exposed<'c, T, B>,
     ) -> Result<B, Failed<Exposed<'c, T, B>>> {
-        let waited = self.driver().wait_for(|engine, _| {
-            engine.keep_looking();
-            exposed.is_vacant().then_some(Ok(()))
-        });
+        let waited = self.driver().wait_for(
+            Awaited::Other("peers to let go of withdrawn memory"),
+            |engine, _| {
+                engine.keep_looking();
+                exposed.is_vacant().then_some(Ok(()))
+            },
+        );
         match waited {
             Ok(()) => exposed.take(),
             Err(error) => Err(Failed::new(error, exposed)),

@@ -5,7 +5,7 @@ use core::task::{self, Poll};
 use core::{fmt, mem};
 
 use super::context::Context;
-use super::driver::{Driver, Until};
+use super::driver::{Awaited, Driver, Until};
 use crate::engine::descriptors::Completion;
 use crate::error::Error;
 
@@ -162,8 +162,12 @@ impl Driver<'_, '_> {
             return Ok(());
         }
         let ticket = self.engine.records.ticket_of(completion).ok_or(Error::ForeignHandle)?;
-        if let Err(error) = self.wait_for(|_, _| has_reached().then_some(Ok(()))) {
+        if let Err(error) =
+            self.wait_for(Awaited::Operation(ticket), |_, _| has_reached().then_some(Ok(())))
+        {
             self.engine.cancel(ticket, error);
+            // A collective finds out that it has lost its buffer.
+            self.engine.has_chores = true;
         }
         Ok(())
     }

@@ -1,21 +1,30 @@
 //! What users hold. These types compose the layers below, and contain no protocol.
 
 pub mod allocation;
+mod atomics;
+pub mod background;
 pub mod client;
+mod collectives;
 pub mod context;
+pub mod domain;
 mod driver;
 pub mod exposed;
 pub mod handle;
 pub mod handler;
+mod loan;
 pub mod message;
 pub mod one_sided;
+pub mod operator;
 pub mod outbox;
 mod pinning;
 pub mod pointer;
 pub mod remote_pin;
 pub mod scope;
 pub mod sending;
+pub mod shape;
+mod shaped;
 pub mod signal;
 pub mod suite;
 pub mod team;
+mod topology;
 mod view;

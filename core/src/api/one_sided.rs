@@ -5,7 +5,7 @@ use core::slice;
 use bytemuck::Pod;
 
 use super::context::Context;
-use super::driver::Until;
+use super::driver::{Awaited, Until};
 use super::handle::{Failed, Handle};
 use super::pointer::Remote;
 use super::signal::{Signal, SignalWord};
@@ -15,9 +15,8 @@ use crate::blocks::sync::full_fence;
 use crate::engine::descriptors::{Lent, Source};
 use crate::engine::regions::Span;
 use crate::engine::wait::{BUDGET, Waiter};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::protocols::transfers::{self, Flag, Transfer};
-use crate::transport::card::Capabilities;
 
 /// Each operation uses as much of the front of the remote range as its buffer holds. One that is
 /// refused leaves the target untouched, and an empty one does nothing.
@@ -163,28 +162,7 @@ impl<'s, S: 'static> Context<'s, S> {
         Ok(Handle::pending(completion))
     }
 
-    /// Has the card add to a word of exposed memory, and gives its old value. It is atomic only
-    /// against the same card, which is why it is no part of the public interface.
-    #[doc(hidden)]
-    pub fn fetch_add_by_card(&mut self, word: Remote<u64>, addend: u64) -> Result<u64> {
-        let (engine, mut old) = (&self.runtime.engine, 0);
-        let (span, rank) = (word.front(&[old])?, word.rank());
-        engine.resolve(span)?;
-        let queue = engine.pins.as_ref().and_then(|pins| pins.queue.as_ref());
-        let can_add =
-            queue.is_some_and(|it| it.limits.capabilities.contains(Capabilities::FETCH_ADD));
-        if !can_add || !transfers::native::applies(engine, span) {
-            return Err(Error::NotMapped { rank });
-        }
-        if !span.address.is_multiple_of(span.len) {
-            return Err(Error::Misaligned);
-        }
-        let (transfer, into) =
-            (Transfer::fetch_add(span, addend), bytemuck::bytes_of_mut(&mut old));
-        self.driver().lend(rank, transfer, Lent::Sink(into), None, Until::Done).map(|()| old)
-    }
-
-    /// Waits until signals have made `done` true of a word in this rank's memory, and returns the
+    /// Waits until signals or atomics have made `done` true of a word in this rank's memory, and returns the
     /// word. The data of those signals' puts is then visible.
     pub fn wait_signal<W: SignalWord>(
         &mut self,
@@ -218,7 +196,7 @@ impl<'s, S: 'static> Context<'s, S> {
                 return Ok(value);
             }
             driver.engine.take_notice()?;
-            driver.advance(&mut waiter)?;
+            driver.advance(&mut waiter, Awaited::Other("a value in memory"))?;
         }
     }
 

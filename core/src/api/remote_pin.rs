@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::client::Client;
 use super::context::Context;
-use super::driver::Driver;
+use super::driver::{Awaited as Reason, Driver};
 use super::message::Message;
 use super::outbox::Outbox;
 use super::pointer::Remote;
@@ -137,7 +137,9 @@ impl<S: 'static> Context<'_, S> {
     pub fn pin<T: Pod>(&mut self, range: Remote<T>) -> Result<RemotePin> {
         let mut driver = self.driver();
         let awaited = driver.hold(range.span, None)?;
-        let waited = driver.wait_for(|engine, _| RemotePin::conclude(engine, awaited).map(Ok));
+        let reason = Reason::Pin(range.rank());
+        let waited =
+            driver.wait_for(reason, |engine, _| RemotePin::conclude(engine, awaited).map(Ok));
         waited.inspect_err(|_| release(driver.engine, awaited.holds))?
     }
 
@@ -249,7 +251,7 @@ impl Driver<'_, '_> {
             return Err(Limit::Descriptors.exhausted(0));
         }
         // Only this call adds a waiter, so the room lasts.
-        self.wait_for(|engine, _| {
+        self.wait_for(Reason::Other("room among the pins that wait"), |engine, _| {
             engine
                 .pins
                 .as_ref()

@@ -1,4 +1,4 @@
-//! Transfers on borrowed buffers. Guards that users cannot reach end each loan before its borrow.
+//! Scopes: operations on borrowed buffers, which a guard that users cannot reach completes.
 #![allow(unsafe_code)]
 
 use core::marker::PhantomData;
@@ -21,7 +21,7 @@ use crate::protocols::transfers::{self, Transfer};
 ///
 /// They borrow their buffers for `'env`, and wait only when every descriptor is in use.
 pub struct Scope<'a, 's, 'env> {
-    driver: Driver<'a, 's>,
+    pub(super) driver: Driver<'a, 's>,
     /// The transfers' parent. Mapped copies need none, so it opens with the first that does.
     group: Option<(Ticket, Completion<'s, ()>)>,
     buffers: PhantomData<&'env mut &'env ()>,
@@ -124,15 +124,19 @@ impl<'env> Scope<'_, '_, 'env> {
         if transfers::try_copy(self.driver.engine, &transfer, &mut buffer)? {
             return Ok(());
         }
-        let parent = self.group()?;
-        let (ticket, _) = self.driver.open_record()?;
-        self.driver.engine.adopt(parent, ticket);
-        // SAFETY: `'env` outlives `Joins`, which ends every child of the group.
-        unsafe { self.driver.launch(ticket, transfer.rank(), transfer, buffer) };
+        let ticket = self.open(buffer)?;
+        transfers::launch(self.driver.engine, ticket, transfer.rank(), transfer);
         Ok(())
     }
 
-    fn group(&mut self) -> Result<Ticket> {
+    /// Opens a record on a buffer, which the scope waits for once it has been launched.
+    pub(super) fn open(&mut self, buffer: Lent<'env>) -> Result<Ticket> {
+        let parent = self.group()?;
+        // SAFETY: `'env` outlives `Joins`, which ends every child of the group.
+        Ok(unsafe { self.driver.open_on(buffer, Some(parent)) }?.0)
+    }
+
+    pub(super) fn group(&mut self) -> Result<Ticket> {
         if self.group.is_none() {
             self.group =
                 self.driver.engine.records.open(Source::Scope, (), |()| Lent::Nothing).ok();
@@ -154,86 +158,5 @@ impl Drop for Joins<'_, '_, '_> {
     fn drop(&mut self) {
         // The panic is the news.
         let _ = self.0.join();
-    }
-}
-
-/// Cancels a record and its children unless it is defused, so that a panic or a timeout in the
-/// middle of a wait leaves no loan behind.
-struct Cancels<'d, 'a, 's>(&'d mut Driver<'a, 's>, Option<Ticket>);
-
-impl Drop for Cancels<'_, '_, '_> {
-    fn drop(&mut self) {
-        if let Some(ticket) = self.1 {
-            self.0.engine.ending_loans(|engine| {
-                engine.cancel_where(Error::TimedOut, |record| record.parent == Some(ticket));
-                engine.cancel(ticket, Error::TimedOut);
-            });
-        }
-    }
-}
-
-impl<'s> Driver<'_, 's> {
-    /// Runs a transfer until it has come that far, by whichever path applies.
-    #[inline(never)]
-    pub(super) fn transfer(
-        &mut self,
-        transfer: Transfer,
-        mut buffer: Lent<'_>,
-        parent: Option<Ticket>,
-        until: Until,
-    ) -> Result<()> {
-        if transfers::try_copy(self.engine, &transfer, &mut buffer)? {
-            return Ok(());
-        }
-        self.lend(transfer.rank(), transfer, buffer, parent, until)
-    }
-
-    /// Runs a checked transfer with a record, served by `peer`, until it has come that far.
-    pub(super) fn lend(
-        &mut self,
-        peer: usize,
-        transfer: Transfer,
-        buffer: Lent<'_>,
-        parent: Option<Ticket>,
-        until: Until,
-    ) -> Result<()> {
-        let (ticket, completion) = self.open_record()?;
-        if let Some(parent) = parent {
-            self.engine.adopt(parent, ticket);
-        }
-        let mut guard = Cancels(self, Some(ticket));
-        // SAFETY: `reach` returns once the record is released or closed; else the guard closes it.
-        unsafe { guard.0.launch(ticket, peer, transfer, buffer) };
-        guard.0.reach(&completion, until)?;
-        guard.1 = None;
-        let outcome = completion.outcome().unwrap_or(Ok(()));
-        guard.0.engine.records.retire(completion);
-        outcome
-    }
-
-    fn join(&mut self, ticket: Ticket, group: &Completion<'s, ()>) -> Result<()> {
-        let mut guard = Cancels(self, Some(ticket));
-        guard.0.engine.settle(ticket, Ok(()));
-        let outcome = guard.0.wait_for(|_, _| group.outcome().map(Ok))?;
-        guard.1 = None;
-        outcome
-    }
-
-    /// If the spare descriptor is taken too, it is in flight on this context and will come back.
-    fn open_record(&mut self) -> Result<(Ticket, Completion<'s, ()>)> {
-        self.stack.suite.extras.ok_or(Error::MessagesOnly)?;
-        self.wait_for(|engine, _| {
-            engine.records.open(Source::PoolOrSpare, (), |()| Lent::Nothing).ok().map(Ok)
-        })
-    }
-
-    /// # Safety
-    /// The record is released or closed before the borrow of `buffer` ends.
-    unsafe fn launch(&mut self, ticket: Ticket, peer: usize, transfer: Transfer, buffer: Lent<'_>) {
-        if let Some(record) = self.engine.records.get(ticket) {
-            // SAFETY: by the caller's promise.
-            unsafe { record.lend(buffer) };
-        }
-        transfers::launch(self.engine, ticket, peer, transfer);
     }
 }

@@ -2,12 +2,13 @@
 //! the protocols of the one that it names.
 
 use crate::blocks::erased::AnyState;
-use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::engine::Engine;
 use crate::engine::counters::{COUNTERS, Counter};
 use crate::engine::descriptors::Descriptors;
 use crate::engine::exposures::Exposures;
 use crate::engine::frame::{Frame, Handler, Outcome, Protocols, Tag};
+use crate::engine::hosts::Hosts;
 use crate::engine::pins::Pins;
 use crate::engine::posts::Posts;
 use crate::engine::regions::Regions;
@@ -15,8 +16,8 @@ use crate::engine::setup::Setup;
 use crate::engine::shared::Shared;
 use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Heap};
-use crate::protocols::teams::{self, World};
-use crate::protocols::{messages, moves, transfers};
+use crate::protocols::teams::{self, Teams};
+use crate::protocols::{atomics, messages, moves, transfers};
 use crate::transport::link::Link;
 use crate::transport::platform::Life;
 use crate::transport::ring::Geometry;
@@ -48,15 +49,15 @@ impl Suite {
     pub(super) const fn shared_bytes(self, setup: &Setup, geometry: Geometry) -> usize {
         let extra = Posts::room_for(&setup.limits)
             + Descriptors::room_for(setup, geometry)
-            + Exposures::room_for(&setup.limits);
+            + Exposures::room_for(&setup.limits)
+            + Hosts::room_for(setup)
+            + room_for::<Shares<'_>>(1)
+            + Upper::room_for(setup);
         Shared::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
     }
 
     pub(super) const fn context_bytes(self, setup: &Setup) -> usize {
-        let extra = Regions::room_for(setup)
-            + Engine::room_for_retries(setup)
-            + room_for::<Upper<'_>>(1)
-            + room_for::<Block>(setup.limits.allocations);
+        let extra = Regions::room_for(setup) + Engine::room_for_retries(setup);
         Engine::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
     }
 }
@@ -70,10 +71,15 @@ pub struct Extras {
 }
 
 /// The state of the protocols that only context 0 has.
-#[derive(Default)]
 pub struct Upper<'s> {
-    pub world: World,
+    pub teams: Teams<'s>,
     pub heap: Heap<'s>,
+}
+
+impl Upper<'_> {
+    const fn room_for(setup: &Setup) -> usize {
+        room_for::<Self>(1) + Teams::room_for(setup) + room_for::<Block>(setup.limits.allocations)
+    }
 }
 
 /// A context's protocols and its user's state, for the length of one call.
@@ -115,8 +121,9 @@ impl Protocols for Stack<'_, '_> {
             return messages::receive(engine, &mut self.state, frame);
         }
         match (frame.tag.protocol(), &mut self.upper) {
-            (teams::PROTOCOL, Some(upper)) => upper.world.receive(engine, frame),
+            (teams::PROTOCOL, Some(upper)) => upper.teams.receive(engine, frame),
             (transfers::PROTOCOL, _) => transfers::receive(engine, frame),
+            (atomics::PROTOCOL, _) => atomics::receive(engine, frame),
             (moves::PROTOCOL, _) => moves::receive(engine, &mut self.state, frame),
             _ => Outcome::Corrupt,
         }
@@ -139,7 +146,7 @@ impl Protocols for Stack<'_, '_> {
             engine.shared.review_quarantine();
         }
         let resumed =
-            engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.world.poll(engine));
+            engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.teams.poll(engine));
         posts + pins + resumed
     }
 
@@ -156,7 +163,7 @@ impl Protocols for Stack<'_, '_> {
         if peer < engine.ranks {
             engine.refresh_region(peer);
             if let Some(upper) = &mut self.upper {
-                upper.world.peer_lost(engine, peer);
+                upper.teams.peer_lost(engine, peer);
             }
         }
     }
@@ -166,6 +173,9 @@ fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
     shared.posts = Some(Posts::new(&shared.setup.limits, carver)?);
     shared.descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
     shared.exposures = Some(Exposures::carve(shared, carver)?);
+    shared.hosts = Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?;
+    let first = Shares::carve(carver, 1, Upper::room_for(shared.setup))?;
+    shared.first_context = Some(carver.place(first)?);
     Some(())
 }
 
@@ -176,10 +186,10 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
     engine.pins = Pins::open(engine.shared, engine.context);
     engine.join_network();
     let limits = &engine.shared.setup.limits;
-    let upper: &mut Upper<'_> = carver.table((engine.context == 0).into())?.first_mut()?;
-    upper.world.join(engine);
-    upper.heap = Heap::new(carver.table(limits.allocations)?, limits.segment);
-    Some(upper)
+    let mut carver = engine.shared.first_context?.claim(engine.context)?;
+    let heap = Heap::new(carver.table(limits.allocations)?, limits.segment);
+    let teams = Teams::carve(engine, &mut carver)?;
+    carver.place(Upper { teams, heap })
 }
 
 fn close(engine: &mut Engine<'_>) {

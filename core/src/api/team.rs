@@ -1,67 +1,129 @@
-//! The world team and its collectives.
+//! Teams: who is in them, and how they are made and freed. `collectives` has what they do.
 
 use super::context::Context;
 use super::driver::Driver;
-use super::handle::Handle;
-use crate::engine::counters::Counter;
-use crate::engine::descriptors::{Lent, Source};
-use crate::error::Result;
-use crate::protocols::teams::{Purpose, Vote};
+use crate::error::{Error, Result};
+use crate::protocols::teams::{self, Purpose, WORLD};
 
 /// A set of ranks that call collectives together: each from its context 0, in the same order.
 ///
-/// Ranks that disagree get `CollectiveMismatch`. A collective that needs a lost rank fails.
-/// A blocking one that times out breaks the team: to later collectives, that rank counts as lost.
-pub struct Team<'a, 's>(Driver<'a, 's>);
+/// Its members have ranks of their own in it, from zero, and roots are given as those. Members that
+/// disagree on a collective get `CollectiveMismatch`. A collective that needs a lost rank fails. A
+/// blocking one that times out breaks the team: to its later collectives, that rank counts as lost.
+pub struct Team<'a, 's> {
+    pub(super) driver: Driver<'a, 's>,
+    pub(super) slot: usize,
+}
+
+/// Names a team on one of its members, for [`Context::team`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TeamId {
+    slot: usize,
+    identity: u32,
+}
+
+impl TeamId {
+    /// The team of all ranks.
+    pub const WORLD: Self = Self { slot: WORLD, identity: 0 };
+}
 
 impl<'s, S: 'static> Context<'s, S> {
     /// The team of all ranks.
     #[inline]
     pub fn world(&mut self) -> Team<'_, 's> {
-        Team(self.driver())
+        Team { driver: self.driver(), slot: WORLD }
+    }
+
+    /// A team that this rank is in, and has not freed.
+    #[inline]
+    pub fn team(&mut self, id: TeamId) -> Result<Team<'_, 's>> {
+        let mut driver = self.driver();
+        let team = driver.stack.upper()?.teams.get(id.slot);
+        team.filter(|team| id.slot == WORLD || team.identity() == id.identity)
+            .ok_or(Error::NoSuchTeam)?;
+        Ok(Team { driver, slot: id.slot })
     }
 }
 
 impl<'s> Team<'_, 's> {
-    /// Waits until every rank has arrived. Puts that were complete before it are then visible to
-    /// all. It does not wait for messages: [`Team::quiesce`] does.
-    pub fn barrier(&mut self) -> Result<()> {
-        self.0.engine.count(Counter::Barriers);
-        self.0.agree(Vote::new(Purpose::Barrier, [0; 2]))
+    /// `None` is the world, which every context knows.
+    #[inline]
+    fn subteam(&self) -> Option<&teams::Team<'s>> {
+        self.driver.stack.upper.as_ref().filter(|_| self.slot != WORLD)?.teams.get(self.slot)
     }
 
-    /// The first phase of a barrier: this rank has arrived. Waiting for the handle is the second.
-    /// Up to 8 collectives can be in flight.
-    pub fn start_barrier(&mut self) -> Result<Handle<'s, ()>> {
-        self.start(Purpose::Barrier, Counter::Barriers)
+    /// This member's rank in the team.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.subteam().map_or(self.driver.engine.rank(), |team| team.roster.rank)
     }
 
-    /// Waits until every rank has arrived, and all that any context sent, started or posted before
-    /// then has run, with all that this caused in turn.
-    ///
-    /// The other contexts have to be polling. A rank that returns first may send at once, so its
-    /// next messages can run inside another rank's `quiesce`.
-    pub fn quiesce(&mut self) -> Result<()> {
-        self.0.engine.count(Counter::Quiesces);
-        self.0.agree(Vote::new(Purpose::Quiesce, [0; 2]))?;
-        self.0.engine.take_notice()
+    /// How many members it has.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.subteam().map_or(self.driver.engine.ranks, |team| team.roster.len())
     }
 
-    /// As [`Team::quiesce`], without waiting.
-    pub fn start_quiesce(&mut self) -> Result<Handle<'s, ()>> {
-        self.start(Purpose::Quiesce, Counter::Quiesces)
+    /// A member's rank in the job, for its rank in the team.
+    pub fn to_job(&self, rank: usize) -> Result<usize> {
+        self.admit(rank)?;
+        Ok(self.subteam().map_or(rank, |team| team.roster.members()[rank] as usize))
     }
 
-    fn start(&mut self, purpose: Purpose, counter: Counter) -> Result<Handle<'s, ()>> {
-        let (engine, world) = (&mut *self.0.engine, &mut self.0.stack.upper()?.world);
-        let exhausted = engine.records.exhausted();
-        let (ticket, completion) =
-            engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
-        if let Err(error) = world.start(engine, Vote::new(purpose, [0; 2]), Some(ticket)) {
-            engine.cancel(ticket, error);
-            return Err(error);
+    /// A rank of the job's rank in the team, if it is a member.
+    pub fn from_job(&self, rank: usize) -> Option<usize> {
+        self.subteam()
+            .map_or(self.admit(rank).ok().map(|()| rank), |team| team.roster.rank_of(rank))
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, rank: usize) -> Result<()> {
+        let ranks = self.ranks();
+        if rank < ranks { Ok(()) } else { Err(Error::NoSuchRank { rank, ranks }) }
+    }
+
+    /// Makes a team of the members that give each colour, ranked by key and then as they are here.
+    /// Every member calls it, and one without a colour gets no team.
+    pub fn split(&mut self, colour: Option<u32>, key: i32) -> Result<Option<TeamId>> {
+        self.form(Purpose::Split, colour, key, None)
+    }
+
+    /// Makes a team of the listed members, ranked as they are listed. Every member calls it, with
+    /// the list that it is in, or with an empty one, which gives no team.
+    pub fn create(&mut self, members: &[usize]) -> Result<Option<TeamId>> {
+        let place = members.iter().position(|&member| member == self.rank());
+        let colour = place.map(|_| members[0] as u32);
+        let formed = self.form(Purpose::List, colour, place.unwrap_or(0) as i32, Some(members));
+        members.iter().try_for_each(|&member| self.admit(member)).and(formed)
+    }
+
+    /// Waits for its collectives to end here, and gives up its place. Each member does so alone.
+    pub fn free(mut self) -> Result<()> {
+        if self.slot == WORLD {
+            return Err(Error::WrongTeam);
         }
-        engine.count(counter);
-        Ok(Handle::pending(completion))
+        self.driver.wait_for_team(self.slot, |team| !team.is_busy())?;
+        self.driver.stack.upper()?.teams.at(self.slot).dissolve();
+        Ok(())
+    }
+
+    fn form(
+        &mut self,
+        purpose: Purpose,
+        colour: Option<u32>,
+        key: i32,
+        list: Option<&[usize]>,
+    ) -> Result<Option<TeamId>> {
+        let (driver, parent) = (&mut self.driver, self.slot);
+        driver.wait_for_team(parent, teams::Team::is_idle)?;
+        let wishes = driver.stack.upper()?.teams.apply(parent, purpose, colour, key);
+        driver.see_through(parent, &wishes)?;
+        let teams = &mut driver.stack.upper()?.teams;
+        let chosen = teams.shortlist(parent);
+        let (vote, mut vacancy) = teams.propose(parent, chosen.clone(), list);
+        driver.collective(parent, &vote, bytemuck::bytes_of_mut(&mut vacancy))?;
+        let teams = &mut driver.stack.upper()?.teams;
+        let slot = teams.seat(driver.engine, parent, chosen, vacancy)?;
+        Ok(slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() }))
     }
 }

@@ -6,6 +6,8 @@ use core::marker::PhantomData;
 use core::mem::{self, MaybeUninit};
 use core::ptr::NonNull;
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
 /// A borrowed context state. Unlike `&mut dyn Any`, it checks its type without a virtual call.
 pub struct AnyState<'a> {
     value: NonNull<()>,
@@ -42,24 +44,34 @@ impl<F: Copy + Send + Sync + 'static> Captureless<F> {
     }
 }
 
-/// Room for one value of up to 48 bytes, such as an owned buffer or a closure.
-pub struct Parcel {
-    bytes: MaybeUninit<[u64; 6]>,
+/// Room for one value, such as an owned buffer or a closure. By default it has up to 48 bytes.
+pub struct Parcel<const WORDS: usize = 6> {
+    bytes: MaybeUninit<[u64; WORDS]>,
     drop: Option<unsafe fn(*mut ())>,
 }
 
-impl Default for Parcel {
+impl<const WORDS: usize> Default for Parcel<WORDS> {
     fn default() -> Self {
         Self { bytes: MaybeUninit::uninit(), drop: None }
     }
 }
 
-impl Parcel {
+impl<const WORDS: usize> Parcel<WORDS> {
     /// Stores `value`, and says where it is until the parcel is next used.
     pub fn put<T: Send + 'static>(&mut self, value: T) -> &mut T {
+        // SAFETY: it borrows nothing, and may be dropped anywhere.
+        unsafe { self.put_borrowing(value) }
+    }
+
+    /// As [`Parcel::put`].
+    ///
+    /// # Safety
+    /// The parcel is cleared before any borrow in the value ends, on this thread unless it is `Send`.
+    pub unsafe fn put_borrowing<T>(&mut self, value: T) -> &mut T {
         const {
-            let fits = size_of::<T>() <= 48 && align_of::<T>() <= align_of::<u64>();
-            assert!(fits, "the value takes more than 48 bytes: box it");
+            let fits = size_of::<T>() <= 8 * WORDS && align_of::<T>() <= align_of::<u64>();
+            assert!(fits || WORDS != 6, "the value takes more than 48 bytes: box it");
+            assert!(fits, "the layouts are too large to be kept: give their lists as slices");
         }
         // SAFETY: called once, by `clear`, on the `T` stored below.
         self.drop = Some(|value| unsafe { value.cast::<T>().drop_in_place() });
@@ -87,5 +99,46 @@ impl Parcel {
             // SAFETY: `put` stored this function together with the value that it drops.
             unsafe { drop(self.bytes.as_mut_ptr().cast()) }
         }
+    }
+}
+
+/// A function that combines two elements, as one that combines two runs of bytes.
+#[derive(Clone, Copy)]
+pub struct Combiner {
+    function: MaybeUninit<[usize; 2]>,
+    call: unsafe fn(&Self, &mut [u8], &[u8], bool),
+}
+
+impl Combiner {
+    #[inline]
+    pub fn new<T: Pod, F: Fn(T, T) -> T + Copy + Send + 'static>(function: F) -> Self {
+        const {
+            let fits =
+                size_of::<F>() <= size_of::<[usize; 2]>() && align_of::<F>() <= align_of::<usize>();
+            assert!(fits, "an operator can capture at most two words");
+        }
+        let mut room = MaybeUninit::<[usize; 2]>::uninit();
+        // SAFETY: `F` fits and is aligned, as asserted above.
+        unsafe { room.as_mut_ptr().cast::<F>().write(function) };
+        Self {
+            function: room,
+            call: |this, own, theirs, are_theirs_first| {
+                // SAFETY: it was written above, and `F` is `Copy`.
+                let function = unsafe { this.function.as_ptr().cast::<F>().read() };
+                let pairs = cast_slice_mut::<_, T>(own).iter_mut().zip(cast_slice::<_, T>(theirs));
+                if are_theirs_first {
+                    pairs.for_each(|(own, &theirs)| *own = function(theirs, *own));
+                } else {
+                    pairs.for_each(|(own, &theirs)| *own = function(*own, theirs));
+                }
+            },
+        }
+    }
+
+    /// Both are whole, aligned elements.
+    #[inline]
+    pub fn combine(&self, own: &mut [u8], theirs: &[u8], are_theirs_first: bool) {
+        // SAFETY: `new` stored it together with its function.
+        unsafe { (self.call)(self, own, theirs, are_theirs_first) }
     }
 }

@@ -8,12 +8,18 @@ pub mod dispatch;
 #[cfg(not(loom))]
 pub mod erased;
 pub mod gather;
+#[cfg(not(loom))]
+pub mod layout;
+#[cfg(not(loom))]
+pub mod number;
 pub mod pool;
 pub mod prefetch;
 pub mod queue;
 pub mod stock;
 pub mod storage;
 pub mod sync;
+#[cfg(not(loom))]
+pub mod torus;
 
 /// On bare metal, flash is scarcer than cycles: short cuts that repeat code are left out there.
 /// `--cfg favour_size` lets a host test those paths.

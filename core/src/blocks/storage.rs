@@ -29,6 +29,13 @@ impl<'s> Carver<'s> {
         Some(NonNull::from(self.bytes(padding.checked_add(len)?)?.get_mut(padding..)?).cast())
     }
 
+    /// Takes room for `count` values without touching it.
+    pub fn uninit<T>(&mut self, count: usize) -> Option<&'s mut [MaybeUninit<T>]> {
+        let start = self.aligned(count.checked_mul(size_of::<T>())?, align_of::<T>())?;
+        // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough.
+        Some(unsafe { slice::from_raw_parts_mut(start.cast().as_ptr(), count) })
+    }
+
     /// Moves a value into the block.
     pub fn place<T>(&mut self, value: T) -> Option<&'s mut T> {
         let start = self.aligned(size_of::<T>(), align_of::<T>())?;
@@ -47,6 +54,43 @@ impl<'s> Carver<'s> {
             (0..count).for_each(|index| start.add(index).write(T::default()));
             Some(slice::from_raw_parts_mut(start, count))
         }
+    }
+}
+
+/// Bytes that are zeroed when they are first used, so that the rest of them takes no memory.
+#[derive(Default)]
+pub struct Untouched<'s> {
+    words: &'s mut [MaybeUninit<u64>],
+    zeroed: usize,
+}
+
+impl<'s> Untouched<'s> {
+    pub const fn room_for(len: usize) -> usize {
+        len.next_multiple_of(8) + 7
+    }
+
+    /// At least `len` bytes, aligned to 8.
+    pub fn carve(carver: &mut Carver<'s>, len: usize) -> Option<Self> {
+        Some(Self { words: carver.uninit(len.div_ceil(8))?, zeroed: 0 })
+    }
+
+    /// The first `len` bytes, which it has.
+    #[inline]
+    pub fn front(&mut self, len: usize) -> &mut [u8] {
+        let words = len.div_ceil(8);
+        if words > self.zeroed {
+            self.words[self.zeroed..words].fill(MaybeUninit::new(0));
+            self.zeroed = words;
+        }
+        // SAFETY: they are inside the words that have been zeroed.
+        unsafe { slice::from_raw_parts_mut(self.words.as_mut_ptr().cast(), len) }
+    }
+
+    /// All that has been used.
+    #[inline]
+    pub fn used(&self) -> &[u8] {
+        // SAFETY: these words have been zeroed.
+        unsafe { slice::from_raw_parts(self.words.as_ptr().cast(), 8 * self.zeroed) }
     }
 }
 

@@ -33,6 +33,16 @@ pub fn full_fence() {
     portable_atomic::fence(Ordering::SeqCst);
 }
 
+/// A full fence straight after a read-modify-write, which on x86 is one already.
+#[inline]
+pub fn fence_after_update() {
+    if cfg!(all(any(target_arch = "x86", target_arch = "x86_64"), not(loom))) {
+        portable_atomic::compiler_fence(Ordering::SeqCst);
+    } else {
+        full_fence();
+    }
+}
+
 /// A full fence that costs nothing. Its partner is a system-wide barrier, which makes every
 /// running core execute a real one.
 #[inline]

@@ -85,6 +85,32 @@ counters! {
     Signals = "signals",
     /// Chunks of peers' puts and gets that this context served.
     ChunksServed = "chunks-served",
+    /// Non-contiguous transfers that were empty, or one plain transfer.
+    ShapesDegenerate = "shapes-degenerate",
+    /// Those that were a direct copy.
+    ShapesNeighbour = "shapes-neighbour",
+    /// Puts that were gathered into bounce buffers.
+    ShapesGathered = "shapes-gathered",
+    /// Gets that were scattered from bounce buffers.
+    ShapesScattered = "shapes-scattered",
+    /// Non-contiguous transfers by messages.
+    ShapesPipelined = "shapes-pipelined",
+    /// Those that were one transfer for each piece.
+    ShapesPerPiece = "shapes-per-piece",
+    /// Those that were converted to a vector.
+    ShapesAsVector = "shapes-as-vector",
+    /// Those that were converted to lists of starts.
+    ShapesAsIndexed = "shapes-as-indexed",
+    /// Atomics by this processor.
+    AtomicsMapped = "atomics-mapped",
+    /// Atomics that were sent to the word's owner.
+    AtomicsByMessage = "atomics-by-message",
+    /// Atomics that were handed to a card.
+    AtomicsByCard = "atomics-by-card",
+    /// Peers' atomics that this context served.
+    AtomicsServed = "atomics-served",
+    /// Broadcasts, reductions, all-gathers and all-to-alls started.
+    Collectives = "collectives",
     /// Barriers started.
     Barriers = "barriers",
     /// Quiesces started, that of `finish` included.

@@ -9,9 +9,11 @@
 //! Whichever of `DONE` and `ABANDONED` is set second frees the descriptor.
 #![allow(unsafe_code)]
 
+use core::any::TypeId;
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::mem::{self, MaybeUninit};
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
 use core::task::Waker;
@@ -38,6 +40,9 @@ const ABANDONED: u32 = 1 << 3;
 /// Each context has two descriptors beside the pool, so that blocking calls never run out.
 const RESERVED: usize = 2;
 const STOCK: usize = 16;
+
+/// Room for the state of an operation that its record's scratch area is too small for.
+type Annex = MaybeUninit<[u64; 120]>;
 
 pub const fn usable_by_one_context(setup: &Setup) -> usize {
     setup.limits.descriptors + RESERVED
@@ -73,8 +78,9 @@ unsafe impl Sync for Descriptor {}
 pub struct Descriptors<'s> {
     table: &'s [Descriptor],
     pool: Pool<'s>,
-    /// A frame's worth of bytes for each pooled descriptor, untouched until a message is deferred.
-    spill: Option<NonNull<u8>>,
+    /// An annex for each descriptor, then a frame's worth of bytes for each pooled one. They stay
+    /// untouched until an operation needs them.
+    spill: Option<NonNull<Annex>>,
     spill_stride: usize,
     /// Together the contexts' stocks hold at most half of the pool.
     stock_limit: usize,
@@ -91,7 +97,15 @@ impl<'s> Descriptors<'s> {
         let pooled = setup.limits.descriptors;
         room_for::<Descriptor>(pooled + RESERVED * setup.limits.contexts)
             + Pool::room_for(pooled)
-            + pooled * geometry.max_frame()
+            + room_for::<Annex>(Self::spill_annexes(setup, geometry))
+    }
+
+    /// The size of the annexes and the spill buffers together, in annexes.
+    const fn spill_annexes(setup: &Setup, geometry: Geometry) -> usize {
+        let pooled = setup.limits.descriptors;
+        pooled
+            + RESERVED * setup.limits.contexts
+            + (pooled * geometry.max_frame()).div_ceil(size_of::<Annex>())
     }
 
     pub fn new(setup: &Setup, geometry: Geometry, carver: &mut Carver<'s>) -> Option<Self> {
@@ -99,7 +113,9 @@ impl<'s> Descriptors<'s> {
         Some(Self {
             table: carver.table(pooled + RESERVED * contexts)?,
             pool: Pool::carve(pooled, carver)?,
-            spill: Some(NonNull::from(carver.bytes(pooled * geometry.max_frame())?).cast()),
+            spill: Some(
+                NonNull::from(carver.uninit::<Annex>(Self::spill_annexes(setup, geometry))?).cast(),
+            ),
             spill_stride: geometry.max_frame(),
             stock_limit: STOCK.min(pooled / (2 * contexts)),
             spill_borrow: PhantomData,
@@ -222,11 +238,60 @@ impl<'s> Records<'s> {
         // SAFETY: the range is inside this descriptor's buffer, which is ours while the record is
         // open, and it is initialised before the slice is made.
         unsafe {
-            let start = all.spill?.as_ptr().add(index * all.spill_stride);
+            let start =
+                all.spill?.add(all.table.len()).cast::<u8>().add(index * all.spill_stride).as_ptr();
             start.write_bytes(0, len);
             record.lend(Lent::Sink(slice::from_raw_parts_mut(start, len)));
         }
         record.sink(0..len)
+    }
+
+    /// Lends `child` a spill buffer of `len` bytes in the direction of `parent`'s loan, unless it has
+    /// one. `fill` gets that loan, the parent's annex and the buffer, and says whether it worked.
+    pub fn bounce<T: 'static>(
+        &mut self,
+        child: Ticket,
+        len: usize,
+        parent: Ticket,
+        fill: impl FnOnce(Lent<'_>, &mut T, &mut [u8]) -> bool,
+    ) -> Option<()> {
+        if self.get(child)?.loan.is_none() {
+            self.spill(child, len)?;
+        }
+        let mut bounce = NonNull::from(self.get(child).filter(|_| child != parent)?.sink(0..len)?);
+        let (record, annex) = self.with_annex(parent)?;
+        // SAFETY: the child's buffer is apart from all that its parent has.
+        let is_filled = fill(record.lent(), annex, unsafe { bounce.as_mut() });
+        let is_sink = record.writable;
+        self.get(child)?.writable = is_sink;
+        is_filled.then_some(())
+    }
+
+    /// Lends `child` a part of `parent`'s loan, if that has it.
+    ///
+    /// # Safety
+    /// The child is closed before the parent is released or closed.
+    pub unsafe fn share_loan(&mut self, parent: Ticket, part: Range<usize>, child: Ticket) -> bool {
+        let lent = self.get(parent).and_then(|it| Some((Some(it.locate(part)?), it.writable)));
+        lent.zip(self.get(child)).map(|(lent, it)| (it.loan, it.writable) = lent).is_some()
+    }
+
+    /// Moves a value into a record's annex, where it is never dropped.
+    pub fn attach<T: 'static>(&mut self, ticket: Ticket, value: T) -> Option<&mut T> {
+        const { assert!(size_of::<T>() <= size_of::<Annex>() && align_of::<T>() <= align_of::<Annex>()) };
+        let annexes = self.all.spill?;
+        self.get(ticket)?.annex = Some(const { &TypeId::of::<T>() });
+        // SAFETY: the annex is ours while the record is open, and `T` fits it.
+        unsafe { annexes.add(ticket.index as usize).cast().write(value) };
+        Some(self.with_annex(ticket)?.1)
+    }
+
+    /// A record and its annex, if that holds a `T`.
+    pub fn with_annex<T: 'static>(&mut self, ticket: Ticket) -> Option<(&mut Record, &mut T)> {
+        let annexes = self.all.spill?;
+        let record = self.get(ticket).filter(|it| it.annex == Some(&TypeId::of::<T>()))?;
+        // SAFETY: `attach` wrote a `T` there, and the borrow of the record covers it.
+        Some((record, unsafe { annexes.add(ticket.index as usize).cast().as_mut() }))
     }
 
     /// Ends the loan: the operation is locally complete.

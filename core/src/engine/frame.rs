@@ -70,6 +70,7 @@ pub enum Refusal {
     Stale = 3,
     OutOfBounds = 4,
     ReadOnly = 5,
+    NoWord = 6,
 }
 
 pub type Repeat = fn(&mut AnyState<'_>, &mut Engine<'_>, usize, Tag, usize) -> usize;

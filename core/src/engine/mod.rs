@@ -6,6 +6,7 @@ pub mod counters;
 pub mod descriptors;
 pub mod exposures;
 pub mod frame;
+pub mod hosts;
 mod link_service;
 mod liveness;
 mod network;

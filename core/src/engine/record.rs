@@ -1,6 +1,7 @@
 //! What a context keeps of an operation in flight: its counts, its state and its buffer.
 #![allow(unsafe_code)]
 
+use core::any::TypeId;
 use core::ops::Range;
 use core::ptr::NonNull;
 
@@ -49,7 +50,9 @@ pub struct Record {
     /// Runs once as it ends, however it does, while its buffer is still lent.
     pub on_close: Option<fn(&mut Engine<'_>, Ticket)>,
     /// For the protocol's own use.
-    pub scratch: [u64; 12],
+    pub scratch: [u64; 15],
+    /// The type of the value in its annex.
+    pub(super) annex: Option<&'static TypeId>,
     pub(super) loan: Option<NonNull<[u8]>>,
     pub(super) writable: bool,
 }

@@ -33,9 +33,9 @@ impl<'s> Engine<'s> {
 
     /// Starts sending a record's frames to `peer`. What does not fit now leaves from later polls.
     pub fn launch(&mut self, ticket: Ticket, peer: usize, resume: Resume) {
-        let Some(record) = self.records.get(ticket) else { return };
-        record.peer = Some(peer);
-        self.in_flight += 1;
+        if !self.take_charge(ticket, peer) {
+            return;
+        }
         let is_first = self.wire.peer(peer).is_none_or(|entry| entry.stalled == 0);
         let result = if is_first {
             self.calling_hooks(|engine| resume(engine, ticket, peer))
@@ -50,6 +50,14 @@ impl<'s> Engine<'s> {
         self.wire.update(peer, |entry| entry.stalled += 1);
         self.ledger.begin(1);
         self.has_chores = true;
+    }
+
+    /// Notes that a record, if it is open, involves `peer`. Whoever calls this in place of
+    /// [`Engine::launch`] sends its frames, from the head of that peer's stalled work.
+    pub fn take_charge(&mut self, ticket: Ticket, peer: usize) -> bool {
+        let is_open = self.records.get(ticket).map(|record| record.peer = Some(peer)).is_some();
+        self.in_flight += usize::from(is_open);
+        is_open
     }
 
     /// Resumes stalled work, and says how much of it has now left.
@@ -87,7 +95,8 @@ impl<'s> Engine<'s> {
         self.ledger.end(1);
     }
 
-    fn issued(&mut self, ticket: Ticket, result: Result<()>) {
+    /// All of a record has been sent, or it has failed.
+    pub fn issued(&mut self, ticket: Ticket, result: Result<()>) {
         match result {
             Ok(()) => self.settle(ticket, result),
             Err(error) => self.cancel(ticket, error),

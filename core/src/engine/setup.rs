@@ -11,6 +11,8 @@ pub const MAX_RANKS: usize = 1 << 16;
 pub const MAX_CONTEXTS: usize = 64;
 /// The most 32-bit arguments beside a message's payload.
 pub const MAX_ARGS: usize = 16;
+/// Ranks agree on a team's place with one bit for each.
+const MAX_TEAMS: usize = 64;
 /// The most of anything else that is counted.
 const MAX_COUNT: usize = 1 << 16;
 /// Higher regions are where pointers that left their range point.
@@ -19,7 +21,7 @@ const MAX_EXPOSURES: usize = 1 << 14;
 const MAX_SEGMENT: u64 = 1 << 48;
 
 /// A rank's fixed capacities. The ranks of a job agree on `contexts`, `ring_slots`, `ring_bytes`,
-/// `medium`, `segment` and `exposures`.
+/// `medium`, `segment`, `exposures`, `teams` and `scratch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -43,6 +45,11 @@ pub struct Limits {
     pub allocations: usize,
     /// Ranges of ordinary memory that a rank has exposed at once, up to 16,384.
     pub exposures: usize,
+    /// Teams that a rank is in at once, the world included, from 1 to 64.
+    pub teams: usize,
+    /// Bytes that each team keeps for its collectives, up to 1 GiB. It is raised to what they need
+    /// at least, and takes memory only as it is used.
+    pub scratch: usize,
     /// Bytes in each rank's segment.
     pub segment: u64,
 }
@@ -59,6 +66,8 @@ impl Limits {
         posts: 0,
         allocations: 0,
         exposures: 0,
+        teams: 1,
+        scratch: 0,
         segment: 0,
     };
 
@@ -81,6 +90,10 @@ impl Limits {
             "descriptors, posts and allocations must be at most 65536"
         } else if self.exposures > MAX_EXPOSURES {
             "exposures must be at most 16384"
+        } else if self.teams == 0 || self.teams > MAX_TEAMS {
+            "teams must be from 1 to 64"
+        } else if self.scratch > (1 << 30) || self.scratch > isize::MAX as usize / 2 / self.teams {
+            "scratch must be at most 1 GiB, and fit the address space for each team"
         } else if self.segment >= MAX_SEGMENT || self.segment > isize::MAX as u64 {
             "the segment does not fit the address space"
         } else if let Some(geometry) = Geometry::new(self.ring_slots, self.medium) {
@@ -123,6 +136,8 @@ pub struct Setup {
     pub wait: Wait,
     /// The timeout that contexts start with.
     pub timeout: Option<Duration>,
+    /// A wait that has been idle for this long logs what it is waiting for, once.
+    pub patience: Option<Duration>,
     /// Others need the core more than a waiter does, so waits hardly spin.
     pub crowded: bool,
     /// Put and get travel by messages even where a copy or a card could do them.
@@ -138,6 +153,7 @@ impl Setup {
             limits,
             wait: Wait::Sleep,
             timeout: None,
+            patience: None,
             crowded: false,
             force_messages: false,
         }

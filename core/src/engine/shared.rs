@@ -2,15 +2,16 @@
 
 use crossbeam_utils::CachePadded;
 
-use super::counters::Ledger;
+use super::counters::{Ledger, Stage};
 use super::descriptors::Descriptors;
 use super::exposures::Exposures;
 use super::frame::Handler;
+use super::hosts::Hosts;
 use super::pins::Pinning;
 use super::posts::Posts;
 use super::setup::Setup;
 use crate::blocks::dispatch::{DispatchTable, Slot};
-use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Reasons;
 use crate::transport::platform::{self, Life, Platform, Presence};
@@ -26,6 +27,9 @@ pub struct Shared<'s> {
     pub posts: Option<Posts<'s>>,
     pub exposures: Option<&'s Exposures<'s>>,
     pub pinning: Option<&'s Pinning<'s>>,
+    pub hosts: Hosts<'s>,
+    /// The storage that only context 0 needs.
+    pub first_context: Option<&'s Shares<'s>>,
     pub ledgers: &'s [CachePadded<Ledger>],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
@@ -41,7 +45,7 @@ impl<'s> Shared<'s> {
         DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
     }
 
-    /// Descriptors, posts and exposures start out empty, for the layer above to add.
+    /// Descriptors, posts, exposures and hosts start out empty, for the layer above to add.
     #[inline]
     pub fn new(
         setup: &'s Setup,
@@ -61,6 +65,8 @@ impl<'s> Shared<'s> {
             posts: None,
             exposures: None,
             pinning: None,
+            first_context: None,
+            hosts: Hosts::default(),
             life: AtomicU32::default(),
         })
     }
@@ -90,6 +96,17 @@ impl<'s> Shared<'s> {
     /// Rings the bell of one of this rank's contexts.
     pub fn ring(&self, context: usize, reasons: Reasons) {
         platform::ring(self.platform, self.setup.endpoint(self.setup.rank, context), reasons);
+    }
+
+    /// Whether a context that has not been opened has messages or work waiting.
+    pub fn has_unread_mail(&self) -> bool {
+        let has_unread_mail = |context: usize| {
+            let bell = self.platform.bell(self.setup.endpoint(self.setup.rank, context));
+            self.ledgers[context].is_in(Stage::Unopened)
+                && (bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
+                    || self.platform.network().is_some_and(|it| it.has_unread_frames(context)))
+        };
+        (0..self.ledgers.len()).any(has_unread_mail)
     }
 
     /// Wrapping totals of what this rank's contexts have begun and ended.

@@ -7,6 +7,7 @@ use super::counters::Counter;
 use super::setup::Wait;
 use crate::blocks::prefetch;
 use crate::error::{Error, Result};
+use crate::fmt::LOGS;
 use crate::transport::bell::Bell;
 use crate::transport::rings::Sweep;
 
@@ -28,10 +29,21 @@ const YIELDS: u32 = 32;
 const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 /// Naps double this many times, to a little over a millisecond.
 const NAP_DOUBLINGS: u32 = 6;
+const ARMED_NAP_NANOSECONDS: u64 = 200_000;
 
 fn nanoseconds(duration: Duration) -> u64 {
     let whole = duration.as_secs().saturating_mul(1_000_000_000);
     whole.saturating_add(duration.subsec_nanos().into())
+}
+
+/// How near a call is to logging that it has waited for long.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Patience {
+    #[default]
+    Whole,
+    Until(u64),
+    JustLost,
+    Lost,
 }
 
 /// The state of one blocking call.
@@ -42,6 +54,7 @@ pub struct Waiter<'s> {
     naps_taken: u32,
     empty_polls: u32,
     deadline: Option<u64>,
+    patience: Patience,
     dozing: Option<Bell<'s>>,
     /// Things done since the context last sent, and its count of sends then.
     unanswered: (usize, u32),
@@ -55,9 +68,20 @@ impl Waiter<'_> {
             naps_taken: 0,
             empty_polls: 0,
             deadline: None,
+            patience: Patience::Whole,
             dozing: None,
             unanswered: (0, 0),
         }
+    }
+
+    /// It says so once.
+    #[inline]
+    pub fn has_just_lost_patience(&mut self) -> bool {
+        let is_news = LOGS && matches!(self.patience, Patience::JustLost);
+        if is_news {
+            self.patience = Patience::Lost;
+        }
+        is_news
     }
 
     #[inline]
@@ -139,14 +163,16 @@ impl<'s> Engine<'s> {
         let Some(past_spinning) = waiter.empty_polls.checked_sub(self.spins()) else {
             return Ok(());
         };
-        let platform = self.shared.platform;
+        let (platform, patience_left) = (self.shared.platform, self.patience_left(waiter));
         if self.link().is_some_and(|link| link.has_been_busy()) {
             waiter.empty_polls = 1;
             waiter.rouse();
         } else if waiter.dozing.is_some() {
             self.count(Counter::Sleeps);
-            let (bell, most) =
-                (self.bell, [self.nap(waiter), time_left].into_iter().flatten().min());
+            let (bell, most) = (
+                self.bell,
+                [self.nap(waiter), time_left, patience_left].into_iter().flatten().min(),
+            );
             if let Some(link) = self.link().filter(|link| link.can_sleep()) {
                 link.sleep(bell, most);
                 platform.patrol();
@@ -170,6 +196,27 @@ impl<'s> Engine<'s> {
         Ok(())
     }
 
+    /// Announces a sleep that somebody else will take, and says how many nanoseconds it may last.
+    /// That is zero if there is something to poll for, and a nap if it would ring no bell.
+    pub fn arm(&mut self, poll: impl FnOnce(&mut Self) -> usize) -> Option<u64> {
+        let is_unwatched = self.stop_watching();
+        self.bell.doze();
+        let is_deaf = self.link().is_some_and(|link| !link.can_sleep());
+        let is_quiet = poll(self) == 0
+            && self.bell.is_dozing()
+            && (is_deaf || self.link().is_none_or(|link| link.arm()));
+        if !is_quiet {
+            self.bell.rouse();
+            return Some(0);
+        }
+        (is_deaf || self.restless || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS)
+    }
+
+    /// Calls off the sleep that [`Engine::arm`] announced, so that peers stop waking it.
+    pub fn disarm(&mut self) {
+        self.bell.rouse();
+    }
+
     /// Says whether it worked: a channel with work stays watched.
     fn stop_watching(&mut self) -> bool {
         self.sweep(Sweep::All);
@@ -181,6 +228,19 @@ impl<'s> Engine<'s> {
         waiter.naps_taken = NAP_DOUBLINGS.min(waiter.naps_taken + 1);
         let is_deaf = self.wire.link.as_ref().is_some_and(|link| !link.can_sleep());
         (waiter.naps || self.restless || is_deaf).then_some(nanoseconds)
+    }
+
+    /// The clock starts when a call first stops spinning.
+    fn patience_left(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
+        let patience =
+            self.shared.setup.patience.filter(|_| LOGS && waiter.patience != Patience::Lost)?;
+        let now = self.shared.platform.now();
+        let end = match waiter.patience {
+            Patience::Until(end) => end,
+            _ => now.saturating_add(nanoseconds(patience)),
+        };
+        waiter.patience = if now < end { Patience::Until(end) } else { Patience::JustLost };
+        Some(end.saturating_sub(now))
     }
 
     /// The clock starts when a call first has to wait, so that call always polls at least once.

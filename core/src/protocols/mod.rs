@@ -6,6 +6,8 @@ pub mod moves;
 
 pub mod transfers;
 
+pub mod atomics;
+
 pub mod teams;
 
 pub mod heap;

@@ -108,6 +108,12 @@ impl<'s> Bell<'s> {
         full_fence();
     }
 
+    /// Whether that sleep stands, as the bell has been neither rung nor answered since.
+    #[doc(hidden)]
+    pub fn is_dozing(&self) -> bool {
+        self.state.load(RELAXED) == Self::ASLEEP
+    }
+
     #[doc(hidden)]
     pub fn rouse(&self) {
         self.state.fetch_and(!Self::ASLEEP, RELAXED);

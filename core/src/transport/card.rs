@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use bitflags::bitflags;
 
 use crate::blocks::cache::Key;
+use crate::blocks::copy::Update;
 use crate::error::{Error, Result};
 
 /// A descriptor's number has 16 bits beside its pool.
@@ -20,9 +21,9 @@ bitflags! {
         /// It carries transfers to segments too. These start on a page of the budget, and
         /// `Platform::unback` leaves their pages where they are.
         const SEGMENTS = 1 << 2;
-        /// It has `Action::FetchAdd`.
-        #[doc(hidden)]
-        const FETCH_ADD = 1 << 1;
+        /// It has [`Action::Atomic`] on every rank's memory, its own and those that it does not
+        /// otherwise reach included. They are used with `SEGMENTS` and `Budget::loopback`.
+        const ATOMICS = 1 << 1;
     }
 }
 
@@ -88,9 +89,9 @@ pub enum Action {
     Put,
     /// Reads the remote bytes into the local ones.
     Get,
-    /// Adds to an aligned 64-bit word, and stores its old value in the local bytes.
-    #[doc(hidden)]
-    FetchAdd(u64),
+    /// Updates an aligned word of 4 or 8 bytes, and stores its old value in the local bytes. It is
+    /// never asked to multiply, to compare sizes, or to add floating-point numbers.
+    Atomic(Update),
 }
 
 /// One access to a peer's registered memory.

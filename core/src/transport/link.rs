@@ -102,6 +102,12 @@ pub trait Link: Send {
         let _ = (bell, nanoseconds);
     }
 
+    /// For a link that can sleep, before its context sleeps elsewhere: has the next traffic end
+    /// that sleep, by means that the platform knows. `false` means that there is some already.
+    fn arm(&mut self) -> bool {
+        true
+    }
+
     /// The context has parted with a peer, which is lost or has restarted.
     fn part(&mut self, peer: usize) {
         let _ = peer;

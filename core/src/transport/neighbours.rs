@@ -27,6 +27,9 @@ pub unsafe trait Neighbours: Sync {
     /// Where a rank's board is mapped, if it is.
     fn board(&self, rank: usize) -> Option<NonNull<u8>>;
 
+    /// The lowest rank on the same host as any rank of the job. Every rank gives the same answers.
+    fn first_on_host(&self, rank: usize) -> usize;
+
     /// How to copy `len` bytes to or from another rank.
     fn reach(&self, rank: usize, len: u64) -> Reach;
 

@@ -9,11 +9,13 @@ use standpipe_core::Transport;
 use crate::shm::{FORMAT, random, shareable};
 use crate::{Config, JobError, Result};
 
-const AGREED: [&str; 5] = [
+const AGREED: [&str; 7] = [
     "STANDPIPE_CONTEXTS",
     "STANDPIPE_MEDIUM",
     "STANDPIPE_SEGMENT",
     "STANDPIPE_EXPOSURES",
+    "STANDPIPE_TEAMS",
+    "STANDPIPE_SCRATCH",
     "STANDPIPE_TRANSPORT",
 ];
 
@@ -50,6 +52,8 @@ impl Greeting {
             limits.medium as u64,
             config.segment.unwrap_or(u64::MAX),
             limits.exposures as u64,
+            limits.teams as u64,
+            limits.scratch as u64,
             transport.unwrap_or(0),
         ];
         let facts = Facts { format: FORMAT.into(), agreed, memory: shareable(), socket: random() };

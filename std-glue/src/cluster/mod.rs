@@ -11,6 +11,7 @@ mod linking;
 mod pmi;
 mod pmix;
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -54,7 +55,15 @@ impl Config {
         };
         let host =
             host.and_then(|control| Host::join(Arc::new(control), rank, self, Kind::Watchful));
-        self.link_up(host, is_far, exchange, deadline)
+        let mut firsts = HashMap::new();
+        let firsts =
+            all.iter().enumerate().map(|(rank, it)| *firsts.entry(&it.host).or_insert(rank));
+        self.link_up(
+            host.map(|host| host.among_hosts(firsts.collect())),
+            is_far,
+            exchange,
+            deadline,
+        )
     }
 
     fn admit_other_host(&self, rank: usize) -> Result<()> {

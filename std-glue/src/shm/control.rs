@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::available_parallelism;
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub const MAX_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
 /// Of this file's layout, of the rings and frames in it, and of what travels between hosts.
-pub const FORMAT: u32 = 3;
+pub const FORMAT: u32 = 4;
 /// Room for what a rank tells the others of its start.
 const NOTICE_BYTES: usize = 64 << 10;
 
@@ -56,7 +56,7 @@ struct Header {
     /// Zero, or what the contexts' doorbells are named after.
     doorbells: AtomicU64,
     /// What the first rank to join asked for, each plus one.
-    agreed: [AtomicU64; 6],
+    agreed: [AtomicU64; 8],
     presence: [AtomicU32; MAX_ENDPOINTS],
 }
 
@@ -64,6 +64,8 @@ struct Header {
 struct Station {
     state: port::AtomicU32,
     callers: [port::AtomicU32; MAX_ENDPOINTS / 32],
+    /// Non-zero while it is woken at its doorbell, and not at its futex.
+    expects_knock: AtomicU32,
     has_reported: AtomicU32,
     /// In the station of a rank's context 0: its [`Process`].
     process: AtomicU32,
@@ -218,13 +220,12 @@ impl Control {
         Ok(Some(notice))
     }
 
-    /// From now on, contexts are woken at their doorbells. It says what those are named after.
-    #[cfg(feature = "ucx")]
+    /// What the contexts' doorbells are named after.
     pub(super) fn use_doorbells(&self) -> Result<u64> {
         let failed = |error: &io::Error| JobError::system("make a socket")(error.kind());
         self.knocker.get_or_init(Doorbell::unnamed).as_ref().map_err(failed)?;
         let own = super::random().max(1);
-        // Relaxed: the all-gather that follows publishes it.
+        // Relaxed: `expect_knock` publishes it.
         Ok(self.header().doorbells.compare_exchange(0, own, Relaxed, Relaxed).err().unwrap_or(own))
     }
 
@@ -254,6 +255,8 @@ impl Control {
             ("STANDPIPE_RING_BYTES", limits.ring_bytes as u64),
             ("STANDPIPE_SEGMENT", limits.segment),
             ("STANDPIPE_EXPOSURES", limits.exposures as u64),
+            ("STANDPIPE_TEAMS", limits.teams as u64),
+            ("STANDPIPE_SCRATCH", limits.scratch as u64),
         ];
         for ((name, value), agreed) in asked.into_iter().zip(&self.header().agreed) {
             // Partners the update in `ring_all`: it sees us, or we see what it has to tell.
@@ -365,9 +368,18 @@ impl Control {
         Bell::new(&station.state, &station.callers[..endpoints.div_ceil(32)])
     }
 
+    /// Says how an endpoint's next sleep ends. It then looks at its bell once more.
+    pub(super) fn expect_knock(&self, endpoint: usize, is_expected: bool) {
+        self.station(endpoint).expects_knock.store(is_expected.into(), Release);
+        // Its partner is the fence in `wake`: that sees this, or the look sees the ringing.
+        fence(SeqCst);
+    }
+
     pub(super) fn wake(&self, endpoint: usize) {
-        let doorbells = self.header().doorbells.load(Relaxed);
-        if doorbells != 0 {
+        // Follows the ringer's look at the bell. Its partner is the fence in `expect_knock`.
+        fence(SeqCst);
+        if self.station(endpoint).expects_knock.load(Acquire) != 0 {
+            let doorbells = self.header().doorbells.load(Relaxed);
             let knocker = self.knocker.get_or_init(Doorbell::unnamed);
             return knocker.iter().for_each(|knocker| knocker.ring(doorbells, endpoint));
         }

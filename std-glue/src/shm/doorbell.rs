@@ -1,19 +1,20 @@
-//! How contexts with a link are woken. They sleep in `poll`, which a futex does not end.
+//! How contexts are woken that sleep on descriptors, which a futex does not end.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Arc;
 
 /// A datagram socket whose abstract name follows from its job and its endpoint.
-pub struct Doorbell(UnixDatagram);
+#[derive(Clone)]
+pub struct Doorbell(Arc<UnixDatagram>);
 
 fn address(job: u64, endpoint: usize) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("standpipe-{job:016x}-{endpoint}"))
 }
 
 impl Doorbell {
-    #[cfg_attr(not(feature = "ucx"), expect(dead_code))]
     pub fn hang(job: u64, endpoint: usize) -> io::Result<Self> {
         Self::new(UnixDatagram::bind_addr(&address(job, endpoint)?)?)
     }
@@ -24,7 +25,7 @@ impl Doorbell {
     }
 
     fn new(socket: UnixDatagram) -> io::Result<Self> {
-        socket.set_nonblocking(true).map(|()| Self(socket))
+        socket.set_nonblocking(true).map(|()| Self(socket.into()))
     }
 
     pub fn ring(&self, job: u64, endpoint: usize) {
@@ -32,7 +33,6 @@ impl Doorbell {
         let _ = address(job, endpoint).and_then(|to| self.0.send_to_addr(&[0], &to));
     }
 
-    #[cfg_attr(not(feature = "ucx"), expect(dead_code))]
     pub fn silence(&self) {
         while self.0.recv(&mut [0]).is_ok() {}
     }

@@ -1,11 +1,12 @@
 //! The core's platform on Linux: futexes, `membarrier` and the job's file.
 #![allow(unsafe_code)]
 
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{panic, process, thread};
 
@@ -20,7 +21,7 @@ use standpipe_core::{Life, Presence};
 use super::attach::Attach;
 use super::fork::Birthplace;
 use super::layout::Layout;
-use super::{Control, Mapping, memory};
+use super::{Control, Doorbell, Mapping, memory};
 use crate::{Config, JobError, Result};
 
 /// How often a rank without a launcher of ours looks for a death.
@@ -48,6 +49,11 @@ pub enum Kind {
     Joined(UnixStream),
 }
 
+/// A network whose links have descriptors.
+pub trait Reaching: Network + Send {
+    fn traffic(&self, context: usize) -> BorrowedFd<'_>;
+}
+
 pub struct Host {
     control: Arc<Control>,
     setup: Setup,
@@ -56,9 +62,12 @@ pub struct Host {
     kind: Kind,
     attach: Attach,
     /// What reaches other ranks, and a description of it.
-    network: Option<(Box<dyn Network + Send>, String)>,
+    network: Option<(Box<dyn Reaching>, String)>,
     /// Empty without a network.
     is_far: Arc<[bool]>,
+    /// Empty if the job has one host.
+    firsts: Vec<usize>,
+    doorbells: Vec<OnceLock<Doorbell>>,
     birthplace: Birthplace,
     has_barrier: bool,
     next_patrol: AtomicU64,
@@ -84,7 +93,7 @@ impl Host {
         }
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
-        setup.force_messages = config.force_messages;
+        (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
         setup.crowded = near > control.cores();
 
         let layout = Layout::new(&setup)?;
@@ -110,6 +119,8 @@ impl Host {
             birthplace: Birthplace::here(),
             network: None,
             is_far: Arc::default(),
+            firsts: Vec::new(),
+            doorbells: vec![OnceLock::new(); setup.limits.contexts],
             has_barrier,
             next_patrol: 0.into(),
         })
@@ -123,20 +134,44 @@ impl Host {
         &self.control
     }
 
-    /// One for each context.
+    /// For each rank, the lowest one on its host.
+    pub fn among_hosts(self, firsts: Vec<usize>) -> Self {
+        Self { firsts, ..self }
+    }
+
+    /// Hangs it on first use, by its context's one owner.
+    pub fn doorbell(&self, context: usize) -> Result<Doorbell> {
+        if let Some(doorbell) = self.doorbells[context].get() {
+            return Ok(doorbell.clone());
+        }
+        let endpoint = self.setup.endpoint(self.setup.rank, context);
+        let doorbell = Doorbell::hang(self.control.use_doorbells()?, endpoint);
+        let doorbell = doorbell.map_err(JobError::system("make a context's socket"))?;
+        Ok(self.doorbells[context].get_or_init(|| doorbell).clone())
+    }
+
+    /// Says whether a context's next sleep ends at its doorbell, or at its futex.
+    pub fn expect_knock(&self, context: usize, is_expected: bool) {
+        self.control.expect_knock(self.setup.endpoint(self.setup.rank, context), is_expected);
+    }
+
+    /// One for each context, which sleeps nowhere else from now on.
     #[cfg(feature = "ucx")]
-    pub fn hang_doorbells(&self) -> Result<Vec<super::Doorbell>> {
-        let (job, setup) = (self.control.use_doorbells()?, &self.setup);
-        let hang = |context| super::Doorbell::hang(job, setup.endpoint(setup.rank, context));
-        let all: std::io::Result<_> = (0..setup.limits.contexts).map(hang).collect();
-        all.map_err(JobError::system("make a context's socket"))
+    pub fn hang_doorbells(&self) -> Result<Vec<Doorbell>> {
+        let hang = |context| self.doorbell(context).inspect(|_| self.expect_knock(context, true));
+        (0..self.setup.limits.contexts).map(hang).collect()
+    }
+
+    /// What becomes readable when a context's link has traffic, once that is armed.
+    pub fn traffic(&self, context: usize) -> Option<BorrowedFd<'_>> {
+        self.network.as_ref().map(|(network, _)| network.traffic(context))
     }
 
     #[cfg(feature = "ucx")]
     pub fn reach_by(
         &mut self,
         description: String,
-        network: Box<dyn Network + Send>,
+        network: Box<dyn Reaching>,
         is_far: Arc<[bool]>,
     ) {
         (self.network, self.is_far) = (Some((network, description)), is_far);
@@ -247,6 +282,14 @@ unsafe impl Platform for Host {
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        for context in (0..self.doorbells.len()).filter(|&it| self.doorbells[it].get().is_some()) {
+            if ptr::eq(
+                self.bell(self.setup.endpoint(self.setup.rank, context)).state(),
+                bell.state(),
+            ) {
+                self.expect_knock(context, false);
+            }
+        }
         let limits = [nanoseconds.map(Duration::from_nanos), self.patrol_time()];
         Control::sleep(bell, limits.into_iter().flatten().min());
         self.patrol();
@@ -365,6 +408,10 @@ unsafe impl Platform for Host {
 unsafe impl Neighbours for Host {
     fn board(&self, rank: usize) -> Option<NonNull<u8>> {
         (!self.is_far(rank)).then(|| self.mapping.at(self.layout.board(rank)))
+    }
+
+    fn first_on_host(&self, rank: usize) -> usize {
+        self.firsts.get(rank).copied().unwrap_or(0)
     }
 
     fn reach(&self, rank: usize, len: u64) -> Reach {

@@ -14,12 +14,13 @@ mod memory;
 mod stats;
 
 pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
-#[cfg(feature = "ucx")]
 pub use self::doorbell::Doorbell;
 #[cfg(feature = "ucx")]
 pub use self::fork::Birthplace;
 pub use self::fork::keep_from_children;
 pub use self::handover::{admit_user, receive_file, send_file};
+#[cfg(feature = "ucx")]
+pub use self::host::Reaching;
 pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
 pub use self::mapping::{Mapping, claim_inherited};
 pub use self::memory::{default_segment, share_of, shareable};

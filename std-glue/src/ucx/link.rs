@@ -342,6 +342,11 @@ impl Link for UcxLink {
         }
     }
 
+    fn arm(&mut self) -> bool {
+        self.flush();
+        lock(&self.worker).arm().is_some()
+    }
+
     fn part(&mut self, peer: usize) {
         let terms = self.terms.clone();
         let is_alive = terms.control.life(terms.rank) == Life::Alive;

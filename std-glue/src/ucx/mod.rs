@@ -14,6 +14,7 @@ mod terms;
 mod worker;
 
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
@@ -26,7 +27,7 @@ use self::memory::{UcxCard, UcxPinner};
 pub use self::terms::Terms;
 use self::worker::{Worker, lock, try_lock};
 use crate::config::Pinning;
-use crate::shm::Doorbell;
+use crate::shm::{Doorbell, Reaching};
 use crate::{JobError, Result};
 
 /// A rank's workers, before it knows its peers' addresses.
@@ -134,6 +135,13 @@ unsafe impl Network for Ucx {
 
     fn spread_abort(&self, rank: usize, status: u8) {
         self.herald.spread(rank, status);
+    }
+}
+
+impl Reaching for Ucx {
+    fn traffic(&self, context: usize) -> BorrowedFd<'_> {
+        // SAFETY: it is open for as long as the worker lives, which this keeps.
+        unsafe { BorrowedFd::borrow_raw(lock(&self.workers[context]).descriptor) }
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use standpipe::Life;
 use standpipe::firehose::{Mode, Region};
-use standpipe::port::{Action, Capabilities, Card, CardLimits, Operation};
+use standpipe::port::{Action, Capabilities, Card, CardLimits, Change, Operation, Update};
 
 use super::memory::Start;
 use super::world::{State, World};
@@ -56,8 +56,8 @@ impl SimCard {
             Action::Get => {
                 ensure((remote | len | sink).is_multiple_of(limits.alignment), "misaligned")?
             }
-            Action::FetchAdd(_) => {
-                ensure(len == 8 && (remote | local).is_multiple_of(8), "misaligned")?
+            Action::Atomic(_) => {
+                ensure(matches!(len, 4 | 8) && (remote | local).is_multiple_of(len), "misaligned")?
             }
             _ => {}
         }
@@ -75,6 +75,19 @@ impl SimCard {
     }
 }
 
+fn updated(old: u64, Update { change, operand, expected, .. }: Update) -> u64 {
+    match change {
+        Change::Get => old,
+        Change::CompareSwap if old != expected => old,
+        Change::Swap | Change::CompareSwap => operand,
+        Change::Add => old.wrapping_add(operand),
+        Change::And => old & operand,
+        Change::Or => old | operand,
+        Change::Xor => old ^ operand,
+        _ => panic!("a card was asked for {change:?}"),
+    }
+}
+
 /// # Safety
 /// Both sides of the operation are registered, so their pages are there.
 unsafe fn carry_out(InFlight { operation, inline, .. }: &InFlight) {
@@ -85,9 +98,11 @@ unsafe fn carry_out(InFlight { operation, inline, .. }: &InFlight) {
         match operation.action {
             Action::PutInline => remote.copy_from(inline.as_ptr(), len),
             Action::Put => remote.copy_from(local, len),
-            Action::FetchAdd(addend) => {
-                let word = remote.cast::<u64>();
-                local.cast::<u64>().write(word.replace(word.read().wrapping_add(addend)));
+            Action::Atomic(update) => {
+                let mut old = 0_u64;
+                ptr::from_mut(&mut old).cast::<u8>().copy_from(remote, len);
+                local.copy_from(remote, len);
+                remote.copy_from(updated(old, update).to_le_bytes().as_ptr(), len);
             }
             _ => local.copy_from(remote, len),
         }

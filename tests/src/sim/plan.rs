@@ -30,6 +30,9 @@ pub struct Plan {
     pub mapped: Pairs,
     /// The pairs that copy to each other's exposed memory, by pointers or as if attached.
     pub neighbours: Pairs,
+    /// Ranks are dealt out to this many hosts in turn, or in blocks if the seed is odd. It shapes
+    /// the collectives, whatever carries their frames.
+    pub hosts: usize,
     /// Gives each rank a strict pinner.
     pub budget: Option<Budget>,
     /// Gives each context a strict card. It needs a budget.
@@ -52,7 +55,8 @@ impl Plan {
         let mut pairs = || [Pairs::All, Pairs::None, Pairs::Some][rng.usize(0..3)];
         let (rings, mapped) = (pairs(), pairs());
         let force_messages = rng.u32(0..4) == 0;
-        limits.exposures = 4;
+        (limits.exposures, limits.teams, limits.scratch) =
+            (4, 4, [0, 1 << 10, 8 << 10][rng.usize(0..3)]);
         let (neighbours, latency) = (mapped, Duration::ZERO);
         Self {
             seed,
@@ -61,6 +65,7 @@ impl Plan {
             rings,
             mapped,
             neighbours,
+            hosts: rng.usize(1..=ranks),
             budget: None,
             card: None,
             force_messages,
@@ -76,7 +81,7 @@ impl Plan {
         let mut card = CardLimits::DEFAULT;
         (card.inline, card.alignment) = ([0, 8, 32][rng.usize(0..3)], 1 << rng.u32(0..4));
         (card.bounce, card.longest) = (64 << rng.u32(0..3), 256 << rng.u32(0..6));
-        (card.depth, card.capabilities) = (rng.usize(1..5), Capabilities::FETCH_ADD);
+        (card.depth, card.capabilities) = (rng.usize(1..5), Capabilities::ATOMICS);
         card.capabilities.set(Capabilities::ALIGNED_SINK, rng.bool());
 
         let mut budget = Budget::local(0, 0);
@@ -125,6 +130,12 @@ impl Plan {
     /// Half of the seeds copy to neighbours as if attached, and the others by pointers.
     pub(super) fn attaches(&self) -> bool {
         self.seed / 2 % 2 == 1
+    }
+
+    /// The lowest rank on the same host.
+    pub fn first_on_host(&self, rank: usize) -> usize {
+        let block = self.ranks.div_ceil(self.hosts);
+        if self.seed % 2 == 1 { rank / block * block } else { rank % self.hosts }
     }
 
     pub(super) fn endpoints(&self) -> usize {

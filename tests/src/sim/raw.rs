@@ -193,6 +193,10 @@ unsafe impl Neighbours for SimPlatform {
             .then(|| state.memory.block(Purpose::Board((rank, epoch)), plan.limits.board_bytes()))
     }
 
+    fn first_on_host(&self, rank: usize) -> usize {
+        self.world.plan.first_on_host(rank)
+    }
+
     /// Attaching leaves short transfers to the other paths.
     fn reach(&self, rank: usize, len: u64) -> Reach {
         match self.world.plan.attaches() {

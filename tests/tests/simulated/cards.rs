@@ -1,6 +1,5 @@
 //! Transfers by a strict card.
 
-mod atomics;
 mod interrupted;
 pub mod pair;
 mod pins;

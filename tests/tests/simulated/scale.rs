@@ -14,7 +14,8 @@ fn a_barrier_takes_steps_that_grow_as_the_logarithm_of_the_ranks() {
     let latency = Duration::from_millis(20);
     for seed in seeds(1) {
         for ranks in [2_usize, 4, 8, 16, 32, 48, 64] {
-            let mut plan = Plan { rings: Pairs::None, latency, ..Plan::new(seed, ranks, 1) };
+            let mut plan =
+                Plan { rings: Pairs::None, latency, hosts: 1, ..Plan::new(seed, ranks, 1) };
             plan.limits.segment = 0;
             simulate(plan, move |mut party, sim| {
                 party.cx.world().barrier()?;

@@ -55,6 +55,8 @@ pub struct Budget {
     pub key_bytes: usize,
     /// How many [`Buffer`](super::Buffer)s a put or get can recognise by their address.
     pub buffers: usize,
+    /// This rank's own contexts have shares too, which a card's atomics need.
+    pub loopback: bool,
 }
 
 impl Budget {
@@ -70,6 +72,7 @@ impl Budget {
             region_bytes: 128 << 10,
             key_bytes: 0,
             buffers: 64,
+            loopback: false,
         }
     }
 

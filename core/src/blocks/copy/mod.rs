@@ -7,6 +7,7 @@
 //! value because only plain data lives in segments.
 #![allow(unsafe_code)]
 
+mod block;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(not(target_arch = "x86_64"), path = "portable.rs")]
 mod kernel;
@@ -14,10 +15,16 @@ mod kernel;
 mod portable;
 #[cfg(test)]
 mod tests;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod tiles;
+mod word;
 
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Release};
+
+pub use self::block::{Block, Private, Walk};
+pub use self::word::{Change, Update};
 
 /// A checked range of memory that peers can write.
 #[derive(Clone, Copy)]
@@ -83,33 +90,12 @@ impl<'m> SharedBytes<'m> {
         // SAFETY: the range is valid.
         unsafe { kernel::zero(self.start.as_ptr(), self.len) }
     }
-
-    /// The range as one atomic word, if it has the size and alignment of one.
-    pub fn word(self) -> Option<SharedWord<'m>> {
-        let supported = self.len == 4 || (self.len == 8 && cfg!(target_has_atomic = "64"));
-        (supported && self.start.addr().get() & (self.len - 1) == 0).then_some(SharedWord(self))
-    }
 }
 
-/// An aligned 32- or 64-bit word that peers can write.
-#[derive(Clone, Copy)]
-pub struct SharedWord<'m>(SharedBytes<'m>);
-
-impl SharedWord<'_> {
-    /// Stores or adds `value`, and releases earlier writes to [`acquire`] after a read of the word.
-    pub fn update(self, value: u64, add: bool) {
-        macro_rules! update_as {
-            ($atomic:ty, $value:expr) => {{
-                // SAFETY: `SharedBytes::word` checked the size and the alignment.
-                let word = unsafe { <$atomic>::from_ptr(self.0.start.as_ptr().cast()) };
-                if add { word.add($value, Release) } else { word.store($value, Release) }
-            }};
-        }
-        #[cfg(target_has_atomic = "64")]
-        if self.0.len == 8 {
-            return update_as!(portable_atomic::AtomicU64, value);
-        }
-        update_as!(portable_atomic::AtomicU32, value as u32);
+impl<'m> From<&'m mut [u8]> for SharedBytes<'m> {
+    #[inline]
+    fn from(bytes: &'m mut [u8]) -> Self {
+        Self { len: bytes.len(), start: NonNull::from(bytes).cast(), memory: PhantomData }
     }
 }
 
@@ -119,7 +105,7 @@ pub fn release() {
     portable_atomic::fence(Release);
 }
 
-/// Orders earlier reads before later ones. Its partners are [`release`] and [`SharedWord::update`].
+/// Orders earlier reads before later ones. Its partners are [`release`] and signals.
 #[inline]
 pub fn acquire() {
     portable_atomic::fence(Acquire);

@@ -30,7 +30,8 @@ pub struct Pinning<'s> {
 
 /// The regions that each peer context may hold.
 pub const fn share(setup: &Setup, budget: &Budget) -> usize {
-    if setup.ranks > 1 { budget.share(setup.endpoints() - setup.limits.contexts) } else { 0 }
+    let own = if budget.loopback { 0 } else { setup.limits.contexts };
+    if setup.ranks > 1 { budget.share(setup.endpoints() - own) } else { 0 }
 }
 
 /// One for each context, and as many again for users.

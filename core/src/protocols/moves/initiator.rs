@@ -54,7 +54,7 @@ pub fn check<'e, 's>(engine: &'e Engine<'s>, span: Span) -> Result<(&'e RemotePi
     if !span.is_exposed() && engine.pinnable_segment().is_none() {
         return Err(Error::NotExposed);
     }
-    if rank == own {
+    if rank == own && !remote.budget.loopback {
         return Err(Error::WrongRank { rank });
     }
     Ok((remote, remote.pages_of(span)?))

@@ -1,203 +1,142 @@
-//! The world team. Every collective is one or more *waves*, each of which combines a [`Vote`] from
-//! every rank and gives all of them the result.
+//! Teams and their collectives.
 //!
-//! `quiesce` repeats waves until what had ended by one equals what had begun by the next. Nothing
-//! was in flight between those two, and so nothing can start later.
+//! Every collective begins with a *wave*, which combines a [`Vote`] from every member and gives all
+//! of them the result. Its route is the same whatever the collective, so ranks that disagree hear
+//! of it. Small data rides in the wave, and the rest follows it in *bulk*.
 
-mod schedule;
+mod bulk;
+mod call;
+mod forming;
+mod roster;
+mod steps;
+mod team;
+mod tree;
 mod vote;
 mod waves;
 
-use heapless::Deque;
-
+pub use self::call::{Buffer, Call, Pattern};
+pub use self::team::Team;
 pub use self::vote::{Objection, Purpose, Vote};
-use self::waves::Waves;
+use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
-use crate::engine::counters::Stage;
 use crate::engine::descriptors::Ticket;
 use crate::engine::frame::{Frame, Outcome};
-use crate::error::{Error, Limit, Result};
-use crate::transport::bell::Reasons;
+use crate::engine::setup::Setup;
+use crate::error::Result;
 
 pub const PROTOCOL: u8 = 2;
 
-/// The most collectives that can be started and not complete.
-const MAX_IN_FLIGHT: usize = 8;
+// The tag's number is the team's slot, which is the same on all of its members.
+/// A ballot, and the data that rides with it.
+const VOTE: u8 = 0;
+/// A stamp, and the rank that is to blame: no more will come, from that wave on.
+const BROKEN: u8 = 1;
+/// A stamp: the sender has come to the step in which it takes the receiver's next data.
+const READY: u8 = 2;
+/// A stamp, and the next bytes of that data.
+const DATA: u8 = 3;
 
-struct Call {
-    vote: Vote,
-    ticket: Option<Ticket>,
-}
+/// The slot of the team of all ranks.
+pub const WORLD: usize = 0;
 
 #[derive(Default)]
-pub struct World {
-    calls: Deque<Call, MAX_IN_FLIGHT>,
-    waves: Waves,
-    ended_by_last_wave: Option<u32>,
-    last_error: Option<Error>,
+pub struct Teams<'s> {
+    slots: &'s mut [Team<'s>],
+    /// A bit for each slot whose team has something to do.
+    busy: u64,
+    /// The highest identity of any team that this rank has helped to form.
+    last_identity: u32,
 }
 
-impl World {
-    pub fn join(&mut self, engine: &Engine<'_>) {
-        let epochs = (0..engine.ranks).map(|rank| engine.presence(rank).epoch);
-        self.waves.begin_era(epochs.max().unwrap_or(0));
+impl<'s> Teams<'s> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        room_for::<Team<'_>>(setup.limits.teams) + setup.limits.teams * Team::room_for(setup)
+    }
+
+    pub fn carve(engine: &Engine<'_>, carver: &mut Carver<'s>) -> Option<Self> {
+        let setup = engine.shared.setup;
+        let slots: &mut [Team<'_>] = carver.table(setup.limits.teams)?;
+        for (slot, team) in slots.iter_mut().enumerate() {
+            *team = Team::carve(setup, slot, carver)?;
+        }
+        let era = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
+        slots[WORLD].form(engine, era.unwrap_or(0), 0..engine.ranks);
+        Some(Self { slots, ..Self::default() })
+    }
+
+    #[inline]
+    pub fn at(&mut self, slot: usize) -> &mut Team<'s> {
+        &mut self.slots[slot]
+    }
+
+    #[inline]
+    pub fn get(&self, slot: usize) -> Option<&Team<'s>> {
+        self.slots.get(slot).filter(|team| team.roster.len() != 0)
     }
 
     /// The highest epoch of any rank.
     pub fn era(&self) -> u32 {
-        self.waves.era()
+        self.slots[WORLD].identity()
     }
 
+    /// The first team that has a collective in flight, or has this one.
+    pub fn first_busy(&self, ticket: Option<Ticket>) -> Option<usize> {
+        self.slots.iter().position(|team| ticket.map_or(!team.is_idle(), |it| team.has_call(it)))
+    }
+
+    /// Queues a collective.
     #[inline]
-    pub fn has_room(&self) -> bool {
-        !self.calls.is_full()
-    }
-
-    /// Whether every collective that was started has ended.
-    #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.calls.is_empty()
-    }
-
-    /// How the last collective ended.
-    #[inline]
-    pub fn last_outcome(&self) -> Result<()> {
-        match &self.last_error {
-            None => Ok(()),
-            Some(error) => Err(*error),
-        }
-    }
-
-    /// The highest [`Vote::highest`] of the last collective.
-    pub fn last_highest(&self) -> u64 {
-        self.waves.total().highest
-    }
-
-    /// Queues a collective, which settles `ticket` when it ends.
-    #[inline]
-    pub fn start(
-        &mut self,
-        engine: &mut Engine<'_>,
-        vote: Vote,
-        ticket: Option<Ticket>,
-    ) -> Result<()> {
-        let full = |_| Limit::Collectives.exhausted(MAX_IN_FLIGHT);
-        self.calls.push_back(Call { vote, ticket }).map_err(full)?;
-        self.poll(engine);
+    pub fn start(&mut self, engine: &mut Engine<'_>, slot: usize, call: &Call) -> Result<()> {
+        self.slots[slot].queue(call)?;
+        engine.calling_hooks(|engine| self.advance(engine, slot));
         Ok(())
     }
 
-    /// Breaks the team, since the others cannot know that this rank has stopped waiting.
+    /// Breaks a team, since the others cannot know that this rank has stopped waiting.
     #[cold]
-    pub fn give_up(&mut self, engine: &mut Engine<'_>) {
-        self.waves.break_off(engine, engine.rank());
-        self.poll(engine);
+    pub fn give_up(&mut self, engine: &mut Engine<'_>, slot: usize) {
+        self.slots[slot].break_off(engine.rank());
+        self.advance(engine, slot);
     }
 
     #[inline]
     pub fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
-        if !self.waves.accept(engine.rank(), frame) {
+        let slot = frame.tag.number().into();
+        let team = self.slots.get_mut(slot).filter(|_| frame.from < engine.ranks);
+        if team.and_then(|team: &mut Team<'_>| team.accept(engine, frame)).is_none() {
             return Outcome::Corrupt;
         }
-        self.poll(engine);
+        self.advance(engine, slot);
         Outcome::DoneUncounted
     }
 
-    /// Takes every step that it can, and says how many waves ended.
+    /// Takes every step that it can, and says how many things got done.
     pub fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
-        let mut waves = 0;
-        while let Some(call) = self.calls.front() {
-            // A restart that is known already must not fail a collective that begins after it.
-            if !self.is_under_way() && engine.has_news_of_peers() {
-                break;
-            }
-            if let Some(rank) = self.waves.blamed().or(engine.has_left.then(|| engine.rank())) {
-                self.fail(engine, engine.loss_of(rank));
-            } else {
-                if !self.waves.is_running() {
-                    complete_vote(engine, self.waves.begin(&call.vote));
-                }
-                if !self.waves.advance(engine) {
-                    if self.waves.is_running() {
-                        break;
-                    }
-                } else if !self.conclude(engine) {
-                    // Others need a turn before another wave can say anything new.
-                    engine.has_chores = true;
-                    engine.shared.platform.give_way();
-                    return waves + 1;
-                }
-            }
-            waves += 1;
+        let (mut rest, mut done) = (self.busy, 0);
+        while rest != 0 {
+            done += self.advance(engine, rest.trailing_zeros() as usize);
+            rest &= rest - 1;
         }
-        self.waves.tell_of_breaking(engine);
-        waves
+        done
     }
 
+    #[inline]
+    fn advance(&mut self, engine: &mut Engine<'_>, slot: usize) -> usize {
+        let team = &mut self.slots[slot];
+        let done = team.poll(engine);
+        self.busy = self.busy & !(1 << slot) | u64::from(team.is_busy()) << slot;
+        done
+    }
+
+    /// A restart mends the world, and ends the other teams that the rank was in.
     pub fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize) {
         let epoch = engine.presence(rank).epoch;
         if epoch > self.era() {
-            let has_begun = self.is_under_way();
-            while has_begun && !self.is_idle() {
-                self.fail(engine, Error::PeerLost { rank });
-            }
-            self.waves.begin_era(epoch);
+            self.slots[WORLD].begin_era(engine, rank, epoch);
+        }
+        if !engine.is_gone(rank) {
+            self.slots[WORLD + 1..].iter_mut().for_each(|team| team.outlive(rank));
         }
         self.poll(engine);
-    }
-
-    #[inline]
-    fn is_under_way(&self) -> bool {
-        self.waves.is_running() || self.ended_by_last_wave.is_some()
-    }
-
-    /// Ends the oldest collective after a wave, unless it needs another.
-    #[inline]
-    fn conclude(&mut self, engine: &mut Engine<'_>) -> bool {
-        let total = self.waves.total();
-        if let Some(error) = total.objection(&engine.shared.setup.limits) {
-            self.fail(engine, error);
-        } else if total.counts_activity()
-            && self.ended_by_last_wave.replace(total.ended) != Some(total.begun)
-        {
-            return false;
-        } else {
-            self.last_error = None;
-            self.end_call(engine);
-        }
-        true
-    }
-
-    #[cold]
-    fn fail(&mut self, engine: &mut Engine<'_>, error: Error) {
-        self.last_error = Some(error);
-        self.end_call(engine);
-    }
-
-    #[inline]
-    fn end_call(&mut self, engine: &mut Engine<'_>) {
-        self.ended_by_last_wave = None;
-        if let Some(Call { ticket: Some(ticket), .. }) = self.calls.pop_front() {
-            engine.settle(ticket, self.last_outcome());
-        }
-    }
-}
-
-/// Adds what is known only as a wave starts.
-#[inline]
-fn complete_vote(engine: &Engine<'_>, vote: &mut Vote) {
-    if !vote.counts_activity() {
-        return;
-    }
-    let shared = engine.shared;
-    (vote.begun, vote.ended) = shared.activity();
-    let has_unread_mail = |context: usize| {
-        let bell = shared.platform.bell(shared.setup.endpoint(engine.rank(), context));
-        shared.ledgers[context].is_in(Stage::Unopened)
-            && (bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
-                || shared.platform.network().is_some_and(|it| it.has_unread_frames(context)))
-    };
-    if vote.is_for(Purpose::Finish) && (0..shared.ledgers.len()).any(has_unread_mail) {
-        vote.object(Objection::ContextNotOpen, engine.rank());
     }
 }

@@ -14,6 +14,15 @@ pub enum Purpose {
     Allocate,
     Free,
     Rebase,
+    Domain,
+    Split,
+    List,
+    Seat,
+    Broadcast,
+    Reduce,
+    AllReduce,
+    AllGather,
+    AllToAll,
 }
 
 /// Why a collective fails everywhere. The last listed wins.
@@ -33,12 +42,6 @@ pub struct Vote {
     purpose: u32,
     /// Zero, or an [`Objection`] above the 24 bits of the rank that raised it.
     objection: u32,
-    /// Summed.
-    pub begun: u32,
-    /// Summed.
-    pub ended: u32,
-    /// The highest wins.
-    pub highest: u64,
     /// Must be the same on every rank.
     claim: [u64; 2],
 }
@@ -64,9 +67,6 @@ impl Vote {
             self.object(Objection::Mismatch, 0);
         }
         self.objection = self.objection.max(other.objection);
-        self.highest = self.highest.max(other.highest);
-        self.begun = self.begun.wrapping_add(other.begun);
-        self.ended = self.ended.wrapping_add(other.ended);
     }
 
     /// Whether the collective waits for all activity to end.
@@ -75,10 +75,15 @@ impl Vote {
         self.is_for(Purpose::Quiesce) || self.is_for(Purpose::Finish)
     }
 
+    #[inline]
+    pub fn has_objection(&self) -> bool {
+        self.objection != 0
+    }
+
     /// The error of the strongest objection, if there is one.
     #[inline]
     pub fn objection(&self, limits: &Limits) -> Option<Error> {
-        (self.objection != 0).then(|| self.explain(limits.allocations))
+        self.has_objection().then(|| self.explain(limits.allocations))
     }
 
     #[cold]

@@ -1,181 +1,241 @@
-//! Runs one wave at a time among this rank's partners.
-//!
-//! A rank that needs a vote from a lost partner is *broken*: it tells its own partners, and runs no
-//! more waves. A restart begins a new *era*, which mends that.
+//! Runs one wave at a time along a team's tree.
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::PROTOCOL;
-use super::schedule::{self, Step};
-use super::vote::Vote;
+use super::tree::{Edge, Hop, Tree};
+use super::vote::{Objection, Vote};
+use super::{PROTOCOL, VOTE};
+use crate::blocks::erased::Combiner;
+use crate::blocks::gather::gather;
+use crate::blocks::storage::{Carver, Untouched, room_for};
 use crate::engine::Engine;
-use crate::engine::frame::{Frame, Tag};
-use crate::engine::setup::MAX_RANKS;
+use crate::engine::frame::Tag;
 use crate::engine::wire::Place;
 use crate::error::Error;
 
-const VOTE: u8 = 0;
-/// No more votes will come in this era. The tag's number is the rank that is to blame.
-const BROKEN: u8 = 1;
+/// Which collective of which team a frame belongs to.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stamp {
+    /// It grows with each team that has the slot. The world's is the highest epoch of any rank.
+    pub identity: u32,
+    /// Counts from one, so a zeroed stamp is for no wave.
+    pub wave: u32,
+}
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Ballot {
-    /// The highest epoch of any rank.
-    era: u32,
-    /// Counts from one in each era, so a zeroed ballot is for no wave.
-    wave: u32,
+    stamp: Stamp,
     vote: Vote,
 }
 
-/// What has come from one partner. It is at most one wave ahead, since it needs our vote too.
+/// A ballot with its data.
 #[derive(Default)]
-struct Inbox {
-    ballots: [Ballot; 2],
-    /// The era in which it broke, and the rank that it blames.
-    broken: Option<(u32, u16)>,
+struct Paper<'s> {
+    ballot: Ballot,
+    len: usize,
+    data: Untouched<'s>,
 }
 
-#[derive(Default)]
-pub struct Waves {
-    /// The latest wave, and its votes so far.
-    own: Ballot,
-    /// The next step, during a wave.
-    step: Option<usize>,
-    inboxes: [Inbox; MAX_RANKS.ilog2() as usize + 1],
-    blamed: Option<usize>,
-    /// A bit for each partner that has yet to hear that we broke.
-    uninformed: u32,
-}
-
-impl Waves {
-    pub fn era(&self) -> u32 {
-        self.own.era
+impl Paper<'_> {
+    #[inline]
+    fn data(&mut self) -> &mut [u8] {
+        self.data.front(self.len)
     }
 
-    pub fn begin_era(&mut self, era: u32) {
-        (self.own.era, self.own.wave) = (era, 0);
-        (self.step, self.blamed, self.uninformed) = (None, None, 0);
+    #[inline]
+    fn set_data(&mut self, data: &[u8]) {
+        self.len = data.len();
+        gather(self.data(), &[data]);
+    }
+}
+
+/// What has come from one neighbour. It is at most one wave ahead, since it needs our vote too.
+#[derive(Default)]
+struct Inbox<'s> {
+    /// Its first ballot can come before the team is formed here.
+    peer: Option<usize>,
+    papers: [Paper<'s>; 2],
+}
+
+/// Why a collective can go no further now.
+#[derive(Clone, Copy)]
+pub enum Stall {
+    /// It needs something from this rank.
+    Awaits(usize),
+    /// There is no room towards this rank.
+    Full(usize),
+}
+
+#[derive(Default)]
+pub struct Waves<'s> {
+    slot: u16,
+    /// The latest wave, and its votes so far.
+    own: Paper<'s>,
+    /// The next hop, during a wave.
+    hop: Option<usize>,
+    inboxes: &'s mut [Inbox<'s>],
+    /// The most data in a ballot.
+    room: usize,
+}
+
+impl<'s> Waves<'s> {
+    pub const fn room_for(edges: usize, room: usize) -> usize {
+        room_for::<Inbox<'_>>(edges) + (2 * edges + 1) * Untouched::room_for(room)
+    }
+
+    pub fn carve(slot: usize, edges: usize, room: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        let mut all =
+            Self { slot: slot as u16, inboxes: carver.table(edges)?, room, ..Self::default() };
+        for paper in all.inboxes.iter_mut().flat_map(|it| &mut it.papers).chain([&mut all.own]) {
+            paper.data = Untouched::carve(carver, room)?;
+        }
+        Some(all)
+    }
+
+    #[inline]
+    pub fn tag(&self, kind: u8) -> Tag {
+        Tag::new(PROTOCOL, kind, 0, self.slot)
+    }
+
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        self.own.ballot.stamp
+    }
+
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Starts counting again, under a new identity.
+    pub fn restart(&mut self, identity: u32) {
+        (self.own.ballot.stamp, self.hop) = (Stamp { identity, wave: 0 }, None);
+    }
+
+    pub fn forget_neighbours(&mut self) {
+        self.inboxes.iter_mut().for_each(|inbox| inbox.peer = None);
     }
 
     #[inline]
     pub fn is_running(&self) -> bool {
-        self.step.is_some()
+        self.hop.is_some()
     }
 
-    /// The rank because of which this one is broken.
-    #[inline]
-    pub fn blamed(&self) -> Option<usize> {
-        self.blamed
+    pub fn stop(&mut self) {
+        self.hop = None;
     }
 
-    /// Every rank's votes together, once a wave has ended.
+    /// This rank's vote as a wave begins, and every rank's together once it has ended.
     #[inline]
-    pub fn total(&self) -> &Vote {
-        &self.own.vote
+    pub fn vote(&mut self) -> &mut Vote {
+        &mut self.own.ballot.vote
     }
 
-    /// Begins a wave, and gives this rank's vote to be completed.
+    /// As [`Waves::vote`].
     #[inline]
-    pub fn begin(&mut self, vote: &Vote) -> &mut Vote {
-        (self.step, self.own.wave) = (Some(0), self.own.wave.wrapping_add(1));
-        self.own.vote = *vote;
-        &mut self.own.vote
+    pub fn data(&mut self) -> &mut [u8] {
+        self.own.data()
     }
 
-    /// Takes every step that it can, and says whether the wave has ended.
+    /// It fits [`Waves::room`].
     #[inline]
-    pub fn advance(&mut self, engine: &mut Engine<'_>) -> bool {
-        let (rank, ranks) = (engine.rank(), engine.ranks);
-        while let Some(index) = self.step {
-            let is_taken = match schedule::step(rank, ranks, index) {
-                Some(Step::Send(bit)) => self.send(engine, bit, Tag::new(PROTOCOL, VOTE, 0, 0)),
-                Some(Step::Merge(bit)) => self.take(engine, bit, Vote::merge),
-                Some(Step::Adopt(bit)) => self.take(engine, bit, |own, theirs| *own = *theirs),
-                None => break,
-            };
-            if !is_taken {
-                return false;
+    pub fn set_data(&mut self, data: &[u8]) {
+        self.own.set_data(data);
+    }
+
+    #[inline]
+    pub fn begin(&mut self, vote: &Vote) {
+        let Ballot { stamp, vote: own } = &mut self.own.ballot;
+        (self.hop, stamp.wave, *own) = (Some(0), stamp.wave.wrapping_add(1), *vote);
+    }
+
+    /// Takes every step that it can. Without a combiner, any member's data stands for all.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        engine: &mut Engine<'_>,
+        tree: &Tree<'_>,
+        combiner: Option<&Combiner>,
+    ) -> Result<(), Stall> {
+        while let Some(index) = self.hop
+            && let Some(hop) = tree.hop(index)
+        {
+            match hop {
+                Hop::Core(step) if step % 2 == 0 => {
+                    self.send(engine, &tree.partners()[step / 2])?
+                }
+                Hop::Core(step) => self.merge(&tree.partners()[step / 2], combiner)?,
+                Hop::FromChild(edge) => self.merge(edge, combiner)?,
+                Hop::ToParent(edge) | Hop::ToChild(edge) => self.send(engine, edge)?,
+                Hop::FromParent(edge) => {
+                    let theirs = arrived(self.inboxes, self.own.ballot.stamp, edge)?;
+                    self.own.ballot = theirs.ballot;
+                    self.own.set_data(theirs.data());
+                }
             }
-            self.step = Some(index + 1);
+            self.hop = Some(index + 1);
         }
-        self.step = None;
-        true
+        self.hop = None;
+        Ok(())
     }
 
-    /// Keeps a partner's frame, and says whether it was one.
+    /// Keeps a neighbour's ballot. `None` means that it is none.
     #[inline]
-    pub fn accept(&mut self, rank: usize, frame: &Frame<'_>) -> bool {
-        let inbox = self.inboxes.get_mut((frame.from ^ rank).trailing_zeros() as usize);
-        let (Some(inbox), Ok(ballot)) = (inbox, bytemuck::try_from_bytes::<Ballot>(frame.bytes))
-        else {
-            return false;
-        };
-        if frame.tag.kind() == BROKEN {
-            inbox.broken = Some((ballot.era, frame.tag.number()));
-        } else {
-            inbox.ballots[ballot.wave as usize % 2] = *ballot;
-        }
-        true
+    pub fn accept(&mut self, from: usize, bytes: &[u8]) -> Option<()> {
+        let (ballot, data) = bytes.split_at_checked(size_of::<Ballot>())?;
+        let ballot: &Ballot =
+            bytemuck::try_from_bytes(ballot).ok().filter(|_| data.len() <= self.room)?;
+        // They are taken in order, so a free one comes after all that have a peer.
+        let inbox = self.inboxes.iter_mut().find(|it| it.peer.is_none_or(|peer| peer == from))?;
+        let paper = &mut inbox.papers[ballot.stamp.wave as usize % 2];
+        (inbox.peer, paper.ballot) = (Some(from), *ballot);
+        paper.set_data(data);
+        Some(())
     }
 
-    #[cold]
-    pub fn break_off(&mut self, engine: &mut Engine<'_>, blamed: usize) {
-        (self.step, self.blamed) = (None, Some(blamed));
-        self.uninformed = schedule::partners(engine.rank(), engine.ranks);
-        self.tell_of_breaking(engine);
-    }
-
-    #[inline]
-    pub fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
-        if let Some(blamed) = self.blamed {
-            self.tell_partners(engine, blamed);
-        }
-    }
-
-    #[cold]
-    fn tell_partners(&mut self, engine: &mut Engine<'_>, blamed: usize) {
-        let tag = Tag::new(PROTOCOL, BROKEN, 0, blamed as u16);
-        for bit in 0..self.inboxes.len() {
-            if self.uninformed & 1 << bit != 0 && self.send(engine, bit, tag) {
-                self.uninformed &= !(1 << bit);
-            }
-        }
-    }
-
-    /// Fails only for lack of room. A lost partner is noticed when its vote is needed.
+    /// A lost neighbour is noticed when its vote is needed.
     #[inline(always)]
-    fn send(&self, engine: &mut Engine<'_>, bit: usize, tag: Tag) -> bool {
-        let peer = schedule::partner(engine.rank(), bit);
-        let (wire, parts) = (&mut engine.wire, [bytes_of(&self.own)]);
+    fn send(&mut self, engine: &mut Engine<'_>, &Edge { peer, .. }: &Edge) -> Result<(), Stall> {
+        let (wire, tag, Paper { ballot, len, data }) =
+            (&mut engine.wire, self.tag(VOTE), &mut self.own);
+        let parts = [bytes_of(ballot), data.front(*len)];
         if wire.send_on_ring(peer, Place::Uncounted, tag, &parts)
             || !matches!(wire.send(peer, Place::Uncounted, tag, &parts), Err(Error::WouldBlock))
         {
-            return true;
+            return Ok(());
         }
-        engine.has_chores = true;
-        false
+        Err(Stall::Full(peer))
     }
 
-    #[inline]
-    fn take(
-        &mut self,
-        engine: &mut Engine<'_>,
-        bit: usize,
-        combine: impl FnOnce(&mut Vote, &Vote),
-    ) -> bool {
-        let (inbox, own) = (&self.inboxes[bit], &mut self.own);
-        let theirs = &inbox.ballots[own.wave as usize % 2];
-        if theirs.wave == own.wave && theirs.era == own.era {
-            combine(&mut own.vote, &theirs.vote);
-            return true;
+    #[inline(always)]
+    fn merge(&mut self, edge: &Edge, combiner: Option<&Combiner>) -> Result<(), Stall> {
+        let (theirs, own) = (arrived(self.inboxes, self.own.ballot.stamp, edge)?, &mut self.own);
+        own.ballot.vote.merge(&theirs.ballot.vote);
+        match combiner {
+            _ if own.ballot.vote.has_objection() => {}
+            Some(_) if own.len != theirs.len => own.ballot.vote.object(Objection::Mismatch, 0),
+            // Both partners run the very same code, which decides even the bits of a NaN.
+            Some(combiner) if edge.are_theirs_first() => {
+                combiner.combine(theirs.data(), own.data(), false);
+                own.set_data(theirs.data());
+            }
+            Some(combiner) => combiner.combine(own.data(), theirs.data(), false),
+            None if theirs.len > own.len => own.set_data(theirs.data()),
+            None => {}
         }
-        let partner = schedule::partner(engine.rank(), bit);
-        match inbox.broken {
-            Some((era, rank)) if era == own.era => self.break_off(engine, rank.into()),
-            _ if engine.has_parted_with(partner) => self.break_off(engine, partner),
-            _ => {}
-        }
-        false
+        Ok(())
     }
+}
+
+#[inline]
+fn arrived<'i, 's>(
+    inboxes: &'i mut [Inbox<'s>],
+    stamp: Stamp,
+    edge: &Edge,
+) -> Result<&'i mut Paper<'s>, Stall> {
+    let inbox = inboxes.iter_mut().find(|inbox| inbox.peer == Some(edge.peer));
+    let paper = inbox.map(|inbox| &mut inbox.papers[stamp.wave as usize % 2]);
+    paper.filter(|paper| paper.ballot.stamp == stamp).ok_or(Stall::Awaits(edge.peer))
 }

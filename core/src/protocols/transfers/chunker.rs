@@ -47,7 +47,7 @@ pub(super) fn send_signal(
     Ok(())
 }
 
-fn expect_answer(record: &mut Record) {
+pub fn expect_answer(record: &mut Record) {
     record.outstanding += 1;
     cursor(record).unanswered += 1;
 }
@@ -56,25 +56,36 @@ fn send(wire: &mut Wire<'_>, peer: usize, kind: u8, chunk: &Chunk, data: &[u8]) 
     wire.send(peer, Place::Retry, Tag::new(PROTOCOL, kind, 0, 0), &[bytes_of(chunk), data])
 }
 
+/// Counts an answer off, and says whether its record is still open. `None` means that none was due.
+pub fn take_expected(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Option<bool> {
+    let Some(record) = engine.records.get(ticket) else { return Some(false) };
+    cursor(record).unanswered =
+        cursor(record).unanswered.checked_sub(1).filter(|_| record.peer == Some(peer))?;
+    Some(true)
+}
+
+/// `land_shaped` takes the data of a non-contiguous get, and says whether it fitted.
 pub(super) fn take_answer(
     engine: &mut Engine<'_>,
     frame: &Frame<'_>,
-    chunk: Chunk,
+    chunk: &Chunk,
     data: &[u8],
+    land_shaped: impl FnOnce(&mut Engine<'_>, &Chunk, &[u8]) -> Option<bool>,
 ) -> Outcome {
     let rank = engine.rank_of(frame.from);
-    let Some(record) = engine.records.get(chunk.ticket) else {
-        // The transfer was cancelled.
-        return Outcome::Done;
-    };
-    if record.peer != Some(frame.from) || cursor(record).unanswered == 0 {
-        return Outcome::Corrupt;
+    match take_expected(engine, chunk.ticket, frame.from) {
+        Some(true) => {}
+        Some(false) => return Outcome::Done,
+        None => return Outcome::Corrupt,
     }
-    cursor(record).unanswered -= 1;
-    if !data.is_empty() {
-        let part = usize::try_from(chunk.offset).ok().map(|at| at..at.saturating_add(data.len()));
-        let Some(into) = part.and_then(|part| record.sink(part)) else { return Outcome::Corrupt };
+    let land = |engine: &mut Engine<'_>| {
+        let at = usize::try_from(chunk.offset).ok()?;
+        let into = engine.records.get(chunk.ticket)?.sink(at..at.saturating_add(data.len()))?;
         into.copy_from_slice(data);
+        Some(true)
+    };
+    if !data.is_empty() && land_shaped(engine, chunk, data).or_else(|| land(engine)) != Some(true) {
+        return Outcome::Corrupt;
     }
     // A refusal does not cancel: a card may have other parts of it, and those end by themselves.
     let is_refused = frame.tag.kind() != ANSWER;

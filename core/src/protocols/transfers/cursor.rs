@@ -9,12 +9,11 @@ use crate::engine::descriptors::{Record, Ticket};
 /// How far a transfer has come. It is kept in its record's scratch area.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Cursor {
+pub struct Cursor {
     pub transfer: Transfer,
     /// Bytes that have been copied, sent or handed to a card.
     pub issued: u64,
-    /// Which one the planner has picked.
-    pub path: u32,
+    pub path: Path,
     /// Non-zero if fences order it, and then its era.
     pub is_ordered: u32,
     pub era: u32,
@@ -24,9 +23,23 @@ pub(super) struct Cursor {
     pub must_bounce: u32,
     /// Frames that have been sent and not answered.
     pub unanswered: u32,
+    /// For whatever drives the transfer, if that is not the planner alone.
+    pub note: [u64; 3],
 }
 
-pub(super) fn cursor(record: &mut Record) -> &mut Cursor {
+/// The one that a transfer has taken.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Path(u32);
+
+impl Path {
+    pub const UNDECIDED: Self = Self(0);
+    pub const COPY: Self = Self(1);
+    pub const CARD: Self = Self(2);
+    pub const MESSAGES: Self = Self(3);
+}
+
+pub fn cursor(record: &mut Record) -> &mut Cursor {
     bytemuck::must_cast_mut(&mut record.scratch)
 }
 

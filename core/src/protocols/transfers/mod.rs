@@ -2,19 +2,21 @@
 //! to the chunker.
 
 mod chunker;
-mod cursor;
+pub mod cursor;
 pub mod long;
 pub mod native;
-mod planner;
+pub mod planner;
 mod service;
+pub mod shaped;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::chunker::{expect_answer, take_expected};
 pub use self::planner::{launch, try_copy};
 pub use self::service::receive;
 use crate::blocks::cache::Access;
-use crate::blocks::copy::SharedBytes;
-use crate::blocks::sync::full_fence;
+use crate::blocks::copy::{self, Change, SharedBytes, Update};
+use crate::blocks::sync::fence_after_update;
 use crate::engine::Engine;
 use crate::engine::access::Local;
 use crate::engine::counters::Counter;
@@ -35,12 +37,16 @@ const SIGNAL: u8 = 2;
 const ANSWER: u8 = 3;
 /// The request's [`Chunk`]. The tag's count is a [`Refusal`].
 const REFUSAL: u8 = 4;
+/// A [`Chunk`] that names the hull, a [`shaped::Sketch`], and the data.
+const SHAPED_PUT: u8 = 5;
+/// The same without data, which its answer carries.
+const SHAPED_GET: u8 = 6;
 
 /// Up to a medium message's worth of a transfer. It names the whole target, so that a bad range is
 /// refused before any byte moves.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Chunk {
+pub struct Chunk {
     ticket: Ticket,
     target: Span,
     offset: u64,
@@ -62,9 +68,12 @@ impl Flag {
     }
 
     fn raise(&self, engine: &Engine<'_>, word: SharedBytes<'_>) -> Result<()> {
-        word.word().ok_or(Error::Misaligned)?.update(self.value, self.adds != 0);
+        let change = if self.adds != 0 { Change::Add } else { Change::Swap };
+        // Releases the data to the acquire in `Context::watch`.
+        copy::release();
+        word.word().ok_or(Error::Misaligned)?.apply(Update::unsigned(change, self.value));
         // Its partner is the fence in `Bell::doze`.
-        full_fence();
+        fence_after_update();
         engine.shared.platform.nudge(self.word.rank as usize);
         Ok(())
     }
@@ -82,15 +91,6 @@ impl Transfer {
     #[inline]
     pub fn plain(target: Span) -> Self {
         Self { target, flag: Flag::default() }
-    }
-
-    /// A get of one word by a card, which adds to it in the same step.
-    pub fn fetch_add(word: Span, addend: u64) -> Self {
-        Self { target: word, flag: Flag { word: Span::default(), value: addend, adds: 1 } }
-    }
-
-    fn addend(&self) -> Option<u64> {
-        (self.flag.adds != 0 && !self.flag.is_set()).then_some(self.flag.value)
     }
 
     /// The rank that serves it.
@@ -118,7 +118,7 @@ pub fn get_directly(engine: &Engine<'_>, target: Span, into: &mut [u8]) -> bool 
 }
 
 /// The memory that a peer's span names here.
-fn admit<'s>(engine: &Engine<'s>, span: Span, access: Access) -> Result<Local<'s>, Refusal> {
+pub fn admit<'s>(engine: &Engine<'s>, span: Span, access: Access) -> Result<Local<'s>, Refusal> {
     engine.open_own(span, access).map_err(|error| match error {
         Error::StalePointer { .. } => Refusal::Stale,
         Error::ReadOnly { .. } => Refusal::ReadOnly,

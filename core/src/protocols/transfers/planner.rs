@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::cursor::{Cursor, cursor, release_if_unused};
+use super::cursor::{Cursor, Path, cursor, release_if_unused};
 use super::{Flag, Transfer, chunker, native};
 use crate::blocks::cache::Access;
 use crate::engine::Engine;
@@ -11,11 +11,6 @@ use crate::engine::descriptors::{Lent, Ticket};
 use crate::engine::regions::Span;
 use crate::error::{Error, Result};
 use crate::transport::neighbours::Reach;
-
-const UNDECIDED: u32 = 0;
-const COPY: u32 = 1;
-const CARD: u32 = 2;
-const MESSAGES: u32 = 3;
 
 /// Checks a transfer, and carries it out if copies can, now. `false` leaves it for [`launch`].
 pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
@@ -80,30 +75,54 @@ pub fn launch(engine: &mut Engine<'_>, ticket: Ticket, peer: usize, transfer: Tr
     }
     // The data of a long message to another context is no put.
     let is_ordered = !record.is_sink() && peer < engine.ranks;
-    let era = if is_ordered { engine.open_put(peer) } else { 0 };
-    if let Some(record) = engine.records.get(ticket) {
-        *cursor(record) =
-            Cursor { transfer, is_ordered: is_ordered.into(), era, ..Cursor::zeroed() };
-        record.on_close = Some(close);
-    }
+    prepare(engine, ticket, transfer, is_ordered, close);
     if transfer.flag.is_set() {
         engine.count(Counter::Signals);
     }
     engine.launch(ticket, peer, resume);
 }
 
-fn close(engine: &mut Engine<'_>, ticket: Ticket) {
+/// Gives a record its cursor. `on_close` is [`close`], or calls it.
+pub fn prepare(
+    engine: &mut Engine<'_>,
+    ticket: Ticket,
+    transfer: Transfer,
+    is_ordered: bool,
+    on_close: fn(&mut Engine<'_>, Ticket),
+) {
+    let era = if is_ordered { engine.open_put(transfer.rank()) } else { 0 };
+    if let Some(record) = engine.records.get(ticket) {
+        *cursor(record) =
+            Cursor { transfer, is_ordered: is_ordered.into(), era, ..Cursor::zeroed() };
+        record.on_close = Some(on_close);
+    }
+}
+
+/// Sets a transfer on a path, unless it has one, or fails with `WouldBlock` while a fence holds it.
+pub fn take_path(engine: &mut Engine<'_>, ticket: Ticket, peer: usize, path: Path) -> Result<()> {
+    let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return Ok(()) };
+    if state.path != Path::UNDECIDED {
+        return Ok(());
+    }
+    if state.is_ordered != 0 && !engine.begin_put(peer, state.era, path == Path::MESSAGES) {
+        return Err(Error::WouldBlock);
+    }
+    engine.records.get(ticket).into_iter().for_each(|record| cursor(record).path = path);
+    Ok(())
+}
+
+pub fn close(engine: &mut Engine<'_>, ticket: Ticket) {
     let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return };
     if state.is_ordered != 0 {
-        engine.close_put(state.transfer.rank(), state.path != UNDECIDED);
+        engine.close_put(state.transfer.rank(), state.path != Path::UNDECIDED);
     }
     if state.borrowers != 0 {
         native::cancel(engine, ticket, state.transfer.rank());
     }
 }
 
-fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    if engine.records.get(ticket).is_some_and(|record| cursor(record).path == UNDECIDED) {
+pub(super) fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    if engine.records.get(ticket).is_some_and(|record| cursor(record).path == Path::UNDECIDED) {
         begin(engine, ticket, peer)?;
     }
     while let Some(record) = engine.records.get(ticket)
@@ -116,7 +135,7 @@ fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
             return signal(engine, ticket, peer, &transfer, path);
         }
         let len = match path {
-            CARD => native::issue(engine, ticket, &transfer, rest)?,
+            Path::CARD => native::issue(engine, ticket, transfer.target, rest, None)?,
             _ => chunker::send_chunk(engine, ticket, peer, transfer.target, rest)?,
         };
         engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued += len as u64);
@@ -127,18 +146,14 @@ fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
 /// Picks the path, once fences allow. A copy is over at once.
 fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return Ok(()) };
-    let (target, is_fetch) = (state.transfer.target, state.transfer.addend().is_some());
+    let target = state.transfer.target;
     let can_copy = engine.resolve(target)?.is_some()
         || (target.is_exposed() && engine.reach(target) != Reach::None);
-    let otherwise = if native::applies(engine, target) { CARD } else { MESSAGES };
-    let path = if can_copy && !is_fetch { COPY } else { otherwise };
-    if state.is_ordered != 0 && !engine.begin_put(peer, state.era, path == MESSAGES) {
-        return Err(Error::WouldBlock);
-    }
-    let Some(record) = engine.records.get(ticket) else { return Ok(()) };
-    cursor(record).path = path;
-    let is_get = record.is_sink();
-    if path == COPY
+    let otherwise = if native::applies(engine, target) { Path::CARD } else { Path::MESSAGES };
+    let path = if can_copy { Path::COPY } else { otherwise };
+    take_path(engine, ticket, peer, path)?;
+    let is_get = engine.records.get(ticket).is_some_and(|record| record.is_sink());
+    if path == Path::COPY
         && engine.with_loan(ticket, |engine, mut buffer| copy(engine, target, &mut buffer))?
     {
         engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued = target.len);
@@ -146,8 +161,8 @@ fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     }
     engine.records.get(ticket).into_iter().for_each(|it| cursor(it).path = otherwise);
     engine.count(match (otherwise, is_get) {
-        (CARD, true) => Counter::GetsByCard,
-        (CARD, false) => Counter::PutsByCard,
+        (Path::CARD, true) => Counter::GetsByCard,
+        (Path::CARD, false) => Counter::PutsByCard,
         (_, true) => Counter::GetsByMessage,
         (_, false) => Counter::PutsByMessage,
     });
@@ -160,12 +175,12 @@ fn signal(
     ticket: Ticket,
     peer: usize,
     transfer: &Transfer,
-    path: u32,
+    path: Path,
 ) -> Result<()> {
     if !transfer.flag.is_set() {
         return Ok(());
     }
-    if path != MESSAGES {
+    if path != Path::MESSAGES {
         if engine.records.get(ticket).is_some_and(|record| record.outstanding > 1) {
             return Err(Error::WouldBlock);
         }

@@ -1,16 +1,19 @@
 //! The target of a transfer by messages. Serving a chunk needs no descriptor.
 
-use bytemuck::bytes_of;
+use bytemuck::{bytes_of, try_pod_read_unaligned};
 
-use super::{ANSWER, Chunk, Flag, GET, PROTOCOL, PUT, REFUSAL, SIGNAL, admit, chunker};
+use super::shaped::{self, Sketch};
+use super::{
+    ANSWER, Chunk, Flag, GET, PROTOCOL, PUT, REFUSAL, SHAPED_GET, SHAPED_PUT, SIGNAL, admit,
+    chunker,
+};
 use crate::blocks::cache::Access;
-use crate::blocks::copy::{self, SharedBytes};
+use crate::blocks::copy::{self, Private};
 use crate::blocks::gather::gather;
 use crate::engine::Engine;
-use crate::engine::access::Local;
 use crate::engine::counters::Counter;
 use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
-use crate::engine::wire::Place;
+use crate::engine::wire::{Place, Wire};
 use crate::transport::Lane;
 
 pub fn receive(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
@@ -19,62 +22,75 @@ pub fn receive(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
     };
     let chunk: Chunk = bytemuck::pod_read_unaligned(chunk);
     if frame.lane == Lane::Reply {
-        return chunker::take_answer(engine, frame, chunk, rest);
+        return chunker::take_answer(engine, frame, &chunk, rest, shaped::land);
     }
     if !frame.has_reply_room {
         return Outcome::NeedsReplyRoom;
     }
     engine.count(Counter::ChunksServed);
-    let access = if frame.tag.kind() == GET { Access::Read } else { Access::Write };
-    let served = match frame.tag.kind() {
-        SIGNAL => signal(engine, &chunk, rest).map(|()| Local::Segment(SharedBytes::default())),
-        _ => admit(engine, chunk.target, access),
-    };
-    let data = served.as_ref().map_err(|&refusal| refusal);
-    let (tag, data) =
-        match data.and_then(|all| serve(engine, frame.tag.kind(), all.bytes(), &chunk, rest)) {
-            Ok(data) => (Tag::new(PROTOCOL, ANSWER, 0, 0), data),
-            Err(refusal) => (Tag::new(PROTOCOL, REFUSAL, refusal as u8, 0), SharedBytes::default()),
-        };
-    let len = size_of::<Chunk>() + data.len();
-    // There is room, so this fails only if the initiator is gone.
-    if let Ok(mut room) = engine.wire.reserve(frame.from, Place::Reply, len) {
-        data.read(gather(room.bytes(), &[bytes_of(&chunk)]));
-        room.commit(tag, len);
+    if let Err(refusal) = serve(engine, frame, &chunk, rest) {
+        let tag = Tag::new(PROTOCOL, REFUSAL, refusal as u8, 0);
+        // There is room, so this fails only if the initiator is gone.
+        let _ = engine.wire.send(frame.from, Place::Reply, tag, &[bytes_of(&chunk)]);
     }
     Outcome::Done
 }
 
-/// Carries out a request on its whole target, and gives the memory that its answer carries.
-fn serve<'m>(
-    engine: &Engine<'_>,
-    kind: u8,
-    target: SharedBytes<'m>,
+/// Carries a request out on its whole target, and answers it.
+fn serve(
+    engine: &mut Engine<'_>,
+    frame: &Frame<'_>,
     chunk: &Chunk,
     rest: &[u8],
-) -> Result<SharedBytes<'m>, Refusal> {
-    let part = |len: u64| target.part(chunk.offset, len).ok_or(Refusal::OutOfBounds);
-    match kind {
-        GET => {
-            let most = engine.shared.setup.limits.medium as u64;
-            let len = bytemuck::try_pod_read_unaligned(rest).ok().filter(|&len| len <= most);
-            return part(len.ok_or(Refusal::OutOfBounds)?);
-        }
-        PUT => {
-            // The initiator may have fenced between the last put and this one.
-            copy::release();
-            part(rest.len() as u64)?.write(rest);
-        }
-        SIGNAL => {}
-        _ => return Err(Refusal::OutOfBounds),
+) -> Result<(), Refusal> {
+    let (kind, most) = (frame.tag.kind(), engine.shared.setup.limits.medium);
+    let access = if matches!(kind, GET | SHAPED_GET) { Access::Read } else { Access::Write };
+    let opened = admit(engine, chunk.target, access)?;
+    let (target, to) = (opened.bytes(), (frame.from, chunk));
+    let sketch = || Sketch::read(frame.tag.count(), rest, chunk.offset, chunk.target.len);
+    if access == Access::Write {
+        // The initiator may have fenced between the last put and this one.
+        copy::release();
     }
-    Ok(SharedBytes::default())
+    let is_done = match kind {
+        PUT => target.part(chunk.offset, rest.len() as u64).map(|part| part.write(rest)),
+        SHAPED_PUT => (sketch().filter(|it| it.data.len() == it.len()))
+            .and_then(|it| it.exchange(target, Private::Source(it.data))),
+        GET => {
+            let len = try_pod_read_unaligned(rest).ok().filter(|&len| len <= most as u64);
+            let part =
+                len.and_then(|len| target.part(chunk.offset, len)).ok_or(Refusal::OutOfBounds)?;
+            answer(&mut engine.wire, to, part.len(), |into| part.read(into));
+            return Ok(());
+        }
+        SHAPED_GET => {
+            let sketch = sketch().filter(|it| it.len() <= most).ok_or(Refusal::OutOfBounds)?;
+            answer(&mut engine.wire, to, sketch.len(), |into| {
+                sketch.exchange(target, Private::Sink(into))
+            });
+            return Ok(());
+        }
+        SIGNAL => {
+            // The data before it was not refused. A context is in one visit at a time.
+            drop(opened);
+            let flag: Flag = try_pod_read_unaligned(rest).map_err(|_| Refusal::OutOfBounds)?;
+            flag.raise(engine, admit(engine, flag.word, Access::Write)?.bytes()).ok()
+        }
+        _ => None,
+    };
+    is_done.map(|()| answer(&mut engine.wire, to, 0, |_| ())).ok_or(Refusal::OutOfBounds)
 }
 
-/// Updates the word, unless the data before it was refused.
-fn signal(engine: &Engine<'_>, chunk: &Chunk, rest: &[u8]) -> Result<(), Refusal> {
-    let flag: Flag = bytemuck::try_pod_read_unaligned(rest).map_err(|_| Refusal::OutOfBounds)?;
-    drop(admit(engine, chunk.target, Access::Write)?);
-    let word = admit(engine, flag.word, Access::Write)?;
-    flag.raise(engine, word.bytes()).map_err(|_| Refusal::OutOfBounds)
+fn answer<R>(
+    wire: &mut Wire<'_>,
+    (peer, chunk): (usize, &Chunk),
+    len: usize,
+    fill: impl FnOnce(&mut [u8]) -> R,
+) {
+    let len = size_of::<Chunk>() + len;
+    // There is room, so this fails only if the initiator is gone.
+    if let Ok(mut room) = wire.reserve(peer, Place::Reply, len) {
+        fill(gather(room.bytes(), &[bytes_of(chunk)]));
+        room.commit(Tag::new(PROTOCOL, ANSWER, 0, 0), len);
+    }
 }

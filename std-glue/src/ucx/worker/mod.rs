@@ -40,7 +40,7 @@ struct Sending {
 
 pub struct Worker {
     handle: ucp_worker_h,
-    descriptor: RawFd,
+    pub descriptor: RawFd,
     mailbox: Arc<Mutex<Mailbox>>,
     /// Of every endpoint of the job.
     addresses: Arc<[Vec<u8>]>,

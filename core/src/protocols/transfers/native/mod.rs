@@ -13,9 +13,9 @@ use core::ops::Range;
 pub use self::ending::{cancel, close, fail_towards};
 pub use self::posting::poll;
 use self::shape::Shape;
-use super::Transfer;
 use super::cursor::cursor;
 use crate::blocks::cache::{Access, Granting, Holds, Payer, Pinnable};
+use crate::blocks::copy::Update;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::descriptors::Ticket;
@@ -44,15 +44,18 @@ pub fn applies(engine: &Engine<'_>, target: Span) -> bool {
         && engine.pins.as_deref().is_some_and(reaches)
 }
 
-/// Hands the front of the rest of a transfer to the card, and says how many bytes that was.
-pub(super) fn issue(
+/// Hands the front of the rest of a transfer to the card, and says how many bytes that was. With
+/// an update, it is an atomic, whose old value is the transfer's data.
+pub fn issue(
     engine: &mut Engine<'_>,
     ticket: Ticket,
-    transfer: &Transfer,
+    target: Span,
     rest: Range<usize>,
+    update: Option<Update>,
 ) -> Result<usize> {
-    let (mut shape, local) = plan(engine, ticket, transfer, rest).ok_or(Error::OutOfBounds)?;
-    let (target, Piece { offset, len, .. }) = (transfer.target, shape.piece);
+    let (mut shape, local) =
+        plan(engine, ticket, target, rest, update).ok_or(Error::OutOfBounds)?;
+    let Piece { offset, len, .. } = shape.piece;
     let is_busy = |engine: &Engine<'_>| {
         engine.pins.as_ref().is_some_and(|it| it.is_busy_with(target.rank as usize))
     };
@@ -61,7 +64,7 @@ pub(super) fn issue(
     }
     let held = match moves::hold(engine, target.part(offset as u64, len as u64), None) {
         Err(Error::Exhausted { .. }) if is_busy(engine) => return Err(Error::WouldBlock),
-        Err(Error::Exhausted { .. } | Error::OutOfBounds) if transfer.addend().is_none() => {
+        Err(Error::Exhausted { .. } | Error::OutOfBounds) if update.is_none() => {
             open(engine, shape, Holds::default(), Holds::default());
             return Ok(len);
         }
@@ -89,20 +92,21 @@ pub(super) fn issue(
 fn plan(
     engine: &mut Engine<'_>,
     ticket: Ticket,
-    transfer: &Transfer,
+    target: Span,
     rest: Range<usize>,
+    update: Option<Update>,
 ) -> Option<(Shape, Option<Pinnable<'static>>)> {
     let (pins, record) = (engine.pins.as_deref()?, engine.records.get(ticket)?);
     let (budget, limits) = (pins.remote.budget, pins.queue.as_ref()?.limits);
-    let (target, offset) = (transfer.target, rest.start);
+    let offset = rest.start;
     let local = record.locate(rest.clone())?.cast::<u8>().as_ptr().expose_provenance();
     // Cuts fall at the same places whatever the transfer, so that its regions serve others too.
     let window = moves::most_pages(&pins.remote, engine.shared.geometry.max_frame()) * budget.page;
     let to_cut = window - ((target.offset() + offset as u64) % window as u64) as usize;
     let len = rest.len().min(to_cut).min(limits.longest);
     let piece = Piece { ticket, target, offset, len, ..Piece::default() };
-    let (action, access) = match transfer.addend() {
-        Some(addend) => (Action::FetchAdd(addend), Access::Write),
+    let (action, access) = match update {
+        Some(update) => (Action::Atomic(update), Access::Write),
         None if record.is_sink() => (Action::Get, Access::Write),
         None => (Action::Put, Access::Read),
     };

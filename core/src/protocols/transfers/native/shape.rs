@@ -34,7 +34,7 @@ impl Shape {
         let pinnable =
             Self::plain(limits, action, Piece { len: piece.len.min(most_local), ..piece });
         match action {
-            Action::FetchAdd(_) => Self { kind: Kind::Fetch, ..whole },
+            Action::Atomic(_) => Self { kind: Kind::Fetch, ..whole },
             Action::Put if piece.len <= limits.inline => {
                 Self { action: Action::PutInline, ..whole }
             }

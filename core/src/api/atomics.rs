@@ -1,0 +1,182 @@
+//! Remote atomics, in their blocking, scope and handle forms.
+
+use bytemuck::bytes_of_mut;
+
+use super::context::Context;
+use super::domain::{AtomicWord, Domain, Op, from_bits};
+use super::driver::{Driver, Until};
+use super::handle::Handle;
+use super::pointer::Remote;
+use super::scope::Scope;
+use crate::blocks::copy::{self, Update};
+use crate::engine::Engine;
+use crate::engine::descriptors::{Lent, Source, Ticket};
+use crate::engine::regions::Span;
+use crate::error::Result;
+use crate::protocols::atomics;
+
+/// An operation with its type hidden.
+#[derive(Clone, Copy)]
+struct Request {
+    word: Span,
+    update: Update,
+    by_card: bool,
+    acquires: bool,
+}
+
+impl Request {
+    #[inline(always)]
+    fn new<T: AtomicWord>(domain: Domain<T>, word: Remote<T>, op: Op<T>) -> Result<Self> {
+        let (word, update) = (word.front(&[T::ONE])?, domain.update(op)?);
+        if domain.releases {
+            // Its partner is the acquire below, in whoever sees the update.
+            copy::release();
+        }
+        Ok(Self { word, update, by_card: domain.by_card, acquires: domain.acquires })
+    }
+
+    #[inline(always)]
+    fn apply_directly(&self, engine: &Engine<'_>) -> Option<u64> {
+        let old =
+            (!self.by_card).then(|| atomics::apply_directly(engine, self.word, self.update))??;
+        if self.acquires {
+            copy::acquire();
+        }
+        Some(old)
+    }
+
+    /// Checks it, and carries it out if this processor can, now.
+    fn try_apply(&self, engine: &Engine<'_>) -> Result<Option<u64>> {
+        atomics::try_apply(engine, self.word, self.update, self.by_card)
+    }
+
+    fn launch(&self, engine: &mut Engine<'_>, ticket: Ticket) {
+        atomics::launch(engine, ticket, self.word, self.update, self.by_card);
+    }
+}
+
+/// Each acts on the first element of `word`, which is aligned to its size and writable. Fences order
+/// them as they do puts, and they wake a context that sleeps in [`Context::wait_signal`], unless a
+/// card serves them.
+impl<'s, S: 'static> Context<'s, S> {
+    /// Carries an operation out, and gives the word's old value.
+    #[inline(always)]
+    pub fn fetch<T: AtomicWord>(
+        &mut self,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+    ) -> Result<T> {
+        let request = Request::new(domain, word, op)?;
+        match request.apply_directly(&self.runtime.engine) {
+            Some(old) => Ok(from_bits(old)),
+            None => self.driver().fetch(request).map(from_bits),
+        }
+    }
+
+    /// Starts an operation whose old value is not wanted. [`Context::flush`] completes it. It waits
+    /// only when every descriptor is in use.
+    #[inline(always)]
+    pub fn update<T: AtomicWord>(
+        &mut self,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+    ) -> Result<()> {
+        let request = Request::new(domain, word, op)?;
+        match request.apply_directly(&self.runtime.engine) {
+            Some(_) => Ok(()),
+            None => self.driver().update(request, None),
+        }
+    }
+
+    /// Starts an operation, whose handle gives the word's old value. It never waits.
+    pub fn start_fetch<T: AtomicWord>(
+        &mut self,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+    ) -> Result<Handle<'s, T>> {
+        let (engine, request) = (&mut self.runtime.engine, Request::new(domain, word, op)?);
+        if let Some(old) = request.try_apply(engine)? {
+            return Ok(Handle::done(from_bits(old)));
+        }
+        let exhausted = engine.records.exhausted();
+        let opened = engine.records.open(Source::Pool, T::ONE, |old| Lent::Sink(bytes_of_mut(old)));
+        let (ticket, completion) = opened.map_err(|_| exhausted)?;
+        request.launch(engine, ticket);
+        Ok(Handle::pending(completion))
+    }
+}
+
+impl<'env> Scope<'_, '_, 'env> {
+    /// Starts a [`Context::fetch`].
+    #[inline]
+    pub fn fetch<T: AtomicWord>(
+        &mut self,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+        old: &'env mut T,
+    ) -> Result<()> {
+        let (engine, request) = (&*self.driver.engine, Request::new(domain, word, op)?);
+        match request
+            .apply_directly(engine)
+            .map_or_else(|| request.try_apply(engine), |old| Ok(Some(old)))?
+        {
+            Some(bits) => *old = from_bits(bits),
+            None => {
+                let ticket = self.open(Lent::Sink(bytes_of_mut(old)))?;
+                request.launch(self.driver.engine, ticket);
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a [`Context::update`].
+    #[inline]
+    pub fn update<T: AtomicWord>(
+        &mut self,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+    ) -> Result<()> {
+        let request = Request::new(domain, word, op)?;
+        if request.apply_directly(self.driver.engine).is_some() {
+            return Ok(());
+        }
+        let parent = self.group()?;
+        self.driver.update(request, Some(parent))
+    }
+}
+
+impl Driver<'_, '_> {
+    #[cold]
+    #[inline(never)]
+    fn fetch(&mut self, request: Request) -> Result<u64> {
+        if let Some(old) = request.try_apply(self.engine)? {
+            return Ok(old);
+        }
+        let mut old = [0; 8];
+        let into = Lent::Sink(&mut old[..request.word.len as usize]);
+        self.with_record(into, None, Until::Done, |driver, ticket| {
+            request.launch(driver.engine, ticket);
+            Ok(())
+        })?;
+        Ok(u64::from_le_bytes(old))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn update(&mut self, request: Request, parent: Option<Ticket>) -> Result<()> {
+        if request.try_apply(self.engine)?.is_none() {
+            let unwanted = ([0_u8; 8], request.word.len as usize);
+            let (ticket, completion) =
+                self.open_record(unwanted, |(old, len)| Lent::Sink(&mut old[..*len]), parent)?;
+            // First, so that a failure at once is reported as one that nobody waits for.
+            drop(completion);
+            request.launch(self.engine, ticket);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,324 @@
+//! What the members of a team do together.
+
+use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
+
+use super::driver::{Awaited, Driver, Until};
+use super::handle::{Failed, Handle};
+use super::operator::Operator;
+use super::team::Team;
+use crate::blocks::erased::Combiner;
+use crate::engine::counters::Counter;
+use crate::engine::descriptors::{Lent, Source};
+use crate::engine::wait::Waiter;
+use crate::error::{Error, Limit, Result};
+use crate::protocols::teams::{self, Buffer, Call, Objection, Pattern, Purpose, Vote, WORLD};
+
+/// A collective with data, before its length is known.
+#[derive(Clone, Copy)]
+struct Kind {
+    purpose: Purpose,
+    pattern: Pattern,
+    /// The bytes in an element.
+    element: usize,
+    operator: u8,
+}
+
+impl Kind {
+    #[inline]
+    fn new<T>(purpose: Purpose, pattern: Pattern) -> Self {
+        const { assert!(size_of::<T>() > 0, "elements of a collective have a size") };
+        Self { purpose, pattern, element: size_of::<T>(), operator: 0 }
+    }
+
+    #[inline]
+    fn reduction<T: Pod, O: Operator<T>>(root: Option<usize>, operator: O) -> Self {
+        const { assert!(align_of::<T>() <= 8, "elements of a reduction are aligned to 8 bytes") };
+        let combiner = Combiner::new(move |first, second| operator.combine(first, second));
+        let pattern = Pattern::Combine { combiner, element: size_of::<T>(), root };
+        let purpose = if root.is_some() { Purpose::Reduce } else { Purpose::AllReduce };
+        Self { operator: O::CODE, ..Self::new::<T>(purpose, pattern) }
+    }
+}
+
+/// Each works in place, on a buffer of any size that is the same on every member. A `start_` form
+/// owns its buffer and never waits, and up to 8 of those can be in flight on a team. If one member's
+/// arguments are refused, the others get `CollectiveMismatch`.
+impl<'s> Team<'_, 's> {
+    /// Waits until every member has arrived. Puts that were complete before it are then visible to
+    /// all. It does not wait for messages: [`Team::quiesce`] does.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.driver.engine.count(Counter::Barriers);
+        self.driver.agree(self.slot, Vote::new(Purpose::Barrier, [0; 2]))
+    }
+
+    /// The first phase of a barrier: this member has arrived. Waiting for the handle is the second.
+    pub fn start_barrier(&mut self) -> Result<Handle<'s, ()>> {
+        self.start_bare(Purpose::Barrier, Counter::Barriers)
+    }
+
+    /// On the world: waits until every rank has arrived, and all that any context sent, started or
+    /// posted before then has run, with all that this caused in turn.
+    ///
+    /// The other contexts have to be polling. A rank that returns first may send at once, so its
+    /// next messages can run inside another rank's `quiesce`.
+    pub fn quiesce(&mut self) -> Result<()> {
+        self.admit_world()?;
+        self.driver.engine.count(Counter::Quiesces);
+        self.driver.agree(WORLD, Vote::new(Purpose::Quiesce, [0; 2]))?;
+        self.driver.engine.take_notice()
+    }
+
+    /// As [`Team::quiesce`], without waiting.
+    pub fn start_quiesce(&mut self) -> Result<Handle<'s, ()>> {
+        self.admit_world()?;
+        self.start_bare(Purpose::Quiesce, Counter::Quiesces)
+    }
+
+    /// Copies the root's data to every other member's.
+    pub fn broadcast<T: Pod>(&mut self, root: usize, data: &mut [T]) -> Result<()> {
+        self.run(
+            Kind::new::<T>(Purpose::Broadcast, Pattern::Broadcast { root }),
+            cast_slice_mut(data),
+        )
+    }
+
+    /// As [`Team::broadcast`], without waiting.
+    pub fn start_broadcast<T, B>(
+        &mut self,
+        root: usize,
+        data: B,
+    ) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        self.start(Kind::new::<T>(Purpose::Broadcast, Pattern::Broadcast { root }), data)
+    }
+
+    /// Combines the members' data, element by element, into the root's. The others' is unchanged.
+    pub fn reduce<T: Pod>(
+        &mut self,
+        root: usize,
+        operator: impl Operator<T>,
+        data: &mut [T],
+    ) -> Result<()> {
+        self.run(Kind::reduction(Some(root), operator), cast_slice_mut(data))
+    }
+
+    /// As [`Team::reduce`], without waiting.
+    pub fn start_reduce<T, B>(
+        &mut self,
+        root: usize,
+        operator: impl Operator<T>,
+        data: B,
+    ) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        self.start(Kind::reduction(Some(root), operator), data)
+    }
+
+    /// Combines a value from each member, and gives all of them the result.
+    #[inline]
+    pub fn all_reduce<T: Pod>(&mut self, operator: impl Operator<T>, mut value: T) -> Result<T> {
+        self.run(Kind::reduction(None, operator), bytes_of_mut(&mut value)).map(|()| value)
+    }
+
+    /// Combines the members' data, element by element, into every member's.
+    pub fn all_reduce_slice<T: Pod>(
+        &mut self,
+        operator: impl Operator<T>,
+        data: &mut [T],
+    ) -> Result<()> {
+        self.run(Kind::reduction(None, operator), cast_slice_mut(data))
+    }
+
+    /// As [`Team::all_reduce_slice`], without waiting.
+    pub fn start_all_reduce<T, B>(
+        &mut self,
+        operator: impl Operator<T>,
+        data: B,
+    ) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        self.start(Kind::reduction(None, operator), data)
+    }
+
+    /// The data is a block for each member, in order of rank. Each has filled in its own, and gets
+    /// the others'.
+    pub fn all_gather<T: Pod>(&mut self, data: &mut [T]) -> Result<()> {
+        self.run(Kind::new::<T>(Purpose::AllGather, Pattern::Gather), cast_slice_mut(data))
+    }
+
+    /// As [`Team::all_gather`], without waiting.
+    pub fn start_all_gather<T, B>(&mut self, data: B) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        self.start(Kind::new::<T>(Purpose::AllGather, Pattern::Gather), data)
+    }
+
+    /// The data is a block for each member, in order of rank. Each block goes to its member, and is
+    /// replaced by the one that comes from there.
+    pub fn all_to_all<T: Pod>(&mut self, data: &mut [T]) -> Result<()> {
+        self.run(Kind::new::<T>(Purpose::AllToAll, Pattern::Exchange), cast_slice_mut(data))
+    }
+
+    /// As [`Team::all_to_all`], without waiting.
+    pub fn start_all_to_all<T, B>(&mut self, data: B) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        self.start(Kind::new::<T>(Purpose::AllToAll, Pattern::Exchange), data)
+    }
+
+    fn admit_world(&self) -> Result<()> {
+        if self.slot == WORLD { Ok(()) } else { Err(Error::WrongTeam) }
+    }
+
+    #[inline(always)]
+    fn call(&self, Kind { purpose, pattern, element, operator }: Kind, len: usize) -> Result<Call> {
+        match pattern {
+            Pattern::Broadcast { root } => self.admit(root)?,
+            Pattern::Combine { root, .. } => {
+                root.map_or(Ok(()), |root| self.admit(root))?;
+                Limit::Element.admit(element, self.driver.engine.shared.setup.limits.medium)?;
+            }
+            _ if (len / element).is_multiple_of(self.ranks()) => {}
+            _ => return Err(Error::UnevenBlocks { ranks: self.ranks() }),
+        }
+        Ok(Call::with_data(purpose, pattern, len, operator))
+    }
+
+    #[inline(always)]
+    fn run(&mut self, kind: Kind, data: &mut [u8]) -> Result<()> {
+        self.driver.engine.count(Counter::Collectives);
+        match self.call(kind, data.len()) {
+            Ok(call) => self.driver.collective(self.slot, &call, data),
+            Err(refusal) => Err(self.refuse(refusal)),
+        }
+    }
+
+    /// Takes part all the same, so that the others fail and do not wait.
+    #[cold]
+    pub(super) fn refuse(&mut self, refusal: Error) -> Error {
+        match self.driver.agree(self.slot, objection()) {
+            Ok(()) | Err(Error::CollectiveMismatch) => refusal,
+            Err(error) => error,
+        }
+    }
+
+    fn start<T, B>(&mut self, kind: Kind, data: B) -> Result<Handle<'s, B>, Failed<B>>
+    where
+        T: Pod,
+        B: AsMut<[T]> + Send + 'static,
+    {
+        let lend: fn(&mut B) -> Lent<'_> = |data| Lent::Sink(cast_slice_mut(data.as_mut()));
+        let call = |team: &Self, len| Ok(Call { buffer: Buffer::Loan, ..team.call(kind, len)? });
+        self.start_on(data, lend, call, Counter::Collectives)
+    }
+
+    fn start_bare(&mut self, purpose: Purpose, counter: Counter) -> Result<Handle<'s, ()>> {
+        let call = |_: &Self, _| Ok(Call::bare(Vote::new(purpose, [0; 2])));
+        Ok(self.start_on((), |()| Lent::Nothing, call, counter)?)
+    }
+
+    fn start_on<B: Send + 'static>(
+        &mut self,
+        data: B,
+        lend: fn(&mut B) -> Lent<'_>,
+        call: impl FnOnce(&Self, usize) -> Result<Call>,
+        counter: Counter,
+    ) -> Result<Handle<'s, B>, Failed<B>> {
+        if let Err(error) = self.driver.stack.upper() {
+            return Err(Failed::new(error, data));
+        }
+        let (records, slot) = (&mut self.driver.engine.records, self.slot);
+        let exhausted = records.exhausted();
+        let (ticket, mut completion) =
+            records.open(Source::Pool, data, lend).map_err(|data| Failed::new(exhausted, data))?;
+        let len = records.get(ticket).map_or(0, |record| record.len());
+        let call = call(self, len).map(|call| Call { ticket: Some(ticket), ..call });
+        let Driver { engine, stack } = &mut self.driver;
+        let queued = stack.upper().and_then(|upper| {
+            upper.teams.start(engine, slot, &call.unwrap_or_else(|_| Call::bare(objection())))
+        });
+        if let Err(error) = queued.and(call) {
+            engine.cancel(ticket, error);
+            return Err(Failed { error, buffer: completion.take() });
+        }
+        engine.count(counter);
+        Ok(Handle::pending(completion))
+    }
+}
+
+fn objection() -> Vote {
+    let mut vote = Vote::new(Purpose::Barrier, [0; 2]);
+    vote.object(Objection::Mismatch, 0);
+    vote
+}
+
+/// Blocking collectives. A timeout breaks the team.
+impl<'s> Driver<'_, 's> {
+    /// Runs one that has no data.
+    #[inline(always)]
+    pub(super) fn agree(&mut self, slot: usize, vote: Vote) -> Result<()> {
+        self.wait_for_team(slot, teams::Team::is_idle)?;
+        self.see_through(slot, &Call::bare(vote))
+    }
+
+    /// Small data is copied, and so needs no descriptor.
+    #[inline(always)]
+    pub(super) fn collective(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
+        self.wait_for_team(slot, teams::Team::is_idle)?;
+        let team = self.stack.upper()?.teams.at(slot);
+        if !team.is_small(call) {
+            return self.collective_on_loan(slot, call, data);
+        }
+        team.load(call, data);
+        self.see_through(slot, call)?;
+        self.stack.upper()?.teams.at(slot).unload(call, data);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn collective_on_loan(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
+        let outcome = self.with_record(Lent::Sink(data), None, Until::Done, |driver, ticket| {
+            let call = Call { buffer: Buffer::Loan, ticket: Some(ticket), ..*call };
+            driver.stack.upper()?.teams.start(driver.engine, slot, &call)
+        });
+        if outcome == Err(Error::TimedOut) {
+            self.stack.upper()?.teams.give_up(self.engine, slot);
+        }
+        outcome
+    }
+
+    /// On a team that is idle.
+    #[inline(always)]
+    pub(super) fn see_through(&mut self, slot: usize, call: &Call) -> Result<()> {
+        self.stack.upper()?.teams.start(self.engine, slot, call)?;
+        self.wait_for_team(slot, teams::Team::is_idle)?;
+        self.stack.upper()?.teams.at(slot).last_outcome()
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_for_team(
+        &mut self,
+        slot: usize,
+        is_ready: fn(&teams::Team<'s>) -> bool,
+    ) -> Result<()> {
+        let mut waiter = Waiter::default();
+        while !is_ready(self.stack.upper()?.teams.at(slot)) {
+            if let Err(timeout) = self.advance(&mut waiter, Awaited::Team(slot)) {
+                self.stack.upper()?.teams.give_up(self.engine, slot);
+                return Err(timeout);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Atomic updates of a word that peers can write, by this processor.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::SharedBytes;
+use crate::blocks::number::{Class, Number};
+
+/// What becomes of a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// Nothing.
+    Get,
+    /// It becomes the operand.
+    Swap,
+    /// It becomes the operand, if it has the expected bits.
+    CompareSwap,
+    /// The operand is added. Integers wrap.
+    Add,
+    /// It is multiplied by the operand. Integers wrap.
+    Multiply,
+    /// It becomes the operand, if that is less.
+    Min,
+    /// It becomes the operand, if that is greater.
+    Max,
+    /// It keeps the bits that the operand has too.
+    And,
+    /// It gets the operand's bits.
+    Or,
+    /// The operand's bits are flipped in it.
+    Xor,
+}
+
+impl Change {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Get,
+        Self::Swap,
+        Self::CompareSwap,
+        Self::Add,
+        Self::Multiply,
+        Self::Min,
+        Self::Max,
+        Self::And,
+        Self::Or,
+        Self::Xor,
+    ];
+}
+
+/// An atomic operation on a 32- or 64-bit word. Its values are in the low bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Update {
+    /// What it does.
+    pub change: Change,
+    /// The value that it brings.
+    pub operand: u64,
+    /// What [`Change::CompareSwap`] looks for.
+    pub expected: u64,
+    pub(crate) class: Class,
+}
+
+impl Update {
+    pub(crate) const fn unsigned(change: Change, operand: u64) -> Self {
+        Self { change, operand, expected: 0, class: Class::Unsigned }
+    }
+}
+
+/// An aligned 32- or 64-bit word that peers can write.
+#[derive(Clone, Copy)]
+pub struct SharedWord<'m>(SharedBytes<'m>);
+
+impl<'m> SharedBytes<'m> {
+    /// The range as one atomic word, if it has the size and alignment of one.
+    #[inline]
+    pub fn word(self) -> Option<SharedWord<'m>> {
+        let supported = self.len == 4 || (self.len == 8 && cfg!(target_has_atomic = "64"));
+        (supported && self.start.addr().get() & (self.len - 1) == 0).then_some(SharedWord(self))
+    }
+}
+
+macro_rules! apply_as {
+    ($word:expr, $update:expr, $atomic:ident, $unsigned:ty, $signed:ty, $float:ty) => {{
+        let (Update { change, operand, expected, class }, start) =
+            ($update, $word.0.start.as_ptr());
+        // SAFETY: `SharedBytes::word` checked the size and the alignment.
+        let word = unsafe { portable_atomic::$atomic::from_ptr(start.cast()) };
+        let operand = operand as $unsigned;
+        macro_rules! work_out {
+            ($number:ty) => {{
+                let operand: $number = bytemuck::cast(operand);
+                let next = |old: $number| match change {
+                    Change::Multiply => old.product(operand),
+                    Change::Min => old.least(operand),
+                    Change::Max => old.greatest(operand),
+                    _ => old.sum(operand),
+                };
+                let by_bits = || {
+                    let next = |old| Some(bytemuck::cast(next(bytemuck::cast(old))));
+                    word.fetch_update(Relaxed, Relaxed, next).unwrap_or_else(|old| old)
+                };
+                // SAFETY: as above.
+                unsafe { typed(start, next) }.map_or_else(by_bits, bytemuck::cast)
+            }};
+        }
+        u64::from(match (change, class) {
+            (Change::Get, _) => word.load(Relaxed),
+            (Change::Swap, _) => word.swap(operand, Relaxed),
+            (Change::CompareSwap, _) => {
+                let swapped =
+                    word.compare_exchange(expected as $unsigned, operand, Relaxed, Relaxed);
+                swapped.unwrap_or_else(|old| old)
+            }
+            (Change::And, _) => word.fetch_and(operand, Relaxed),
+            (Change::Or, _) => word.fetch_or(operand, Relaxed),
+            (Change::Xor, _) => word.fetch_xor(operand, Relaxed),
+            (_, Class::Float) => work_out!($float),
+            (Change::Add, _) => word.fetch_add(operand, Relaxed),
+            (_, Class::Signed) => work_out!($signed),
+            (_, Class::Unsigned) => work_out!($unsigned),
+        })
+    }};
+}
+
+impl SharedWord<'_> {
+    /// Gives the word's old bits. It is relaxed: callers add the fences that they need.
+    #[inline(always)]
+    pub fn apply(self, update: Update) -> u64 {
+        #[cfg(target_has_atomic = "64")]
+        if self.0.len == 8 {
+            return apply_as!(self, update, AtomicU64, u64, i64, f64);
+        }
+        apply_as!(self, update, AtomicU32, u32, i32, f32)
+    }
+}
+
+/// Updates a number where the processor has compare-and-swap for its type.
+///
+/// # Safety
+/// It is a [`SharedWord`] of that size.
+#[inline(always)]
+unsafe fn typed<T: Number>(word: *mut u8, next: impl Fn(T) -> T) -> Option<T> {
+    #[cfg(target_has_atomic = "32")]
+    if atomic::Atomic::<T>::is_lock_free() {
+        // SAFETY: `Atomic` is transparent, and the caller vouches for the word.
+        let word = unsafe { &*word.cast::<atomic::Atomic<T>>() };
+        return word.fetch_update(Relaxed, Relaxed, |old| Some(next(old))).ok();
+    }
+    let _ = (word, next);
+    None
+}

@@ -1,0 +1,106 @@
+//! Runs of one length, at regular distances in several dimensions.
+
+use bytemuck::{Pod, Zeroable};
+use tinyvec::ArrayVec;
+
+use super::{Row, Statistics};
+use crate::error::{Error, Result};
+
+/// The most dimensions of a strided layout.
+pub const MAX_DIMENSIONS: usize = 8;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Dimension {
+    pub count: u64,
+    pub stride: i64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Lattice {
+    pub start: u64,
+    /// Of each run.
+    pub len: u64,
+    /// The one that varies fastest is first.
+    pub dimensions: ArrayVec<[Dimension; MAX_DIMENSIONS]>,
+}
+
+impl Lattice {
+    #[inline]
+    pub fn run(start: u64, len: u64) -> Self {
+        Self { start, len, dimensions: ArrayVec::new() }
+    }
+
+    pub(super) fn statistics(&self) -> Result<Statistics> {
+        if self.len == 0 || self.dimensions.iter().any(|it| it.count == 0) {
+            return Ok(Statistics::default());
+        }
+        let measure = || {
+            let (mut pieces, mut lowest) = (1_u64, self.start);
+            let mut highest = self.start.checked_add(self.len - 1)?;
+            for &Dimension { count, stride } in &self.dimensions {
+                let reach = (count - 1).checked_mul(stride.unsigned_abs())?;
+                pieces = pieces.checked_mul(count)?;
+                if stride < 0 {
+                    lowest = lowest.checked_sub(reach)?;
+                } else {
+                    highest = highest.checked_add(reach)?;
+                }
+            }
+            let (least, greatest, total) = (self.len, self.len, pieces.checked_mul(self.len)?);
+            Some(Statistics { pieces, least, greatest, total, lowest, highest })
+        };
+        measure().filter(|it| it.highest < i64::MAX as u64).ok_or(Error::OutOfBounds)
+    }
+
+    /// What is left of the row that has byte `at` of the stream.
+    #[inline]
+    pub(super) fn row(&self, at: u64) -> Row {
+        let Some((inner, outer)) = self.dimensions.split_first() else {
+            return Row::single(self.start.wrapping_add(at), self.len - at);
+        };
+        let (run, skip) = (at / self.len, at % self.len);
+        let (mut rest, place) = (run / inner.count, run % inner.count);
+        let mut offset = self.start.wrapping_add_signed(inner.stride * place as i64);
+        for Dimension { count, stride } in outer {
+            offset = offset.wrapping_add_signed(stride * (rest % count) as i64);
+            rest /= count;
+        }
+        if skip != 0 {
+            return Row::single(offset + skip, self.len - skip);
+        }
+        Row { offset, len: self.len, stride: inner.stride, count: inner.count - place }
+    }
+
+    /// Takes as few dimensions as give the same stream.
+    pub(super) fn simplify(&mut self) {
+        simplify([self]);
+    }
+}
+
+/// Folds dimensions into the runs, and merges neighbours, where that works for each of several
+/// lattices that have the same counts.
+pub(super) fn simplify<const N: usize>(mut all: [&mut Lattice; N]) {
+    let mut at = 0;
+    while at < all[0].dimensions.len() {
+        let inner = |it: &Lattice| match at.checked_sub(1) {
+            Some(below) => it.dimensions[below],
+            None => Dimension { count: it.len, stride: 1 },
+        };
+        let follows_on = |it: &&mut Lattice| {
+            let (Dimension { count, stride }, own) = (inner(it), it.dimensions[at]);
+            own.count == 1 || stride.checked_mul(count as i64) == Some(own.stride)
+        };
+        if !all.iter().all(follows_on) {
+            at += 1;
+            continue;
+        }
+        for lattice in &mut all {
+            let count = lattice.dimensions.remove(at).count;
+            match at.checked_sub(1) {
+                Some(below) => lattice.dimensions[below].count *= count,
+                None => lattice.len *= count,
+            }
+        }
+    }
+}

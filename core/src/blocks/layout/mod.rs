@@ -1,0 +1,161 @@
+//! Non-contiguous bytes as streams: where each byte of the stream is, and copies between two.
+
+mod lattice;
+mod list;
+mod shape;
+
+use core::ops::Range;
+
+pub use self::lattice::{Dimension, Lattice, MAX_DIMENSIONS};
+pub use self::list::{Bookmark, List, Pieces};
+pub use self::shape::Normal;
+use super::copy::{Block, Private, SharedBytes, Walk};
+use crate::error::Result;
+
+/// The sizes of a layout's pieces, and how far they reach, in elements. Empty pieces do not count,
+/// and without any other all of these are zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// How many pieces there are.
+    pub pieces: u64,
+    /// The length of the shortest.
+    pub least: u64,
+    /// The length of the longest.
+    pub greatest: u64,
+    /// Their lengths together.
+    pub total: u64,
+    /// The first element of any piece.
+    pub lowest: u64,
+    /// The last element of any piece.
+    pub highest: u64,
+}
+
+/// Runs of one length, at one distance from each other.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub offset: u64,
+    pub len: u64,
+    pub stride: i64,
+    pub count: u64,
+}
+
+impl Row {
+    #[inline]
+    const fn single(offset: u64, len: u64) -> Self {
+        Self { offset, len, stride: 0, count: 1 }
+    }
+
+    #[inline]
+    fn front(self, most: u64) -> Self {
+        if self.len * self.count <= most {
+            self
+        } else if self.len >= most {
+            Self::single(self.offset, most)
+        } else {
+            Self { count: most / self.len, ..self }
+        }
+    }
+
+    /// Its front, as runs of `len` bytes, which its own are at least.
+    #[inline]
+    fn in_runs_of(self, len: u64) -> Self {
+        if self.len == len {
+            return self;
+        }
+        Self { offset: self.offset, len, stride: len as i64, count: self.len / len }
+    }
+
+    #[inline]
+    fn walk(self) -> Walk {
+        Walk { start: self.offset, strides: [self.stride, 0] }
+    }
+}
+
+/// One side of a transfer.
+#[derive(Clone, Copy)]
+pub enum Runs<'a> {
+    Strided(Lattice),
+    Listed(List<'a>),
+}
+
+impl Runs<'_> {
+    pub fn contiguous(start: u64, len: u64) -> Self {
+        Self::Strided(Lattice::run(start, len))
+    }
+
+    /// All else that is done with it relies on this having succeeded.
+    pub fn statistics(&self) -> Result<Statistics> {
+        match self {
+            Self::Strided(lattice) => lattice.statistics(),
+            Self::Listed(list) => list.statistics(),
+        }
+    }
+
+    /// The row at the front of a part of the stream, which is not empty.
+    #[inline]
+    pub fn row(&self, mark: &mut Bookmark, part: Range<u64>) -> Row {
+        let row = match self {
+            Self::Strided(lattice) => lattice.row(part.start),
+            Self::Listed(list) => list.row(mark, part.start),
+        };
+        row.front(part.end - part.start)
+    }
+
+    /// The offset and the length of each run in a part of the stream.
+    pub fn each(
+        &self,
+        mark: &mut Bookmark,
+        mut part: Range<u64>,
+    ) -> impl Iterator<Item = [u64; 2]> {
+        let rows = core::iter::from_fn(move || {
+            let row = (!part.is_empty()).then(|| self.row(mark, part.clone()))?;
+            part.start += row.len * row.count;
+            Some(row)
+        });
+        rows.flat_map(|Row { offset, len, stride, count }| {
+            (0..count).map(move |at| [offset.wrapping_add_signed(stride * at as i64), len])
+        })
+    }
+
+    /// Copies a part of the stream from its places in `buffer` to `packed`.
+    pub fn pack(&self, mark: &mut Bookmark, at: u64, buffer: &[u8], packed: &mut [u8]) -> bool {
+        let (len, packed) = (packed.len() as u64, SharedBytes::from(packed));
+        let (dense, mut source) =
+            (Runs::contiguous(at.wrapping_neg(), u64::MAX), Private::Source(buffer));
+        copy((packed, &dense, &mut Bookmark::default()), (&mut source, self, mark), at..at + len)
+    }
+
+    /// Copies between a part of the stream, at its places in `memory`, and `packed`.
+    pub fn exchange(
+        &self,
+        mark: &mut Bookmark,
+        at: u64,
+        memory: SharedBytes<'_>,
+        mut packed: Private<'_>,
+    ) -> bool {
+        let (len, dense) = (packed.len() as u64, Runs::contiguous(at.wrapping_neg(), u64::MAX));
+        copy((memory, self, mark), (&mut packed, &dense, &mut Bookmark::default()), at..at + len)
+    }
+}
+
+/// Copies a part of one stream to the same part of another, and says whether all was in bounds.
+fn copy(
+    (memory, theirs, their_mark): (SharedBytes<'_>, &Runs<'_>, &mut Bookmark),
+    (buffer, ours, our_mark): (&mut Private<'_>, &Runs<'_>, &mut Bookmark),
+    mut part: Range<u64>,
+) -> bool {
+    while !part.is_empty() {
+        let (theirs, ours) =
+            (theirs.row(their_mark, part.clone()), ours.row(our_mark, part.clone()));
+        let len = theirs.len.min(ours.len);
+        let (theirs, ours) = (theirs.in_runs_of(len), ours.in_runs_of(len));
+        let count = theirs.count.min(ours.count);
+        let block = Block { len, counts: [count, 1], shared: theirs.walk(), private: ours.walk() };
+        if !memory.copy_block(buffer, &block) {
+            return false;
+        }
+        part.start += len * count;
+    }
+    true
+}

@@ -1,0 +1,177 @@
+//! The two sides of a transfer together: checked, normalised, and copied directly.
+
+use super::lattice::{self, Dimension, Lattice};
+use super::{Bookmark, Runs, Statistics, copy};
+use crate::blocks::copy::{Block, Private, SharedBytes, Walk};
+use crate::error::{Error, Result};
+
+/// Two streams of one length, each inside its memory.
+#[derive(Clone, Copy)]
+pub struct Normal<'a> {
+    /// Its offsets are in the hull.
+    pub remote: Runs<'a>,
+    pub local: Runs<'a>,
+    pub total: u64,
+    /// The bytes from the remote side's lowest to its highest: their offset and their number.
+    pub hull: [u64; 2],
+    /// Both are lattices with the same counts.
+    is_paired: bool,
+}
+
+impl<'a> Normal<'a> {
+    /// Takes both sides as they are. [`Normal::check`] follows.
+    #[inline]
+    pub fn new(remote: Runs<'a>, local: Runs<'a>) -> Self {
+        Self { remote, local, total: 0, hull: [0; 2], is_paired: false }
+    }
+
+    /// Checks it against the bytes that each side has, and normalises it.
+    pub fn check(&mut self, [theirs, ours]: [u64; 2], unit: u64, is_get: bool) -> Result<()> {
+        let (remote, local) = (self.remote.statistics()?, self.local.statistics()?);
+        if remote.total != local.total {
+            let elements = |bytes: u64| (bytes / unit).try_into().unwrap_or(usize::MAX);
+            return Err(Error::TotalsDiffer {
+                remote: elements(remote.total),
+                local: elements(local.total),
+            });
+        }
+        if remote.total == 0 {
+            (self.remote, self.local) = (Runs::contiguous(0, 0), Runs::contiguous(0, 0));
+            return Ok(());
+        }
+        if remote.highest >= theirs || local.highest >= ours {
+            return Err(Error::OutOfBounds);
+        }
+        let reach = |side: &Statistics| side.highest - side.lowest + 1;
+        // That also bounds the work by the size of the memory.
+        if remote.total > reach(if is_get { &local } else { &remote }) {
+            return Err(Error::Overlap);
+        }
+        (self.total, self.hull) = (remote.total, [remote.lowest, reach(&remote)]);
+        for (runs, side) in [(&mut self.remote, remote), (&mut self.local, local)] {
+            match runs {
+                _ if side.pieces == 1 => *runs = Runs::contiguous(side.lowest, side.total),
+                Runs::Strided(lattice) => lattice.dimensions.retain(|it| it.count != 1),
+                Runs::Listed(_) => {}
+            }
+        }
+        match &mut self.remote {
+            Runs::Strided(lattice) => lattice.start -= remote.lowest,
+            Runs::Listed(list) => list.origin = remote.lowest,
+        }
+        if let (Runs::Strided(remote), Runs::Strided(local)) = (&mut self.remote, &mut self.local) {
+            self.is_paired = pair(remote, local);
+        }
+        if !self.is_paired {
+            self.separate();
+        }
+        Ok(())
+    }
+
+    /// Simplifies each side by itself, for paths that see one at a time.
+    pub fn separate(&mut self) {
+        self.is_paired = false;
+        for runs in [&mut self.remote, &mut self.local] {
+            if let Runs::Strided(lattice) = runs {
+                lattice.simplify();
+            }
+        }
+    }
+
+    /// Whether each side is one run.
+    pub fn is_degenerate(&self) -> bool {
+        [&self.remote, &self.local]
+            .iter()
+            .all(|side| matches!(side, Runs::Strided(it) if it.dimensions.is_empty()))
+    }
+
+    /// Copies all of it, where `memory` is the hull.
+    pub fn copy(&self, memory: SharedBytes<'_>, buffer: &mut Private<'_>) -> bool {
+        match (&self.remote, &self.local) {
+            (Runs::Strided(remote), Runs::Strided(local)) if self.is_paired => {
+                copy_planes(memory, remote, buffer, local)
+            }
+            (remote, local) => copy(
+                (memory, remote, &mut Bookmark::default()),
+                (buffer, local, &mut Bookmark::default()),
+                0..self.total,
+            ),
+        }
+    }
+}
+
+/// Gives two lattices the same counts if it can, and then orders them by their remote strides.
+fn pair(remote: &mut Lattice, local: &mut Lattice) -> bool {
+    let have_same_counts = remote.len == local.len
+        && remote
+            .dimensions
+            .iter()
+            .map(|it| it.count)
+            .eq(local.dimensions.iter().map(|it| it.count));
+    if !(have_same_counts || imitate(local, remote) || imitate(remote, local)) {
+        return false;
+    }
+    for (theirs, ours) in remote.dimensions.iter_mut().zip(&mut local.dimensions) {
+        if theirs.stride < 0 {
+            for (start, Dimension { count, stride }) in
+                [(&mut remote.start, theirs), (&mut local.start, ours)]
+            {
+                *start = start.wrapping_add_signed(*stride * (*count - 1) as i64);
+                *stride = -*stride;
+            }
+        }
+    }
+    for last in 1..remote.dimensions.len() {
+        for at in (0..last).rev() {
+            if remote.dimensions[at].stride > remote.dimensions[at + 1].stride {
+                remote.dimensions.swap(at, at + 1);
+                local.dimensions.swap(at, at + 1);
+            }
+        }
+    }
+    lattice::simplify([remote, local]);
+    true
+}
+
+/// Gives a lattice the counts of `model`, if it is contiguous.
+fn imitate(lattice: &mut Lattice, model: &Lattice) -> bool {
+    lattice.simplify();
+    if !lattice.dimensions.is_empty() {
+        return false;
+    }
+    let mut stride = model.len;
+    (lattice.len, lattice.dimensions) = (model.len, model.dimensions);
+    for dimension in &mut lattice.dimensions {
+        dimension.stride = stride as i64;
+        stride *= dimension.count;
+    }
+    true
+}
+
+/// Copies the planes of the fastest remote dimension and the fastest other local one.
+fn copy_planes(
+    memory: SharedBytes<'_>,
+    remote: &Lattice,
+    buffer: &mut Private<'_>,
+    local: &Lattice,
+) -> bool {
+    let dimensions = remote.dimensions.len();
+    let second = (1..dimensions).min_by_key(|&at| local.dimensions[at].stride.unsigned_abs());
+    let (plane, absent) = ([0, second.unwrap_or(1)], Dimension { count: 1, stride: 0 });
+    let of = |lattice: &Lattice| plane.map(|at| *lattice.dimensions.get(at).unwrap_or(&absent));
+    let others = || (1..dimensions).filter(|&at| at != plane[1]);
+    let planes: u64 = others().map(|at| remote.dimensions[at].count).product();
+    (0..planes).all(|number| {
+        let walk = |lattice: &Lattice| {
+            let (mut start, mut rest) = (lattice.start, number);
+            for Dimension { count, stride } in others().map(|at| lattice.dimensions[at]) {
+                start = start.wrapping_add_signed(stride * (rest % count) as i64);
+                rest /= count;
+            }
+            Walk { start, strides: of(lattice).map(|it| it.stride) }
+        };
+        let (len, counts) = (remote.len, of(remote).map(|it| it.count));
+        memory
+            .copy_block(buffer, &Block { len, counts, shared: walk(remote), private: walk(local) })
+    })
+}

@@ -1,0 +1,72 @@
+//! The arithmetic of atomics and reductions.
+
+use core::ops::{Add, Mul, Neg};
+
+use bytemuck::Pod;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Unsigned,
+    Signed,
+    Float,
+}
+
+impl Class {
+    pub const ALL: [Self; 3] = [Self::Unsigned, Self::Signed, Self::Float];
+}
+
+/// An integer of up to 64 bits, `f32` or `f64`. Integers wrap, and `min` and `max` pass over a NaN.
+pub trait Number: Pod + Send + Sync {
+    #[doc(hidden)]
+    const CLASS: Class;
+    #[doc(hidden)]
+    const ONE: Self;
+    #[doc(hidden)]
+    fn sum(self, other: Self) -> Self;
+    #[doc(hidden)]
+    fn product(self, other: Self) -> Self;
+    #[doc(hidden)]
+    fn least(self, other: Self) -> Self;
+    #[doc(hidden)]
+    fn greatest(self, other: Self) -> Self;
+    #[doc(hidden)]
+    fn negated(self) -> Self;
+}
+
+macro_rules! numbers {
+    ($class:ident, $add:ident, $multiply:ident, $negate:ident: $($type:ty),*) => {$(
+        impl Number for $type {
+            const CLASS: Class = Class::$class;
+            const ONE: Self = 1 as Self;
+
+            #[inline]
+            fn sum(self, other: Self) -> Self {
+                self.$add(other)
+            }
+
+            #[inline]
+            fn product(self, other: Self) -> Self {
+                self.$multiply(other)
+            }
+
+            #[inline]
+            fn least(self, other: Self) -> Self {
+                self.min(other)
+            }
+
+            #[inline]
+            fn greatest(self, other: Self) -> Self {
+                self.max(other)
+            }
+
+            #[inline]
+            fn negated(self) -> Self {
+                self.$negate()
+            }
+        }
+    )*};
+}
+
+numbers!(Unsigned, wrapping_add, wrapping_mul, wrapping_neg: u8, u16, u32, u64, usize);
+numbers!(Signed, wrapping_add, wrapping_mul, wrapping_neg: i8, i16, i32, i64, isize);
+numbers!(Float, add, mul, neg: f32, f64);

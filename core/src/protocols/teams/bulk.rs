@@ -1,0 +1,274 @@
+//! Carries out the steps of a collective whose data is too large for its wave.
+//!
+//! A receiver asks for the data of each step once it has come to it. So a frame always lands at
+//! once, where it belongs, and never holds up the lane that it came down.
+
+use core::ops::Range;
+
+use bytemuck::bytes_of;
+
+use super::call::{Buffer, Call, Pattern};
+use super::roster::Roster;
+use super::steps::{Part, Step, Steps};
+use super::tree::Tree;
+use super::waves::{Stall, Stamp, Waves};
+use super::{DATA, READY};
+use crate::blocks::gather::gather;
+use crate::blocks::storage::{Carver, Untouched};
+use crate::engine::Engine;
+use crate::engine::descriptors::Records;
+use crate::engine::wire::Place;
+use crate::error::Error;
+
+/// The collective that is under way, and its team.
+#[derive(Clone, Copy)]
+pub struct Scene<'a, 's> {
+    pub call: &'a Call,
+    pub roster: &'a Roster<'s>,
+    pub tree: &'a Tree<'s>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The number of the next step.
+    next: usize,
+    step: Step,
+    sent: usize,
+    received: usize,
+    has_asked: bool,
+    may_send: bool,
+}
+
+#[derive(Default)]
+pub struct Bulk<'s> {
+    work: Untouched<'s>,
+    work_bytes: usize,
+    /// A bit for each rank of the job that has asked for data, and has yet to be sent any.
+    askers: Untouched<'s>,
+    root: usize,
+    progress: Option<Progress>,
+}
+
+impl<'s> Bulk<'s> {
+    pub const fn room_for(ranks: usize, work_bytes: usize) -> usize {
+        Untouched::room_for(work_bytes) + Untouched::room_for(ranks.div_ceil(8))
+    }
+
+    pub fn carve(ranks: usize, work_bytes: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        let work = Untouched::carve(carver, work_bytes)?;
+        let askers = Untouched::carve(carver, ranks.div_ceil(8))?;
+        Some(Self { work, work_bytes, askers, ..Self::default() })
+    }
+
+    pub fn work(&mut self, len: usize) -> &mut [u8] {
+        self.work.front(len)
+    }
+
+    /// A collective's buffer, unless that is in its ballot, or its record has been cancelled.
+    #[inline]
+    pub fn buffer<'m>(
+        &'m mut self,
+        records: &'m mut Records<'_>,
+        call: &Call,
+    ) -> Option<&'m mut [u8]> {
+        memory(&mut self.work, records, call, &Part::Bytes(0..0))
+    }
+
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.progress.is_some()
+    }
+
+    pub fn begin(&mut self, Scene { call, roster, .. }: Scene<'_, '_>) {
+        if let Pattern::Broadcast { root } | Pattern::Combine { root: Some(root), .. } =
+            call.pattern
+        {
+            self.root = roster.order().iter().position(|&rank| rank as usize == root).unwrap_or(0);
+        }
+        self.progress = Some(Progress::default());
+    }
+
+    pub fn stop(&mut self) {
+        self.progress = None;
+        self.askers.front(self.askers.used().len()).fill(0);
+    }
+
+    pub fn note_asker(&mut self, rank: usize) {
+        self.askers.front(rank / 8 + 1)[rank / 8] |= 1 << (rank % 8);
+    }
+
+    fn steps<'a, 't>(&self, Scene { call, roster, tree }: Scene<'a, 't>) -> Steps<'a, 't> {
+        Steps { call, roster, tree, work: self.work_bytes, root: self.root }
+    }
+
+    /// Takes every step that it can, and counts the frames that it sends. The buffer is there.
+    pub fn advance(
+        &mut self,
+        engine: &mut Engine<'_>,
+        scene: Scene<'_, '_>,
+        waves: &Waves<'_>,
+        frames: &mut usize,
+    ) -> Result<(), Stall> {
+        let steps = self.steps(scene);
+        loop {
+            self.exchange(engine, &steps, waves, frames)?;
+            let next = self.progress.take().map_or(0, |it| it.next);
+            let Some(step) = steps.at(next) else { return Ok(()) };
+            self.prepare(engine, &steps, &step);
+            self.progress = Some(Progress { next: next + 1, step, ..Progress::default() });
+        }
+    }
+
+    /// Carries out a step that involves nobody else.
+    fn prepare(
+        &mut self,
+        engine: &mut Engine<'_>,
+        steps: &Steps<'_, '_>,
+        step: &Step,
+    ) -> Option<()> {
+        let buffer = engine.records.get(steps.call.ticket?)?.sink(0..steps.call.len)?;
+        match step {
+            Step::Stage(part) | Step::Unstage(part) => {
+                let work = self.work.front(steps.len(part));
+                each_run(steps, part, 0, work.len(), |run, packed| match step {
+                    Step::Stage(_) => work[packed].copy_from_slice(&buffer[run]),
+                    _ => buffer[run].copy_from_slice(&work[packed]),
+                });
+            }
+            Step::Reflect => {
+                let (own, ranks, block) = (steps.roster.rank, steps.roster.len(), steps.block());
+                for distance in 1..ranks.div_ceil(2) {
+                    let blocks =
+                        [own + distance, own + ranks - distance].map(|rank| rank % ranks * block);
+                    let [one, other] =
+                        buffer.get_disjoint_mut(blocks.map(|at| at..at + block)).ok()?;
+                    one.swap_with_slice(other);
+                }
+            }
+            Step::Nothing | Step::Move { .. } => {}
+        }
+        Some(())
+    }
+
+    /// Sends what the present step has to, and succeeds once all of it has gone and come.
+    fn exchange(
+        &mut self,
+        engine: &mut Engine<'_>,
+        steps: &Steps<'_, '_>,
+        waves: &Waves<'_>,
+        frames: &mut usize,
+    ) -> Result<(), Stall> {
+        let Some(Progress {
+            step: Step::Move { send, receive, .. },
+            sent,
+            received,
+            has_asked,
+            may_send,
+            ..
+        }) = &mut self.progress
+        else {
+            return Ok(());
+        };
+        let stall = |peer, error| {
+            if error == Error::WouldBlock { Stall::Full(peer) } else { Stall::Awaits(peer) }
+        };
+        let (stamp, awaited) =
+            (waves.stamp(), receive.as_ref().filter(|it| *received < steps.len(&it.1)));
+        if let Some(&(peer, _)) = awaited.filter(|_| !*has_asked) {
+            let asked =
+                engine.wire.send(peer, Place::Uncounted, waves.tag(READY), &[bytes_of(&stamp)]);
+            asked.map_err(|error| stall(peer, error))?;
+            *has_asked = true;
+        }
+        let medium = engine.shared.setup.limits.medium;
+        while let Some(&(peer, ref part)) = send.as_ref().filter(|it| *sent < steps.len(&it.1)) {
+            if !*may_send {
+                let (askers, bit) =
+                    (&mut self.askers.front(peer / 8 + 1)[peer / 8], 1 << (peer % 8));
+                (*may_send, *askers) = (*askers & bit != 0, *askers & !bit);
+            }
+            let from = memory(&mut self.work, &mut engine.records, steps.call, part);
+            let from = from.filter(|_| *may_send).ok_or(Stall::Awaits(peer))?;
+            let len = (steps.len(part) - *sent).min(medium - medium % steps.element());
+            let room = engine.wire.reserve(peer, Place::Uncounted, size_of::<Stamp>() + len);
+            let mut room = room.map_err(|error| stall(peer, error))?;
+            let frame = gather(room.bytes(), &[bytes_of(&stamp)]);
+            each_run(steps, part, *sent, len, |run, packed| {
+                frame[packed].copy_from_slice(&from[run])
+            });
+            room.commit(waves.tag(DATA), size_of::<Stamp>() + len);
+            (*sent, *frames) = (*sent + len, *frames + 1);
+        }
+        awaited.map_or(Ok(()), |&(peer, _)| Err(Stall::Awaits(peer)))
+    }
+
+    /// Lands a frame's data. `None` means that it was not asked for.
+    pub fn land(
+        &mut self,
+        engine: &mut Engine<'_>,
+        scene: Scene<'_, '_>,
+        from: usize,
+        data: &[u8],
+    ) -> Option<()> {
+        let steps = self.steps(scene);
+        let Progress {
+            step: Step::Move { receive: Some((peer, part)), are_theirs_first, .. },
+            received,
+            ..
+        } = self.progress.as_mut()?
+        else {
+            return None;
+        };
+        if *peer != from
+            || data.len() > steps.len(part) - *received
+            || !data.len().is_multiple_of(steps.element())
+        {
+            return None;
+        }
+        if let Some(into) = memory(&mut self.work, &mut engine.records, steps.call, part) {
+            each_run(&steps, part, *received, data.len(), |run, packed| {
+                match (steps.call.pattern, *are_theirs_first) {
+                    (Pattern::Combine { combiner, .. }, Some(order)) => {
+                        combiner.combine(&mut into[run], &data[packed], order);
+                    }
+                    _ => into[run].copy_from_slice(&data[packed]),
+                }
+            });
+        }
+        *received += data.len();
+        Some(())
+    }
+}
+
+/// The memory that a part is in.
+#[inline]
+fn memory<'m>(
+    work: &'m mut Untouched<'_>,
+    records: &'m mut Records<'_>,
+    call: &Call,
+    part: &Part,
+) -> Option<&'m mut [u8]> {
+    match (part, call.buffer) {
+        (Part::Work(bytes), _) => Some(work.front(bytes.end)),
+        (_, Buffer::Work) => Some(work.front(call.len)),
+        (_, Buffer::Loan) => records.get(call.ticket?)?.sink(0..call.len),
+        (_, Buffer::Ballot) => None,
+    }
+}
+
+/// Gives each run among `len` bytes of a part from `at` on, and its place among those.
+fn each_run(
+    steps: &Steps<'_, '_>,
+    part: &Part,
+    at: usize,
+    len: usize,
+    mut each: impl FnMut(Range<usize>, Range<usize>),
+) {
+    let mut done = 0;
+    while done < len {
+        let run = steps.run(part, at + done);
+        let next = len.min(done + run.len());
+        each(run.start..run.start + (next - done), done..next);
+        done = next;
+    }
+}

@@ -1,0 +1,76 @@
+//! One collective, as a rank has called it.
+
+use super::vote::{Purpose, Vote};
+use crate::blocks::erased::Combiner;
+use crate::engine::descriptors::Ticket;
+
+/// How the members' data flows. A root is a rank of the team.
+#[derive(Clone, Copy)]
+pub enum Pattern {
+    /// There is none.
+    Meet,
+    Broadcast {
+        root: usize,
+    },
+    /// Without a root, all get the result.
+    Combine {
+        combiner: Combiner,
+        element: usize,
+        root: Option<usize>,
+    },
+    /// Each has its own block, and gets the others'.
+    Gather,
+    /// Each has a block for every member, and gets that member's in its place.
+    Exchange,
+}
+
+/// Where a collective's data is, and where its result goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Buffer {
+    /// In the team's ballot, from and to which a blocking call copies it.
+    Ballot,
+    /// In the team's work area.
+    Work,
+    /// In the loan of its record.
+    Loan,
+}
+
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub vote: Vote,
+    pub pattern: Pattern,
+    /// The bytes in its buffer.
+    pub len: usize,
+    pub buffer: Buffer,
+    /// It is settled when the collective ends.
+    pub ticket: Option<Ticket>,
+}
+
+impl Call {
+    #[inline]
+    pub fn new(vote: Vote, pattern: Pattern, len: usize) -> Self {
+        Self { vote, pattern, len, buffer: Buffer::Ballot, ticket: None }
+    }
+
+    /// One whose members have to agree on its size, root and element, and on `operator`.
+    #[inline]
+    pub fn with_data(purpose: Purpose, pattern: Pattern, len: usize, operator: u8) -> Self {
+        let (element, root) = match pattern {
+            Pattern::Broadcast { root } => (0, root),
+            Pattern::Combine { element, root, .. } => (element, root.unwrap_or(0)),
+            _ => (0, 0),
+        };
+        let details = (element as u64) << 32 | (root as u64) << 8 | u64::from(operator);
+        Self::new(Vote::new(purpose, [details, len as u64]), pattern, len)
+    }
+
+    /// One that has no data, or for `quiesce`, counts what has begun and ended.
+    #[inline]
+    pub fn bare(vote: Vote) -> Self {
+        if !vote.counts_activity() {
+            return Self::new(vote, Pattern::Meet, 0);
+        }
+        let combiner = Combiner::new(u32::wrapping_add);
+        Self::new(vote, Pattern::Combine { combiner, element: 4, root: None }, 8)
+    }
+}

@@ -1,0 +1,120 @@
+//! Makes teams from the members of another: an all-gather of their wishes, then a vote on a slot.
+
+use core::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+
+use super::call::{Buffer, Call, Pattern};
+use super::vote::{Objection, Purpose, Vote};
+use super::{Team, Teams};
+use crate::blocks::erased::Combiner;
+use crate::engine::Engine;
+use crate::error::{Limit, Result};
+
+/// In the order in which they sort.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Applicant {
+    /// Zero for one that stays out.
+    colour: u64,
+    key: i32,
+    /// In the parent.
+    rank: u32,
+}
+
+/// What the applicants have to have in common.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Vacancy {
+    /// A bit for each slot that is free.
+    slots: u64,
+    last_identity: u64,
+}
+
+fn applicants<'t>(parent: &'t mut Team<'_>) -> &'t mut [Applicant] {
+    cast_slice_mut(parent.work(parent.roster.len() * size_of::<Applicant>()))
+}
+
+impl Teams<'_> {
+    /// Gives the all-gather of wishes, for a parent that is idle.
+    pub fn apply(
+        &mut self,
+        parent: usize,
+        purpose: Purpose,
+        colour: Option<u32>,
+        key: i32,
+    ) -> Call {
+        let (colour, rank) =
+            (colour.map_or(0, |it| u64::from(it) + 1), self.slots[parent].roster.rank);
+        let all = applicants(&mut self.slots[parent]);
+        all[rank] = Applicant { colour, key, rank: rank as u32 };
+        Call {
+            buffer: Buffer::Work,
+            ..Call::with_data(purpose, Pattern::Gather, size_of_val(all), 0)
+        }
+    }
+
+    /// After that: sorts the applicants, and says which of them are in this rank's new team.
+    pub fn shortlist(&mut self, parent: usize) -> Range<usize> {
+        let (own, all) = (self.slots[parent].roster.rank, applicants(&mut self.slots[parent]));
+        let colour = all[own].colour;
+        all.sort_unstable();
+        let end = all.partition_point(|it| it.colour <= colour);
+        if colour == 0 { 0..0 } else { all.partition_point(|it| it.colour < colour)..end }
+    }
+
+    /// Gives the vote on a slot, and its data. With a list, the new team has to be just that.
+    pub fn propose(
+        &mut self,
+        parent: usize,
+        chosen: Range<usize>,
+        list: Option<&[usize]>,
+    ) -> (Call, Vacancy) {
+        let mut vote = Vote::new(Purpose::Seat, [0; 2]);
+        let ranks = self.slots[parent].roster.len();
+        let members =
+            applicants(&mut self.slots[parent])[chosen.clone()].iter().map(|it| it.rank as usize);
+        if members.clone().any(|rank| rank >= ranks)
+            || list.is_some_and(|list| !members.eq(list.iter().copied()))
+        {
+            vote.object(Objection::Mismatch, 0);
+        }
+        let is_free = |&slot: &usize| chosen.is_empty() || self.get(slot).is_none();
+        let slots = (1..self.slots.len()).filter(is_free).fold(0, |bits, slot| bits | 1 << slot);
+        let combiner = Combiner::new(|own: Vacancy, theirs: Vacancy| Vacancy {
+            slots: own.slots & theirs.slots,
+            last_identity: own.last_identity.max(theirs.last_identity),
+        });
+        let pattern = Pattern::Combine { combiner, element: size_of::<Vacancy>(), root: None };
+        let vacancy = Vacancy { slots, last_identity: self.last_identity.into() };
+        (Call::new(vote, pattern, size_of::<Vacancy>()), vacancy)
+    }
+
+    /// After that: forms this rank's new team, if it has one, and gives its slot.
+    pub fn seat(
+        &mut self,
+        engine: &Engine<'_>,
+        parent: usize,
+        chosen: Range<usize>,
+        agreed: Vacancy,
+    ) -> Result<Option<usize>> {
+        let (slot, full) =
+            (agreed.slots.trailing_zeros() as usize, Limit::Teams.exhausted(self.slots.len()));
+        let identity = u32::try_from(agreed.last_identity.saturating_add(1)).ok();
+        self.last_identity = identity.filter(|_| slot < self.slots.len()).ok_or(full)?;
+        if chosen.is_empty() {
+            return Ok(None);
+        }
+        let [parent, team] = self.slots.get_disjoint_mut([parent, slot]).map_err(|_| full)?;
+        for at in chosen.clone() {
+            let rank = applicants(parent)[at].rank as usize;
+            applicants(parent)[at].rank = parent.roster.members()[rank];
+        }
+        team.form(
+            engine,
+            self.last_identity,
+            applicants(parent)[chosen].iter().map(|it| it.rank as usize),
+        );
+        Ok(Some(slot))
+    }
+}

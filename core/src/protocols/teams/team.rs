@@ -1,0 +1,406 @@
+//! One team: its collectives, which run in order, and how it breaks.
+//!
+//! A member that needs a lost one is *broken*: it tells those that may wait for it, and runs no more
+//! collectives. `quiesce` repeats waves until what had ended by one equals what had begun by the
+//! next. Nothing was in flight between those two, and so nothing can start later.
+
+use bytemuck::{bytes_of, try_pod_read_unaligned};
+use heapless::Deque;
+
+use super::bulk::{Bulk, Scene};
+use super::call::{Buffer, Call, Pattern};
+use super::forming::Applicant;
+use super::roster::Roster;
+use super::tree::Tree;
+use super::vote::{Objection, Purpose};
+use super::waves::{Stall, Stamp, Waves};
+use super::{BROKEN, DATA, READY, VOTE};
+use crate::blocks::erased::Combiner;
+use crate::blocks::storage::Carver;
+use crate::engine::Engine;
+use crate::engine::descriptors::Ticket;
+use crate::engine::frame::Frame;
+use crate::engine::setup::Setup;
+use crate::engine::wire::Place;
+use crate::error::{Error, Limit, Result};
+
+/// The most collectives that can be started on a team and not complete.
+const MAX_IN_FLIGHT: usize = 8;
+/// A ballot has room for what the runtime's own collectives combine.
+const LEAST_BALLOT: usize = 16;
+/// Past this, working each element out once is worth the further steps.
+const LARGEST_BALLOT: usize = 8 << 10;
+
+/// From this wave on, a member sends nothing more, because of this rank.
+#[derive(Clone, Copy)]
+struct Breach {
+    stamp: Stamp,
+    blamed: usize,
+}
+
+impl Breach {
+    fn reaches(&self, stamp: Stamp) -> bool {
+        self.stamp.identity == stamp.identity
+            && stamp.wave.wrapping_sub(self.stamp.wave) as i32 >= 0
+    }
+}
+
+#[derive(Default)]
+pub struct Team<'s> {
+    pub roster: Roster<'s>,
+    tree: Tree<'s>,
+    waves: Waves<'s>,
+    bulk: Bulk<'s>,
+    calls: Deque<Call, MAX_IN_FLIGHT>,
+    ended_by_last_wave: Option<u32>,
+    last_error: Option<Error>,
+    /// The rank that the oldest collective last had to wait for.
+    pub awaited: usize,
+    /// The earliest that another member has told of.
+    heard: Option<Breach>,
+    broken: Option<Breach>,
+    /// How many of its neighbours, or of all members, have yet to hear that this one broke.
+    uninformed: usize,
+    informs_all: bool,
+}
+
+/// The most data in a ballot, and the bytes of the work area: each kind has half of the scratch.
+const fn divide_scratch(setup: &Setup) -> [usize; 2] {
+    const fn clamp(value: usize, least: usize, most: usize) -> usize {
+        if value < least {
+            least
+        } else if value > most {
+            most
+        } else {
+            value
+        }
+    }
+    let (half, medium) = (setup.limits.scratch / 2, setup.limits.medium);
+    let each = half / (2 * Tree::most_edges(setup.ranks) + 1);
+    let least_work = clamp(setup.ranks * size_of::<Applicant>(), medium, usize::MAX);
+    [
+        clamp(each, LEAST_BALLOT, clamp(medium, 0, LARGEST_BALLOT)),
+        clamp(half, least_work, usize::MAX),
+    ]
+}
+
+impl<'s> Team<'s> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        let (ranks, [ballot, work]) = (setup.ranks, divide_scratch(setup));
+        Roster::room_for(ranks)
+            + Tree::room_for(ranks)
+            + Waves::room_for(Tree::most_edges(ranks), ballot)
+            + Bulk::room_for(ranks, work)
+    }
+
+    pub fn carve(setup: &Setup, slot: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        let (ranks, [ballot, work]) = (setup.ranks, divide_scratch(setup));
+        Some(Self {
+            roster: Roster::carve(ranks, carver)?,
+            tree: Tree::carve(ranks, carver)?,
+            waves: Waves::carve(slot, Tree::most_edges(ranks), ballot, carver)?,
+            bulk: Bulk::carve(ranks, work, carver)?,
+            ..Self::default()
+        })
+    }
+
+    /// `members` are ranks of the job, this one among them.
+    pub(super) fn form(
+        &mut self,
+        engine: &Engine<'_>,
+        identity: u32,
+        members: impl ExactSizeIterator<Item = usize>,
+    ) {
+        self.roster.fill(&engine.shared.hosts, engine.rank(), members);
+        self.tree.grow(&self.roster);
+        self.restart(identity);
+    }
+
+    /// Frees the slot of a team that is not busy. Its late frames are then too old for it.
+    pub fn dissolve(&mut self) {
+        self.roster.clear();
+        self.waves.forget_neighbours();
+        self.restart(self.identity().saturating_add(1));
+    }
+
+    fn restart(&mut self, identity: u32) {
+        self.waves.restart(identity);
+        self.bulk.stop();
+        (self.broken, self.uninformed) = (None, 0);
+    }
+
+    #[inline]
+    pub fn identity(&self) -> u32 {
+        self.waves.stamp().identity
+    }
+
+    /// Whether every collective that was started has ended.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        !self.is_idle() || self.uninformed != 0
+    }
+
+    pub(super) fn has_call(&self, ticket: Ticket) -> bool {
+        self.calls.iter().any(|call| call.ticket == Some(ticket))
+    }
+
+    /// How the last collective ended.
+    #[inline]
+    pub fn last_outcome(&self) -> Result<()> {
+        match &self.last_error {
+            None => Ok(()),
+            Some(error) => Err(*error),
+        }
+    }
+
+    pub fn work(&mut self, len: usize) -> &mut [u8] {
+        self.bulk.work(len)
+    }
+
+    /// Whether a collective's data rides in its wave.
+    #[inline]
+    pub fn is_small(&self, call: &Call) -> bool {
+        is_small(&self.waves, call)
+    }
+
+    /// Puts the data of a small collective in the ballot of a team that is idle.
+    #[inline]
+    pub fn load(&mut self, call: &Call, data: &[u8]) {
+        load(&mut self.waves, &self.roster, call, data);
+    }
+
+    /// Gives the result of a small collective that has just succeeded.
+    #[inline]
+    pub fn unload(&mut self, call: &Call, into: &mut [u8]) {
+        unload(&mut self.waves, &self.roster, call, into);
+    }
+
+    #[inline]
+    pub(super) fn queue(&mut self, call: &Call) -> Result<()> {
+        self.calls.push_back(*call).map_err(|_| Limit::Collectives.exhausted(MAX_IN_FLIGHT))
+    }
+
+    /// `None` means that the frame is corrupt.
+    #[inline]
+    pub(super) fn accept(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<()> {
+        let (stamp, rest) = frame.bytes.split_at_checked(size_of::<Stamp>())?;
+        let stamp: Stamp = try_pod_read_unaligned(stamp).ok()?;
+        let call =
+            self.calls.front().filter(|_| stamp == self.waves.stamp() && self.broken.is_none());
+        match (frame.tag.kind(), call) {
+            _ if stamp.identity < self.identity() => {}
+            (VOTE, _) => self.waves.accept(frame.from, frame.bytes)?,
+            (BROKEN, _) => {
+                let blamed = try_pod_read_unaligned::<u32>(rest).ok()? as usize;
+                let is_known = |it: Breach| it.stamp.identity > stamp.identity || it.reaches(stamp);
+                if !self.heard.is_some_and(is_known) {
+                    self.heard = Some(Breach { stamp, blamed });
+                }
+            }
+            (READY, Some(_)) => self.bulk.note_asker(frame.from),
+            (DATA, Some(call)) => {
+                let scene = Scene { call, roster: &self.roster, tree: &self.tree };
+                self.bulk.land(engine, scene, frame.from, rest)?;
+            }
+            (READY | DATA, None) => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Takes every step that it can, and says how many things got done.
+    pub(super) fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
+        let mut done = 0;
+        // A restart that is known already must not fail a collective that begins after it.
+        while !self.is_idle() && (self.is_under_way() || !engine.has_news_of_peers()) {
+            if let Some(rank) =
+                self.broken.map(|it| it.blamed).or(engine.has_left.then(|| engine.rank()))
+            {
+                self.end_call(engine, Some(engine.loss_of(rank)));
+            } else {
+                match self.advance(engine, &mut done) {
+                    Ok(true) => {}
+                    Ok(false) => {
+                        // Others need a turn before another wave can say anything new.
+                        engine.has_chores = true;
+                        engine.shared.platform.give_way();
+                        return done + 1;
+                    }
+                    Err(stall) if self.is_hopeless(engine, stall) => {}
+                    Err(_) => break,
+                }
+            }
+            done += 1;
+        }
+        if self.uninformed != 0 {
+            self.tell_of_breaking(engine);
+        }
+        done
+    }
+
+    #[inline]
+    fn is_under_way(&self) -> bool {
+        self.waves.is_running() || self.bulk.is_running() || self.ended_by_last_wave.is_some()
+    }
+
+    /// Takes the oldest collective further. `false` means that it needs another wave.
+    #[inline]
+    fn advance(&mut self, engine: &mut Engine<'_>, frames: &mut usize) -> Result<bool, Stall> {
+        let Self { calls, roster, tree, waves, bulk, .. } = self;
+        let Some(call) = calls.front() else { return Ok(true) };
+        let (scene, is_small) = (Scene { call, roster, tree }, is_small(waves, call));
+        if call.buffer == Buffer::Loan && bulk.buffer(&mut engine.records, call).is_none() {
+            self.break_off(engine.rank());
+            return Ok(true);
+        }
+        if !bulk.is_running() {
+            if !waves.is_running() {
+                waves.begin(&call.vote);
+                match bulk.buffer(&mut engine.records, call) {
+                    Some(data) => load(waves, roster, call, if is_small { data } else { &[] }),
+                    None if call.vote.counts_activity() => report_activity(engine, waves),
+                    None if call.len == 0 => waves.set_data(&[]),
+                    None => {}
+                }
+            }
+            let combiner = match &call.pattern {
+                Pattern::Combine { combiner, .. } => Some(combiner),
+                Pattern::Gather => Some(&Combiner::new(|own: u8, theirs| own | theirs)),
+                _ => None,
+            };
+            waves.advance(engine, tree, combiner)?;
+            if let Some(error) = waves.vote().objection(&engine.shared.setup.limits) {
+                self.end_call(engine, Some(error));
+                return Ok(true);
+            }
+            if call.vote.counts_activity() {
+                let [begun, ended]: [u32; 2] =
+                    try_pod_read_unaligned(waves.data()).unwrap_or_default();
+                if self.ended_by_last_wave.replace(ended) != Some(begun) {
+                    return Ok(false);
+                }
+            } else if !is_small {
+                bulk.begin(scene);
+            } else if let Some(into) = bulk.buffer(&mut engine.records, call) {
+                unload(waves, roster, call, into);
+            }
+        }
+        if !is_small {
+            bulk.advance(engine, scene, waves, frames)?;
+        }
+        self.end_call(engine, None);
+        Ok(true)
+    }
+
+    /// Breaks the team if a stall will never end.
+    #[inline]
+    fn is_hopeless(&mut self, engine: &mut Engine<'_>, stall: Stall) -> bool {
+        let (Stall::Awaits(peer) | Stall::Full(peer)) = stall;
+        engine.has_chores |= matches!(stall, Stall::Full(_));
+        self.awaited = peer;
+        match self.heard {
+            Some(breach) if breach.reaches(self.waves.stamp()) => self.break_off(breach.blamed),
+            _ if engine.has_parted_with(peer) => self.break_off(peer),
+            _ => return false,
+        }
+        true
+    }
+
+    #[inline]
+    fn end_call(&mut self, engine: &mut Engine<'_>, error: Option<Error>) {
+        (self.last_error, self.ended_by_last_wave) = (error, None);
+        if let Some(Call { ticket: Some(ticket), .. }) = self.calls.pop_front() {
+            engine.settle(ticket, self.last_outcome());
+        }
+    }
+
+    #[cold]
+    pub(super) fn break_off(&mut self, blamed: usize) {
+        let (mut stamp, has_begun) =
+            (self.waves.stamp(), self.waves.is_running() || self.bulk.is_running());
+        stamp.wave = stamp.wave.wrapping_add((!has_begun).into());
+        if self.broken.is_none() {
+            // Only in an all-to-all does anyone wait for a member that is not its neighbour.
+            self.informs_all =
+                matches!(self.calls.front(), Some(Call { pattern: Pattern::Exchange, .. }));
+            self.uninformed =
+                if self.informs_all { self.roster.len() } else { self.tree.edges().len() };
+            self.broken = Some(Breach { stamp, blamed });
+        }
+        self.waves.stop();
+        self.bulk.stop();
+    }
+
+    /// One that has no room must not keep the news from the rest, so they may hear it again.
+    #[cold]
+    fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
+        let Some(Breach { stamp, blamed }) = self.broken else { return };
+        let (tag, blamed) = (self.waves.tag(BROKEN), blamed as u32);
+        for at in (0..core::mem::take(&mut self.uninformed)).rev() {
+            let peer = match self.informs_all {
+                true => self.roster.members()[at] as usize,
+                false => self.tree.edges()[at].peer,
+            };
+            let parts = [bytes_of(&stamp), bytes_of(&blamed)];
+            if peer != engine.rank()
+                && engine.wire.send(peer, Place::Uncounted, tag, &parts) == Err(Error::WouldBlock)
+            {
+                (self.uninformed, engine.has_chores) = (self.uninformed.max(at + 1), true);
+            }
+        }
+    }
+
+    /// For the world, after a restart.
+    pub(super) fn begin_era(&mut self, engine: &mut Engine<'_>, rank: usize, era: u32) {
+        let has_begun = self.is_under_way();
+        while has_begun && !self.is_idle() {
+            self.end_call(engine, Some(Error::PeerLost { rank }));
+        }
+        self.restart(era);
+    }
+
+    /// For any other team, after a restart, of which each member hears by itself.
+    pub(super) fn outlive(&mut self, rank: usize) {
+        if self.roster.rank_of(rank).is_some() {
+            self.break_off(rank);
+            self.uninformed = 0;
+        }
+    }
+}
+
+#[inline]
+fn is_small(waves: &Waves<'_>, call: &Call) -> bool {
+    call.len == 0 || (call.len <= waves.room() && !matches!(call.pattern, Pattern::Exchange))
+}
+
+#[inline]
+fn load(waves: &mut Waves<'_>, roster: &Roster<'_>, call: &Call, data: &[u8]) {
+    let has_data = !matches!(call.pattern, Pattern::Broadcast { root } if root != roster.rank);
+    waves.set_data(if has_data { data } else { &[] });
+    if let Pattern::Gather = call.pattern {
+        let block = data.len() / roster.len();
+        waves.data()[..roster.rank * block].fill(0);
+        waves.data()[(roster.rank + 1) * block..].fill(0);
+    }
+}
+
+#[inline]
+fn unload(waves: &mut Waves<'_>, roster: &Roster<'_>, call: &Call, into: &mut [u8]) {
+    if !matches!(call.pattern, Pattern::Combine { root: Some(root), .. } if root != roster.rank) {
+        crate::blocks::gather::gather(into, &[waves.data()]);
+    }
+}
+
+/// Adds what is known only as a wave of `quiesce` starts.
+fn report_activity(engine: &Engine<'_>, waves: &mut Waves<'_>) {
+    let (begun, ended) = engine.shared.activity();
+    waves.set_data(bytes_of(&[begun, ended]));
+    if waves.vote().is_for(Purpose::Finish) && engine.shared.has_unread_mail() {
+        waves.vote().object(Objection::ContextNotOpen, engine.rank());
+    }
+}

@@ -1,0 +1,298 @@
+//! Non-contiguous transfers: two layouts, and an algorithm that takes one to the other.
+//!
+//! One that has a record stays at the head of its peer's retry list until all of it is on its way,
+//! and drives its own children from there. So nothing is polled for it once it has left.
+
+mod pieces;
+mod pipeline;
+mod sketch;
+
+pub(super) use self::pipeline::land;
+pub(super) use self::sketch::Sketch;
+use super::cursor::{Path, cursor};
+use super::{Transfer, native, planner};
+use crate::blocks::cache::Access;
+use crate::blocks::copy::{Private, SharedBytes};
+use crate::blocks::erased::Parcel;
+use crate::blocks::layout::{Bookmark, Normal, Runs};
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::descriptors::{Lent, Ticket};
+use crate::engine::frame::Tag;
+use crate::engine::regions::Span;
+use crate::engine::wire::Place;
+use crate::error::{Error, Limit, Result};
+use crate::protocols::messages::Outgoing;
+use crate::transport::neighbours::Reach;
+
+/// The most bytes in the payload of a peer completion.
+pub const MAX_COMPLETION_BYTES: usize = 128;
+
+/// How a non-contiguous transfer travels. Each has a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// One plain transfer. Each side has to be one run of bytes, once it is normalised.
+    Degenerate,
+    /// A direct copy. The memory has to be mapped here.
+    Neighbour,
+    /// Plain transfers of the remote runs, gathered into or scattered from bounce buffers.
+    Bounced,
+    /// Messages that each carry a part of the remote layout, and its data.
+    Pipelined,
+    /// One plain transfer for each piece that is contiguous on both sides.
+    PerPiece,
+    /// As `Pipelined`, with the remote layout converted to a vector.
+    AsVector,
+    /// As `Pipelined`, with the remote layout converted to lists of starts.
+    AsIndexed,
+}
+
+/// A checked transfer, and how it will travel.
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    normal: Normal<'a>,
+    /// From the remote side's lowest byte to its highest. It names the rank even if it is empty.
+    hull: Span,
+    algorithm: Algorithm,
+    is_get: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// [`Plan::check`] follows. They are apart so that a plan is made where it stays.
+    #[inline]
+    pub fn new(region: Span, remote: Runs<'a>, local: Runs<'a>) -> Self {
+        let normal = Normal::new(remote, local);
+        Self { normal, hull: region, algorithm: Algorithm::Pipelined, is_get: false }
+    }
+
+    /// Refuses a bad shape, and picks an algorithm unless one is forced.
+    pub fn check(
+        &mut self,
+        engine: &Engine<'_>,
+        buffer: &Lent<'_>,
+        unit: u64,
+        forced: Option<Algorithm>,
+    ) -> Result<()> {
+        let (region, len) = (self.hull, buffer.as_slice().len() as u64);
+        self.is_get = matches!(buffer, Lent::Sink(_));
+        self.normal.check([region.len, len], unit, self.is_get)?;
+        let [offset, len] = self.normal.hull;
+        let address = region.address.checked_add(offset).ok_or(Error::OutOfBounds)?;
+        self.hull = Span { address, len, ..region };
+        if self.hull.region() != region.region() {
+            return Err(Error::OutOfBounds);
+        }
+        let is_mapped = engine.resolve(self.hull)?.is_some()
+            || (self.hull.is_exposed() && engine.reach(self.hull) == Reach::Pointers);
+        let is_degenerate = self.normal.is_degenerate();
+        self.algorithm = match forced {
+            Some(Algorithm::Degenerate) if !is_degenerate => return Err(Error::Inapplicable),
+            Some(Algorithm::Neighbour) if !is_mapped => return Err(Error::Inapplicable),
+            Some(forced) => forced,
+            None if is_degenerate => Algorithm::Degenerate,
+            None if is_mapped => Algorithm::Neighbour,
+            None => self.choose(engine),
+        };
+        Ok(())
+    }
+
+    /// Plain transfers pay only where they spare the owner its copy, and are long.
+    fn choose(&mut self, engine: &Engine<'_>) -> Algorithm {
+        self.normal.separate();
+        let mean = |runs: &Runs<'_>| runs.statistics().map_or(0, |it| it.total / it.pieces);
+        let (remote, local) = (mean(&self.normal.remote), mean(&self.normal.local));
+        let (piece, long) = (Span { len: remote.min(local), ..self.hull }, LONG_PIECE);
+        let has_card = native::applies(engine, self.hull);
+        match () {
+            _ if piece.is_exposed() && engine.reach(piece) != Reach::None => Algorithm::PerPiece,
+            _ if has_card && piece.len >= long => Algorithm::PerPiece,
+            _ if has_card && remote >= long => Algorithm::Bounced,
+            _ => Algorithm::Pipelined,
+        }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.hull.rank as usize
+    }
+
+    /// Carries it out if a copy can, now. `false` leaves it for [`launch`].
+    pub fn try_copy(&self, engine: &Engine<'_>, buffer: &mut Lent<'_>) -> Result<bool> {
+        let is_held = !self.is_get && self.normal.total != 0 && engine.is_fenced(self.rank());
+        let is_done = !is_held && self.copy(engine, buffer)?;
+        if is_done {
+            engine.count(self.counter());
+        }
+        Ok(is_done)
+    }
+
+    fn copy(&self, engine: &Engine<'_>, buffer: &mut Lent<'_>) -> Result<bool> {
+        if self.normal.total == 0 {
+            return Ok(true);
+        }
+        if !matches!(self.algorithm, Algorithm::Degenerate | Algorithm::Neighbour) {
+            return Ok(false);
+        }
+        let (access, mut buffer) = match buffer {
+            Lent::Sink(into) => (Access::Read, Private::Sink(into)),
+            source => (Access::Write, Private::Source(source.as_slice())),
+        };
+        let Some(memory) = engine.open(self.hull, access)? else { return Ok(false) };
+        self.normal.copy(memory.bytes(), &mut buffer).then_some(true).ok_or(Error::OutOfBounds)
+    }
+
+    fn counter(&self) -> Counter {
+        match self.algorithm {
+            Algorithm::Degenerate => Counter::ShapesDegenerate,
+            Algorithm::Neighbour => Counter::ShapesNeighbour,
+            Algorithm::Bounced if self.is_get => Counter::ShapesScattered,
+            Algorithm::Bounced => Counter::ShapesGathered,
+            Algorithm::Pipelined => Counter::ShapesPipelined,
+            Algorithm::PerPiece => Counter::ShapesPerPiece,
+            Algorithm::AsVector => Counter::ShapesAsVector,
+            Algorithm::AsIndexed => Counter::ShapesAsIndexed,
+        }
+    }
+
+    fn is_by_messages(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Pipelined | Algorithm::AsVector | Algorithm::AsIndexed)
+    }
+}
+
+/// From this length on, a piece is worth an operation of a card's.
+const LONG_PIECE: u64 = 16 << 10;
+
+/// The message that follows a transfer, on the reply lane.
+#[derive(Clone, Copy)]
+pub struct PeerCompletion {
+    tag: Tag,
+    len: usize,
+    payload: [u8; MAX_COMPLETION_BYTES],
+}
+
+impl PeerCompletion {
+    /// The message has no arguments.
+    pub fn new(message: Outgoing<'_>) -> Result<Self> {
+        let (len, mut payload) = (message.payload.len(), [0; MAX_COMPLETION_BYTES]);
+        Limit::Completion.admit(len, MAX_COMPLETION_BYTES)?;
+        payload[..len].copy_from_slice(message.payload);
+        Ok(Self { tag: message.tag(), len, payload })
+    }
+}
+
+/// What a record's annex holds.
+pub struct State {
+    /// Its lists last only as long as the layouts do.
+    plan: Plan<'static>,
+    /// They are dropped when the record closes.
+    pub layouts: Parcel<38>,
+    completion: Option<PeerCompletion>,
+    remote_mark: Bookmark,
+    local_mark: Bookmark,
+    /// Where the data of a get has last landed.
+    landing_mark: Bookmark,
+    /// The child that has yet to be issued whole.
+    child: Option<Ticket>,
+}
+
+impl State {
+    pub fn new(completion: Option<PeerCompletion>) -> Self {
+        let plan = Plan::new(Span::default(), Runs::contiguous(0, 0), Runs::contiguous(0, 0));
+        let (layouts, child, [remote_mark, local_mark, landing_mark]) = Default::default();
+        Self { plan, layouts, completion, remote_mark, local_mark, landing_mark, child }
+    }
+
+    /// Puts a part of the stream in its places in the buffer of a get.
+    fn unpack(&mut self, at: u64, data: &[u8], into: &mut [u8]) -> bool {
+        let Normal { local, total, .. } = &self.plan.normal;
+        at.checked_add(data.len() as u64).is_some_and(|end| end <= *total)
+            && local.exchange(
+                &mut self.landing_mark,
+                at,
+                SharedBytes::from(into),
+                Private::Source(data),
+            )
+    }
+}
+
+/// Starts a transfer of the loan of a record that has a [`State`].
+pub fn launch(engine: &mut Engine<'_>, ticket: Ticket, plan: Plan<'static>) {
+    let Some((_, state)) = engine.records.with_annex::<State>(ticket) else { return };
+    state.plan = plan;
+    planner::prepare(engine, ticket, Transfer::plain(plan.hull), !plan.is_get, close);
+    engine.count(plan.counter());
+    engine.launch(ticket, plan.rank(), resume);
+}
+
+fn close(engine: &mut Engine<'_>, ticket: Ticket) {
+    if let Some(record) = engine.records.get(ticket)
+        && let Some(error) = record.first_error
+    {
+        // Its children have its buffer. Their end must not close it a second time.
+        record.outstanding += 1;
+        engine.cancel_where(error, |record| record.parent == Some(ticket));
+    }
+    planner::close(engine, ticket);
+    if let Some((_, state)) = engine.records.with_annex::<State>(ticket) {
+        state.layouts.clear();
+    }
+}
+
+fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    begin(engine, ticket, peer)?;
+    loop {
+        pieces::issue_child(engine, ticket, peer)?;
+        let Some((record, state)) = engine.records.with_annex::<State>(ticket) else {
+            return Ok(());
+        };
+        let (rest, plan) = (cursor(record).issued..state.plan.normal.total, &state.plan);
+        if record.first_error.is_some() {
+            return Ok(());
+        }
+        if rest.is_empty() {
+            if !plan.is_get && (plan.is_by_messages() || record.outstanding == 1) {
+                engine.records.release(ticket);
+            }
+            return complete_at_peer(engine, ticket, peer);
+        }
+        let len = match plan.is_by_messages() {
+            true => pipeline::send(engine, ticket, peer, rest)?,
+            false => pieces::open_child(engine, ticket, peer, rest)?,
+        };
+        engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued += len);
+    }
+}
+
+/// Waits for fences, once. A copy is then over at once.
+fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let Some((record, state)) = engine.records.with_annex::<State>(ticket) else { return Ok(()) };
+    if cursor(record).path != Path::UNDECIDED {
+        return Ok(());
+    }
+    let plan = state.plan;
+    planner::take_path(
+        engine,
+        ticket,
+        peer,
+        if plan.is_by_messages() { Path::MESSAGES } else { Path::COPY },
+    )?;
+    let is_done = engine.with_loan(ticket, |engine, mut buffer| plan.copy(engine, &mut buffer))?;
+    if let Some((record, state)) = engine.records.with_annex::<State>(ticket) {
+        state.plan.normal.separate();
+        cursor(record).issued = if is_done { plan.normal.total } else { 0 };
+    }
+    Ok(())
+}
+
+fn complete_at_peer(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    match engine.records.with_annex::<State>(ticket) {
+        Some((record, State { completion: Some(_), .. })) if record.outstanding > 1 => {
+            Err(Error::WouldBlock)
+        }
+        Some((_, State { completion: Some(PeerCompletion { tag, len, payload }), .. })) => {
+            engine.wire.send(peer, Place::Reply, *tag, &[&payload[..*len]])
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,106 @@
+//! The part of a remote layout that one frame carries, and the copies that its target makes by it.
+
+use bytemuck::{Pod, Zeroable, try_cast_slice, try_pod_read_unaligned};
+use tinyvec::ArrayVec;
+
+use crate::blocks::copy::{Private, SharedBytes};
+use crate::blocks::layout::{Bookmark, Dimension, Lattice, Runs};
+
+/// The tag's count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// The entries are the whole layout's dimensions, and the chunk's offset is in its stream.
+    Strided,
+    /// Each entry is an offset and a length.
+    Vector,
+    /// Each entry is an offset.
+    Indexed,
+}
+
+impl Form {
+    pub(super) const fn entry_bytes(self) -> usize {
+        if matches!(self, Self::Indexed) { 8 } else { 16 }
+    }
+}
+
+/// It follows the chunk. Then come the entries, and the data of a put. Offsets are in the target.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// The bytes of the stream that this frame stands for.
+    pub len: u32,
+    pub entries: u32,
+    /// The length of each run, except in a vector.
+    pub run: u64,
+    /// Where a strided layout starts.
+    pub start: u64,
+}
+
+/// A frame's layout, which has been checked against its target.
+pub struct Sketch<'f> {
+    header: Header,
+    form: Form,
+    entries: &'f [u64],
+    at: u64,
+    /// What follows the layout.
+    pub data: &'f [u8],
+}
+
+impl<'f> Sketch<'f> {
+    /// `at` is the chunk's offset, and `room` the length of its target.
+    pub fn read(form: u8, mut bytes: &'f [u8], at: u64, room: u64) -> Option<Self> {
+        let form = *[Form::Strided, Form::Vector, Form::Indexed].get(usize::from(form))?;
+        let header: Header =
+            try_pod_read_unaligned(bytes.split_off(..size_of::<Header>())?).ok()?;
+        let entries =
+            bytes.split_off(..(header.entries as usize).checked_mul(form.entry_bytes())?)?;
+        let sketch = Self { header, form, entries: try_cast_slice(entries).ok()?, at, data: bytes };
+        let len = u64::from(header.len);
+        let is_sound = if form == Form::Strided {
+            let all = sketch.lattice()?.statistics().ok()?;
+            all.highest < room && at.checked_add(len)? <= all.total
+        } else {
+            let add = |total: u64, [offset, len]: [u64; 2]| {
+                total
+                    .checked_add(len)
+                    .filter(|_| offset.checked_add(len).is_some_and(|end| end <= room))
+            };
+            sketch.listed().try_fold(0, add)? == len
+        };
+        is_sound.then_some(sketch)
+    }
+
+    pub fn len(&self) -> usize {
+        self.header.len as usize
+    }
+
+    fn lattice(&self) -> Option<Runs<'static>> {
+        let (mut dimensions, given) =
+            (ArrayVec::new(), try_cast_slice::<_, Dimension>(self.entries));
+        dimensions.extend_from_slice(given.ok().filter(|it| it.len() <= dimensions.capacity())?);
+        Some(Runs::Strided(Lattice { start: self.header.start, len: self.header.run, dimensions }))
+    }
+
+    fn listed(&self) -> impl Iterator<Item = [u64; 2]> {
+        let entries = self.entries.chunks_exact(self.form.entry_bytes() / 8);
+        entries.map(|entry| [entry[0], entry.get(1).copied().unwrap_or(self.header.run)])
+    }
+
+    /// Copies between its runs in the target and `packed`, which is as long as they are.
+    pub fn exchange(&self, target: SharedBytes<'_>, mut packed: Private<'_>) -> Option<()> {
+        if self.form == Form::Strided {
+            return self
+                .lattice()?
+                .exchange(&mut Bookmark::default(), self.at, target, packed)
+                .then_some(());
+        }
+        self.listed().try_for_each(|[offset, len]| {
+            let (run, front) = (target.part(offset, len)?, ..len as usize);
+            match &mut packed {
+                Private::Source(data) => run.write(data.split_off(front)?),
+                Private::Sink(into) => run.read(into.split_off_mut(front)?),
+            }
+            Some(())
+        })
+    }
+}
