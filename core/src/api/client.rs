@@ -86,8 +86,13 @@ impl<'s> Client<'s> {
     /// Opens the context with this index. Each can be opened once.
     #[inline]
     pub fn context_at<S: 'static>(&self, index: usize, state: S) -> Result<Context<'_, S>> {
-        self.shared.setup.admit_context(index)?;
-        let share = self.shares.claim(index).ok_or(Error::ContextTaken { context: index })?;
+        let Some(share) = self.shares.claim(index) else {
+            return self
+                .shared
+                .setup
+                .admit_context(index)
+                .and(Err(Error::ContextTaken { context: index }));
+        };
         Context::open(self, index, share, state)
     }
 

@@ -56,10 +56,13 @@ impl<'s, S: 'static> Context<'s, S> {
         if client.finished.is_completed() {
             return Err(Error::PeerFinished { rank: client.rank() });
         }
-        let mut engine = Engine::new(shared, index, ledger, peers);
-        let upper = client.suite.extras.and_then(|extras| (extras.open)(&mut engine, &mut share));
+        let engine = Engine::new(shared, index, ledger, peers);
+        let mut runtime = Runtime { engine, upper: None, client };
+        if let Some(extras) = client.suite.extras {
+            runtime.upper = (extras.open)(&mut runtime.engine, &mut share);
+        }
         ledger.enter(Stage::Open);
-        Ok(Self { runtime: Runtime { engine, upper, client }, state })
+        Ok(Self { runtime, state })
     }
 
     #[inline]

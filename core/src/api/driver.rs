@@ -103,7 +103,7 @@ impl<'s> Driver<'_, 's> {
     #[cold]
     fn complain(&mut self, awaited: Awaited) {
         let (rank, context) = (self.engine.rank(), self.engine.context);
-        let waited = self.engine.shared.setup.patience.unwrap_or_default().as_millis() as u64;
+        let waited = self.engine.shared.setup.patience().unwrap_or_default().as_millis() as u64;
         match self.blame(awaited) {
             (what, Some(peer)) => warning!(
                 "rank {}, context {}, has waited {} ms for {}, on rank {}",

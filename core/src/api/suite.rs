@@ -170,10 +170,11 @@ impl Protocols for Stack<'_, '_> {
 }
 
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
-    shared.posts = Some(Posts::new(&shared.setup.limits, carver)?);
+    let posts = Posts::new(&shared.setup.limits, carver)?;
+    shared.posts = Some(carver.place(posts)?);
     shared.descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
     shared.exposures = Some(Exposures::carve(shared, carver)?);
-    shared.hosts = Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?;
+    shared.hosts = Some(Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?);
     let first = Shares::carve(carver, 1, Upper::room_for(shared.setup))?;
     shared.first_context = Some(carver.place(first)?);
     Some(())
@@ -204,6 +205,6 @@ fn close(engine: &mut Engine<'_>) {
 }
 
 fn discard(shared: &mut Shared<'_>) {
-    shared.posts.iter_mut().for_each(Posts::discard_all);
+    shared.discard_posts();
     shared.discard_exposures();
 }

@@ -8,13 +8,13 @@ use crate::error::{Error, Result};
 impl Client<'_> {
     /// How many hosts the job has. A messages-only client knows of none.
     pub fn hosts(&self) -> usize {
-        self.shared.hosts.count()
+        self.shared.hosts.map_or(0, |hosts| hosts.count)
     }
 
     /// A rank's host, and its place there.
     pub fn locate(&self, rank: usize) -> Result<Location> {
-        self.suite.extras.ok_or(Error::MessagesOnly)?;
-        self.shared.hosts.locate(rank).ok_or(Error::NoSuchRank { rank, ranks: self.ranks() })
+        let hosts = self.shared.hosts.ok_or(Error::MessagesOnly)?;
+        hosts.locate(rank).ok_or(Error::NoSuchRank { rank, ranks: self.ranks() })
     }
 
     /// Whether a rank is on this one's host.

@@ -18,22 +18,21 @@ pub struct Location {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Seat {
+struct Seat {
     host: u16,
     place: u16,
     /// The highest place on the host.
     last_place: u16,
-    /// The hosts before its own and after it.
-    other_hosts: u16,
 }
 
-/// Each rank's seat. A messages-only client has none.
-#[derive(Default)]
-pub struct Hosts<'s>(&'s [Seat]);
+pub struct Hosts<'s> {
+    seats: &'s [Seat],
+    pub count: usize,
+}
 
 impl<'s> Hosts<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Seat>(setup.ranks)
+        room_for::<Self>(1) + room_for::<Seat>(setup.ranks)
     }
 
     /// Without neighbours, each rank has a host to itself.
@@ -41,7 +40,7 @@ impl<'s> Hosts<'s> {
         ranks: usize,
         neighbours: Option<&dyn Neighbours>,
         carver: &mut Carver<'s>,
-    ) -> Option<Self> {
+    ) -> Option<&'s Self> {
         let (seats, mut hosts): (&mut [Seat], usize) = (carver.table(ranks)?, 0);
         let first = |rank: usize| neighbours.map_or(rank, |all| all.first_on_host(rank).min(rank));
         for rank in 0..ranks {
@@ -54,22 +53,17 @@ impl<'s> Hosts<'s> {
             }
         }
         for rank in 0..ranks {
-            (seats[rank].last_place, seats[rank].other_hosts) =
-                (seats[first(rank)].last_place, (hosts - 1) as u16);
+            seats[rank].last_place = seats[first(rank)].last_place;
         }
-        Some(Self(seats))
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.first().map_or(0, |seat| usize::from(seat.other_hosts) + 1)
+        Some(carver.place(Self { seats, count: hosts })?)
     }
 
     pub fn host_of(&self, rank: usize) -> usize {
-        self.0[rank].host.into()
+        self.seats[rank].host.into()
     }
 
     pub fn locate(&self, rank: usize) -> Option<Location> {
-        let Seat { host, place, last_place, .. } = *self.0.get(rank)?;
+        let Seat { host, place, last_place, .. } = *self.seats.get(rank)?;
         Some(Location {
             host: host.into(),
             place: place.into(),

@@ -46,7 +46,8 @@ pub struct Posts<'s> {
 
 impl<'s> Posts<'s> {
     pub const fn room_for(limits: &Limits) -> usize {
-        room_for::<Slot>(limits.posts)
+        room_for::<Self>(1)
+            + room_for::<Slot>(limits.posts)
             + room_for::<AtomicU32>(limits.posts)
             + Pool::room_for(limits.posts)
             + room_for::<WorkQueue>(limits.contexts)
@@ -65,20 +66,20 @@ impl<'s> Posts<'s> {
     pub fn posted(&self) -> u32 {
         self.posted.load(RELAXED)
     }
+}
 
+impl Shared<'_> {
     /// Drops the work that never ran. No context is open any more.
-    pub fn discard_all(&mut self) {
-        for slot in self.slots {
+    pub fn discard_posts(&mut self) {
+        for slot in self.posts.iter().flat_map(|posts| posts.slots) {
             // SAFETY: `&mut self` excludes every other user of the slots.
             unsafe { &mut *slot.0.get() }.task.clear();
         }
     }
-}
 
-impl Shared<'_> {
     pub fn post<T: Task>(&self, context: usize, task: T) -> Result<()> {
         self.setup.admit_context(context)?;
-        let posts = self.posts.as_ref().ok_or(Error::MessagesOnly)?;
+        let posts = self.posts.ok_or(Error::MessagesOnly)?;
         let index = posts.pool.take().ok_or(Limit::Posts.exhausted(posts.pool.capacity()))?;
         // SAFETY: we hold the index.
         let post = unsafe { &mut *posts.slots[index].0.get() };
@@ -95,7 +96,7 @@ impl Shared<'_> {
 impl Engine<'_> {
     /// Runs up to `budget` posted tasks, and says how many of them ended.
     pub fn run_posts(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        let Some(posts) = &self.shared.posts else { return 0 };
+        let Some(posts) = self.shared.posts else { return 0 };
         let Some(queue) = posts.queues.get(self.context) else { return 0 };
         if self.posted.is_empty() {
             self.posted = queue.take_all(posts.links);

@@ -137,6 +137,7 @@ pub struct Setup {
     /// The timeout that contexts start with.
     pub timeout: Option<Duration>,
     /// A wait that has been idle for this long logs what it is waiting for, once.
+    #[cfg(any(feature = "log", feature = "defmt"))]
     pub patience: Option<Duration>,
     /// Others need the core more than a waiter does, so waits hardly spin.
     pub crowded: bool,
@@ -153,10 +154,19 @@ impl Setup {
             limits,
             wait: Wait::Sleep,
             timeout: None,
+            #[cfg(any(feature = "log", feature = "defmt"))]
             patience: None,
             crowded: false,
             force_messages: false,
         }
+    }
+
+    /// None, if nothing is logged.
+    pub(crate) const fn patience(&self) -> Option<Duration> {
+        #[cfg(any(feature = "log", feature = "defmt"))]
+        return self.patience;
+        #[cfg(not(any(feature = "log", feature = "defmt")))]
+        None
     }
 
     /// The contexts in the whole job.

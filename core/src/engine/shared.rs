@@ -24,10 +24,10 @@ pub struct Shared<'s> {
     pub platform: &'s dyn Platform,
     pub handlers: DispatchTable<'s, Handler>,
     pub descriptors: Descriptors<'s>,
-    pub posts: Option<Posts<'s>>,
+    pub posts: Option<&'s Posts<'s>>,
     pub exposures: Option<&'s Exposures<'s>>,
     pub pinning: Option<&'s Pinning<'s>>,
-    pub hosts: Hosts<'s>,
+    pub hosts: Option<&'s Hosts<'s>>,
     /// The storage that only context 0 needs.
     pub first_context: Option<&'s Shares<'s>>,
     pub ledgers: &'s [CachePadded<Ledger>],
@@ -66,7 +66,7 @@ impl<'s> Shared<'s> {
             exposures: None,
             pinning: None,
             first_context: None,
-            hosts: Hosts::default(),
+            hosts: None,
             life: AtomicU32::default(),
         })
     }
@@ -114,7 +114,7 @@ impl<'s> Shared<'s> {
         self.ledgers
             .iter()
             .map(|ledger| ledger.activity())
-            .fold((self.posts.as_ref().map_or(0, Posts::posted), 0), |total, own| {
+            .fold((self.posts.map_or(0, Posts::posted), 0), |total, own| {
                 (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
             })
     }

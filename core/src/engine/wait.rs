@@ -233,7 +233,7 @@ impl<'s> Engine<'s> {
     /// The clock starts when a call first stops spinning.
     fn patience_left(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
         let patience =
-            self.shared.setup.patience.filter(|_| LOGS && waiter.patience != Patience::Lost)?;
+            self.shared.setup.patience().filter(|_| waiter.patience != Patience::Lost)?;
         let now = self.shared.platform.now();
         let end = match waiter.patience {
             Patience::Until(end) => end,

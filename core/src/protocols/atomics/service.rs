@@ -9,6 +9,7 @@ use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
 use crate::engine::wire::Place;
+use crate::error::Error;
 use crate::protocols::messages::error_of;
 use crate::protocols::transfers::{admit, take_expected};
 use crate::transport::Lane;
@@ -47,6 +48,7 @@ fn take_answer(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<()> {
     if take_expected(engine, ticket, frame.from)? {
         let result = match frame.tag.kind() {
             ANSWER => Ok(land(engine, ticket, old)?),
+            _ if frame.tag.count() == Refusal::NoWord as u8 => Err(Error::Misaligned),
             _ => Err(error_of(frame.tag.count(), engine.rank_of(frame.from), 0)),
         };
         engine.settle(ticket, result);

@@ -50,7 +50,6 @@ pub fn error_of(refusal: u8, rank: usize, number: u16) -> Error {
         code if code == Refusal::WrongPayload as u8 => Error::WrongPayload { rank, number },
         code if code == Refusal::Stale as u8 => Error::StalePointer { rank },
         code if code == Refusal::ReadOnly as u8 => Error::ReadOnly { rank },
-        code if code == Refusal::NoWord as u8 => Error::Misaligned,
         _ => Error::OutOfBounds,
     }
 }

@@ -41,7 +41,7 @@ impl<'s> Roster<'s> {
         all: impl ExactSizeIterator<Item = usize>,
     ) {
         let len = all.len();
-        let words = 2 * len + len.max(hosts.count()) + 1;
+        let words = 2 * len + len.max(hosts.count) + 1;
         let (members, rest) =
             cast_slice_mut::<_, u32>(self.table.front(4 * words)).split_at_mut(len);
         let (order, starts) = rest.split_at_mut(len);

@@ -111,7 +111,8 @@ impl<'s> Team<'s> {
         identity: u32,
         members: impl ExactSizeIterator<Item = usize>,
     ) {
-        self.roster.fill(&engine.shared.hosts, engine.rank(), members);
+        let Some(hosts) = engine.shared.hosts else { return };
+        self.roster.fill(hosts, engine.rank(), members);
         self.tree.grow(&self.roster);
         self.restart(identity);
     }
