@@ -250,7 +250,6 @@ impl<'s, S: 'static> Context<'s, S> {
         let (ticket, completion) = (engine.records.open(Source::Pool, buffer, lend))
             .map_err(|buffer| Failed::new(exhausted, buffer))?;
         transfers::launch(engine, ticket, transfer.rank(), transfer);
-        engine.link().into_iter().for_each(|link| link.send_bulk());
         Ok(Handle::pending(completion))
     }
 }

@@ -199,7 +199,6 @@ impl<'s, S: 'static> Context<'s, S> {
             .map_err(|buffer| Failed::new(exhausted, buffer))?;
         // SAFETY: the layouts borrow nothing, and are `Send`.
         unsafe { request.launch(engine, ticket, shape.layouts) };
-        engine.link().into_iter().for_each(|link| link.send_bulk());
         Ok(Handle::pending(completion))
     }
 }

@@ -42,6 +42,7 @@ impl<'s> Engine<'s> {
         } else {
             Err(Error::WouldBlock)
         };
+        self.link().into_iter().for_each(|link| link.send_bulk());
         if result != Err(Error::WouldBlock) {
             return self.issued(ticket, result);
         }

@@ -92,7 +92,7 @@ mod links {
                 "a job on UCX has its own pinner, and cannot take another".into(),
             ));
         }
-        let mut workers = Workers::new(host.setup(), host.hang_doorbells()?)?;
+        let mut workers = Workers::new(host.setup(), host.hang_doorbells()?, config.force_card)?;
         let bytes = config.pin_budget.unwrap_or_else(|| default_budget().total().bytes);
         let front: Front = [random(), bytes as u64, rustix::param::page_size() as u64];
         let mut offer = bytes_of(&front).to_vec();

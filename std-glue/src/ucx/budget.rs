@@ -11,18 +11,19 @@ const LARGEST_KEY: usize = 512;
 
 /// The same on every rank, as `bytes` is. Without room for bounce buffers there are no cards.
 pub fn divide(bytes: usize, page: usize, setup: &Setup) -> (Budget, Option<CardLimits>) {
-    let (contexts, peers) = (setup.limits.contexts, setup.endpoints() - setup.limits.contexts);
+    // A rank's own contexts are among its peers, for their atomics.
+    let (contexts, peers) = (setup.limits.contexts, setup.endpoints());
     let mut card = CardLimits::DEFAULT;
-    card.capabilities = Capabilities::SEGMENTS;
+    card.capabilities = Capabilities::SEGMENTS | Capabilities::ATOMICS;
     card.depth = card.depth.min(bytes / 8 / contexts / (2 * card.bounce)).max(1);
     let prepinned = contexts * card.prepinned_bytes(page);
     let rest = bytes.saturating_sub(prepinned);
 
-    let wanted = rest / 2 / (WANTED_SHARE * peers.max(1));
+    let wanted = rest / 2 / (WANTED_SHARE * peers);
     let region_bytes = (1 << wanted.clamp(1, LARGEST_REGION).ilog2()).max(page);
     // Local regions can be as small as a page.
     let mut budget = Budget::local(rest, (rest / page).min(MOST_REGIONS)).shared();
-    (budget.page, budget.region_bytes) = (page, region_bytes);
+    (budget.page, budget.region_bytes, budget.loopback) = (page, region_bytes, true);
     budget.key_bytes = LARGEST_KEY.min(setup.limits.medium);
     budget.prepinned = Amount { bytes: prepinned.min(bytes), regions: contexts };
     (budget, (prepinned <= bytes).then_some(card))
@@ -40,7 +41,7 @@ mod tests {
             for bytes in [0, 48 << 10, 6 << 20, 256 << 20, 16 << 30] {
                 let (budget, card) = divide(bytes, 4096, &setup);
                 assert!(budget.total().bytes <= bytes, "{budget:?}");
-                let peers = (ranks - 1) * contexts;
+                let peers = ranks * contexts;
                 if bytes >= 16 * 4096 * (peers + contexts) {
                     assert!(card.is_some() && budget.share(peers) >= WANTED_SHARE, "{budget:?}");
                 }

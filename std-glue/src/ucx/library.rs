@@ -75,16 +75,19 @@ unsafe impl Send for Library {}
 unsafe impl Sync for Library {}
 
 impl Library {
-    pub fn open(endpoints: usize) -> Result<Self> {
+    /// It has atomics if it has a card, or is to act as one.
+    pub fn open(endpoints: usize, force_card: bool) -> Result<Self> {
         // UCX warns of a setting for a transport that it does not use, so it is asked first.
-        let library = Self::configure(endpoints, false)?;
-        if library.devices.iter().any(|device| device.starts_with("tcp/")) {
-            return Self::configure(endpoints, true);
+        let library = Self::configure(endpoints, false, false)?;
+        let has_tcp = library.devices.iter().any(|device| device.starts_with("tcp/"));
+        let has_atomics = force_card || library.has_card();
+        if has_tcp || has_atomics {
+            return Self::configure(endpoints, has_tcp, has_atomics);
         }
         Ok(library)
     }
 
-    fn configure(endpoints: usize, has_tcp: bool) -> Result<Self> {
+    fn configure(endpoints: usize, has_tcp: bool, has_atomics: bool) -> Result<Self> {
         // Ours is the one cache of registrations, and without its own UCX installs no memory hooks.
         // Before 1.14 the verbs driver has another, whose setting is an error without a device.
         let has_verbs =
@@ -134,9 +137,12 @@ impl Library {
             let fields = ucp_params_field::UCP_PARAM_FIELD_FEATURES
                 | ucp_params_field::UCP_PARAM_FIELD_MT_WORKERS_SHARED
                 | ucp_params_field::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
-            let features = ucp_feature::UCP_FEATURE_AM
+            let mut features = ucp_feature::UCP_FEATURE_AM
                 | ucp_feature::UCP_FEATURE_RMA
                 | ucp_feature::UCP_FEATURE_WAKEUP;
+            if has_atomics {
+                features |= ucp_feature::UCP_FEATURE_AMO32 | ucp_feature::UCP_FEATURE_AMO64;
+            }
             let params = ucp_params {
                 field_mask: fields.0.into(),
                 features: features.0.into(),

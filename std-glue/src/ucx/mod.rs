@@ -37,8 +37,8 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(setup: &Setup, doorbells: Vec<Doorbell>) -> Result<Self> {
-        let library = Arc::new(Library::open(setup.endpoints())?);
+    pub fn new(setup: &Setup, doorbells: Vec<Doorbell>, force_card: bool) -> Result<Self> {
+        let library = Arc::new(Library::open(setup.endpoints(), force_card)?);
         let each = doorbells.into_iter().map(|bell| Ok((Worker::new(library.clone())?, bell)));
         Ok(Self { each: each.collect::<Result<_>>()?, library })
     }
@@ -147,5 +147,5 @@ impl Reaching for Ucx {
 
 /// What `standpipe info` says of UCX here.
 pub fn describe() -> Result<String> {
-    Ok(Library::open(1)?.describe())
+    Ok(Library::open(1, false)?.describe())
 }

@@ -74,6 +74,16 @@ impl Parameters {
         self
     }
 
+    /// For an atomic on a word of `len` bytes, whose old value goes to `reply`.
+    pub fn fetching(len: usize, reply: *mut c_void) -> Self {
+        let mut parameters = Self::none();
+        parameters.known.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_DATATYPE as u32
+            | ucp_op_attr_t::UCP_OP_ATTR_FIELD_REPLY_BUFFER as u32;
+        (parameters.known.datatype, parameters.known.reply_buffer) =
+            (ucp_dt_make_contig(len), reply);
+        parameters
+    }
+
     /// For a library that has the field.
     pub fn with_memory(memory: ucp_mem_h) -> Self {
         let mut parameters = Self { memory, ..Self::none() };

@@ -8,6 +8,7 @@ mod cut;
 mod finishing;
 mod flushes;
 mod killed;
+mod model;
 mod packets;
 mod settings;
 mod signals;

@@ -1,22 +1,41 @@
-//! A worker's puts and gets, and the keys that they need.
+//! A worker's puts, gets and atomics, and the keys that they need.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::rc::Rc;
 use std::{mem, ptr};
 
-use standpipe_core::port::{Action, Operation};
+use standpipe_core::port::{Action, Change, Operation, Update};
 use ucx1_sys::*;
 
 use super::Worker;
 use crate::ucx::request::{Parameters, Request};
 
-/// A put or a get. A put has arrived only once a flush behind it has ended.
+/// A put, a get or an atomic. A put has arrived only once a flush behind it has ended.
 pub struct Transfer {
     id: u32,
     peer: usize,
     data: Request,
     /// A put has none until the next poll.
     flush: Option<Rc<Request>>,
+    /// UCX may read that of an atomic until it has ended.
+    _operand: Option<Box<u64>>,
+}
+
+/// UCX's operation, its operand, and what the reply buffer has to start out as.
+fn translate(update: Update) -> Option<(ucp_atomic_op_t, u64, u64)> {
+    use ucp_atomic_op_t::*;
+    let opcode = match update.change {
+        Change::Get => return Some((UCP_ATOMIC_OP_ADD, 0, 0)),
+        Change::CompareSwap => return Some((UCP_ATOMIC_OP_CSWAP, update.expected, update.operand)),
+        Change::Swap => UCP_ATOMIC_OP_SWAP,
+        Change::Add => UCP_ATOMIC_OP_ADD,
+        Change::And => UCP_ATOMIC_OP_AND,
+        Change::Or => UCP_ATOMIC_OP_OR,
+        Change::Xor => UCP_ATOMIC_OP_XOR,
+        _ => return None,
+    };
+    Some((opcode, update.operand, 0))
 }
 
 impl Worker {
@@ -48,13 +67,17 @@ impl Worker {
     pub unsafe fn post(&mut self, operation: Operation) {
         let Operation { id, action, rank, remote, remote_key, local, local_key, len, .. } =
             operation;
-        let (key, local, len) =
-            (ptr::with_exposed_provenance_mut(remote_key), local.as_ptr().cast(), len as _);
+        let (key, local, len) = (
+            ptr::with_exposed_provenance_mut(remote_key),
+            local.as_ptr().cast::<c_void>(),
+            len as _,
+        );
         let parameters = match self.takes_memory_handles {
             true => Parameters::with_memory(ptr::with_exposed_provenance_mut(local_key)),
             false => Parameters::none(),
         };
-        // SAFETY: by the caller's promise.
+        let mut operand = None;
+        // SAFETY: by the caller's promise, and an operand is kept until its atomic is reaped.
         let data = unsafe {
             match (self.endpoint(rank), action) {
                 (Some(to), Action::Put) => {
@@ -63,13 +86,29 @@ impl Worker {
                 (Some(from), Action::Get) => {
                     Request::new(ucp_get_nbx(from, local, len, remote, key, parameters.as_ptr()))
                 }
+                (Some(at), Action::Atomic(update))
+                    if let Some((opcode, value, reply)) = translate(update) =>
+                {
+                    local.copy_from(reply.to_le_bytes().as_ptr().cast(), operation.len);
+                    let value = ptr::from_ref::<u64>(operand.insert(Box::new(value))).cast();
+                    let parameters = Parameters::fetching(operation.len, local);
+                    Request::new(ucp_atomic_op_nbx(
+                        at,
+                        opcode,
+                        value,
+                        1,
+                        remote,
+                        key,
+                        parameters.as_ptr(),
+                    ))
+                }
                 _ => Request::FAILED,
             }
         };
         let is_put = action == Action::Put;
         let flush = (!is_put).then(|| Rc::new(Request::Ended { has_succeeded: true }));
         self.has_unflushed_puts |= is_put;
-        self.transfers.push_back(Transfer { id, peer: rank, data, flush });
+        self.transfers.push_back(Transfer { id, peer: rank, data, flush, _operand: operand });
     }
 
     /// A flush can cost a message each way, so the new puts to one peer share one.
