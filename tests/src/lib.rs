@@ -20,6 +20,15 @@ mod manual {
     #[doc = include_str!("../../docs/programming.md")]
     struct Programming;
 
+    #[doc = include_str!("../../docs/transfers.md")]
+    struct Transfers;
+
+    #[doc = include_str!("../../docs/teams.md")]
+    struct Teams;
+
+    #[doc = include_str!("../../docs/progress.md")]
+    struct Progress;
+
     #[doc = include_str!("../../docs/firehose.md")]
     struct Firehose;
 }
