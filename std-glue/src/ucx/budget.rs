@@ -10,20 +10,27 @@ const MOST_REGIONS: usize = 1 << 16;
 const LARGEST_KEY: usize = 512;
 
 /// The same on every rank, as `bytes` is. Without room for bounce buffers there are no cards.
-pub fn divide(bytes: usize, page: usize, setup: &Setup) -> (Budget, Option<CardLimits>) {
-    // A rank's own contexts are among its peers, for their atomics.
-    let (contexts, peers) = (setup.limits.contexts, setup.endpoints());
+pub fn divide(
+    bytes: usize,
+    page: usize,
+    setup: &Setup,
+    has_atomics: bool,
+) -> (Budget, Option<CardLimits>) {
+    let contexts = setup.limits.contexts;
+    // For atomics, a rank's own contexts are among its peers.
+    let peers = setup.endpoints() - if has_atomics { 0 } else { contexts };
     let mut card = CardLimits::DEFAULT;
-    card.capabilities = Capabilities::SEGMENTS | Capabilities::ATOMICS;
+    card.capabilities = Capabilities::SEGMENTS;
+    card.capabilities.set(Capabilities::ATOMICS, has_atomics);
     card.depth = card.depth.min(bytes / 8 / contexts / (2 * card.bounce)).max(1);
     let prepinned = contexts * card.prepinned_bytes(page);
     let rest = bytes.saturating_sub(prepinned);
 
-    let wanted = rest / 2 / (WANTED_SHARE * peers);
+    let wanted = rest / 2 / (WANTED_SHARE * peers.max(1));
     let region_bytes = (1 << wanted.clamp(1, LARGEST_REGION).ilog2()).max(page);
     // Local regions can be as small as a page.
     let mut budget = Budget::local(rest, (rest / page).min(MOST_REGIONS)).shared();
-    (budget.page, budget.region_bytes, budget.loopback) = (page, region_bytes, true);
+    (budget.page, budget.region_bytes, budget.loopback) = (page, region_bytes, has_atomics);
     budget.key_bytes = LARGEST_KEY.min(setup.limits.medium);
     budget.prepinned = Amount { bytes: prepinned.min(bytes), regions: contexts };
     (budget, (prepinned <= bytes).then_some(card))
@@ -39,7 +46,7 @@ mod tests {
         for (ranks, contexts) in [(2, 1), (4, 4), (64, 1), (1024, 4)] {
             let setup = Setup::new(0, ranks, Config::default().contexts(contexts).limits);
             for bytes in [0, 48 << 10, 6 << 20, 256 << 20, 16 << 30] {
-                let (budget, card) = divide(bytes, 4096, &setup);
+                let (budget, card) = divide(bytes, 4096, &setup, true);
                 assert!(budget.total().bytes <= bytes, "{budget:?}");
                 let peers = ranks * contexts;
                 if bytes >= 16 * 4096 * (peers + contexts) {

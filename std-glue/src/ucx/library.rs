@@ -67,6 +67,7 @@ pub struct Library {
     birthplace: Birthplace,
     /// Each transport and device that it may use, such as `tcp/eth0`.
     devices: Vec<String>,
+    pub has_atomics: bool,
 }
 
 // SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
@@ -75,12 +76,13 @@ unsafe impl Send for Library {}
 unsafe impl Sync for Library {}
 
 impl Library {
-    /// It has atomics if it has a card, or is to act as one.
     pub fn open(endpoints: usize, force_card: bool) -> Result<Self> {
         // UCX warns of a setting for a transport that it does not use, so it is asked first.
         let library = Self::configure(endpoints, false, false)?;
         let has_tcp = library.devices.iter().any(|device| device.starts_with("tcp/"));
-        let has_atomics = force_card || library.has_card();
+        // The protocols that UCX has had since 1.16 lack atomics on endpoints that report failures.
+        let has_old_protocols = version() < [1, 16, 0] && env::var_os("UCX_PROTO_ENABLE").is_none();
+        let has_atomics = has_old_protocols && (force_card || library.has_card());
         if has_tcp || has_atomics {
             return Self::configure(endpoints, has_tcp, has_atomics);
         }
@@ -155,7 +157,8 @@ impl Library {
             status
         };
         check(status, "start (see UCX_TLS and UCX_NET_DEVICES)")?;
-        let mut library = Self { handle: context, birthplace: Birthplace::here(), devices: vec![] };
+        let mut library =
+            Self { handle: context, birthplace: Birthplace::here(), devices: vec![], has_atomics };
         library.devices = library.ask_for_devices();
         Ok(library)
     }

@@ -59,7 +59,8 @@ impl Workers {
         if addresses.len() != setup.endpoints() {
             return Err(JobError::Join("the ranks' addresses do not fit their contexts".into()));
         }
-        let (terms, (budget, limits)) = (Arc::new(terms), budget::divide(bytes, page, setup));
+        let (terms, (budget, limits)) =
+            (Arc::new(terms), budget::divide(bytes, page, setup, self.library.has_atomics));
         let limits = limits.filter(|_| terms.force_card || self.library.has_card());
         let share = |(mut worker, doorbell): (Worker, _)| {
             worker.introduce(addresses.clone());

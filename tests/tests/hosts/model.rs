@@ -4,19 +4,25 @@ use std::thread;
 use std::time::Duration;
 
 use standpipe::reduce::Sum;
-use standpipe::{Counter, Op, Ops, Shape, Strided, Triggers};
+use standpipe::{Counter, Job, Op, Ops, Result, Shape, Strided, Triggers};
 
 use crate::support::*;
+
+fn ucx_has_atomics(job: &Job) -> Result<bool> {
+    let words = job.explain_transport(job.ranks() - 1 - job.rank())?;
+    Ok(words.split('.').nth(1).unwrap().parse::<u32>().unwrap() < 16)
+}
 
 #[test]
 fn a_domain_serves_a_word_in_one_way_from_its_own_rank_its_host_and_the_other() {
     const ROUNDS: u64 = 100;
     let program = Program::of_ranks(|job| {
         let (mut cx, ranks) = (job.context(())?, job.ranks() as u64);
+        let is_by_card = case() == "card" && ucx_has_atomics(job)?;
         let (block, exposed) = (cx.alloc::<u64>(1)?, job.expose(vec![0_u64])?);
         for word in [block.on(0), share(&mut cx, exposed.remote())?[0]] {
             let counter = cx.world().domain::<u64>(Ops::ADD | Ops::GET)?;
-            assert_eq!(counter.is_by_card(), case() == "card");
+            assert_eq!(counter.is_by_card(), is_by_card);
             let olds = (0..ROUNDS).map(|_| cx.fetch(counter, word, Op::Inc));
             let own = olds.sum::<Result<u64, _>>()?;
             let all = ranks * ROUNDS;
@@ -25,7 +31,7 @@ fn a_domain_serves_a_word_in_one_way_from_its_own_rank_its_host_and_the_other() 
         }
         let by_processor =
             cx.counter(Counter::AtomicsMapped) + cx.counter(Counter::AtomicsByMessage);
-        let expected = if case() == "card" { [2 * ROUNDS + 2, 0] } else { [0, 2 * ROUNDS + 2] };
+        let expected = if is_by_card { [2 * ROUNDS + 2, 0] } else { [0, 2 * ROUNDS + 2] };
         assert_eq!([cx.counter(Counter::AtomicsByCard), by_processor], expected);
         assert!(!cx.world().domain::<u64>(Ops::ADD | Ops::MAX)?.is_by_card());
         Ok(cx.finish()?)
@@ -42,7 +48,7 @@ fn each_of_ucxs_atomics_does_what_a_processor_would() {
         let words = cx.alloc::<i32>(3)?.on(1 - job.rank());
         let ops = Ops::GET | Ops::SET | Ops::COMPARE_SWAP | Ops::ADD | Ops::BITWISE;
         let domain = cx.world().domain::<i32>(ops)?;
-        assert!(domain.is_by_card());
+        assert_eq!(domain.is_by_card(), ucx_has_atomics(job)?);
         let steps = [
             (Op::Sub(2), 0),
             (Op::Set(12), -2),
