@@ -3,13 +3,13 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use standpipe::{Exposed, Remote};
+use standpipe::Remote;
 
+use super::buffers::{Pages, Target};
 use super::timing::{Bench, Cx, pattern};
 
 const OFFSETS: usize = 1024;
 const SMALLEST_WINDOW: usize = 16 << 10;
-const PAGE: usize = 4096;
 
 /// Where the copies of one size go: a window of whole cells, visited in a scrambled order.
 struct Window {
@@ -43,73 +43,6 @@ impl Window {
     }
 }
 
-/// Private bytes that start on a page, as a segment's do, so that every case copies alike.
-struct Pages(Vec<u8>);
-
-impl Pages {
-    fn new(contents: &[u8]) -> Self {
-        let mut pages = Self(vec![0; contents.len() + PAGE]);
-        pages.bytes().copy_from_slice(contents);
-        pages
-    }
-
-    fn bytes(&mut self) -> &mut [u8] {
-        let (skip, len) = (self.0.as_ptr().align_offset(PAGE), self.0.len() - PAGE);
-        &mut self.0[skip..skip + len]
-    }
-}
-
-impl AsMut<[u8]> for Pages {
-    fn as_mut(&mut self) -> &mut [u8] {
-        self.bytes()
-    }
-}
-
-/// Which of rank 1's memory a window is in.
-#[derive(Clone, Copy)]
-pub enum Target {
-    Segment,
-    Exposed,
-}
-
-impl Target {
-    /// Gives both ranks a pointer to that many zeroed bytes, for as long as `measure` runs.
-    fn lend(
-        self,
-        bench: &mut Bench<'_>,
-        len: usize,
-        measure: impl FnOnce(&mut Bench<'_>, Remote<u8>) -> Result<f64>,
-    ) -> Result<f64> {
-        match self {
-            Self::Segment => {
-                let memory = bench.cx.alloc::<u8>(len)?;
-                let time = measure(bench, memory.on(1))?;
-                bench.cx.free(memory)?;
-                Ok(time)
-            }
-            Self::Exposed => {
-                let client = bench.cx.client();
-                let expose = || client.expose(Pages::new(&vec![0; len])).map_err(|it| it.error);
-                let exposed = (client.rank() == 1).then(expose).transpose()?;
-                let remote = share(&mut bench.cx, exposed.as_ref().map(Exposed::remote))?;
-                measure(bench, remote)
-            }
-        }
-    }
-}
-
-/// Rank 1's pointer, on both ranks.
-fn share(cx: &mut Cx<'_>, own: Option<Remote<u8>>) -> Result<Remote<u8>> {
-    let cell = cx.alloc(1)?;
-    if let Some(own) = own {
-        cx.put_value(cell.on(1), own)?;
-    }
-    cx.world().barrier()?;
-    let remote = cx.get_value(cell.on(1))?;
-    cx.free(cell)?;
-    Ok(remote)
-}
-
 /// Times `run` on rank 0, against a window in rank 1's memory. Rank 1 only waits.
 fn against_peer(
     bench: &mut Bench<'_>,
@@ -123,8 +56,7 @@ fn against_peer(
         if !is_driver {
             before(&mut bench.cx, remote)?;
         }
-        let time =
-            bench.time(|cx, count| if is_driver { run(cx, remote, count) } else { Ok(()) })?;
+        let time = bench.time_on_rank_0(|cx, count| run(cx, remote, count))?;
         if !is_driver {
             after(&mut bench.cx, remote)?;
         }

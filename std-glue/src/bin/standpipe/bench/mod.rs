@@ -1,14 +1,19 @@
 //! `standpipe bench`: times two processes, and the parts within one, through the public API.
 
+mod atomics;
+mod buffers;
 mod cache;
 mod floor;
 mod local;
 mod memory;
 mod messages;
 mod pool;
+mod reduction;
 mod report;
 mod route;
+mod strided;
 mod timing;
+mod transpose;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -20,11 +25,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use standpipe::internal::parse_bytes;
 
-use self::memory::Target;
+use self::buffers::Target;
 use self::route::{Counts, RemotePins};
 use self::timing::Bench;
 
-/// Measure messages, transfers and the registration cache on this host, and check their results
+/// Measure messages, transfers, atomics, collectives and the registration cache on this host, and check their results
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(subcommand_value_name = "STUDY", subcommand_help_heading = "Studies of the cache")]
@@ -36,7 +41,7 @@ pub struct BenchArgs {
     #[arg(value_enum, value_name = "CASE")]
     cases: Vec<Case>,
 
-    /// Bytes in each message or transfer, such as 8 or 64K; repeat it for several sizes
+    /// Bytes in each message, transfer or reduction, such as 8 or 64K; repeat it for several sizes
     #[arg(long = "size", value_name = "BYTES", default_value = "8", value_parser = parse_size)]
     sizes: Vec<usize>,
 
@@ -55,6 +60,9 @@ pub struct BenchArgs {
     /// Be one of the two ranks
     #[arg(long, hide = true)]
     as_rank: bool,
+
+    #[command(flatten)]
+    strided: strided::Options,
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
@@ -79,8 +87,24 @@ enum Case {
     GetExposed,
     /// The puts' copies in private memory, by the C library
     Memcpy,
+    /// One blocking put of many pieces, with gaps as long between them
+    PutStrided,
+    /// The same pieces, by a non-blocking put each, in one scope
+    PutPieces,
+    /// The same pieces, by a hand-written loop
+    StridedLoop,
+    /// One blocking put that transposes 2,048 by 2,048 f64
+    Transpose,
+    /// The same, by two nested loops
+    TransposeLoop,
+    /// Blocking fetch-adds on a 64-bit word of the peer's
+    FetchAdd,
+    /// The same on a private word, by the processor's instruction
+    FetchAddBare,
     /// A barrier of two
     Barrier,
+    /// A sum of f64 over two ranks, in place; the size is rounded up to whole ones
+    AllReduce,
     /// A pin and its release, at random over regions that are all cached
     PinHit,
     /// The same on two threads that share the regions, timed per thread
@@ -99,17 +123,21 @@ impl Case {
         !matches!(self, Self::PinHit | Self::PinHit2Threads | Self::Pool)
     }
 
-    fn is_transfer(self) -> bool {
+    fn has_path(self) -> bool {
         matches!(self, Self::Put | Self::Get | Self::PutExposed | Self::GetExposed)
+            || matches!(self, Self::PutStrided | Self::PutPieces | Self::Transpose | Self::FetchAdd)
     }
 
     /// The sizes that it runs at, of those asked for: bytes, or regions for the cases that pin.
-    fn sizes(self, asked: &BenchArgs) -> &[usize] {
+    fn sizes(self, asked: &BenchArgs) -> Vec<usize> {
         match self {
-            Self::Floor => &[8],
-            Self::Barrier | Self::Pool => &[0],
-            Self::PinHit | Self::PinHit2Threads => &asked.regions,
-            _ => &asked.sizes,
+            Self::Floor | Self::FetchAdd | Self::FetchAddBare => vec![8],
+            Self::Barrier | Self::Pool => vec![0],
+            Self::PutStrided | Self::PutPieces | Self::StridedLoop => vec![asked.strided.bytes()],
+            Self::Transpose | Self::TransposeLoop => vec![transpose::BYTES],
+            Self::AllReduce => asked.sizes.iter().copied().map(reduction::whole_bytes).collect(),
+            Self::PinHit | Self::PinHit2Threads => asked.regions.clone(),
+            _ => asked.sizes.clone(),
         }
     }
 }
@@ -135,7 +163,7 @@ impl BenchArgs {
     /// What the two ranks measure, and then what this process does.
     fn plans(&self) -> (Plan, Plan) {
         let cases = if self.cases.is_empty() { Case::value_variants() } else { &self.cases };
-        let runs = |&case: &Case| case.sizes(self).iter().map(move |&size| (case, size));
+        let runs = |&case: &Case| case.sizes(self).into_iter().map(move |size| (case, size));
         cases.iter().flat_map(runs).partition(|(case, _)| case.needs_ranks())
     }
 }
@@ -145,7 +173,7 @@ pub fn bench(args: &BenchArgs) -> anyhow::Result<()> {
         return study.run();
     }
     if args.as_rank {
-        return measure_as_rank(&args.plans().0);
+        return measure_as_rank(&args.plans().0, &args.strided);
     }
     standpipe::Config::from_env().map(drop)?;
     let figures = collect(args)?;
@@ -169,7 +197,7 @@ fn collect(args: &BenchArgs) -> anyhow::Result<Vec<Figure>> {
     let progress = progress_bar(for_ranks.len() + for_here.len())?;
     let mut figures = Vec::new();
     if !for_ranks.is_empty() {
-        figures = collect_from_ranks(args, &for_ranks, &progress)?;
+        figures = collect_from_ranks(&for_ranks, &progress)?;
     }
     for (case, size) in for_here {
         progress.set_message(case.name());
@@ -185,18 +213,13 @@ fn progress_bar(steps: usize) -> anyhow::Result<ProgressBar> {
     Ok(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
-fn collect_from_ranks(
-    args: &BenchArgs,
-    plan: &Plan,
-    progress: &ProgressBar,
-) -> anyhow::Result<Vec<Figure>> {
+fn collect_from_ranks(plan: &Plan, progress: &ProgressBar) -> anyhow::Result<Vec<Figure>> {
     let this = std::env::current_exe()?;
     let mut job = Command::new(&this)
         .args(["run", "-n", "2", "--"])
         .arg(&this)
         .args(["bench", "--as-rank"])
-        .args(args.cases.iter().map(|case| case.name()))
-        .args(args.sizes.iter().map(|size| format!("--size={size}")))
+        .args(std::env::args_os().skip_while(|word| word != "bench").skip(1))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()?;
@@ -222,7 +245,7 @@ fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
     Ok(Figure { case: case.name(), bytes: 0, regions, ns_per_op, path: None, remote_pins: None })
 }
 
-fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
+fn measure_as_rank(plan: &Plan, pieces: &strided::Options) -> anyhow::Result<()> {
     let job = standpipe::init()?;
     messages::register(&job)?;
     let mut bench = Bench::new(job.context(messages::Tally::default())?)?;
@@ -236,6 +259,14 @@ fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
             Case::PutExposed => memory::put(&mut bench, Target::Exposed, bytes),
             Case::GetExposed => memory::get(&mut bench, Target::Exposed, bytes),
             Case::Memcpy => memory::memcpy(&mut bench, bytes),
+            Case::PutStrided => strided::put(&mut bench, pieces),
+            Case::PutPieces => strided::put_each_piece(&mut bench, pieces),
+            Case::StridedLoop => strided::by_loop(&mut bench, pieces),
+            Case::Transpose => transpose::put(&mut bench),
+            Case::TransposeLoop => transpose::by_loop(&mut bench),
+            Case::FetchAdd => atomics::fetch_add(&mut bench),
+            Case::FetchAddBare => atomics::bare_fetch_add(&mut bench),
+            Case::AllReduce => reduction::all_reduce(&mut bench, bytes),
             Case::Barrier => {
                 bench.time(|cx, count| Ok((0..count).try_for_each(|_| cx.world().barrier())?))
             }
@@ -243,7 +274,7 @@ fn measure_as_rank(plan: &Plan) -> anyhow::Result<()> {
         };
         let ns_per_op = ns_per_op.with_context(|| format!("{} of {bytes} bytes", case.name()))?;
         if job.rank() == 0 {
-            let counted = case.is_transfer().then_some(&bench.counted);
+            let counted = case.has_path().then_some(&bench.counted);
             let path = counted.and_then(Counts::path);
             let remote_pins = counted.and_then(Counts::remote_pins);
             let figure =

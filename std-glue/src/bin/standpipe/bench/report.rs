@@ -21,7 +21,7 @@ impl Figure {
 pub fn table(out: &mut impl Write, figures: &[Figure]) -> io::Result<()> {
     writeln!(
         out,
-        "case                        bytes  regions         ns/op            op/s        data/s"
+        "case                                  bytes  regions         ns/op            op/s        data/s"
     )?;
     for Figure { case, bytes, regions, ns_per_op, path, .. } in figures {
         let rate = 1e9 / ns_per_op;
@@ -32,7 +32,7 @@ pub fn table(out: &mut impl Write, figures: &[Figure]) -> io::Result<()> {
         let rate = HumanCount(rate as u64).to_string();
         let regions = regions.map_or("-".into(), |regions| regions.to_string());
         let case = path.as_ref().map_or(case.clone(), |path| format!("{case} ({path})"));
-        writeln!(out, "{case:<22}{bytes:>11}{regions:>9}{ns_per_op:>14.2}{rate:>16}{data:>14}")?;
+        writeln!(out, "{case:<32}{bytes:>11}{regions:>9}{ns_per_op:>14.2}{rate:>16}{data:>14}")?;
     }
     Ok(())
 }

@@ -1,15 +1,30 @@
-//! The way that timed puts and gets went, as the counters tell it.
+//! The way that timed transfers and atomics went, as the counters tell it.
 
 use serde::{Deserialize, Serialize};
 use standpipe::Counter;
 
 use super::timing::Cx;
 
-const PATHS: [(&str, &[Counter]); 4] = [
-    ("mapped", &[Counter::PutsMapped, Counter::GetsMapped]),
+const PATHS: [(&str, &[Counter]); 11] = [
+    ("degenerate", &[Counter::ShapesDegenerate]),
+    ("neighbour", &[Counter::ShapesNeighbour]),
+    ("bounced", &[Counter::ShapesGathered]),
+    ("pipelined", &[Counter::ShapesPipelined]),
+    ("per-piece", &[Counter::ShapesPerPiece]),
+    ("as-vector", &[Counter::ShapesAsVector]),
+    ("as-indexed", &[Counter::ShapesAsIndexed]),
+    ("mapped", &[Counter::PutsMapped, Counter::GetsMapped, Counter::AtomicsMapped]),
     ("attach", &[Counter::PutsAttached, Counter::GetsAttached]),
-    ("card", &[Counter::PutsByCard, Counter::GetsByCard]),
-    ("messages", &[Counter::PutsByMessage, Counter::GetsByMessage, Counter::CardRerouted]),
+    ("card", &[Counter::PutsByCard, Counter::GetsByCard, Counter::AtomicsByCard]),
+    (
+        "messages",
+        &[
+            Counter::PutsByMessage,
+            Counter::GetsByMessage,
+            Counter::AtomicsByMessage,
+            Counter::CardRerouted,
+        ],
+    ),
 ];
 
 /// A value for every counter.
@@ -34,7 +49,7 @@ impl Counts {
         self.0[counter as usize]
     }
 
-    /// Every path that was taken, such as `card` or `card+messages`.
+    /// Every path that was taken, such as `card`, `card+messages` or `per-piece+card`.
     pub fn path(&self) -> Option<String> {
         let taken = PATHS.iter().filter(|(_, signs)| signs.iter().any(|&it| self.of(it) != 0));
         Some(Vec::from_iter(taken.map(|&(name, _)| name)).join("+")).filter(|it| !it.is_empty())

@@ -53,6 +53,14 @@ impl<'s> Bench<'s> {
         Ok(samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN))
     }
 
+    /// As [`Bench::time`], for work that rank 0 does while rank 1 waits.
+    pub fn time_on_rank_0(
+        &mut self,
+        mut run: impl FnMut(&mut Cx<'s>, u64) -> Result<()>,
+    ) -> Result<f64> {
+        self.time(|cx, count| if cx.rank() == 0 { run(cx, count) } else { Ok(()) })
+    }
+
     /// Rank 0's value, on both ranks.
     fn share(&mut self, value: u64) -> Result<u64> {
         if self.cx.rank() == 0 {
