@@ -9,6 +9,7 @@ use super::driver::{Awaited, Until};
 use super::handle::{Failed, Handle};
 use super::pointer::Remote;
 use super::signal::{Signal, SignalWord};
+use crate::blocks::board::Watchers;
 use crate::blocks::cache::Access;
 use crate::blocks::copy;
 use crate::blocks::sync::full_fence;
@@ -186,6 +187,7 @@ impl<'s, S: 'static> Context<'s, S> {
     ) -> Result<T> {
         let mut value = T::zeroed();
         let (span, mut driver) = (at.front(&[value])?, self.driver());
+        let (watchers, mut watch) = (driver.engine.shared.watchers(driver.engine.rank()), None);
         loop {
             // Opened for each look, as exposed memory can be withdrawn meanwhile.
             let memory = driver.engine.open_own(span, Access::Read)?;
@@ -196,6 +198,10 @@ impl<'s, S: 'static> Context<'s, S> {
                 return Ok(value);
             }
             driver.engine.take_notice()?;
+            // Not before, as updaters would then fetch that cache line anew for each wait.
+            if watch.is_none() && driver.engine.has_spun_out(&waiter) {
+                watch = watchers.map(Watchers::watch);
+            }
             driver.advance(&mut waiter, Awaited::Other("a value in memory"))?;
         }
     }

@@ -127,3 +127,40 @@ impl Drop for Visit<'_> {
         self.guard.leave();
     }
 }
+
+/// Says whether any context of a rank may be asleep until a word of its memory changes. Others'
+/// sleeps are not worth ending for an atomic, which costs far less than the wake-up would.
+///
+/// Relaxed throughout: a sleeper writes it before the fence in `Bell::doze`, and an updater reads it
+/// after that fence's partner.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Watchers(AtomicU32);
+
+/// One of [`Watchers`], for as long as it exists.
+pub struct Watch<'s>(&'s Watchers);
+
+impl Watchers {
+    pub fn watch(&self) -> Watch<'_> {
+        self.0.fetch_add(2, RELAXED);
+        Watch(self)
+    }
+
+    /// For a sleeper that does not say what it waits for, or when it has stopped.
+    pub fn watch_for_good(&self) {
+        if self.0.load(RELAXED) & 1 == 0 {
+            self.0.fetch_or(1, RELAXED);
+        }
+    }
+
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.0.load(RELAXED) != 0
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(2, RELAXED);
+    }
+}

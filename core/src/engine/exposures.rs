@@ -11,7 +11,7 @@ use core::slice;
 use super::regions::Span;
 use super::setup::Limits;
 use super::shared::Shared;
-use crate::blocks::board::{Extent, Guard, Posting};
+use crate::blocks::board::{Extent, Guard, Posting, Watchers};
 use crate::blocks::cache::{Access, Space};
 use crate::blocks::erased::Parcel;
 use crate::blocks::pool::Pool;
@@ -24,8 +24,9 @@ use crate::transport::neighbours::Neighbours;
 /// A pointer's generation is the low bits of its owner's epoch, above the posting's serial number.
 pub(super) const EPOCH_SHIFT: u32 = 24;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Board<'s> {
+    pub watchers: &'s Watchers,
     pub guards: &'s [Guard],
     pub postings: &'s [Posting],
 }
@@ -33,7 +34,9 @@ pub(super) struct Board<'s> {
 impl Limits {
     /// The size of a rank's board: see [`Neighbours`].
     pub const fn board_bytes(&self) -> usize {
-        self.contexts * size_of::<Guard>() + self.exposures * size_of::<Posting>()
+        size_of::<Watchers>()
+            + self.contexts * size_of::<Guard>()
+            + self.exposures * size_of::<Posting>()
     }
 }
 
@@ -60,6 +63,7 @@ pub struct Exposures<'s> {
 impl<'s> Exposures<'s> {
     pub const fn room_for(limits: &Limits) -> usize {
         room_for::<Self>(1)
+            + room_for::<Watchers>(1)
             + room_for::<Guard>(limits.contexts)
             + room_for::<Posting>(limits.exposures)
             + room_for::<Slot>(limits.exposures)
@@ -71,6 +75,7 @@ impl<'s> Exposures<'s> {
         let board = match neighbours.and_then(|all| board_of(all, shared.setup.rank, limits)) {
             Some(board) => board,
             None => Board {
+                watchers: carver.place(Watchers::default())?,
                 guards: carver.table(limits.contexts)?,
                 postings: carver.table(limits.exposures)?,
             },
@@ -103,10 +108,12 @@ pub(super) fn board_of<'s>(
     rank: usize,
     limits: &Limits,
 ) -> Option<Board<'s>> {
-    let guards = all.board(rank)?.cast::<Guard>().as_ptr();
+    let watchers = all.board(rank)?.cast::<Watchers>();
     // SAFETY: `Neighbours` promises `board_bytes` of aligned memory, which is all atomics.
     Some(unsafe {
+        let guards = watchers.add(1).cast::<Guard>().as_ptr();
         Board {
+            watchers: watchers.as_ref(),
             guards: slice::from_raw_parts(guards, limits.contexts),
             postings: slice::from_raw_parts(guards.add(limits.contexts).cast(), limits.exposures),
         }
@@ -239,6 +246,13 @@ impl<'s> Exposure<'s> {
 }
 
 impl<'s> Shared<'s> {
+    /// Those of a rank whose board is mapped here.
+    pub fn watchers(&self, rank: usize) -> Option<&'s Watchers> {
+        let all = self.exposures?;
+        let theirs = || board_of(all.neighbours?, rank, &self.setup.limits);
+        Some(if rank == self.setup.rank { all.board } else { theirs()? }.watchers)
+    }
+
     /// Unpins everything, and drops all exposed memory, except what a neighbour is still copying.
     pub fn discard_exposures(&mut self) {
         let (shared, Some(all)) = (&*self, self.exposures) else { return };

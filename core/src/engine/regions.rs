@@ -7,10 +7,11 @@ use super::Engine;
 use super::order::Order;
 use super::setup::Setup;
 use crate::blocks::FAVOUR_SIZE;
-use crate::blocks::board::Extent;
+use crate::blocks::board::{Extent, Watchers};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;
 use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::fence_after_update;
 use crate::error::{Error, Result};
 use crate::transport::card::Capabilities;
 use crate::transport::platform::Life;
@@ -88,13 +89,19 @@ impl<'s> Region<'s> {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Remote<'s> {
+    region: Region<'s>,
+    watchers: Option<&'s Watchers>,
+}
+
 /// The first ranks' regions are in the context itself, a pointer's load nearer to the copy.
 const NEAR: usize = if FAVOUR_SIZE { 0 } else { 32 };
 
 #[derive(Default)]
 pub struct Regions<'s> {
-    near: [Region<'s>; NEAR],
-    far: &'s mut [Region<'s>],
+    near: [Remote<'s>; NEAR],
+    far: &'s mut [Remote<'s>],
     /// This rank's segment, which is reachable even when transfers are forced through messages.
     own: Region<'s>,
     /// For each rank.
@@ -105,10 +112,10 @@ pub struct Regions<'s> {
 
 impl<'s> Regions<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Region<'_>>(setup.ranks.saturating_sub(NEAR)) + room_for::<Order>(setup.ranks)
+        room_for::<Remote<'_>>(setup.ranks.saturating_sub(NEAR)) + room_for::<Order>(setup.ranks)
     }
 
-    fn of(&mut self, rank: usize) -> &mut Region<'s> {
+    fn of(&mut self, rank: usize) -> &mut Remote<'s> {
         match self.near.get_mut(rank) {
             Some(near) => near,
             None => &mut self.far[rank - NEAR],
@@ -117,16 +124,21 @@ impl<'s> Regions<'s> {
 
     /// Sends every transfer to a rank down the slow path, until [`Engine::refresh_region`].
     pub(super) fn shut(&mut self, rank: usize) {
-        self.of(rank).least_generation = u32::MAX;
+        self.of(rank).region.least_generation = u32::MAX;
     }
 
     /// The fast path: the memory of a valid span that a plain copy can reach.
     #[inline]
     pub fn direct(&self, span: Span) -> Option<SharedBytes<'s>> {
         match self.near.get(span.rank as usize) {
-            Some(region) => region.open(span),
-            None => self.far.get(span.rank as usize - NEAR)?.open(span),
+            Some(near) => near.region.open(span),
+            None => self.far.get(span.rank as usize - NEAR)?.region.open(span),
         }
+    }
+
+    #[inline]
+    fn get(&self, rank: usize) -> Option<&Remote<'s>> {
+        self.near.get(rank).or_else(|| self.far.get(rank - NEAR))
     }
 }
 
@@ -143,7 +155,18 @@ impl<'s> Engine<'s> {
     pub fn refresh_region(&mut self, rank: usize) {
         let is_direct =
             !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
-        *self.regions.of(rank) = if is_direct { self.region(rank) } else { Region::default() };
+        let region = if is_direct { self.region(rank) } else { Region::default() };
+        *self.regions.of(rank) = Remote { region, watchers: self.shared.watchers(rank) };
+    }
+
+    /// Follows an atomic update of a rank's memory: wakes whoever may be waiting for one.
+    #[inline(always)]
+    pub fn wake_watchers(&self, rank: usize) {
+        // Its partner is the fence in `Bell::doze`.
+        fence_after_update();
+        if self.regions.get(rank).and_then(|it| it.watchers).is_none_or(Watchers::any) {
+            self.shared.platform.nudge(rank);
+        }
     }
 
     fn region(&self, rank: usize) -> Region<'s> {
@@ -174,11 +197,7 @@ impl<'s> Engine<'s> {
         if end.is_none_or(|end| end > self.shared.setup.limits.segment) {
             return Err(Error::OutOfBounds);
         }
-        let Regions { near, far, .. } = &self.regions;
-        Ok(near
-            .get(rank)
-            .or_else(|| far.get(rank - NEAR))
-            .and_then(|it| it.bytes.part(span.address, span.len)))
+        Ok(self.regions.get(rank).and_then(|it| it.region.bytes.part(span.address, span.len)))
     }
 
     /// This rank's segment, if a card may have it pinned.

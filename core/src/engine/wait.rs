@@ -117,7 +117,7 @@ impl<'s> Engine<'s> {
         waiter: &mut Waiter<'s>,
         work: impl FnOnce(&mut Self, usize) -> usize,
     ) -> Result<()> {
-        if self.timeout.is_some() || waiter.empty_polls >= self.spins() {
+        if self.timeout.is_some() || self.has_spun_out(waiter) {
             self.idle(waiter)?;
         }
         let is_flooded =
@@ -146,6 +146,12 @@ impl<'s> Engine<'s> {
             (0..PAUSES_FOR_DISTANCE).for_each(|_| core::hint::spin_loop());
         }
         BUDGET.min(distance - FLOOD)
+    }
+
+    /// Only then can the next call of [`Engine::advance`] announce a sleep.
+    #[inline]
+    pub fn has_spun_out(&self, waiter: &Waiter<'_>) -> bool {
+        waiter.empty_polls >= self.spins()
     }
 
     #[inline]
@@ -199,6 +205,7 @@ impl<'s> Engine<'s> {
     /// Announces a sleep that somebody else will take, and says how many nanoseconds it may last.
     /// That is zero if there is something to poll for, and a nap if it would ring no bell.
     pub fn arm(&mut self, poll: impl FnOnce(&mut Self) -> usize) -> Option<u64> {
+        self.shared.watchers(self.rank()).into_iter().for_each(|it| it.watch_for_good());
         let is_unwatched = self.stop_watching();
         self.bell.doze();
         let is_deaf = self.link().is_some_and(|link| !link.can_sleep());

@@ -181,36 +181,53 @@ unsafe fn rows<const IS_PUT: bool>(shared: Side, private: Side, len: usize, coun
 
 #[inline(always)]
 unsafe fn each<const IS_PUT: bool>(shared: Side, private: Side, len: usize, counts: [usize; 2]) {
+    let (their_stride, our_stride) = (shared.strides[0], private.strides[0]);
+    // The compiler unrolls no loop that has assembly in it.
+    let fours = if FAVOUR_SIZE || len > 16 { 0 } else { counts[0] / 4 };
     for outer in 0..counts[1] {
         let (mut theirs, mut ours) = (shared.at([0, outer]).start, private.at([0, outer]).start);
-        let mut step = || {
-            // SAFETY: this is one of the runs.
-            unsafe { one::<IS_PUT>(theirs, ours, len) };
-            theirs = theirs.wrapping_offset(shared.strides[0]);
-            ours = ours.wrapping_offset(private.strides[0]);
-        };
-        // The compiler unrolls no loop that has assembly in it.
-        let fours = if FAVOUR_SIZE || len > 16 { 0 } else { counts[0] / 4 };
-        (0..fours).for_each(|_| (step(), step(), step(), step()).0);
-        (4 * fours..counts[0]).for_each(|_| step());
+        macro_rules! step {
+            () => {
+                // SAFETY: this is one of the runs.
+                unsafe { one::<IS_PUT>(theirs, ours, len) };
+                (theirs, ours) =
+                    (theirs.wrapping_offset(their_stride), ours.wrapping_offset(our_stride));
+            };
+        }
+        for _ in 0..fours {
+            step!();
+            step!();
+            step!();
+            step!();
+        }
+        for _ in 4 * fours..counts[0] {
+            step!();
+        }
     }
 }
 
 #[inline(always)]
 unsafe fn one<const IS_PUT: bool>(shared: *mut u8, private: *mut u8, len: usize) {
     // SAFETY: each part is inside the run.
-    let part = |at: usize, len: usize| unsafe {
-        if IS_PUT {
-            kernel::store(shared.add(at), private.add(at), len);
+    unsafe {
+        // Two words that may overlap are quicker than a call.
+        if (9..=16).contains(&len) && !FAVOUR_SIZE {
+            whole::<IS_PUT>(shared, private, 8);
+            whole::<IS_PUT>(shared.add(len - 8), private.add(len - 8), 8);
         } else {
-            kernel::load(private.add(at), shared.add(at), len);
+            whole::<IS_PUT>(shared, private, len);
         }
-    };
-    // Two words that may overlap are quicker than a call.
-    if (9..=16).contains(&len) && !FAVOUR_SIZE {
-        part(0, 8);
-        part(len - 8, 8);
-    } else {
-        part(0, len);
+    }
+}
+
+#[inline(always)]
+unsafe fn whole<const IS_PUT: bool>(shared: *mut u8, private: *mut u8, len: usize) {
+    // SAFETY: the same bytes.
+    unsafe {
+        if IS_PUT {
+            kernel::store(shared, private, len)
+        } else {
+            kernel::load(private, shared, len)
+        }
     }
 }

@@ -12,7 +12,7 @@ unsafe extern "C" {
     fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
 }
 
-#[inline]
+#[inline(always)]
 pub unsafe fn store(shared: *mut u8, private: *const u8, len: usize) {
     macro_rules! word {
         ($type:ty, $instruction:literal) => {
@@ -36,7 +36,7 @@ pub unsafe fn store(shared: *mut u8, private: *const u8, len: usize) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub unsafe fn load(private: *mut u8, shared: *const u8, len: usize) {
     macro_rules! word {
         ($type:ty, $instruction:literal) => {{

@@ -14,7 +14,6 @@ use super::transfers::{Transfer, expect_answer, native, planner};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{self, Change, SharedBytes, Update};
 use crate::blocks::number::Class;
-use crate::blocks::sync::fence_after_update;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::descriptors::Ticket;
@@ -95,9 +94,7 @@ pub fn apply_directly(engine: &Engine<'_>, word: Span, update: Update) -> Option
 fn apply(engine: &Engine<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
     let old = memory.word()?.apply(update);
     if update.change != Change::Get {
-        // Its partner is the fence in `Bell::doze`.
-        fence_after_update();
-        engine.shared.platform.nudge(word.rank as usize);
+        engine.wake_watchers(word.rank as usize);
     }
     Some(old)
 }

@@ -16,7 +16,6 @@ pub use self::planner::{launch, try_copy};
 pub use self::service::receive;
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{self, Change, SharedBytes, Update};
-use crate::blocks::sync::fence_after_update;
 use crate::engine::Engine;
 use crate::engine::access::Local;
 use crate::engine::counters::Counter;
@@ -72,9 +71,7 @@ impl Flag {
         // Releases the data to the acquire in `Context::watch`.
         copy::release();
         word.word().ok_or(Error::Misaligned)?.apply(Update::unsigned(change, self.value));
-        // Its partner is the fence in `Bell::doze`.
-        fence_after_update();
-        engine.shared.platform.nudge(self.word.rank as usize);
+        engine.wake_watchers(self.word.rank as usize);
         Ok(())
     }
 }
