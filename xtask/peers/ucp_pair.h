@@ -80,6 +80,18 @@ static void *allocate_shared(size_t length, ucp_mem_h *handle)
     return attributes.address;
 }
 
+/* Offers this rank's memory, and returns the address of the other's, with its key. */
+static inline uint64_t exchange_memory(void *memory, ucp_mem_h handle, ucp_rkey_h *remote_key)
+{
+    uint64_t remote = *(uint64_t *)exchange(&(uint64_t){(uintptr_t)memory}, sizeof remote);
+    void *key;
+    size_t key_length;
+    CHECK(ucp_rkey_pack(context, handle, &key, &key_length));
+    CHECK(ucp_ep_rkey_unpack(peer, exchange(key, key_length), remote_key));
+    ucp_rkey_buffer_release(key);
+    return remote;
+}
+
 static void fork_ranks(void)
 {
     int sockets[2];

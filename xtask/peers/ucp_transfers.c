@@ -101,13 +101,7 @@ static unsigned char *share_memory(size_t span)
         exposed ? allocate_registered(span, &handle) : allocate_shared(span, &handle);
     for (size_t i = 0; i < span; i++)
         memory[i] = initial_byte(i);
-    remote_base = *(uint64_t *)exchange(&(uint64_t){(uintptr_t)memory}, sizeof remote_base);
-
-    void *key;
-    size_t key_length;
-    CHECK(ucp_rkey_pack(context, handle, &key, &key_length));
-    CHECK(ucp_ep_rkey_unpack(peer, exchange(key, key_length), &remote_key));
-    ucp_rkey_buffer_release(key);
+    remote_base = exchange_memory(memory, handle, &remote_key);
     return memory;
 }
 

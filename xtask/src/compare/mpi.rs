@@ -1,11 +1,12 @@
-//! Open MPI as a peer.
+//! Open MPI as a peer, with its OpenSHMEM.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use super::rows::CROWD_RANKS;
+use super::rows::{CROWD_RANKS, KIB};
+use super::tuning;
 
 /// Keeps every part of Open MPI on shared memory and loopback.
 const LOCAL_ONLY: &str =
@@ -17,11 +18,20 @@ pub fn build(sh: &Shell, programs: &Path) -> Result<String> {
         "Open MPI is missing: install `openmpi-bin` and `libopenmpi-dev` (Debian, Ubuntu) \
          or `openmpi-devel` (Fedora), and have its `mpicc` and `mpirun` on PATH",
     )?;
-    for name in ["mpi_barrier", "mpi_crowd"] {
-        cmd!(sh, "mpicc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name}")
+    for name in ["mpi_allreduce", "mpi_barrier", "mpi_crowd"] {
+        cmd!(sh, "mpicc -O3 -march=native -Wall xtask/peers/{name}.c -o {programs}/{name} -lm")
             .run()?;
     }
     Ok(format!("Open MPI {version}"))
+}
+
+pub fn build_shmem(sh: &Shell, programs: &Path) -> Result<()> {
+    cmd!(
+        sh,
+        "oshcc -O3 -march=native -Wall xtask/peers/shmem_strided.c -o {programs}/shmem_strided"
+    )
+    .run()
+    .context("this row needs an Open MPI with OpenSHMEM, and its `oshcc` and `oshrun` on PATH")
 }
 
 fn find_version(sh: &Shell) -> Option<String> {
@@ -40,6 +50,56 @@ pub fn barrier_command<'a>(sh: &'a Shell, programs: &Path, settings: &str) -> Cm
     mpirun(sh, 2).args(settings.split_whitespace()).arg(programs.join("mpi_barrier"))
 }
 
+/// Each way to move and combine the data, both in place (`-i`) and between two buffers.
+pub fn all_reduce_candidates(bytes: usize) -> Vec<String> {
+    let algorithm = |name| {
+        format!(
+            "OMPI_MCA_coll_tuned_use_dynamic_rules=1 OMPI_MCA_coll_tuned_allreduce_algorithm={name}"
+        )
+    };
+    let mut tweaks = vec![
+        "OMPI_MCA_coll_tuned_priority=100".to_owned(),
+        "OMPI_MCA_coll_sm_priority=100".to_owned(),
+        algorithm("recursive_doubling"),
+    ];
+    if bytes >= 4 * KIB {
+        let by_two_copies = "OMPI_MCA_btl_vader_single_copy_mechanism=none";
+        tweaks.extend([
+            algorithm("ring"),
+            algorithm("rabenseifner"),
+            algorithm("segmented_ring")
+                + " OMPI_MCA_coll_tuned_allreduce_algorithm_segmentsize=131072",
+            by_two_copies.to_owned(),
+            format!("{} {by_two_copies}", algorithm("ring")),
+        ]);
+    }
+    tweaks.into_iter().flat_map(|tweak| [format!("{tweak} -i"), tweak]).collect()
+}
+
+pub fn all_reduce_command<'a>(
+    sh: &'a Shell,
+    programs: &Path,
+    bytes: usize,
+    settings: &str,
+) -> Cmd<'a> {
+    let command = mpirun(sh, 2).arg(programs.join("mpi_allreduce")).arg(bytes.to_string());
+    tuning::apply(command, settings)
+}
+
+/// OpenSHMEM runs on UCX. Each names its transports, so none touches a network.
+pub fn shmem_candidates() -> Vec<String> {
+    let with_heaps = |transport| {
+        ["", " OMPI_MCA_sshmem=ucx"].map(|heap| format!("UCX_TLS={transport},self{heap}"))
+    };
+    ["posix", "sysv"].into_iter().flat_map(with_heaps).collect()
+}
+
+pub fn shmem_command<'a>(sh: &'a Shell, programs: &Path, settings: &str) -> Cmd<'a> {
+    // With its memory hooks, which only cards need, Open MPI 4.1 crashes in `shmem_finalize`.
+    let command = launch(sh, "oshrun", 2).args(["--mca", "memory", "^patcher"]);
+    tuning::apply(command.arg(programs.join("shmem_strided")), settings)
+}
+
 pub fn crowd_command<'a>(sh: &'a Shell, programs: &Path) -> Cmd<'a> {
     // `--host` promises a slot for each rank, so they would spin unless told to yield.
     mpirun(sh, CROWD_RANKS)
@@ -47,10 +107,14 @@ pub fn crowd_command<'a>(sh: &'a Shell, programs: &Path) -> Cmd<'a> {
         .arg(programs.join("mpi_crowd"))
 }
 
-/// Unbound ranks inherit our two cores; Open MPI's own binding would pick from all of them.
 fn mpirun(sh: &Shell, ranks: u32) -> Cmd<'_> {
+    launch(sh, "mpirun", ranks)
+}
+
+/// Unbound ranks inherit our two cores; Open MPI's own binding would pick from all of them.
+fn launch<'a>(sh: &'a Shell, launcher: &str, ranks: u32) -> Cmd<'a> {
     let ranks = ranks.to_string();
-    cmd!(sh, "mpirun --host localhost:{ranks} -n {ranks} --bind-to none --timeout 120")
+    cmd!(sh, "{launcher} --host localhost:{ranks} -n {ranks} --bind-to none --timeout 120")
         .args(LOCAL_ONLY.split(' '))
         .args(rustix::process::geteuid().is_root().then_some("--allow-run-as-root"))
 }

@@ -11,6 +11,9 @@ pub const CROWD_RANKS: u32 = 64;
 
 /// As many as `standpipe bench pool` has.
 const POOL_DESCRIPTORS: usize = 256;
+/// What `standpipe bench put-strided` and `transpose` move.
+const STRIDED_BYTES: usize = 128 * KIB;
+const MATRIX_BYTES: usize = 32 * MIB;
 /// `mpirun` takes seconds to start a crowd.
 const START_ROUNDS: u32 = 5;
 
@@ -29,6 +32,11 @@ pub enum Run {
     BenchOverTcp {
         /// `STANDPIPE_TRANSFERS`.
         transfers: &'static str,
+        case: &'static str,
+        bytes: usize,
+    },
+    /// One of our own cases as a reference, by whichever path is the faster.
+    BaselineOverTcp {
         case: &'static str,
         bytes: usize,
     },
@@ -53,18 +61,32 @@ pub enum Run {
         case: &'static str,
         size: usize,
     },
+    MpiAllReduce {
+        bytes: usize,
+    },
     MpiBarrier,
     MpiCrowd,
+    ShmemStrided,
 }
 
 impl Run {
     pub fn needs_ucx_build(self) -> bool {
-        matches!(self, Self::BenchWithUcx { .. } | Self::BenchOverTcp { .. })
+        matches!(
+            self,
+            Self::BenchWithUcx { .. } | Self::BenchOverTcp { .. } | Self::BaselineOverTcp { .. }
+        )
     }
 
     pub fn needs_ucx(self) -> bool {
         self.needs_ucx_build()
             || matches!(self, Self::Ucx { .. } | Self::UcxOverTcp { .. } | Self::Ucs { .. })
+    }
+
+    pub fn needs_mpi(self) -> bool {
+        matches!(
+            self,
+            Self::MpiAllReduce { .. } | Self::MpiBarrier | Self::MpiCrowd | Self::ShmemStrided
+        )
     }
 
     fn figure(self, name: &'static str) -> Figure {
@@ -90,12 +112,18 @@ pub struct Row {
     pub ours: Figure,
     pub reference: Reference,
     pub goal: Goal,
+    /// The goal is one to aim for, and not a requirement.
+    pub is_aim: bool,
     pub max_rounds: Option<u32>,
 }
 
 impl Row {
     fn new(name: impl Into<String>, ours: Figure, reference: Reference, goal: Goal) -> Self {
-        Self { name: name.into(), ours, reference, goal, max_rounds: None }
+        Self { name: name.into(), ours, reference, goal, is_aim: false, max_rounds: None }
+    }
+
+    fn aim(self) -> Self {
+        Self { is_aim: true, ..self }
     }
 
     pub fn runs(&self) -> impl Iterator<Item = Run> {
@@ -116,10 +144,15 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
     let mut rows: Vec<_> = [
         message_rows(),
         transfer_rows(),
+        strided_rows(),
+        transpose_rows(),
+        atomic_rows(),
+        reduction_rows(),
         cache_rows(),
         pool_rows(),
         job_rows(),
         tcp_rows(),
+        tcp_strided_rows(),
         ucx_build_rows(),
     ]
     .into_iter()
@@ -166,6 +199,48 @@ fn transfer_rows() -> Vec<Row> {
         }
     }
     rows
+}
+
+fn strided_rows() -> Vec<Row> {
+    let bench = Run::Bench { cases: &["strided-loop", "put-strided"], bytes: STRIDED_BYTES };
+    let ours = bench.figure("put-strided");
+    let by_loop = Reference::Measured("loop", bench.figure("strided-loop"));
+    let shmem = Reference::Measured("OpenSHMEM", Run::ShmemStrided.figure("put-strided"));
+    vec![
+        Row::new("strided-loop", ours, by_loop, CostAtMost(1.3)),
+        Row::new("strided-shmem", ours, shmem, RateAtLeast(10.0)),
+    ]
+}
+
+fn transpose_rows() -> Vec<Row> {
+    let bench =
+        Run::Bench { cases: &["transpose-loop", "transpose", "memcpy"], bytes: MATRIX_BYTES };
+    let ours = bench.figure("transpose");
+    let by_loop = Reference::Measured("naive loop", bench.figure("transpose-loop"));
+    let memcpy = Reference::Measured("memcpy", bench.figure("memcpy"));
+    vec![
+        Row::new("transpose-loop", ours, by_loop, RateAtLeast(2.0)),
+        Row::new("transpose-memcpy", ours, memcpy, RateAtLeast(0.5)).aim(),
+    ]
+}
+
+fn atomic_rows() -> Vec<Row> {
+    let bench = Run::Bench { cases: &["fetch-add-bare", "fetch-add"], bytes: 8 };
+    let ours = bench.figure("fetch-add");
+    let bare = Reference::Measured("instruction", bench.figure("fetch-add-bare"));
+    vec![
+        Row::new("fetch-add-ucx", ours, ucx("fetch-add", 8), RateAtLeast(2.5)),
+        Row::new("fetch-add-bare", ours, bare, RateAtLeast(1.0)).aim(),
+    ]
+}
+
+fn reduction_rows() -> Vec<Row> {
+    let row = |bytes, least| {
+        let ours = Run::Bench { cases: &["all-reduce"], bytes }.figure("all-reduce");
+        let mpi = Reference::Measured("Open MPI", Run::MpiAllReduce { bytes }.figure("all-reduce"));
+        Row::new(sized("all-reduce", bytes), ours, mpi, RateAtLeast(least))
+    };
+    vec![row(8, 1.4), row(MIB, 1.0)]
 }
 
 fn cache_rows() -> Vec<Row> {
@@ -236,6 +311,19 @@ fn tcp_rows() -> Vec<Row> {
         row("tcp-put-1MiB", "card", "put", MIB, RateAtLeast(0.9)),
         row("tcp-put-exposed-1MiB", "card", "put-exposed", MIB, RateAtLeast(0.9)),
         row("tcp-default-put-1MiB", "auto", "put", MIB, RateAtLeast(0.9)),
+    ]
+}
+
+fn tcp_strided_rows() -> Vec<Row> {
+    let (case, bytes) = ("put-strided", STRIDED_BYTES);
+    let ours = Run::BenchOverTcp { transfers: "auto", case, bytes }.figure(case);
+    let row = |name, label, case, least| {
+        let baseline = Run::BaselineOverTcp { case, bytes }.figure(case);
+        Row::new(name, ours, Reference::Measured(label, baseline), RateAtLeast(least))
+    };
+    vec![
+        row("tcp-strided-elements", "a put each", "put-pieces", 50.0),
+        row("tcp-strided-contiguous", "contiguous", "put", 1.0).aim(),
     ]
 }
 

@@ -24,8 +24,11 @@ impl<'a> Runner<'a> {
         let runs = || rows.iter().flat_map(Row::runs);
         let programs = sh.create_dir(workspace::target_dir().join("peers"))?;
         let mut peer_versions = Vec::new();
-        if runs().any(|run| matches!(run, Run::MpiBarrier | Run::MpiCrowd)) {
+        if runs().any(Run::needs_mpi) {
             peer_versions.push(mpi::build(sh, &programs)?);
+        }
+        if runs().any(|run| run == Run::ShmemStrided) {
+            mpi::build_shmem(sh, &programs)?;
         }
         let ucx = runs()
             .any(Run::needs_ucx)
@@ -37,7 +40,7 @@ impl<'a> Runner<'a> {
                 ucx_build::build(sh, ucx)?;
             }
         }
-        cmd!(sh, "cargo build --release -p standpipe --bins --examples")
+        cmd!(sh, "cargo build --release -p standpipe --bins --example crowd")
             .env("CARGO_TARGET_DIR", workspace::target_dir())
             .run()?;
         Ok(Self { sh, peer_versions, ucx, best_settings: HashMap::new() })
@@ -52,6 +55,9 @@ impl<'a> Runner<'a> {
                 Run::Ucx { case, bytes } => ucx::candidates(case, bytes),
                 Run::UcxOverTcp { case, .. } => ucx::tcp_candidates(case),
                 Run::MpiBarrier => mpi::barrier_candidates(),
+                Run::BaselineOverTcp { .. } => ucx_build::path_candidates(),
+                Run::MpiAllReduce { bytes } => mpi::all_reduce_candidates(bytes),
+                Run::ShmemStrided => mpi::shmem_candidates(),
                 _ => continue,
             };
             eprintln!("{}: trying {} settings of {peer}", row.name, candidates.len());
@@ -95,6 +101,9 @@ impl<'a> Runner<'a> {
             Run::BenchOverTcp { transfers, case, bytes } => {
                 self.bench_with_ucx("ucx", case, bytes)?.env("STANDPIPE_TRANSFERS", transfers)
             }
+            Run::BaselineOverTcp { case, bytes } => {
+                tuning::apply(self.bench_with_ucx("ucx", case, bytes)?, settings)
+            }
             Run::BenchPins { case, regions } => {
                 let regions = regions.to_string();
                 cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")
@@ -107,6 +116,8 @@ impl<'a> Runner<'a> {
             | Run::UcxOverTcp { case, bytes: size }
             | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),
             Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),
+            Run::MpiAllReduce { bytes } => mpi::all_reduce_command(sh, &programs, bytes, settings),
+            Run::ShmemStrided => mpi::shmem_command(sh, &programs, settings),
             Run::MpiCrowd => mpi::crowd_command(sh, &programs),
         })
     }

@@ -38,6 +38,7 @@ fn cells(row: &Row, samples: &[Pair]) -> [String; 7] {
         Reference::Measured(label, _) => label,
         Reference::Limit(_) => "limit",
     };
+    let aim = if row.is_aim { "aim: " } else { "" };
     let ratios = row.goal.ratios(samples);
     [
         row.name.clone(),
@@ -45,8 +46,8 @@ fn cells(row: &Row, samples: &[Pair]) -> [String; 7] {
         format!("{label}: {}", median(|pair| pair.reference)),
         format!("{:.2} ({:.2} to {:.2})", ratios.median, ratios.lower, ratios.upper),
         match row.goal {
-            Goal::RateAtLeast(least) => format!("rate ≥ {least}"),
-            Goal::CostAtMost(most) => format!("cost ≤ {most}"),
+            Goal::RateAtLeast(least) => format!("{aim}rate ≥ {least}"),
+            Goal::CostAtMost(most) => format!("{aim}cost ≤ {most}"),
         },
         samples.len().to_string(),
         if row.goal.is_met_by(ratios.median) { "met" } else { "short" }.to_owned(),

@@ -1,11 +1,20 @@
 //! The trial that gives a peer its best settings.
 
 use anyhow::{Context, Result};
+use xshell::Cmd;
 
 use super::stats::Quartiles;
 
 /// How many candidates enter each stage, and how many passes it makes over them.
 const STAGES: [(usize, usize); 3] = [(usize::MAX, 3), (4, 3), (2, 4)];
+
+/// Settings are words: `NAME=VALUE` for the environment, or an option of the program.
+pub fn apply<'a>(command: Cmd<'a>, settings: &str) -> Cmd<'a> {
+    settings.split_whitespace().fold(command, |command, word| match word.split_once('=') {
+        Some((name, value)) => command.env(name, value),
+        None => command.arg(word),
+    })
+}
 
 /// The candidate of least cost. One that cannot run here is reported and dropped.
 pub fn fastest<C: std::fmt::Debug>(

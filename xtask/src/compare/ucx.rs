@@ -1,6 +1,4 @@
 //! UCX as a peer.
-//!
-//! Settings are words: `UCX_NAME=VALUE` for the environment, or an option of the C program.
 
 use std::path::{Path, PathBuf};
 
@@ -8,6 +6,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use super::rows::KIB;
+use super::tuning;
 use crate::conda::UCX;
 
 /// Room for UCP's headers beside a payload.
@@ -37,7 +36,7 @@ pub fn build(sh: &Shell, programs: &Path, prefix: Option<&Path>) -> Result<Insta
         .with_context(|| format!("no UCX is installed in {}", prefix.display()))?;
     let version = banner.lines().next().and_then(|line| line.rsplit(' ').next());
 
-    for name in ["ucp_messages", "ucp_transfers", "ucs_mpool", "ucs_rcache"] {
+    for name in ["ucp_atomics", "ucp_messages", "ucp_transfers", "ucs_mpool", "ucs_rcache"] {
         cmd!(sh, "cc -O3 -march=native -fno-plt -pthread -Wall xtask/peers/{name}.c -o {programs}/{name} -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lucp -lucs").run()?;
     }
     let version = format!("UCX {}", version.context("ucx_info gave no version")?);
@@ -53,6 +52,7 @@ pub fn command<'a>(
 ) -> Cmd<'a> {
     let program = match case.split('-').next() {
         Some("am") => "ucp_messages",
+        Some("fetch") => "ucp_atomics",
         Some("pin") => "ucs_rcache",
         Some("pool") => "ucs_mpool",
         _ => "ucp_transfers",
@@ -63,10 +63,7 @@ pub fn command<'a>(
         .arg(size.to_string())
         .env("UCX_MODULES", "cma")
         .env("UCX_MEM_EVENTS", "n");
-    settings.split_whitespace().fold(command, |command, word| match word.split_once('=') {
-        Some((name, value)) => command.env(name, value),
-        None => command.arg(word),
-    })
+    tuning::apply(command, settings)
 }
 
 /// The settings worth trying. Each names its transports, so none touches a network.
@@ -75,6 +72,9 @@ pub fn candidates(case: &str, bytes: usize) -> Vec<String> {
     let tweaks = match case {
         "am-roundtrip" => round_trip_tweaks(),
         "am-flood" => flood_tweaks(bytes),
+        "fetch-add" => ["UCX_PROTO_ENABLE=n", "UCX_ATOMIC_MODE=cpu", "UCX_ATOMIC_MODE=device"]
+            .map(String::from)
+            .into(),
         // Only the transport matters. UCX 1.22 serves a shared-memory get by a round
         // trip of messages with every one of them: see `UCX_PROTO_INFO=y`.
         _ => Vec::new(),

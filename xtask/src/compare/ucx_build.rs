@@ -28,6 +28,11 @@ pub fn build(sh: &Shell, ucx: &Installation) -> Result<()> {
     Ok(())
 }
 
+/// The paths that a put over TCP can take.
+pub fn path_candidates() -> Vec<String> {
+    Vec::from(["messages", "card"].map(|path| format!("STANDPIPE_TRANSFERS={path}")))
+}
+
 pub fn command<'a>(sh: &'a Shell, ucx: &Installation) -> Cmd<'a> {
     sh.cmd(binary()).quiet().env("LD_LIBRARY_PATH", ucx.prefix.join("lib")).envs(LOOPBACK)
 }
