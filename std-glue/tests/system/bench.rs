@@ -24,8 +24,9 @@ fn figures(outcome: &Outcome) -> Vec<String> {
 fn the_table_has_a_row_for_every_case() {
     let outcome = bench("").finish().succeeded();
     let rows = outcome.text().lines().map(|row| row.split_whitespace().next().unwrap());
-    let cases = "case floor am-roundtrip am-flood put get put-exposed get-exposed memcpy barrier \
-                 pin-hit pin-hit-2-threads pool";
+    let cases = "case floor am-roundtrip am-flood put get put-exposed get-exposed memcpy \
+                 put-strided put-pieces strided-loop transpose transpose-loop fetch-add \
+                 fetch-add-bare barrier all-reduce pin-hit pin-hit-2-threads pool";
     assert_eq!(rows.collect::<Vec<_>>().join(" "), cases);
     assert!(outcome.text().contains("put (mapped)"));
     assert!(outcome.text().contains("put-exposed (messages)"));
@@ -66,9 +67,45 @@ fn exposed_memory_is_measured_by_the_path_that_is_asked_for() {
         let mut bench = command(&[STANDPIPE, "bench", "--json", "--size=100", "--size=100k"]);
         let outcome = run(bench.args(cases).env("STANDPIPE_ATTACH", least)).succeeded();
         assert_eq!(figures(&outcome), expected.concat());
-        let path_of = |line| serde_json::from_str::<Value>(line).unwrap()["path"].clone();
-        assert_eq!(Vec::from_iter(outcome.text().lines().map(path_of)), [path; 4]);
+        assert_eq!(paths(&outcome), [path; 4]);
     }
+}
+
+fn paths(outcome: &Outcome) -> Vec<Value> {
+    let path_of = |line| serde_json::from_str::<Value>(line).unwrap()["path"].clone();
+    outcome.text().lines().map(path_of).collect()
+}
+
+#[test]
+fn a_strided_put_goes_the_way_that_is_forced() {
+    for (options, bytes, path) in [
+        ("", 131_072, "neighbour"),
+        ("--packed local --packed remote", 131_072, "degenerate"),
+        ("--algorithm bounced --packed remote --piece 1M", 2_097_152, "bounced+mapped"),
+        ("--algorithm pipelined --piece 24 --pieces 1000", 24_000, "pipelined"),
+        ("--algorithm per-piece --piece 4K --packed local", 131_072, "per-piece+mapped"),
+        ("--algorithm as-vector --exposed", 131_072, "as-vector"),
+        ("--algorithm as-indexed", 131_072, "as-indexed"),
+    ] {
+        let cases = ["put-strided", "put-pieces", "strided-loop"];
+        let outcome = bench(&format!("{} --json {options}", cases.join(" "))).finish().succeeded();
+        assert_eq!(figures(&outcome), cases.map(|case| format!("{case} {bytes}")));
+        assert_eq!(paths(&outcome)[0], path);
+    }
+}
+
+#[test]
+fn shapes_and_atomics_can_be_measured_through_messages() {
+    let mut bench =
+        command(&[STANDPIPE, "bench", "put-strided", "put-pieces", "fetch-add", "--json"]);
+    let outcome = run(bench.env("STANDPIPE_TRANSFERS", "messages")).succeeded();
+    assert_eq!(paths(&outcome), ["pipelined", "messages", "messages"]);
+}
+
+#[test]
+fn a_reduction_is_of_whole_elements() {
+    let outcome = bench("all-reduce --json --size 1 --size 20 --size 1M").finish().succeeded();
+    assert_eq!(figures(&outcome), ["all-reduce 8", "all-reduce 24", "all-reduce 1048576"]);
 }
 
 #[test]
@@ -157,6 +194,11 @@ fn bad_arguments_are_named() {
         ("working-set --size 100", 1, "whole pages"),
         ("working-set --budget 64K", 1, "--budget"),
         ("working-set --budget 1000000T", 1, "ulimit -l"),
+        ("put-strided --piece 12", 2, "multiple of 8"),
+        ("put-strided --pieces 0", 2, "--pieces"),
+        ("put-strided --algorithm fastest", 2, "per-piece"),
+        ("put-strided --algorithm degenerate", 1, "cannot serve"),
+        ("put-strided --piece 1G --pieces 1000000", 1, "STANDPIPE_SEGMENT"),
         ("--plot", 2, "--plot"),
         ("put --plot missing/figures.svg", 1, "missing/figures.svg"),
         ("put --size 1000T", 1, "1099511627776000"),
