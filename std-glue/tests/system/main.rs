@@ -6,6 +6,7 @@ mod abort;
 mod allocator;
 mod attach;
 mod bench;
+mod examples;
 mod failure;
 mod floods;
 mod footprint;
