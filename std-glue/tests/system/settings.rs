@@ -61,6 +61,14 @@ fn usual_spellings_give_the_right_value() {
         ("TIMEOUT", "0.5", "0.5"),
         ("TIMEOUT", "None", "none"),
         ("JOIN_TIMEOUT", "1e3", "1000"),
+        ("TEAMS", "64", "64"),
+        ("SCRATCH", "2 MiB", "2097152"),
+        ("SCRATCH", "0", "0"),
+        ("PATIENCE", "2.5", "2.5"),
+        ("PATIENCE", "NONE", "none"),
+        ("PERIOD", "1e-3", "0.001"),
+        ("TORUS", " 4 X 4 x 2M", "4x4x2m"),
+        ("TORUS", "None", "none"),
     ] {
         let outcome = info(name, typed).succeeded();
         assert!(settings(&outcome).contains(&(name, value)), "{typed:?}:\n{}", outcome.text());
@@ -69,7 +77,7 @@ fn usual_spellings_give_the_right_value() {
 
 #[test]
 fn a_wrong_value_is_an_error_that_names_the_variable() {
-    let cases: [(&str, &[&str]); 14] = [
+    let cases: [(&str, &[&str]); 19] = [
         ("MEDIUM", &["1000", "128", "32M", "-64k", "64q", "k", "0x100", "256.4"]),
         (
             "SEGMENT",
@@ -85,6 +93,11 @@ fn a_wrong_value_is_an_error_that_names_the_variable() {
         ("TRANSFERS", &["message"]),
         ("TIMEOUT", &["0", "-1", "nan", "inf", "1,5", "soon"]),
         ("JOIN_TIMEOUT", &["0", "1e99"]),
+        ("TEAMS", &["0", "65", "-1", "many"]),
+        ("SCRATCH", &["-1", "2G", "1.5"]),
+        ("PATIENCE", &["0", "-1", "30s"]),
+        ("PERIOD", &["0", "none", "10ms"]),
+        ("TORUS", &["4x", "4x0", "4,4", "1x1x1x1x1x1x1", "65536x65536"]),
         ("SEGMNET", &["1G"]),
         ("wait", &["spin"]),
     ];
