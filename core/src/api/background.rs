@@ -198,7 +198,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
     }
 
     /// For the server: calls what is due because of these triggers and those that were raised, and
-    /// says whether anything got done. It never waits, so an interrupt can call it.
+    /// says whether anything got done. It never waits, so an interrupt can call it. Progress undoes
+    /// [`SharedContext::arm_with`], and its alert.
     pub fn serve(&self, triggers: Triggers) -> bool {
         let Some(mut functions) = self.functions.try_lock() else {
             self.raised.fetch_or(triggers.bits(), RELAXED);
@@ -217,7 +218,12 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
             _ => {}
         }
         let due = (triggers | Triggers::from_bits_retain(self.raised.swap(0, RELAXED))) & enabled;
-        next == Told::Running && !due.is_empty() && all.progress(self, due)
+        if next != Told::Running || due.is_empty() {
+            return false;
+        }
+        // Otherwise the server's own use of the context would alert it, and it would never sleep.
+        self.is_awaited.store(0, RELAXED);
+        all.progress(self, due)
     }
 
     /// For the server, before it sleeps: runs `arm`, which calls [`Context::arm`], if the context is
