@@ -175,3 +175,18 @@ fn a_server_does_not_alert_itself() {
         assert!(!interrupt.take());
     });
 }
+
+#[test]
+fn a_trigger_that_finds_the_context_taken_is_served_once_it_is_free() {
+    with_shared(|shared, _, calls| {
+        let own = Triggers::user(3).unwrap();
+        shared.enable(own);
+        let mut guard = shared.lock();
+        guard.try_send(0, TICK, &()).unwrap();
+        shared.raise(own);
+        assert_eq!(calls.serve(shared, Triggers::empty()), [Call::Progress(own)]);
+        drop(guard);
+        assert_eq!(calls.serve(shared, Triggers::empty()), [Call::Progress(own)]);
+        assert_eq!((calls.serve(shared, Triggers::empty()), *shared.lock().state()), (vec![], 1));
+    });
+}

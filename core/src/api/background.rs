@@ -100,6 +100,8 @@ pub struct SharedContext<'c, 's, S: 'static> {
     is_suspended: AtomicU32,
     /// Non-zero while the server wants an alert from whoever next lets go of the context.
     is_awaited: AtomicU32,
+    /// Non-zero if progress has just found that a user has the context.
+    was_taken: AtomicU32,
 }
 
 /// The lock on a [`SharedContext`].
@@ -124,11 +126,21 @@ impl<S> Drop for Alerts<'_, '_, '_, S> {
 impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
     /// For a server of your own. On Linux, `Job::share` does this.
     pub fn new(context: &'c mut Context<'s, S>, server: &'c dyn Server) -> Self {
-        let (platform, [enabled, raised, is_suspended, is_awaited]) =
+        let (platform, [enabled, raised, is_suspended, is_awaited, was_taken]) =
             (context.client().shared.platform, Default::default());
         let inner = SpinMutex::new(Inner { context, is_armed: false });
         let functions = SpinMutex::new(Functions { all: &(), told: Told::Nothing });
-        Self { inner, functions, server, platform, enabled, raised, is_suspended, is_awaited }
+        Self {
+            inner,
+            functions,
+            server,
+            platform,
+            enabled,
+            raised,
+            is_suspended,
+            is_awaited,
+            was_taken,
+        }
     }
 
     /// Takes the context, and gives way until it is free. Background progress waits meanwhile.
@@ -152,6 +164,9 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
             self.await_release();
             self.try_lock()
         });
+        if context.is_none() {
+            self.was_taken.store(1, RELAXED);
+        }
         context.is_some_and(|mut context| context.driver().poll_quietly(BUDGET) != 0)
     }
 
@@ -223,7 +238,12 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         }
         // Otherwise the server's own use of the context would alert it, and it would never sleep.
         self.is_awaited.store(0, RELAXED);
-        all.progress(self, due)
+        let has_advanced = all.progress(self, due);
+        if self.was_taken.swap(0, RELAXED) != 0 {
+            // They are due again at the holder's alert. The timer comes back by itself.
+            self.raised.fetch_or(due.difference(Triggers::TIMER).bits(), RELAXED);
+        }
+        has_advanced
     }
 
     /// For the server, before it sleeps: runs `arm`, which calls [`Context::arm`], if the context is
