@@ -10,6 +10,7 @@ pub mod paths;
 pub mod placed;
 pub mod plots;
 pub mod sim;
+pub mod teamwork;
 
 /// The manual's code runs as doctests.
 #[cfg(doctest)]

@@ -78,6 +78,16 @@ macro_rules! all_cases {
                     memory_of_the_wrong_rank,
                 ],
             }
+            collective_data {
+                plain: [
+                    each_matches_a_loop_from_every_root_around_the_ballots_limit,
+                    each_matches_a_loop_over_several_work_areas,
+                    every_operator_matches_a_loop,
+                    floats_have_the_same_bits_on_every_rank,
+                    ranks_that_disagree_all_get_an_error_and_go_on,
+                    one_ranks_bad_arguments_fail_on_all,
+                ],
+            }
             collectives {
                 plain: [
                     nobody_leaves_a_barrier_before_all_arrive,
@@ -177,6 +187,16 @@ macro_rules! all_cases {
                 both: [
                     data_is_visible_once_the_signal_is,
                     additions_from_everyone_wrap_and_none_is_lost,
+                ],
+            }
+            teams {
+                plain: [
+                    splits_take_tied_keys_opt_outs_singletons_and_reversals,
+                    lists_make_teams_and_a_bad_one_fails_on_all,
+                    nested_teams_outlive_their_parents,
+                    collectives_on_several_teams_overlap_and_retire_in_any_order,
+                    a_freed_name_stays_stale_past_4096_teams,
+                    one_rank_with_no_room_for_a_team_fails_the_split_on_all,
                 ],
             }
             transfers {

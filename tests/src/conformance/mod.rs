@@ -8,6 +8,7 @@ mod cases;
 pub mod allocation;
 pub mod bad_messages;
 pub mod bad_transfers;
+pub mod collective_data;
 pub mod collectives;
 pub mod completion;
 pub mod counters;
@@ -20,6 +21,7 @@ pub mod messages;
 pub mod mixed_paths;
 pub mod posts;
 pub mod signals;
+pub mod teams;
 pub mod transfers;
 
 use anyhow::Result;
@@ -40,6 +42,7 @@ pub const EXPOSED_SHAPES: [(usize, usize); 4] = [(2, 1), (3, 4), (1, 4), (5, 1)]
 pub const NEEDS: Limits = {
     let mut limits = Limits::SMALL;
     (limits.descriptors, limits.posts, limits.allocations) = (32, 32, 16);
+    limits.teams = 4;
     limits
 };
 

@@ -1,0 +1,190 @@
+//! Broadcasts, reductions, all-gathers and all-to-alls of the world.
+
+use std::fmt::Debug;
+
+use anyhow::Result;
+use bytemuck::{Pod, cast_slice};
+use standpipe::reduce::{And, Max, Min, Operator, Or, Product, Sum, Xor};
+use standpipe::{Error, Limit, TeamId};
+
+use crate::party::{Cx, Party};
+use crate::teamwork::{Collective, Kind, Matrix, exercise, thresholds};
+
+const WORLD: TeamId = TeamId::WORLD;
+const MISMATCH: Result<(), Error> = Err(Error::CollectiveMismatch);
+
+pub fn each_matches_a_loop_from_every_root_around_the_ballots_limit(
+    mut party: Party<'_>,
+) -> Result<()> {
+    party.lead(|cx| {
+        let (ranks, [ballot, _]) = (cx.ranks(), thresholds(cx.client().limits(), cx.ranks()));
+        for kind in Kind::ALL {
+            let most = if kind.has_blocks() { ballot / ranks } else { ballot };
+            for root in 0..if kind.has_root() { ranks } else { 1 } {
+                for len in [0, 1, most, most + 1] {
+                    let collective = Collective { root, ..Collective::new(WORLD, kind, len) };
+                    collective.run::<u8>(cx, true)?;
+                    Collective { salt: 1 << 19, ..collective }.run::<u8>(cx, false)?;
+                }
+            }
+        }
+        Ok(())
+    })?;
+    party.finish()
+}
+
+pub fn each_matches_a_loop_over_several_work_areas(mut party: Party<'_>) -> Result<()> {
+    party.lead(|cx| {
+        let (ranks, [_, work]) = (cx.ranks(), thresholds(cx.client().limits(), cx.ranks()));
+        for (turn, kind) in Kind::ALL.into_iter().enumerate() {
+            let len = if kind.has_blocks() { work } else { 2 * work } / size_of::<Matrix>() + 3;
+            let collective =
+                Collective { root: (turn + 1) % ranks, ..Collective::new(WORLD, kind, len) };
+            // The two forms work together.
+            collective.run::<Matrix>(cx, (turn + cx.rank()).is_multiple_of(2))?;
+        }
+        Ok(())
+    })?;
+    party.finish()
+}
+
+fn assert_folds<T: Pod + Debug + PartialEq>(
+    cx: &mut Cx<'_>,
+    operator: impl Operator<T>,
+    plain: fn(T, T) -> T,
+    values: [T; 5],
+) -> Result<()> {
+    let of = |rank: usize| values[rank % values.len()];
+    let (own, expected) = (of(cx.rank()), (0..cx.ranks()).map(of).reduce(plain));
+    assert_eq!(Some(cx.world().all_reduce(operator, own)?), expected);
+    Ok(())
+}
+
+pub fn every_operator_matches_a_loop(mut party: Party<'_>) -> Result<()> {
+    party.lead(|cx| {
+        macro_rules! integers {
+            ($($type:ty),*) => {$(
+                let values = [<$type>::MAX - 8, 0x5D, !0x22, 0x77, <$type>::MIN + 0x15];
+                assert_folds(cx, Sum, <$type>::wrapping_add, values)?;
+                assert_folds(cx, Product, <$type>::wrapping_mul, values)?;
+                assert_folds(cx, Min, <$type>::min, values)?;
+                assert_folds(cx, Max, <$type>::max, values)?;
+                assert_folds(cx, And, |one, other| one & other, values)?;
+                assert_folds(cx, Or, |one, other| one | other, values)?;
+                assert_folds(cx, Xor, |one, other| one ^ other, values)?;
+            )*};
+        }
+        macro_rules! floats {
+            ($($type:ty),*) => {$(
+                // These add and multiply exactly, in any order.
+                let mut values: [$type; 5] = [1.5, -4.0, 0.25, 8.0, -3.0];
+                assert_folds(cx, Sum, |one, other| one + other, values)?;
+                assert_folds(cx, Product, |one, other| one * other, values)?;
+                values[2] = <$type>::NAN;
+                assert_folds(cx, Min, <$type>::min, values)?;
+                assert_folds(cx, Max, <$type>::max, values)?;
+            )*};
+        }
+        integers!(u8, i16, i32, u64);
+        floats!(f32, f64);
+        let (modulus, offset) = (251_u32, 3_u32);
+        let capturing = move |one: u32, other: u32| (one + other + offset) % modulus;
+        assert_folds(cx, capturing, |one, other| (one + other + 3) % 251, [200, 99, 7, 250, 1])
+    })?;
+    party.finish()
+}
+
+fn assert_same_bits(cx: &mut Cx<'_>, operator: impl Operator<f64>, own: &[f64]) -> Result<()> {
+    let mut result = own.to_vec();
+    cx.world().all_reduce_slice(operator, &mut result)?;
+    let mut first = result.clone();
+    cx.world().broadcast(0, &mut first)?;
+    assert!(cast_slice::<_, u64>(&result) == cast_slice::<_, u64>(&first), "rank {}", cx.rank());
+    Ok(())
+}
+
+pub fn floats_have_the_same_bits_on_every_rank(mut party: Party<'_>) -> Result<()> {
+    let mut rng = party.rng.fork();
+    party.lead(|cx| {
+        let [ballot, _] = thresholds(cx.client().limits(), cx.ranks());
+        // Which NaN or which zero comes out depends on the order of the operands.
+        let nan = f64::from_bits(f64::NAN.to_bits() + 1 + cx.rank() as u64);
+        let zero = if cx.rank().is_multiple_of(2) { 0.0 } else { -0.0 };
+        for len in [2, ballot / 8, ballot / 8 + 5] {
+            let own = Vec::from_iter((0..len).map(|at| match at % 4 {
+                0 => nan,
+                1 => zero,
+                _ => (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-9..9)),
+            }));
+            assert_same_bits(cx, Sum, &own)?;
+            assert_same_bits(cx, Product, &own)?;
+            assert_same_bits(cx, Min, &own)?;
+            assert_same_bits(cx, Max, &own)?;
+        }
+        Ok(())
+    })?;
+    party.finish()
+}
+
+pub fn ranks_that_disagree_all_get_an_error_and_go_on(mut party: Party<'_>) -> Result<()> {
+    party.lead(|cx| {
+        let [ballot, _] = thresholds(cx.client().limits(), cx.ranks());
+        let ranks = cx.ranks();
+        for (odd, len) in [(0, 1), (ranks - 1, ballot + 1)].into_iter().filter(|_| ranks > 1) {
+            let is_odd = cx.rank() == odd;
+            for (at, kind) in Kind::ALL.into_iter().enumerate() {
+                let usual = Collective::new(WORLD, kind, len);
+                let mut others = vec![
+                    Collective { kind: Kind::ALL[(at + 1) % Kind::ALL.len()], ..usual },
+                    Collective { len: ballot + 1 - len, ..usual },
+                ];
+                others.extend(kind.has_root().then_some(Collective { root: 1, ..usual }));
+                for other in others {
+                    let own = if is_odd { other } else { usual };
+                    assert_eq!(own.run::<u8>(cx, odd == 0), MISMATCH, "{other:?}");
+                }
+            }
+            let (mut world, mut data) = (cx.world(), vec![7_u32; len]);
+            let mut differ = |way| match (is_odd, way) {
+                (false, _) => world.all_reduce_slice(Sum, &mut data),
+                (_, 0) => world.all_reduce_slice(Max, &mut data),
+                (_, 1) => world.all_reduce_slice(u32::wrapping_add, &mut data),
+                (_, 2) => world.all_reduce_slice(Sum, &mut vec![7_f32; len]),
+                (_, 3) => world.all_reduce_slice(Sum, &mut vec![7_u16; 2 * len]),
+                _ => world.barrier(),
+            };
+            assert_eq!([0, 1, 2, 3, 4].map(&mut differ), [MISMATCH; 5]);
+            assert!(data.iter().all(|&element| element == 7));
+        }
+        Ok(exercise(cx, WORLD)?)
+    })?;
+    party.finish()
+}
+
+pub fn one_ranks_bad_arguments_fail_on_all(mut party: Party<'_>) -> Result<()> {
+    party.lead(|cx| {
+        let (ranks, is_odd) = (cx.ranks(), cx.rank() == cx.ranks() / 2);
+        let outcome = |refusal| if is_odd { Err(refusal) } else { MISMATCH };
+        for is_blocking in [true, false] {
+            for (kind, bad) in [(Kind::Broadcast, ranks), (Kind::Reduce, usize::MAX)] {
+                let root = if is_odd { bad } else { 0 };
+                let collective = Collective { root, ..Collective::new(WORLD, kind, 3) };
+                let refusal = Error::NoSuchRank { rank: bad, ranks };
+                assert_eq!(collective.run::<u8>(cx, is_blocking), outcome(refusal));
+            }
+        }
+        if ranks > 1 {
+            let mut data = vec![0_u16; ranks + usize::from(is_odd)];
+            assert_eq!(cx.world().all_gather(&mut data), outcome(Error::UnevenBlocks { ranks }));
+            assert_eq!(cx.world().all_to_all(&mut data), outcome(Error::UnevenBlocks { ranks }));
+        }
+        const WIDE: usize = 512;
+        let most = cx.client().limits().medium;
+        let too_wide = Error::OverLimit { limit: Limit::Element, asked: WIDE, most };
+        let own = [cx.rank() as u8; WIDE];
+        let first = cx.world().all_reduce(|first: [u8; WIDE], _| first, own);
+        assert_eq!(first, if WIDE > most { Err(too_wide) } else { Ok([0; WIDE]) });
+        Ok(exercise(cx, WORLD)?)
+    })?;
+    party.finish()
+}
