@@ -1,5 +1,6 @@
 //! What a simulated program can do beside calling the runtime.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,6 +58,12 @@ impl Sim {
             }
             self.stall(GLANCE);
         }
+    }
+
+    /// Takes the endpoints that the caller has sent to over the link so far.
+    pub fn take_link_receivers(&self) -> BTreeSet<usize> {
+        let state = &mut *self.0.state();
+        std::mem::take(&mut state.link_receivers[state.running])
     }
 
     /// Makes a rank's pinner fail from now on, or stop failing.

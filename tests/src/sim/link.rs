@@ -52,6 +52,7 @@ impl Link for SimLink {
         let arrives = state.after_delay() + self.world.plan.latency.as_nanos() as u64;
         let frame =
             Frame { arrives, envelope: Envelope { peer: self.endpoint, ..envelope }, bytes };
+        state.link_receivers[self.endpoint].insert(peer);
         state.lanes[peer].entry(key(self.endpoint, lane)).or_default().push_back(frame);
     }
 

@@ -1,6 +1,6 @@
 //! What all simulated ranks share: the clock, the bells, the lives and who runs when.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -32,6 +32,8 @@ pub struct State {
     pub booting: Vec<usize>,
     pub memory: Memory,
     pub lanes: Vec<Lanes>,
+    /// For each endpoint, those that it has sent to over the link.
+    pub link_receivers: Vec<BTreeSet<usize>>,
     pub cues: HashMap<&'static str, usize>,
     pub registry: Registry,
     /// Operations that a card refused, any of which fails the run.
@@ -71,6 +73,7 @@ impl World {
             booting: (0..plan.ranks).collect(),
             memory: Memory::default(),
             lanes: (0..endpoints).map(|_| Lanes::default()).collect(),
+            link_receivers: vec![BTreeSet::new(); endpoints],
             cues: HashMap::new(),
             registry: Registry::default(),
             refusals: Vec::new(),

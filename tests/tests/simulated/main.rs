@@ -9,3 +9,5 @@ mod model;
 mod restart;
 mod scale;
 mod simulator;
+mod team_faults;
+mod teams;
