@@ -1,6 +1,7 @@
 //! What the topics share.
 
 mod exposing;
+mod marks;
 mod pmi;
 mod process;
 mod program;
@@ -12,6 +13,7 @@ use std::{env, fs, thread};
 use rustix::process::{Signal, getpid, kill_process};
 
 pub use self::exposing::*;
+pub use self::marks::*;
 pub use self::pmi::*;
 pub use self::process::*;
 pub use self::program::*;
