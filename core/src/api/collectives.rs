@@ -301,6 +301,14 @@ impl<'s> Driver<'_, 's> {
     /// On a team that is idle.
     #[inline(always)]
     pub(super) fn see_through(&mut self, slot: usize, call: &Call) -> Result<()> {
+        match self.stack.upper()?.teams.at(slot).sprint(self.engine, call) {
+            Some(outcome) => outcome,
+            None => self.queue_and_wait(slot, call),
+        }
+    }
+
+    #[inline(never)]
+    fn queue_and_wait(&mut self, slot: usize, call: &Call) -> Result<()> {
         self.stack.upper()?.teams.start(self.engine, slot, call)?;
         self.wait_for_team(slot, teams::Team::is_idle)?;
         self.stack.upper()?.teams.at(slot).last_outcome()
@@ -308,6 +316,18 @@ impl<'s> Driver<'_, 's> {
 
     #[inline(always)]
     pub(super) fn wait_for_team(
+        &mut self,
+        slot: usize,
+        is_ready: fn(&teams::Team<'s>) -> bool,
+    ) -> Result<()> {
+        if is_ready(self.stack.upper()?.teams.at(slot)) {
+            return Ok(());
+        }
+        self.wait_longer_for_team(slot, is_ready)
+    }
+
+    #[inline(never)]
+    fn wait_longer_for_team(
         &mut self,
         slot: usize,
         is_ready: fn(&teams::Team<'s>) -> bool,

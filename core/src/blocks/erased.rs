@@ -110,6 +110,13 @@ pub struct Combiner {
 }
 
 impl Combiner {
+    pub const BITWISE_OR: Self = Self {
+        function: MaybeUninit::uninit(),
+        call: |_, own, theirs, _| {
+            own.iter_mut().zip(theirs).for_each(|(own, theirs)| *own |= theirs)
+        },
+    };
+
     #[inline]
     pub fn new<T: Pod, F: Fn(T, T) -> T + Copy + Send + 'static>(function: F) -> Self {
         const {

@@ -32,6 +32,12 @@ impl Engine<'_> {
         if !FAVOUR_SIZE && is_idle() { 0 } else { work(self) }
     }
 
+    /// Whether the next poll would have nothing to do but look at the rings.
+    #[inline]
+    pub fn is_undisturbed(&self) -> bool {
+        !(self.has_chores || self.has_left || self.bell.is_rung())
+    }
+
     /// Runs at most `budget` frames, and says how many things got done.
     #[inline(always)]
     pub fn work(&mut self, protocols: &mut impl Protocols, budget: usize) -> usize {

@@ -64,6 +64,17 @@ impl Call {
         Self::new(Vote::new(purpose, [details, len as u64]), pattern, len)
     }
 
+    /// What combines two ballots' data. Without one, any member's data stands for all.
+    #[inline]
+    pub(super) fn combiner(&self) -> Option<&Combiner> {
+        match &self.pattern {
+            Pattern::Combine { combiner, .. } => Some(combiner),
+            // Each has left the others' blocks zero.
+            Pattern::Gather => Some(const { &Combiner::BITWISE_OR }),
+            _ => None,
+        }
+    }
+
     /// One that has no data, or for `quiesce`, counts what has begun and ended.
     #[inline]
     pub fn bare(vote: Vote) -> Self {

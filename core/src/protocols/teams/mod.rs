@@ -8,6 +8,7 @@ mod bulk;
 mod call;
 mod forming;
 mod roster;
+mod sprint;
 mod steps;
 mod team;
 mod tree;

@@ -14,8 +14,7 @@ use super::roster::Roster;
 use super::tree::Tree;
 use super::vote::{Objection, Purpose};
 use super::waves::{Stall, Stamp, Waves};
-use super::{BROKEN, DATA, READY, VOTE};
-use crate::blocks::erased::Combiner;
+use super::{BROKEN, DATA, READY, VOTE, sprint};
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::descriptors::Ticket;
@@ -181,6 +180,22 @@ impl<'s> Team<'s> {
         unload(&mut self.waves, &self.roster, call, into);
     }
 
+    /// Runs a blocking collective on a team that is idle, if that can be done at once. If not, the
+    /// call has to be queued next.
+    #[inline(always)]
+    pub fn sprint(&mut self, engine: &mut Engine<'_>, call: &Call) -> Option<Result<()>> {
+        if call.buffer != Buffer::Ballot || call.vote.counts_activity() || self.broken.is_some() {
+            return None;
+        }
+        if call.len == 0 {
+            self.waves.set_data(&[]);
+        }
+        let has_ended =
+            engine.calling_hooks(|engine| sprint::run(engine, &mut self.waves, &self.tree, call));
+        has_ended
+            .then(|| self.waves.vote().objection(&engine.shared.setup.limits).map_or(Ok(()), Err))
+    }
+
     #[inline]
     pub(super) fn queue(&mut self, call: &Call) -> Result<()> {
         self.calls.push_back(*call).map_err(|_| Limit::Collectives.exhausted(MAX_IN_FLIGHT))
@@ -269,12 +284,7 @@ impl<'s> Team<'s> {
                     None => {}
                 }
             }
-            let combiner = match &call.pattern {
-                Pattern::Combine { combiner, .. } => Some(combiner),
-                Pattern::Gather => Some(&Combiner::new(|own: u8, theirs| own | theirs)),
-                _ => None,
-            };
-            waves.advance(engine, tree, combiner)?;
+            waves.advance(engine, tree, call.combiner())?;
             if let Some(error) = waves.vote().objection(&engine.shared.setup.limits) {
                 self.end_call(engine, Some(error));
                 return Ok(true);

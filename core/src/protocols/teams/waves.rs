@@ -44,10 +44,12 @@ impl Paper<'_> {
         self.data.front(self.len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_data(&mut self, data: &[u8]) {
         self.len = data.len();
-        gather(self.data(), &[data]);
+        if !data.is_empty() {
+            gather(self.data(), &[data]);
+        }
     }
 }
 
@@ -151,8 +153,8 @@ impl<'s> Waves<'s> {
         (self.hop, stamp.wave, *own) = (Some(0), stamp.wave.wrapping_add(1), *vote);
     }
 
-    /// Takes every step that it can. Without a combiner, any member's data stands for all.
-    #[inline]
+    /// Takes every step that it can.
+    #[inline(always)]
     pub fn advance(
         &mut self,
         engine: &mut Engine<'_>,
@@ -182,7 +184,7 @@ impl<'s> Waves<'s> {
     }
 
     /// Keeps a neighbour's ballot. `None` means that it is none.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, from: usize, bytes: &[u8]) -> Option<()> {
         let (ballot, data) = bytes.split_at_checked(size_of::<Ballot>())?;
         let ballot: &Ballot =

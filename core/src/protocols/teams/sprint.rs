@@ -1,0 +1,67 @@
+//! A blocking collective's wave, run straight from its neighbours' rings while they keep up.
+//!
+//! The time of a small collective is the time from one ballot's arrival to the next one's sending.
+//! This spares it the queue of calls and the general poll, and leaves all that is unusual to them.
+
+use bytemuck::try_pod_read_unaligned;
+
+use super::VOTE;
+use super::call::Call;
+use super::tree::Tree;
+use super::waves::{Stall, Waves};
+use crate::engine::Engine;
+use crate::engine::frame::{Frame, Outcome, Protocols};
+use crate::transport::Lane;
+
+/// Looks at a ring before the general wait takes over: about a microsecond.
+const LOOKS: usize = 256;
+/// One wave in this many takes the general way, so that other peers are served between them.
+const TURN: u32 = 16;
+
+/// Takes a team's ballots, and leaves any other frame in its lane.
+struct Ballots<'a, 's> {
+    waves: &'a mut Waves<'s>,
+    has_met_other: bool,
+}
+
+impl Protocols for Ballots<'_, '_> {
+    const IS_FULL: bool = true;
+
+    #[inline(always)]
+    fn receive(&mut self, _: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
+        let identity = frame.bytes.get(..4).and_then(|it| try_pod_read_unaligned(it).ok());
+        let is_ballot =
+            frame.tag.0 == self.waves.tag(VOTE).0 && identity == Some(self.waves.stamp().identity);
+        if is_ballot && self.waves.accept(frame.from, frame.bytes).is_some() {
+            return Outcome::DoneUncounted;
+        }
+        self.has_met_other = true;
+        Outcome::Again
+    }
+}
+
+/// Says whether the wave has ended. If not, it may have begun, and the call has to be queued.
+#[inline(always)]
+pub fn run(engine: &mut Engine<'_>, waves: &mut Waves<'_>, tree: &Tree<'_>, call: &Call) -> bool {
+    if !engine.is_undisturbed()
+        || engine.shared.setup.crowded
+        || waves.stamp().wave.is_multiple_of(TURN)
+    {
+        return false;
+    }
+    waves.begin(&call.vote);
+    loop {
+        let peer = match waves.advance(engine, tree, call.combiner()) {
+            Ok(()) => return true,
+            Err(Stall::Awaits(peer)) => peer,
+            Err(Stall::Full(_)) => return false,
+        };
+        let (mut ballots, mut looks) = (Ballots { waves, has_met_other: false }, 0);
+        while engine.serve(&mut ballots, peer, Lane::Request, 1) == 0 {
+            looks += 1;
+            if ballots.has_met_other || looks == LOOKS {
+                return false;
+            }
+        }
+    }
+}
