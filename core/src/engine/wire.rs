@@ -201,6 +201,14 @@ impl<'s> Wire<'s> {
         };
     }
 
+    /// Starts fetching the slot of the next request to a peer.
+    #[inline]
+    pub fn prefetch_request(&mut self, peer: usize) {
+        if let Some(Entry { channel: Some(channel), .. }) = self.entry(peer) {
+            channel.outgoing[Lane::Request as usize].prefetch(0);
+        }
+    }
+
     /// Why a peer has just refused a frame.
     fn refusal(&self, peer: usize) -> Error {
         let life = match self.rings.entries().get(peer) {

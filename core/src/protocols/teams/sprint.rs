@@ -15,6 +15,8 @@ use crate::transport::Lane;
 
 /// Looks at a ring before the general wait takes over: about a microsecond.
 const LOOKS: usize = 256;
+/// After more looks than this, a neighbour is taken to be on a distant core.
+const DISTANT: usize = 24;
 /// One wave in this many takes the general way, so that other peers are served between them.
 const TURN: u32 = 16;
 
@@ -56,6 +58,12 @@ pub fn run(engine: &mut Engine<'_>, waves: &mut Waves<'_>, tree: &Tree<'_>, call
             Err(Stall::Awaits(peer)) => peer,
             Err(Stall::Full(_)) => return false,
         };
+        // The next slot comes over while we wait, and again if the neighbour's look has taken it.
+        engine.wire.prefetch_request(peer);
+        if waves.looks > DISTANT {
+            // A look just before the ballot is written would cost its line two more trips.
+            core::hint::spin_loop();
+        }
         let (mut ballots, mut looks) = (Ballots { waves, has_met_other: false }, 0);
         while engine.serve(&mut ballots, peer, Lane::Request, 1) == 0 {
             looks += 1;
@@ -63,5 +71,7 @@ pub fn run(engine: &mut Engine<'_>, waves: &mut Waves<'_>, tree: &Tree<'_>, call
                 return false;
             }
         }
+        engine.wire.prefetch_request(peer);
+        waves.looks = looks;
     }
 }

@@ -80,6 +80,8 @@ pub struct Waves<'s> {
     inboxes: &'s mut [Inbox<'s>],
     /// The most data in a ballot.
     room: usize,
+    /// How many looks the last sprint took to see a ballot.
+    pub looks: usize,
 }
 
 impl<'s> Waves<'s> {
