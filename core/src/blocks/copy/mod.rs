@@ -8,6 +8,8 @@
 #![allow(unsafe_code)]
 
 mod block;
+#[cfg(test)]
+mod block_tests;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(not(target_arch = "x86_64"), path = "portable.rs")]
 mod kernel;

@@ -3,6 +3,8 @@
 mod lattice;
 mod list;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use core::ops::Range;
 

@@ -1,5 +1,8 @@
 //! The part of a remote layout that one frame carries, and the copies that its target makes by it.
 
+#[cfg(test)]
+mod tests;
+
 use bytemuck::{Pod, Zeroable, try_cast_slice, try_pod_read_unaligned};
 use tinyvec::ArrayVec;
 
