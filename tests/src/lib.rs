@@ -4,6 +4,7 @@
 
 pub mod conformance;
 pub mod hosted;
+pub mod layouts;
 pub mod mail;
 pub mod party;
 pub mod paths;

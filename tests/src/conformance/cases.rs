@@ -57,6 +57,21 @@ macro_rules! all_cases {
                     only_a_whole_live_allocation_is_freed,
                 ],
             }
+            atomics {
+                plain: [
+                    ranks_that_disagree_get_no_domain,
+                ],
+                both: [
+                    every_operation_follows_a_model,
+                    contended_counters_reach_the_exact_total,
+                    release_and_acquire_hand_data_round_a_ring,
+                    they_wake_a_wait_for_a_signal,
+                    bad_ones_change_nothing,
+                ],
+                exposed: [
+                    read_only_and_stale_words_are_refused,
+                ],
+            }
             bad_messages {
                 plain: [
                     an_unknown_number_comes_back,
@@ -64,6 +79,14 @@ macro_rules! all_cases {
                     a_missing_endpoint_is_refused,
                     one_over_a_limit_is_refused,
                     a_request_has_one_reply_and_a_reply_none,
+                ],
+            }
+            bad_shapes {
+                both: [
+                    those_that_the_caller_can_tell,
+                ],
+                exposed: [
+                    read_only_and_stale_memory,
                 ],
             }
             bad_transfers {
@@ -181,6 +204,16 @@ macro_rules! all_cases {
                     work_runs_in_order_on_its_context,
                     quiesce_waits_for_work_that_runs_again,
                     bad_or_excess_work_is_refused,
+                ],
+            }
+            shapes {
+                plain: [
+                    indexed_lengths_need_not_divide_each_other,
+                ],
+                both: [
+                    random_ones_follow_a_plain_loop,
+                    peer_completion_runs_once_behind_the_data,
+                    fences_order_them_with_plain_puts,
                 ],
             }
             signals {

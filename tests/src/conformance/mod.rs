@@ -6,7 +6,9 @@
 mod cases;
 
 pub mod allocation;
+pub mod atomics;
 pub mod bad_messages;
+pub mod bad_shapes;
 pub mod bad_transfers;
 pub mod collective_data;
 pub mod collectives;
@@ -20,6 +22,7 @@ pub mod longs;
 pub mod messages;
 pub mod mixed_paths;
 pub mod posts;
+pub mod shapes;
 pub mod signals;
 pub mod teams;
 pub mod transfers;
