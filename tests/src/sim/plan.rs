@@ -114,6 +114,18 @@ impl Plan {
         plan
     }
 
+    /// As [`Plan::with_cards_for_segments`], with cards that serve atomics, their own rank's too.
+    pub fn with_cards_for_atomics(self) -> Self {
+        let mut plan = self.with_cards_for_segments();
+        let mut budget = plan.budget();
+        let own = self.limits.contexts * budget.region_bytes;
+        budget.peers.bytes += own;
+        budget.peers.regions += own / budget.page;
+        budget.loopback = true;
+        plan.budget = Some(budget);
+        plan
+    }
+
     pub fn budget(&self) -> Budget {
         self.budget.expect("the plan has a budget")
     }
@@ -156,7 +168,8 @@ impl Plan {
 
     /// The paths that all of the job's transfers are sure to take.
     pub(super) fn paths(&self) -> Paths {
-        let peers = self.endpoints() - self.limits.contexts;
+        let loops_back = self.budget.is_some_and(|it| it.loopback);
+        let peers = self.endpoints() - if loops_back { 0 } else { self.limits.contexts };
         let card = self.card.filter(|_| self.budget().share(peers) != 0);
         let has_cards = card.is_some();
         let serves_segments =

@@ -1,6 +1,7 @@
 //! What only a simulator can arrange: faults, stalls and exact orders, over many seeds.
 
 mod abandoned;
+mod atomics;
 mod back_pressure;
 mod cards;
 mod death;
@@ -8,6 +9,7 @@ mod flushes;
 mod model;
 mod restart;
 mod scale;
+mod shapes;
 mod simulator;
 mod team_faults;
 mod teams;
