@@ -3,11 +3,13 @@
 use anyhow::Result;
 use standpipe::{Error, Exposed, Limit, MAX_DIMENSIONS, Remote};
 
+use super::bad_transfers::forge;
 use super::shapes::{AnyShape, Form, general_algorithms, shape};
 use crate::layouts::Side::{self, All, Indexed, Range, Strided, Vector};
 use crate::mail::REPLY;
 use crate::party::Party;
-use crate::plots::{Plots, assert_holds};
+use crate::placed::Placed;
+use crate::plots::{Plots, assert_bytes, assert_holds};
 
 const LEN: usize = 64;
 const OURS: u32 = 0xEEEE_EEEE;
@@ -99,5 +101,19 @@ pub fn read_only_and_stale_memory(mut party: Party<'_>) -> Result<()> {
         assert_get_fails(&mut party, theirs, shape, Error::StalePointer { rank });
     }
     party.expect([])?;
+    party.finish()
+}
+
+/// Only the owner knows that the pointer is forged, and all but one of the pieces are inside.
+pub fn one_piece_outside_an_exposure_stops_them_all(mut party: Party<'_>) -> Result<()> {
+    let theirs = party.expose(|| Placed::new(&[0; 4 * LEN], 4096, 40))?[party.next.rank];
+    let start = bytemuck::cast::<_, [u64; 3]>(theirs)[1];
+    for algorithm in general_algorithms() {
+        let shape = shape(&ends(), &Range(0..60), algorithm);
+        let [early, late] = [start - 4, start + 4].map(|at| forge(theirs, at, 4 * LEN as u64));
+        assert_put_fails(&mut party, early.cast(), shape, Error::OutOfBounds);
+        assert_get_fails(&mut party, late.cast(), shape, Error::OutOfBounds);
+    }
+    party.withdraw()?.inspect(|memory| assert_bytes(memory.as_ref(), &[0; 4 * LEN]));
     party.finish()
 }

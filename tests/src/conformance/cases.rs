@@ -87,6 +87,7 @@ macro_rules! all_cases {
                 ],
                 exposed: [
                     read_only_and_stale_memory,
+                    one_piece_outside_an_exposure_stops_them_all,
                 ],
             }
             bad_transfers {

@@ -3,10 +3,12 @@
 //! One that has a record stays at the head of its peer's retry list until all of it is on its way,
 //! and drives its own children from there. So nothing is polled for it once it has left.
 
+mod clearance;
 mod pieces;
 mod pipeline;
 mod sketch;
 
+use self::clearance::Clearance;
 pub(super) use self::pipeline::land;
 pub(super) use self::sketch::Sketch;
 use super::cursor::{Path, cursor};
@@ -194,13 +196,15 @@ pub struct State {
     landing_mark: Bookmark,
     /// The child that has yet to be issued whole.
     child: Option<Ticket>,
+    clearance: Clearance,
 }
 
 impl State {
     pub fn new(completion: Option<PeerCompletion>) -> Self {
         let plan = Plan::new(Span::default(), Runs::contiguous(0, 0), Runs::contiguous(0, 0));
-        let (layouts, child, [remote_mark, local_mark, landing_mark]) = Default::default();
-        Self { plan, layouts, completion, remote_mark, local_mark, landing_mark, child }
+        let (layouts, child, clearance, [remote_mark, local_mark, landing_mark]) =
+            Default::default();
+        Self { plan, layouts, completion, remote_mark, local_mark, landing_mark, child, clearance }
     }
 
     /// Puts a part of the stream in its places in the buffer of a get.

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use super::super::cursor::cursor;
 use super::super::{Transfer, planner};
-use super::{Algorithm, State, pipeline};
+use super::{Algorithm, State, clearance, pipeline};
 use crate::engine::Engine;
 use crate::engine::descriptors::{Lent, Source, Ticket};
 use crate::error::{Error, Result};
@@ -32,6 +32,10 @@ pub(super) fn open_child(
     let ours = plan.normal.local.row(&mut state.local_mark, rest.clone());
     let len = theirs.len.min(if is_bounced { limits.medium as u64 } else { ours.len });
     let transfer = Transfer::plain(plan.hull.part(theirs.offset, len));
+    // An only child names the whole hull itself.
+    if len != plan.normal.total {
+        clearance::obtain(engine, parent, peer)?;
+    }
 
     let Ok((child, _)) = engine.records.open(Source::Pool, (), |()| Lent::Nothing) else {
         return pipeline::send(engine, parent, peer, rest.start..rest.start + len);
