@@ -64,7 +64,7 @@ pub struct Engine<'s> {
     stalled: SliceVec<'s, Stalled>,
     retry_pass: u32,
     /// Records that involve a peer and have not completed.
-    in_flight: usize,
+    pub in_flight: usize,
     posted: Batch,
     /// Something is due that rings no bell.
     restless: bool,

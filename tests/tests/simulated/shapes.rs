@@ -57,6 +57,28 @@ fn they_need_few_descriptors_or_none() {
 }
 
 #[test]
+fn their_pieces_leave_descriptors_for_other_operations() {
+    for seed in seeds(8) {
+        let mut plan = plan(seed, 4);
+        plan.limits.descriptors = 16;
+        simulate(plan, |mut party, _| {
+            let plots = Plots::<u8>::new(&mut party, 2 * PIECES)?;
+            if party.me.rank == 0 {
+                let shape = Shape::new(Strided::new(0, &[(PIECES, 2)]), ..).by(Algorithm::PerPiece);
+                for rank in 1..4 {
+                    drop(party.cx.start_put_shaped(plots.on(rank), [1; PIECES], shape)?);
+                }
+                for _ in 0..4 {
+                    drop(party.cx.start_get_value(plots.on(1))?);
+                }
+                party.cx.flush()?;
+            }
+            party.finish()
+        });
+    }
+}
+
+#[test]
 fn long_pieces_go_by_card_and_once_pinned_need_no_poll() {
     const LONG: usize = 16 << 10;
     let mut plan = pair::plan(0, pair::card(1, Capabilities::empty()));

@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::engine::descriptors::{Lent, Source, Ticket};
 use crate::error::{Error, Result};
 
-/// Enough to keep a card busy, and few enough to leave others their descriptors.
+/// Enough to keep a card busy.
 const MOST_CHILDREN: usize = 32;
 
 /// Opens a child for the front of a part of the stream, and says how many bytes that was. Without
@@ -23,8 +23,10 @@ pub(super) fn open_child(
 ) -> Result<u64> {
     let limits = &engine.shared.setup.limits;
     let (record, state) = engine.records.with_annex::<State>(parent).ok_or(Error::OutOfBounds)?;
-    let (plan, in_flight) = (&state.plan, record.outstanding - 1);
-    if in_flight >= (limits.descriptors / 2).clamp(1, MOST_CHILDREN) {
+    let (plan, children) = (&state.plan, record.outstanding - 1);
+    // Beyond one for each transfer, all contexts' children leave half of the pool to others.
+    let is_crowded = engine.in_flight >= limits.descriptors / (2 * limits.contexts);
+    if children >= if is_crowded { 1 } else { MOST_CHILDREN } {
         return Err(Error::WouldBlock);
     }
     let (is_bounced, is_get) = (plan.algorithm == Algorithm::Bounced, plan.is_get);
