@@ -8,6 +8,8 @@ mod pieces;
 mod pipeline;
 mod sketch;
 
+use core::marker::PhantomPinned;
+
 use self::clearance::Clearance;
 pub(super) use self::pipeline::land;
 pub(super) use self::sketch::Sketch;
@@ -197,14 +199,26 @@ pub struct State {
     /// The child that has yet to be issued whole.
     child: Option<Ticket>,
     clearance: Clearance,
+    /// The plan may point into the layouts, so a `&mut State` must not claim to be unique.
+    _pinned: PhantomPinned,
 }
 
 impl State {
     pub fn new(completion: Option<PeerCompletion>) -> Self {
         let plan = Plan::new(Span::default(), Runs::contiguous(0, 0), Runs::contiguous(0, 0));
-        let (layouts, child, clearance, [remote_mark, local_mark, landing_mark]) =
+        let (layouts, child, clearance, _pinned, [remote_mark, local_mark, landing_mark]) =
             Default::default();
-        Self { plan, layouts, completion, remote_mark, local_mark, landing_mark, child, clearance }
+        Self {
+            plan,
+            layouts,
+            completion,
+            remote_mark,
+            local_mark,
+            landing_mark,
+            child,
+            clearance,
+            _pinned,
+        }
     }
 
     /// Puts a part of the stream in its places in the buffer of a get.
