@@ -6,7 +6,8 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use standpipe::{
-    Asker, Context, Counter, Error, Job, Long, Message, Remote, Result, Signal, Stream, Work,
+    Algorithm, Asker, Context, Counter, Error, Indexed, Job, Long, Message, Op, Ops, Remote,
+    Result, Shape, Signal, Stream, Strided, Vector, Work,
 };
 
 use crate::support::*;
@@ -138,6 +139,33 @@ fn signals(cx: &mut Cx<'_>, here: Remote<u8>, there: Remote<u8>) -> Result<(), E
     cx.wait_value(here.at(8), |byte| byte == DATA[0]).map(drop)
 }
 
+fn shapes(cx: &mut Cx<'_>, there: Remote<u8>, mut buffer: Vec<u8>) -> Result<(), Error> {
+    use Algorithm::{AsIndexed, AsVector, Bounced, PerPiece, Pipelined};
+    let (rows, list) = (Strided::new(0, &[(3, 100_000), (50_000, 1)]), [9..10, 20..150_019]);
+    let columns = Indexed { starts: [200_000, 0], len: 75_000 };
+    cx.put_shaped(there, &DATA, Shape::new(rows, columns).then(NOTE, &[1]))?;
+    for by in [Bounced, Pipelined, PerPiece, AsVector, AsIndexed] {
+        cx.get_shaped(there, &mut buffer, Shape::new(columns, rows).by(by))?;
+        cx.scope(|scope| scope.put_shaped(there, &DATA, Shape::new(Vector(&list), rows).by(by)))?;
+        let handle = cx.start_get_shaped(there, buffer, Shape::new(rows, columns).by(by))?;
+        buffer = cx.wait(handle)?;
+    }
+    Ok(())
+}
+
+fn atomics(cx: &mut Cx<'_>, word: Remote<u64>) -> Result<(), Error> {
+    let (domain, mut old) = (cx.world().domain(Ops::all())?, 0);
+    cx.fetch(domain, word, Op::Inc)?;
+    cx.update(domain, word, Op::Max(3))?;
+    let handle = cx.start_fetch(domain, word, Op::Set(1))?;
+    cx.wait(handle)?;
+    cx.scope(|scope| {
+        scope.update(domain, word, Op::Xor(1))?;
+        scope.fetch(domain, word, Op::Get, &mut old)
+    })?;
+    cx.flush()
+}
+
 fn waits(cx: &mut Cx<'_>) -> Result<(), Error> {
     let words = [1_u64; 6];
     cx.client().post(0, move |_: &mut State, outbox| {
@@ -184,6 +212,8 @@ fn no_data_path_allocates_even_at_its_first_use() {
         assert_no_allocation(&mut cx, |cx| messages(cx, here, there))?;
         assert_no_allocation(&mut cx, |cx| transfers(cx, there, &mut borrowed))?;
         assert_no_allocation(&mut cx, |cx| handles(cx, there, owned))?;
+        assert_no_allocation(&mut cx, |cx| shapes(cx, there, borrowed))?;
+        assert_no_allocation(&mut cx, |cx| atomics(cx, there.cast()))?;
         assert_no_allocation(&mut cx, waits)?;
         assert!(cx.counter(Counter::MessagesDeferred) > 0);
         Ok(cx.finish().map(drop)?)

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::thread;
 
-use standpipe::{Context, Job, Message, Remote, Result, Token, Work};
+use standpipe::{Context, Job, Message, Remote, Result, Shape, Token, Vector, Work};
 
 const BYTES: Message<[u8]> = Message::new(0);
 
@@ -38,6 +38,22 @@ pub fn scopes(cx: &mut Context<'_, State>, remote: Remote<u8>) -> Result<()> {
         assert!(sink.contains(&1));
         Ok(())
     })?)
+}
+
+pub fn layouts(cx: &mut Context<'_, State>, remote: Remote<u8>) -> Result<()> {
+    let mut list = vec![0..1, 4..5];
+    cx.scope(|scope| {
+        let short_list = vec![0..1, 4..5];
+        scope.put_shaped(remote, &[1, 2], Shape::new(Vector(&list[..]), ..))?;
+        #[cfg(list_dies_in_scope)]
+        scope.put_shaped(remote, &[1, 2], Shape::new(Vector(&short_list[..]), ..))?;
+        #[cfg(list_written_in_scope)]
+        list.clear();
+        Ok(())
+    })?;
+    #[cfg(handle_borrows_list)]
+    drop(cx.start_put_shaped(remote, [1, 2], Shape::new(Vector(&list[..]), ..)));
+    Ok(())
 }
 
 pub fn prepared(cx: &mut Context<'_, State>) -> Result<()> {
