@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::driver::Driver;
 use crate::error::{Error, Result};
-use crate::protocols::teams::{self, Purpose, WORLD};
+use crate::protocols::teams::{self, Purpose, Vote, WORLD};
 
 /// A set of ranks that call collectives together: each from its context 0, in the same order.
 ///
@@ -83,7 +83,8 @@ impl<'s> Team<'_, 's> {
     }
 
     /// Makes a team of the members that give each colour, ranked by key and then as they are here.
-    /// Every member calls it, and one without a colour gets no team.
+    /// Every member calls it, and one without a colour gets no team. If a loss or a timeout fails it
+    /// on one member, to any that got the same team that member counts as lost.
     pub fn split(&mut self, colour: Option<u32>, key: i32) -> Result<Option<TeamId>> {
         self.form(Purpose::Split, colour, key, None)
     }
@@ -124,6 +125,13 @@ impl<'s> Team<'_, 's> {
         driver.collective(parent, &vote, bytemuck::bytes_of_mut(&mut vacancy))?;
         let teams = &mut driver.stack.upper()?.teams;
         let slot = teams.seat(driver.engine, parent, chosen, vacancy)?;
-        Ok(slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() }))
+        let id = slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() });
+        // A wave can fail on some members only. Whoever passes this one knows that all have their
+        // teams, and so that those who fail can say so.
+        let confirmed = driver.agree(parent, Vote::new(Purpose::Confirm, [0; 2]));
+        if let Some(slot) = slot.filter(|_| confirmed.is_err()) {
+            driver.stack.upper()?.teams.abandon(driver.engine, slot);
+        }
+        confirmed.map(|()| id)
     }
 }

@@ -9,21 +9,40 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use standpipe::{Error, TeamId};
 use standpipe_tests::party::{Cx, Party};
-use standpipe_tests::sim::{Plan, Sim, seeds, simulate};
+use standpipe_tests::sim::{Pairs, Plan, Sim, seeds, simulate};
 use standpipe_tests::teamwork::{Collective, Kind, Matrix, exercise};
 
 /// Each kind, in its wave and in its bulk, on the world and on a subteam.
 const CASES: u64 = 4 * Kind::ALL.len() as u64;
 const TIMEOUT: Duration = Duration::from_millis(2);
+/// In nanoseconds: about what a split of these teams takes on rings.
+const LONGEST_SPLIT: u64 = 60_000;
 /// More than a wave of these teams brings to one member, and fewer than any bulk does.
 const FRAMES_PAST_THE_WAVE: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Fault {
     Death,
     Restart,
     /// The victim only pauses, and one other member has a timeout.
     Timeout,
+}
+
+impl Fault {
+    fn strike(self, sim: &Sim, victim: usize) {
+        match self {
+            Self::Death => sim.kill(victim),
+            Self::Restart => sim.restart(victim),
+            Self::Timeout => {}
+        }
+    }
+}
+
+/// A context that ends takes its rank with it.
+fn linger(sim: &Sim) {
+    while sim.cues("over") == 0 {
+        sim.stall(TIMEOUT);
+    }
 }
 
 /// Rank 0 is never the victim: its context 1 deals the blow, since its context 0 is waiting.
@@ -50,15 +69,6 @@ impl Scene {
 
     fn loss(&self) -> Error {
         Error::PeerLost { rank: if self.fault == Fault::Timeout { 0 } else { self.victim } }
-    }
-
-    fn deal_the_blow(&self, sim: &Sim) {
-        sim.stall_until("entered", self.members());
-        match self.fault {
-            Fault::Death => sim.kill(self.victim),
-            Fault::Restart => sim.restart(self.victim),
-            Fault::Timeout => {}
-        }
     }
 
     fn fall_silent(&self, party: &mut Party<'_>, sim: &Sim, collective: Collective) -> Result<()> {
@@ -172,12 +182,10 @@ fn in_every_collective(fault: Fault) {
                 let has_failed = scene.play(&mut party, sim)?;
                 failures.borrow_mut().extend(has_failed.then_some(seed % CASES));
             } else if party.me.rank == 0 {
-                scene.deal_the_blow(sim);
+                sim.stall_until("entered", scene.members());
+                fault.strike(sim, victim);
             }
-            // A context that ends takes its rank with it.
-            while sim.cues("over") == 0 {
-                sim.stall(TIMEOUT);
-            }
+            linger(sim);
             Ok(())
         });
     }
@@ -197,4 +205,66 @@ fn a_restart_ends_each_collective_and_mends_only_the_world() {
 #[test]
 fn one_members_timeout_ends_each_collective_on_all() {
     in_every_collective(Fault::Timeout);
+}
+
+/// Says whether this rank's split gave a team.
+fn split_through(fault: Fault, party: &mut Party<'_>, sim: &Sim) -> Result<bool> {
+    let (cx, rank) = (&mut party.cx, party.me.rank);
+    let (ranks, colour) = (cx.ranks(), (rank != 1).then_some(0));
+    let bystanders = cx.world().split(colour.map(|_| party.rng.u32(..2)), 0)?;
+    let parent = cx.world().split(Some(0), 0)?.context("it has a colour")?;
+    assert_eq!(sim.meet(cx, "formed", ranks), []);
+    sim.cue("entered");
+    sim.stall_until("entered", ranks);
+    let timeout = Duration::from_nanos(party.rng.u64(..LONGEST_SPLIT));
+    cx.set_timeout((fault == Fault::Timeout && rank == 0).then_some(timeout));
+    let made = cx.team(parent)?.split(colour, 0).ok().flatten();
+    cx.set_timeout(None);
+    if let Some(team) = made {
+        // It may fail, but it has to end.
+        let _ = exercise(cx, team);
+        cx.team(team)?.free()?;
+    }
+    // Whatever a failed split has left behind must not harm the next team in its place.
+    if let Some(bystanders) = bystanders {
+        let next = cx.team(bystanders)?.split(Some(0), 0)?.context("it has a colour")?;
+        exercise(cx, next)?;
+        sim.meet(cx, "carried on", ranks - 1);
+        sim.cue("looked");
+        sim.stall_until("looked", ranks - 1);
+        sim.cue("over");
+    }
+    while sim.cues("over") == 0 {
+        let _news = cx.poll();
+        sim.stall(TIMEOUT / 100);
+    }
+    Ok(made.is_some())
+}
+
+#[test]
+fn a_split_that_fails_on_some_leaves_nobody_waiting_in_its_team() {
+    let (seeds, mut uneven) = (seeds(600), HashSet::new());
+    for &seed in &seeds {
+        let fault = [Fault::Death, Fault::Restart, Fault::Timeout][seed as usize % 3];
+        let mut plan = Plan { rings: Pairs::All, ..Plan::new(seed, 3 + seed as usize % 5, 2) };
+        // An abandoned team keeps its place for a while.
+        plan.limits.teams = 5;
+        let outcomes = Rc::new(RefCell::new(HashSet::new()));
+        let shared = outcomes.clone();
+        simulate(plan, move |mut party, sim| {
+            let rank = party.me.rank;
+            if party.leads() && party.cx.client().presence(rank)?.epoch == 0 {
+                let has_team = split_through(fault, &mut party, sim)?;
+                shared.borrow_mut().extend((rank != 1).then_some(has_team));
+            } else if rank == 0 {
+                sim.stall_until("entered", plan.ranks);
+                sim.stall(Duration::from_nanos(party.rng.u64(..LONGEST_SPLIT)));
+                fault.strike(sim, 1);
+            }
+            linger(sim);
+            Ok(())
+        });
+        uneven.extend((outcomes.take().len() == 2).then_some(fault));
+    }
+    assert!(seeds.len() == 1 || uneven.len() == 3, "only {uneven:?} failed on some and not all");
 }

@@ -70,6 +70,10 @@ impl Teams<'_> {
         chosen: Range<usize>,
         list: Option<&[usize]>,
     ) -> (Call, Vacancy) {
+        self.slots
+            .iter_mut()
+            .filter(|it| it.is_abandoned && !it.is_busy())
+            .for_each(Team::dissolve);
         let mut vote = Vote::new(Purpose::Seat, [0; 2]);
         let ranks = self.slots[parent].roster.len();
         let members =
@@ -116,5 +120,12 @@ impl Teams<'_> {
             applicants(parent)[chosen].iter().map(|it| it.rank as usize),
         );
         Ok(Some(slot))
+    }
+
+    /// Breaks a new team that its user will not get. It keeps its slot until the others have heard.
+    #[cold]
+    pub fn abandon(&mut self, engine: &mut Engine<'_>, slot: usize) {
+        self.slots[slot].is_abandoned = true;
+        self.give_up(engine, slot);
     }
 }

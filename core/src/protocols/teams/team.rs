@@ -57,10 +57,12 @@ pub struct Team<'s> {
     pub awaited: usize,
     /// The earliest that another member has told of.
     heard: Option<Breach>,
+    heard_from: usize,
     broken: Option<Breach>,
     /// How many of its neighbours, or of all members, have yet to hear that this one broke.
     uninformed: usize,
     informs_all: bool,
+    pub(super) is_abandoned: bool,
 }
 
 /// The most data in a ballot, and the bytes of the work area: each kind has half of the scratch.
@@ -113,11 +115,13 @@ impl<'s> Team<'s> {
         let Some(hosts) = engine.shared.hosts else { return };
         self.roster.fill(hosts, engine.rank(), members);
         self.tree.grow(&self.roster);
+        self.heard = self.heard.filter(|_| self.roster.rank_of(self.heard_from).is_some());
         self.restart(identity);
     }
 
     /// Frees the slot of a team that is not busy. Its late frames are then too old for it.
     pub fn dissolve(&mut self) {
+        self.is_abandoned = false;
         self.roster.clear();
         self.waves.forget_neighbours();
         self.restart(self.identity().saturating_add(1));
@@ -211,11 +215,13 @@ impl<'s> Team<'s> {
         match (frame.tag.kind(), call) {
             _ if stamp.identity < self.identity() => {}
             (VOTE, _) => self.waves.accept(frame.from, frame.bytes)?,
+            // It is about a team that was never formed here, and may have had this identity.
+            (BROKEN, _) if self.roster.len() != 0 && self.roster.rank_of(frame.from).is_none() => {}
             (BROKEN, _) => {
                 let blamed = try_pod_read_unaligned::<u32>(rest).ok()? as usize;
                 let is_known = |it: Breach| it.stamp.identity > stamp.identity || it.reaches(stamp);
                 if !self.heard.is_some_and(is_known) {
-                    self.heard = Some(Breach { stamp, blamed });
+                    (self.heard, self.heard_from) = (Some(Breach { stamp, blamed }), frame.from);
                 }
             }
             (READY, Some(_)) => self.bulk.note_asker(frame.from),

@@ -18,6 +18,7 @@ pub enum Purpose {
     Split,
     List,
     Seat,
+    Confirm,
     Broadcast,
     Reduce,
     AllReduce,
