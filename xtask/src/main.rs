@@ -11,6 +11,7 @@ mod install_check;
 mod launchers;
 mod lint;
 mod models;
+mod scale;
 mod size;
 mod slurm;
 mod soft_roce;
@@ -42,6 +43,12 @@ enum Task {
         #[arg(long)]
         symbols: bool,
     },
+    /// Count the steps of each collective in large simulated jobs.
+    Scale {
+        /// The ranks in the largest job.
+        #[arg(long, default_value_t = 4096)]
+        ranks: usize,
+    },
     /// Run rustfmt, clippy, `cargo check` and `cargo doc`, denying warnings.
     Lint,
     /// Install the committed tree from git and run an outside crate under it.
@@ -66,6 +73,7 @@ fn main() -> anyhow::Result<()> {
         Task::Freeze => models::freeze(sh),
         Task::Cross => cross::run(sh),
         Task::Size { symbols } => size::run(sh, symbols),
+        Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),
         Task::InstallCheck => install_check::run(sh),
         #[cfg(target_os = "linux")]

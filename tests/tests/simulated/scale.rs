@@ -1,12 +1,86 @@
 //! Jobs with many more ranks than resources.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
+use std::{env, iter};
 
-use standpipe::{Error, Limit};
+use anyhow::Result;
+use standpipe::{Error, Limit, TeamId};
 use standpipe_tests::mail::{ECHO, Note};
-use standpipe_tests::party::pattern;
+use standpipe_tests::party::{Cx, pattern};
 use standpipe_tests::plots::{Plots, assert_holds};
-use standpipe_tests::sim::{Pairs, Plan, seeds, simulate};
+use standpipe_tests::sim::{Pairs, Plan, Sim, seeds, simulate};
+use standpipe_tests::teamwork::{Collective, Kind};
+
+/// The setting for the ranks in the largest job whose steps are counted.
+const MOST_RANKS: &str = "SIM_RANKS";
+/// Ranks poll together, once in each step. A frame takes half of one, so it is seen in the next.
+const STEP: Duration = Duration::from_secs(1);
+
+/// The steps that each rank took for one collective.
+type Tally = RefCell<Vec<u32>>;
+
+/// Polls in step with the other ranks until all are done.
+fn keep_step(cx: &mut Cx<'_>, sim: &Sim, tally: &Tally, is_done: impl Fn() -> bool) -> Result<()> {
+    let (mut step, mut has_reported) = (0, false);
+    while tally.borrow().len() < cx.ranks() || tally.borrow().last() == Some(&step) {
+        while cx.poll()? != 0 {}
+        if !has_reported && is_done() {
+            tally.borrow_mut().push(step);
+            has_reported = true;
+        }
+        sim.stall(STEP * (sim.now().div_duration_f64(STEP) as u32 + 1) - sim.now());
+        step += 1;
+    }
+    Ok(())
+}
+
+/// The steps of a barrier, and then of each kind of collective on one byte, or blocks of one.
+fn count_steps(ranks: usize, hosts: usize) -> [u32; 6] {
+    let mut plan = Plan { rings: Pairs::None, latency: STEP / 2, hosts, ..Plan::new(1, ranks, 1) };
+    let limits = &mut plan.limits;
+    (limits.segment, limits.teams, limits.scratch) = (0, 1, 0);
+    // The data of one step fits a frame.
+    (limits.medium, limits.ring_slots) = (ranks.next_power_of_two().max(256), 4);
+    let tallies = Rc::new(<[Tally; 6]>::default());
+    let shared = tallies.clone();
+    simulate(plan.unmapped(), move |mut party, sim| {
+        let cx = &mut party.cx;
+        let barrier = cx.world().start_barrier()?;
+        keep_step(cx, sim, &shared[0], || barrier.is_done())?;
+        cx.wait(barrier)?;
+        for (kind, tally) in Kind::ALL.into_iter().zip(&shared[1..]) {
+            let collective =
+                Collective { root: ranks - 1, ..Collective::new(TeamId::WORLD, kind, 1) };
+            let handle = collective.start::<u8>(cx)?;
+            keep_step(cx, sim, tally, || handle.is_done())?;
+            collective.retire(cx, handle)?;
+        }
+        Ok(())
+    });
+    tallies.each_ref().map(|tally| tally.take().pop().expect("every rank reports"))
+}
+
+#[test]
+fn each_collective_takes_steps_that_grow_as_the_logarithm_of_the_ranks() {
+    let most = env::var(MOST_RANKS).map_or(256, |text| text.parse().expect("a number of ranks"));
+    let sizes = iter::successors(Some(4), |ranks| Some(4 * ranks)).take_while(|&it| it < most);
+    println!("ranks hosts  steps of a barrier, then of {:?}", Kind::ALL);
+    for ranks in sizes.chain([48, most]) {
+        for hosts in [1, usize::div_ceil(ranks, 16)].into_iter().skip(usize::from(ranks <= 16)) {
+            let (steps, log) = (count_steps(ranks, hosts), ranks.next_power_of_two().ilog2());
+            println!("{ranks:5} {hosts:5}  {steps:?}");
+            // A host's tree is walked up and down, and so are the ranks past a power of two.
+            let wave = log + if hosts == 1 { 1 } else { 5 };
+            // Blocks follow the wave, and are asked for before they are sent.
+            let bounds = [wave, wave, wave, wave, 3 * wave, 3 * wave];
+            assert!(
+                iter::zip(steps, bounds).all(|(steps, most)| (log - 1..=most).contains(&steps))
+            );
+        }
+    }
+}
 
 #[test]
 fn a_barrier_takes_steps_that_grow_as_the_logarithm_of_the_ranks() {
