@@ -10,6 +10,9 @@ use crate::teamwork::{Collective, Kind, Matrix, exercise, members};
 
 const WORLD: TeamId = TeamId::WORLD;
 
+/// Gives a rank's colour and key.
+type Wish = fn(usize) -> (Option<u32>, i32);
+
 fn split(cx: &mut Cx<'_>, parent: TeamId, colour: usize, key: i32) -> Result<TeamId> {
     cx.team(parent)?.split(Some(colour as u32), key)?.context("a colour gives a team")
 }
@@ -27,7 +30,7 @@ fn assert_team(cx: &mut Cx<'_>, id: TeamId, expected: &[usize]) -> Result<()> {
 }
 
 pub fn splits_take_tied_keys_opt_outs_singletons_and_reversals(mut party: Party<'_>) -> Result<()> {
-    let wishes: [fn(usize) -> (Option<u32>, i32); 6] = [
+    let wishes: [Wish; 6] = [
         |rank| (Some(rank as u32 % 2), 7),
         |rank| ((rank != 1).then_some(u32::MAX), -(rank as i32 / 2)),
         |_| (None, 0),
