@@ -25,7 +25,7 @@ pub enum Error {
     SegmentFull { rank: usize, bytes: usize },
     #[error("the system cannot back {bytes} more bytes of shared memory")]
     OutOfMemory { bytes: usize },
-    #[error("there is no rank {rank} in a job of {ranks}")]
+    #[error("there is no rank {rank} in a job or a team of {ranks}")]
     NoSuchRank { rank: usize, ranks: usize },
     #[error("there is no context {context} in a rank of {contexts} (STANDPIPE_CONTEXTS)")]
     NoSuchContext { context: usize, contexts: usize },

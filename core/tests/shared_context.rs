@@ -159,7 +159,7 @@ fn a_user_that_lets_go_alerts_the_server_once() {
         drop(shared.lock());
         assert!(!interrupt.take());
 
-        assert!(shared.arm_with(|context| context.arm()).is_some());
+        assert!(shared.arm_with(|context| context.arm(false)).is_some());
         drop(shared.lock());
         assert!(interrupt.take());
     });
@@ -169,7 +169,7 @@ fn a_user_that_lets_go_alerts_the_server_once() {
 fn a_server_does_not_alert_itself() {
     with_shared(|shared, interrupt, _| {
         shared.enable(Triggers::ARRIVAL);
-        shared.arm_with(|context| context.arm());
+        shared.arm_with(|context| context.arm(false));
         interrupt.take();
         shared.serve(Triggers::ARRIVAL);
         assert!(!interrupt.take());

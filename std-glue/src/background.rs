@@ -154,7 +154,7 @@ impl Job {
                 thread::sleep(tick.unwrap_or(COURTESY).min(COURTESY));
                 false
             } else {
-                match shared.arm_with(|context| readiness.arm(context)) {
+                match shared.arm_with(|context| readiness.arm_for(context, false)) {
                     Some(false) => false,
                     armed => alarm.sleep(armed.map(|_| readiness), tick),
                 }

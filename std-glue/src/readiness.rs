@@ -60,12 +60,21 @@ impl Readiness {
     /// If it is not the context that this was made for.
     #[must_use]
     pub fn arm<S: 'static>(&self, context: &mut Context<'_, S>) -> bool {
+        self.arm_for(context, true)
+    }
+
+    pub(crate) fn arm_for<S: 'static>(
+        &self,
+        context: &mut Context<'_, S>,
+        watches_memory: bool,
+    ) -> bool {
         let (own, place) = ((self.host.setup().rank, self.context), context.endpoint());
         assert_eq!((place.rank, place.context), own, "a descriptor serves one context");
         self.doorbell.silence();
         self.host.patrol();
         self.host.expect_knock(self.context, true);
-        let most = [context.arm(), self.host.patrol_time()].into_iter().flatten().min();
+        let most =
+            [context.arm(watches_memory), self.host.patrol_time()].into_iter().flatten().min();
         if most == Some(Duration::ZERO) {
             return false;
         }

@@ -291,9 +291,13 @@ impl<'s, S: 'static> Context<'s, S> {
     /// platform or its link, and polls once more. It says how long the sleep may be, if not for
     /// ever: zero means that there was something to do. Any other call on the context undoes it.
     ///
-    /// On Linux, use `Readiness`.
-    pub fn arm(&mut self) -> Option<Duration> {
+    /// With `watches_memory`, signals and atomics on this rank's memory wake it too. From then on,
+    /// they cost their callers a look at this rank's bells. On Linux, use `Readiness`.
+    pub fn arm(&mut self, watches_memory: bool) -> Option<Duration> {
         let Driver { engine, mut stack } = self.driver();
+        if let Some(watchers) = engine.shared.watchers(engine.rank()).filter(|_| watches_memory) {
+            watchers.watch_for_good();
+        }
         let poll = |engine: &mut Engine<'s>| {
             engine.poll(|engine| (stack.suite.work)(engine, &mut stack, BUDGET))
         };

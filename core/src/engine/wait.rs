@@ -205,7 +205,6 @@ impl<'s> Engine<'s> {
     /// Announces a sleep that somebody else will take, and says how many nanoseconds it may last.
     /// That is zero if there is something to poll for, and a nap if it would ring no bell.
     pub fn arm(&mut self, poll: impl FnOnce(&mut Self) -> usize) -> Option<u64> {
-        self.shared.watchers(self.rank()).into_iter().for_each(|it| it.watch_for_good());
         let is_unwatched = self.stop_watching();
         self.bell.doze();
         let is_deaf = self.link().is_some_and(|link| !link.can_sleep());

@@ -96,7 +96,7 @@ impl<'s> Teams<'s> {
     /// Breaks a team, since the others cannot know that this rank has stopped waiting.
     #[cold]
     pub fn give_up(&mut self, engine: &mut Engine<'_>, slot: usize) {
-        self.slots[slot].break_off(engine.rank());
+        self.slots[slot].give_up(engine);
         self.advance(engine, slot);
     }
 

@@ -353,6 +353,14 @@ impl<'s> Team<'s> {
         self.bulk.stop();
     }
 
+    /// Its calls end now, so that a restart cannot run one that nobody waits for any more.
+    pub(super) fn give_up(&mut self, engine: &mut Engine<'_>) {
+        self.break_off(engine.rank());
+        while let Some(Breach { blamed, .. }) = self.broken.filter(|_| !self.is_idle()) {
+            self.end_call(engine, Some(engine.loss_of(blamed)));
+        }
+    }
+
     /// One that has no room must not keep the news from the rest, so they may hear it again.
     #[cold]
     fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
