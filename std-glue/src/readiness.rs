@@ -20,7 +20,8 @@ use crate::{Job, JobError, Result};
 /// be polled.
 ///
 /// Poll the context, then [`arm`](Readiness::arm) this, and wait for it only if that says so. Any
-/// other call on the context undoes the arming.
+/// other call on the context undoes the arming, except a read of this rank's own memory. To wait for
+/// a signal or an atomic, read its word between the arming and the wait.
 pub struct Readiness {
     events: OwnedFd,
     /// For what wakes nobody: a card's completions, or a death that has to be looked for.

@@ -292,7 +292,8 @@ impl<'s, S: 'static> Context<'s, S> {
     /// ever: zero means that there was something to do. Any other call on the context undoes it.
     ///
     /// With `watches_memory`, signals and atomics on this rank's memory wake it too. From then on,
-    /// they cost their callers a look at this rank's bells. On Linux, use `Readiness`.
+    /// they cost their callers a look at this rank's bells. Read such a word once more after arming,
+    /// which a read of this rank's own memory does not undo. On Linux, use `Readiness`.
     pub fn arm(&mut self, watches_memory: bool) -> Option<Duration> {
         let Driver { engine, mut stack } = self.driver();
         if let Some(watchers) = engine.shared.watchers(engine.rank()).filter(|_| watches_memory) {

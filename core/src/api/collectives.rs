@@ -192,7 +192,7 @@ impl<'s> Team<'_, 's> {
             _ if (len / element).is_multiple_of(self.ranks()) => {}
             _ => return Err(Error::UnevenBlocks { ranks: self.ranks() }),
         }
-        Ok(Call::with_data(purpose, pattern, len, operator))
+        Ok(Call::with_data(purpose, pattern, len, element, operator))
     }
 
     #[inline(always)]

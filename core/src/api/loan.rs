@@ -76,8 +76,11 @@ impl<'s> Driver<'_, 's> {
     pub(super) fn join(&mut self, ticket: Ticket, group: &Completion<'s, ()>) -> Result<()> {
         let mut guard = Cancels(self, Some(ticket));
         guard.0.engine.settle(ticket, Ok(()));
-        let outcome =
-            guard.0.wait_for(Awaited::Operation(ticket), |_, _| group.outcome().map(Ok))?;
+        let outcome = guard.0.wait_for(Awaited::Operation(ticket), |engine, _| {
+            // A panic that ended the rank may have left a child that was never launched.
+            let departure = engine.has_left.then(|| Err(Error::PeerLost { rank: engine.rank() }));
+            group.outcome().map(Ok).or(departure)
+        })?;
         guard.1 = None;
         outcome
     }

@@ -88,6 +88,9 @@ impl Waiter<'_> {
     fn note_progress(&mut self, done: usize, sends: u32) {
         let before = if sends == self.unanswered.1 { self.unanswered.0 } else { 0 };
         self.unanswered = (before.saturating_add(done), sends);
+        if LOGS && matches!(self.patience, Patience::Until(_)) {
+            self.patience = Patience::Whole;
+        }
     }
 
     #[inline]

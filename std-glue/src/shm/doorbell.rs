@@ -29,8 +29,12 @@ impl Doorbell {
     }
 
     pub fn ring(&self, job: u64, endpoint: usize) {
-        // It fails if the other has been rung enough already, or is gone.
-        let _ = address(job, endpoint).and_then(|to| self.0.send_to_addr(&[0], &to));
+        let knock = |from: &Self| from.0.send_to_addr(&[0], &address(job, endpoint)?);
+        // Unread knocks, at any doorbell, fill this socket's buffer. So another tries, and fails only
+        // if the other has been rung enough already, or is gone.
+        if knock(self).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            let _ = Self::unnamed().and_then(|fresh| knock(&fresh));
+        }
     }
 
     pub fn silence(&self) {
@@ -41,5 +45,19 @@ impl Doorbell {
 impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knocks_that_nobody_reads_keep_none_from_another_doorbell() {
+        let (job, knocker) = (crate::shm::random(), Doorbell::unnamed().unwrap());
+        let doorbells = Vec::from_iter((0..200).map(|at| Doorbell::hang(job, at).unwrap()));
+        (0..20 * 199).for_each(|knock| knocker.ring(job, knock % 199));
+        knocker.ring(job, 199);
+        assert_eq!(doorbells[199].0.recv(&mut [1]).unwrap(), 1);
     }
 }

@@ -47,7 +47,7 @@ impl EventLoop {
             if is_done(cx) {
                 return;
             }
-            is_armed = self.readiness.arm(cx);
+            is_armed = self.readiness.arm(cx) && !is_done(cx);
         }
     }
 }

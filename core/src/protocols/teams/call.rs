@@ -54,11 +54,16 @@ impl Call {
 
     /// One whose members have to agree on its size, root and element, and on `operator`.
     #[inline]
-    pub fn with_data(purpose: Purpose, pattern: Pattern, len: usize, operator: u8) -> Self {
-        let (element, root) = match pattern {
-            Pattern::Broadcast { root } => (0, root),
-            Pattern::Combine { element, root, .. } => (element, root.unwrap_or(0)),
-            _ => (0, 0),
+    pub fn with_data(
+        purpose: Purpose,
+        pattern: Pattern,
+        len: usize,
+        element: usize,
+        operator: u8,
+    ) -> Self {
+        let root = match pattern {
+            Pattern::Broadcast { root } | Pattern::Combine { root: Some(root), .. } => root,
+            _ => 0,
         };
         let details = (element as u64) << 32 | (root as u64) << 8 | u64::from(operator);
         Self::new(Vote::new(purpose, [details, len as u64]), pattern, len)

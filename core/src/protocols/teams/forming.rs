@@ -50,7 +50,7 @@ impl Teams<'_> {
         all[rank] = Applicant { colour, key, rank: rank as u32 };
         Call {
             buffer: Buffer::Work,
-            ..Call::with_data(purpose, Pattern::Gather, size_of_val(all), 0)
+            ..Call::with_data(purpose, Pattern::Gather, size_of_val(all), size_of::<Applicant>(), 0)
         }
     }
 
@@ -75,10 +75,12 @@ impl Teams<'_> {
             .filter(|it| it.is_abandoned && !it.is_busy())
             .for_each(Team::dissolve);
         let mut vote = Vote::new(Purpose::Seat, [0; 2]);
-        let ranks = self.slots[parent].roster.len();
+        let (own, ranks) = (self.slots[parent].roster.rank, self.slots[parent].roster.len());
         let members =
             applicants(&mut self.slots[parent])[chosen.clone()].iter().map(|it| it.rank as usize);
         if members.clone().any(|rank| rank >= ranks)
+            || members.clone().filter(|&rank| rank == own).count()
+                != usize::from(!chosen.is_empty())
             || list.is_some_and(|list| !members.eq(list.iter().copied()))
         {
             vote.object(Objection::Mismatch, 0);
@@ -108,6 +110,9 @@ impl Teams<'_> {
         self.last_identity = identity.filter(|_| slot < self.slots.len()).ok_or(full)?;
         if chosen.is_empty() {
             return Ok(None);
+        }
+        if self.get(slot).is_some() {
+            return Err(full);
         }
         let [parent, team] = self.slots.get_disjoint_mut([parent, slot]).map_err(|_| full)?;
         for at in chosen.clone() {

@@ -196,8 +196,7 @@ impl<'s> Team<'s> {
         }
         let has_ended =
             engine.calling_hooks(|engine| sprint::run(engine, &mut self.waves, &self.tree, call));
-        has_ended
-            .then(|| self.waves.vote().objection(&engine.shared.setup.limits).map_or(Ok(()), Err))
+        has_ended.then(|| self.waves.outcome(&engine.shared.setup.limits, call.len))
     }
 
     #[inline]
@@ -291,7 +290,8 @@ impl<'s> Team<'s> {
                 }
             }
             waves.advance(engine, tree, call.combiner())?;
-            if let Some(error) = waves.vote().objection(&engine.shared.setup.limits) {
+            let len = if is_small { call.len } else { 0 };
+            if let Err(error) = waves.outcome(&engine.shared.setup.limits, len) {
                 self.end_call(engine, Some(error));
                 return Ok(true);
             }

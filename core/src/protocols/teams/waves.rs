@@ -10,6 +10,7 @@ use crate::blocks::gather::gather;
 use crate::blocks::storage::{Carver, Untouched, room_for};
 use crate::engine::Engine;
 use crate::engine::frame::Tag;
+use crate::engine::setup::Limits;
 use crate::engine::wire::Place;
 use crate::error::Error;
 
@@ -183,6 +184,16 @@ impl<'s> Waves<'s> {
         }
         self.hop = None;
         Ok(())
+    }
+
+    /// How a wave has ended, whose result has `len` bytes.
+    #[inline]
+    pub fn outcome(&self, limits: &Limits, len: usize) -> Result<(), Error> {
+        match self.own.ballot.vote.objection(limits) {
+            Some(error) => Err(error),
+            None if self.own.len != len => Err(Error::CollectiveMismatch),
+            None => Ok(()),
+        }
     }
 
     /// Keeps a neighbour's ballot. `None` means that it is none.

@@ -44,9 +44,17 @@ pub struct Sketch<'f> {
     header: Header,
     form: Form,
     entries: &'f [u64],
+    /// A copy of a strided one, as the frame is still in its sender's reach.
+    lattice: Option<Runs<'static>>,
     at: u64,
     /// What follows the layout.
     pub data: &'f [u8],
+}
+
+fn lattice(header: &Header, entries: &[u8]) -> Option<Runs<'static>> {
+    let (mut dimensions, given) = (ArrayVec::new(), try_cast_slice::<_, Dimension>(entries).ok()?);
+    (given.len() <= dimensions.capacity()).then(|| dimensions.extend_from_slice(given))?;
+    Some(Runs::Strided(Lattice { start: header.start, len: header.run, dimensions }))
 }
 
 impl<'f> Sketch<'f> {
@@ -57,10 +65,12 @@ impl<'f> Sketch<'f> {
             try_pod_read_unaligned(bytes.split_off(..size_of::<Header>())?).ok()?;
         let entries =
             bytes.split_off(..(header.entries as usize).checked_mul(form.entry_bytes())?)?;
-        let sketch = Self { header, form, entries: try_cast_slice(entries).ok()?, at, data: bytes };
+        let lattice = if form == Form::Strided { Some(lattice(&header, entries)?) } else { None };
+        let entries = try_cast_slice(entries).ok()?;
+        let sketch = Self { header, form, entries, lattice, at, data: bytes };
         let len = u64::from(header.len);
-        let is_sound = if form == Form::Strided {
-            let all = sketch.lattice()?.statistics().ok()?;
+        let is_sound = if let Some(lattice) = &sketch.lattice {
+            let all = lattice.statistics().ok()?;
             all.highest < room && at.checked_add(len)? <= all.total
         } else {
             let add = |total: u64, [offset, len]: [u64; 2]| {
@@ -77,13 +87,6 @@ impl<'f> Sketch<'f> {
         self.header.len as usize
     }
 
-    fn lattice(&self) -> Option<Runs<'static>> {
-        let (mut dimensions, given) =
-            (ArrayVec::new(), try_cast_slice::<_, Dimension>(self.entries));
-        dimensions.extend_from_slice(given.ok().filter(|it| it.len() <= dimensions.capacity())?);
-        Some(Runs::Strided(Lattice { start: self.header.start, len: self.header.run, dimensions }))
-    }
-
     fn listed(&self) -> impl Iterator<Item = [u64; 2]> {
         let entries = self.entries.chunks_exact(self.form.entry_bytes() / 8);
         entries.map(|entry| [entry[0], entry.get(1).copied().unwrap_or(self.header.run)])
@@ -91,9 +94,8 @@ impl<'f> Sketch<'f> {
 
     /// Copies between its runs in the target and `packed`, which is as long as they are.
     pub fn exchange(&self, target: SharedBytes<'_>, mut packed: Private<'_>) -> Option<()> {
-        if self.form == Form::Strided {
-            return self
-                .lattice()?
+        if let Some(lattice) = &self.lattice {
+            return lattice
                 .exchange(&mut Bookmark::default(), self.at, target, packed)
                 .then_some(());
         }
