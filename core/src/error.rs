@@ -105,6 +105,14 @@ pub enum Error {
     WrongTeam,
     #[error("the buffer is not one block for each of the team's {ranks} ranks")]
     UnevenBlocks { ranks: usize },
+    #[error("this side has window format {ours}, and the other has format {theirs}")]
+    WindowFormat { ours: u32, theirs: u32 },
+    #[error("the two sides of the window have different limits")]
+    WindowMismatch,
+    #[error("the window's contents make no sense")]
+    WindowCorrupt,
+    #[error("the other side of the window has missed its heartbeat")]
+    WindowSilent,
     #[error("the client was set up for messages only")]
     MessagesOnly,
     #[error("invalid set-up: {0}")]
@@ -143,6 +151,8 @@ pub enum Limit {
     Axes,
     #[error("bytes in the payload of a peer completion")]
     Completion,
+    #[error("bytes in the window")]
+    Window,
     #[error("bytes of storage that were given")]
     Storage,
     #[error("exposures (STANDPIPE_EXPOSURES)")]

@@ -23,6 +23,8 @@ mod fmt;
 #[cfg(not(loom))]
 mod protocols;
 mod transport;
+#[cfg(not(loom))]
+mod window;
 
 pub use self::error::{Error, Limit, Result};
 #[cfg(not(loom))]
@@ -87,6 +89,9 @@ pub mod port {
     pub use crate::transport::network::{Network, Ports};
     pub use crate::transport::platform::{Platform, Route};
     pub use crate::transport::ring::Geometry;
+    pub use crate::window::{
+        AGENT, DirectWindow, HOST, WINDOW_FORMAT, Window, WindowHooks, WindowSetup,
+    };
 }
 
 /// For Standpipe's own crates and checks. It is outside the compatibility promise.

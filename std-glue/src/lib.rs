@@ -41,6 +41,7 @@ mod shm;
 mod start;
 #[cfg(feature = "ucx")]
 mod ucx;
+pub mod window;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use standpipe_core::{

@@ -158,7 +158,8 @@ impl Protocols for Stack<'_, '_> {
         engine.forget_activity_with(peer);
         transfers::native::fail_towards(engine, peer, engine.loss_of(peer));
         engine.cancel_towards(peer);
-        engine.link().into_iter().for_each(|link| link.part(peer));
+        let presence = engine.presence(peer);
+        engine.link().into_iter().for_each(|link| link.part(peer, presence));
         moves::peer_lost(engine, peer);
         if peer < engine.ranks {
             engine.refresh_region(peer);

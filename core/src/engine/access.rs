@@ -120,6 +120,13 @@ impl<'s> Engine<'s> {
         }
     }
 
+    /// As [`Engine::open`], for a word that this processor is to update atomically.
+    pub fn open_word(&self, word: Span) -> Result<Option<Local<'s>>> {
+        Ok(self
+            .open(word, Access::Write)?
+            .filter(|_| word.len == 0 || self.regions.has_atomics(word)))
+    }
+
     /// Copies to a span by cross-memory attach, and says whether that applied and worked.
     pub fn write_attached(&self, span: Span, data: &[u8]) -> Result<bool> {
         self.attached(span, Access::Write, data.len(), |all, address| {

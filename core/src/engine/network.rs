@@ -10,8 +10,8 @@ use crate::transport::network::Ports;
 impl Engine<'_> {
     /// Once, as the context opens.
     pub fn join_network(&mut self) {
-        let Some(network) = self.shared.platform.network() else { return };
-        let Ports { mut link, mut frame, card, mut card_storage } = network.open(self.context);
+        let ports = self.shared.platform.network().and_then(|network| network.open(self.context));
+        let Some(Ports { mut link, mut frame, card, mut card_storage }) = ports else { return };
         // SAFETY: `Network` promises them to this context alone, while the platform exists.
         unsafe { self.attach_link(link.as_mut(), frame.as_mut()) };
         let Some((mut card, pins)) = card.zip(self.pins.as_deref_mut()) else { return };

@@ -93,6 +93,7 @@ impl<'s> Region<'s> {
 struct Remote<'s> {
     region: Region<'s>,
     watchers: Option<&'s Watchers>,
+    has_atomics: bool,
 }
 
 /// The first ranks' regions are in the context itself, a pointer's load nearer to the copy.
@@ -136,6 +137,12 @@ impl<'s> Regions<'s> {
         }
     }
 
+    /// Whether this processor's atomics work on a span's rank, where it is mapped.
+    #[inline]
+    pub fn has_atomics(&self, span: Span) -> bool {
+        self.get(span.rank as usize).is_some_and(|it| it.has_atomics)
+    }
+
     #[inline]
     fn get(&self, rank: usize) -> Option<&Remote<'s>> {
         self.near.get(rank).or_else(|| self.far.get(rank - NEAR))
@@ -155,8 +162,10 @@ impl<'s> Engine<'s> {
     pub fn refresh_region(&mut self, rank: usize) {
         let is_direct =
             !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
+        let has_atomics = self.shared.setup.shares_atomics || rank == self.rank();
         let region = if is_direct { self.region(rank) } else { Region::default() };
-        *self.regions.of(rank) = Remote { region, watchers: self.shared.watchers(rank) };
+        *self.regions.of(rank) =
+            Remote { region, watchers: self.shared.watchers(rank), has_atomics };
     }
 
     /// Follows an atomic update of a rank's memory: wakes whoever may be waiting for one.

@@ -143,6 +143,9 @@ pub struct Setup {
     pub crowded: bool,
     /// Put and get travel by messages even where a copy or a card could do them.
     pub force_messages: bool,
+    /// The ranks' atomic instructions are atomic against each other, on memory that both map.
+    /// Otherwise atomics and signals run at their word's owner.
+    pub shares_atomics: bool,
 }
 
 impl Setup {
@@ -158,6 +161,7 @@ impl Setup {
             patience: None,
             crowded: false,
             force_messages: false,
+            shares_atomics: true,
         }
     }
 

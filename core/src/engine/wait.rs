@@ -218,7 +218,8 @@ impl<'s> Engine<'s> {
             self.bell.rouse();
             return Some(0);
         }
-        (is_deaf || self.restless || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS)
+        let nap = (is_deaf || self.restless || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
+        nap.or_else(|| self.link()?.longest_sleep())
     }
 
     /// Calls off the sleep that [`Engine::arm`] announced, so that peers stop waking it.

@@ -18,6 +18,8 @@ const WATCHED: u32 = 1;
 const WATCHED_WITH_FENCES: u32 = 2;
 /// No flag ever has this value.
 const NEVER: u32 = 3;
+/// The receiver wants a call for every frame.
+pub const ALWAYS_CALL: u32 = 6;
 /// An unwatched flag counts the times that it was cleared, in steps of this.
 const SPELL: u32 = 4;
 
@@ -33,6 +35,21 @@ impl Geometry {
     #[doc(hidden)]
     pub const fn half_words(self) -> usize {
         CONTROL_WORDS + 2 * self.lane_words()
+    }
+
+    /// The words in an endpoint's two halves that it writes, and that are zero in new lanes.
+    #[cfg(not(loom))]
+    pub(crate) fn each_own_counter(
+        self,
+        outgoing: &[Word],
+        incoming: &[Word],
+        mut each: impl FnMut(&[Word]),
+    ) {
+        for lane in 0..4 {
+            let (half, is_consumer) = if lane < 2 { (outgoing, false) } else { (incoming, true) };
+            let lane = half.get(CONTROL_WORDS + lane % 2 * self.lane_words()..).unwrap_or_default();
+            self.each_counter(lane, is_consumer, &mut each);
+        }
     }
 }
 
@@ -147,7 +164,8 @@ impl WatchFlags {
         // Its partner is the fence or barrier in `Rings::sweep`.
         full_fence();
         let flag = self.theirs();
-        flag.is_multiple_of(SPELL) && core::mem::replace(&mut self.called_in, flag) != flag
+        flag == ALWAYS_CALL
+            || (flag.is_multiple_of(SPELL) && core::mem::replace(&mut self.called_in, flag) != flag)
     }
 
     pub(super) fn watch(&self) {

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use super::Lane;
 use super::bell::Bell;
-use super::platform::Life;
+use super::platform::{Life, Presence};
 
 /// What a link delivers, unchanged, with each frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,9 +108,14 @@ pub trait Link: Send {
         true
     }
 
-    /// The context has parted with a peer, which is lost or has restarted.
-    fn part(&mut self, peer: usize) {
-        let _ = peer;
+    /// The nanoseconds after which it has to be polled again, whatever happens.
+    fn longest_sleep(&self) -> Option<u64> {
+        None
+    }
+
+    /// The context has parted with a peer, which is gone, or has restarted and so is alive.
+    fn part(&mut self, peer: usize, presence: Presence) {
+        let _ = (peer, presence);
     }
 
     /// The context is closing, and its rank has finished or is lost.

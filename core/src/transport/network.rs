@@ -26,7 +26,7 @@ pub struct Ports {
 /// has stopped before its storage goes, and every rank's pinner belongs to that kind of card.
 pub unsafe trait Network: Sync {
     /// It is called at most once for each context.
-    fn open(&self, context: usize) -> Ports;
+    fn open(&self, context: usize) -> Option<Ports>;
 
     /// Whether frames wait for a context that has not been opened. Any thread may ask, and asks
     /// again while some are on their way.

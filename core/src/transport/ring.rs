@@ -89,6 +89,22 @@ impl Geometry {
         self.area_start() + self.area as usize / 4
     }
 
+    /// The words of a lane that its consumer writes, and the marks, which its producer does.
+    pub(super) fn each_counter(
+        self,
+        lane: &[Word],
+        is_consumer: bool,
+        mut each: impl FnMut(&[Word]),
+    ) {
+        let (first, step, end) =
+            if is_consumer { (0, 1, 2) } else { (CONTROL_WORDS, LINE_WORDS, self.area_start()) };
+        let mut at = first;
+        while let Some(word) = lane.get(at).filter(|_| at < end) {
+            each(slice::from_ref(word));
+            at += step;
+        }
+    }
+
     const fn area_start(self) -> usize {
         CONTROL_WORDS + (self.slot_mask as usize + 1) * LINE_WORDS
     }
@@ -139,6 +155,13 @@ impl End {
     fn slot(&self) -> &[Word; INLINE] {
         // SAFETY: a slot starts with these words, which are only ever used as atomics.
         unsafe { self.slot_start().cast().as_ref() }
+    }
+
+    /// For the producer: whether there is a slot, and the area is free up to `area_end`.
+    #[inline(always)]
+    fn knows_of_room(&self, area_end: u32) -> bool {
+        self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask
+            && area_end.wrapping_sub(self.credited_area) <= self.geometry.area
     }
 
     /// Where the next frame's payload is, if it has this length word.
@@ -210,6 +233,28 @@ impl Producer {
         }
     }
 
+    /// The words that the consumer writes.
+    pub fn credit(&self) -> &[Word] {
+        self.0.credit()
+    }
+
+    /// The words that publish the next frame.
+    pub fn slot(&self) -> &[Word] {
+        self.0.slot()
+    }
+
+    /// Whether a frame fits by the credit that was read last.
+    pub fn knows_of_room(&self, len: usize) -> bool {
+        self.0.payload(len as u32).is_some_and(|payload| self.0.knows_of_room(payload.area_end))
+    }
+
+    /// Whether the credit that was read last is one that a consumer could have given.
+    pub fn has_sound_credit(&self) -> bool {
+        let End { slots, area, credited_slots, credited_area, geometry, .. } = self.0;
+        slots.wrapping_sub(credited_slots) <= geometry.slot_mask + 1
+            && area.wrapping_sub(credited_area) <= geometry.area
+    }
+
     /// Whether any frame at all would fit now.
     #[inline]
     pub fn has_full_room(&mut self) -> bool {
@@ -234,15 +279,11 @@ impl Producer {
     #[cfg_attr(target_os = "none", inline(never))]
     fn has_room(&mut self, area_end: u32) -> bool {
         let end = &mut self.0;
-        let knows_of_room = |end: &End| {
-            end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask
-                && area_end.wrapping_sub(end.credited_area) <= end.geometry.area
-        };
-        knows_of_room(end) || {
+        end.knows_of_room(area_end) || {
             // Both acquire from `Consumer::write_credit`: its reads end before we overwrite.
             end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
             end.credited_area = end.credit()[AREA_CREDIT].load(ACQUIRE);
-            knows_of_room(end)
+            end.knows_of_room(area_end)
         }
     }
 }
@@ -314,6 +355,31 @@ impl Consumer {
         self.0.slot()[MARK].load(ACQUIRE) == mark(self.0.slots)
     }
 
+    /// The words that this side writes.
+    pub fn credit(&self) -> &[Word] {
+        self.0.credit()
+    }
+
+    /// The words that publish the next frame.
+    pub fn slot(&self) -> &[Word] {
+        self.0.slot()
+    }
+
+    /// As [`Consumer::is_ready`], unless the mark is none that the producer could have left.
+    pub fn is_ready_or_corrupt(&self) -> Result<bool, Corrupt> {
+        let (position, lap) = (self.0.slots, self.0.geometry.slot_mask + 1);
+        // Acquires as `is_ready` does.
+        match self.0.slot()[MARK].load(ACQUIRE) {
+            found if found == mark(position) => Ok(true),
+            found
+                if found == mark(position.wrapping_sub(lap)) || (found == 0 && position < lap) =>
+            {
+                Ok(false)
+            }
+            _ => Err(Corrupt),
+        }
+    }
+
     /// Whether at least `frames` wait, which is from one to the number of slots.
     #[inline]
     pub fn has_backlog(&self, frames: u32) -> bool {
@@ -374,6 +440,11 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    #[allow(clippy::len_without_is_empty, reason = "it is the frame's")]
+    pub fn len(&self) -> usize {
+        self.payload.len
+    }
+
     /// # Safety
     /// The lane's memory is still there.
     pub unsafe fn words(&self) -> &[Word] {

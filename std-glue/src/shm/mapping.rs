@@ -41,9 +41,14 @@ impl Mapping {
 
     /// The front of a file. It is left out of core dumps, which would fill in its holes.
     pub fn shared(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        Self::shared_at(file, 0, len)
+    }
+
+    /// As [`Mapping::shared`], from a page of the file.
+    pub fn shared_at(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks an unused address, and the advice changes no contents.
         unsafe {
-            let start = mmap(ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, 0)?;
+            let start = mmap(ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, offset)?;
             let mapping = Self::new(start.cast(), len)?;
             madvise(start, len, Advice::LinuxDontDump)?;
             Ok(mapping)

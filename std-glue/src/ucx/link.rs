@@ -9,8 +9,8 @@ use std::{mem, process};
 
 use bytemuck::bytes_of;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use standpipe_core::Life;
 use standpipe_core::port::{Bell, Envelope, Lane, Link, Loan};
+use standpipe_core::{Life, Presence};
 
 use super::buffer::Buffer;
 use super::herald::Herald;
@@ -347,7 +347,7 @@ impl Link for UcxLink {
         lock(&self.worker).arm().is_some()
     }
 
-    fn part(&mut self, peer: usize) {
+    fn part(&mut self, peer: usize, _: Presence) {
         let terms = self.terms.clone();
         let is_alive = terms.control.life(terms.rank) == Life::Alive;
         if terms.is_far[self.rank_of(peer)] {

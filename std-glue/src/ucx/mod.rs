@@ -112,17 +112,17 @@ pub struct Ucx {
 // SAFETY: each station is opened once, by the core's promise, and nothing else touches it until the
 // platform is dropped. A job drops its pinner, the other owner of the workers, before that.
 unsafe impl Network for Ucx {
-    fn open(&self, context: usize) -> Ports {
+    fn open(&self, context: usize) -> Option<Ports> {
         let Station { link, card, storage, frame } = &mut *lock(&self.stations[context]);
         if context == 0 {
             link.watch_neighbours();
         }
-        Ports {
+        Some(Ports {
             link: NonNull::from(link as &mut dyn Link),
             frame: frame.as_mut_slice().into(),
             card: card.as_mut().map(|card| NonNull::from(card as &mut dyn Card)),
             card_storage: NonNull::from(&mut **storage),
-        }
+        })
     }
 
     fn has_unread_frames(&self, context: usize) -> bool {

@@ -73,7 +73,8 @@ impl<'m> SharedBytes<'m> {
     /// The range as one atomic word, if it has the size and alignment of one.
     #[inline]
     pub fn word(self) -> Option<SharedWord<'m>> {
-        let supported = self.len == 4 || (self.len == 8 && cfg!(target_has_atomic = "64"));
+        let supported = self.len == 4
+            || (self.len == 8 && cfg!(any(target_has_atomic = "64", feature = "critical-section")));
         (supported && self.start.addr().get() & (self.len - 1) == 0).then_some(SharedWord(self))
     }
 }
@@ -88,12 +89,7 @@ macro_rules! apply_as {
         macro_rules! work_out {
             ($number:ty) => {{
                 let operand: $number = bytemuck::cast(operand);
-                let next = |old: $number| match change {
-                    Change::Multiply => old.product(operand),
-                    Change::Min => old.least(operand),
-                    Change::Max => old.greatest(operand),
-                    _ => old.sum(operand),
-                };
+                let next = |old: $number| arithmetic(change, old, operand);
                 let by_bits = || {
                     let next = |old| Some(bytemuck::cast(next(bytemuck::cast(old))));
                     word.fetch_update(Relaxed, Relaxed, next).unwrap_or_else(|old| old)
@@ -129,7 +125,46 @@ impl SharedWord<'_> {
         if self.0.len == 8 {
             return apply_as!(self, update, AtomicU64, u64, i64, f64);
         }
+        #[cfg(all(not(target_has_atomic = "64"), feature = "critical-section"))]
+        if self.0.len == 8 {
+            return critical_section::with(|_| self.apply_in_halves(update));
+        }
         apply_as!(self, update, AtomicU32, u32, i32, f32)
+    }
+}
+
+#[cfg(any(test, all(not(target_has_atomic = "64"), feature = "critical-section")))]
+impl SharedWord<'_> {
+    /// For a 64-bit word, while no other atomic runs.
+    fn apply_in_halves(self, Update { change, operand, expected, class }: Update) -> u64 {
+        fn work_out<T: Number>(change: Change, old: u64, operand: u64) -> u64 {
+            bytemuck::cast(arithmetic::<T>(change, bytemuck::cast(old), bytemuck::cast(operand)))
+        }
+        let mut old = 0_u64;
+        self.0.read(bytemuck::bytes_of_mut(&mut old));
+        let new = match (change, class) {
+            (Change::Get, _) => return old,
+            (Change::CompareSwap, _) if old != expected => return old,
+            (Change::Swap | Change::CompareSwap, _) => operand,
+            (Change::And, _) => old & operand,
+            (Change::Or, _) => old | operand,
+            (Change::Xor, _) => old ^ operand,
+            (_, Class::Float) => work_out::<f64>(change, old, operand),
+            (_, Class::Signed) => work_out::<i64>(change, old, operand),
+            (_, Class::Unsigned) => work_out::<u64>(change, old, operand),
+        };
+        self.0.write(bytemuck::bytes_of(&new));
+        old
+    }
+}
+
+#[inline(always)]
+fn arithmetic<T: Number>(change: Change, old: T, operand: T) -> T {
+    match change {
+        Change::Multiply => old.product(operand),
+        Change::Min => old.least(operand),
+        Change::Max => old.greatest(operand),
+        _ => old.sum(operand),
     }
 }
 
@@ -147,4 +182,28 @@ unsafe fn typed<T: Number>(word: *mut u8, next: impl Fn(T) -> T) -> Option<T> {
     }
     let _ = (word, next);
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_in_halves_ends_up_as_one_that_the_processor_updates() {
+        let values = [0, 7, u64::MAX, 1 << 32, 2.5_f64.to_bits(), (-3.0_f64).to_bits()];
+        let kinds =
+            Change::ALL.into_iter().flat_map(|change| Class::ALL.map(|class| (change, class)));
+        for (change, class) in kinds {
+            for (old, operand) in values.into_iter().flat_map(|old| values.map(|it| (old, it))) {
+                let (update, [mut one, mut other]) =
+                    (Update { change, operand, expected: 7, class }, [old; 2]);
+                let [whole, halves] = [&mut one, &mut other]
+                    .map(|word| SharedBytes::from(bytemuck::bytes_of_mut(word)).word().unwrap());
+                assert_eq!((whole.apply(update), halves.apply_in_halves(update)), (old, old));
+                let are_nan = class == Class::Float
+                    && [one, other].iter().all(|&it| f64::from_bits(it).is_nan());
+                assert!(one == other || are_nan, "{update:?} on {old}");
+            }
+        }
+    }
 }

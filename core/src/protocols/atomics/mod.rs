@@ -11,7 +11,6 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 pub use self::service::receive;
 use super::transfers::cursor::{Path, cursor};
 use super::transfers::{Transfer, expect_answer, native, planner};
-use crate::blocks::cache::Access;
 use crate::blocks::copy::{self, Change, SharedBytes, Update};
 use crate::blocks::number::Class;
 use crate::engine::Engine;
@@ -85,7 +84,8 @@ pub fn has_use_for_card(engine: &Engine<'_>) -> bool {
 /// The mapped path: a bounds check and an instruction. It gives the old bits if it applied.
 #[inline(always)]
 pub fn apply_directly(engine: &Engine<'_>, word: Span, update: Update) -> Option<u64> {
-    let old = apply(engine, word, engine.regions.direct(word)?, update)?;
+    let memory = engine.regions.direct(word).filter(|_| engine.regions.has_atomics(word))?;
+    let old = apply(engine, word, memory, update)?;
     engine.count(Counter::AtomicsMapped);
     Some(old)
 }
@@ -121,7 +121,7 @@ pub fn try_apply(
 }
 
 fn apply_if_mapped(engine: &Engine<'_>, word: Span, update: Update) -> Result<Option<u64>> {
-    let Some(memory) = engine.open(word, Access::Write)? else { return Ok(None) };
+    let Some(memory) = engine.open_word(word)? else { return Ok(None) };
     let old = apply(engine, word, memory.bytes(), update).ok_or(Error::Misaligned)?;
     // For a domain that acquires. This path is too slow for it to be worth asking.
     copy::acquire();
@@ -151,8 +151,7 @@ fn resume_by_card(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Resul
 
 fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let Some((word, update)) = noted(engine, ticket) else { return Ok(()) };
-    let path =
-        if engine.open(word, Access::Write)?.is_some() { Path::COPY } else { Path::MESSAGES };
+    let path = if engine.open_word(word)?.is_some() { Path::COPY } else { Path::MESSAGES };
     planner::take_path(engine, ticket, peer, path)?;
     if let Some(old) = apply_if_mapped(engine, word, update)? {
         return land(engine, ticket, old).ok_or(Error::OutOfBounds);

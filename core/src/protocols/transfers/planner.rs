@@ -16,7 +16,7 @@ use crate::transport::neighbours::Reach;
 pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
     let Transfer { target, flag } = transfer;
     engine.resolve(*target)?;
-    let can_raise = engine.open(flag.word, Access::Write)?.is_some();
+    let can_raise = engine.open_word(flag.word)?.is_some();
     if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
         return Err(Error::WrongRank { rank: flag.word.rank as usize });
     }
@@ -62,7 +62,7 @@ fn copy(engine: &Engine<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool
 }
 
 fn try_raise(engine: &Engine<'_>, flag: &Flag) -> Result<bool> {
-    let Some(word) = engine.open(flag.word, Access::Write)? else { return Ok(false) };
+    let Some(word) = engine.open_word(flag.word)? else { return Ok(false) };
     flag.raise(engine, word.bytes()).map(|()| true)
 }
 

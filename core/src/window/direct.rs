@@ -1,0 +1,132 @@
+//! The smallest agent: messages only, on rings that it reads and writes in place.
+#![allow(unsafe_code)]
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use super::hooks::WindowHooks;
+use super::lanes;
+use super::layout::{AGENT, HOST, Memory, WindowSetup};
+use super::liaison::Liaison;
+use crate::api::client::Client;
+use crate::api::suite::Suite;
+use crate::blocks::sync::AtomicU32;
+use crate::error::{Error, Result};
+use crate::transport::bell::{Bell, Reasons};
+use crate::transport::platform::{Life, Platform, Presence, Route};
+
+/// An agent with one context, that has messages and nothing else. Its host sees no difference from
+/// a [`Window`](super::Window).
+///
+/// It copies nothing, so the window has to be ordinary memory that both sides see coherently. Every
+/// length and index is checked, but a handler reads its payload where the host has written it.
+pub struct DirectWindow<'s, H> {
+    liaison: Liaison<'s, H>,
+    bell: AtomicU32,
+}
+
+impl<'s, H: WindowHooks> DirectWindow<'s, H> {
+    /// The bytes of storage that [`DirectWindow::client`] needs.
+    pub const fn storage_bytes(setup: &WindowSetup) -> usize {
+        Client::storage_bytes(&setup.setup, Suite::MESSAGES)
+    }
+
+    /// Announces a new start of the agent.
+    ///
+    /// # Safety
+    /// The memory stays mapped for `'s`, and nothing but this and its host uses it. The host does
+    /// not change a frame that it has sent.
+    #[inline(always)]
+    pub unsafe fn open(
+        setup: &'s WindowSetup,
+        memory: NonNull<[u8]>,
+        hooks: &'s H,
+    ) -> Result<Self> {
+        if setup.setup.rank != AGENT || setup.setup.limits.contexts != 1 {
+            return Err(Error::InvalidSetup("a direct window is an agent with one context"));
+        }
+        // SAFETY: by the caller's promise.
+        let memory = unsafe { Memory::new(setup, memory) }?;
+        Ok(Self { liaison: Liaison::new(memory, hooks), bell: AtomicU32::default() })
+    }
+
+    /// Fails with `WouldBlock` until a host has opened its context. Call it until it succeeds.
+    #[inline(always)]
+    pub fn meet(&self) -> Result<()> {
+        self.liaison.meet(|epoch| self.is_greeted(epoch))
+    }
+
+    /// Makes the client.
+    ///
+    /// # Safety
+    /// [`DirectWindow::meet`] has succeeded, and this is called once.
+    #[inline(always)]
+    pub unsafe fn client<'c>(&'c self, storage: &'c mut [MaybeUninit<u8>]) -> Result<Client<'c>> {
+        // SAFETY: the halves follow this set-up, and the caller rules out a second client.
+        unsafe { Client::new(&self.liaison.memory.setup.setup, Suite::MESSAGES, storage, self) }
+    }
+
+    /// Looks at the host's header, and has the next poll look at the rings. Call it from the
+    /// doorbell's interrupt or before each poll, and as often as the host's heartbeat demands.
+    pub fn doorbell(&self) {
+        self.liaison.look(|epoch| self.is_greeted(epoch));
+        self.call(HOST, AGENT);
+    }
+
+    fn is_greeted(&self, epoch: u32) -> bool {
+        lanes::is_greeted(
+            self.liaison.memory.half(AGENT, HOST),
+            [self.presence(AGENT).epoch, epoch],
+        )
+    }
+}
+
+// SAFETY: each pair has halves of its own. An epoch of the host is reported only once the host has
+// cleared its words in them, and `route` clears the rest before the client uses them.
+unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
+    fn route(&self, _from: usize, to: usize, epoch: u32) -> Route {
+        let Liaison { memory, hooks, .. } = &self.liaison;
+        lanes::start(memory, [AGENT, to], [self.presence(AGENT).epoch, epoch], *hooks);
+        hooks.ring();
+        let half = |from, to| NonNull::from(memory.half(from, to)).cast();
+        Route::Rings { outgoing: half(AGENT, to), incoming: half(to, AGENT) }
+    }
+
+    fn bell(&self, _endpoint: usize) -> Bell<'_> {
+        // A messages-only client does not ask who has called.
+        Bell::new(&self.bell, &[])
+    }
+
+    fn call(&self, _from: usize, to: usize) {
+        if to == HOST {
+            self.liaison.hooks.ring();
+        } else if self.bell(to).ring(Reasons::CALLERS | Reasons::PRESENCE) {
+            self.wake(to);
+        }
+    }
+
+    fn wake(&self, _endpoint: usize) {
+        self.liaison.hooks.wake(0);
+    }
+
+    fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        self.liaison.hooks.sleep(0, bell, nanoseconds);
+    }
+
+    fn now(&self) -> u64 {
+        self.liaison.hooks.now()
+    }
+
+    fn presence(&self, rank: usize) -> Presence {
+        self.liaison.presence(rank)
+    }
+
+    fn leave(&self, life: Life) {
+        self.liaison.leave(life);
+    }
+
+    fn abort(&self, status: u8) -> ! {
+        self.leave(Life::Lost);
+        self.liaison.hooks.abort(status)
+    }
+}

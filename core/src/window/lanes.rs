@@ -1,0 +1,47 @@
+//! How two endpoints start their lanes afresh, whatever the memory held.
+//!
+//! Each clears the words that it writes, and then *greets* the other with both of their epochs.
+//! Neither uses a lane until it has that greeting. So no word has two writers, even across a reset.
+
+use super::hooks::WindowHooks;
+use super::layout::Memory;
+use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::transport::channel::ALWAYS_CALL;
+
+/// The front of the half that an endpoint receives on: its watch flag, its epoch, and the sender's.
+pub fn greeting(half: &[AtomicU32]) -> &[AtomicU32] {
+    half.get(..3).unwrap_or_default()
+}
+
+#[cfg_attr(target_os = "none", inline(never))]
+pub fn greet(
+    incoming: &[AtomicU32],
+    [ours, theirs]: [u32; 2],
+    hooks: &(impl WindowHooks + ?Sized),
+) {
+    for (word, value) in greeting(incoming).iter().zip([ALWAYS_CALL, ours, theirs]) {
+        // Releases the clearing to the acquire in `is_greeted`.
+        word.store(value, RELEASE);
+    }
+    hooks.clean(greeting(incoming));
+}
+
+/// `epochs` are this endpoint's and the peer's.
+pub fn start(
+    memory: &Memory<'_>,
+    [own, peer]: [usize; 2],
+    epochs: [u32; 2],
+    hooks: &(impl WindowHooks + ?Sized),
+) {
+    let (outgoing, incoming) = (memory.half(own, peer), memory.half(peer, own));
+    memory.geometry.each_own_counter(outgoing, incoming, |words| {
+        words.iter().for_each(|word| word.store(0, RELAXED));
+        hooks.clean(words);
+    });
+    greet(incoming, epochs, hooks);
+}
+
+/// Whether the peer has started its side for these epochs. Its greeting is not in the cache.
+pub fn is_greeted(outgoing: &[AtomicU32], [ours, theirs]: [u32; 2]) -> bool {
+    matches!(greeting(outgoing), [_, peer, own] if peer.load(ACQUIRE) == theirs && own.load(ACQUIRE) == ours)
+}

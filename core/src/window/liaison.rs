@@ -1,0 +1,254 @@
+//! The headers: how each side comes to know of the other, and of its end.
+//!
+//! Each start of a side takes an epoch above every one that the headers mention. If they were wiped,
+//! it may take one too low. The survivor then finds its own header gone, and *dismisses* the epochs
+//! that it has known, which makes the newcomer choose again.
+
+use super::hooks::WindowHooks;
+use super::layout::{AGENT, HEADER_WORDS, Memory, Terms, WINDOW_FORMAT};
+use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::error::{Error, Result};
+use crate::transport::platform::{Life, Presence};
+
+pub type Header = [AtomicU32; HEADER_WORDS];
+
+// These are in one cache line, which changes. Every version of the format starts with the first two.
+const MAGIC: usize = 0;
+const FORMAT: usize = 1;
+const EPOCH: usize = 2;
+/// The epoch's complement, so that neither noise nor a start in progress passes for one.
+const CHECK: usize = 3;
+/// The other side's epoch, once it has been seen.
+const KNOWN: usize = 4;
+/// The other side's epochs up to this one are not listened to.
+const DISMISSED: usize = 5;
+const LIFE: usize = 6;
+/// It changes whenever this side looks.
+const BEAT: usize = 7;
+// These are written once.
+const TERMS: usize = 16;
+const HEARTBEAT: usize = TERMS + size_of::<Terms>() / 4;
+
+const STANDPIPE: u32 = u32::from_le_bytes(*b"Stnd");
+const MAX_EPOCH: u32 = u32::MAX >> 2;
+
+/// A presence as one word, which only ever grows.
+const fn pack(epoch: u32, life: Life) -> u32 {
+    epoch << 2 | life as u32
+}
+
+#[inline]
+fn unpack(word: u32) -> Presence {
+    let life = match word & 3 {
+        0 => Life::Alive,
+        1 => Life::Finished,
+        _ => Life::Lost,
+    };
+    Presence { life, epoch: word >> 2 }
+}
+
+/// What a header said.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    epoch: u32,
+    known: u32,
+    dismissed: u32,
+    life: u32,
+}
+
+/// `WouldBlock` means that nobody has written it.
+#[cfg_attr(target_os = "none", inline(never))]
+fn read(header: &Header) -> Result<Seen> {
+    // Each acquires from the release in `Liaison::publish`.
+    let word = |at: usize| header[at].load(ACQUIRE);
+    if word(MAGIC) != STANDPIPE {
+        return Err(Error::WouldBlock);
+    }
+    let (theirs, epoch) = (word(FORMAT), word(EPOCH));
+    if theirs != WINDOW_FORMAT {
+        return Err(Error::WindowFormat { ours: WINDOW_FORMAT, theirs });
+    }
+    let seen = Seen { epoch, known: word(KNOWN), dismissed: word(DISMISSED), life: word(LIFE) };
+    if word(CHECK) == !epoch && epoch <= MAX_EPOCH { Ok(seen) } else { Err(Error::WouldBlock) }
+}
+
+/// The terms in an agent's header.
+pub fn terms_in(header: &Header) -> Result<Terms> {
+    read(header).map(|_| core::array::from_fn(|at| header[TERMS + at].load(RELAXED)))
+}
+
+/// Its atomics are private, and relaxed: bells publish them.
+pub struct Liaison<'s, H: ?Sized> {
+    pub memory: Memory<'s>,
+    pub hooks: &'s H,
+    /// Of each rank, packed. The other's is zero until the two have met.
+    presence: [AtomicU32; 2],
+    dismissed: AtomicU32,
+}
+
+impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
+    /// Announces a new start of this side.
+    #[inline(always)]
+    pub fn new(memory: Memory<'s>, hooks: &'s H) -> Self {
+        let liaison =
+            Self { memory, hooks, presence: Default::default(), dismissed: AtomicU32::default() };
+        let (rank, endpoints) = (liaison.rank(), memory.setup.setup.endpoints());
+        for to in (rank..endpoints).step_by(2) {
+            (0..endpoints)
+                .for_each(|from| super::lanes::greet(memory.half(from, to), [0; 2], hooks));
+        }
+        liaison.choose_epoch();
+        liaison
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.memory.setup.setup.rank % 2
+    }
+
+    #[inline]
+    pub fn presence(&self, rank: usize) -> Presence {
+        unpack(self.presence[rank % 2].load(RELAXED))
+    }
+
+    /// Moves a rank's presence on, and says whether that is news.
+    pub fn note(&self, rank: usize, epoch: u32, life: Life) -> bool {
+        self.presence[rank % 2].fetch_max(pack(epoch, life), RELAXED) < pack(epoch, life)
+    }
+
+    fn fetch(&self, rank: usize) -> Result<Seen> {
+        self.hooks.invalidate(self.memory.header(rank));
+        read(self.memory.header(rank))
+    }
+
+    fn fetch_other(&self) -> Result<Seen> {
+        let seen = self.fetch(1 - self.rank())?;
+        let terms =
+            self.memory.header(1 - self.rank())[TERMS..].iter().map(|word| word.load(RELAXED));
+        let agrees = terms.zip(self.memory.setup.terms()).all(|(theirs, ours)| theirs == ours);
+        if agrees { Ok(seen) } else { Err(Error::WindowMismatch) }
+    }
+
+    fn choose_epoch(&self) {
+        let highest = |rank| {
+            let Seen { epoch, known, dismissed, .. } = self.fetch(rank).unwrap_or_default();
+            epoch.max(known).max(dismissed)
+        };
+        let epoch = highest(0).max(highest(AGENT)).wrapping_add(1).clamp(1, MAX_EPOCH);
+        self.presence[self.rank()].store(pack(epoch, Life::Alive), RELAXED);
+        self.publish();
+    }
+
+    /// Writes all of this side's header.
+    fn publish(&self) {
+        let (header, setup) = (self.memory.header(self.rank()), self.memory.setup);
+        header[TERMS..]
+            .iter()
+            .zip(setup.terms())
+            .for_each(|(word, term)| word.store(term, RELAXED));
+        header[HEARTBEAT].store(setup.heartbeat, RELAXED);
+        self.hooks.clean(header);
+        self.tell(self.presence(1 - self.rank()).epoch);
+        let epoch = self.presence(self.rank()).epoch;
+        for (at, word) in
+            [(FORMAT, WINDOW_FORMAT), (EPOCH, epoch), (CHECK, !epoch), (MAGIC, STANDPIPE)]
+        {
+            // Releases all before it to the acquires in `read`.
+            header[at].store(word, RELEASE);
+        }
+        self.hooks.clean(header);
+        self.hooks.ring();
+    }
+
+    /// Writes what changes in this side's header, and rings if that is news.
+    pub fn tell(&self, known: u32) {
+        let (header, mut is_news) = (self.memory.header(self.rank()), false);
+        let life = self.presence(self.rank()).life as u32;
+        for (at, word) in [(DISMISSED, self.dismissed.load(RELAXED)), (KNOWN, known), (LIFE, life)]
+        {
+            is_news |= header[at].load(RELAXED) != word;
+            // Releases this side's last frames to the acquires in `read`.
+            header[at].store(word, RELEASE);
+        }
+        header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
+        self.hooks.clean(header);
+        if is_news {
+            self.hooks.ring();
+        }
+    }
+
+    /// Rewrites this side's header if it is gone, and says whether it was.
+    fn repair(&self, known: u32) -> bool {
+        let is_gone =
+            !self.fetch(self.rank()).is_ok_and(|own| own.epoch == self.presence(self.rank()).epoch);
+        if is_gone {
+            self.dismissed.fetch_max(known, RELAXED);
+            self.publish();
+        }
+        is_gone
+    }
+
+    /// Takes the first meeting further. It fails with `WouldBlock` until each side has seen the
+    /// other, and `is_ready` accepts the other's epoch. One caller runs it at a time.
+    #[inline(always)]
+    pub fn meet(&self, is_ready: impl FnOnce(u32) -> bool) -> Result<()> {
+        self.repair(0);
+        let (seen, own) = (self.fetch_other()?, self.presence(self.rank()).epoch);
+        if seen.dismissed >= own {
+            self.choose_epoch();
+        }
+        self.tell(seen.epoch);
+        let has_met = seen.known == own && seen.dismissed < own && seen.life == Life::Alive as u32;
+        if !(has_met && is_ready(seen.epoch)) {
+            return Err(Error::WouldBlock);
+        }
+        self.note(1 - self.rank(), seen.epoch, Life::Alive);
+        Ok(())
+    }
+
+    /// After the meeting: follows the other side's header, and says whether a presence has changed.
+    /// A new epoch counts once `is_ready` accepts it.
+    #[inline(always)]
+    pub fn look(&self, is_ready: impl FnOnce(u32) -> bool) -> bool {
+        let (rank, other) = (self.rank(), 1 - self.rank());
+        let (own, mut known) = (self.presence(rank).epoch, self.presence(other).epoch);
+        let (mut epoch, mut life, mut is_news) = (known, Life::Lost, false);
+        self.repair(known);
+        if let Ok(seen) = self.fetch_other()
+            && seen.epoch >= known
+            && seen.epoch > self.dismissed.load(RELAXED)
+        {
+            if seen.epoch == known || is_ready(seen.epoch) {
+                (epoch, life) = (seen.epoch, unpack(seen.life.min(3)).life);
+            }
+            known = seen.epoch;
+            is_news = seen.dismissed >= own && self.note(rank, own, Life::Lost);
+        }
+        is_news |= self.note(other, epoch, life);
+        self.tell(known);
+        is_news
+    }
+
+    /// Stops listening to an epoch of the other side, tells it so, and says whether that is news.
+    pub fn dismiss(&self, epoch: u32) -> bool {
+        self.dismissed.fetch_max(epoch, RELAXED);
+        let is_news = self.note(1 - self.rank(), epoch, Life::Lost);
+        self.tell(self.presence(1 - self.rank()).epoch);
+        is_news
+    }
+
+    pub fn leave(&self, life: Life) {
+        self.note(self.rank(), self.presence(self.rank()).epoch, life);
+        self.tell(self.presence(1 - self.rank()).epoch);
+    }
+
+    /// What is wrong with the other side's header now, if anything.
+    pub fn check_other(&self) -> Result<()> {
+        self.fetch_other().map(drop)
+    }
+
+    /// The other side's count of looks, and the milliseconds for which it lets this side's rest.
+    pub fn pulse(&self) -> [u32; 2] {
+        [BEAT, HEARTBEAT].map(|at| self.memory.header(1 - self.rank())[at].load(RELAXED))
+    }
+}

@@ -1,0 +1,295 @@
+//! A context's frames through a window: copied whole before they are looked at, with the cache
+//! maintained around each access.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::hooks::WindowHooks;
+use super::lanes;
+use super::station::{Fault, Station};
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::AtomicU32;
+use crate::engine::setup::Setup;
+use crate::transport::Lane;
+use crate::transport::bell::{Bell, Reasons};
+use crate::transport::channel::Channel;
+use crate::transport::link::{Envelope, Link, Loan};
+use crate::transport::platform::{Life, Presence};
+use crate::transport::ring::{Arrival, Geometry};
+
+const MILLISECOND: u64 = 1_000_000;
+/// A side that sleeps wakes this often in the other's patience, or in its own.
+const BEATS: u64 = 4;
+
+#[derive(Default)]
+struct Pair {
+    /// The peer's, for which this side has started the lanes.
+    epoch: u32,
+    /// There is one from the peer's greeting until either gives up.
+    channel: Option<Channel>,
+    is_over: bool,
+}
+
+pub struct WindowLink<'s> {
+    station: &'s Station<'s>,
+    endpoint: usize,
+    pairs: &'s mut [Pair],
+    outgoing: &'s mut [u64],
+    /// Twice the peer, plus the lane, that was looked at last.
+    turn: usize,
+    /// The frame that `peek` showed last.
+    shown: Option<Arrival>,
+    /// The other side's count of looks, and when that was first seen.
+    pulse: (u32, u64),
+}
+
+/// The caches between two endpoints. Those of one side share theirs.
+#[derive(Clone, Copy)]
+struct Caches<'s>(Option<&'s dyn WindowHooks>);
+
+impl Caches<'_> {
+    fn clean(self, words: &[AtomicU32]) {
+        self.0.inspect(|hooks| hooks.clean(words));
+    }
+
+    fn invalidate(self, words: &[AtomicU32]) {
+        self.0.inspect(|hooks| hooks.invalidate(words));
+    }
+}
+
+// SAFETY: the frame that it has shown is in the window, which belongs to no thread.
+unsafe impl Send for WindowLink<'_> {}
+
+impl<'s> WindowLink<'s> {
+    pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
+        room_for::<Self>(1)
+            + room_for::<Pair>(setup.endpoints())
+            + 2 * room_for::<u64>(geometry.max_frame() / 8)
+    }
+
+    /// Greets every endpoint. It also gives room for a frame that has arrived.
+    pub fn carve(
+        station: &'s Station<'s>,
+        context: usize,
+        carver: &mut Carver<'s>,
+    ) -> Option<(&'s mut Self, &'s mut [u64])> {
+        let memory = &station.liaison.memory;
+        let (setup, words) = (&memory.setup.setup, memory.geometry.max_frame() / 8);
+        let (pairs, outgoing) = (carver.table(setup.endpoints())?, carver.table(words)?);
+        let (endpoint, pulse) =
+            (setup.endpoint(setup.rank, context), (0, station.liaison.hooks.now()));
+        let link = carver.place(Self {
+            station,
+            endpoint,
+            pairs,
+            outgoing,
+            turn: 0,
+            shown: None,
+            pulse,
+        })?;
+        (0..setup.endpoints())
+            .for_each(|peer| link.start(peer, station.liaison.presence(peer).epoch));
+        Some((link, carver.table(words)?))
+    }
+
+    fn caches(&self, peer: usize) -> Caches<'s> {
+        Caches((peer % 2 == self.station.other()).then_some(self.station.liaison.hooks))
+    }
+
+    /// This side's epoch, and the peer's.
+    fn epochs(&self, peer: usize) -> [u32; 2] {
+        [self.station.liaison.presence(self.endpoint).epoch, self.pairs[peer].epoch]
+    }
+
+    fn start(&mut self, peer: usize, epoch: u32) {
+        let liaison = &self.station.liaison;
+        self.pairs[peer] = Pair { epoch, ..Pair::default() };
+        lanes::start(&liaison.memory, [self.endpoint, peer], self.epochs(peer), liaison.hooks);
+        self.station.call(peer);
+    }
+
+    fn channel(&mut self, peer: usize) -> Option<&mut Channel> {
+        if self.pairs.get(peer).is_some_and(|pair| pair.channel.is_none() && !pair.is_over) {
+            let memory = &self.station.liaison.memory;
+            let (outgoing, incoming) =
+                (memory.half(self.endpoint, peer), memory.half(peer, self.endpoint));
+            self.caches(peer).invalidate(lanes::greeting(outgoing));
+            self.pairs[peer].channel = lanes::is_greeted(outgoing, self.epochs(peer)).then(|| {
+                let [outgoing, incoming] =
+                    [outgoing, incoming].map(|half| NonNull::from(half).cast());
+                // SAFETY: both sides have cleared their words, and the window outlives the link. Its
+                // frames are reached as words alone, so nothing relies on the peer.
+                unsafe { Channel::attach(outgoing, incoming, memory.geometry, false) }
+            });
+        }
+        self.pairs.get_mut(peer)?.channel.as_mut()
+    }
+
+    /// A lane makes no sense. A peer that has reset has cleared its words, which is no fault.
+    fn give_up(&mut self, peer: usize) {
+        let pair = &mut self.pairs[peer];
+        (pair.channel, pair.is_over) = (None, true);
+        let other = self.station.liaison.presence(self.station.other()).epoch;
+        let epoch = if peer % 2 == self.station.other() { pair.epoch } else { other };
+        self.station.dismiss(epoch, Fault::Corrupt);
+        if peer % 2 != self.station.other() {
+            // No restart of the other side would mend this side's own lanes.
+            self.station.liaison.leave(Life::Lost);
+        }
+    }
+
+    fn has_frame(&mut self, peer: usize, lane: Lane) -> bool {
+        let caches = self.caches(peer);
+        let Some(consumer) = self.channel(peer).map(|it| &it.incoming[lane as usize]) else {
+            return false;
+        };
+        caches.invalidate(consumer.slot());
+        let is_ready = consumer.is_ready_or_corrupt();
+        if is_ready.is_err() {
+            self.give_up(peer);
+        }
+        is_ready.unwrap_or(false)
+    }
+
+    /// Looks at the other side's header, and at whether that still changes.
+    fn check_pulse(&mut self) {
+        let liaison = &self.station.liaison;
+        let patience = u64::from(liaison.memory.setup.heartbeat) * MILLISECOND;
+        if patience == 0 {
+            return self.station.look();
+        }
+        // The time first, so that a pause of this side in between does not count against the other.
+        let (now, other) = (liaison.hooks.now(), liaison.presence(self.station.other()));
+        self.station.look();
+        match liaison.pulse() {
+            [beat, _] if beat != self.pulse.0 || other.life != Life::Alive => {
+                self.pulse = (beat, liaison.hooks.now())
+            }
+            _ if now.saturating_sub(self.pulse.1) > patience => {
+                self.station.dismiss(other.epoch, Fault::Silent)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Link for WindowLink<'_> {
+    fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
+        let caches = self.caches(peer);
+        let Some(producer) = self.channel(peer).map(|it| &mut it.outgoing[lane as usize]) else {
+            return false;
+        };
+        if producer.knows_of_room(len) {
+            return true;
+        }
+        caches.invalidate(producer.credit());
+        let has_room = producer.reserve(len).is_some();
+        if !producer.has_sound_credit() {
+            self.give_up(peer);
+            return false;
+        }
+        has_room
+    }
+
+    fn buffer(&mut self, _: Envelope) -> &mut [u8] {
+        cast_slice_mut(self.outgoing)
+    }
+
+    fn commit(&mut self, Envelope { peer, lane, epochs, tag, len }: Envelope) {
+        let (caches, hooks) = (self.caches(peer), self.station.liaison.hooks);
+        // One for an epoch that has ended is dropped, and so is one that a corrupt lane refuses.
+        let pair = self.pairs.get_mut(peer).filter(|pair| pair.epoch == epochs[1]);
+        let Some(producer) =
+            pair.and_then(|it| it.channel.as_mut()).map(|it| &mut it.outgoing[lane as usize])
+        else {
+            return;
+        };
+        let slot = NonNull::from(producer.slot());
+        let Some(vacancy) = producer.reserve(len) else { return };
+        hooks.write(vacancy.words(), &cast_slice(self.outgoing)[..len.div_ceil(4)]);
+        caches.clean(vacancy.words());
+        vacancy.publish(tag, len);
+        // SAFETY: the slot is in the window.
+        caches.clean(unsafe { slot.as_ref() });
+        self.station.call(peer);
+    }
+
+    fn progress(&mut self) {
+        self.check_pulse();
+    }
+
+    fn can_sleep(&self) -> bool {
+        true
+    }
+
+    fn sleep(&mut self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        let limits = [nanoseconds, self.longest_sleep()].into_iter().flatten();
+        if self.station.liaison.hooks.sleep(self.endpoint / 2, bell, limits.min()) {
+            self.station.ring_all(Reasons::NUDGE);
+        }
+    }
+
+    fn longest_sleep(&self) -> Option<u64> {
+        let liaison = &self.station.liaison;
+        let patiences = [liaison.memory.setup.heartbeat, liaison.pulse()[1]].into_iter();
+        patiences.filter(|&it| it != 0).min().map(|it| u64::from(it) * MILLISECOND / BEATS)
+    }
+
+    fn part(&mut self, peer: usize, presence: Presence) {
+        if presence.life == Life::Alive {
+            if self.pairs[peer].epoch != presence.epoch {
+                self.start(peer, presence.epoch);
+            }
+        } else if self.station.liaison.presence(self.endpoint).life == Life::Alive
+            && self.pairs[peer].epoch == presence.epoch
+        {
+            // If the other side has not gone, one of its frames made no sense.
+            self.give_up(peer);
+        }
+    }
+
+    fn peek(&mut self, into: &mut [u8]) -> Option<(Envelope, Option<Loan>)> {
+        for _ in 0..2 * self.pairs.len() {
+            self.turn = (self.turn + 1) % (2 * self.pairs.len());
+            let (peer, lane) = (self.turn / 2, [Lane::Request, Lane::Reply][self.turn % 2]);
+            if !self.has_frame(peer, lane) {
+                continue;
+            }
+            let ([ours, theirs], caches) = (self.epochs(peer), self.caches(peer));
+            let Ok(Some(arrival)) = self.channel(peer)?.incoming[lane as usize].peek() else {
+                self.give_up(peer);
+                continue;
+            };
+            // SAFETY: the window outlives the link.
+            let words = unsafe { arrival.words() };
+            caches.invalidate(words);
+            self.station
+                .liaison
+                .hooks
+                .read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
+            let (tag, len) = (arrival.tag, arrival.len());
+            self.shown = Some(arrival);
+            return Some((Envelope { peer, lane, epochs: [theirs, ours], tag, len }, None));
+        }
+        None
+    }
+
+    fn release(&mut self, Envelope { peer, lane, .. }: Envelope) {
+        let (caches, shown) = (self.caches(peer), self.shown.take());
+        let consumer = self.channel(peer).map(|it| &mut it.incoming[lane as usize]);
+        if let Some((consumer, arrival)) = consumer.zip(shown)
+            && consumer.release(arrival)
+        {
+            caches.clean(consumer.credit());
+            self.station.call(peer);
+        }
+    }
+
+    fn has_frames_from(&mut self, peer: usize) -> bool {
+        // Those of a side that was dismissed are not run.
+        self.station.fault().is_none()
+            && (self.has_frame(peer, Lane::Request) || self.has_frame(peer, Lane::Reply))
+    }
+}

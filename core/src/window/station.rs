@@ -1,0 +1,81 @@
+//! What the contexts of one side share: their bells, and their knowledge of the other side.
+
+use super::hooks::WindowHooks;
+use super::liaison::Liaison;
+use crate::blocks::sync::{AtomicU32, RELAXED};
+use crate::transport::bell::{Bell, Reasons};
+use crate::transport::platform::Life;
+
+/// Why this side has dismissed the other.
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Corrupt,
+    Silent,
+}
+
+pub struct Station<'s> {
+    pub liaison: Liaison<'s, dyn WindowHooks + 's>,
+    bells: &'s [AtomicU32],
+    /// The epoch that was last dismissed, above one bit for the [`Fault`].
+    fault: AtomicU32,
+}
+
+impl<'s> Station<'s> {
+    pub fn new(liaison: Liaison<'s, dyn WindowHooks + 's>, bells: &'s [AtomicU32]) -> Self {
+        Self { liaison, bells, fault: AtomicU32::default() }
+    }
+
+    pub fn other(&self) -> usize {
+        1 - self.liaison.rank()
+    }
+
+    pub fn bell(&self, context: usize) -> Bell<'s> {
+        // Links look at every lane, and do not ask who has called.
+        Bell::new(&self.bells[context], &[])
+    }
+
+    /// Gets the attention of an endpoint of either side.
+    pub fn call(&self, endpoint: usize) {
+        if endpoint % 2 == self.other() {
+            self.liaison.hooks.ring();
+        } else {
+            self.ring(endpoint / 2, Reasons::NUDGE);
+        }
+    }
+
+    fn ring(&self, context: usize, reasons: Reasons) {
+        if self.bell(context).ring(reasons) {
+            self.liaison.hooks.wake(context);
+        }
+    }
+
+    pub fn ring_all(&self, reasons: Reasons) {
+        (0..self.bells.len()).for_each(|context| self.ring(context, reasons));
+    }
+
+    pub fn look(&self) {
+        let has_met = self.liaison.presence(self.other()).epoch != 0;
+        if has_met && self.liaison.look(|_| true) {
+            self.ring_all(Reasons::PRESENCE);
+        }
+    }
+
+    /// Gives up on an epoch of the other side, unless it turns out to have ended by itself.
+    pub fn dismiss(&self, epoch: u32, fault: Fault) {
+        self.look();
+        let now = self.liaison.presence(self.other());
+        if (now.epoch, now.life) == (epoch, Life::Alive) {
+            // Relaxed: the bells publish it.
+            self.fault.store(epoch << 1 | fault as u32, RELAXED);
+            self.liaison.dismiss(epoch);
+            self.ring_all(Reasons::PRESENCE);
+        }
+    }
+
+    /// Why the other side's present epoch was dismissed, if it was.
+    pub fn fault(&self) -> Option<Fault> {
+        let word = self.fault.load(RELAXED);
+        let is_present = word != 0 && word >> 1 == self.liaison.presence(self.other()).epoch;
+        is_present.then_some(if word & 1 == 0 { Fault::Corrupt } else { Fault::Silent })
+    }
+}

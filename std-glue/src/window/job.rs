@@ -1,0 +1,135 @@
+//! Meets the other side of a window, and keeps what its client borrows.
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{slice, thread};
+
+use standpipe_core::port::{self, AGENT, HOST, WindowSetup};
+use standpipe_core::{Client, Error, Limit};
+
+use super::Window;
+use super::hooks::Hooks;
+use super::memory::FileRange;
+use crate::config::Pinning;
+use crate::shm::Mapping;
+use crate::{Config, JobError, Result};
+
+const RETRY: Duration = Duration::from_millis(1);
+/// The most that an agent's limits can make its host reserve.
+const MOST_STORAGE: usize = 1 << 30;
+/// An agent's, unless it is set.
+const SEGMENT: u64 = 1 << 20;
+
+/// This program's side of a window. It is a [`Client`] of two ranks, [`HOST`] and [`AGENT`].
+///
+/// If the other side resets, each context gets one `PeerLost`, and the link comes back by itself.
+pub struct WindowJob {
+    // Declared first, so that it is dropped before all that it borrows.
+    client: Client<'static>,
+    window: &'static port::Window<'static>,
+    _pinning: Option<Pinning>,
+    _hooks: Arc<Hooks>,
+    _storage: Mapping,
+    _memory: FileRange,
+}
+
+impl Config {
+    /// Joins the other side of a window, which may start before or after, within
+    /// [`Config::join_timeout`].
+    ///
+    /// A host takes from its agent the limits that both have to have: contexts, exposures, teams,
+    /// and the sizes of rings, mediums, scratch areas and segments.
+    pub fn window(&self, window: Window) -> Result<WindowJob> {
+        let Window { memory, doorbell, heartbeat, as_agent } = window;
+        let (hooks, deadline) = (Arc::new(Hooks::new(doorbell)), self.join_deadline());
+        let mut setup =
+            WindowSetup::new(if as_agent.is_some() { AGENT } else { HOST }, self.limits);
+        let own = &mut setup.setup;
+        (own.wait, own.timeout, own.patience) = (self.wait, self.timeout, self.patience);
+        (own.force_messages, own.crowded) = (self.force_messages, false);
+        own.limits.segment = self.segment.unwrap_or(SEGMENT);
+        setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
+        match as_agent {
+            Some(maps_segments) => setup.maps_segments = maps_segments,
+            None => self.until_met(deadline, || {
+                // SAFETY: the range is mapped, and only the window has it.
+                unsafe { port::Window::adopt(&mut setup, memory.bytes(), &*hooks) }
+            })?,
+        }
+        hooks.make_alarms(setup.setup.limits.contexts)?;
+
+        let (own, pinning) = (port::Window::storage_bytes(&setup), self.pinning.clone());
+        let bytes =
+            own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(&setup.setup, &it.budget));
+        if as_agent.is_none() && own > MOST_STORAGE {
+            return Err(
+                Error::OverLimit { limit: Limit::Storage, asked: own, most: MOST_STORAGE }.into()
+            );
+        }
+        let storage = Mapping::private(bytes.max(1))
+            .map_err(JobError::system(format_args!("map {bytes} bytes for a window's tables")))?;
+        // SAFETY: none of them moves with the job, all outlive the client, and nothing else uses the
+        // storage. No method lends anything for longer than the job is borrowed.
+        let (window, rest) = unsafe {
+            let all = slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes);
+            let (tables, rest) = all.split_at_mut(own);
+            (port::Window::open(&setup, memory.bytes(), &*Arc::as_ptr(&hooks), tables)?, rest)
+        };
+        let mut client = self.until_met(deadline, || window.client())?;
+        if let Some(Pinning { budget, pinner }) = &pinning {
+            // SAFETY: as for the hooks.
+            client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
+        }
+        Ok(WindowJob {
+            client,
+            window,
+            _pinning: pinning,
+            _hooks: hooks,
+            _storage: storage,
+            _memory: memory,
+        })
+    }
+
+    fn until_met<T>(
+        &self,
+        deadline: Instant,
+        mut attempt: impl FnMut() -> Result<T, Error>,
+    ) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(Error::WouldBlock) if Instant::now() < deadline => thread::sleep(RETRY),
+                Err(Error::WouldBlock) => {
+                    let waited = self.join_timeout;
+                    let problem = format!(
+                        "nobody answered in the window in {waited:?} (STANDPIPE_JOIN_TIMEOUT)"
+                    );
+                    return Err(JobError::Join(problem));
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+}
+
+impl WindowJob {
+    /// Why the other side counts as gone, if it does: it has left, hangs, has other limits or
+    /// another format, or the window is corrupt.
+    pub fn status(&self) -> Result<(), Error> {
+        self.window.status()
+    }
+
+    /// Shows the other side that this one is running, as each poll does. Any thread can call it.
+    pub fn beat(&self) {
+        self.window.beat();
+    }
+}
+
+impl Deref for WindowJob {
+    type Target = Client<'static>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.client
+    }
+}
