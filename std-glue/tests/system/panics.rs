@@ -1,11 +1,15 @@
 //! A panic in a handler, in posted work or in a hook ends the job with its message.
 
+use std::cell::Cell;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
 use standpipe::firehose::{Budget, Key, PeerRegion, Pinner, Region};
-use standpipe::{Config, Context, Error, Job, JobError, Message, Remote, Result, Work};
+use standpipe::{
+    Config, Context, Error, Job, JobError, Message, Remote, Result, Shape, Vector, Work,
+};
 
 use crate::support::*;
 
@@ -67,6 +71,25 @@ fn in_a_scope_with_a_transfer_in_flight() {
     for path in TRANSFER_PATHS {
         assert_ends_every_kind_of_job(&program.with("STANDPIPE_TRANSFERS", path));
     }
+}
+
+/// A list that can be looked at once, and so passes the checks before its transfer is launched.
+struct Fuse(Cell<bool>);
+
+impl AsRef<[Range<usize>]> for Fuse {
+    fn as_ref(&self) -> &[Range<usize>] {
+        assert!(!self.0.replace(true), "{MESSAGE}");
+        &[0..1, 2..3]
+    }
+}
+
+#[test]
+fn in_the_layout_of_a_scopes_transfer() {
+    let program = exploding(|_, mut cx| {
+        let (target, shape) = (cx.alloc_local(3)?, Shape::new(Vector(Fuse(Cell::new(false))), ..));
+        Ok(cx.scope(|scope| scope.put_shaped(target, &[1_u8, 2], shape))?)
+    });
+    assert_ends_every_kind_of_job(&program.with("STANDPIPE_TRANSFERS", "messages"));
 }
 
 #[test]

@@ -92,3 +92,27 @@ fn a_long_wait_logs_once_what_it_waits_for_and_on_which_rank() {
         program.with("STANDPIPE_WAIT", wait).with_marks(|it| it.launched(3)).succeeded();
     }
 }
+
+/// Each gap is long enough for a sleep, and far shorter than the patience, as all of them are not.
+fn wait_for_a_slow_sender(job: &Job) -> Result<()> {
+    log::set_logger(&LOG).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+    job.on(TICK, |ticks: &mut u32, _, ()| *ticks += 1)?;
+    let mut cx = job.context(0_u32)?;
+    cx.world().barrier()?;
+    if job.rank() == WAITER {
+        cx.wait_until(|ticks| *ticks == 300)?;
+        assert_eq!(LOG.take(), [""; 0]);
+    } else {
+        for _ in 0..300 {
+            thread::sleep(Duration::from_millis(10));
+            cx.send(WAITER, TICK, &())?;
+        }
+    }
+    Ok(cx.finish().map(drop)?)
+}
+
+#[test]
+fn a_wait_that_keeps_getting_things_done_logs_nothing() {
+    Program::of_ranks(wait_for_a_slow_sender).with("STANDPIPE_PATIENCE", 2).launched(2).succeeded();
+}

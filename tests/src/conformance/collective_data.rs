@@ -154,6 +154,11 @@ pub fn ranks_that_disagree_all_get_an_error_and_go_on(mut party: Party<'_>) -> R
                 _ => world.barrier(),
             };
             assert_eq!([0, 1, 2, 3, 4].map(&mut differ), [MISMATCH; 5]);
+            let outcome = match is_odd {
+                true => world.broadcast(0, &mut vec![7_u16; 2 * len]),
+                false => world.broadcast(0, &mut data),
+            };
+            assert_eq!(outcome, MISMATCH, "as many bytes, in other elements");
             assert!(data.iter().all(|&element| element == 7));
         }
         Ok(exercise(cx, WORLD)?)
