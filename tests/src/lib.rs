@@ -33,4 +33,7 @@ mod manual {
 
     #[doc = include_str!("../../docs/firehose.md")]
     struct Firehose;
+
+    #[doc = include_str!("../../docs/porting.md")]
+    struct Porting;
 }
