@@ -69,8 +69,7 @@ impl<'s> Window<'s> {
         layout::admit(memory, 8 * HEADER_WORDS)?;
         // SAFETY: by the caller's promise, and both headers have just been found to fit.
         let header = unsafe { memory.cast::<Header>().add(AGENT).as_ref() };
-        hooks.invalidate(header);
-        setup.adopt_terms(liaison::terms_in(header)?);
+        setup.adopt_terms(liaison::terms_in(header, hooks)?);
         setup.check().map(drop).map_err(|_| Error::WindowCorrupt)
     }
 

@@ -73,8 +73,11 @@ fn read(header: &Header) -> Result<Seen> {
 }
 
 /// The terms in an agent's header.
-pub fn terms_in(header: &Header) -> Result<Terms> {
-    read(header).map(|_| core::array::from_fn(|at| header[TERMS + at].load(RELAXED)))
+pub fn terms_in(header: &Header, hooks: &dyn WindowHooks) -> Result<Terms> {
+    hooks.invalidate(header);
+    read(header)?;
+    hooks.invalidate(header);
+    Ok(core::array::from_fn(|at| header[TERMS + at].load(RELAXED)))
 }
 
 /// Its atomics are private, and relaxed: bells publish them.
@@ -123,6 +126,8 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
 
     fn fetch_other(&self) -> Result<Seen> {
         let seen = self.fetch(1 - self.rank())?;
+        // Their line may have been filled before the one that vouches for them.
+        self.hooks.invalidate(self.memory.header(1 - self.rank()));
         let terms =
             self.memory.header(1 - self.rank())[TERMS..].iter().map(|word| word.load(RELAXED));
         let agrees = terms.zip(self.memory.setup.terms()).all(|(theirs, ours)| theirs == ours);
