@@ -124,14 +124,18 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
         read(self.memory.header(rank))
     }
 
-    fn fetch_other(&self) -> Result<Seen> {
-        let seen = self.fetch(1 - self.rank())?;
+    /// As `fetch`, for a header that has this side's terms.
+    fn fetch_agreed(&self, rank: usize) -> Result<Seen> {
+        let seen = self.fetch(rank)?;
         // Their line may have been filled before the one that vouches for them.
-        self.hooks.invalidate(self.memory.header(1 - self.rank()));
-        let terms =
-            self.memory.header(1 - self.rank())[TERMS..].iter().map(|word| word.load(RELAXED));
+        self.hooks.invalidate(self.memory.header(rank));
+        let terms = self.memory.header(rank)[TERMS..].iter().map(|word| word.load(RELAXED));
         let agrees = terms.zip(self.memory.setup.terms()).all(|(theirs, ours)| theirs == ours);
         if agrees { Ok(seen) } else { Err(Error::WindowMismatch) }
+    }
+
+    fn fetch_other(&self) -> Result<Seen> {
+        self.fetch_agreed(1 - self.rank())
     }
 
     fn choose_epoch(&self) {
@@ -184,8 +188,9 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
 
     /// Rewrites this side's header if it is gone, and says whether it was.
     fn repair(&self, known: u32) -> bool {
-        let is_gone =
-            !self.fetch(self.rank()).is_ok_and(|own| own.epoch == self.presence(self.rank()).epoch);
+        let is_gone = !self
+            .fetch_agreed(self.rank())
+            .is_ok_and(|own| own.epoch == self.presence(self.rank()).epoch);
         if is_gone {
             self.dismissed.fetch_max(known, RELAXED);
             self.publish();
