@@ -203,7 +203,12 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
     #[inline(always)]
     pub fn meet(&self, is_ready: impl FnOnce(u32) -> bool) -> Result<()> {
         self.repair(0);
-        let (seen, own) = (self.fetch_other()?, self.presence(self.rank()).epoch);
+        let seen = match self.fetch_other() {
+            // That is an earlier agent's host. The next one will take these terms.
+            Err(Error::WindowMismatch) if self.rank() == AGENT => Err(Error::WouldBlock),
+            seen => seen,
+        }?;
+        let own = self.presence(self.rank()).epoch;
         if seen.dismissed >= own {
             self.choose_epoch();
         }
