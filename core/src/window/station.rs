@@ -56,6 +56,11 @@ impl<'s> Station<'s> {
     pub fn look(&self) {
         let has_met = self.liaison.presence(self.other()).epoch != 0;
         if has_met && self.liaison.look(|_| true) {
+            let other = self.liaison.presence(self.other());
+            if other.life == Life::Lost {
+                // If its header was only corrupt, it is still running, and has to be told.
+                self.liaison.dismiss(other.epoch);
+            }
             self.ring_all(Reasons::PRESENCE);
         }
     }
