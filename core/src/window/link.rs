@@ -2,12 +2,14 @@
 //! maintained around each access.
 #![allow(unsafe_code)]
 
+use core::mem;
 use core::ptr::NonNull;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::hooks::WindowHooks;
 use super::lanes;
+use super::layout::{AGENT, HOST};
 use super::station::{Fault, Station};
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::AtomicU32;
@@ -43,6 +45,8 @@ pub struct WindowLink<'s> {
     shown: Option<Arrival>,
     /// The other side's count of looks, and when that was first seen.
     pulse: (u32, u64),
+    /// Of both sides, as of the last poll.
+    presences: [Presence; 2],
 }
 
 /// The caches between two endpoints. Those of one side share theirs.
@@ -88,6 +92,7 @@ impl<'s> WindowLink<'s> {
             turn: 0,
             shown: None,
             pulse,
+            presences: Default::default(),
         })?;
         (0..setup.endpoints())
             .for_each(|peer| link.start(peer, station.liaison.presence(peer).epoch));
@@ -218,6 +223,11 @@ impl Link for WindowLink<'_> {
 
     fn progress(&mut self) {
         self.check_pulse();
+        // Whoever saw a change first may be stopped before it has rung this context.
+        let presences = [HOST, AGENT].map(|rank| self.station.liaison.presence(rank));
+        if mem::replace(&mut self.presences, presences) != presences {
+            self.station.ring(self.endpoint / 2, Reasons::PRESENCE);
+        }
     }
 
     fn can_sleep(&self) -> bool {

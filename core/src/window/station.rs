@@ -43,7 +43,7 @@ impl<'s> Station<'s> {
         }
     }
 
-    fn ring(&self, context: usize, reasons: Reasons) {
+    pub fn ring(&self, context: usize, reasons: Reasons) {
         if self.bell(context).ring(reasons) {
             self.liaison.hooks.wake(context);
         }
