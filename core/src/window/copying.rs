@@ -69,7 +69,8 @@ impl<'s> Window<'s> {
         layout::admit(memory, 8 * HEADER_WORDS)?;
         // SAFETY: by the caller's promise, and both headers have just been found to fit.
         let header = unsafe { memory.cast::<Header>().add(AGENT).as_ref() };
-        setup.adopt_terms(liaison::terms_in(header, hooks)?);
+        // An agent whose header was wiped writes it again, but not in its sleep.
+        setup.adopt_terms(liaison::terms_in(header, hooks).inspect_err(|_| hooks.ring())?);
         setup.check().map(drop).map_err(|_| Error::WindowCorrupt)
     }
 
