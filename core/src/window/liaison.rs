@@ -231,13 +231,17 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
         self.repair(known);
         if let Ok(seen) = self.fetch_other()
             && seen.epoch >= known
-            && seen.epoch > self.dismissed.load(RELAXED)
         {
-            if seen.epoch == known || is_ready(seen.epoch) {
-                (epoch, life) = (seen.epoch, unpack(seen.life.min(3)).life);
+            let is_heard = seen.epoch > self.dismissed.load(RELAXED);
+            if is_heard {
+                if seen.epoch == known || is_ready(seen.epoch) {
+                    (epoch, life) = (seen.epoch, unpack(seen.life.min(3)).life);
+                }
+                known = seen.epoch;
             }
-            known = seen.epoch;
-            is_news = seen.dismissed >= own && self.note(rank, own, Life::Lost);
+            // If each has dismissed the other, it is the agent that has to start again.
+            let is_out = seen.dismissed >= own && (is_heard || rank == AGENT);
+            is_news = is_out && self.note(rank, own, Life::Lost);
         }
         is_news |= self.note(other, epoch, life);
         self.tell(known);
