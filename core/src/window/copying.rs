@@ -42,11 +42,11 @@ unsafe impl Sync for Window<'_> {}
 impl<'s> Window<'s> {
     /// The bytes of storage that [`Window::open`] needs, or zero if it would refuse the set-up.
     pub const fn storage_bytes(setup: &WindowSetup) -> usize {
-        let Ok(geometry) = setup.check() else { return 0 };
+        let (Ok(geometry), 1..) = (setup.check(), setup.window_bytes()) else { return 0 };
         let contexts = setup.setup.limits.contexts;
         room_for::<WindowSetup>(1)
             + room_for::<Self>(1)
-            + room_for::<AtomicU32>(contexts)
+            + Station::room_for(contexts, geometry)
             + room_for::<Line>(Self::segment_lines(setup))
             + contexts * WindowLink::room_for(&setup.setup, geometry)
             + Client::storage_bytes(&setup.setup, Suite::FULL)
@@ -94,7 +94,7 @@ impl<'s> Window<'s> {
             let segment = carver.uninit(Self::segment_lines(setup))?;
             segment.fill(MaybeUninit::new(Line([0; 64])));
             let window = Self {
-                station: Station::new(Liaison::new(memory, hooks), carver.table(contexts)?),
+                station: Station::carve(Liaison::new(memory, hooks), &mut carver)?,
                 segment: NonNull::from(segment).cast(),
                 client: Shares::carve(
                     &mut carver,

@@ -49,12 +49,20 @@ pub trait WindowHooks: Sync {
     /// Copies a frame into the window. The default stores one aligned word at a time, as device
     /// memory demands.
     fn write(&self, to: &[AtomicU32], from: &[u32]) {
-        // Relaxed: the frame's mark publishes them.
-        to.iter().zip(from).for_each(|(to, &word)| to.store(word, RELAXED));
+        write_words(to, from);
     }
 
     /// Copies a frame out of the window, likewise.
     fn read(&self, from: &[AtomicU32], into: &mut [u32]) {
-        into.iter_mut().zip(from).for_each(|(word, from)| *word = from.load(RELAXED));
+        read_words(from, into);
     }
+}
+
+pub(super) fn write_words(to: &[AtomicU32], from: &[u32]) {
+    // Relaxed: the frame's mark publishes them.
+    to.iter().zip(from).for_each(|(to, &word)| to.store(word, RELAXED));
+}
+
+pub(super) fn read_words(from: &[AtomicU32], into: &mut [u32]) {
+    into.iter_mut().zip(from).for_each(|(word, from)| *word = from.load(RELAXED));
 }

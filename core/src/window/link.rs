@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::hooks::WindowHooks;
+use super::hooks::{WindowHooks, read_words, write_words};
 use super::lanes;
 use super::layout::{AGENT, HOST};
 use super::station::{Fault, Station};
@@ -49,7 +49,7 @@ pub struct WindowLink<'s> {
     presences: [Presence; 2],
 }
 
-/// The caches between two endpoints. Those of one side share theirs.
+/// The caches between two endpoints. Those of one side share theirs, and have ordinary memory.
 #[derive(Clone, Copy)]
 struct Caches<'s>(Option<&'s dyn WindowHooks>);
 
@@ -60,6 +60,22 @@ impl Caches<'_> {
 
     fn invalidate(self, words: &[AtomicU32]) {
         self.0.inspect(|hooks| hooks.invalidate(words));
+    }
+
+    fn write(self, to: &[AtomicU32], from: &[u32]) {
+        match self.0 {
+            Some(hooks) => hooks.write(to, from),
+            None => write_words(to, from),
+        }
+        self.clean(to);
+    }
+
+    fn read(self, from: &[AtomicU32], into: &mut [u32]) {
+        self.invalidate(from);
+        match self.0 {
+            Some(hooks) => hooks.read(from, into),
+            None => read_words(from, into),
+        }
     }
 }
 
@@ -73,7 +89,7 @@ impl<'s> WindowLink<'s> {
             + 2 * room_for::<u64>(geometry.max_frame() / 8)
     }
 
-    /// Greets every endpoint. It also gives room for a frame that has arrived.
+    /// Greets the other side's endpoints. It also gives room for a frame that has arrived.
     pub fn carve(
         station: &'s Station<'s>,
         context: usize,
@@ -111,20 +127,24 @@ impl<'s> WindowLink<'s> {
     fn start(&mut self, peer: usize, epoch: u32) {
         let liaison = &self.station.liaison;
         self.pairs[peer] = Pair { epoch, ..Pair::default() };
-        lanes::start(&liaison.memory, [self.endpoint, peer], self.epochs(peer), liaison.hooks);
-        self.station.call(peer);
+        if peer % 2 == self.station.other() {
+            lanes::start(&liaison.memory, [self.endpoint, peer], self.epochs(peer), liaison.hooks);
+            self.station.call(peer);
+        }
     }
 
     fn channel(&mut self, peer: usize) -> Option<&mut Channel> {
         if self.pairs.get(peer).is_some_and(|pair| pair.channel.is_none() && !pair.is_over) {
             let memory = &self.station.liaison.memory;
             let (outgoing, incoming) =
-                (memory.half(self.endpoint, peer), memory.half(peer, self.endpoint));
+                (self.station.half(self.endpoint, peer), self.station.half(peer, self.endpoint));
             self.caches(peer).invalidate(lanes::greeting(outgoing));
-            self.pairs[peer].channel = lanes::is_greeted(outgoing, self.epochs(peer)).then(|| {
+            let is_ready =
+                peer % 2 != self.station.other() || lanes::is_greeted(outgoing, self.epochs(peer));
+            self.pairs[peer].channel = is_ready.then(|| {
                 let [outgoing, incoming] =
                     [outgoing, incoming].map(|half| NonNull::from(half).cast());
-                // SAFETY: both sides have cleared their words, and the window outlives the link. Its
+                // SAFETY: both ends' words have been cleared, and the halves outlive the link. Their
                 // frames are reached as words alone, so nothing relies on the peer.
                 unsafe { Channel::attach(outgoing, incoming, memory.geometry, false) }
             });
@@ -203,7 +223,7 @@ impl Link for WindowLink<'_> {
     }
 
     fn commit(&mut self, Envelope { peer, lane, epochs, tag, len }: Envelope) {
-        let (caches, hooks) = (self.caches(peer), self.station.liaison.hooks);
+        let caches = self.caches(peer);
         // One for an epoch that has ended is dropped, and so is one that a corrupt lane refuses.
         let pair = self.pairs.get_mut(peer).filter(|pair| pair.epoch == epochs[1]);
         let Some(producer) =
@@ -213,10 +233,9 @@ impl Link for WindowLink<'_> {
         };
         let slot = NonNull::from(producer.slot());
         let Some(vacancy) = producer.reserve(len) else { return };
-        hooks.write(vacancy.words(), &cast_slice(self.outgoing)[..len.div_ceil(4)]);
-        caches.clean(vacancy.words());
+        caches.write(vacancy.words(), &cast_slice(self.outgoing)[..len.div_ceil(4)]);
         vacancy.publish(tag, len);
-        // SAFETY: the slot is in the window.
+        // SAFETY: the slot is in a half, which outlives the link.
         caches.clean(unsafe { slot.as_ref() });
         self.station.call(peer);
     }
@@ -272,13 +291,9 @@ impl Link for WindowLink<'_> {
                 self.give_up(peer);
                 continue;
             };
-            // SAFETY: the window outlives the link.
+            // SAFETY: the half outlives the link.
             let words = unsafe { arrival.words() };
-            caches.invalidate(words);
-            self.station
-                .liaison
-                .hooks
-                .read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
+            caches.read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
             let (tag, len) = (arrival.tag, arrival.len());
             self.shown = Some(arrival);
             return Some((Envelope { peer, lane, epochs: [theirs, ours], tag, len }, None));

@@ -1,10 +1,19 @@
-//! What the contexts of one side share: their bells, and their knowledge of the other side.
+//! What the contexts of one side share: their bells and lanes, and their knowledge of the other side.
 
 use super::hooks::WindowHooks;
 use super::liaison::Liaison;
+use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::platform::Life;
+use crate::transport::ring::Geometry;
+
+/// In words.
+const LANE_ALIGNMENT: usize = 4;
+
+const fn own_words(contexts: usize, geometry: Geometry) -> usize {
+    contexts * contexts * geometry.half_words() + LANE_ALIGNMENT
+}
 
 /// Why this side has dismissed the other.
 #[derive(Clone, Copy)]
@@ -16,13 +25,34 @@ pub enum Fault {
 pub struct Station<'s> {
     pub liaison: Liaison<'s, dyn WindowHooks + 's>,
     bells: &'s [AtomicU32],
+    /// Between this side's contexts. They are not in the window, where the other side could wipe them.
+    halves: &'s [AtomicU32],
     /// The epoch that was last dismissed, above one bit for the [`Fault`].
     fault: AtomicU32,
 }
 
 impl<'s> Station<'s> {
-    pub fn new(liaison: Liaison<'s, dyn WindowHooks + 's>, bells: &'s [AtomicU32]) -> Self {
-        Self { liaison, bells, fault: AtomicU32::default() }
+    pub const fn room_for(contexts: usize, geometry: Geometry) -> usize {
+        room_for::<AtomicU32>(contexts) + room_for::<AtomicU32>(own_words(contexts, geometry))
+    }
+
+    pub fn carve(
+        liaison: Liaison<'s, dyn WindowHooks + 's>,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        let contexts = liaison.memory.setup.setup.limits.contexts;
+        let words: &[AtomicU32] = carver.table(own_words(contexts, liaison.memory.geometry))?;
+        let halves = words.get(words.as_ptr().addr().wrapping_neg() / 4 % LANE_ALIGNMENT..)?;
+        Some(Self { liaison, bells: carver.table(contexts)?, halves, fault: AtomicU32::default() })
+    }
+
+    /// The lanes from one endpoint to another, of which at least one is this side's.
+    pub fn half(&self, from: usize, to: usize) -> &'s [AtomicU32] {
+        if from % 2 != to % 2 {
+            return self.liaison.memory.half(from, to);
+        }
+        let words = self.liaison.memory.geometry.half_words();
+        &self.halves[(from / 2 * self.bells.len() + to / 2) * words..][..words]
     }
 
     pub fn other(&self) -> usize {
