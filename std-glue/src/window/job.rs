@@ -32,7 +32,7 @@ pub struct WindowJob {
     _pinning: Option<Pinning>,
     _hooks: Arc<Hooks>,
     _storage: Mapping,
-    _memory: FileRange,
+    _memory: Arc<FileRange>,
 }
 
 impl Config {
@@ -51,19 +51,35 @@ impl Config {
         (own.force_messages, own.crowded) = (self.force_messages, false);
         own.limits.segment = self.segment.unwrap_or(SEGMENT);
         setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
-        match as_agent {
-            Some(maps_segments) => setup.maps_segments = maps_segments,
-            None => self.until_met(deadline, || {
-                // SAFETY: the range is mapped, and only the window has it.
-                unsafe { port::Window::adopt(&mut setup, memory.bytes(), &*hooks) }
-            })?,
+        setup.maps_segments = as_agent.unwrap_or(false);
+        let memory = Arc::new(memory);
+        loop {
+            match self.meet(setup, &memory, &hooks, deadline) {
+                // The limits were those that an earlier agent had left behind.
+                Err(JobError::Operation(Error::WindowMismatch)) if Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
         }
-        hooks.make_alarms(setup.setup.limits.contexts)?;
+    }
 
+    fn meet(
+        &self,
+        mut setup: WindowSetup,
+        memory: &Arc<FileRange>,
+        hooks: &Arc<Hooks>,
+        deadline: Instant,
+    ) -> Result<WindowJob> {
+        let is_host = setup.setup.rank == HOST;
+        if is_host {
+            self.until_met(deadline, || {
+                // SAFETY: the range is mapped, and only the window has it.
+                unsafe { port::Window::adopt(&mut setup, memory.bytes(), &**hooks) }
+            })?;
+        }
         let (own, pinning) = (port::Window::storage_bytes(&setup), self.pinning.clone());
         let bytes =
             own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(&setup.setup, &it.budget));
-        if as_agent.is_none() && own > MOST_STORAGE {
+        if is_host && own > MOST_STORAGE {
             return Err(
                 Error::OverLimit { limit: Limit::Storage, asked: own, most: MOST_STORAGE }.into()
             );
@@ -75,9 +91,10 @@ impl Config {
         let (window, rest) = unsafe {
             let all = slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes);
             let (tables, rest) = all.split_at_mut(own);
-            (port::Window::open(&setup, memory.bytes(), &*Arc::as_ptr(&hooks), tables)?, rest)
+            (port::Window::open(&setup, memory.bytes(), &*Arc::as_ptr(hooks), tables)?, rest)
         };
         let mut client = self.until_met(deadline, || window.client())?;
+        hooks.make_alarms(setup.setup.limits.contexts)?;
         if let Some(Pinning { budget, pinner }) = &pinning {
             // SAFETY: as for the hooks.
             client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
@@ -86,9 +103,9 @@ impl Config {
             client,
             window,
             _pinning: pinning,
-            _hooks: hooks,
+            _hooks: hooks.clone(),
             _storage: storage,
-            _memory: memory,
+            _memory: memory.clone(),
         })
     }
 
