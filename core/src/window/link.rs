@@ -294,6 +294,11 @@ impl Link for WindowLink<'_> {
             // SAFETY: the half outlives the link.
             let words = unsafe { arrival.words() };
             caches.read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
+            if !self.has_frame(peer, lane) {
+                // A peer that resets may clear the window, and the mark goes before the payload.
+                self.give_up(peer);
+                continue;
+            }
             let (tag, len) = (arrival.tag, arrival.len());
             self.shown = Some(arrival);
             return Some((Envelope { peer, lane, epochs: [theirs, ours], tag, len }, None));
