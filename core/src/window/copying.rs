@@ -69,9 +69,15 @@ impl<'s> Window<'s> {
         layout::admit(memory, 8 * HEADER_WORDS)?;
         // SAFETY: by the caller's promise, and both headers have just been found to fit.
         let header = unsafe { memory.cast::<Header>().add(AGENT).as_ref() };
-        // An agent whose header was wiped writes it again, but not in its sleep.
-        setup.adopt_terms(liaison::terms_in(header, hooks).inspect_err(|_| hooks.ring())?);
-        setup.check().map(drop).map_err(|_| Error::WindowCorrupt)
+        let adopted = liaison::terms_in(header, hooks).and_then(|terms| {
+            let mut adopted = *setup;
+            adopted.adopt_terms(terms);
+            // No agent has such limits, so they have been wiped.
+            adopted.setup.limits.geometry().map(|_| adopted).map_err(|_| Error::WouldBlock)
+        });
+        // An agent writes its header again, but not in its sleep.
+        *setup = adopted.inspect_err(|_| hooks.ring())?;
+        setup.check().map(drop)
     }
 
     /// Announces a new start of this side. [`Window::client`] follows.

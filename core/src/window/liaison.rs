@@ -206,6 +206,8 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
         let seen = match self.fetch_other() {
             // That is an earlier agent's host. The next one will take these terms.
             Err(Error::WindowMismatch) if self.rank() == AGENT => Err(Error::WouldBlock),
+            // It may have been wiped between the two reads.
+            Err(Error::WindowMismatch) => self.fetch_other(),
             seen => seen,
         }?;
         let own = self.presence(self.rank()).epoch;
