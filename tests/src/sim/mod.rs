@@ -12,6 +12,7 @@ mod plan;
 mod raw;
 mod registry;
 mod scheduler;
+pub mod window;
 mod world;
 
 use std::env;

@@ -1,0 +1,126 @@
+//! One side's hooks, each of which lets others run.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use standpipe::port::{AtomicU32, Bell, WindowHooks};
+
+use super::machine::{Machine, State, edge_value};
+use super::plan::Neglect;
+use crate::sim::world::Turn;
+
+pub struct Hooks {
+    pub machine: Arc<Machine>,
+    pub side: usize,
+}
+
+impl Hooks {
+    /// Others run either before the act or after it.
+    fn step(&self, act: impl FnOnce(&mut State)) {
+        let is_late = self.machine.state().rng.bool();
+        if is_late {
+            self.give_way();
+        }
+        act(&mut self.machine.state());
+        if !is_late {
+            self.give_way();
+        }
+    }
+
+    fn place(&self, words: &[AtomicU32]) -> Range<usize> {
+        let mut state = self.machine.state();
+        let (place, slot) = (state.view(self.side).place(words), state.rng.usize(..32));
+        state.recent[slot] = place.start;
+        place
+    }
+
+    fn neglects(&self, hook: Neglect) -> bool {
+        self.machine.plan.neglect == Some((self.side, hook))
+    }
+
+    /// What a frame's word at this place is scrambled with.
+    fn key(&self, at: usize) -> u32 {
+        self.machine.plan.lines.map_or(0, |_| (at as u32).wrapping_mul(0x9E37_79B9) | 1)
+    }
+}
+
+impl WindowHooks for Hooks {
+    fn ring(&self) {
+        self.step(|state| state.ring(1 - self.side));
+    }
+
+    fn abort(&self, status: u8) -> ! {
+        panic!("side {} aborted with status {status}", self.side)
+    }
+
+    fn now(&self) -> u64 {
+        let mut now = 0;
+        self.step(|state| now = state.now);
+        now
+    }
+
+    fn sleep(&self, _context: usize, bell: Bell<'_>, nanoseconds: Option<u64>) -> bool {
+        self.give_way();
+        bell.state().load(Relaxed) == Bell::ASLEEP && self.machine.sleep(self.side, nanoseconds)
+    }
+
+    fn wake(&self, context: usize) {
+        self.step(|state| state.wake(2 * context + self.side));
+    }
+
+    fn give_way(&self) {
+        self.machine.wait(|state| Turn::At(state.after_delay()));
+    }
+
+    fn clean(&self, words: &[AtomicU32]) {
+        let place = self.place(words);
+        if let Some(caches) = &mut self.machine.state().caches {
+            // A plain store shows only if it changes a word. The first is sure to have had one.
+            caches[self.side].note_store(place.start..place.end.min(place.start + 1));
+        }
+        self.step(|state| {
+            if let Some(caches) = state.caches.as_mut().filter(|_| !self.neglects(Neglect::Clean)) {
+                caches[self.side].clean(place, state.memory.words());
+            }
+        });
+    }
+
+    fn invalidate(&self, words: &[AtomicU32]) {
+        let (place, is_done) = (self.place(words), !self.neglects(Neglect::Invalidate));
+        self.step(|state| {
+            if let Some(caches) = state.caches.as_mut().filter(|_| is_done) {
+                caches[self.side].invalidate(place, state.memory.words());
+            }
+        });
+    }
+
+    fn write(&self, to: &[AtomicU32], from: &[u32]) {
+        assert!(from.as_ptr().is_aligned() && from.len() == to.len());
+        let place = self.place(to);
+        self.step(|state| {
+            for ((to, from), at) in to.iter().zip(from).zip(place.clone()) {
+                to.store(from ^ self.key(at), Relaxed);
+            }
+            if state.garbles != 0 && state.rng.u32(..state.garbles) == 0 && !to.is_empty() {
+                // Headers are at the front, and a 64-bit field has two words.
+                let (first, rng) = (state.rng.usize(..to.len().min(24)), &mut state.rng);
+                let value = edge_value(rng, from[first]);
+                for at in first..to.len().min(first + rng.usize(1..=2)) {
+                    to[at].store(value ^ self.key(place.start + at), Relaxed);
+                }
+            }
+            state.caches.iter_mut().for_each(|it| it[self.side].note_store(place.clone()));
+        });
+    }
+
+    fn read(&self, from: &[AtomicU32], into: &mut [u32]) {
+        assert!(into.as_ptr().is_aligned() && from.len() == into.len());
+        let (place, is_plain) = (self.place(from), self.neglects(Neglect::Read));
+        self.step(|_| {
+            for ((into, from), at) in into.iter_mut().zip(from).zip(place) {
+                *into = from.load(Relaxed) ^ if is_plain { 0 } else { self.key(at) };
+            }
+        });
+    }
+}

@@ -1,0 +1,69 @@
+//! The shape of a simulated window.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use standpipe::Limits;
+use standpipe::firehose::{Amount, Budget, Mode};
+use standpipe::port::WindowSetup;
+
+/// A hook that a careless port has left to its default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Neglect {
+    Clean,
+    Invalidate,
+    Read,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub limits: Limits,
+    pub budget: Budget,
+    /// The bytes in a line of each side's cache. Without any, the memory is ordinary and coherent.
+    pub lines: Option<[usize; 2]>,
+    pub maps_segments: bool,
+    pub heartbeat: u32,
+    pub timeout: Option<Duration>,
+    /// The side that has it, and what.
+    pub neglect: Option<(usize, Neglect)>,
+}
+
+impl Plan {
+    /// Tiny rings, cache lines and a pin budget that the seed picks.
+    pub fn new(seed: u64, contexts: usize) -> Self {
+        let (mut rng, mut limits) = (Rng::with_seed(seed), Limits::SMALL);
+        (limits.contexts, limits.ring_slots, limits.segment) = (contexts, 2 << rng.u32(0..3), 8192);
+        (limits.descriptors, limits.posts, limits.allocations, limits.exposures) = (8, 4, 4, 4);
+        limits.teams = 2;
+        let mut budget = Budget::local(1024, 4);
+        (budget.page, budget.region_bytes, budget.key_bytes) = (256, 512, 8);
+        budget.peers = Amount { bytes: contexts * 1024, regions: contexts * 2 };
+        budget.mode = if rng.bool() { Mode::Pages } else { Mode::Regions };
+        Self {
+            seed,
+            limits,
+            budget,
+            lines: Some([(); 2].map(|()| 32 << rng.u32(0..2))),
+            maps_segments: false,
+            heartbeat: 0,
+            timeout: None,
+            neglect: None,
+        }
+    }
+
+    pub fn coherent(self) -> Self {
+        Self { lines: None, ..self }
+    }
+
+    pub fn mapped(self) -> Self {
+        Self { maps_segments: true, ..self.coherent() }
+    }
+
+    pub fn setup(&self, rank: usize) -> WindowSetup {
+        let mut side = WindowSetup::new(rank, self.limits);
+        (side.maps_segments, side.heartbeat) = (self.maps_segments, self.heartbeat);
+        (side.setup.crowded, side.setup.timeout) = (true, self.timeout);
+        side
+    }
+}

@@ -1,0 +1,12 @@
+//! The window transport, on its simulator. The conformance suite runs there too.
+
+mod courier;
+mod workload;
+
+mod direct;
+mod format;
+mod fuzz;
+mod halted;
+mod priorities;
+mod resets;
+mod traffic;
