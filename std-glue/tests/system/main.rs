@@ -28,5 +28,6 @@ mod socket;
 mod start;
 mod topology;
 mod wake;
+mod window;
 mod withdrawal;
 mod wordcount;
