@@ -186,6 +186,7 @@ impl Payload for Stream {
     fn view<'a>(_: &Engine<'_>, bytes: &'a [u8]) -> Result<Piece<'a>, Refusal> {
         let (header, bytes) = bytes.split_first_chunk::<16>().ok_or(Refusal::WrongPayload)?;
         let [offset, total]: [u64; 2] = bytemuck::cast(*header);
-        Ok(Piece { offset, total, bytes })
+        let is_inside = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= total);
+        is_inside.then_some(Piece { offset, total, bytes }).ok_or(Refusal::WrongPayload)
     }
 }
