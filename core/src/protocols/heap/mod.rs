@@ -56,7 +56,8 @@ impl<'s> Heap<'s> {
     }
 
     pub fn rebase(&mut self, era: u32, floor: u64) {
-        (self.era, self.floor) = (era, floor);
+        // It is the peers' word.
+        (self.era, self.floor) = (era, floor.min(self.size));
     }
 
     /// Where the next symmetric block of `len` bytes goes, on every rank that has room.
