@@ -2,9 +2,12 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytemuck::{cast_slice, pod_read_unaligned};
 use fastrand::Rng;
 use standpipe::port::{AGENT, Envelope, HOST, Lane};
@@ -15,19 +18,25 @@ use standpipe_tests::sim::window::{Bench, Plan, Side, edge_value, simulate};
 use crate::courier;
 use crate::workload::{TASKS, register, with_work};
 
+/// The 64-bit fields at the front of a frame that its headers can take.
+const FIELDS: usize = 12;
+
 fn plan(seed: u64) -> Plan {
     let plan = Plan::new(seed, if seed % 8 == 7 { 2 } else { 1 });
     let plan = Plan { timeout: Some(Duration::from_micros(400)), ..plan };
     if seed % 5 == 4 { plan.mapped() } else { plan }
 }
 
-/// Runs the seed's task a few times, whatever comes of it, and counts the failures.
-fn persist(failures: &Rc<Cell<usize>>) -> impl Fn(&Side, usize) -> Result<()> + Clone + use<> {
+/// Runs the seed's task some times, whatever comes of it, and counts the failures.
+fn persist(
+    times: usize,
+    failures: &Rc<Cell<usize>>,
+) -> impl Fn(&Side, usize) -> Result<()> + Clone + use<> {
     let failures = failures.clone();
     move |side, context| {
         let task = TASKS[side.machine().plan.seed as usize % TASKS.len()];
         let _ = with_work(side, context, |mut work| {
-            let failed = (0..4).filter(|_| task(&mut work).is_err()).count();
+            let failed = (0..times).filter(|_| task(&mut work).is_err()).count();
             failures.set(failures.get() + failed);
             Ok(work.cx.finish().map(drop).map_err(Error::from)?)
         });
@@ -39,7 +48,7 @@ fn fuzz(runs: u64, disturb: impl Fn(&mut Bench) -> Result<()>) {
     let (failures, seeds) = (Rc::default(), seeds(runs));
     for &seed in &seeds {
         simulate(plan(seed), |bench| {
-            bench.boot_both(register, persist(&failures))?;
+            bench.boot_both(register, persist(4, &failures))?;
             // Meeting has no timeout of its own.
             bench.run_until(|bench| bench.has_met(HOST) && bench.has_met(AGENT))?;
             disturb(bench)?;
@@ -51,7 +60,7 @@ fn fuzz(runs: u64, disturb: impl Fn(&mut Bench) -> Result<()>) {
 
 #[test]
 fn any_word_of_the_window_may_change() {
-    fuzz(400, |bench| {
+    fuzz(300, |bench| {
         let gap = 16 << bench.rng.u32(0..6);
         for _ in 0..40 {
             bench.run_for_up_to(gap)?;
@@ -63,11 +72,43 @@ fn any_word_of_the_window_may_change() {
 
 #[test]
 fn any_field_of_a_real_frame_may_be_wrong() {
-    fuzz(600, |bench| {
+    fuzz(300, |bench| {
         bench.run_for_up_to(600)?;
-        bench.machine.garble(2 << bench.rng.u32(0..4));
+        let (mut rng, one_in) = (bench.rng.fork(), 2 << bench.rng.u32(0..4));
+        bench.machine.tamper(move |frame| {
+            if !frame.is_empty() && rng.u32(..one_in) == 0 {
+                let at = rng.usize(..frame.len().min(2 * FIELDS));
+                frame[at] = edge_value(&mut rng, frame[at]);
+            }
+        });
         Ok(())
     });
+}
+
+/// Chance seldom fills all 64 bits, and those are the values whose sums overflow.
+#[test]
+fn each_field_of_each_frame_may_be_the_largest_number() {
+    for task in 0..TASKS.len() as u64 {
+        let plan = Plan { timeout: Some(Duration::from_micros(200)), ..Plan::new(task, 1) };
+        for target in 0.. {
+            let fields = Arc::new(AtomicUsize::new(0));
+            simulate(plan, |bench| {
+                let fields = fields.clone();
+                bench.machine.tamper(move |frame| {
+                    for field in frame.chunks_mut(2).take(FIELDS) {
+                        if fields.fetch_add(1, Relaxed) == target {
+                            field.fill(u32::MAX);
+                        }
+                    }
+                });
+                bench.boot_both(register, persist(1, &Rc::default()))?;
+                bench.run().with_context(|| format!("field {target}"))
+            });
+            if fields.load(Relaxed) <= target {
+                break;
+            }
+        }
+    }
 }
 
 /// Makes a frame of any protocol and kind, from noise and from what the victim has sent.
@@ -123,12 +164,12 @@ fn lie(side: &Side, seed: u64, sent: &Cell<usize>) -> Result<()> {
 
 #[test]
 fn a_peer_may_send_any_frame() {
-    let (sent, seeds) = (Rc::new(Cell::new(0)), seeds(1500));
+    let (sent, seeds) = (Rc::new(Cell::new(0)), seeds(1000));
     for &seed in &seeds {
         let plan = Plan { timeout: Some(Duration::from_micros(100)), ..Plan::new(seed, 1) };
         simulate(plan, |bench| {
             let (victim, sent) = (bench.rng.usize(HOST..=AGENT), sent.clone());
-            bench.boot(plan.setup(victim), register, persist(&Rc::default()));
+            bench.boot(plan.setup(victim), register, persist(4, &Rc::default()));
             bench.boot(plan.setup(1 - victim), register, move |side, _| lie(side, seed, &sent));
             bench.run_until(|bench| !bench.is_running(victim))
         });

@@ -1,11 +1,11 @@
-//! Every kind of operation, from each context to its twin on the other side. Nothing here panics,
-//! whatever arrives.
+//! Every kind of operation, from each context to its twin on the other side. Whatever arrives,
+//! nothing here panics unless the API has broken a promise.
 
 use anyhow::{Result, ensure};
 use standpipe::reduce::Sum;
 use standpipe::{
     Client, Context, Counter, Endpoint, Indexed, Long, Message, Op, Ops, Remote, Shape, Signal,
-    Strided,
+    Stream, Strided,
 };
 use standpipe_tests::party::pattern;
 use standpipe_tests::sim::window::Side;
@@ -14,6 +14,7 @@ const POINTER: Message<Remote<u8>> = Message::new(0);
 const ECHO: Message<[u8]> = Message::new(1);
 const ECHOED: Message<[u8]> = Message::new(2);
 const LANDED: Message<Long<u8>> = Message::new(3);
+const STREAM: Message<Stream> = Message::new(4);
 
 const BYTES: usize = 2048;
 
@@ -28,6 +29,9 @@ pub fn register(client: &Client<'_>) -> Result<()> {
     client.on(ECHO, |_: &mut Heard, token, bytes| _ = token.reply(ECHOED, bytes))?;
     client.on(ECHOED, |heard: &mut Heard, _, bytes| heard.echoes.push(bytes.into()))?;
     client.on(LANDED, |_: &mut Heard, token, _| _ = token.reply(ECHOED, &[]))?;
+    client.on(STREAM, |_: &mut Heard, _, piece| {
+        assert!(u128::from(piece.offset) + piece.bytes.len() as u128 <= piece.total.into());
+    })?;
     Ok(())
 }
 
@@ -62,6 +66,7 @@ fn messages(Work { cx, twin, theirs }: &mut Work<'_>) -> Result<()> {
     let mut sent = Vec::from([0, 1, 48, 49, 255, 256, 7, 130].map(|len| pattern(*twin, len, len)));
     cx.state_mut().echoes.clear();
     sent.iter().try_for_each(|bytes| cx.send(*twin, ECHO, bytes.as_slice()))?;
+    cx.send_stream(*twin, STREAM, &[9; 300])?;
     cx.send_long(*twin, LANDED, *theirs, &[7; 100])?;
     sent.push(Vec::new());
     cx.wait_until(|heard| heard.echoes.len() >= sent.len())?;

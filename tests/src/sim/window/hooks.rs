@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use standpipe::port::{AtomicU32, Bell, WindowHooks};
 
-use super::machine::{Machine, State, edge_value};
+use super::machine::{Machine, State};
 use super::plan::Neglect;
 use crate::sim::world::Turn;
 
@@ -99,16 +99,10 @@ impl WindowHooks for Hooks {
         assert!(from.as_ptr().is_aligned() && from.len() == to.len());
         let place = self.place(to);
         self.step(|state| {
-            for ((to, from), at) in to.iter().zip(from).zip(place.clone()) {
+            let mut frame = from.to_vec();
+            (state.tamper)(&mut frame);
+            for ((to, from), at) in to.iter().zip(frame).zip(place.clone()) {
                 to.store(from ^ self.key(at), Relaxed);
-            }
-            if state.garbles != 0 && state.rng.u32(..state.garbles) == 0 && !to.is_empty() {
-                // Headers are at the front, and a 64-bit field has two words.
-                let (first, rng) = (state.rng.usize(..to.len().min(24)), &mut state.rng);
-                let value = edge_value(rng, from[first]);
-                for at in first..to.len().min(first + rng.usize(1..=2)) {
-                    to[at].store(value ^ self.key(place.start + at), Relaxed);
-                }
             }
             state.caches.iter_mut().for_each(|it| it[self.side].note_store(place.clone()));
         });

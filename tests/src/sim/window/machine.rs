@@ -16,6 +16,9 @@ use crate::sim::world::Turn;
 /// Two sides of up to two contexts.
 pub(super) const ENDPOINTS: usize = 4;
 
+/// Changes each frame as it is written.
+type Tamper = Box<dyn FnMut(&mut [u32]) + Send>;
+
 /// A value that checks of lengths, offsets and indices tend to get wrong, or one near `old`.
 pub fn edge_value(rng: &mut Rng, old: u32) -> u32 {
     match rng.u32(0..8) {
@@ -41,8 +44,7 @@ pub(super) struct State {
     pub running: usize,
     pub is_rung: [bool; 2],
     pub has_met: [bool; 2],
-    /// One frame in this many is changed as it is written, unless it is zero.
-    pub garbles: u32,
+    pub tamper: Tamper,
     /// Stacks are being unwound, so nothing may give way.
     pub is_over: bool,
 }
@@ -106,7 +108,7 @@ impl Machine {
             running: 0,
             is_rung: [false; 2],
             has_met: [false; 2],
-            garbles: 0,
+            tamper: Box::new(|_| ()),
             is_over: false,
         };
         Self { plan, state: Mutex::new(state) }
@@ -166,9 +168,9 @@ impl Machine {
         word.store(edge_value(&mut state.rng, word.load(Relaxed)), Relaxed);
     }
 
-    /// From now on, one frame in this many has some of its words changed.
-    pub fn garble(&self, one_in: u32) {
-        self.state().garbles = one_in;
+    /// From now on, each frame of either side passes through `tamper`.
+    pub fn tamper(&self, tamper: impl FnMut(&mut [u32]) + Send + 'static) {
+        self.state().tamper = Box::new(tamper);
     }
 
     pub fn ring(&self, side: usize) {
