@@ -1,17 +1,19 @@
 //! Runs every conformance case on every transport, in every shape.
 
 use std::cell::RefCell;
-use std::env;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::rc::Rc;
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use standpipe::Counter;
 use standpipe::firehose::Mode;
+use standpipe::window::Window;
 use standpipe_tests::conformance::{self, Case, EXPOSED_SHAPES, NEEDS, SHAPES};
 use standpipe_tests::party::Path;
-use standpipe_tests::paths::{Carrier, Paths};
-use standpipe_tests::sim::{Faults, Pairs, Plan, SEED, seeds, simulate};
+use standpipe_tests::paths::{Carrier, Memory, Paths};
+use standpipe_tests::sim::{Faults, Pairs, Plan, SEED, seeds, simulate, window};
 use standpipe_tests::{hosted, with_cases};
 
 type Shapes = &'static [(usize, usize)];
@@ -32,6 +34,25 @@ fn on_threads(case: Case, shapes: Shapes, paths: Paths) -> Result<()> {
         hosted::within_patience(move || {
             let rank = |job: &standpipe::Job| Ok(hosted::run_rank(job, case, paths, seed));
             hosted::config(contexts, paths).threads(ranks, rank)?.into_iter().collect()
+        })
+    })
+}
+
+fn on_threads_over_a_window(case: Case) -> Result<()> {
+    const BYTES: usize = 1 << 20;
+    in_every_shape(&[(2, 2)], |_, contexts, seed| {
+        hosted::within_patience(move || {
+            let (file, (host, agent)) = (tempfile::NamedTempFile::new()?, UnixStream::pair()?);
+            file.as_file().set_len(BYTES as u64)?;
+            let config = hosted::config(contexts, Path::MappedWithinRank).ring_bytes(0);
+            let run = |window| {
+                hosted::run_rank(&*config.window(window)?, case, Path::MappedWithinRank, seed)
+            };
+            let open = |socket| Window::open(&file, 0, BYTES).map(|it| it.doorbell(socket));
+            thread::scope(|threads| {
+                let agent = threads.spawn(|| run(open(agent)?.as_agent(false)));
+                run(open(host)?).and(agent.join().expect("the agent panicked"))
+            })
         })
     })
 }
@@ -76,6 +97,15 @@ fn exposed_plans() -> impl Iterator<Item = Plan> {
 fn between_neighbours(case: Case) {
     for plan in exposed_plans() {
         simulate(Plan { neighbours: Pairs::All, ..plan }, move |party, _| case(party));
+    }
+}
+
+/// With one context and with two.
+fn through_a_window(case: Case, plots: Memory) {
+    for seed in seeds(2) {
+        let mut plan = window::Plan::new(seed, 1 + seed as usize % 2);
+        plan.limits = self::plan(seed, (2, plan.limits.contexts)).limits;
+        window::simulate(plan, |bench| bench.run_case(case, plots));
     }
 }
 
@@ -150,6 +180,11 @@ macro_rules! plain_runners {
         }
 
         #[test]
+        fn threads_over_a_window() -> Result<()> {
+            on_threads_over_a_window(CASE)
+        }
+
+        #[test]
         fn processes_mapped() -> Result<()> {
             on_processes(NAME, &SHAPES, "Mapped")
         }
@@ -178,6 +213,11 @@ macro_rules! plain_runners {
         #[test]
         fn simulated_cards() {
             simulated(CASE, Plan::with_cards_for_segments);
+        }
+
+        #[test]
+        fn simulated_window() {
+            through_a_window(CASE, Memory::Segment);
         }
     };
 }
@@ -213,6 +253,11 @@ macro_rules! exposed_runners {
         #[test]
         fn simulated_cards() {
             by_cards(CASE);
+        }
+
+        #[test]
+        fn simulated_window() {
+            through_a_window(CASE, Memory::Exposed);
         }
     };
 }

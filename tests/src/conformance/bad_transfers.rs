@@ -128,7 +128,8 @@ pub fn a_bad_signal_stops_its_data_too(party: Party<'_>) -> Result<()> {
         ];
         let rank = (plot.rank() + 1) % party.cx.ranks();
         if rank != plot.rank() {
-            words.push((bytemuck::cast([rank as u64, 0, 4]), Error::WrongRank { rank }));
+            let owner = u64::from(party.cx.client().presence(rank)?.epoch) << 32 | rank as u64;
+            words.push((bytemuck::cast([owner, 0, 4]), Error::WrongRank { rank }));
         }
         for (word, error) in words {
             assert_eq!(
