@@ -11,6 +11,8 @@ use standpipe_tests::sim::window::{Bench, Plan, Side, simulate};
 use crate::courier::{self, register};
 
 const BYTES: Message<[u8]> = Message::new(5);
+/// Where that half starts, in bytes. Its first slot is 256 further on.
+const HOST_TO_AGENT: usize = 256 + 2944;
 
 fn plan() -> Plan {
     let mut plan = Plan::new(0, 1).coherent();
@@ -52,7 +54,6 @@ fn format_1_has_these_bytes() {
     const GREETING: &[u8] = b"\x06\0\0\0\x01\0\0\0\x02\0\0\0";
     // Mark, length, tag, reserved length, an argument, padding, the payload.
     const SLOT: &[u8] = b"\x01\0\0\0\x0C\0\0\0\x05\0\x01\0\x0C\0\0\0\x44\x33\x22\x11\0\0\0\0ping";
-    const HOST_TO_AGENT: usize = 256 + 2944;
 
     let plan = Plan { heartbeat: 1000, ..plan() };
     simulate(plan, |bench| {
@@ -104,6 +105,23 @@ fn another_format_is_refused_by_both_numbers() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn a_corrupt_length_is_a_link_error() {
+    simulate(plan(), |bench| {
+        let (status, slot) = (serve(bench, plan(), AGENT), (HOST_TO_AGENT + 256) / 4);
+        bench.boot(plan().setup(HOST), register, |side, _| {
+            let outcome = courier::exchange(&mut courier::open(side.client(), 0)?, 1);
+            assert_eq!(outcome, Err(Error::PeerLost { rank: HOST }));
+            Ok(())
+        });
+        bench.run_until(|bench| bench.machine.words()[slot] == 1)?;
+        bench.machine.poke(slot + 1, [u32::MAX]);
+        bench.run_until(|bench| !bench.is_running(HOST) && status.get().is_err())?;
+        assert_eq!(status.get(), Err(Error::WindowCorrupt));
+        Ok(())
+    });
 }
 
 fn send_too_much(side: &Side, _: usize) -> Result<()> {

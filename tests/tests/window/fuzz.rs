@@ -201,8 +201,9 @@ fn mend(bench: &mut Bench, word: usize) -> Result<()> {
                 Err(Error::TimedOut) => bail!("no error came: {:?}", side.status()),
                 Err(_) => {
                     let _ = cx.wait_until(|desk| courier::is_back(client, desk));
-                    while cx.poll().is_err() && client.presence(cx.rank())?.life == Life::Alive {}
                     if courier::is_back(client, cx.state()) {
+                        // The context follows the client's presence at its next poll.
+                        let _ = cx.poll();
                         courier::start_over(&mut cx);
                     }
                 }

@@ -116,7 +116,7 @@ impl Bench {
             let cx = side.client().context_at(context, Inbox::new(limits.contexts))?;
             case(Party::new(cx, paths, seed))
         };
-        self.boot_both(|client| Ok(mail::register(client)?), program)?;
+        self.boot_both(mail::register, program)?;
         self.run()
     }
 
