@@ -42,11 +42,11 @@ unsafe impl Sync for Window<'_> {}
 impl<'s> Window<'s> {
     /// The bytes of storage that [`Window::open`] needs, or zero if it would refuse the set-up.
     pub const fn storage_bytes(setup: &WindowSetup) -> usize {
-        let Ok(geometry) = setup.check() else { return 0 };
+        let (Ok(geometry), 1..) = (setup.check(), setup.window_bytes()) else { return 0 };
         let contexts = setup.setup.limits.contexts;
         room_for::<WindowSetup>(1)
             + room_for::<Self>(1)
-            + room_for::<AtomicU32>(contexts)
+            + Station::room_for(contexts, geometry)
             + room_for::<Line>(Self::segment_lines(setup))
             + contexts * WindowLink::room_for(&setup.setup, geometry)
             + Client::storage_bytes(&setup.setup, Suite::FULL)
@@ -69,9 +69,15 @@ impl<'s> Window<'s> {
         layout::admit(memory, 8 * HEADER_WORDS)?;
         // SAFETY: by the caller's promise, and both headers have just been found to fit.
         let header = unsafe { memory.cast::<Header>().add(AGENT).as_ref() };
-        hooks.invalidate(header);
-        setup.adopt_terms(liaison::terms_in(header)?);
-        setup.check().map(drop).map_err(|_| Error::WindowCorrupt)
+        let adopted = liaison::terms_in(header, hooks).and_then(|terms| {
+            let mut adopted = *setup;
+            adopted.adopt_terms(terms);
+            // No agent has such limits, so they have been wiped.
+            adopted.setup.limits.geometry().map(|_| adopted).map_err(|_| Error::WouldBlock)
+        });
+        // An agent writes its header again, but not in its sleep.
+        *setup = adopted.inspect_err(|_| hooks.ring())?;
+        setup.check().map(drop)
     }
 
     /// Announces a new start of this side. [`Window::client`] follows.
@@ -94,7 +100,7 @@ impl<'s> Window<'s> {
             let segment = carver.uninit(Self::segment_lines(setup))?;
             segment.fill(MaybeUninit::new(Line([0; 64])));
             let window = Self {
-                station: Station::new(Liaison::new(memory, hooks), carver.table(contexts)?),
+                station: Station::carve(Liaison::new(memory, hooks), &mut carver)?,
                 segment: NonNull::from(segment).cast(),
                 client: Shares::carve(
                     &mut carver,

@@ -73,8 +73,11 @@ fn read(header: &Header) -> Result<Seen> {
 }
 
 /// The terms in an agent's header.
-pub fn terms_in(header: &Header) -> Result<Terms> {
-    read(header).map(|_| core::array::from_fn(|at| header[TERMS + at].load(RELAXED)))
+pub fn terms_in(header: &Header, hooks: &dyn WindowHooks) -> Result<Terms> {
+    hooks.invalidate(header);
+    read(header)?;
+    hooks.invalidate(header);
+    Ok(core::array::from_fn(|at| header[TERMS + at].load(RELAXED)))
 }
 
 /// Its atomics are private, and relaxed: bells publish them.
@@ -121,12 +124,18 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
         read(self.memory.header(rank))
     }
 
-    fn fetch_other(&self) -> Result<Seen> {
-        let seen = self.fetch(1 - self.rank())?;
-        let terms =
-            self.memory.header(1 - self.rank())[TERMS..].iter().map(|word| word.load(RELAXED));
+    /// As `fetch`, for a header that has this side's terms.
+    fn fetch_agreed(&self, rank: usize) -> Result<Seen> {
+        let seen = self.fetch(rank)?;
+        // Their line may have been filled before the one that vouches for them.
+        self.hooks.invalidate(self.memory.header(rank));
+        let terms = self.memory.header(rank)[TERMS..].iter().map(|word| word.load(RELAXED));
         let agrees = terms.zip(self.memory.setup.terms()).all(|(theirs, ours)| theirs == ours);
         if agrees { Ok(seen) } else { Err(Error::WindowMismatch) }
+    }
+
+    fn fetch_other(&self) -> Result<Seen> {
+        self.fetch_agreed(1 - self.rank())
     }
 
     fn choose_epoch(&self) {
@@ -179,8 +188,9 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
 
     /// Rewrites this side's header if it is gone, and says whether it was.
     fn repair(&self, known: u32) -> bool {
-        let is_gone =
-            !self.fetch(self.rank()).is_ok_and(|own| own.epoch == self.presence(self.rank()).epoch);
+        let is_gone = !self
+            .fetch_agreed(self.rank())
+            .is_ok_and(|own| own.epoch == self.presence(self.rank()).epoch);
         if is_gone {
             self.dismissed.fetch_max(known, RELAXED);
             self.publish();
@@ -193,7 +203,14 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
     #[inline(always)]
     pub fn meet(&self, is_ready: impl FnOnce(u32) -> bool) -> Result<()> {
         self.repair(0);
-        let (seen, own) = (self.fetch_other()?, self.presence(self.rank()).epoch);
+        let seen = match self.fetch_other() {
+            // That is an earlier agent's host. The next one will take these terms.
+            Err(Error::WindowMismatch) if self.rank() == AGENT => Err(Error::WouldBlock),
+            // It may have been wiped between the two reads.
+            Err(Error::WindowMismatch) => self.fetch_other(),
+            seen => seen,
+        }?;
+        let own = self.presence(self.rank()).epoch;
         if seen.dismissed >= own {
             self.choose_epoch();
         }
@@ -216,13 +233,17 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
         self.repair(known);
         if let Ok(seen) = self.fetch_other()
             && seen.epoch >= known
-            && seen.epoch > self.dismissed.load(RELAXED)
         {
-            if seen.epoch == known || is_ready(seen.epoch) {
-                (epoch, life) = (seen.epoch, unpack(seen.life.min(3)).life);
+            let is_heard = seen.epoch > self.dismissed.load(RELAXED);
+            if is_heard {
+                if seen.epoch == known || is_ready(seen.epoch) {
+                    (epoch, life) = (seen.epoch, unpack(seen.life.min(3)).life);
+                }
+                known = seen.epoch;
             }
-            known = seen.epoch;
-            is_news = seen.dismissed >= own && self.note(rank, own, Life::Lost);
+            // If each has dismissed the other, it is the agent that has to start again.
+            let is_out = seen.dismissed >= own && (is_heard || rank == AGENT);
+            is_news = is_out && self.note(rank, own, Life::Lost);
         }
         is_news |= self.note(other, epoch, life);
         self.tell(known);
