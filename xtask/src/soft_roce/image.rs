@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use super::debian::Tree;
+use crate::debian::Tree;
 
 /// `init.sh` loads them, each after those that it needs.
 const MODULES: [&str; 7] = [

@@ -1,6 +1,5 @@
 //! Firehose on real verbs registrations: Soft-RoCE, in an emulated machine without a network.
 
-mod debian;
 mod image;
 mod registrations;
 
@@ -9,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use self::debian::Tree;
 use self::registrations::{Account, Table, number_after};
 use crate::conda::UCX;
+use crate::debian::{self, Tree};
 use crate::workspace;
 
 const PACKAGES: [&str; 6] = [

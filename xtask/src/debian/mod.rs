@@ -1,8 +1,12 @@
 //! Packages from Debian or Ubuntu, for the checks that need real components.
 
+mod tree;
+
 use anyhow::{Context, Result};
 use rustix::process::geteuid;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
+
+pub use self::tree::{Tree, dependencies};
 
 /// Installs those that are missing.
 pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
@@ -16,8 +20,16 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     let failure = format!("could not install Debian's {missing:?}");
+    let install = apt(sh).args(["install", "--yes", "--no-install-recommends"]).args(missing);
+    update(sh).and_then(|()| install.run()).context(failure)
+}
+
+/// Refreshes the lists of packages.
+pub fn update(sh: &Shell) -> xshell::Result<()> {
+    apt(sh).arg("update").run()
+}
+
+fn apt(sh: &Shell) -> Cmd<'_> {
     let as_root = (!geteuid().is_root()).then_some("sudo");
-    let apt = || cmd!(sh, "env {as_root...} DEBIAN_FRONTEND=noninteractive apt-get --quiet");
-    let install = apt().args(["install", "--yes", "--no-install-recommends"]).args(missing);
-    apt().arg("update").run().and_then(|()| install.run()).context(failure)
+    cmd!(sh, "env {as_root...} DEBIAN_FRONTEND=noninteractive apt-get --quiet")
 }
