@@ -8,6 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{conda::Package, workspace};
 
 pub const CORTEX_M3: &str = "thumbv7m-none-eabi";
+pub const RISCV32: &str = "riscv32imc-unknown-none-elf";
 
 pub struct Target {
     triple: &'static str,
@@ -54,7 +55,7 @@ impl Target {
     }
 }
 
-fn target_dir() -> PathBuf {
+pub fn target_dir() -> PathBuf {
     workspace::target_dir().join("firmware")
 }
 

@@ -6,11 +6,15 @@ mod compare;
 mod conda;
 mod cross;
 mod debian;
+#[cfg(target_os = "linux")]
+mod firmware;
 mod install_check;
 #[cfg(target_os = "linux")]
 mod launchers;
 mod lint;
 mod models;
+#[cfg(target_os = "linux")]
+mod qemu;
 mod scale;
 mod size;
 mod slurm;
@@ -37,6 +41,9 @@ enum Task {
     Freeze,
     /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
+    /// Run firmware images in QEMU, each against a Linux process.
+    #[cfg(target_os = "linux")]
+    Firmware(firmware::Options),
     /// Check the size and contents of a messages-only Cortex-M3 image.
     Size {
         /// Also list the image's largest symbols.
@@ -72,6 +79,8 @@ fn main() -> anyhow::Result<()> {
         Task::Loom => models::loom(sh),
         Task::Freeze => models::freeze(sh),
         Task::Cross => cross::run(sh),
+        #[cfg(target_os = "linux")]
+        Task::Firmware(options) => firmware::run(sh, &options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),

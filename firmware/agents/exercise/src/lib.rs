@@ -1,0 +1,8 @@
+//! What the agents and their host agree on, and the checks that both run against each other.
+#![no_std]
+
+pub mod layout;
+pub mod messages;
+pub mod pinner;
+pub mod steps;
+pub mod table;

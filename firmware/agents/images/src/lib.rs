@@ -1,0 +1,15 @@
+//! What the images share: two boards, a window on either, and progress from interrupts.
+#![no_std]
+
+pub mod background;
+pub mod board;
+pub mod main_loop;
+pub mod window;
+
+use defmt_semihosting as _;
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    defmt::error!("{}", defmt::Display2Format(info));
+    semihosting::process::exit(101)
+}

@@ -1,0 +1,62 @@
+//! Firmware images in QEMU, each against a Linux process on the other side of its window.
+
+mod logs;
+pub mod rig;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use xshell::Shell;
+
+use self::rig::{ARM, Board, RISCV, Rig};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Name {
+    /// A Cortex-M3 with no OS, and private segments.
+    CortexM3,
+    /// The same, with both segments in the window.
+    CortexM3Mapped,
+    /// An RV32IMC with no OS, and private segments.
+    Riscv,
+    /// The same, with both segments in the window.
+    RiscvMapped,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The images to run. By default, all of them.
+    names: Vec<Name>,
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let names = if options.names.is_empty() { Name::value_variants() } else { &options.names };
+    for name in names {
+        let (title, start) = (name.to_possible_value().context("a hidden name")?, Instant::now());
+        let title = title.get_name();
+        println!("{title}");
+        match name {
+            Name::CortexM3 => exercise(sh, ARM, "private"),
+            Name::CortexM3Mapped => exercise(sh, ARM, "mapped"),
+            Name::Riscv => exercise(sh, RISCV, "private"),
+            Name::RiscvMapped => exercise(sh, RISCV, "mapped"),
+        }
+        .with_context(|| format!("{title} failed"))?;
+        println!("  passed in {:.1?}, with its build", start.elapsed());
+    }
+    Ok(())
+}
+
+/// The first host resets the guest, and then exits in mid-traffic. The second takes over.
+fn exercise(sh: &Shell, board: Board, segments: &str) -> Result<()> {
+    let runs: [&[&str]; 2] = [&["first", segments], &["second", segments]];
+    let logs = Rig::start(sh, board, segments)?.run(&runs)?;
+    expect(&logs, "INFO met the host", 2)?;
+    expect(&logs, "WARN news: PeerLost { rank: 0 }, number 1", 1)
+}
+
+fn expect(logs: &[String], start: &str, times: usize) -> Result<()> {
+    let found = logs.iter().filter(|line| line.starts_with(start)).count();
+    ensure!(found == times, "the agent logged {start:?} {found} times, and not {times}");
+    Ok(())
+}

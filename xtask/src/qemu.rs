@@ -1,0 +1,172 @@
+//! Emulated boards whose memory is a file, with a serial port on a socket for a doorbell.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+use xshell::{Shell, cmd};
+
+use crate::debian::{self, Tree};
+use crate::workspace;
+
+/// The size of a guest's memory file, which the MPS2 boards fix.
+const MEMORY: &str = "16M";
+const START_TIME: Duration = Duration::from_secs(30);
+const NAP: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub program: &'static str,
+    pub package: &'static str,
+    pub board: &'static str,
+    pub arguments: &'static [&'static str],
+    /// Where the guest sees its memory file.
+    pub memory_address: u32,
+}
+
+/// A Cortex-M3. Its code and stack are not in the file. The doorbell is UART 0.
+pub const MPS2_AN385: Machine = Machine {
+    program: "qemu-system-arm",
+    package: "qemu-system-arm",
+    board: "mps2-an385",
+    arguments: &[],
+    memory_address: 0x2100_0000,
+};
+
+/// An RV32IMC, on which an atomic instruction traps. The file is all of its memory.
+pub const VIRT_RV32IMC: Machine = Machine {
+    program: "qemu-system-riscv32",
+    package: "qemu-system-misc",
+    board: "virt",
+    arguments: &["-bios", "none", "-cpu", "rv32,a=false,f=false,d=false"],
+    memory_address: 0x8000_0000,
+};
+
+pub struct Emulator {
+    machine: Machine,
+    /// Where it was unpacked, unless it is installed.
+    tree: Option<Tree>,
+}
+
+impl Emulator {
+    /// Uses the installed QEMU, or else unpacks Debian's under `target/`.
+    pub fn prepare(sh: &Shell, machine: Machine) -> Result<Self> {
+        let Machine { program, package, .. } = machine;
+        if cmd!(sh, "{program} --version").ignore_stderr().read().is_ok() {
+            return Ok(Self { machine, tree: None });
+        }
+        let root = workspace::target_dir().join("qemu").join(package);
+        let unpack = || Tree::unpack(sh, &root, &[package]);
+        // A fresh machine has no lists of packages, or stale ones.
+        let tree = unpack().or_else(|_| debian::update(sh).map(|()| unpack())?);
+        let tree = tree.with_context(|| format!("{program} is missing: install QEMU"))?;
+        Ok(Self { machine, tree: Some(tree) })
+    }
+
+    /// Starts an ELF image, and returns once the guest's file and sockets are there.
+    pub fn boot(&self, image: &Path) -> Result<Guest> {
+        let (Machine { program, board, arguments, .. }, folder) = (self.machine, TempDir::new()?);
+        let mut command = Command::new(program);
+        if let Some(tree) = &self.tree {
+            command = Command::new(tree.0.join("usr/bin").join(program));
+            command.env("LD_LIBRARY_PATH", tree.library_path());
+        }
+        let memory = format!("memory-backend-file,id=m,size={MEMORY},mem-path=memory,share=on");
+        command
+            .current_dir(folder.path())
+            .args(["-nodefaults", "-nic", "none", "-display", "none", "-m", MEMORY])
+            .args(["-object", &memory, "-M", &format!("{board},memory-backend=m")])
+            .args(["-serial", "unix:doorbell,server=on,wait=off"])
+            .args(["-monitor", "unix:monitor,server=on,wait=off"])
+            .args(["-semihosting-config", "enable=on,target=native"])
+            .args(arguments)
+            .arg("-kernel")
+            .arg(image.canonicalize()?)
+            .stdin(Stdio::null())
+            .stdout(File::create(folder.path().join("output"))?)
+            .stderr(File::create(folder.path().join("errors"))?);
+        let mut guest = Guest { emulator: Process::start(&mut command)?, folder };
+        let deadline = Instant::now() + START_TIME;
+        while !guest.is_ready() {
+            guest.check_running()?;
+            ensure!(Instant::now() < deadline, "{program} did not start in {START_TIME:?}");
+            sleep(NAP);
+        }
+        Ok(guest)
+    }
+}
+
+/// A running emulator, which ends when this is dropped.
+pub struct Guest {
+    // Declared first, so that it ends before its files go.
+    emulator: Process,
+    folder: TempDir,
+}
+
+impl Guest {
+    pub fn memory(&self) -> PathBuf {
+        self.folder.path().join("memory")
+    }
+
+    /// The socket of the first serial port. It takes one connection at a time.
+    pub fn doorbell(&self) -> PathBuf {
+        self.folder.path().join("doorbell")
+    }
+
+    /// The socket of QEMU's monitor, where the line `system_reset` resets the board.
+    pub fn monitor(&self) -> PathBuf {
+        self.folder.path().join("monitor")
+    }
+
+    /// What the guest has written to its standard output, by semihosting.
+    pub fn output(&self) -> Result<Vec<u8>> {
+        Ok(std::fs::read(self.folder.path().join("output"))?)
+    }
+
+    /// Runs a host program, which has to succeed in time, and before the guest ends.
+    pub fn run_host(&mut self, command: &mut Command, limit: Duration) -> Result<()> {
+        let (mut host, deadline) = (Process::start(command)?, Instant::now() + limit);
+        loop {
+            if let Some(status) = host.0.try_wait()? {
+                ensure!(status.success(), "the host program failed: {status}");
+                return Ok(());
+            }
+            self.check_running()?;
+            ensure!(Instant::now() < deadline, "the host program ran for more than {limit:?}");
+            sleep(NAP);
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        let has_memory = self.memory().metadata().is_ok_and(|file| file.len() != 0);
+        has_memory && self.doorbell().exists() && self.monitor().exists()
+    }
+
+    fn check_running(&mut self) -> Result<()> {
+        let Some(status) = self.emulator.0.try_wait()? else { return Ok(()) };
+        let errors = std::fs::read_to_string(self.folder.path().join("errors"))?;
+        bail!("the emulator ended: {status}\n{errors}")
+    }
+}
+
+/// A child that is killed when this is dropped.
+struct Process(Child);
+
+impl Process {
+    fn start(command: &mut Command) -> Result<Self> {
+        let child = command.spawn();
+        child.map(Self).with_context(|| format!("could not run {:?}", command.get_program()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it is gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
