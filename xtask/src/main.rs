@@ -44,6 +44,9 @@ enum Task {
     /// Run firmware images in QEMU, each against a Linux process.
     #[cfg(target_os = "linux")]
     Firmware(firmware::Options),
+    /// Have an emulated Cortex-M3 sharpen a picture, through an emulated aperture.
+    #[cfg(target_os = "linux")]
+    Agent(firmware::agent::Options),
     /// Check the size and contents of a messages-only Cortex-M3 image.
     Size {
         /// Also list the image's largest symbols.
@@ -81,6 +84,8 @@ fn main() -> anyhow::Result<()> {
         Task::Cross => cross::run(sh),
         #[cfg(target_os = "linux")]
         Task::Firmware(options) => firmware::run(sh, &options),
+        #[cfg(target_os = "linux")]
+        Task::Agent(options) => firmware::agent::run(sh, &options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),

@@ -1,5 +1,6 @@
 //! Firmware images in QEMU, each against a Linux process on the other side of its window.
 
+pub mod agent;
 mod logs;
 pub mod rig;
 
@@ -21,6 +22,10 @@ enum Name {
     Riscv,
     /// The same, with both segments in the window.
     RiscvMapped,
+    /// Embassy tasks on a Cortex-M3.
+    Embassy,
+    /// What `cargo xtask agent` runs, on the generated picture.
+    Agent,
 }
 
 #[derive(clap::Args)]
@@ -40,6 +45,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Name::CortexM3Mapped => exercise(sh, ARM, "mapped"),
             Name::Riscv => exercise(sh, RISCV, "private"),
             Name::RiscvMapped => exercise(sh, RISCV, "mapped"),
+            Name::Embassy => embassy(sh),
+            Name::Agent => agent::run(sh, &agent::Options::default()),
         }
         .with_context(|| format!("{title} failed"))?;
         println!("  passed in {:.1?}, with its build", start.elapsed());
@@ -53,6 +60,11 @@ fn exercise(sh: &Shell, board: Board, segments: &str) -> Result<()> {
     let logs = Rig::start(sh, board, segments)?.run(&runs)?;
     expect(&logs, "INFO met the host", 2)?;
     expect(&logs, "WARN news: PeerLost { rank: 0 }, number 1", 1)
+}
+
+fn embassy(sh: &Shell) -> Result<()> {
+    let logs = Rig::start(sh, ARM, "embassy")?.run(&[&["tasks"]])?;
+    expect(&logs, "INFO 4 tasks answered 128 tickets", 1)
 }
 
 fn expect(logs: &[String], start: &str, times: usize) -> Result<()> {

@@ -6,21 +6,21 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use super::logs;
 use crate::bare_metal::{self, CORTEX_M3, RISCV32, Target};
 use crate::qemu::{self, Emulator, Guest, Machine};
 
-pub const WORKSPACE_DIR: &str = "firmware/agents";
-pub const IMAGES_PACKAGE: &str = "standpipe-agents";
-pub const HOST_PACKAGE: &str = "standpipe-agent-host";
+const WORKSPACE_DIR: &str = "firmware/agents";
+const IMAGES_PACKAGE: &str = "standpipe-agents";
+const HOST_PACKAGE: &str = "standpipe-agent-host";
 const HOST_TIME: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy)]
 pub struct Board {
-    pub triple: &'static str,
-    pub features: &'static str,
+    triple: &'static str,
+    features: &'static str,
     machine: Machine,
 }
 
@@ -64,15 +64,28 @@ impl Rig {
     }
 }
 
+/// Checks the format of both sides, and runs clippy on each, for every board.
+pub fn lint(sh: &Shell, clippy_arguments: &[&str]) -> Result<()> {
+    let _inside = sh.push_dir(WORKSPACE_DIR);
+    cmd!(sh, "cargo fmt --check").run()?;
+    for Board { triple, features, .. } in [ARM, RISCV] {
+        let clippy = Target::prepare(sh, triple)?.cargo(sh, "clippy");
+        clippy.args(["-p", IMAGES_PACKAGE, "--features", features]).args(clippy_arguments).run()?;
+    }
+    Ok(host_cargo(sh, "clippy").args(clippy_arguments).run()?)
+}
+
+fn host_cargo<'a>(sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
+    cmd!(sh, "cargo {subcommand} --locked --profile host -p {HOST_PACKAGE}")
+        .env("CARGO_TARGET_DIR", bare_metal::target_dir())
+}
+
 /// Gives the image and the host program.
 fn build(sh: &Shell, board: Board, image: &str) -> Result<(PathBuf, PathBuf)> {
     let (target, target_dir) = (Target::prepare(sh, board.triple)?, bare_metal::target_dir());
     let _inside = sh.push_dir(WORKSPACE_DIR);
     let selection = ["-p", IMAGES_PACKAGE, "--bin", image, "--features", board.features];
     target.cargo(sh, "build").args(["--quiet", "--locked"]).args(selection).quiet().run()?;
-    cmd!(sh, "cargo build --quiet --locked --profile host -p {HOST_PACKAGE}")
-        .env("CARGO_TARGET_DIR", &target_dir)
-        .quiet()
-        .run()?;
+    host_cargo(sh, "build").arg("--quiet").quiet().run()?;
     Ok((target.binary(image), target_dir.join("host").join(HOST_PACKAGE)))
 }

@@ -3,6 +3,8 @@
 
 pub mod layout;
 pub mod messages;
+pub mod picture;
 pub mod pinner;
 pub mod steps;
 pub mod table;
+pub mod tickets;

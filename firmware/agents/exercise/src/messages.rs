@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use standpipe_core::Message;
 
+use crate::picture::{Picture, Report};
+
 /// Message numbers are below this.
 pub const HANDLERS: usize = 16;
 
@@ -20,6 +22,9 @@ pub const TOTALS: Message<[u32; 2]> = Message::new(5);
 /// Either way. The reply is [`SUM`], of the words and the arguments.
 pub const ADD_UP: Message<[u32]> = Message::new(6);
 pub const SUM: Message<u64> = Message::new(7);
+/// To the agent, which sends [`SHARPENED`] once the result is in place.
+pub const SHARPEN: Message<Picture> = Message::new(8);
+pub const SHARPENED: Message<Report> = Message::new(9);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {

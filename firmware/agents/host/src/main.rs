@@ -1,8 +1,12 @@
 //! The Linux side of an agent's window. `cargo xtask firmware` starts it beside an emulator.
 
+mod bus;
 mod guest;
+mod image;
 mod scenes;
 mod session;
+mod sharpen;
+mod tasks;
 
 use anyhow::{Result, bail};
 
@@ -10,7 +14,9 @@ use self::guest::Guest;
 
 const USAGE: &str = "arguments: MEMORY DOORBELL MONITOR BUS_ADDRESS, then one of
     first private|mapped
-    second private|mapped";
+    second private|mapped
+    tasks
+    sharpen OUTPUT [INPUT]";
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
@@ -26,6 +32,11 @@ fn main() -> Result<()> {
     match (scene.to_str(), rest) {
         (Some("first"), [segments]) => scenes::first(guest, segments == "mapped"),
         (Some("second"), [segments]) => scenes::second(guest, segments == "mapped"),
+        (Some("tasks"), []) => tasks::run(guest),
+        (Some("sharpen"), [output]) => sharpen::run(guest, None, output.as_ref()),
+        (Some("sharpen"), [output, input]) => {
+            sharpen::run(guest, Some(input.as_ref()), output.as_ref())
+        }
         _ => bail!(USAGE),
     }
 }

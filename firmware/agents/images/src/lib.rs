@@ -1,9 +1,11 @@
-//! What the images share: two boards, a window on either, and progress from interrupts.
+//! What the images share: two boards, a window on either, and the agents' work.
 #![no_std]
 
+pub mod aperture;
 pub mod background;
 pub mod board;
 pub mod main_loop;
+pub mod tiles;
 pub mod window;
 
 use defmt_semihosting as _;

@@ -1,0 +1,30 @@
+//! Has an emulated Cortex-M3 sharpen a picture.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::Shell;
+
+use super::rig::{ARM, Rig};
+use crate::workspace;
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// A PNG file. By default, a generated picture.
+    image: Option<PathBuf>,
+    /// Where to write the result. By default, `target/sharpened.png`.
+    #[arg(long, short)]
+    output: Option<PathBuf>,
+}
+
+pub fn run(sh: &Shell, Options { image, output }: &Options) -> Result<()> {
+    if let Some(image) = image {
+        // The host program would say so too, but only after the builds.
+        image.metadata().with_context(|| format!("could not read {image:?}"))?;
+    }
+    let output = output.clone().unwrap_or_else(|| workspace::target_dir().join("sharpened.png"));
+    let mut arguments = vec![OsStr::new("sharpen"), output.as_os_str()];
+    arguments.extend(image.iter().map(|image| image.as_os_str()));
+    Rig::start(sh, ARM, "filter")?.run(&[&arguments]).map(drop)
+}
