@@ -2,12 +2,15 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use xshell::Shell;
 
 use super::rig::{ARM, Rig};
 use crate::workspace;
+
+const TIME_FOR_ANY_SIZE: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -26,5 +29,9 @@ pub fn run(sh: &Shell, Options { image, output }: &Options) -> Result<()> {
     let output = output.clone().unwrap_or_else(|| workspace::target_dir().join("sharpened.png"));
     let mut arguments = vec![OsStr::new("sharpen"), output.as_os_str()];
     arguments.extend(image.iter().map(|image| image.as_os_str()));
-    Rig::start(sh, ARM, "filter")?.run(&[&arguments]).map(drop)
+    let mut rig = Rig::start(sh, ARM, "filter")?;
+    if image.is_some() {
+        rig.time_limit = TIME_FOR_ANY_SIZE;
+    }
+    rig.run(&[&arguments]).map(drop)
 }

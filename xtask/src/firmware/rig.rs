@@ -32,6 +32,8 @@ pub struct Rig {
     memory_address: u32,
     image: PathBuf,
     host: PathBuf,
+    /// For each run of the host program.
+    pub time_limit: Duration,
 }
 
 impl Rig {
@@ -44,7 +46,13 @@ impl Rig {
         });
         let (image, host) = built?;
         let guest = emulator?.boot(&image)?;
-        Ok(Self { guest, memory_address: board.machine.memory_address, image, host })
+        Ok(Self {
+            guest,
+            memory_address: board.machine.memory_address,
+            image,
+            host,
+            time_limit: HOST_TIME,
+        })
     }
 
     /// Runs the host program once for each list of arguments. It prints the guest's logs whatever
@@ -60,7 +68,7 @@ impl Rig {
         let mut host = Command::new(&self.host);
         host.args([self.guest.memory(), self.guest.doorbell(), self.guest.monitor()]);
         host.arg(self.memory_address.to_string()).args(arguments);
-        self.guest.run_host(&mut host, HOST_TIME)
+        self.guest.run_host(&mut host, self.time_limit)
     }
 }
 

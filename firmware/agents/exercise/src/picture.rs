@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use standpipe_core::Remote;
 use standpipe_core::firehose::{Amount, Budget};
 
-pub const SLOTS: usize = 16;
-pub const SLOT_BYTES: usize = 32 << 10;
+pub const SLOTS: usize = 32;
+pub const SLOT_BYTES: usize = 16 << 10;
 pub const MOST_CHANNELS: usize = 4;
 
 /// The agent's share of its host's pins is the aperture. A key is a bus address.

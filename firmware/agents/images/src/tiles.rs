@@ -1,12 +1,13 @@
 //! Sharpens a picture in the host's memory, a tile at a time.
 
-use core::ops::Range;
+use core::ops::{Range, RangeFull};
 
 use standpipe_core::{Algorithm, Context, Error, Result, Shape, Strided};
 use standpipe_exercise::picture::{MOST_CHANNELS, Picture};
 
 const WIDTH: usize = 126;
-const HEIGHT: usize = 14;
+/// In a wide picture each row takes a slot, and those of a tile and its result have to fit together.
+const HEIGHT: usize = 12;
 /// Room for a tile and a border of one pixel.
 const BYTES: usize = (WIDTH + 2) * (HEIGHT + 2) * MOST_CHANNELS;
 
@@ -42,7 +43,7 @@ impl Tile {
     }
 
     /// Rows this short would go by messages, unless the card is asked for.
-    fn shape(&self, picture: &Self) -> Shape<'static, Strided, core::ops::RangeFull> {
+    fn shape(&self, picture: &Self) -> Shape<'static, Strided, RangeFull> {
         let rows = [(self.rows.len(), picture.row_bytes() as isize), (self.row_bytes(), 1)];
         let start = picture.offset(self.columns.start, self.rows.start);
         Shape::new(Strided::new(start, &rows), ..).by(Algorithm::PerPiece)
