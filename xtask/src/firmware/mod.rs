@@ -1,7 +1,6 @@
 //! Firmware images in QEMU, each against a Linux process on the other side of its window.
 
 pub mod agent;
-mod logs;
 pub mod rig;
 
 use std::time::Instant;

@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
-use super::logs;
 use crate::bare_metal::{self, CORTEX_M3, RISCV32, Target};
 use crate::qemu::{self, Emulator, Guest, Machine};
 
 const WORKSPACE_DIR: &str = "firmware/agents";
 const IMAGES_PACKAGE: &str = "standpipe-agents";
 const HOST_PACKAGE: &str = "standpipe-agent-host";
+const LOGS_PACKAGE: &str = "standpipe-agent-logs";
 const HOST_TIME: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy)]
@@ -31,7 +31,6 @@ pub struct Rig {
     guest: Guest,
     memory_address: u32,
     image: PathBuf,
-    host: PathBuf,
     /// For each run of the host program.
     pub time_limit: Duration,
 }
@@ -44,13 +43,12 @@ impl Rig {
             let built = build(sh, board, image);
             (emulator.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), built)
         });
-        let (image, host) = built?;
+        let image = built?;
         let guest = emulator?.boot(&image)?;
         Ok(Self {
             guest,
             memory_address: board.machine.memory_address,
             image,
-            host,
             time_limit: HOST_TIME,
         })
     }
@@ -59,13 +57,15 @@ impl Rig {
     /// happens, and gives them.
     pub fn run<A: AsRef<OsStr>>(mut self, runs: &[&[A]]) -> Result<Vec<String>> {
         let outcome = runs.iter().try_for_each(|arguments| self.run_host(arguments));
-        let lines = logs::decode(&self.image, &self.guest.output()?)?;
+        let (sh, decoder, image) = (Shell::new()?, host_program(LOGS_PACKAGE), &self.image);
+        let logs = cmd!(sh, "{decoder} {image}").stdin(self.guest.output()?).read()?;
+        let lines = Vec::from_iter(logs.lines().map(str::to_owned));
         lines.iter().for_each(|line| println!("  agent: {line}"));
         outcome.map(|()| lines)
     }
 
     fn run_host(&mut self, arguments: &[impl AsRef<OsStr>]) -> Result<()> {
-        let mut host = Command::new(&self.host);
+        let mut host = Command::new(host_program(HOST_PACKAGE));
         host.args([self.guest.memory(), self.guest.doorbell(), self.guest.monitor()]);
         host.arg(self.memory_address.to_string()).args(arguments);
         self.guest.run_host(&mut host, self.time_limit)
@@ -84,16 +84,20 @@ pub fn lint(sh: &Shell, clippy_arguments: &[&str]) -> Result<()> {
 }
 
 fn host_cargo<'a>(sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
-    cmd!(sh, "cargo {subcommand} --locked --profile host -p {HOST_PACKAGE}")
+    cmd!(sh, "cargo {subcommand} --locked --profile host -p {HOST_PACKAGE} -p {LOGS_PACKAGE}")
         .env("CARGO_TARGET_DIR", bare_metal::target_dir())
 }
 
-/// Gives the image and the host program.
-fn build(sh: &Shell, board: Board, image: &str) -> Result<(PathBuf, PathBuf)> {
-    let (target, target_dir) = (Target::prepare(sh, board.triple)?, bare_metal::target_dir());
+fn host_program(package: &str) -> PathBuf {
+    bare_metal::target_dir().join("host").join(package)
+}
+
+/// Builds the host's programs too.
+fn build(sh: &Shell, board: Board, image: &str) -> Result<PathBuf> {
+    let target = Target::prepare(sh, board.triple)?;
     let _inside = sh.push_dir(WORKSPACE_DIR);
     let selection = ["-p", IMAGES_PACKAGE, "--bin", image, "--features", board.features];
     target.cargo(sh, "build").args(["--quiet", "--locked"]).args(selection).quiet().run()?;
     host_cargo(sh, "build").arg("--quiet").quiet().run()?;
-    Ok((target.binary(image), target_dir.join("host").join(HOST_PACKAGE)))
+    Ok(target.binary(image))
 }
