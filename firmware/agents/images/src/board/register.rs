@@ -22,8 +22,8 @@ impl<T> Register<T> {
 
 macro_rules! registers {
     ($($name:ident: $type:ty = $address:expr;)*) => {$(
-        // SAFETY: each board lists registers of its own, and none of them starts a DMA.
         const $name: super::register::Register<$type> =
+            // SAFETY: each board lists registers of its own, and none of them starts a DMA.
             unsafe { super::register::Register::at($address) };
     )*};
 }
