@@ -190,6 +190,7 @@ enum Standing {
 pub struct Token<'a> {
     outbox: Outbox<'a>,
     from: usize,
+    number: u16,
     args: &'a [u32],
     standing: Standing,
 }
@@ -207,7 +208,8 @@ impl<'a> Token<'a> {
             Lane::Request if may_reply => Standing::MayReply,
             Lane::Request => Standing::Silent,
         };
-        Self { outbox: Outbox::new(engine), from: frame.from, args, standing }
+        let (from, number) = (frame.from, frame.tag.number());
+        Self { outbox: Outbox::new(engine), from, number, args, standing }
     }
 
     #[inline]
@@ -221,6 +223,12 @@ impl<'a> Token<'a> {
         let engine = &self.outbox.engine;
         let context = self.from.checked_div(engine.ranks).unwrap_or(0);
         Endpoint { rank: engine.rank_of(self.from), context }
+    }
+
+    /// The message's number, for a handler that serves several.
+    #[inline]
+    pub fn number(&self) -> u16 {
+        self.number
     }
 
     /// The arguments that the sender gave with [`Message::with`].
