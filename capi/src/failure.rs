@@ -1,0 +1,138 @@
+//! Why a call failed, kept until `sp_last_error` asks.
+
+use core::ffi::c_char;
+use core::fmt::{self, Write};
+
+use standpipe_core::{Error, Failed};
+
+use crate::arguments::slice_mut;
+use crate::context::sp_context;
+use crate::status::*;
+use crate::system::{self, LastFailure};
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Clone)]
+pub(crate) enum Failure {
+    Operation(Error),
+    /// With the argument's name.
+    Null(&'static str),
+    Invalid(&'static str),
+    Busy,
+    NotPinned,
+    #[cfg(target_os = "linux")]
+    Described(sp_status, String),
+}
+
+impl Failure {
+    fn status(&self) -> sp_status {
+        match self {
+            Self::Operation(error) => status_of(*error),
+            Self::Null(_) => SP_NULL,
+            Self::Invalid(_) => SP_INVALID,
+            Self::Busy => SP_BUSY,
+            Self::NotPinned => SP_NOT_PINNED,
+            #[cfg(target_os = "linux")]
+            Self::Described(status, _) => *status,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operation(error) => error.fmt(formatter),
+            Self::Null(name) => write!(formatter, "`{name}` is null"),
+            Self::Invalid(problem) => formatter.write_str(problem),
+            Self::Busy => formatter.write_str(
+                "the context is inside another call: a handler has to use its token instead",
+            ),
+            Self::NotPinned => formatter.write_str("the range is not pinned"),
+            #[cfg(target_os = "linux")]
+            Self::Described(_, text) => formatter.write_str(text),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Operation(error)
+    }
+}
+
+impl<B> From<Failed<B>> for Failure {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error.into()
+    }
+}
+
+/// Runs the body of a call that has no context.
+pub(crate) fn call(body: impl FnOnce() -> Outcome) -> sp_status {
+    call_noting(None, body)
+}
+
+/// Runs the body of a call, and keeps its failure in `record`, or with those that have no context.
+pub(crate) fn call_noting(
+    record: Option<&LastFailure>,
+    body: impl FnOnce() -> Outcome,
+) -> sp_status {
+    system::contain_panics(body).map_or_else(|failure| note(record, failure), |()| SP_OK)
+}
+
+#[cold]
+fn note(record: Option<&LastFailure>, failure: Failure) -> sp_status {
+    let status = failure.status();
+    match record {
+        Some(record) => record.set(failure),
+        None => system::with_contextless_failure(|record| record.set(failure)),
+    }
+    status
+}
+
+/// Writes as much as fits, leaves room for a terminator, and counts it all.
+pub(crate) struct Text<'a> {
+    room: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> Text<'a> {
+    /// Gives the length of the whole text, as `snprintf` does.
+    pub(crate) fn print(room: &'a mut [u8], text: impl fmt::Display) -> usize {
+        let mut this = Self { room, len: 0 };
+        // Neither this writer nor any message fails.
+        let _ = write!(this, "{text}");
+        if let Some(last) = this.room.len().checked_sub(1) {
+            this.room[this.len.min(last)] = 0;
+        }
+        this.len
+    }
+}
+
+impl Write for Text<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.room.iter_mut().skip(self.len).zip(text.bytes()).for_each(|(to, byte)| *to = byte);
+        self.len += text.len();
+        Ok(())
+    }
+}
+
+/// Writes the message of the last failure on a context or its tokens, as `snprintf` would, and
+/// gives its whole length. With a null `cx` it is the last of the calls that had no context: this
+/// thread's on Linux, and anyone's on firmware.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_last_error(
+    cx: Option<&sp_context>,
+    text: *mut c_char,
+    len: usize,
+) -> usize {
+    // SAFETY: by the C contract.
+    let room = unsafe { slice_mut(text.cast::<u8>(), len, "text") }.unwrap_or_default();
+    let last = match cx {
+        Some(cx) => cx.last_failure.get(),
+        None => system::with_contextless_failure(LastFailure::get),
+    };
+    match last {
+        Some(failure) => Text::print(room, failure),
+        None => Text::print(room, ""),
+    }
+}

@@ -1,0 +1,42 @@
+//! Standpipe's C API. `include/standpipe.h` is generated from this crate, so items have their C
+//! names, and choices are integers: a C caller can pass any value for an `enum`.
+//!
+//! # Safety
+//! Every function has the same contract, which the comments here call "the C contract":
+//!
+//! - A pointer is null, or is valid for its type and length. Nothing else writes what a call reads,
+//!   or touches what it writes, until the call or the operation that it starts has ended.
+//! - A function pointer is null, or can be called with its `user` pointer, and returns normally.
+//! - Only this library writes an `opaque` field, and one that owns something is not duplicated.
+//! - Nothing that came from a client is used after `sp_close`, nor a token after its handler.
+#![cfg_attr(target_os = "none", no_std)]
+#![allow(unsafe_code, non_camel_case_types)]
+
+mod arguments;
+mod atomics;
+mod client;
+mod collectives;
+mod config;
+mod context;
+mod failure;
+#[cfg(target_os = "none")]
+mod firmware;
+mod handlers;
+#[cfg(target_os = "linux")]
+mod linux;
+mod memory;
+mod messages;
+mod numbers;
+mod opaque;
+mod pinner;
+mod pins;
+mod reductions;
+mod shapes;
+mod status;
+mod teams;
+mod transfers;
+
+#[cfg(target_os = "none")]
+use self::firmware as system;
+#[cfg(target_os = "linux")]
+use self::linux as system;

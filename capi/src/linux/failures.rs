@@ -1,0 +1,62 @@
+//! Keeps failures for each thread, and panics away from C.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, PoisonError};
+
+use standpipe::JobError;
+
+use crate::failure::{Failure, Outcome};
+use crate::status::{SP_INVALID, SP_PANICKED, SP_SYSTEM};
+
+#[derive(Default)]
+pub(crate) struct LastFailure(Mutex<Option<Failure>>);
+
+impl LastFailure {
+    pub(crate) fn set(&self, failure: Failure) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
+    }
+
+    pub(crate) fn get(&self) -> Option<Failure> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+pub(crate) fn with_contextless_failure<R>(body: impl FnOnce(&LastFailure) -> R) -> R {
+    thread_local!(static OWN: LastFailure = LastFailure::default());
+    // A call from `atexit` comes after the thread's own has been destroyed.
+    if OWN.try_with(|_| ()).is_ok() { OWN.with(body) } else { body(&LastFailure::default()) }
+}
+
+pub(crate) fn contain_panics(body: impl FnOnce() -> Outcome) -> Outcome {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Failure::Described(SP_PANICKED, format!("panicked: {}", text.unwrap_or("no message"))))
+    })
+}
+
+impl From<JobError> for Failure {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::Operation(error) => error.into(),
+            JobError::Setting { .. } | JobError::Size { .. } => {
+                Self::Described(SP_INVALID, error.to_string())
+            }
+            _ => Self::Described(SP_SYSTEM, error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::{sp_context, with_claim};
+
+    #[test]
+    fn a_panic_becomes_a_status_and_frees_the_context() {
+        let cx = sp_context::default();
+        assert_eq!(with_claim(Some(&cx), |_, _claim| panic!("a bug")), SP_PANICKED);
+        assert_eq!(cx.last_failure.get().unwrap().to_string(), "panicked: a bug");
+        assert!(cx.check_idle().is_ok());
+    }
+}

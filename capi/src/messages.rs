@@ -1,0 +1,107 @@
+//! Sending messages from a context.
+
+use core::ffi::c_void;
+
+use standpipe_core::{Endpoint, Message, Payload};
+
+use crate::arguments::{given, slice};
+use crate::context::{sp_context, with_context};
+use crate::failure::Outcome;
+use crate::memory::sp_remote;
+use crate::status::sp_status;
+
+/// A context of some rank.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct sp_endpoint {
+    pub rank: usize,
+    pub context: usize,
+}
+
+impl From<sp_endpoint> for Endpoint {
+    fn from(sp_endpoint { rank, context }: sp_endpoint) -> Self {
+        Self { rank, context }
+    }
+}
+
+/// A number that names a handler, a payload, and up to 16 arguments. Empty arrays can be null.
+#[repr(C)]
+pub struct sp_message {
+    pub number: u16,
+    pub payload: *const c_void,
+    pub len: usize,
+    pub args: *const u32,
+    pub arg_count: usize,
+}
+
+type Parts<'a, T> = (Message<T, &'a [u32]>, &'a [u8]);
+
+/// # Safety
+/// The message's arrays follow the C contract.
+pub(crate) unsafe fn parts<T: Payload + ?Sized>(
+    message: Option<&sp_message>,
+) -> Outcome<Parts<'_, T>> {
+    let &sp_message { number, payload, len, args, arg_count } = given(message, "message")?;
+    // SAFETY: by the caller's promise.
+    let (args, payload) =
+        unsafe { (slice(args, arg_count, "args")?, slice(payload.cast(), len, "payload")?) };
+    Ok((Message::new(number).with(args), payload))
+}
+
+/// Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
+/// in order. If the target cannot run one, the error comes from a later poll.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_send(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    message: Option<&sp_message>,
+) -> sp_status {
+    with_context(cx, |cx| {
+        // SAFETY: by the C contract.
+        let (message, payload) = unsafe { parts::<[u8]>(message) }?;
+        Ok(cx.send(to, message, payload)?)
+    })
+}
+
+/// As `sp_send`, but gives `SP_WOULD_BLOCK` instead of waiting.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_try_send(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    message: Option<&sp_message>,
+) -> sp_status {
+    with_context(cx, |cx| {
+        // SAFETY: by the C contract.
+        let (message, payload) = unsafe { parts::<[u8]>(message) }?;
+        Ok(cx.try_send(to, message, payload)?)
+    })
+}
+
+/// Sends an `SP_LONG` request: a payload of any size lands in the target's memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_send_long(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    message: Option<&sp_message>,
+    destination: sp_remote,
+) -> sp_status {
+    with_context(cx, |cx| {
+        // SAFETY: by the C contract.
+        let (message, payload) = unsafe { parts(message) }?;
+        Ok(cx.send_long(to, message, destination.typed(), payload)?)
+    })
+}
+
+/// Sends an `SP_STREAM` request: a payload of any size reaches its handler in ordered pieces.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_send_stream(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    message: Option<&sp_message>,
+) -> sp_status {
+    with_context(cx, |cx| {
+        // SAFETY: by the C contract.
+        let (message, payload) = unsafe { parts(message) }?;
+        Ok(cx.send_stream(to, message, payload)?)
+    })
+}
