@@ -1,6 +1,7 @@
 //! The project's checks and measurements, run as `cargo xtask COMMAND`.
 
 mod bare_metal;
+mod capi;
 #[cfg(target_os = "linux")]
 mod compare;
 mod conda;
@@ -47,6 +48,10 @@ enum Task {
     /// Have an emulated Cortex-M3 sharpen a picture, through an emulated aperture.
     #[cfg(target_os = "linux")]
     Agent(firmware::agent::Options),
+    /// Check the C header, run C programs on the shared library, and link one for a Cortex-R5.
+    Capi(capi::Options),
+    /// Install the C header, library and pkg-config file.
+    InstallC(capi::install::Options),
     /// Check the size and contents of a messages-only Cortex-M3 image.
     Size {
         /// Also list the image's largest symbols.
@@ -86,6 +91,8 @@ fn main() -> anyhow::Result<()> {
         Task::Firmware(options) => firmware::run(sh, &options),
         #[cfg(target_os = "linux")]
         Task::Agent(options) => firmware::agent::run(sh, &options),
+        Task::Capi(options) => capi::run(sh, &options),
+        Task::InstallC(options) => capi::install::run(sh, options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),

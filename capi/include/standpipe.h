@@ -1,0 +1,883 @@
+/* Standpipe's C API. docs/c.md has the rules that all calls share.
+ *
+ * Generated from capi/src by `cargo xtask capi --write-header`. Do not edit it. */
+
+#ifndef STANDPIPE_H
+#define STANDPIPE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __linux__
+#define SP_LINUX
+#else
+#define SP_FIRMWARE
+#endif
+
+// The ranks of a window's two sides.
+#define SP_HOST 0
+
+#define SP_AGENT 1
+
+// A timeout or a sleep without an end.
+#define SP_FOREVER 18446744073709551615ull
+
+// What a pinner's hook returns when its device is full. The cache then evicts, and asks again.
+#define SP_PINNER_FULL -1
+
+// The most dimensions of a layout, beside its pieces' own length.
+#define SP_MAX_DIMENSIONS 7
+
+// The colour of a member that wants no team.
+#define SP_NO_COLOUR 4294967295
+
+// One rank of a job. Any thread or task may use it.
+typedef struct sp_client sp_client;
+
+// One thread's, task's or interrupt level's access to the job.
+typedef struct sp_context sp_context;
+
+// A handler's access to its context, until it returns.
+typedef struct sp_token sp_token;
+
+#if defined(SP_FIRMWARE)
+// An open window, which lives in its storage.
+typedef struct sp_window sp_window;
+#endif
+
+// `SP_OK`, or the kind of failure. `sp_last_error` has the details.
+typedef int32_t sp_status;
+
+// Names a team on one of its members. It can be copied. A null pointer to one is the world.
+typedef struct sp_team {
+  // This rank's place in it.
+  size_t rank;
+  // Its members, or zero if this rank got no team.
+  size_t ranks;
+  uint64_t opaque[3];
+} sp_team;
+
+// The type of an atomic's word, or of a reduction's elements.
+typedef uint32_t sp_type;
+
+// An operation, or for a domain several joined by `|`. Integers wrap, and only they have `SP_AND`,
+// `SP_OR` and `SP_XOR`. Only atomics have `SP_GET`, `SP_SET` and `SP_COMPARE_SWAP`.
+typedef uint32_t sp_op;
+
+// What a domain's operations order beside themselves: either, both joined by `|`, or zero.
+typedef uint32_t sp_order;
+
+// A way of serving atomics on words of one type. It can be copied to any context of its rank, and
+// needs no freeing.
+typedef struct sp_domain {
+  uint64_t opaque[3];
+} sp_domain;
+
+// A run of bytes in some rank's memory. It can travel in a message, also to Rust as a `Remote`, and
+// is checked at each use.
+typedef struct sp_remote {
+  uint64_t bits[3];
+} sp_remote;
+
+// A rank's capacities: see docs/settings.md. Zero leaves the default, which on Linux follows the
+// `STANDPIPE_*` settings, and on firmware is just enough for messages.
+typedef struct sp_limits {
+  size_t contexts;
+  // Message numbers are below this.
+  size_t handlers;
+  size_t ring_slots;
+  size_t ring_bytes;
+  // The most bytes in the payload of a message or a reply.
+  size_t medium;
+  size_t descriptors;
+  size_t allocations;
+  size_t exposures;
+  size_t teams;
+  size_t scratch;
+  uint64_t segment;
+} sp_limits;
+
+// A client's place in its job, and the capacities in force.
+typedef struct sp_info {
+  size_t rank;
+  size_t ranks;
+  struct sp_limits limits;
+} sp_info;
+
+// What a blocking call does while nothing happens.
+typedef uint32_t sp_waiting;
+
+// A range of some rank's address space.
+typedef struct sp_region {
+  uint64_t address;
+  uint64_t len;
+} sp_region;
+
+// Registers memory with a device. A hook returns zero, `SP_PINNER_FULL` or an error number of its
+// own, and each success is undone once. Several threads may call at once. Only `pin` and `unpin`
+// are required.
+typedef struct sp_pinner {
+  void *user;
+  int32_t (*pin)(void *user, struct sp_region region, bool writable, size_t *key);
+  void (*unpin)(void *user, struct sp_region region, size_t key);
+  // On the owner: writes what `rank` needs to reach a region. `len` is the room, and then the use.
+  int32_t (*export_key)(void *user,
+                        size_t rank,
+                        struct sp_region region,
+                        size_t key,
+                        uint8_t *into,
+                        size_t *len);
+  void (*unexport_key)(void *user, size_t rank, struct sp_region region, size_t key);
+  // On the initiator: turns what `rank` has exported into a key for one local context.
+  int32_t (*bind)(void *user,
+                  size_t context,
+                  size_t rank,
+                  struct sp_region region,
+                  const uint8_t *exported,
+                  size_t len,
+                  size_t *key);
+  void (*unbind)(void *user, size_t context, size_t rank, struct sp_region region, size_t key);
+} sp_pinner;
+
+// A limit on both bytes and regions.
+typedef struct sp_amount {
+  size_t bytes;
+  size_t regions;
+} sp_amount;
+
+// A rank's limits on pinned memory: see docs/firehose.md.
+typedef struct sp_budget {
+  // For this rank's own pins, and for idle ones.
+  struct sp_amount victim;
+  // Shared out among the contexts of the other ranks.
+  struct sp_amount peers;
+  struct sp_amount prepinned;
+  // The unit of pinning, or zero for 4 KiB.
+  size_t page;
+  // The most in one pin, or zero for 128 KiB.
+  size_t region_bytes;
+  // The most that `export_key` writes.
+  size_t key_bytes;
+  // Each page is a region of its own, for hardware that needs no key.
+  bool by_pages;
+} sp_budget;
+
+// A zeroed one, or a null pointer to one, means the defaults.
+typedef struct sp_config {
+  struct sp_limits limits;
+  // With a `pin` hook, the rank has a cache of registrations.
+  struct sp_pinner pinner;
+  // That cache's limits, which are the same on every rank.
+  struct sp_budget budget;
+} sp_config;
+
+#if defined(SP_FIRMWARE)
+// The doorbell, scheduler and caches of this side. Any can be null, and only `sleep` may wait.
+typedef struct sp_window_hooks {
+  void *user;
+  // Interrupts the other side.
+  void (*ring)(void *user);
+  // Blocks a context's owner until `wake`, or for at most that long unless it is `SP_FOREVER`. A
+  // wake that came first has to end it, as a task notification does. It may return early.
+  void (*sleep)(void *user, size_t context, uint64_t nanoseconds);
+  // Ends a context's sleep. It runs in whoever has news, an interrupt included.
+  void (*wake)(void *user, size_t context);
+  // Offers the core to others.
+  void (*give_way)(void *user);
+  // Writes the cache lines of a range to memory, before any later write.
+  void (*clean)(void *user, const void *start, size_t len);
+  // Drops the cache lines of a range, so that later reads come from memory.
+  void (*invalidate)(void *user, const void *start, size_t len);
+  // Copies words into the window. The default stores one at a time.
+  void (*write)(void *user, uint32_t *to, const uint32_t *from, size_t count);
+  // Copies words out of the window. The default loads one at a time.
+  void (*read)(void *user, uint32_t *to, const uint32_t *from, size_t count);
+} sp_window_hooks;
+#endif
+
+#if defined(SP_FIRMWARE)
+// The agent's side of a window. It is copied.
+typedef struct sp_window_setup {
+  struct sp_config config;
+  struct sp_window_hooks hooks;
+  // The shared memory, at a multiple of 64 bytes.
+  void *memory;
+  size_t len;
+  // Both segments are in the window, which then has to be ordinary, coherent memory.
+  bool maps_segments;
+  // Unless it is zero, the host is lost once it has not polled for this long.
+  uint32_t heartbeat_ms;
+  // Unless it is zero, a wait that has been idle for this long logs what it is waiting for.
+  uint32_t patience_ms;
+} sp_window_setup;
+#endif
+
+// How a message's payload travels. Its sender and its handler have to agree.
+typedef uint32_t sp_kind;
+
+// A context of some rank.
+typedef struct sp_endpoint {
+  size_t rank;
+  size_t context;
+} sp_endpoint;
+
+// A number that names a handler, a payload, and up to 16 arguments. Empty arrays can be null.
+typedef struct sp_message {
+  uint16_t number;
+  const void *payload;
+  size_t len;
+  const uint32_t *args;
+  size_t arg_count;
+} sp_message;
+
+// A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
+typedef struct sp_arrival {
+  struct sp_endpoint source;
+  // For `SP_LONG` its payload is empty, and for `SP_STREAM` it is one piece.
+  struct sp_message message;
+  // Where the payload of an `SP_LONG` has landed.
+  struct sp_remote landed;
+  // Where a piece starts in its stream.
+  uint64_t offset;
+  // The length of the whole payload.
+  uint64_t total;
+} sp_arrival;
+
+// It runs inside a call on some context, and cannot wait or poll.
+typedef void (*sp_handler)(struct sp_token *token, const struct sp_arrival *arrival, void *user);
+
+#if defined(SP_LINUX)
+// What makes background progress run: either, or both joined by `|`.
+typedef uint32_t sp_triggers;
+#endif
+
+#if defined(SP_LINUX)
+// A window in a file, and its doorbells. A side without any looks for itself, now and then.
+typedef struct sp_window_file {
+  // A UIO device, a PCI resource, or an emulator's memory.
+  const char *path;
+  // A multiple of 64.
+  uint64_t offset;
+  size_t len;
+  // A UIO device whose interrupt says that the other side has rung, or null.
+  const char *uio_path;
+  // A file with a 32-bit register that rings the other side, or null.
+  const char *register_path;
+  uint64_t register_offset;
+  uint32_t register_value;
+  // Instead of those two: a Unix socket to connect to, on which each byte is a ring.
+  const char *socket_path;
+  // Unless it is zero, the other side is lost once it has not polled for this long.
+  uint32_t heartbeat_ms;
+  // This program is the agent, whose limits shape the window, and not the host.
+  bool as_agent;
+} sp_window_file;
+#endif
+
+// An allocation that has the same place and size on every rank.
+typedef struct sp_symmetric {
+  uint64_t bits[3];
+} sp_symmetric;
+
+// Memory that this rank has opened to its peers.
+typedef struct sp_exposure {
+  // All of it, for any rank.
+  struct sp_remote remote;
+  uint64_t opaque[16];
+} sp_exposure;
+
+// What a pin does about memory that is not pinned yet.
+typedef uint32_t sp_miss;
+
+// Memory that stays pinned until `sp_release`.
+typedef struct sp_pin {
+  // In its owner's address space: whole pages of a local pin, and the very bytes of a remote one.
+  struct sp_region region;
+  // What the `pin` hook gave, or for a remote pin the `bind` hook.
+  size_t key;
+  uint64_t opaque[12];
+} sp_pin;
+
+// What a rank's cache has pinned, and has done so far.
+typedef struct sp_usage {
+  struct sp_amount pinned;
+  // The part of that which peers hold.
+  struct sp_amount granted;
+  size_t pins;
+  size_t evictions;
+} sp_usage;
+
+// Replaces `first`, which comes from the earlier ranks, with the two combined. It is associative.
+typedef void (*sp_combine)(void *first, const void *second, void *user);
+
+// What a reduction does to its elements: `op` on numbers of type `number`, unless `combine` is given.
+typedef struct sp_operator {
+  sp_type number;
+  sp_op op;
+  sp_combine combine;
+  // The bytes in an element for `combine`: 1, 2, 4, 8, 12, 16, 24, 32, 48 or 64.
+  size_t size;
+  void *user;
+} sp_operator;
+
+// Which fields of an `sp_layout` count.
+typedef uint32_t sp_form;
+
+// The bytes from `start` up to `end`.
+typedef struct sp_range {
+  size_t start;
+  size_t end;
+} sp_range;
+
+// A stride is in bytes. It can be negative, and for a source zero.
+typedef struct sp_dimension {
+  size_t count;
+  ptrdiff_t stride;
+} sp_dimension;
+
+// Some of the bytes of a buffer or a remote run, in an order. The last dimension varies fastest.
+typedef struct sp_layout {
+  sp_form form;
+  size_t count;
+  const struct sp_range *ranges;
+  const size_t *starts;
+  const struct sp_dimension *dimensions;
+  size_t start;
+  size_t len;
+} sp_layout;
+
+// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has returned.
+typedef struct sp_handle {
+  uint64_t opaque[12];
+} sp_handle;
+
+#define SP_ACQUIRE 1
+
+#define SP_RELEASE 2
+
+#define SP_SLEEP 0
+
+#define SP_YIELD 1
+
+#define SP_SPIN 2
+
+#define SP_PLAIN 0
+
+#define SP_LONG 1
+
+#define SP_STREAM 2
+
+#if defined(SP_LINUX)
+// Something has arrived for the context.
+#define SP_ON_ARRIVAL 1
+#endif
+
+#if defined(SP_LINUX)
+// `STANDPIPE_PERIOD` has passed.
+#define SP_ON_TIMER 2
+#endif
+
+#define SP_U32 1
+
+#define SP_I32 2
+
+#define SP_U64 3
+
+#define SP_I64 4
+
+#define SP_F32 5
+
+#define SP_F64 6
+
+#define SP_GET 1
+
+#define SP_SET 2
+
+#define SP_COMPARE_SWAP 4
+
+#define SP_ADD 8
+
+#define SP_MUL 16
+
+#define SP_MIN 32
+
+#define SP_MAX 64
+
+#define SP_AND 128
+
+#define SP_OR 256
+
+#define SP_XOR 512
+
+// Pins it, and evicts if it must.
+#define SP_FILL 0
+
+// Gives `SP_NOT_PINNED`. It calls no hook, and sends nothing.
+#define SP_TRY 1
+
+// As `SP_TRY`, but settles for a piece with the lowest pinned page.
+#define SP_TRY_PARTIAL 2
+
+// Each of `count` `ranges`.
+#define SP_VECTOR 1
+
+// `len` bytes from each of `count` `starts`.
+#define SP_INDEXED 2
+
+// `len` bytes from `start`, and from each place that `count` `dimensions` reach from there.
+#define SP_STRIDED 3
+
+#define SP_OK 0
+
+#define SP_NULL 1
+
+#define SP_INVALID 2
+
+#define SP_BUSY 3
+
+#define SP_WOULD_BLOCK 4
+
+#define SP_TIMED_OUT 5
+
+#define SP_OVER_LIMIT 6
+
+#define SP_EXHAUSTED 7
+
+#define SP_OUT_OF_BOUNDS 8
+
+#define SP_STALE 9
+
+#define SP_READ_ONLY 10
+
+#define SP_MISMATCH 11
+
+#define SP_NO_HANDLER 12
+
+#define SP_PEER_LOST 13
+
+#define SP_PEER_FINISHED 14
+
+#define SP_NOT_PINNED 15
+
+#define SP_PIN_REFUSED 16
+
+#define SP_LINK_FAILED 17
+
+#define SP_SYSTEM 18
+
+#define SP_PANICKED 19
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Makes a domain for a team's atomics. Every member calls it, with the same type and operations.
+sp_status sp_domain_create(struct sp_context *cx,
+                           const struct sp_team *team,
+                           sp_type number,
+                           sp_op ops,
+                           sp_order order,
+                           struct sp_domain *domain);
+
+// Carries out an operation on the first word of a run, and gives its old value. `operands` is one
+// value of the domain's type: none for `SP_GET`, and for `SP_COMPARE_SWAP` the expected and the new.
+sp_status sp_fetch(struct sp_context *cx,
+                   const struct sp_domain *domain,
+                   struct sp_remote word,
+                   sp_op op,
+                   const void *operands,
+                   void *old);
+
+// Starts an operation whose old value is not wanted. `sp_flush` completes it.
+sp_status sp_update(struct sp_context *cx,
+                    const struct sp_domain *domain,
+                    struct sp_remote word,
+                    sp_op op,
+                    const void *operands);
+
+// Describes a client.
+sp_status sp_client_info(struct sp_client *client, struct sp_info *info);
+
+// Says why the other side of a window counts as gone, or `SP_OK` if it does not.
+sp_status sp_link_status(struct sp_client *client);
+
+// Ends the whole job with an exit status. It returns only if `client` is null.
+sp_status sp_abort(struct sp_client *client, uint8_t status);
+
+// Ends a client and all that came from it. If a context has not finished, the rank's peers hear
+// that it is lost. It is refused while a context is inside a call.
+sp_status sp_close(struct sp_client *client);
+
+// Waits until every member has arrived. Puts that had completed are then visible to all.
+sp_status sp_barrier(struct sp_context *cx, const struct sp_team *team);
+
+// Waits until every rank has arrived, and all messages and transfers have run, with all that they
+// caused.
+sp_status sp_quiesce(struct sp_context *cx);
+
+// Copies the root's data to every other member's.
+sp_status sp_broadcast(struct sp_context *cx,
+                       const struct sp_team *team,
+                       size_t root,
+                       void *data,
+                       size_t len);
+
+// The `len` bytes are a block for each member. Each has filled in its own, and gets the others'.
+sp_status sp_all_gather(struct sp_context *cx,
+                        const struct sp_team *team,
+                        void *data,
+                        size_t len);
+
+// The `len` bytes are a block for each member, which goes there and is replaced by the one from there.
+sp_status sp_all_to_all(struct sp_context *cx,
+                        const struct sp_team *team,
+                        void *data,
+                        size_t len);
+
+// Opens the context with this index, once. Register handlers first, and open all of a rank's
+// contexts before any finishes. Context 0 serves peers, allocates and calls collectives.
+sp_status sp_open(struct sp_client *client, size_t index, struct sp_context **cx);
+
+// Serves peers until every open context of every rank has called this, and every message has run.
+// The context has then ended, also after an error.
+sp_status sp_finish(struct sp_context *cx);
+
+// Runs what has arrived. `done`, which can be null, gets how many things that was. An error is news
+// that no call was waiting for, such as a lost peer, and comes once.
+sp_status sp_poll(struct sp_context *cx, size_t *done);
+
+// Runs handlers until they have made `is_done` true.
+sp_status sp_wait_until(struct sp_context *cx, bool (*is_done)(void *user), void *user);
+
+// Sets how long each wait may take, or `SP_FOREVER`.
+sp_status sp_set_timeout(struct sp_context *cx, uint64_t nanoseconds);
+
+// Sets what blocking calls do while nothing happens.
+sp_status sp_set_waiting(struct sp_context *cx, sp_waiting waiting);
+
+// Writes the message of the last failure on a context or its tokens, as `snprintf` would, and
+// gives its whole length. With a null `cx` it is the last of the calls that had no context: this
+// thread's on Linux, and anyone's on firmware.
+size_t sp_last_error(struct sp_context *cx, char *text, size_t len);
+
+#if defined(SP_FIRMWARE)
+// You define it: a monotonic clock in nanoseconds, for timeouts and the heartbeat.
+extern uint64_t sp_port_now(void);
+#endif
+
+#if defined(SP_FIRMWARE)
+// You define it: keeps out every other caller of this library, and gives the state to restore.
+// Sections nest, and interrupts enter them too.
+extern uint32_t sp_port_enter_critical(void);
+#endif
+
+#if defined(SP_FIRMWARE)
+// You define it: ends a critical section.
+extern void sp_port_leave_critical(uint32_t state);
+#endif
+
+#if defined(SP_FIRMWARE)
+// You define it: takes a warning, without a newline.
+extern void sp_port_log(const char *line);
+#endif
+
+#if defined(SP_FIRMWARE)
+// You define it: ends this side after `sp_abort`, or with status 101 after a panic. It does not
+// return.
+extern void sp_port_fault(uint8_t status, const char *line);
+#endif
+
+#if defined(SP_FIRMWARE)
+// Gives the bytes of storage, and of shared memory, that a set-up needs.
+sp_status sp_window_sizes(const struct sp_window_setup *setup, size_t *storage, size_t *memory);
+#endif
+
+#if defined(SP_FIRMWARE)
+// Announces a new start of the agent. The storage is the library's until `sp_close`.
+sp_status sp_window_open(const struct sp_window_setup *setup,
+                         void *storage,
+                         size_t len,
+                         struct sp_window **window);
+#endif
+
+#if defined(SP_FIRMWARE)
+// Makes the window's one client. It gives `SP_WOULD_BLOCK` until the host has seen this side, so
+// call it again now and then.
+sp_status sp_window_client(struct sp_window *window, struct sp_client **client);
+#endif
+
+#if defined(SP_FIRMWARE)
+// Says that the host has rung, and wakes the contexts that sleep. An interrupt can call it.
+sp_status sp_window_doorbell(struct sp_window *window);
+#endif
+
+#if defined(SP_FIRMWARE)
+// Shows the host that this side is running, as each poll does. An interrupt can call it.
+sp_status sp_window_beat(struct sp_window *window);
+#endif
+
+// Registers the handler of a number, once, for every context.
+sp_status sp_on(struct sp_client *client,
+                uint16_t number,
+                sp_kind kind,
+                sp_handler handler,
+                void *user);
+
+// Answers a request, once, with an `SP_PLAIN` message. There is always room.
+sp_status sp_reply(struct sp_token *token, const struct sp_message *message);
+
+// Answers with an `SP_LONG` message of up to `medium` bytes, which land in the requester's memory.
+sp_status sp_reply_long(struct sp_token *token,
+                        const struct sp_message *message,
+                        struct sp_remote destination);
+
+// Sends an `SP_PLAIN` request from a handler. If there is no room it is copied aside, which takes a
+// descriptor, and leaves later in order.
+sp_status sp_token_send(struct sp_token *token,
+                        struct sp_endpoint to,
+                        const struct sp_message *message);
+
+// Leaves an unanswered request to run again from a later poll, which holds its sender back.
+sp_status sp_token_run_again(struct sp_token *token);
+
+// Copies from this rank's own segment or exposed memory.
+sp_status sp_token_read(struct sp_token *token, struct sp_remote from, void *into, size_t len);
+
+// Copies to this rank's own segment or exposed memory.
+sp_status sp_token_write(struct sp_token *token, struct sp_remote to, const void *data, size_t len);
+
+#if defined(SP_LINUX)
+// Runs `body`, while a thread serves the context whenever `body` is not inside a call on it.
+// Handlers run on either thread. It is for jobs from `sp_init`.
+sp_status sp_with_progress(struct sp_context *cx,
+                           sp_triggers triggers,
+                           void (*body)(void *user),
+                           void *user);
+#endif
+
+#if defined(SP_LINUX)
+// Joins the job that `standpipe run`, `mpirun` or `srun` started, or makes a job of one.
+sp_status sp_init(const struct sp_config *config, struct sp_client **client);
+#endif
+
+#if defined(SP_LINUX)
+// Joins the other side of a window, within `STANDPIPE_JOIN_TIMEOUT`. A host takes from its agent
+// the limits that both have to have.
+sp_status sp_init_window(const struct sp_config *config,
+                         const struct sp_window_file *window,
+                         struct sp_client **client);
+#endif
+
+// The copy of a symmetric allocation on one rank.
+struct sp_remote sp_on_rank(struct sp_symmetric block, size_t rank);
+
+// A part of a run. If it leaves the run, using it gives `SP_OUT_OF_BOUNDS`.
+struct sp_remote sp_slice(struct sp_remote remote, size_t offset, size_t len);
+
+// The rank that has the memory.
+size_t sp_remote_rank(struct sp_remote remote);
+
+// The bytes in a run.
+size_t sp_remote_len(struct sp_remote remote);
+
+// Allocates zeroed bytes on every rank, aligned to 64. Each rank calls it with the same size.
+sp_status sp_alloc(struct sp_context *cx, size_t len, struct sp_symmetric *block);
+
+// Frees a symmetric allocation. Each rank calls it.
+sp_status sp_free(struct sp_context *cx, struct sp_symmetric block);
+
+// Allocates zeroed bytes on this rank alone, aligned to 64.
+sp_status sp_alloc_local(struct sp_context *cx, size_t len, struct sp_remote *block);
+
+// Frees what `sp_alloc_local` gave.
+sp_status sp_free_local(struct sp_context *cx, struct sp_remote block);
+
+// Gives the address of this rank's own writable memory, or of a segment that is mapped here. Order
+// its use against peers' with a barrier, a signal or a message.
+sp_status sp_address(struct sp_context *cx, struct sp_remote at, void **address);
+
+// Opens memory to peers' gets, and to their puts if it is `writable`. It has to stay valid until
+// `sp_withdraw` has succeeded. Order your own use of it as for `sp_address`.
+sp_status sp_expose(struct sp_client *client,
+                    const void *memory,
+                    size_t len,
+                    bool writable,
+                    struct sp_exposure *exposure);
+
+// Closes exposed memory, and polls until no peer can reach it. After an error, call it again.
+sp_status sp_withdraw(struct sp_context *cx, struct sp_exposure *exposure);
+
+// Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
+// in order. If the target cannot run one, the error comes from a later poll.
+sp_status sp_send(struct sp_context *cx,
+                  struct sp_endpoint to,
+                  const struct sp_message *message);
+
+// As `sp_send`, but gives `SP_WOULD_BLOCK` instead of waiting.
+sp_status sp_try_send(struct sp_context *cx,
+                      struct sp_endpoint to,
+                      const struct sp_message *message);
+
+// Sends an `SP_LONG` request: a payload of any size lands in the target's memory.
+sp_status sp_send_long(struct sp_context *cx,
+                       struct sp_endpoint to,
+                       const struct sp_message *message,
+                       struct sp_remote destination);
+
+// Sends an `SP_STREAM` request: a payload of any size reaches its handler in ordered pieces.
+sp_status sp_send_stream(struct sp_context *cx,
+                         struct sp_endpoint to,
+                         const struct sp_message *message);
+
+// Pins this rank's own memory. The registration is cached, so call `sp_invalidate` before that
+// memory is freed or unmapped.
+sp_status sp_pin_local(struct sp_context *cx,
+                       const void *memory,
+                       size_t len,
+                       bool writable,
+                       sp_miss miss,
+                       struct sp_pin *pin);
+
+// Pins memory from the prepinned allowance, until it is invalidated.
+sp_status sp_prepin(struct sp_client *client, const void *memory, size_t len, bool writable);
+
+// Pins another rank's exposed memory. A miss polls until that rank's context 0 has answered.
+sp_status sp_pin_remote(struct sp_context *cx,
+                        struct sp_remote range,
+                        sp_miss miss,
+                        struct sp_pin *pin);
+
+// Starts a remote pin. Unless this fails, `done` runs once from a later poll, as a handler would.
+// It gets an error and null, or a pin to release or to copy and keep.
+sp_status sp_start_pin(struct sp_context *cx,
+                       struct sp_remote range,
+                       void (*done)(sp_status status, struct sp_pin *pin, void *user),
+                       void *user);
+
+// Ends a pin, whose registration stays cached. Any thread, interrupt, handler or hook may call it.
+sp_status sp_release(struct sp_client *client, struct sp_pin *pin);
+
+// Marks the registrations that overlap a range, which are then never hit again. It calls no hook,
+// so an interrupt or a hook may call it.
+sp_status sp_invalidate(struct sp_client *client, const void *memory, size_t len);
+
+// Unpins what is invalid and not held.
+sp_status sp_reap(struct sp_client *client);
+
+// Describes this rank's cache.
+sp_status sp_pin_usage(struct sp_client *client, struct sp_usage *usage);
+
+// Combines the members' `count` elements, one by one, into the root's. The others' are unchanged.
+sp_status sp_reduce(struct sp_context *cx,
+                    const struct sp_team *team,
+                    size_t root,
+                    const struct sp_operator *how,
+                    void *data,
+                    size_t count);
+
+// As `sp_reduce`, into every member's. All get the same bits.
+sp_status sp_all_reduce(struct sp_context *cx,
+                        const struct sp_team *team,
+                        const struct sp_operator *how,
+                        void *data,
+                        size_t count);
+
+// Puts the nth byte of `local`, within `data`, to the nth of `remote`, within `to`. A null `local`
+// is all of the data, and a null `remote` is the front of the run.
+sp_status sp_put_shaped(struct sp_context *cx,
+                        struct sp_remote to,
+                        const struct sp_layout *remote,
+                        const void *data,
+                        size_t len,
+                        const struct sp_layout *local);
+
+// As `sp_put_shaped`, the other way.
+sp_status sp_get_shaped(struct sp_context *cx,
+                        struct sp_remote from,
+                        const struct sp_layout *remote,
+                        void *into,
+                        size_t len,
+                        const struct sp_layout *local);
+
+// What a code means, as a constant string.
+const char *sp_status_text(sp_status status);
+
+// Makes a team of the members that give each colour, ranked by key. Every member calls it.
+sp_status sp_team_split(struct sp_context *cx,
+                        const struct sp_team *parent,
+                        uint32_t colour,
+                        int32_t key,
+                        struct sp_team *team);
+
+// Makes a team of the listed members. Every member calls it, with the list that it is in or with
+// an empty one.
+sp_status sp_team_create(struct sp_context *cx,
+                         const struct sp_team *parent,
+                         const size_t *members,
+                         size_t count,
+                         struct sp_team *team);
+
+// Gives a member's rank in the job.
+sp_status sp_team_to_job(struct sp_context *cx,
+                         const struct sp_team *team,
+                         size_t member,
+                         size_t *rank);
+
+// Gives up this rank's place in a team, alone.
+sp_status sp_team_free(struct sp_context *cx, const struct sp_team *team);
+
+// Copies to remote memory, and returns once the data is there.
+sp_status sp_put(struct sp_context *cx, struct sp_remote to, const void *data, size_t len);
+
+// As `sp_put`, but returns once the data is reusable. `sp_flush` completes it.
+sp_status sp_put_unflushed(struct sp_context *cx,
+                           struct sp_remote to,
+                           const void *data,
+                           size_t len);
+
+// As `sp_put`, and then adds to a `uint32_t` on the same rank.
+sp_status sp_put_signal(struct sp_context *cx,
+                        struct sp_remote to,
+                        const void *data,
+                        size_t len,
+                        struct sp_remote word,
+                        uint32_t add);
+
+// Waits until signals or atomics have made a `uint32_t` of this rank's at least `least`.
+sp_status sp_wait_signal(struct sp_context *cx, struct sp_remote word, uint32_t least);
+
+// Copies from remote memory.
+sp_status sp_get(struct sp_context *cx, struct sp_remote from, void *into, size_t len);
+
+// Starts a put, and never waits.
+sp_status sp_start_put(struct sp_context *cx,
+                       struct sp_remote to,
+                       const void *data,
+                       size_t len,
+                       struct sp_handle *handle);
+
+// Starts a get, and never waits.
+sp_status sp_start_get(struct sp_context *cx,
+                       struct sp_remote from,
+                       void *into,
+                       size_t len,
+                       struct sp_handle *handle);
+
+// Says whether a transfer has ended. It does not poll.
+sp_status sp_test(const struct sp_handle *handle, bool *is_done);
+
+// Polls until a transfer of this context's has ended, and gives its result. Call it once for each.
+sp_status sp_wait(struct sp_context *cx, struct sp_handle *handle);
+
+// At each target, orders this context's earlier puts and atomics before its later ones.
+sp_status sp_fence(struct sp_context *cx);
+
+// Waits until this context's transfers and atomics have completed, and its messages have left.
+sp_status sp_flush(struct sp_context *cx);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* STANDPIPE_H */

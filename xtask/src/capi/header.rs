@@ -1,0 +1,37 @@
+//! The generated C header.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use xshell::Shell;
+
+use crate::workspace;
+
+/// Rust shares these, and changes them through cells. To C they are not constant.
+const HANDLES: [&str; 3] = ["sp_client", "sp_context", "sp_window"];
+
+pub fn path() -> PathBuf {
+    workspace::root().join("capi/include/standpipe.h")
+}
+
+pub fn write(sh: &Shell) -> Result<()> {
+    Ok(sh.write_file(path(), generate()?)?)
+}
+
+pub fn check(sh: &Shell) -> Result<()> {
+    let is_fresh = sh.read_file(path())? == generate()?;
+    ensure!(is_fresh, "standpipe.h is stale: run `cargo xtask capi --write-header`");
+    Ok(())
+}
+
+fn generate() -> Result<String> {
+    let folder = workspace::root().join("capi");
+    let config =
+        cbindgen::Config::from_file(folder.join("cbindgen.toml")).map_err(|it| anyhow!(it))?;
+    let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs"));
+    let mut bytes = Vec::new();
+    builder.generate()?.write(&mut bytes);
+    Ok(HANDLES.iter().fold(String::from_utf8(bytes)?, |text, name| {
+        text.replace(&format!("const struct {name} *"), &format!("struct {name} *"))
+    }))
+}

@@ -1,0 +1,105 @@
+//! The C API: its header, its libraries, and C programs that use them.
+
+mod header;
+pub mod install;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::bare_metal::{CORTEX_M3, Target};
+use crate::debian;
+
+const PACKAGE: &str = "standpipe-c";
+const CORTEX_R5: &str = "armv7r-none-eabihf";
+const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-Werror", "-O2"];
+const SECONDS_PER_RUN: &str = "60";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only generate `capi/include/standpipe.h` anew.
+    #[arg(long)]
+    write_header: bool,
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if options.write_header {
+        return header::write(sh);
+    }
+    header::check(sh)?;
+    install_compilers(sh)?;
+    std::thread::scope(|scope| {
+        let own = sh.clone();
+        let firmware = scope.spawn(move || link_for_cortex_r5(&own));
+        let linux = run_on_linux(sh);
+        firmware.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(linux)
+    })
+}
+
+/// The firmware half, which the workspace's own lints do not see.
+pub fn lint(sh: &Shell, clippy_arguments: &[&str]) -> Result<()> {
+    let clippy = Target::prepare(sh, CORTEX_M3)?.cargo(sh, "clippy");
+    Ok(clippy.args(["-p", PACKAGE]).args(clippy_arguments).run()?)
+}
+
+/// Of newlib only the headers are used, which FreeRTOS includes.
+pub fn install_compilers(sh: &Shell) -> Result<()> {
+    debian::install(sh, &["g++", "pkg-config", "gcc-arm-none-eabi", "libnewlib-dev"])
+}
+
+/// The C files of a folder.
+pub fn sources(sh: &Shell, folder: &str) -> Result<Vec<PathBuf>> {
+    let mut files = sh.read_dir(folder)?;
+    files.retain(|file| file.extension().is_some_and(|it| it == "c"));
+    Ok(files)
+}
+
+/// Finishes a compiler's command, with strict warnings and the flags of the library in `prefix`.
+pub fn build(sh: &Shell, compiler: Cmd<'_>, prefix: &Path, program: &Path) -> Result<()> {
+    let flags = cmd!(sh, "pkg-config --cflags --libs standpipe")
+        .env("PKG_CONFIG_LIBDIR", prefix.join("lib/pkgconfig"))
+        .read()?;
+    Ok(compiler.args(STRICT).args(flags.split_whitespace()).arg("-o").arg(program).quiet().run()?)
+}
+
+fn run_on_linux(sh: &Shell) -> Result<()> {
+    let folder = TempDir::new()?;
+    let prefix = folder.path();
+    install::for_linux(sh, prefix)?;
+    let (checks, from_cpp) = (prefix.join("checks"), prefix.join("from_cpp"));
+    let files = sources(sh, "capi/tests/linux")?;
+    build(sh, cmd!(sh, "cc -std=c11 -pedantic -pthread {files...}"), prefix, &checks)?;
+    build(sh, cmd!(sh, "c++ -std=c++11 -pedantic capi/tests/from_cpp.cpp"), prefix, &from_cpp)?;
+    cmd!(sh, "cargo build --quiet -p standpipe --bin standpipe").run()?;
+
+    let _libraries = sh.push_env("LD_LIBRARY_PATH", prefix.join("lib"));
+    cmd!(sh, "timeout {SECONDS_PER_RUN} {from_cpp}").run()?;
+    cmd!(sh, "timeout {SECONDS_PER_RUN} {checks}").run()?;
+    cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} window {prefix}/window").run()?;
+    let launch = || {
+        cmd!(
+            sh,
+            "timeout {SECONDS_PER_RUN} cargo run --quiet -p standpipe --bin standpipe -- run -n 3 {checks}"
+        )
+    };
+    launch().run()?;
+    Ok(launch().env("STANDPIPE_TRANSFERS", "messages").run()?)
+}
+
+/// No board runs it: this shows that the library needs only the port's functions.
+fn link_for_cortex_r5(sh: &Shell) -> Result<()> {
+    let folder = TempDir::new()?;
+    let prefix = folder.path();
+    install::for_firmware(sh, prefix, CORTEX_R5)?;
+    let compiler = cmd!(
+        sh,
+        "arm-none-eabi-gcc -std=c11 -pedantic -mcpu=cortex-r5 -mfloat-abi=hard -mfpu=vfpv3-d16"
+    )
+    .args(["-ffreestanding", "-nostdlib", "-Wl,--entry=start,--gc-sections,-z,noexecstack"])
+    .arg("capi/tests/cortex_r5.c");
+    let image = prefix.join("agent.elf");
+    build(sh, compiler, prefix, &image)?;
+    Ok(cmd!(sh, "arm-none-eabi-size {image}").run()?)
+}
