@@ -1,6 +1,7 @@
 //! Firmware images in QEMU, each against a Linux process on the other side of its window.
 
 pub mod agent;
+mod freertos;
 mod logs;
 pub mod rig;
 
@@ -24,6 +25,8 @@ enum Name {
     RiscvMapped,
     /// Embassy tasks on a Cortex-M3.
     Embassy,
+    /// FreeRTOS tasks in C, on a Cortex-M4F.
+    Freertos,
     /// What `cargo xtask agent` runs, on the generated picture.
     Agent,
 }
@@ -46,6 +49,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Name::Riscv => exercise(sh, RISCV, "private"),
             Name::RiscvMapped => exercise(sh, RISCV, "mapped"),
             Name::Embassy => embassy(sh),
+            Name::Freertos => freertos::run(sh),
             Name::Agent => agent::run(sh, &agent::Options::default()),
         }
         .with_context(|| format!("{title} failed"))?;
