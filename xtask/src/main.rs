@@ -37,9 +37,9 @@ enum Task {
     Freeze,
     /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
-    /// Check the size and contents of a messages-only Cortex-M3 image.
+    /// Check the flash, RAM and instruction counts of Cortex-M3 images.
     Size {
-        /// Also list the image's largest symbols.
+        /// Also list each image's largest symbols.
         #[arg(long)]
         symbols: bool,
     },

@@ -1,7 +1,9 @@
-//! What both images need to boot.
+//! What the images share.
 #![no_std]
 
+pub mod board;
 mod memory;
+pub mod sums;
 
 /// Stops the core.
 pub fn halt() -> ! {

@@ -1,6 +1,6 @@
 //! Firehose on real verbs registrations: Soft-RoCE, in an emulated machine without a network.
 
-mod debian;
+pub mod debian;
 mod image;
 mod registrations;
 

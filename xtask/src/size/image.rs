@@ -1,4 +1,4 @@
-//! The footprint of a linked messages-only firmware image.
+//! What a linked firmware image holds.
 
 use std::{cmp::Reverse, path::Path};
 
@@ -8,69 +8,39 @@ use object::read::elf::{ElfFile32, SectionHeader};
 use object::{Endianness, Object, ObjectSymbol};
 use xshell::Shell;
 
-use crate::bare_metal::{CORTEX_M3, Target};
-
-pub const PACKAGE_DIR: &str = "firmware/size";
-const FLASH_LIMIT: i64 = 4096;
-const LISTED_SYMBOLS: usize = 30;
-
-pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
-    let target = Target::prepare(sh, CORTEX_M3)?;
-    // From inside, so that the package's own Cargo configuration applies.
-    let _inside = sh.push_dir(PACKAGE_DIR);
-    target.cargo(sh, "build").arg("--bins").run()?;
-    let empty = Image::read(sh, &target.binary("empty"))?;
-    let messages = Image::read(sh, &target.binary("messages"))?;
-
-    println!("| Image | Flash (bytes) | Static RAM (bytes) |\n|---|--:|--:|");
-    for (name, flash, ram) in [
-        ("empty", empty.flash, empty.ram),
-        ("messages", messages.flash, messages.ram),
-        ("difference", messages.flash - empty.flash, messages.ram - empty.ram),
-    ] {
-        println!("| {name} | {flash} | {ram} |");
-    }
-    if list_symbols {
-        println!();
-        for symbol in messages.symbols.iter().take(LISTED_SYMBOLS) {
-            println!("{:6} {}", symbol.size, symbol.name);
-        }
-    }
-    messages.check()
-}
-
-struct Image {
-    flash: i64,
-    ram: i64,
+pub struct Image {
+    pub flash: u64,
+    pub static_ram: u64,
     /// Largest first.
-    symbols: Vec<Symbol>,
+    pub symbols: Vec<Symbol>,
 }
 
-struct Symbol {
-    name: String,
-    size: u64,
+pub struct Symbol {
+    pub name: String,
+    pub address: u64,
+    pub size: u64,
 }
 
 impl Image {
-    fn read(sh: &Shell, path: &Path) -> Result<Self> {
+    pub fn read(sh: &Shell, path: &Path) -> Result<Self> {
         let bytes = sh.read_binary_file(path)?;
         let elf = ElfFile32::<Endianness>::parse(&*bytes)
             .with_context(|| format!("{} is not a 32-bit ELF file", path.display()))?;
         let endian = elf.endian();
 
-        let (mut flash, mut ram) = (0, 0);
+        let (mut flash, mut static_ram) = (0, 0);
         for section in elf.elf_section_table().iter() {
             let flags = section.sh_flags(endian);
             if flags & SHF_ALLOC == 0 {
                 continue;
             }
             // Initialised data counts twice: it is copied from flash to RAM at reset.
-            let size = i64::from(section.sh_size(endian));
+            let size = u64::from(section.sh_size(endian));
             if section.sh_type(endian) != SHT_NOBITS {
                 flash += size;
             }
             if flags & SHF_WRITE != 0 {
-                ram += size;
+                static_ram += size;
             }
         }
 
@@ -78,31 +48,24 @@ impl Image {
         for symbol in elf.symbols().filter(|symbol| symbol.size() > 0) {
             symbols.push(Symbol {
                 name: format!("{:#}", rustc_demangle::demangle(symbol.name()?)),
+                // The low bit only says that it is Thumb code.
+                address: symbol.address() & !1,
                 size: symbol.size(),
             });
         }
+        ensure!(!symbols.is_empty(), "{} has no symbols: is it stripped?", path.display());
         symbols.sort_by_key(|symbol| Reverse(symbol.size));
-        Ok(Self { flash, ram, symbols })
+        Ok(Self { flash, static_ram, symbols })
     }
 
-    fn check(&self) -> Result<()> {
-        ensure!(
-            !self.symbols.is_empty(),
-            "the image has no symbols to check: is it stripped, or did the linker discard everything?"
-        );
-        let names = self.symbols.iter().map(|symbol| symbol.name.as_str());
-        let forbidden: Vec<_> = names.filter(|name| is_forbidden(name)).collect();
-        ensure!(
-            forbidden.is_empty(),
-            "the image links an allocator, formatting or panics:\n  {}",
-            forbidden.join("\n  ")
-        );
-        ensure!(
-            self.flash <= FLASH_LIMIT,
-            "the image takes {} bytes of flash, over the limit of {FLASH_LIMIT}",
-            self.flash
-        );
-        Ok(())
+    pub fn address_of(&self, name: &str) -> Result<u64> {
+        let symbol = self.symbols.iter().find(|symbol| symbol.name == name);
+        Ok(symbol.with_context(|| format!("the image has no function {name}"))?.address)
+    }
+
+    /// Those of an allocator, of formatting and of panics.
+    pub fn forbidden_symbols(&self) -> Vec<&Symbol> {
+        self.symbols.iter().filter(|symbol| is_forbidden(&symbol.name)).collect()
     }
 }
 
