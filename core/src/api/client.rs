@@ -15,6 +15,7 @@ use crate::engine::shared::Shared;
 use crate::error::{Error, Limit, Result};
 use crate::transport::link::Link;
 use crate::transport::platform::{Life, Platform, Presence, Route};
+use crate::transport::ring::Geometry;
 
 /// What carries frames to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +62,28 @@ impl<'s> Client<'s> {
     ) -> Result<Self> {
         let geometry = setup.check()?;
         Limit::Storage.admit(Self::storage_bytes(setup, suite), storage.len())?;
+        // SAFETY: by the caller's promise.
+        unsafe { Self::assemble(setup, geometry, suite, storage, platform) }
+    }
+
+    /// [`Client::new`] for a set-up that has been checked.
+    ///
+    /// # Safety
+    /// As for `new`, and the geometry is the set-up's.
+    #[allow(unsafe_code, reason = "it vouches for the platform's memory")]
+    #[inline(always)]
+    pub(crate) unsafe fn assemble(
+        setup: &'s Setup,
+        geometry: Geometry,
+        suite: Suite,
+        storage: &'s mut [MaybeUninit<u8>],
+        platform: &'s dyn Platform,
+    ) -> Result<Self> {
         let too_small = Limit::Storage.exhausted(storage.len());
         let mut carver = Carver(storage);
-        let mut shared = Shared::new(setup, geometry, platform, &mut carver).ok_or(too_small)?;
+        let mut shared =
+            Shared::new(setup, geometry, suite.overriding(setup), platform, &mut carver)
+                .ok_or(too_small)?;
         if let Some(extras) = suite.extras {
             (extras.share)(&mut shared, &mut carver).ok_or(too_small)?;
         }
@@ -84,7 +104,7 @@ impl<'s> Client<'s> {
     }
 
     /// Opens the context with this index. Each can be opened once.
-    #[inline]
+    #[inline(always)]
     pub fn context_at<S: 'static>(&self, index: usize, state: S) -> Result<Context<'_, S>> {
         let Some(share) = self.shares.claim(index) else {
             return self

@@ -43,7 +43,8 @@ impl Drop for Runtime<'_> {
 }
 
 impl<'s, S: 'static> Context<'s, S> {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(always))]
     pub(super) fn open(
         client: &'s Client<'s>,
         index: usize,
@@ -51,14 +52,15 @@ impl<'s, S: 'static> Context<'s, S> {
         state: S,
     ) -> Result<Self> {
         let (shared, too_small) = (&client.shared, Limit::Storage.exhausted(share.0.len()));
-        let (ledger, peers) = (shared.ledgers.get(index), share.table(shared.setup.endpoints()));
+        let suite = client.suite;
+        let (ledger, peers) = (shared.ledgers.get(index), share.table(suite.peers(shared.setup)));
         let (ledger, peers) = ledger.zip(peers).ok_or(too_small)?;
         if client.finished.is_completed() {
             return Err(Error::PeerFinished { rank: client.rank() });
         }
         let engine = Engine::new(shared, index, ledger, peers);
         let mut runtime = Runtime { engine, upper: None, client };
-        if let Some(extras) = client.suite.extras {
+        if let Some(extras) = suite.extras {
             runtime.upper = (extras.open)(&mut runtime.engine, &mut share);
         }
         ledger.enter(Stage::Open);

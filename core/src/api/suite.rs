@@ -14,6 +14,8 @@ use crate::engine::posts::Posts;
 use crate::engine::regions::Regions;
 use crate::engine::setup::Setup;
 use crate::engine::shared::Shared;
+use crate::engine::upkeep::Upkeep;
+use crate::engine::wire::Wire;
 use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Heap};
 use crate::protocols::teams::{self, Teams};
@@ -27,6 +29,8 @@ use crate::transport::ring::Geometry;
 pub struct Suite {
     pub(super) work: fn(&mut Engine<'_>, &mut Stack<'_, '_>, usize) -> usize,
     pub(super) extras: Option<&'static Extras>,
+    /// The client reaches rank 0 alone, and its one context needs no handlers of its own.
+    is_agent: bool,
 }
 
 impl Suite {
@@ -35,7 +39,9 @@ impl Suite {
     pub const MESSAGES: Self = Self {
         work: |engine, stack, budget| engine.work(&mut MessagesOnly(&mut stack.state), budget),
         extras: None,
+        is_agent: false,
     };
+    pub(crate) const AGENT: Self = Self { is_agent: true, ..Self::MESSAGES };
     /// Everything.
     pub const FULL: Self = Self {
         work: |engine, stack, budget| {
@@ -44,21 +50,40 @@ impl Suite {
             done
         },
         extras: Some(&Extras { share, open, close, discard }),
+        is_agent: false,
     };
 
+    /// The endpoints that a context keeps an entry for.
+    #[inline(always)]
+    pub(super) const fn peers(self, setup: &Setup) -> usize {
+        if self.is_agent { 1 } else { setup.endpoints() }
+    }
+
+    /// The contexts that can override a handler.
+    #[inline(always)]
+    pub(super) const fn overriding(self, setup: &Setup) -> usize {
+        if self.is_agent { 0 } else { setup.limits.contexts }
+    }
+
+    #[inline(always)]
     pub(super) const fn shared_bytes(self, setup: &Setup, geometry: Geometry) -> usize {
-        let extra = Posts::room_for(&setup.limits)
+        let common = Shared::room_for(setup, self.overriding(setup));
+        if self.extras.is_none() {
+            return common;
+        }
+        common
+            + Posts::room_for(&setup.limits)
             + Descriptors::room_for(setup, geometry)
             + Exposures::room_for(&setup.limits)
             + Hosts::room_for(setup)
             + room_for::<Shares<'_>>(1)
-            + Upper::room_for(setup);
-        Shared::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
+            + Upper::room_for(setup)
     }
 
+    #[inline(always)]
     pub(super) const fn context_bytes(self, setup: &Setup) -> usize {
-        let extra = Regions::room_for(setup) + Engine::room_for_retries(setup);
-        Engine::room_for(setup) + if self.extras.is_some() { extra } else { 0 }
+        let extra = Regions::room_for(setup) + Upkeep::room_for(setup);
+        Wire::room_for(self.peers(setup)) + if self.extras.is_some() { extra } else { 0 }
     }
 }
 
@@ -173,7 +198,8 @@ impl Protocols for Stack<'_, '_> {
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
     let posts = Posts::new(&shared.setup.limits, carver)?;
     shared.posts = Some(carver.place(posts)?);
-    shared.descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
+    let descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
+    shared.descriptors = carver.place(descriptors)?;
     shared.exposures = Some(Exposures::carve(shared, carver)?);
     shared.hosts = Some(Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?);
     let first = Shares::carve(carver, 1, Upper::room_for(shared.setup))?;
@@ -184,7 +210,7 @@ fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
 /// The carver has [`Suite::context_bytes`], so only a context other than 0 gets `None`.
 fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut Upper<'s>> {
     engine.map_regions(carver)?;
-    engine.make_retry_list(carver)?;
+    engine.add_upkeep(carver)?;
     engine.pins = Pins::open(engine.shared, engine.context);
     engine.join_network();
     let limits = &engine.shared.setup.limits;

@@ -21,6 +21,8 @@ impl<R> Default for Slot<R> {
 
 impl<R> Slot<R> {
     /// Fills the slot, unless it is full.
+    // Inlined, its release would hide from the compiler what it knows of a constant set-up.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn set(&self, record: &'static R) -> bool {
         let record = ptr::from_ref(record).cast_mut();
         // Releases the record's contents to the acquire in `get`.
@@ -35,7 +37,8 @@ impl<R> Slot<R> {
     }
 }
 
-/// For each number, a slot for all contexts, then a slot for each context that overrides it.
+/// For each number, a slot for all contexts, then a slot for each context that overrides it. A table
+/// for zero contexts has no overrides: every context names the common slot.
 pub struct DispatchTable<'s, R: 'static> {
     slots: &'s [Slot<R>],
     stride: usize,
@@ -54,7 +57,8 @@ impl<'s, R> DispatchTable<'s, R> {
     /// The slot of `number` for one of the contexts, or with `None` for all of them at once.
     #[inline]
     pub fn slot(&self, context: Option<usize>, number: u16) -> Option<&'s Slot<R>> {
-        self.slots.get(usize::from(number) * self.stride + context.map_or(0, |index| index + 1))
+        let own = context.filter(|_| self.stride > 1).map_or(0, |index| index + 1);
+        self.slots.get(usize::from(number) * self.stride + own)
     }
 
     #[inline]

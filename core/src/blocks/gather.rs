@@ -20,6 +20,13 @@ pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
 #[inline(always)]
 fn copy(to: &mut [u8], from: &[u8]) {
     if super::FAVOUR_SIZE {
+        let (mut to, mut from) = (to, from);
+        while let Some((word, rest)) = from.split_first_chunk::<4>()
+            && let Some(front) = to.split_off_mut(..4)
+        {
+            front.copy_from_slice(word);
+            from = rest;
+        }
         to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
     } else if from.len() == 8 {
         to.copy_from_slice(&from[..8]);

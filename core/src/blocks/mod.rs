@@ -13,6 +13,7 @@ pub mod layout;
 #[cfg(not(loom))]
 pub mod number;
 pub mod pool;
+pub mod power;
 pub mod prefetch;
 pub mod queue;
 pub mod stock;

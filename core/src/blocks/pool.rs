@@ -20,7 +20,7 @@ impl<'s> Pool<'s> {
     }
 
     /// A pool over [`Pool::words`] zeroed words.
-    pub fn new(taken: &'s [AtomicU32], capacity: usize) -> Self {
+    pub const fn new(taken: &'s [AtomicU32], capacity: usize) -> Self {
         Self { taken, capacity }
     }
 

@@ -115,6 +115,7 @@ impl<'s> Shares<'s> {
         Some(Self { start, len, count, claimed: Default::default(), block: PhantomData })
     }
 
+    #[inline]
     pub fn claim(&self, index: usize) -> Option<Carver<'s>> {
         // Relaxed: a share is never handed on, so there is nothing to publish.
         let (word, bit) = (self.claimed.get(index / 32)?, 1 << (index % 32));

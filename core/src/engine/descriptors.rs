@@ -23,6 +23,7 @@ use atomic_waker::AtomicWaker;
 use super::Engine;
 pub use super::record::{Lent, Record, Ticket};
 use super::setup::Setup;
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::Parcel;
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
@@ -39,7 +40,7 @@ const ABANDONED: u32 = 1 << 3;
 
 /// Each context has two descriptors beside the pool, so that blocking calls never run out.
 const RESERVED: usize = 2;
-const STOCK: usize = 16;
+const STOCK: usize = if FAVOUR_SIZE { 1 } else { 16 };
 
 /// Room for the state of an operation that its record's scratch area is too small for.
 type Annex = MaybeUninit<[u64; 120]>;
@@ -74,7 +75,6 @@ struct Descriptor {
 unsafe impl Sync for Descriptor {}
 
 /// A rank's descriptors: the pool's, then each context's reserved ones.
-#[derive(Default)]
 pub struct Descriptors<'s> {
     table: &'s [Descriptor],
     pool: Pool<'s>,
@@ -92,10 +92,21 @@ unsafe impl Send for Descriptors<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for Descriptors<'_> {}
 
+/// Those of a messages-only client.
+pub static NO_DESCRIPTORS: Descriptors<'static> = Descriptors {
+    table: &[],
+    pool: Pool::new(&[], 0),
+    spill: None,
+    spill_stride: 0,
+    stock_limit: 0,
+    spill_borrow: PhantomData,
+};
+
 impl<'s> Descriptors<'s> {
     pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
         let pooled = setup.limits.descriptors;
-        room_for::<Descriptor>(pooled + RESERVED * setup.limits.contexts)
+        room_for::<Self>(1)
+            + room_for::<Descriptor>(pooled + RESERVED * setup.limits.contexts)
             + Pool::room_for(pooled)
             + room_for::<Annex>(Self::spill_annexes(setup, geometry))
     }

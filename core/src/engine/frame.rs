@@ -85,8 +85,7 @@ pub struct Handler {
 
 /// The protocols of a context, together.
 pub trait Protocols {
-    /// Whether to keep the books that a large job needs: who has called, what `quiesce` counts, and
-    /// whether this rank has left.
+    /// Whether to keep the books that a large job needs: who has called, and what `quiesce` counts.
     const IS_FULL: bool = false;
 
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;

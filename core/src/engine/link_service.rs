@@ -10,7 +10,13 @@ impl<'s> Engine<'s> {
     /// `buffer` holds the longest frame.
     pub fn attach_link(&mut self, link: &'s mut dyn Link, buffer: &'s mut [u64]) {
         self.wire.attach_link(link);
-        self.link_buffer = Some(bytemuck::cast_slice_mut(buffer));
+        self.keep_link_buffer(bytemuck::cast_slice_mut(buffer));
+    }
+
+    fn keep_link_buffer(&mut self, buffer: &'s mut [u8]) {
+        if let Some(upkeep) = &mut self.upkeep {
+            upkeep.link_buffer = Some(buffer);
+        }
     }
 
     pub fn link(&mut self) -> Option<&mut (dyn Link + 's)> {
@@ -19,7 +25,9 @@ impl<'s> Engine<'s> {
 
     /// Runs frames for up to half of the budget, which leaves the rings their turn.
     pub fn serve_link(&mut self, protocols: &mut impl Protocols, budget: &mut usize) {
-        let Some(buffer) = self.link_buffer.take() else { return };
+        let Some(buffer) = self.upkeep.as_mut().and_then(|it| it.link_buffer.take()) else {
+            return;
+        };
         self.has_chores = true;
         self.link().into_iter().for_each(Link::progress);
         let share = if self.polls.is_multiple_of(2) { *budget / 2 } else { budget.div_ceil(2) };
@@ -36,7 +44,7 @@ impl<'s> Engine<'s> {
                 *budget -= 1;
             }
         }
-        self.link_buffer = Some(buffer);
+        self.keep_link_buffer(buffer);
     }
 
     /// Says whether the frame is done with.

@@ -38,9 +38,8 @@ impl Engine<'_> {
     /// Takes each peer a step further, and says how many moved.
     pub(super) fn review_presence<P: Protocols>(&mut self, protocols: &mut P) -> usize {
         self.must_review = false;
-        if P::IS_FULL {
-            self.has_left = self.shared.presence_of(self.rank()).life == Life::Lost;
-        }
+        self.has_left = self.shared.platform.presence(self.rank()).life == Life::Lost;
+        self.unreported_losses |= self.has_left;
         (0..self.wire.rings.entries().len()).filter(|&peer| self.review(protocols, peer)).count()
     }
 
@@ -48,7 +47,7 @@ impl Engine<'_> {
     fn review<P: Protocols>(&mut self, protocols: &mut P, peer: usize) -> bool {
         let now = self.shared.presence_of(peer);
         let is_busy = protocols.has_frames_from(self, peer);
-        let (has_left, stands_for_rank) = (P::IS_FULL && self.has_left, peer < self.ranks);
+        let (has_left, stands_for_rank) = (self.has_left, peer < self.ranks);
         let Some(entry) = self.wire.entry(peer) else { return false };
         let known = &mut entry.peer;
         let has_restarted = now.epoch > known.presence.epoch && !has_left;

@@ -20,23 +20,21 @@ mod retry;
 pub mod setup;
 pub mod shared;
 mod unwinding;
+pub mod upkeep;
 pub mod wait;
 pub mod wire;
 
 use core::time::Duration;
-
-use tinyvec::SliceVec;
 
 use self::counters::{Counter, Ledger};
 use self::descriptors::Records;
 use self::frame::Handler;
 use self::pins::Pins;
 use self::regions::Regions;
-use self::retry::Stalled;
-use self::setup::{Setup, Wait};
+use self::setup::Wait;
 use self::shared::Shared;
+use self::upkeep::Upkeep;
 use self::wire::{Peer, Wire};
-use crate::blocks::queue::Batch;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
 use crate::transport::rings::Entry;
@@ -60,18 +58,14 @@ pub struct Engine<'s> {
     pub recent_handler: Option<(u32, &'static Handler)>,
 
     bell: Bell<'s>,
-    link_buffer: Option<&'s mut [u8]>,
-    stalled: SliceVec<'s, Stalled>,
-    retry_pass: u32,
+    upkeep: Option<&'s mut Upkeep<'s>>,
     /// Records that involve a peer and have not completed.
     pub in_flight: usize,
-    posted: Batch,
     /// Something is due that rings no bell.
     restless: bool,
     /// The lane in the watch list that was served last.
     turn: usize,
     polls: u32,
-    looks_since_sweep: usize,
     /// Some peer's presence has changed, or one that is gone still has frames to run.
     must_review: bool,
     /// The first error since the last report that belongs to no waiting call.
@@ -82,12 +76,8 @@ pub struct Engine<'s> {
 }
 
 impl<'s> Engine<'s> {
-    pub const fn room_for(setup: &Setup) -> usize {
-        Wire::room_for(setup.endpoints())
-    }
-
-    /// Its regions and its retry list start out empty, for the layer above to add.
-    #[inline]
+    /// Its regions and its upkeep start out empty, for the layer above to add.
+    #[inline(always)]
     pub fn new(
         shared: &'s Shared<'s>,
         context: usize,
@@ -102,7 +92,7 @@ impl<'s> Engine<'s> {
             ranks: setup.ranks,
             ledger,
             wire: Wire::new(shared, endpoint, ledger, peers),
-            records: Records::new(&shared.descriptors, context),
+            records: Records::new(shared.descriptors, context),
             regions: Regions::default(),
             pins: None,
             wait: setup.wait,
@@ -110,15 +100,11 @@ impl<'s> Engine<'s> {
             has_chores: true,
             recent_handler: None,
             bell: shared.platform.bell(endpoint),
-            link_buffer: None,
-            stalled: SliceVec::default(),
-            retry_pass: 0,
+            upkeep: None,
             in_flight: 0,
-            posted: Batch::default(),
             restless: false,
             turn: 0,
             polls: 0,
-            looks_since_sweep: 0,
             must_review: true,
             notice: None,
             unreported_losses: false,

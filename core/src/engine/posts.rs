@@ -98,12 +98,14 @@ impl Engine<'_> {
     pub fn run_posts(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
         let Some(posts) = self.shared.posts else { return 0 };
         let Some(queue) = posts.queues.get(self.context) else { return 0 };
-        if self.posted.is_empty() {
-            self.posted = queue.take_all(posts.links);
+        let Some(upkeep) = &mut self.upkeep else { return 0 };
+        if upkeep.posted.is_empty() {
+            upkeep.posted = queue.take_all(posts.links);
         }
         let mut ended = 0;
         for _ in 0..budget {
-            let Some(index) = self.posted.pop(posts.links) else { break };
+            let next = self.upkeep.as_mut().and_then(|it| it.posted.pop(posts.links));
+            let Some(index) = next else { break };
             // SAFETY: the queue handed us the index.
             let post = unsafe { &mut *posts.slots[index].0.get() };
             // SAFETY: `Shared::post` stored the function together with its task.
@@ -118,7 +120,8 @@ impl Engine<'_> {
                 ended += 1;
             }
         }
-        self.restless = !self.posted.is_empty() || !queue.is_empty();
+        self.restless =
+            self.upkeep.as_ref().is_some_and(|it| !it.posted.is_empty()) || !queue.is_empty();
         self.has_chores |= self.restless;
         ended
     }

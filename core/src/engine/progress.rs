@@ -23,13 +23,20 @@ impl Engine<'_> {
     /// Calls `work`, which runs [`Engine::work`], unless there is plainly nothing to do.
     #[inline]
     pub fn poll(&mut self, work: impl FnOnce(&mut Self) -> usize) -> usize {
+        if FAVOUR_SIZE {
+            return work(self);
+        }
+        self.count_poll();
+        let is_idle = !(self.wire.rings.has_frames() || self.has_chores || self.bell.is_rung());
+        if is_idle { 0 } else { work(self) }
+    }
+
+    #[inline(always)]
+    fn count_poll(&mut self) {
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(POLLS_PER_TICK) {
             self.has_chores = true;
         }
-        let mut is_idle =
-            || !(self.wire.rings.has_frames() || self.has_chores || self.bell.is_rung());
-        if !FAVOUR_SIZE && is_idle() { 0 } else { work(self) }
     }
 
     /// Whether the next poll would have nothing to do but look at the rings.
@@ -40,11 +47,13 @@ impl Engine<'_> {
 
     /// Runs at most `budget` frames, and says how many things got done.
     #[inline(always)]
-    pub fn work(&mut self, protocols: &mut impl Protocols, budget: usize) -> usize {
+    pub fn work<P: Protocols>(&mut self, protocols: &mut P, budget: usize) -> usize {
         let unwinding = Unwinding(self.shared);
         let (mut done, mut left) = (0, budget);
         if !FAVOUR_SIZE {
             self.recent_handler = None;
+        } else if P::IS_FULL {
+            self.count_poll();
         }
         if self.has_chores || self.bell.is_rung() {
             done = self.do_chores(protocols, &mut left);
@@ -75,7 +84,7 @@ impl Engine<'_> {
             self.must_review |= bell.answer().contains(Reasons::PRESENCE);
             if P::IS_FULL {
                 bell.take_callers(|peer| self.wire.watch(peer));
-            } else {
+            } else if self.wire.rings.watched() < self.wire.rings.entries().len() {
                 (0..self.wire.rings.entries().len()).for_each(|peer| self.wire.watch(peer));
             }
         }
@@ -107,8 +116,7 @@ impl Engine<'_> {
     }
 
     /// Runs up to `budget` frames of a lane, which is at least one, and says how many.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline(always)]
     pub fn serve<P: Protocols>(
         &mut self,
         protocols: &mut P,
@@ -171,9 +179,10 @@ impl Engine<'_> {
         }
         self.shared.platform.patrol();
         let watched = self.wire.rings.watched();
-        self.looks_since_sweep += watched * POLLS_PER_TICK as usize;
-        if self.looks_since_sweep >= LOOKS_PER_SWEEP {
-            self.looks_since_sweep = 0;
+        let Some(upkeep) = &mut self.upkeep else { return };
+        upkeep.looks_since_sweep += watched * POLLS_PER_TICK as usize;
+        if upkeep.looks_since_sweep >= LOOKS_PER_SWEEP {
+            upkeep.looks_since_sweep = 0;
             // Looking at one channel costs no more than looking at the bell.
             if watched > 1 {
                 self.sweep(Sweep::Silent);

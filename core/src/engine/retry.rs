@@ -2,12 +2,8 @@
 
 use core::mem;
 
-use tinyvec::SliceVec;
-
 use super::Engine;
-use super::descriptors::{Ticket, usable_by_one_context};
-use super::setup::Setup;
-use crate::blocks::storage::{Carver, room_for};
+use super::descriptors::Ticket;
 use crate::error::{Error, Result};
 
 /// Sends what is left of a record's frames to its peer. After `WouldBlock` it is called again.
@@ -20,17 +16,7 @@ pub struct Stalled {
     resume: Option<Resume>,
 }
 
-impl<'s> Engine<'s> {
-    pub const fn room_for_retries(setup: &Setup) -> usize {
-        room_for::<Stalled>(usable_by_one_context(setup))
-    }
-
-    pub fn make_retry_list(&mut self, carver: &mut Carver<'s>) -> Option<()> {
-        let table = carver.table(usable_by_one_context(self.shared.setup))?;
-        self.stalled = SliceVec::from_slice_len(table, 0);
-        Some(())
-    }
-
+impl Engine<'_> {
     /// Starts sending a record's frames to `peer`. What does not fit now leaves from later polls.
     pub fn launch(&mut self, ticket: Ticket, peer: usize, resume: Resume) {
         if !self.take_charge(ticket, peer) {
@@ -46,8 +32,9 @@ impl<'s> Engine<'s> {
         if result != Err(Error::WouldBlock) {
             return self.issued(ticket, result);
         }
-        // The list has a place for every record that this context can open.
-        self.stalled.push(Stalled { ticket, peer, resume: Some(resume) });
+        // A context that can open a record has a list, with a place for each.
+        let Some(upkeep) = &mut self.upkeep else { return };
+        upkeep.stalled.push(Stalled { ticket, peer, resume: Some(resume) });
         self.wire.update(peer, |entry| entry.stalled += 1);
         self.ledger.begin(1);
         self.has_chores = true;
@@ -63,9 +50,10 @@ impl<'s> Engine<'s> {
 
     /// Resumes stalled work, and says how much of it has now left.
     pub fn retry(&mut self) -> usize {
-        self.retry_pass = self.retry_pass.wrapping_add(1).max(1);
-        let (pass, before) = (self.retry_pass, self.stalled.len());
-        let mut list = mem::take(&mut self.stalled);
+        let Some(upkeep) = &mut self.upkeep else { return 0 };
+        upkeep.retry_pass = upkeep.retry_pass.wrapping_add(1).max(1);
+        let (pass, before) = (upkeep.retry_pass, upkeep.stalled.len());
+        let mut list = mem::take(&mut upkeep.stalled);
         list.retain(|&Stalled { ticket, peer, resume }| {
             if self.wire.peer(peer).is_some_and(|entry| entry.full_in_pass == pass) {
                 return true;
@@ -79,14 +67,19 @@ impl<'s> Engine<'s> {
             self.issued(ticket, result);
             false
         });
-        self.stalled = list;
-        self.has_chores |= !self.stalled.is_empty();
-        before - self.stalled.len()
+        let left = list.len();
+        if let Some(upkeep) = &mut self.upkeep {
+            upkeep.stalled = list;
+        }
+        self.has_chores |= left != 0;
+        before - left
     }
 
     pub(super) fn take_off_retry_list(&mut self, ticket: Ticket) {
-        if let Some(place) = self.stalled.iter().position(|entry| entry.ticket == ticket) {
-            let peer = self.stalled.remove(place).peer;
+        if let Some(upkeep) = &mut self.upkeep
+            && let Some(place) = upkeep.stalled.iter().position(|entry| entry.ticket == ticket)
+        {
+            let peer = upkeep.stalled.remove(place).peer;
             self.unstall(peer);
         }
     }

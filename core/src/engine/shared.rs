@@ -1,9 +1,7 @@
 //! What the contexts of a rank share, all of it lock-free.
 
-use crossbeam_utils::CachePadded;
-
 use super::counters::{Ledger, Stage};
-use super::descriptors::Descriptors;
+use super::descriptors::{Descriptors, NO_DESCRIPTORS};
 use super::exposures::Exposures;
 use super::frame::Handler;
 use super::hosts::Hosts;
@@ -17,51 +15,60 @@ use crate::transport::bell::Reasons;
 use crate::transport::platform::{self, Life, Platform, Presence};
 use crate::transport::ring::Geometry;
 
+/// Each context writes its own, so they keep apart where a cache line is worth its memory.
+#[cfg(not(target_os = "none"))]
+type OwnLedger = crossbeam_utils::CachePadded<Ledger>;
+#[cfg(target_os = "none")]
+type OwnLedger = Ledger;
+
 pub struct Shared<'s> {
     pub setup: &'s Setup,
     pub geometry: Geometry,
     pub epoch: u32,
     pub platform: &'s dyn Platform,
     pub handlers: DispatchTable<'s, Handler>,
-    pub descriptors: Descriptors<'s>,
+    pub descriptors: &'s Descriptors<'s>,
     pub posts: Option<&'s Posts<'s>>,
     pub exposures: Option<&'s Exposures<'s>>,
     pub pinning: Option<&'s Pinning<'s>>,
     pub hosts: Option<&'s Hosts<'s>>,
     /// The storage that only context 0 needs.
     pub first_context: Option<&'s Shares<'s>>,
-    pub ledgers: &'s [CachePadded<Ledger>],
+    pub ledgers: &'s [OwnLedger],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
 }
 
 impl<'s> Shared<'s> {
-    pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Slot<Handler>>(Self::handler_slots(setup))
-            + room_for::<CachePadded<Ledger>>(setup.limits.contexts)
+    /// `overriding` is the number of contexts that can have handlers of their own.
+    #[inline(always)]
+    pub const fn room_for(setup: &Setup, overriding: usize) -> usize {
+        room_for::<Slot<Handler>>(Self::handler_slots(setup, overriding))
+            + room_for::<OwnLedger>(setup.limits.contexts)
     }
 
-    const fn handler_slots(setup: &Setup) -> usize {
-        DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
+    const fn handler_slots(setup: &Setup, overriding: usize) -> usize {
+        DispatchTable::<Handler>::slots(setup.limits.handlers, overriding)
     }
 
     /// Descriptors, posts, exposures and hosts start out empty, for the layer above to add.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         setup: &'s Setup,
         geometry: Geometry,
+        overriding: usize,
         platform: &'s dyn Platform,
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
-        let slots = carver.table(Self::handler_slots(setup))?;
+        let slots = carver.table(Self::handler_slots(setup, overriding))?;
         Some(Self {
             setup,
             geometry,
             epoch: platform.presence(setup.rank).epoch,
             platform,
-            handlers: DispatchTable::new(slots, setup.limits.contexts),
+            handlers: DispatchTable::new(slots, overriding),
             ledgers: carver.table(setup.limits.contexts)?,
-            descriptors: Descriptors::default(),
+            descriptors: &NO_DESCRIPTORS,
             posts: None,
             exposures: None,
             pinning: None,

@@ -90,7 +90,8 @@ impl Sender<'_> {
         }
     }
 
-    #[cold]
+    #[cfg_attr(not(target_os = "none"), cold)]
+    #[cfg_attr(target_os = "none", inline(always))]
     fn notify_slowly(&self, flags: &mut WatchFlags, peer: usize) {
         if flags.must_call() {
             self.call(peer);
@@ -129,7 +130,7 @@ impl<'s> Wire<'s> {
         room_for::<Entry<Peer>>(endpoints)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         shared: &'s Shared<'s>,
         endpoint: usize,
@@ -138,7 +139,7 @@ impl<'s> Wire<'s> {
     ) -> Self {
         for (peer, entry) in entries.iter_mut().enumerate() {
             // The first poll finds those that are gone.
-            entry.peer.presence.epoch = shared.presence_of(peer).epoch;
+            entry.peer.presence.epoch = shared.platform.presence(shared.setup.rank_of(peer)).epoch;
         }
         let sender = Sender { endpoint, shared, ledger };
         let send_otherwise: SendParts = |wire, peer, _, _, _| Err(wire.refusal(peer));
@@ -245,7 +246,7 @@ impl<'s> Wire<'s> {
     }
 
     /// Looks up a peer's route, once in each of its epochs.
-    #[inline]
+    #[inline(always)]
     pub fn route(&mut self, peer: usize) {
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && !entry.peer.routed

@@ -24,7 +24,7 @@ pub const ALWAYS_CALL: u32 = 6;
 const SPELL: u32 = 4;
 
 /// After this many sends in a row, each fetches the slot that is this far ahead.
-const PREFETCH_AHEAD: u32 = 8;
+const PREFETCH_AHEAD: u8 = 8;
 
 impl Geometry {
     /// The bytes of one direction between two endpoints.
@@ -63,7 +63,7 @@ pub struct Channel {
     /// A frame has come since the last sweep.
     pub active: bool,
     /// Frames sent since one last came, and the lane of the latest.
-    run: (u32, Lane),
+    run: (u8, Lane),
 }
 
 impl Channel {
@@ -113,7 +113,7 @@ impl Channel {
             if self.run.0 < PREFETCH_AHEAD {
                 self.run = (self.run.0 + 1, lane);
             } else {
-                self.outgoing[lane as usize].prefetch(PREFETCH_AHEAD);
+                self.outgoing[lane as usize].prefetch(PREFETCH_AHEAD.into());
             }
         }
     }

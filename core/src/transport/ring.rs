@@ -15,6 +15,7 @@
 use core::ptr::NonNull;
 use core::slice;
 
+use crate::blocks::power::PowerOfTwo;
 use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 
@@ -49,15 +50,15 @@ fn mark(position: u32) -> u32 {
 /// The sizes of a lane, on which both sides agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
-    slot_mask: u32,
-    area: u32,
-    max_frame: u32,
+    slot_mask: u16,
+    area: PowerOfTwo,
+    payload: PowerOfTwo,
 }
 
 impl Geometry {
     /// A lane of `slots` frames, a power of two from 2 to 65,536, with payloads of up to `payload`
     /// bytes, a power of two from 256 bytes to 16 MiB.
-    #[inline]
+    #[inline(always)]
     pub const fn new(slots: usize, payload: usize) -> Option<Self> {
         let slots_fit = slots.is_power_of_two() && slots >= 2 && slots <= 1 << 16;
         let payload_fits = payload.is_power_of_two() && payload >= 256 && payload <= 1 << 24;
@@ -66,27 +67,41 @@ impl Geometry {
         }
         // Credit held back stays under a quarter of the area, and a frame with its padding needs
         // at most two of the largest. So a drained lane has room for any frame.
-        let max_frame = (payload + FRAME_OVERHEAD) as u32;
-        Some(Self { slot_mask: slots as u32 - 1, area: 4 * payload as u32, max_frame })
+        let (area, payload) =
+            (PowerOfTwo::new(4 * payload as u32), PowerOfTwo::new(payload as u32));
+        Some(Self { slot_mask: (slots - 1) as u16, area, payload })
     }
 
     /// The same, with an area of at least `bytes`: zero, or a power of two up to 64 MiB.
-    #[inline]
+    #[inline(always)]
     pub const fn with_area(self, bytes: usize) -> Option<Self> {
         if bytes.count_ones() > 1 || bytes > 1 << 26 {
             return None;
         }
-        Some(if bytes as u32 > self.area { Self { area: bytes as u32, ..self } } else { self })
+        let area =
+            if bytes as u32 > self.area() { PowerOfTwo::new(bytes as u32) } else { self.area };
+        Some(Self { area, ..self })
     }
 
     /// The longest frame.
+    #[inline]
     pub const fn max_frame(self) -> usize {
-        self.max_frame as usize
+        self.payload.get() as usize + FRAME_OVERHEAD
+    }
+
+    #[inline(always)]
+    const fn slot_mask(self) -> u32 {
+        self.slot_mask as u32
+    }
+
+    #[inline(always)]
+    const fn area(self) -> u32 {
+        self.area.get()
     }
 
     #[doc(hidden)]
     pub const fn lane_words(self) -> usize {
-        self.area_start() + self.area as usize / 4
+        self.area_start() + self.area() as usize / 4
     }
 
     /// The words of a lane that its consumer writes, and the marks, which its producer does.
@@ -146,7 +161,7 @@ impl End {
 
     #[inline]
     fn slot_start(&self) -> NonNull<Word> {
-        let index = CONTROL_WORDS + (self.slots & self.geometry.slot_mask) as usize * LINE_WORDS;
+        let index = CONTROL_WORDS + (self.slots & self.geometry.slot_mask()) as usize * LINE_WORDS;
         // SAFETY: the mask keeps the slot inside the lane.
         unsafe { self.start.add(index) }
     }
@@ -160,20 +175,26 @@ impl End {
     /// For the producer: whether there is a slot, and the area is free up to `area_end`.
     #[inline(always)]
     fn knows_of_room(&self, area_end: u32) -> bool {
-        self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask
-            && area_end.wrapping_sub(self.credited_area) <= self.geometry.area
+        self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask()
+            && area_end.wrapping_sub(self.credited_area) <= self.geometry.area()
     }
 
     /// Where the next frame's payload is, if it has this length word.
     #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(target_os = "none", inline(always))]
     fn payload(&self, length: u32) -> Option<Payload> {
         if length as usize <= INLINE_BYTES {
             // SAFETY: the payload is the rest of the slot.
             let start = unsafe { self.slot_start().add(INLINE) };
             return Some(Payload { start, len: length as usize, area_end: self.area });
         }
-        let (size, mut position) = (self.geometry.area, self.area);
+        self.payload_in_area(length)
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn payload_in_area(&self, length: u32) -> Option<Payload> {
+        let (size, mut position) = (self.geometry.area(), self.area);
         if length as usize > self.geometry.max_frame() {
             return None;
         }
@@ -228,7 +249,7 @@ impl Producer {
     #[inline]
     pub fn prefetch(&self, ahead: u32) {
         let end = End { slots: self.0.slots.wrapping_add(ahead), ..self.0 };
-        if end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask {
+        if end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask() {
             prefetch::for_writing(end.slot_start());
         }
     }
@@ -251,8 +272,8 @@ impl Producer {
     /// Whether the credit that was read last is one that a consumer could have given.
     pub fn has_sound_credit(&self) -> bool {
         let End { slots, area, credited_slots, credited_area, geometry, .. } = self.0;
-        slots.wrapping_sub(credited_slots) <= geometry.slot_mask + 1
-            && area.wrapping_sub(credited_area) <= geometry.area
+        slots.wrapping_sub(credited_slots) <= geometry.slot_mask() + 1
+            && area.wrapping_sub(credited_area) <= geometry.area()
     }
 
     /// Whether any frame at all would fit now.
@@ -367,7 +388,7 @@ impl Consumer {
 
     /// As [`Consumer::is_ready`], unless the mark is none that the producer could have left.
     pub fn is_ready_or_corrupt(&self) -> Result<bool, Corrupt> {
-        let (position, lap) = (self.0.slots, self.0.geometry.slot_mask + 1);
+        let (position, lap) = (self.0.slots, self.0.geometry.slot_mask() + 1);
         // Acquires as `is_ready` does.
         match self.0.slot()[MARK].load(ACQUIRE) {
             found if found == mark(position) => Ok(true),
@@ -401,13 +422,12 @@ impl Consumer {
     }
 
     /// Gives up the frame that `peek` showed, and says whether a batch of credit went back.
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline]
     pub fn release(&mut self, frame: Arrival) -> bool {
         let end = &mut self.0;
         (end.slots, end.area) = (end.slots.wrapping_add(1), frame.payload.area_end);
-        let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask / 4
-            || end.area.wrapping_sub(end.credited_area) >= end.geometry.area / 4;
+        let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask() / 4
+            || end.area.wrapping_sub(end.credited_area) >= end.geometry.area() / 4;
         if is_due {
             self.write_credit();
         }

@@ -1,6 +1,7 @@
 //! The smallest agent: messages only, on rings that it reads and writes in place.
 #![allow(unsafe_code)]
 
+use core::hint::assert_unchecked;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
@@ -20,15 +21,18 @@ use crate::transport::platform::{Life, Platform, Presence, Route};
 ///
 /// It copies nothing, so the window has to be ordinary memory that both sides see coherently. Every
 /// length and index is checked, but a handler reads its payload where the host has written it.
+///
+/// Its client sends to the host alone: a message to itself fails with `PeerLost`. Each number has
+/// one handler, so one for context 0 cannot override one for all contexts.
 pub struct DirectWindow<'s, H> {
-    liaison: Liaison<'s, H>,
+    liaison: Liaison<'s, H, true>,
     bell: AtomicU32,
 }
 
 impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     /// The bytes of storage that [`DirectWindow::client`] needs.
     pub const fn storage_bytes(setup: &WindowSetup) -> usize {
-        Client::storage_bytes(&setup.setup, Suite::MESSAGES)
+        Client::storage_bytes(&setup.setup, Suite::AGENT)
     }
 
     /// Announces a new start of the agent.
@@ -62,22 +66,40 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     /// [`DirectWindow::meet`] has succeeded, and this is called once.
     #[inline(always)]
     pub unsafe fn client<'c>(&'c self, storage: &'c mut [MaybeUninit<u8>]) -> Result<Client<'c>> {
+        let Memory { setup, geometry, .. } = self.memory();
         // SAFETY: the halves follow this set-up, and the caller rules out a second client.
-        unsafe { Client::new(&self.liaison.memory.setup.setup, Suite::MESSAGES, storage, self) }
+        unsafe { Client::assemble(&setup.setup, geometry, Suite::AGENT, storage, self) }
     }
 
     /// Looks at the host's header, and has the next poll look at the rings. Call it from the
     /// doorbell's interrupt or before each poll, and as often as the host's heartbeat demands.
     pub fn doorbell(&self) {
-        self.liaison.look(|epoch| self.is_greeted(epoch));
-        self.call(HOST, AGENT);
+        let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
+        self.ring(if is_news { Reasons::CALLERS | Reasons::PRESENCE } else { Reasons::CALLERS });
+    }
+
+    /// It tells the compiler what `open` has checked, which then leaves out the general cases.
+    #[inline(always)]
+    fn memory(&self) -> Memory<'s> {
+        let memory = self.liaison.memory;
+        let setup = &memory.setup.setup;
+        // SAFETY: `open` refuses every other set-up, and this one is borrowed for good.
+        unsafe {
+            assert_unchecked(setup.rank == AGENT);
+            assert_unchecked(setup.ranks == 2);
+            assert_unchecked(setup.limits.contexts == 1);
+        }
+        memory
+    }
+
+    fn ring(&self, reasons: Reasons) {
+        if self.bell(AGENT).ring(reasons) {
+            self.wake(AGENT);
+        }
     }
 
     fn is_greeted(&self, epoch: u32) -> bool {
-        lanes::is_greeted(
-            self.liaison.memory.half(AGENT, HOST),
-            [self.presence(AGENT).epoch, epoch],
-        )
+        lanes::is_greeted(self.memory().half(AGENT, HOST), [self.presence(AGENT).epoch, epoch])
     }
 }
 
@@ -85,8 +107,8 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
 // cleared its words in them, and `route` clears the rest before the client uses them.
 unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     fn route(&self, _from: usize, to: usize, epoch: u32) -> Route {
-        let Liaison { memory, hooks, .. } = &self.liaison;
-        lanes::start(memory, [AGENT, to], [self.presence(AGENT).epoch, epoch], *hooks);
+        let (memory, hooks) = (self.memory(), self.liaison.hooks);
+        lanes::start(&memory, [AGENT, to], [self.presence(AGENT).epoch, epoch], hooks);
         hooks.ring();
         let half = |from, to| NonNull::from(memory.half(from, to)).cast();
         Route::Rings { outgoing: half(AGENT, to), incoming: half(to, AGENT) }
@@ -100,8 +122,8 @@ unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     fn call(&self, _from: usize, to: usize) {
         if to == HOST {
             self.liaison.hooks.ring();
-        } else if self.bell(to).ring(Reasons::CALLERS | Reasons::PRESENCE) {
-            self.wake(to);
+        } else {
+            self.ring(Reasons::CALLERS);
         }
     }
 

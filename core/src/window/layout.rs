@@ -73,7 +73,7 @@ impl WindowSetup {
             + rank as u64 * self.setup.limits.segment.next_multiple_of(64)
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) const fn terms(&self) -> Terms {
         let Limits {
             contexts,

@@ -78,7 +78,9 @@ pub fn terms_in(header: &Header) -> Result<Terms> {
 }
 
 /// Its atomics are private, and relaxed: bells publish them.
-pub struct Liaison<'s, H: ?Sized> {
+///
+/// With `IS_DIRECT` it is an agent with one context, and is compiled for that alone.
+pub struct Liaison<'s, H: ?Sized, const IS_DIRECT: bool = false> {
     pub memory: Memory<'s>,
     pub hooks: &'s H,
     /// Of each rank, packed. The other's is zero until the two have met.
@@ -86,7 +88,7 @@ pub struct Liaison<'s, H: ?Sized> {
     dismissed: AtomicU32,
 }
 
-impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
+impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIRECT> {
     /// Announces a new start of this side.
     #[inline(always)]
     pub fn new(memory: Memory<'s>, hooks: &'s H) -> Self {
@@ -103,7 +105,7 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
 
     #[inline(always)]
     pub fn rank(&self) -> usize {
-        self.memory.setup.setup.rank % 2
+        if IS_DIRECT { AGENT } else { self.memory.setup.setup.rank % 2 }
     }
 
     #[inline]
