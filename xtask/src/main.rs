@@ -6,11 +6,15 @@ mod compare;
 mod conda;
 mod cross;
 mod debian;
+#[cfg(target_os = "linux")]
+mod firmware;
 mod install_check;
 #[cfg(target_os = "linux")]
 mod launchers;
 mod lint;
 mod models;
+#[cfg(target_os = "linux")]
+mod qemu;
 mod scale;
 mod size;
 mod slurm;
@@ -37,6 +41,12 @@ enum Task {
     Freeze,
     /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
+    /// Run firmware images in QEMU, each against a Linux process.
+    #[cfg(target_os = "linux")]
+    Firmware(firmware::Options),
+    /// Have an emulated Cortex-M3 sharpen a picture, through an emulated aperture.
+    #[cfg(target_os = "linux")]
+    Agent(firmware::agent::Options),
     /// Check the flash, RAM and instruction counts of Cortex-M3 images.
     Size {
         /// Also list each image's largest symbols.
@@ -72,6 +82,10 @@ fn main() -> anyhow::Result<()> {
         Task::Loom => models::loom(sh),
         Task::Freeze => models::freeze(sh),
         Task::Cross => cross::run(sh),
+        #[cfg(target_os = "linux")]
+        Task::Firmware(options) => firmware::run(sh, &options),
+        #[cfg(target_os = "linux")]
+        Task::Agent(options) => firmware::agent::run(sh, &options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),
