@@ -67,14 +67,18 @@ impl Emulator {
         Ok(Self { machine, tree: Some(tree) })
     }
 
+    /// The emulator, without arguments.
+    pub fn command(&self) -> Command {
+        let Some(tree) = &self.tree else { return Command::new(self.machine.program) };
+        let mut command = Command::new(tree.0.join("usr/bin").join(self.machine.program));
+        command.env("LD_LIBRARY_PATH", tree.library_path());
+        command
+    }
+
     /// Starts an ELF image, and returns once the guest's file and sockets are there.
     pub fn boot(&self, image: &Path) -> Result<Guest> {
         let (Machine { program, board, arguments, .. }, folder) = (self.machine, TempDir::new()?);
-        let mut command = Command::new(program);
-        if let Some(tree) = &self.tree {
-            command = Command::new(tree.0.join("usr/bin").join(program));
-            command.env("LD_LIBRARY_PATH", tree.library_path());
-        }
+        let mut command = self.command();
         let memory = format!("memory-backend-file,id=m,size={MEMORY},mem-path=memory,share=on");
         command
             .current_dir(folder.path())
@@ -154,10 +158,10 @@ impl Guest {
 }
 
 /// A child that is killed when this is dropped.
-struct Process(Child);
+pub struct Process(pub Child);
 
 impl Process {
-    fn start(command: &mut Command) -> Result<Self> {
+    pub fn start(command: &mut Command) -> Result<Self> {
         let child = command.spawn();
         child.map(Self).with_context(|| format!("could not run {:?}", command.get_program()))
     }

@@ -18,7 +18,7 @@ pub struct Costs {
     /// A poll that runs one handler, without the handler's reply.
     pub dispatch: u64,
     pub doorbell: u64,
-    /// The bytes of stack that are in use between calls, which hold window, client and context.
+    /// The bytes of stack that are in use between calls.
     pub resting_stack: u64,
     pub deepest_stack: u64,
 }
@@ -37,7 +37,8 @@ impl Costs {
         let (send, poll) = (entry("send")?, entry("poll")?);
         let (reply, doorbell) = (entry("reply")?, entry("doorbell")?);
         let (mut top, mut lowest) = (0, u64::MAX);
-        let mut steps = steps.inspect(|it| (top, lowest) = (top.max(it.stack), lowest.min(it.stack)));
+        let mut steps =
+            steps.inspect(|it| (top, lowest) = (top.max(it.stack), lowest.min(it.stack)));
         let (mut costs, mut messages) = (Self::default(), 0);
         let mut resting = 0;
         while messages < WARM_UP + SAMPLES {

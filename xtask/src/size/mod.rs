@@ -55,9 +55,11 @@ pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
     let unwanted = messages.forbidden_symbols();
     let rows = [
         Row::new("Messages only: bytes of flash", messages.flash - empty.flash, 4096).held_at(9999),
-        Row::new("Messages only: bytes of RAM", static_ram + costs.resting_stack, 512).held_at(9999),
+        Row::new("Messages only: bytes of RAM", static_ram + costs.resting_stack, 512)
+            .held_at(9999),
         Row::new("Messages only: allocator, formatting or panic symbols", unwanted.len() as u64, 0),
-        Row::new("Every feature: bytes of flash", everything.flash - empty.flash, 40 << 10).held_at(999999),
+        Row::new("Every feature: bytes of flash", everything.flash - empty.flash, 40 << 10)
+            .held_at(999999),
         Row::new("Instructions to send 8 bytes", costs.send, 150).held_at(9999),
         Row::new("Instructions to dispatch 8 bytes", costs.dispatch, 150).held_at(9999),
     ];
@@ -81,7 +83,8 @@ pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
         print_symbols("Messages only", &messages);
         print_symbols("Every feature", &everything);
     }
-    let over = Vec::from_iter(rows.iter().filter(|row| row.measured > row.held).map(|row| row.name));
+    let over =
+        Vec::from_iter(rows.iter().filter(|row| row.measured > row.held).map(|row| row.name));
     ensure!(over.is_empty(), "over the limit: {}", over.join("; "));
     Ok(())
 }

@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use xshell::Shell;
 
-use crate::soft_roce::debian::Tree;
-use crate::workspace;
+use crate::qemu::{Emulator, MPS2_AN385, Process};
 
 const SHARED_BYTES: u64 = 16 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,36 +30,27 @@ impl Step {
     }
 }
 
-struct Guest(Child);
-
-impl Drop for Guest {
-    fn drop(&mut self) {
-        // They fail only if it has ended already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 /// The agent's steps from its reset, for up to a minute. Dropping them ends both guests.
 pub fn run(sh: &Shell, agent: &Path, host: &Path) -> Result<impl Iterator<Item = Step> + use<>> {
-    let qemu = Tree::unpack(sh, &workspace::target_dir().join("qemu-arm"), &["qemu-system-arm"])?;
+    let qemu = Emulator::prepare(sh, MPS2_AN385)?;
     let folder = tempfile::tempdir()?;
     let memory = folder.path().join("memory");
     File::create(&memory)?.set_len(SHARED_BYTES)?;
     let machine = |image: &Path| {
-        let mut command = Command::new(qemu.0.join("usr/bin/qemu-system-arm"));
-        command.env("LD_LIBRARY_PATH", qemu.library_path()).stdin(Stdio::null());
+        let mut command = qemu.command();
+        command.stdin(Stdio::null());
         command.args(["-M", "mps2-an385,memory-backend=m", "-nic", "none", "-display", "none"]);
         command.args(["-serial", "none", "-monitor", "none", "-object"]);
         let file = memory.display();
-        command.arg(format!("memory-backend-file,id=m,size={SHARED_BYTES},mem-path={file},share=on"));
+        command
+            .arg(format!("memory-backend-file,id=m,size={SHARED_BYTES},mem-path={file},share=on"));
         command.arg("-kernel").arg(image);
         command
     };
-    let host = Guest(machine(host).stderr(Stdio::null()).spawn()?);
+    let host = Process::start(machine(host).stderr(Stdio::null()))?;
     let mut agent = machine(agent);
     agent.args(["-singlestep", "-d", "cpu,nochain"]).stderr(Stdio::piped());
-    let mut agent = Guest(agent.spawn()?);
+    let mut agent = Process::start(&mut agent)?;
     let log = BufReader::new(agent.0.stderr.take().context("QEMU has no log")?);
     let (running, deadline) = ((agent, host, folder), Instant::now() + PATIENCE);
     let steps = log.lines().map_while(Result::ok).filter_map(|line| Step::parse(&line));
