@@ -6,7 +6,7 @@ use super::context::Context;
 use super::outbox::{Outbox, Work};
 use super::suite::Suite;
 use crate::blocks::erased::AnyState;
-use crate::blocks::storage::{Carver, Shares};
+use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::engine::Engine;
 use crate::engine::frame::Outcome;
 use crate::engine::posts::Task;
@@ -28,14 +28,16 @@ pub enum Transport {
     Link,
 }
 
+type Finished = spin::Once<Result<()>>;
+
 /// One rank of a job: the handlers and pools that its contexts share.
 ///
 /// It is `Sync` and lock-free, and has no globals, so a process can hold several.
 pub struct Client<'s> {
     pub(super) shared: Shared<'s>,
     pub(super) suite: Suite,
-    /// How context 0's `finish` ended, for the other contexts.
-    pub(super) finished: spin::Once<Result<()>>,
+    /// How context 0's `finish` ended, if there are others to hear.
+    pub(super) finished: Option<&'s Finished>,
     shares: Shares<'s>,
 }
 
@@ -44,7 +46,9 @@ impl<'s> Client<'s> {
     #[inline(always)]
     pub const fn storage_bytes(setup: &Setup, suite: Suite) -> usize {
         let Ok(geometry) = setup.check() else { return 0 };
-        suite.shared_bytes(setup, geometry) + setup.limits.contexts * suite.context_bytes(setup)
+        let contexts = setup.limits.contexts;
+        let finished = if contexts > 1 { room_for::<Finished>(1) } else { 0 };
+        suite.shared_bytes(setup, geometry) + finished + contexts * suite.context_bytes(setup)
     }
 
     /// Makes a client on a platform of your own. On Linux, `standpipe::init` does this.
@@ -80,15 +84,18 @@ impl<'s> Client<'s> {
         platform: &'s dyn Platform,
     ) -> Result<Self> {
         let too_small = Limit::Storage.exhausted(storage.len());
-        let mut carver = Carver(storage);
+        let (mut carver, contexts) = (Carver(storage), suite.contexts(setup));
         let mut shared =
-            Shared::new(setup, geometry, suite.overriding(setup), platform, &mut carver)
-                .ok_or(too_small)?;
+            Shared::new(setup, geometry, contexts, platform, &mut carver).ok_or(too_small)?;
         if let Some(extras) = suite.extras {
             (extras.share)(&mut shared, &mut carver).ok_or(too_small)?;
         }
-        let shares = Shares::carve(&mut carver, setup.limits.contexts, suite.context_bytes(setup));
-        Ok(Self { shared, suite, finished: spin::Once::new(), shares: shares.ok_or(too_small)? })
+        let finished = match contexts.all {
+            1 => None,
+            _ => Some(&*carver.place(Finished::new()).ok_or(too_small)?),
+        };
+        let shares = Shares::carve(&mut carver, contexts.all, suite.context_bytes(setup));
+        Ok(Self { shared, suite, finished, shares: shares.ok_or(too_small)? })
     }
 
     /// Opens the first context that has not been opened yet, with `state` for its handlers.

@@ -12,7 +12,7 @@ use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::counters::{Counter, Stage};
 use crate::engine::setup::Wait;
-use crate::engine::wait::{BUDGET, Waiter};
+use crate::engine::wait::{BUDGET, Timeout, Waiter};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::teams::{Purpose, Team, Vote, WORLD};
 use crate::transport::bell::Reasons;
@@ -52,15 +52,15 @@ impl<'s, S: 'static> Context<'s, S> {
         state: S,
     ) -> Result<Self> {
         let (shared, too_small) = (&client.shared, Limit::Storage.exhausted(share.0.len()));
-        let suite = client.suite;
-        let (ledger, peers) = (shared.ledgers.get(index), share.table(suite.peers(shared.setup)));
+        let (peers, extras) = (client.suite.peers(shared.setup), client.suite.extras);
+        let (ledger, peers) = (shared.ledgers.get(index), share.table(peers));
         let (ledger, peers) = ledger.zip(peers).ok_or(too_small)?;
-        if client.finished.is_completed() {
+        if client.finished.is_some_and(|it| it.is_completed()) {
             return Err(Error::PeerFinished { rank: client.rank() });
         }
         let engine = Engine::new(shared, index, ledger, peers);
         let mut runtime = Runtime { engine, upper: None, client };
-        if let Some(extras) = suite.extras {
+        if let Some(extras) = extras {
             runtime.upper = (extras.open)(&mut runtime.engine, &mut share);
         }
         ledger.enter(Stage::Open);
@@ -122,7 +122,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// Sets how long each wait may take before it fails with [`Error::TimedOut`]. By default there
     /// is no limit. A transfer that times out is cancelled, and may have landed in part.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.runtime.engine.timeout = timeout;
+        self.runtime.engine.timeout = Timeout::new(timeout);
     }
 
     /// Runs what has arrived, up to 256 messages, and says how many things got done.
@@ -175,15 +175,17 @@ impl<'s, S: 'static> Context<'s, S> {
         driver.engine.ledger.enter(Stage::Finishing);
         if driver.engine.context == 0 {
             let outcome = finish_rank(&mut driver);
-            client.finished.call_once(|| outcome);
+            client.finished.inspect(|finished| _ = finished.call_once(|| outcome));
             client.shared.leave(if outcome.is_ok() { Life::Finished } else { Life::Lost });
+            outcome?;
         } else {
             client.shared.ring(0, Reasons::NUDGE);
+            driver.wait_for(Awaited::Other("its rank to finish"), |engine, _| {
+                let outcome =
+                    client.finished?.get().filter(|_| client.shared.life() != Life::Alive);
+                outcome.copied().or_else(|| departure(engine))
+            })?;
         }
-        driver.wait_for(Awaited::Other("its rank to finish"), |engine, _| {
-            let outcome = client.finished.get().filter(|_| client.shared.life() != Life::Alive);
-            outcome.copied().or_else(|| departure(engine))
-        })?;
         driver.engine.take_notice()
     }
 }

@@ -13,7 +13,7 @@ use crate::engine::pins::Pins;
 use crate::engine::posts::Posts;
 use crate::engine::regions::Regions;
 use crate::engine::setup::Setup;
-use crate::engine::shared::Shared;
+use crate::engine::shared::{Contexts, Shared, Tables};
 use crate::engine::upkeep::Upkeep;
 use crate::engine::wire::Wire;
 use crate::error::{Error, Result};
@@ -55,19 +55,23 @@ impl Suite {
 
     /// The endpoints that a context keeps an entry for.
     #[inline(always)]
-    pub(super) const fn peers(self, setup: &Setup) -> usize {
+    pub(super) const fn peers(&self, setup: &Setup) -> usize {
         if self.is_agent { 1 } else { setup.endpoints() }
     }
 
-    /// The contexts that can override a handler.
     #[inline(always)]
-    pub(super) const fn overriding(self, setup: &Setup) -> usize {
-        if self.is_agent { 0 } else { setup.limits.contexts }
+    pub(super) const fn contexts(self, setup: &Setup) -> Contexts {
+        let all = setup.limits.contexts;
+        if self.is_agent {
+            Contexts { all: 1, overriding: 0 }
+        } else {
+            Contexts { all, overriding: all }
+        }
     }
 
     #[inline(always)]
     pub(super) const fn shared_bytes(self, setup: &Setup, geometry: Geometry) -> usize {
-        let common = Shared::room_for(setup, self.overriding(setup));
+        let common = Shared::room_for(setup, self.contexts(setup));
         if self.extras.is_none() {
             return common;
         }
@@ -76,7 +80,7 @@ impl Suite {
             + Descriptors::room_for(setup, geometry)
             + Exposures::room_for(&setup.limits)
             + Hosts::room_for(setup)
-            + room_for::<Shares<'_>>(1)
+            + room_for::<Tables<'_>>(1)
             + Upper::room_for(setup)
     }
 
@@ -156,7 +160,7 @@ impl Protocols for Stack<'_, '_> {
 
     #[inline]
     fn repeat(&mut self, engine: &mut Engine<'_>, peer: usize, budget: usize) -> usize {
-        let Some((tag, Handler { repeat: Some(repeat), .. })) = engine.recent_handler else {
+        let Some((tag, Handler { repeat: Some(repeat), .. })) = engine.recent_handler.get() else {
             return 0;
         };
         repeat(&mut self.state, engine, peer, Tag(tag), budget)
@@ -196,14 +200,15 @@ impl Protocols for Stack<'_, '_> {
 }
 
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
-    let posts = Posts::new(&shared.setup.limits, carver)?;
-    shared.posts = Some(carver.place(posts)?);
     let descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
     shared.descriptors = carver.place(descriptors)?;
-    shared.exposures = Some(Exposures::carve(shared, carver)?);
-    shared.hosts = Some(Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?);
-    let first = Shares::carve(carver, 1, Upper::room_for(shared.setup))?;
-    shared.first_context = Some(carver.place(first)?);
+    let tables = Tables {
+        posts: Posts::new(&shared.setup.limits, carver)?,
+        exposures: Exposures::carve(shared, carver)?,
+        hosts: Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?,
+        first_context: Shares::carve(carver, 1, Upper::room_for(shared.setup))?,
+    };
+    shared.tables = Some(carver.place(tables)?);
     Some(())
 }
 
@@ -214,7 +219,7 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
     engine.pins = Pins::open(engine.shared, engine.context);
     engine.join_network();
     let limits = &engine.shared.setup.limits;
-    let mut carver = engine.shared.first_context?.claim(engine.context)?;
+    let mut carver = engine.shared.tables?.first_context.claim(engine.context)?;
     let heap = Heap::new(carver.table(limits.allocations)?, limits.segment);
     let teams = Teams::carve(engine, &mut carver)?;
     carver.place(Upper { teams, heap })

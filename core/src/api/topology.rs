@@ -8,12 +8,12 @@ use crate::error::{Error, Result};
 impl Client<'_> {
     /// How many hosts the job has. A messages-only client knows of none.
     pub fn hosts(&self) -> usize {
-        self.shared.hosts.map_or(0, |hosts| hosts.count)
+        self.shared.hosts().map_or(0, |hosts| hosts.count)
     }
 
     /// A rank's host, and its place there.
     pub fn locate(&self, rank: usize) -> Result<Location> {
-        let hosts = self.shared.hosts.ok_or(Error::MessagesOnly)?;
+        let hosts = self.shared.hosts().ok_or(Error::MessagesOnly)?;
         hosts.locate(rank).ok_or(Error::NoSuchRank { rank, ranks: self.ranks() })
     }
 

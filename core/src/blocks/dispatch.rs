@@ -21,8 +21,6 @@ impl<R> Default for Slot<R> {
 
 impl<R> Slot<R> {
     /// Fills the slot, unless it is full.
-    // Inlined, its release would hide from the compiler what it knows of a constant set-up.
-    #[cfg_attr(target_os = "none", inline(never))]
     pub fn set(&self, record: &'static R) -> bool {
         let record = ptr::from_ref(record).cast_mut();
         // Releases the record's contents to the acquire in `get`.

@@ -2,7 +2,12 @@
 
 #[inline(always)]
 pub fn total_len(parts: &[&[u8]]) -> usize {
-    parts.iter().map(|part| part.len()).sum()
+    // Built for size, `sum` would be a call.
+    let mut len = 0;
+    for part in parts {
+        len += part.len();
+    }
+    len
 }
 
 /// Copies the parts to the front of `frame`, which has room for them, and gives the rest of it.

@@ -59,7 +59,7 @@ impl<'s> Engine<'s> {
     /// How a copy gets at a span of exposed memory.
     pub fn reach(&self, span: Span) -> Reach {
         let (rank, neighbours) =
-            (span.rank as usize, self.shared.exposures.and_then(|it| it.neighbours));
+            (span.rank as usize, self.shared.exposures().and_then(|it| it.neighbours));
         if self.shared.setup.force_messages {
             Reach::None
         } else if rank == self.rank() {
@@ -71,7 +71,7 @@ impl<'s> Engine<'s> {
 
     /// Visits the exposure that a span names, whatever its range. The context is in no other visit.
     pub fn visit(&self, span: Span) -> Result<Visit<'s>> {
-        let (rank, all) = (span.rank as usize, self.shared.exposures.ok_or(Error::MessagesOnly)?);
+        let (rank, all) = (span.rank as usize, self.shared.exposures().ok_or(Error::MessagesOnly)?);
         self.check_exposed(span)?;
         let board = if rank == self.rank() {
             Some(all.board)
@@ -150,7 +150,7 @@ impl<'s> Engine<'s> {
         len: usize,
         copy: impl FnOnce(&dyn Neighbours, u64) -> bool,
     ) -> Result<bool> {
-        let neighbours = self.shared.exposures.and_then(|all| all.neighbours);
+        let neighbours = self.shared.exposures().and_then(|all| all.neighbours);
         let applies =
             span.is_exposed() && len as u64 == span.len && self.reach(span) == Reach::Attach;
         let Some(neighbours) = neighbours.filter(|_| applies) else { return Ok(false) };

@@ -143,7 +143,7 @@ impl<'s> Exposure<'s> {
         access: Access,
         lend: impl FnOnce(&mut B) -> NonNull<[u8]>,
     ) -> Result<(Self, Span, Extent), (Error, Option<B>)> {
-        let Some(all) = shared.exposures else { return Err((Error::MessagesOnly, Some(memory))) };
+        let Some(all) = shared.exposures() else { return Err((Error::MessagesOnly, Some(memory))) };
         let Some(index) = all.pool.take() else {
             return Err((Limit::Exposures.exhausted(all.pool.capacity()), Some(memory)));
         };
@@ -248,14 +248,14 @@ impl<'s> Exposure<'s> {
 impl<'s> Shared<'s> {
     /// Those of a rank whose board is mapped here.
     pub fn watchers(&self, rank: usize) -> Option<&'s Watchers> {
-        let all = self.exposures?;
+        let all = self.exposures()?;
         let theirs = || board_of(all.neighbours?, rank, &self.setup.limits);
         Some(if rank == self.setup.rank { all.board } else { theirs()? }.watchers)
     }
 
     /// Unpins everything, and drops all exposed memory, except what a neighbour is still copying.
     pub fn discard_exposures(&mut self) {
-        let (shared, Some(all)) = (&*self, self.exposures) else { return };
+        let (shared, Some(all)) = (&*self, self.exposures()) else { return };
         let taken = || (0..all.slots.len()).filter(|&index| all.pool.is_taken(index));
         taken().for_each(|index| all.board.postings[index].close());
         shared.pinning.inspect(|pinning| pinning.firehose.clear());
@@ -270,7 +270,7 @@ impl<'s> Shared<'s> {
 
     /// Drops the quarantined memory that nothing reaches any more.
     pub fn review_quarantine(&'s self) {
-        let Some(all) = self.exposures.filter(|all| all.has_quarantined()) else {
+        let Some(all) = self.exposures().filter(|all| all.has_quarantined()) else {
             return;
         };
         for (index, Slot { is_quarantined, .. }) in all.slots.iter().enumerate() {

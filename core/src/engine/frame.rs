@@ -1,6 +1,7 @@
 //! What passes between the engine and the protocols above it.
 
 use super::Engine;
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::AnyState;
 use crate::transport::Lane;
 
@@ -81,6 +82,22 @@ pub struct Handler {
     /// Runs a peer's oldest requests for as long as they have this tag, within a budget.
     pub repeat: Option<Repeat>,
     pub may_reply: bool,
+}
+
+/// The last tag that this poll dispatched, and its handler. Built for size, it keeps nothing.
+#[derive(Default)]
+pub struct RecentHandler([Option<(u32, &'static Handler)>; !FAVOUR_SIZE as usize]);
+
+impl RecentHandler {
+    #[inline(always)]
+    pub fn get(&self) -> Option<(u32, &'static Handler)> {
+        *self.0.first()?
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, recent: Option<(u32, &'static Handler)>) {
+        self.0 = [recent; _];
+    }
 }
 
 /// The protocols of a context, together.

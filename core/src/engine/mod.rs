@@ -24,16 +24,15 @@ pub mod upkeep;
 pub mod wait;
 pub mod wire;
 
-use core::time::Duration;
-
 use self::counters::{Counter, Ledger};
 use self::descriptors::Records;
-use self::frame::Handler;
+use self::frame::RecentHandler;
 use self::pins::Pins;
 use self::regions::Regions;
 use self::setup::Wait;
 use self::shared::Shared;
 use self::upkeep::Upkeep;
+use self::wait::Timeout;
 use self::wire::{Peer, Wire};
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
@@ -51,11 +50,10 @@ pub struct Engine<'s> {
     pub regions: Regions<'s>,
     pub pins: Option<&'s mut Pins<'s>>,
     pub wait: Wait,
-    pub timeout: Option<Duration>,
+    pub timeout: Timeout,
     /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
     pub has_chores: bool,
-    /// The last tag that this poll dispatched, and its handler.
-    pub recent_handler: Option<(u32, &'static Handler)>,
+    pub recent_handler: RecentHandler,
 
     bell: Bell<'s>,
     upkeep: Option<&'s mut Upkeep<'s>>,
@@ -96,9 +94,9 @@ impl<'s> Engine<'s> {
             regions: Regions::default(),
             pins: None,
             wait: setup.wait,
-            timeout: setup.timeout,
+            timeout: Timeout::new(setup.timeout),
             has_chores: true,
-            recent_handler: None,
+            recent_handler: RecentHandler::default(),
             bell: shared.platform.bell(endpoint),
             upkeep: None,
             in_flight: 0,

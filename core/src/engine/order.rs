@@ -22,18 +22,26 @@ impl Engine<'_> {
     #[inline]
     pub fn fence(&mut self) {
         copy::release();
-        self.regions.era = self.regions.era.wrapping_add(1);
+        if let Some(upkeep) = &mut self.upkeep {
+            upkeep.era = upkeep.era.wrapping_add(1);
+        }
     }
 
     /// Whether a new put to a rank has to wait for earlier ones.
     pub fn is_fenced(&self, rank: usize) -> bool {
-        let order = self.regions.orders.get(rank);
-        order.is_some_and(|order| order.open != 0 && order.era != self.regions.era)
+        let Some(upkeep) = &self.upkeep else { return false };
+        upkeep.orders.get(rank).is_some_and(|order| order.open != 0 && order.era != upkeep.era)
+    }
+
+    /// A rank's order, and the present era. Every context that can open a record has them.
+    fn order(&mut self, rank: usize) -> Option<(&mut Order, u32)> {
+        let upkeep = self.upkeep.as_mut()?;
+        Some((upkeep.orders.get_mut(rank)?, upkeep.era))
     }
 
     /// Notes a put that cannot end at once, and gives its era.
     pub fn open_put(&mut self, rank: usize) -> u32 {
-        let (order, era) = (&mut self.regions.orders[rank], self.regions.era);
+        let Some((order, era)) = self.order(rank) else { return 0 };
         order.open += 1;
         if order.open == 1 {
             order.era = era;
@@ -45,7 +53,7 @@ impl Engine<'_> {
 
     /// Says whether a put of that era may begin now, and notes it if so.
     pub fn begin_put(&mut self, rank: usize, era: u32, is_in_lane: bool) -> bool {
-        let order = &mut self.regions.orders[rank];
+        let Some((order, _)) = self.order(rank) else { return true };
         if order.begun == 0 {
             (order.era, order.are_in_lane) = (era, true);
         }
@@ -58,7 +66,7 @@ impl Engine<'_> {
     }
 
     pub fn close_put(&mut self, rank: usize, has_begun: bool) {
-        let order = &mut self.regions.orders[rank];
+        let Some((order, _)) = self.order(rank) else { return };
         order.begun -= u32::from(has_begun);
         order.open -= 1;
         if order.open == 0 {

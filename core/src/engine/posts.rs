@@ -71,7 +71,7 @@ impl<'s> Posts<'s> {
 impl Shared<'_> {
     /// Drops the work that never ran. No context is open any more.
     pub fn discard_posts(&mut self) {
-        for slot in self.posts.iter().flat_map(|posts| posts.slots) {
+        for slot in self.posts().into_iter().flat_map(|posts| posts.slots) {
             // SAFETY: `&mut self` excludes every other user of the slots.
             unsafe { &mut *slot.0.get() }.task.clear();
         }
@@ -79,7 +79,7 @@ impl Shared<'_> {
 
     pub fn post<T: Task>(&self, context: usize, task: T) -> Result<()> {
         self.setup.admit_context(context)?;
-        let posts = self.posts.ok_or(Error::MessagesOnly)?;
+        let posts = self.posts().ok_or(Error::MessagesOnly)?;
         let index = posts.pool.take().ok_or(Limit::Posts.exhausted(posts.pool.capacity()))?;
         // SAFETY: we hold the index.
         let post = unsafe { &mut *posts.slots[index].0.get() };
@@ -96,7 +96,7 @@ impl Shared<'_> {
 impl Engine<'_> {
     /// Runs up to `budget` posted tasks, and says how many of them ended.
     pub fn run_posts(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        let Some(posts) = self.shared.posts else { return 0 };
+        let Some(posts) = self.shared.posts() else { return 0 };
         let Some(queue) = posts.queues.get(self.context) else { return 0 };
         let Some(upkeep) = &mut self.upkeep else { return 0 };
         if upkeep.posted.is_empty() {

@@ -50,9 +50,8 @@ impl Engine<'_> {
     pub fn work<P: Protocols>(&mut self, protocols: &mut P, budget: usize) -> usize {
         let unwinding = Unwinding(self.shared);
         let (mut done, mut left) = (0, budget);
-        if !FAVOUR_SIZE {
-            self.recent_handler = None;
-        } else if P::IS_FULL {
+        self.recent_handler.set(None);
+        if FAVOUR_SIZE && P::IS_FULL {
             self.count_poll();
         }
         if self.has_chores || self.bell.is_rung() {

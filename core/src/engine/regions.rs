@@ -4,7 +4,6 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Engine;
-use super::order::Order;
 use super::setup::Setup;
 use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::board::{Extent, Watchers};
@@ -76,7 +75,7 @@ impl Span {
 
 /// A rank's segment, as far as this context can copy to it: empty if it cannot.
 #[derive(Clone, Copy, Default)]
-struct Region<'s> {
+pub(super) struct Region<'s> {
     bytes: SharedBytes<'s>,
     /// The rank's epoch, or more than any while the fast path is shut.
     least_generation: u32,
@@ -103,17 +102,11 @@ const NEAR: usize = if FAVOUR_SIZE { 0 } else { 32 };
 pub struct Regions<'s> {
     near: [Remote<'s>; NEAR],
     far: &'s mut [Remote<'s>],
-    /// This rank's segment, which is reachable even when transfers are forced through messages.
-    own: Region<'s>,
-    /// For each rank.
-    pub(super) orders: &'s mut [Order],
-    /// How many fences there have been.
-    pub(super) era: u32,
 }
 
 impl<'s> Regions<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Remote<'_>>(setup.ranks.saturating_sub(NEAR)) + room_for::<Order>(setup.ranks)
+        room_for::<Remote<'_>>(setup.ranks.saturating_sub(NEAR))
     }
 
     fn of(&mut self, rank: usize) -> &mut Remote<'s> {
@@ -152,8 +145,6 @@ impl<'s> Regions<'s> {
 impl<'s> Engine<'s> {
     pub fn map_regions(&mut self, carver: &mut Carver<'s>) -> Option<()> {
         self.regions.far = carver.table(self.ranks.saturating_sub(NEAR))?;
-        self.regions.orders = carver.table(self.ranks)?;
-        self.regions.own = self.region(self.rank());
         (0..self.ranks).for_each(|rank| self.refresh_region(rank));
         Some(())
     }
@@ -178,7 +169,7 @@ impl<'s> Engine<'s> {
         }
     }
 
-    fn region(&self, rank: usize) -> Region<'s> {
+    pub(super) fn region(&self, rank: usize) -> Region<'s> {
         let len = self.shared.setup.limits.segment as usize;
         // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
         let mapped =
@@ -211,7 +202,8 @@ impl<'s> Engine<'s> {
 
     /// This rank's segment, if a card may have it pinned.
     pub fn pinnable_segment(&self) -> Option<Extent> {
-        let (bytes, queue) = (self.regions.own.bytes, self.pins.as_ref()?.queue.as_ref()?);
+        let (bytes, queue) =
+            (self.upkeep.as_ref()?.own_region.bytes, self.pins.as_ref()?.queue.as_ref()?);
         let (start, len) = (bytes.as_ptr().as_ptr().expose_provenance() as u64, bytes.len() as u64);
         let extent = Extent { start, len, access: Access::Write, offset: 0 };
         queue.limits.capabilities.contains(Capabilities::SEGMENTS).then_some(extent)
@@ -221,7 +213,8 @@ impl<'s> Engine<'s> {
     #[inline]
     pub fn resolve_own(&self, span: Span) -> Result<SharedBytes<'s>> {
         let rank = span.rank as usize;
-        if let Some(bytes) = self.regions.own.open(span).filter(|_| rank == self.rank()) {
+        let own = self.upkeep.as_ref().and_then(|it| it.own_region.open(span));
+        if let Some(bytes) = own.filter(|_| rank == self.rank()) {
             return Ok(bytes);
         }
         self.resolve(span)?.filter(|_| span.len == 0).ok_or(Error::WrongRank { rank })

@@ -21,6 +21,22 @@ type OwnLedger = crossbeam_utils::CachePadded<Ledger>;
 #[cfg(target_os = "none")]
 type OwnLedger = Ledger;
 
+/// What a messages-only client does without.
+pub struct Tables<'s> {
+    pub posts: Posts<'s>,
+    pub exposures: &'s Exposures<'s>,
+    pub hosts: &'s Hosts<'s>,
+    /// The storage that only context 0 needs.
+    pub first_context: Shares<'s>,
+}
+
+/// The contexts of a rank, and how many of them can have handlers of their own.
+#[derive(Clone, Copy)]
+pub struct Contexts {
+    pub all: usize,
+    pub overriding: usize,
+}
+
 pub struct Shared<'s> {
     pub setup: &'s Setup,
     pub geometry: Geometry,
@@ -28,54 +44,60 @@ pub struct Shared<'s> {
     pub platform: &'s dyn Platform,
     pub handlers: DispatchTable<'s, Handler>,
     pub descriptors: &'s Descriptors<'s>,
-    pub posts: Option<&'s Posts<'s>>,
-    pub exposures: Option<&'s Exposures<'s>>,
+    pub tables: Option<&'s Tables<'s>>,
     pub pinning: Option<&'s Pinning<'s>>,
-    pub hosts: Option<&'s Hosts<'s>>,
-    /// The storage that only context 0 needs.
-    pub first_context: Option<&'s Shares<'s>>,
     pub ledgers: &'s [OwnLedger],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
 }
 
 impl<'s> Shared<'s> {
-    /// `overriding` is the number of contexts that can have handlers of their own.
     #[inline(always)]
-    pub const fn room_for(setup: &Setup, overriding: usize) -> usize {
-        room_for::<Slot<Handler>>(Self::handler_slots(setup, overriding))
-            + room_for::<OwnLedger>(setup.limits.contexts)
+    pub const fn room_for(setup: &Setup, contexts: Contexts) -> usize {
+        room_for::<Slot<Handler>>(Self::handler_slots(setup, contexts))
+            + room_for::<OwnLedger>(contexts.all)
     }
 
-    const fn handler_slots(setup: &Setup, overriding: usize) -> usize {
-        DispatchTable::<Handler>::slots(setup.limits.handlers, overriding)
+    const fn handler_slots(setup: &Setup, contexts: Contexts) -> usize {
+        DispatchTable::<Handler>::slots(setup.limits.handlers, contexts.overriding)
     }
 
-    /// Descriptors, posts, exposures and hosts start out empty, for the layer above to add.
+    /// Descriptors and tables start out empty, for the layer above to add.
     #[inline(always)]
     pub fn new(
         setup: &'s Setup,
         geometry: Geometry,
-        overriding: usize,
+        contexts: Contexts,
         platform: &'s dyn Platform,
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
-        let slots = carver.table(Self::handler_slots(setup, overriding))?;
+        let slots = carver.table(Self::handler_slots(setup, contexts))?;
         Some(Self {
             setup,
             geometry,
             epoch: platform.presence(setup.rank).epoch,
             platform,
-            handlers: DispatchTable::new(slots, overriding),
-            ledgers: carver.table(setup.limits.contexts)?,
+            handlers: DispatchTable::new(slots, contexts.overriding),
+            ledgers: carver.table(contexts.all)?,
             descriptors: &NO_DESCRIPTORS,
-            posts: None,
-            exposures: None,
+            tables: None,
             pinning: None,
-            first_context: None,
-            hosts: None,
             life: AtomicU32::default(),
         })
+    }
+
+    #[inline]
+    pub fn posts(&self) -> Option<&'s Posts<'s>> {
+        Some(&self.tables?.posts)
+    }
+
+    #[inline]
+    pub fn exposures(&self) -> Option<&'s Exposures<'s>> {
+        Some(self.tables?.exposures)
+    }
+
+    pub fn hosts(&self) -> Option<&'s Hosts<'s>> {
+        Some(self.tables?.hosts)
     }
 
     /// What the platform says now of an endpoint's rank.
@@ -121,7 +143,7 @@ impl<'s> Shared<'s> {
         self.ledgers
             .iter()
             .map(|ledger| ledger.activity())
-            .fold((self.posts.map_or(0, Posts::posted), 0), |total, own| {
+            .fold((self.posts().map_or(0, Posts::posted), 0), |total, own| {
                 (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
             })
     }

@@ -1,10 +1,12 @@
-//! What only the chores of a full context use. It is in the storage, so that a messages-only
+//! What only a full context uses, away from its fast paths. It is in the storage, so that a messages-only
 //! context spends one word on it.
 
 use tinyvec::SliceVec;
 
 use super::Engine;
 use super::descriptors::usable_by_one_context;
+use super::order::Order;
+use super::regions::Region;
 use super::retry::Stalled;
 use super::setup::Setup;
 use crate::blocks::queue::Batch;
@@ -17,11 +19,19 @@ pub struct Upkeep<'s> {
     pub(super) retry_pass: u32,
     pub(super) posted: Batch,
     pub(super) looks_since_sweep: usize,
+    /// This rank's segment, which is reachable even when transfers are forced through messages.
+    pub(super) own_region: Region<'s>,
+    /// For each rank.
+    pub(super) orders: &'s mut [Order],
+    /// How many fences there have been.
+    pub(super) era: u32,
 }
 
 impl Upkeep<'_> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Self>(1) + room_for::<Stalled>(usable_by_one_context(setup))
+        room_for::<Self>(1)
+            + room_for::<Stalled>(usable_by_one_context(setup))
+            + room_for::<Order>(setup.ranks)
     }
 }
 
@@ -29,7 +39,9 @@ impl<'s> Engine<'s> {
     pub fn add_upkeep(&mut self, carver: &mut Carver<'s>) -> Option<()> {
         let table = carver.table(usable_by_one_context(self.shared.setup))?;
         let stalled = SliceVec::from_slice_len(table, 0);
-        self.upkeep = Some(carver.place(Upkeep { stalled, ..Upkeep::default() })?);
+        let (own_region, orders) = (self.region(self.rank()), carver.table(self.ranks)?);
+        self.upkeep =
+            Some(carver.place(Upkeep { stalled, own_region, orders, ..Upkeep::default() })?);
         Some(())
     }
 }

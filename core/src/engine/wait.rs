@@ -36,6 +36,22 @@ fn nanoseconds(duration: Duration) -> u64 {
     whole.saturating_add(duration.subsec_nanos().into())
 }
 
+/// How long each wait may take, in nanoseconds. The greatest number, 584 years, is no limit.
+#[derive(Clone, Copy)]
+pub struct Timeout(u64);
+
+impl Timeout {
+    #[inline]
+    pub fn new(limit: Option<Duration>) -> Self {
+        Self(limit.map_or(u64::MAX, nanoseconds))
+    }
+
+    #[inline]
+    fn get(self) -> Option<u64> {
+        (self.0 != u64::MAX).then_some(self.0)
+    }
+}
+
 /// How near a call is to logging that it has waited for long.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Patience {
@@ -120,7 +136,7 @@ impl<'s> Engine<'s> {
         waiter: &mut Waiter<'s>,
         work: impl FnOnce(&mut Self, usize) -> usize,
     ) -> Result<()> {
-        if self.timeout.is_some() || self.has_spun_out(waiter) {
+        if self.timeout.get().is_some() || self.has_spun_out(waiter) {
             self.idle(waiter)?;
         }
         let is_flooded =
@@ -255,7 +271,7 @@ impl<'s> Engine<'s> {
 
     /// The clock starts when a call first has to wait, so that call always polls at least once.
     fn time_left(&self, waiter: &mut Waiter<'_>) -> Result<Option<u64>> {
-        let Some(timeout) = self.timeout.map(nanoseconds) else { return Ok(None) };
+        let Some(timeout) = self.timeout.get() else { return Ok(None) };
         let now = self.shared.platform.now();
         match waiter.deadline {
             Some(deadline) if now >= deadline => Err(Error::TimedOut),

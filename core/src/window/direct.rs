@@ -1,7 +1,6 @@
 //! The smallest agent: messages only, on rings that it reads and writes in place.
 #![allow(unsafe_code)]
 
-use core::hint::assert_unchecked;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
@@ -66,7 +65,7 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     /// [`DirectWindow::meet`] has succeeded, and this is called once.
     #[inline(always)]
     pub unsafe fn client<'c>(&'c self, storage: &'c mut [MaybeUninit<u8>]) -> Result<Client<'c>> {
-        let Memory { setup, geometry, .. } = self.memory();
+        let Memory { setup, geometry, .. } = self.liaison.memory;
         // SAFETY: the halves follow this set-up, and the caller rules out a second client.
         unsafe { Client::assemble(&setup.setup, geometry, Suite::AGENT, storage, self) }
     }
@@ -78,20 +77,6 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
         self.ring(if is_news { Reasons::CALLERS | Reasons::PRESENCE } else { Reasons::CALLERS });
     }
 
-    /// It tells the compiler what `open` has checked, which then leaves out the general cases.
-    #[inline(always)]
-    fn memory(&self) -> Memory<'s> {
-        let memory = self.liaison.memory;
-        let setup = &memory.setup.setup;
-        // SAFETY: `open` refuses every other set-up, and this one is borrowed for good.
-        unsafe {
-            assert_unchecked(setup.rank == AGENT);
-            assert_unchecked(setup.ranks == 2);
-            assert_unchecked(setup.limits.contexts == 1);
-        }
-        memory
-    }
-
     fn ring(&self, reasons: Reasons) {
         if self.bell(AGENT).ring(reasons) {
             self.wake(AGENT);
@@ -99,7 +84,10 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     }
 
     fn is_greeted(&self, epoch: u32) -> bool {
-        lanes::is_greeted(self.memory().half(AGENT, HOST), [self.presence(AGENT).epoch, epoch])
+        lanes::is_greeted(
+            self.liaison.memory.half(AGENT, HOST),
+            [self.presence(AGENT).epoch, epoch],
+        )
     }
 }
 
@@ -107,8 +95,8 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
 // cleared its words in them, and `route` clears the rest before the client uses them.
 unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     fn route(&self, _from: usize, to: usize, epoch: u32) -> Route {
-        let (memory, hooks) = (self.memory(), self.liaison.hooks);
-        lanes::start(&memory, [AGENT, to], [self.presence(AGENT).epoch, epoch], hooks);
+        let (memory, hooks) = (&self.liaison.memory, self.liaison.hooks);
+        lanes::start(memory, [AGENT, to], [self.presence(AGENT).epoch, epoch], hooks);
         hooks.ring();
         let half = |from, to| NonNull::from(memory.half(from, to)).cast();
         Route::Rings { outgoing: half(AGENT, to), incoming: half(to, AGENT) }

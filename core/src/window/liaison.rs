@@ -152,12 +152,11 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         self.hooks.clean(header);
         self.tell(self.presence(1 - self.rank()).epoch);
         let epoch = self.presence(self.rank()).epoch;
-        for (at, word) in
-            [(FORMAT, WINDOW_FORMAT), (EPOCH, epoch), (CHECK, !epoch), (MAGIC, STANDPIPE)]
-        {
-            // Releases all before it to the acquires in `read`.
-            header[at].store(word, RELEASE);
-        }
+        // Each releases all before it to the acquires in `read`.
+        header[FORMAT].store(WINDOW_FORMAT, RELEASE);
+        header[EPOCH].store(epoch, RELEASE);
+        header[CHECK].store(!epoch, RELEASE);
+        header[MAGIC].store(STANDPIPE, RELEASE);
         self.hooks.clean(header);
         self.hooks.ring();
     }
@@ -166,12 +165,14 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     pub fn tell(&self, known: u32) {
         let (header, mut is_news) = (self.memory.header(self.rank()), false);
         let life = self.presence(self.rank()).life as u32;
-        for (at, word) in [(DISMISSED, self.dismissed.load(RELAXED)), (KNOWN, known), (LIFE, life)]
-        {
-            is_news |= header[at].load(RELAXED) != word;
+        let mut write = |word: &AtomicU32, value| {
+            is_news |= word.load(RELAXED) != value;
             // Releases this side's last frames to the acquires in `read`.
-            header[at].store(word, RELEASE);
-        }
+            word.store(value, RELEASE);
+        };
+        write(&header[DISMISSED], self.dismissed.load(RELAXED));
+        write(&header[KNOWN], known);
+        write(&header[LIFE], life);
         header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
         self.hooks.clean(header);
         if is_news {

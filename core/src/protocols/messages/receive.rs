@@ -12,16 +12,14 @@ use crate::transport::Lane;
 
 #[inline(always)]
 pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
-    let handler = match engine.recent_handler {
-        Some((tag, handler)) if tag == frame.tag.0 && !FAVOUR_SIZE => handler,
+    let handler = match engine.recent_handler.get() {
+        Some((tag, handler)) if tag == frame.tag.0 => handler,
         _ => {
             let found = engine.shared.handlers.find(engine.context, frame.tag.number());
             let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
                 return refuse(engine, frame, Refusal::Unknown);
             };
-            if !FAVOUR_SIZE {
-                engine.recent_handler = Some((frame.tag.0, handler));
-            }
+            engine.recent_handler.set(Some((frame.tag.0, handler)));
             handler
         }
     };

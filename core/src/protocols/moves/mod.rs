@@ -150,7 +150,7 @@ pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<
 /// Says how many things got done.
 pub fn poll(engine: &mut Engine<'_>, state: &mut AnyState<'_>) -> usize {
     // No bell rings when a neighbour's copy or another context's unpin ends.
-    if engine.context == 0 && engine.shared.exposures.is_some_and(Exposures::has_quarantined) {
+    if engine.context == 0 && engine.shared.exposures().is_some_and(Exposures::has_quarantined) {
         engine.keep_looking();
     }
     if engine.pins.is_none() {

@@ -19,7 +19,7 @@ use crate::error::Error;
 pub(super) fn ask(engine: &mut Engine<'_>) -> usize {
     let (rank, mut asked) = (engine.rank() as u32, 0);
     let serves = engine.pins.as_deref_mut().filter(|pins| !pins.grants.is_empty());
-    let Some((pins, exposures)) = serves.zip(engine.shared.exposures) else { return 0 };
+    let Some((pins, exposures)) = serves.zip(engine.shared.exposures()) else { return 0 };
     if !(exposures.take_news() | core::mem::take(&mut pins.must_revoke)) {
         return 0;
     }

@@ -112,7 +112,7 @@ impl<'s> Team<'s> {
         identity: u32,
         members: impl ExactSizeIterator<Item = usize>,
     ) {
-        let Some(hosts) = engine.shared.hosts else { return };
+        let Some(hosts) = engine.shared.hosts() else { return };
         self.roster.fill(hosts, engine.rank(), members);
         self.tree.grow(&self.roster);
         self.heard = self.heard.filter(|_| self.roster.rank_of(self.heard_from).is_some());

@@ -8,7 +8,7 @@
 use core::mem::MaybeUninit;
 
 use standpipe_core::port::{AGENT, DirectWindow, HOST, WindowSetup};
-use standpipe_core::{Context, Error, Limits, Result, Token};
+use standpipe_core::{Client, Context, Error, Limits, Token};
 use standpipe_size::board::{Board, WINDOW};
 use standpipe_size::halt;
 use standpipe_size::sums::{ADD, READY, TOTAL};
@@ -18,32 +18,47 @@ type Window = DirectWindow<'static, Board<AGENT>>;
 const SETUP: WindowSetup = WindowSetup::new(AGENT, Limits::SMALL);
 const STORAGE_BYTES: usize = Window::storage_bytes(&SETUP);
 
+/// All that lasts as long as the client. It is static, where an interrupt could reach it too.
+struct Agent {
+    storage: [MaybeUninit<u8>; STORAGE_BYTES],
+    window: MaybeUninit<Window>,
+    client: MaybeUninit<Client<'static>>,
+    context: MaybeUninit<Context<'static, u64>>,
+}
+
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    static mut STORAGE: [MaybeUninit<u8>; STORAGE_BYTES] = [MaybeUninit::uninit(); STORAGE_BYTES];
+    static mut MEMORY: Agent = Agent {
+        storage: [MaybeUninit::uninit(); STORAGE_BYTES],
+        window: MaybeUninit::uninit(),
+        client: MaybeUninit::uninit(),
+        context: MaybeUninit::uninit(),
+    };
+    let Some((window, cx)) = start(MEMORY) else { halt() };
+    let mut has_said_ready = false;
+    loop {
+        has_said_ready = has_said_ready || send(cx);
+        if Board::<AGENT>::take_ring() {
+            doorbell(window);
+        }
+        has_said_ready &= !poll(cx);
+    }
+}
+
+/// Apart from `main`, so that its temporaries leave the stack.
+#[inline(never)]
+fn start(agent: &'static mut Agent) -> Option<(&'static Window, &'static mut Context<'static, u64>)> {
     // SAFETY: the window is always mapped, and the host leaves its frames alone.
-    let Ok(window) = (unsafe { Window::open(&SETUP, WINDOW, &Board) }) else { halt() };
+    let window = &*agent.window.write(unsafe { Window::open(&SETUP, WINDOW, &Board) }.ok()?);
     while window.meet().is_err() {}
     // SAFETY: the two have met, and this is the only client.
-    let Ok(client) = (unsafe { window.client(STORAGE) }) else { halt() };
+    let client = &*agent.client.write(unsafe { window.client(&mut agent.storage) }.ok()?);
+    let cx = agent.context.write(client.context_at(0, 0).ok()?);
     let added = client.on(ADD, |total: &mut u64, token, amount| {
         *total = total.wrapping_add(*amount);
         reply(token, total);
     });
-    let Ok(mut cx) = added.and_then(|_| client.context_at(0, 0_u64)) else { halt() };
-    let mut has_said_so = false;
-    loop {
-        has_said_so = has_said_so || send(&mut cx);
-        if Board::<AGENT>::take_ring() {
-            doorbell(&window);
-        }
-        match poll(&mut cx) {
-            Ok(0) => continue,
-            Err(Error::PeerLost { .. }) => *cx.state_mut() = 0,
-            _ => {}
-        }
-        has_said_so = false;
-    }
+    added.ok().map(|_| (window, cx))
 }
 
 #[inline(never)]
@@ -52,9 +67,14 @@ fn send(cx: &mut Context<'_, u64>) -> bool {
     cx.try_send(HOST, READY, &total).is_ok()
 }
 
+/// Says whether anything happened.
 #[inline(never)]
-fn poll(cx: &mut Context<'_, u64>) -> Result<usize> {
-    cx.poll()
+fn poll(cx: &mut Context<'_, u64>) -> bool {
+    let outcome = cx.poll();
+    if let Err(Error::PeerLost { .. }) = outcome {
+        *cx.state_mut() = 0;
+    }
+    !matches!(outcome, Ok(0))
 }
 
 #[inline(never)]
