@@ -25,13 +25,6 @@ pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
 #[inline(always)]
 fn copy(to: &mut [u8], from: &[u8]) {
     if super::FAVOUR_SIZE {
-        let (mut to, mut from) = (to, from);
-        while let Some((word, rest)) = from.split_first_chunk::<4>()
-            && let Some(front) = to.split_off_mut(..4)
-        {
-            front.copy_from_slice(word);
-            from = rest;
-        }
         to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
     } else if from.len() == 8 {
         to.copy_from_slice(&from[..8]);
@@ -41,5 +34,17 @@ fn copy(to: &mut [u8], from: &[u8]) {
         to[last..].copy_from_slice(&from[last..]);
     } else if !from.is_empty() {
         to.copy_from_slice(from);
+    }
+}
+
+/// Copies between short slices of one length, in little code and few steps.
+#[inline(always)]
+pub fn copy_by_words(to: &mut [u8], from: &[u8]) {
+    let ((to_words, to_rest), (words, rest)) = (to.as_chunks_mut::<4>(), from.as_chunks());
+    for (to, word) in to_words.iter_mut().zip(words) {
+        *to = *word;
+    }
+    for (to, byte) in to_rest.iter_mut().zip(rest) {
+        *to = *byte;
     }
 }

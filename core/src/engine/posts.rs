@@ -46,8 +46,7 @@ pub struct Posts<'s> {
 
 impl<'s> Posts<'s> {
     pub const fn room_for(limits: &Limits) -> usize {
-        room_for::<Self>(1)
-            + room_for::<Slot>(limits.posts)
+        room_for::<Slot>(limits.posts)
             + room_for::<AtomicU32>(limits.posts)
             + Pool::room_for(limits.posts)
             + room_for::<WorkQueue>(limits.contexts)

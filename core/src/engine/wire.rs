@@ -5,7 +5,7 @@ use super::counters::{Counter, Ledger};
 use super::frame::Tag;
 use super::shared::Shared;
 use crate::blocks::FAVOUR_SIZE;
-use crate::blocks::gather::{gather, total_len};
+use crate::blocks::gather::{copy_by_words, gather, total_len};
 use crate::blocks::storage::room_for;
 use crate::error::{Error, Result};
 use crate::transport::Lane;
@@ -90,8 +90,7 @@ impl Sender<'_> {
         }
     }
 
-    #[cfg_attr(not(target_os = "none"), cold)]
-    #[cfg_attr(target_os = "none", inline(always))]
+    #[cold]
     fn notify_slowly(&self, flags: &mut WatchFlags, peer: usize) {
         if flags.must_call() {
             self.call(peer);
@@ -178,6 +177,24 @@ impl<'s> Wire<'s> {
             vacancy.publish(tag.0, len);
             self.sender.notify(&mut channel.flags, peer);
             channel.note_send(place.lane());
+            return true;
+        }
+        false
+    }
+
+    /// The same in a build for size, where all senders share it: one part, that fits its slot.
+    #[inline(never)]
+    pub fn send_in_slot(&mut self, peer: usize, place: Place, tag: Tag, part: &[u8]) -> bool {
+        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
+            && let Some(channel) = &mut entry.channel
+            && entry.peer.admits(place)
+            && let Some(mut vacancy) =
+                channel.outgoing[place.lane() as usize].reserve_slot(part.len())
+        {
+            entry.peer.count_sent(place, self.sender.ledger);
+            copy_by_words(vacancy.bytes(), part);
+            vacancy.publish(tag.0, part.len());
+            self.sender.notify(&mut channel.flags, peer);
             return true;
         }
         false

@@ -175,8 +175,12 @@ impl End {
     /// For the producer: whether there is a slot, and the area is free up to `area_end`.
     #[inline(always)]
     fn knows_of_room(&self, area_end: u32) -> bool {
+        self.knows_of_slot() && area_end.wrapping_sub(self.credited_area) <= self.geometry.area()
+    }
+
+    #[inline(always)]
+    fn knows_of_slot(&self) -> bool {
         self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask()
-            && area_end.wrapping_sub(self.credited_area) <= self.geometry.area()
     }
 
     /// Where the next frame's payload is, if it has this length word.
@@ -293,6 +297,22 @@ impl Producer {
             position,
             payload,
         })
+    }
+
+    /// As [`Producer::reserve`], for a frame that fits its slot and so needs no area.
+    #[inline(always)]
+    pub fn reserve_slot(&mut self, len: usize) -> Option<Vacancy<'_>> {
+        let end = &mut self.0;
+        if !end.knows_of_slot() {
+            // Acquires as `has_room` does.
+            end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
+        }
+        if len > INLINE_BYTES || !end.knows_of_slot() {
+            return None;
+        }
+        let (slot, position, payload) =
+            (end.slot_start().cast(), end.slots, end.payload(len as u32)?);
+        Some(Vacancy { end, slot, position, payload })
     }
 
     /// Whether there is a slot, and the area is free up to `area_end`.

@@ -54,14 +54,13 @@ pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
     let static_ram = messages.static_ram - empty.static_ram;
     let unwanted = messages.forbidden_symbols();
     let rows = [
-        Row::new("Messages only: bytes of flash", messages.flash - empty.flash, 4096).held_at(9999),
-        Row::new("Messages only: bytes of RAM", static_ram + costs.resting_stack, 512)
-            .held_at(9999),
+        Row::new("Messages only: bytes of flash", messages.flash - empty.flash, 4096).held_at(6656),
+        Row::new("Messages only: bytes of RAM", static_ram + costs.resting_stack, 512),
         Row::new("Messages only: allocator, formatting or panic symbols", unwanted.len() as u64, 0),
         Row::new("Every feature: bytes of flash", everything.flash - empty.flash, 40 << 10)
-            .held_at(999999),
-        Row::new("Instructions to send 8 bytes", costs.send, 150).held_at(9999),
-        Row::new("Instructions to dispatch 8 bytes", costs.dispatch, 150).held_at(9999),
+            .held_at(130 << 10),
+        Row::new("Instructions to send 8 bytes", costs.send, 150),
+        Row::new("Instructions to dispatch 8 bytes", costs.dispatch, 150).held_at(530),
     ];
     println!("| Figure | Measured | Must reach | |\n|---|--:|--:|---|");
     for row in &rows {
@@ -69,7 +68,10 @@ pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
     }
     let Costs { resting_stack, deepest_stack, reply, doorbell, .. } = costs;
     println!("\nRAM is {static_ram} static bytes, and {resting_stack} in the frame of `main`.");
-    println!("Calls take up to {} more bytes of stack.", deepest_stack - resting_stack);
+    println!(
+        "Start-up and calls take up to {} more bytes of stack.",
+        deepest_stack - resting_stack
+    );
     println!("A dispatch is a whole poll that finds one message, less its handler's reply.");
     println!("A reply takes {reply} instructions, and `doorbell` takes {doorbell}.");
     let remaining = everything.forbidden_symbols();

@@ -48,10 +48,16 @@ impl Outgoing<'_> {
         admit_payload(engine, self.payload.len())
     }
 
+    /// Whether its frame is the payload alone.
+    #[inline(always)]
+    fn is_bare(&self) -> bool {
+        self.args.is_empty() && self.header.is_empty()
+    }
+
     /// Sends it over any route now, or does nothing.
     #[inline(always)]
     pub fn send_on(&self, wire: &mut Wire<'_>, peer: usize, place: Place) -> Result<()> {
-        if self.args.is_empty() && self.header.is_empty() {
+        if self.is_bare() {
             return wire.send(peer, place, self.tag(), &[self.payload]);
         }
         wire.send(peer, place, self.tag(), &self.parts())
@@ -100,5 +106,9 @@ pub fn send_quickly(
     message: Outgoing<'_>,
 ) -> Result<bool> {
     message.check(engine)?;
-    Ok(!FAVOUR_SIZE && engine.wire.send_on_ring(peer, place, message.tag(), &message.parts()))
+    let (wire, tag) = (&mut engine.wire, message.tag());
+    if FAVOUR_SIZE {
+        return Ok(message.is_bare() && wire.send_in_slot(peer, place, tag, message.payload));
+    }
+    Ok(wire.send_on_ring(peer, place, tag, &message.parts()))
 }

@@ -34,7 +34,7 @@ fn main() -> ! {
         client: MaybeUninit::uninit(),
         context: MaybeUninit::uninit(),
     };
-    let Some((window, cx)) = start(MEMORY) else { halt() };
+    let (window, cx) = start(MEMORY);
     let mut has_said_ready = false;
     loop {
         has_said_ready = has_said_ready || send(cx);
@@ -47,18 +47,24 @@ fn main() -> ! {
 
 /// Apart from `main`, so that its temporaries leave the stack.
 #[inline(never)]
-fn start(agent: &'static mut Agent) -> Option<(&'static Window, &'static mut Context<'static, u64>)> {
+fn start(agent: &'static mut Agent) -> (&'static Window, &'static mut Context<'static, u64>) {
     // SAFETY: the window is always mapped, and the host leaves its frames alone.
-    let window = &*agent.window.write(unsafe { Window::open(&SETUP, WINDOW, &Board) }.ok()?);
+    let Ok(window) = (unsafe { Window::open(&SETUP, WINDOW, &Board) }) else { halt() };
+    let window = &*agent.window.write(window);
     while window.meet().is_err() {}
     // SAFETY: the two have met, and this is the only client.
-    let client = &*agent.client.write(unsafe { window.client(&mut agent.storage) }.ok()?);
-    let cx = agent.context.write(client.context_at(0, 0).ok()?);
+    let Ok(client) = (unsafe { window.client(&mut agent.storage) }) else { halt() };
+    let client = &*agent.client.write(client);
+    let Ok(cx) = client.context_at(0, 0) else { halt() };
+    let cx = agent.context.write(cx);
     let added = client.on(ADD, |total: &mut u64, token, amount| {
         *total = total.wrapping_add(*amount);
         reply(token, total);
     });
-    added.ok().map(|_| (window, cx))
+    if added.is_err() {
+        halt();
+    }
+    (window, cx)
 }
 
 #[inline(never)]
