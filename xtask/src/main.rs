@@ -52,9 +52,9 @@ enum Task {
     Capi(capi::Options),
     /// Install the C header, library and pkg-config file.
     InstallC(capi::install::Options),
-    /// Check the size and contents of a messages-only Cortex-M3 image.
+    /// Check the flash, RAM and instruction counts of Cortex-M3 images.
     Size {
-        /// Also list the image's largest symbols.
+        /// Also list each image's largest symbols.
         #[arg(long)]
         symbols: bool,
     },

@@ -2,7 +2,12 @@
 
 #[inline(always)]
 pub fn total_len(parts: &[&[u8]]) -> usize {
-    parts.iter().map(|part| part.len()).sum()
+    // Built for size, `sum` would be a call.
+    let mut len = 0;
+    for part in parts {
+        len += part.len();
+    }
+    len
 }
 
 /// Copies the parts to the front of `frame`, which has room for them, and gives the rest of it.
@@ -29,5 +34,17 @@ fn copy(to: &mut [u8], from: &[u8]) {
         to[last..].copy_from_slice(&from[last..]);
     } else if !from.is_empty() {
         to.copy_from_slice(from);
+    }
+}
+
+/// Copies between short slices of one length, in little code and few steps.
+#[inline(always)]
+pub fn copy_by_words(to: &mut [u8], from: &[u8]) {
+    let ((to_words, to_rest), (words, rest)) = (to.as_chunks_mut::<4>(), from.as_chunks());
+    for (to, word) in to_words.iter_mut().zip(words) {
+        *to = *word;
+    }
+    for (to, byte) in to_rest.iter_mut().zip(rest) {
+        *to = *byte;
     }
 }

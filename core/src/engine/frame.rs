@@ -1,6 +1,7 @@
 //! What passes between the engine and the protocols above it.
 
 use super::Engine;
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::AnyState;
 use crate::transport::Lane;
 
@@ -83,10 +84,25 @@ pub struct Handler {
     pub may_reply: bool,
 }
 
+/// The last tag that this poll dispatched, and its handler. Built for size, it keeps nothing.
+#[derive(Default)]
+pub struct RecentHandler([Option<(u32, &'static Handler)>; !FAVOUR_SIZE as usize]);
+
+impl RecentHandler {
+    #[inline(always)]
+    pub fn get(&self) -> Option<(u32, &'static Handler)> {
+        *self.0.first()?
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, recent: Option<(u32, &'static Handler)>) {
+        self.0 = [recent; _];
+    }
+}
+
 /// The protocols of a context, together.
 pub trait Protocols {
-    /// Whether to keep the books that a large job needs: who has called, what `quiesce` counts, and
-    /// whether this rank has left.
+    /// Whether to keep the books that a large job needs: who has called, and what `quiesce` counts.
     const IS_FULL: bool = false;
 
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;

@@ -20,23 +20,20 @@ mod retry;
 pub mod setup;
 pub mod shared;
 mod unwinding;
+pub mod upkeep;
 pub mod wait;
 pub mod wire;
 
-use core::time::Duration;
-
-use tinyvec::SliceVec;
-
 use self::counters::{Counter, Ledger};
 use self::descriptors::Records;
-use self::frame::Handler;
+use self::frame::RecentHandler;
 use self::pins::Pins;
 use self::regions::Regions;
-use self::retry::Stalled;
-use self::setup::{Setup, Wait};
+use self::setup::Wait;
 use self::shared::Shared;
+use self::upkeep::Upkeep;
+use self::wait::Timeout;
 use self::wire::{Peer, Wire};
-use crate::blocks::queue::Batch;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
 use crate::transport::rings::Entry;
@@ -53,25 +50,20 @@ pub struct Engine<'s> {
     pub regions: Regions<'s>,
     pub pins: Option<&'s mut Pins<'s>>,
     pub wait: Wait,
-    pub timeout: Option<Duration>,
+    pub timeout: Timeout,
     /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
     pub has_chores: bool,
-    /// The last tag that this poll dispatched, and its handler.
-    pub recent_handler: Option<(u32, &'static Handler)>,
+    pub recent_handler: RecentHandler,
 
     bell: Bell<'s>,
-    link_buffer: Option<&'s mut [u8]>,
-    stalled: SliceVec<'s, Stalled>,
-    retry_pass: u32,
+    upkeep: Option<&'s mut Upkeep<'s>>,
     /// Records that involve a peer and have not completed.
     pub in_flight: usize,
-    posted: Batch,
     /// Something is due that rings no bell.
     restless: bool,
     /// The lane in the watch list that was served last.
     turn: usize,
     polls: u32,
-    looks_since_sweep: usize,
     /// Some peer's presence has changed, or one that is gone still has frames to run.
     must_review: bool,
     /// The first error since the last report that belongs to no waiting call.
@@ -82,12 +74,8 @@ pub struct Engine<'s> {
 }
 
 impl<'s> Engine<'s> {
-    pub const fn room_for(setup: &Setup) -> usize {
-        Wire::room_for(setup.endpoints())
-    }
-
-    /// Its regions and its retry list start out empty, for the layer above to add.
-    #[inline]
+    /// Its regions and its upkeep start out empty, for the layer above to add.
+    #[inline(always)]
     pub fn new(
         shared: &'s Shared<'s>,
         context: usize,
@@ -102,23 +90,19 @@ impl<'s> Engine<'s> {
             ranks: setup.ranks,
             ledger,
             wire: Wire::new(shared, endpoint, ledger, peers),
-            records: Records::new(&shared.descriptors, context),
+            records: Records::new(shared.descriptors, context),
             regions: Regions::default(),
             pins: None,
             wait: setup.wait,
-            timeout: setup.timeout,
+            timeout: Timeout::new(setup.timeout),
             has_chores: true,
-            recent_handler: None,
+            recent_handler: RecentHandler::default(),
             bell: shared.platform.bell(endpoint),
-            link_buffer: None,
-            stalled: SliceVec::default(),
-            retry_pass: 0,
+            upkeep: None,
             in_flight: 0,
-            posted: Batch::default(),
             restless: false,
             turn: 0,
             polls: 0,
-            looks_since_sweep: 0,
             must_review: true,
             notice: None,
             unreported_losses: false,

@@ -46,8 +46,7 @@ pub struct Posts<'s> {
 
 impl<'s> Posts<'s> {
     pub const fn room_for(limits: &Limits) -> usize {
-        room_for::<Self>(1)
-            + room_for::<Slot>(limits.posts)
+        room_for::<Slot>(limits.posts)
             + room_for::<AtomicU32>(limits.posts)
             + Pool::room_for(limits.posts)
             + room_for::<WorkQueue>(limits.contexts)
@@ -71,7 +70,7 @@ impl<'s> Posts<'s> {
 impl Shared<'_> {
     /// Drops the work that never ran. No context is open any more.
     pub fn discard_posts(&mut self) {
-        for slot in self.posts.iter().flat_map(|posts| posts.slots) {
+        for slot in self.posts().into_iter().flat_map(|posts| posts.slots) {
             // SAFETY: `&mut self` excludes every other user of the slots.
             unsafe { &mut *slot.0.get() }.task.clear();
         }
@@ -79,7 +78,7 @@ impl Shared<'_> {
 
     pub fn post<T: Task>(&self, context: usize, task: T) -> Result<()> {
         self.setup.admit_context(context)?;
-        let posts = self.posts.ok_or(Error::MessagesOnly)?;
+        let posts = self.posts().ok_or(Error::MessagesOnly)?;
         let index = posts.pool.take().ok_or(Limit::Posts.exhausted(posts.pool.capacity()))?;
         // SAFETY: we hold the index.
         let post = unsafe { &mut *posts.slots[index].0.get() };
@@ -96,14 +95,16 @@ impl Shared<'_> {
 impl Engine<'_> {
     /// Runs up to `budget` posted tasks, and says how many of them ended.
     pub fn run_posts(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        let Some(posts) = self.shared.posts else { return 0 };
+        let Some(posts) = self.shared.posts() else { return 0 };
         let Some(queue) = posts.queues.get(self.context) else { return 0 };
-        if self.posted.is_empty() {
-            self.posted = queue.take_all(posts.links);
+        let Some(upkeep) = &mut self.upkeep else { return 0 };
+        if upkeep.posted.is_empty() {
+            upkeep.posted = queue.take_all(posts.links);
         }
         let mut ended = 0;
         for _ in 0..budget {
-            let Some(index) = self.posted.pop(posts.links) else { break };
+            let next = self.upkeep.as_mut().and_then(|it| it.posted.pop(posts.links));
+            let Some(index) = next else { break };
             // SAFETY: the queue handed us the index.
             let post = unsafe { &mut *posts.slots[index].0.get() };
             // SAFETY: `Shared::post` stored the function together with its task.
@@ -118,7 +119,8 @@ impl Engine<'_> {
                 ended += 1;
             }
         }
-        self.restless = !self.posted.is_empty() || !queue.is_empty();
+        self.restless =
+            self.upkeep.as_ref().is_some_and(|it| !it.posted.is_empty()) || !queue.is_empty();
         self.has_chores |= self.restless;
         ended
     }

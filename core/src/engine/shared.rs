@@ -1,9 +1,7 @@
 //! What the contexts of a rank share, all of it lock-free.
 
-use crossbeam_utils::CachePadded;
-
 use super::counters::{Ledger, Stage};
-use super::descriptors::Descriptors;
+use super::descriptors::{Descriptors, NO_DESCRIPTORS};
 use super::exposures::Exposures;
 use super::frame::Handler;
 use super::hosts::Hosts;
@@ -17,58 +15,89 @@ use crate::transport::bell::Reasons;
 use crate::transport::platform::{self, Life, Platform, Presence};
 use crate::transport::ring::Geometry;
 
+/// Each context writes its own, so they keep apart where a cache line is worth its memory.
+#[cfg(not(target_os = "none"))]
+type OwnLedger = crossbeam_utils::CachePadded<Ledger>;
+#[cfg(target_os = "none")]
+type OwnLedger = Ledger;
+
+/// What a messages-only client does without.
+pub struct Tables<'s> {
+    pub posts: Posts<'s>,
+    pub exposures: &'s Exposures<'s>,
+    pub hosts: &'s Hosts<'s>,
+    /// The storage that only context 0 needs.
+    pub first_context: Shares<'s>,
+}
+
+/// The contexts of a rank, and how many of them can have handlers of their own.
+#[derive(Clone, Copy)]
+pub struct Contexts {
+    pub all: usize,
+    pub overriding: usize,
+}
+
 pub struct Shared<'s> {
     pub setup: &'s Setup,
     pub geometry: Geometry,
     pub epoch: u32,
     pub platform: &'s dyn Platform,
     pub handlers: DispatchTable<'s, Handler>,
-    pub descriptors: Descriptors<'s>,
-    pub posts: Option<&'s Posts<'s>>,
-    pub exposures: Option<&'s Exposures<'s>>,
+    pub descriptors: &'s Descriptors<'s>,
+    pub tables: Option<&'s Tables<'s>>,
     pub pinning: Option<&'s Pinning<'s>>,
-    pub hosts: Option<&'s Hosts<'s>>,
-    /// The storage that only context 0 needs.
-    pub first_context: Option<&'s Shares<'s>>,
-    pub ledgers: &'s [CachePadded<Ledger>],
+    pub ledgers: &'s [OwnLedger],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
 }
 
 impl<'s> Shared<'s> {
-    pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Slot<Handler>>(Self::handler_slots(setup))
-            + room_for::<CachePadded<Ledger>>(setup.limits.contexts)
+    #[inline(always)]
+    pub const fn room_for(setup: &Setup, contexts: Contexts) -> usize {
+        room_for::<Slot<Handler>>(Self::handler_slots(setup, contexts))
+            + room_for::<OwnLedger>(contexts.all)
     }
 
-    const fn handler_slots(setup: &Setup) -> usize {
-        DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
+    const fn handler_slots(setup: &Setup, contexts: Contexts) -> usize {
+        DispatchTable::<Handler>::slots(setup.limits.handlers, contexts.overriding)
     }
 
-    /// Descriptors, posts, exposures and hosts start out empty, for the layer above to add.
-    #[inline]
+    /// Descriptors and tables start out empty, for the layer above to add.
+    #[inline(always)]
     pub fn new(
         setup: &'s Setup,
         geometry: Geometry,
+        contexts: Contexts,
         platform: &'s dyn Platform,
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
-        let slots = carver.table(Self::handler_slots(setup))?;
+        let slots = carver.table(Self::handler_slots(setup, contexts))?;
         Some(Self {
             setup,
             geometry,
             epoch: platform.presence(setup.rank).epoch,
             platform,
-            handlers: DispatchTable::new(slots, setup.limits.contexts),
-            ledgers: carver.table(setup.limits.contexts)?,
-            descriptors: Descriptors::default(),
-            posts: None,
-            exposures: None,
+            handlers: DispatchTable::new(slots, contexts.overriding),
+            ledgers: carver.table(contexts.all)?,
+            descriptors: &NO_DESCRIPTORS,
+            tables: None,
             pinning: None,
-            first_context: None,
-            hosts: None,
             life: AtomicU32::default(),
         })
+    }
+
+    #[inline]
+    pub fn posts(&self) -> Option<&'s Posts<'s>> {
+        Some(&self.tables?.posts)
+    }
+
+    #[inline]
+    pub fn exposures(&self) -> Option<&'s Exposures<'s>> {
+        Some(self.tables?.exposures)
+    }
+
+    pub fn hosts(&self) -> Option<&'s Hosts<'s>> {
+        Some(self.tables?.hosts)
     }
 
     /// What the platform says now of an endpoint's rank.
@@ -114,7 +143,7 @@ impl<'s> Shared<'s> {
         self.ledgers
             .iter()
             .map(|ledger| ledger.activity())
-            .fold((self.posts.map_or(0, Posts::posted), 0), |total, own| {
+            .fold((self.posts().map_or(0, Posts::posted), 0), |total, own| {
                 (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
             })
     }

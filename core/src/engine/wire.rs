@@ -5,7 +5,7 @@ use super::counters::{Counter, Ledger};
 use super::frame::Tag;
 use super::shared::Shared;
 use crate::blocks::FAVOUR_SIZE;
-use crate::blocks::gather::{gather, total_len};
+use crate::blocks::gather::{copy_by_words, gather, total_len};
 use crate::blocks::storage::room_for;
 use crate::error::{Error, Result};
 use crate::transport::Lane;
@@ -129,7 +129,7 @@ impl<'s> Wire<'s> {
         room_for::<Entry<Peer>>(endpoints)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         shared: &'s Shared<'s>,
         endpoint: usize,
@@ -138,7 +138,7 @@ impl<'s> Wire<'s> {
     ) -> Self {
         for (peer, entry) in entries.iter_mut().enumerate() {
             // The first poll finds those that are gone.
-            entry.peer.presence.epoch = shared.presence_of(peer).epoch;
+            entry.peer.presence.epoch = shared.platform.presence(shared.setup.rank_of(peer)).epoch;
         }
         let sender = Sender { endpoint, shared, ledger };
         let send_otherwise: SendParts = |wire, peer, _, _, _| Err(wire.refusal(peer));
@@ -177,6 +177,24 @@ impl<'s> Wire<'s> {
             vacancy.publish(tag.0, len);
             self.sender.notify(&mut channel.flags, peer);
             channel.note_send(place.lane());
+            return true;
+        }
+        false
+    }
+
+    /// The same in a build for size, where all senders share it: one part, that fits its slot.
+    #[inline(never)]
+    pub fn send_in_slot(&mut self, peer: usize, place: Place, tag: Tag, part: &[u8]) -> bool {
+        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
+            && let Some(channel) = &mut entry.channel
+            && entry.peer.admits(place)
+            && let Some(mut vacancy) =
+                channel.outgoing[place.lane() as usize].reserve_slot(part.len())
+        {
+            entry.peer.count_sent(place, self.sender.ledger);
+            copy_by_words(vacancy.bytes(), part);
+            vacancy.publish(tag.0, part.len());
+            self.sender.notify(&mut channel.flags, peer);
             return true;
         }
         false
@@ -245,7 +263,7 @@ impl<'s> Wire<'s> {
     }
 
     /// Looks up a peer's route, once in each of its epochs.
-    #[inline]
+    #[inline(always)]
     pub fn route(&mut self, peer: usize) {
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && !entry.peer.routed

@@ -81,7 +81,9 @@ pub fn terms_in(header: &Header, hooks: &dyn WindowHooks) -> Result<Terms> {
 }
 
 /// Its atomics are private, and relaxed: bells publish them.
-pub struct Liaison<'s, H: ?Sized> {
+///
+/// With `IS_DIRECT` it is an agent with one context, and is compiled for that alone.
+pub struct Liaison<'s, H: ?Sized, const IS_DIRECT: bool = false> {
     pub memory: Memory<'s>,
     pub hooks: &'s H,
     /// Of each rank, packed. The other's is zero until the two have met.
@@ -89,7 +91,7 @@ pub struct Liaison<'s, H: ?Sized> {
     dismissed: AtomicU32,
 }
 
-impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
+impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIRECT> {
     /// Announces a new start of this side.
     #[inline(always)]
     pub fn new(memory: Memory<'s>, hooks: &'s H) -> Self {
@@ -106,7 +108,7 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
 
     #[inline(always)]
     pub fn rank(&self) -> usize {
-        self.memory.setup.setup.rank % 2
+        if IS_DIRECT { AGENT } else { self.memory.setup.setup.rank % 2 }
     }
 
     #[inline]
@@ -159,12 +161,11 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
         self.hooks.clean(header);
         self.tell(self.presence(1 - self.rank()).epoch);
         let epoch = self.presence(self.rank()).epoch;
-        for (at, word) in
-            [(FORMAT, WINDOW_FORMAT), (EPOCH, epoch), (CHECK, !epoch), (MAGIC, STANDPIPE)]
-        {
-            // Releases all before it to the acquires in `read`.
-            header[at].store(word, RELEASE);
-        }
+        // Each releases all before it to the acquires in `read`.
+        header[FORMAT].store(WINDOW_FORMAT, RELEASE);
+        header[EPOCH].store(epoch, RELEASE);
+        header[CHECK].store(!epoch, RELEASE);
+        header[MAGIC].store(STANDPIPE, RELEASE);
         self.hooks.clean(header);
         self.hooks.ring();
     }
@@ -173,12 +174,14 @@ impl<'s, H: WindowHooks + ?Sized> Liaison<'s, H> {
     pub fn tell(&self, known: u32) {
         let (header, mut is_news) = (self.memory.header(self.rank()), false);
         let life = self.presence(self.rank()).life as u32;
-        for (at, word) in [(DISMISSED, self.dismissed.load(RELAXED)), (KNOWN, known), (LIFE, life)]
-        {
-            is_news |= header[at].load(RELAXED) != word;
+        let mut write = |word: &AtomicU32, value| {
+            is_news |= word.load(RELAXED) != value;
             // Releases this side's last frames to the acquires in `read`.
-            header[at].store(word, RELEASE);
-        }
+            word.store(value, RELEASE);
+        };
+        write(&header[DISMISSED], self.dismissed.load(RELAXED));
+        write(&header[KNOWN], known);
+        write(&header[LIFE], life);
         header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
         self.hooks.clean(header);
         if is_news {
