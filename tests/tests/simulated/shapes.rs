@@ -80,7 +80,7 @@ fn their_pieces_leave_descriptors_for_other_operations() {
 
 #[test]
 fn long_pieces_go_by_card_and_once_pinned_need_no_poll() {
-    const LONG: usize = 16 << 10;
+    const LONG: usize = 64 << 10;
     let mut plan = pair::plan(0, pair::card(1, Capabilities::empty()));
     plan.limits.medium = 4096;
     simulate(plan, |mut party, sim| {

@@ -165,7 +165,7 @@ impl<'a> Plan<'a> {
 }
 
 /// From this length on, a piece is worth an operation of a card's.
-const LONG_PIECE: u64 = 16 << 10;
+const LONG_PIECE: u64 = 64 << 10;
 
 /// The message that follows a transfer, on the reply lane.
 #[derive(Clone, Copy)]
