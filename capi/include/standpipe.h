@@ -347,7 +347,8 @@ typedef struct sp_layout {
   size_t len;
 } sp_layout;
 
-// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has returned.
+// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has ended it, which
+// one that gives `SP_NULL`, `SP_BUSY` or `SP_INVALID` has not.
 typedef struct sp_handle {
   uint64_t opaque[12];
 } sp_handle;
@@ -506,7 +507,8 @@ sp_status sp_link_status(struct sp_client *client);
 sp_status sp_abort(struct sp_client *client, uint8_t status);
 
 // Ends a client and all that came from it. If a context has not finished, the rank's peers hear
-// that it is lost. It is refused while a context is inside a call.
+// that it is lost. It is refused while a context is inside a call. On firmware the `sp_window` ends
+// too, so first keep interrupts from using it.
 sp_status sp_close(struct sp_client *client);
 
 // Waits until every member has arrived. Puts that had completed are then visible to all.
@@ -749,7 +751,8 @@ sp_status sp_pin_remote(struct sp_context *cx,
                         struct sp_pin *pin);
 
 // Starts a remote pin. Unless this fails, `done` runs once from a later poll, as a handler would.
-// It gets an error and null, or a pin to release or to copy and keep.
+// It gets an error and null, or a pin to release or to copy and keep. This polls while there is no
+// room for the request, so an interrupt cannot call it.
 sp_status sp_start_pin(struct sp_context *cx,
                        struct sp_remote range,
                        void (*done)(sp_status status, struct sp_pin *pin, void *user),

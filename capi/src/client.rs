@@ -87,7 +87,8 @@ pub extern "C" fn sp_abort(client: Option<&sp_client>, status: u8) -> sp_status 
 }
 
 /// Ends a client and all that came from it. If a context has not finished, the rank's peers hear
-/// that it is lost. It is refused while a context is inside a call.
+/// that it is lost. It is refused while a context is inside a call. On firmware the `sp_window` ends
+/// too, so first keep interrupts from using it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_close(client: *mut sp_client) -> sp_status {
     call(|| {

@@ -146,7 +146,8 @@ pub extern "C" fn sp_pin_remote(
 }
 
 /// Starts a remote pin. Unless this fails, `done` runs once from a later poll, as a handler would.
-/// It gets an error and null, or a pin to release or to copy and keep.
+/// It gets an error and null, or a pin to release or to copy and keep. This polls while there is no
+/// room for the request, so an interrupt cannot call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_start_pin(
     cx: Option<&sp_context>,

@@ -7,18 +7,27 @@ use standpipe_core::{Handle, Signal};
 
 use crate::arguments::{Loan, given, slice, slice_mut};
 use crate::context::{sp_context, with_context};
-use crate::failure::call;
+use crate::failure::{Failure, call};
 use crate::memory::sp_remote;
 use crate::opaque::Opaque;
 use crate::status::sp_status;
 
-/// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has returned.
+/// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has ended it, which
+/// one that gives `SP_NULL`, `SP_BUSY` or `SP_INVALID` has not.
 #[repr(C)]
 pub struct sp_handle {
     pub opaque: [MaybeUninit<u64>; 12],
 }
 
-type Transfer = Handle<'static, Loan>;
+struct Transfer {
+    handle: Handle<'static, Loan>,
+    /// The address of the context that started it.
+    owner: usize,
+}
+
+fn identity(cx: Option<&sp_context>) -> usize {
+    cx.map_or(0, |cx| core::ptr::from_ref(cx).addr())
+}
 
 impl Opaque for Transfer {
     const MARK: u64 = u64::from_le_bytes(*b"sp handl");
@@ -98,10 +107,12 @@ pub unsafe extern "C" fn sp_start_put(
     len: usize,
     handle: Option<&mut MaybeUninit<sp_handle>>,
 ) -> sp_status {
+    let owner = identity(cx);
     with_context(cx, |cx| {
         // SAFETY: by the C contract, and a put only reads.
         let (data, handle) = (unsafe { Loan::new(data, len, "data") }?, given(handle, "handle")?);
-        handle.write(sp_handle { opaque: cx.start_put(to.typed::<u8>(), data)?.pack() });
+        let transfer = Transfer { handle: cx.start_put(to.typed::<u8>(), data)?, owner };
+        handle.write(sp_handle { opaque: transfer.pack() });
         Ok(())
     })
 }
@@ -115,10 +126,12 @@ pub unsafe extern "C" fn sp_start_get(
     len: usize,
     handle: Option<&mut MaybeUninit<sp_handle>>,
 ) -> sp_status {
+    let owner = identity(cx);
     with_context(cx, |cx| {
         // SAFETY: by the C contract.
         let (into, handle) = (unsafe { Loan::new(into, len, "into") }?, given(handle, "handle")?);
-        handle.write(sp_handle { opaque: cx.start_get(from.typed::<u8>(), into)?.pack() });
+        let transfer = Transfer { handle: cx.start_get(from.typed::<u8>(), into)?, owner };
+        handle.write(sp_handle { opaque: transfer.pack() });
         Ok(())
     })
 }
@@ -132,7 +145,7 @@ pub unsafe extern "C" fn sp_test(
     call(|| {
         // SAFETY: by the C contract.
         let transfer = unsafe { Transfer::peek(&given(handle, "handle")?.opaque) }?;
-        given(is_done, "is_done")?.write(transfer.is_done());
+        given(is_done, "is_done")?.write(transfer.handle.is_done());
         Ok(())
     })
 }
@@ -143,10 +156,15 @@ pub unsafe extern "C" fn sp_wait(
     cx: Option<&sp_context>,
     handle: Option<&mut sp_handle>,
 ) -> sp_status {
+    let caller = identity(cx);
     with_context(cx, |cx| {
+        let words = &mut given(handle, "handle")?.opaque;
         // SAFETY: by the C contract.
-        let transfer = unsafe { Transfer::take(&mut given(handle, "handle")?.opaque) }?;
-        Ok(cx.wait(transfer).map(drop)?)
+        if unsafe { Transfer::peek(words) }?.owner != caller {
+            return Err(Failure::Invalid("the handle belongs to another context"));
+        }
+        // SAFETY: as above.
+        Ok(cx.wait(unsafe { Transfer::take(words) }?.handle).map(drop)?)
     })
 }
 

@@ -148,8 +148,6 @@ static void have_agent_abort(void) {
     tell(HIGH, ABORT, NULL, 0);
     CHECK(sp_wait_until(cx, take, &answers) == SP_PEER_LOST);
     CHECK(sp_link_status(client) == SP_PEER_LOST);
-    // The agent leaves before its fault handler prints.
-    nanosleep(&(struct timespec){.tv_nsec = 500000000}, NULL);
 }
 
 int main(int count, char **arguments) {

@@ -145,6 +145,17 @@ impl Guest {
         }
     }
 
+    /// Waits until the guest has written a text this many times.
+    pub fn await_output(&mut self, text: &str, times: usize, limit: Duration) -> Result<()> {
+        let deadline = Instant::now() + limit;
+        while String::from_utf8_lossy(&self.output()?).matches(text).count() < times {
+            self.check_running()?;
+            ensure!(Instant::now() < deadline, "the guest did not say `{text}` {times} times");
+            sleep(NAP);
+        }
+        Ok(())
+    }
+
     fn is_ready(&self) -> bool {
         let has_memory = self.memory().metadata().is_ok_and(|file| file.len() != 0);
         has_memory && self.doorbell().exists() && self.monitor().exists()

@@ -15,6 +15,7 @@ static void check_contiguous(sp_remote own, sp_remote theirs) {
     bool is_done = false;
     OK(sp_start_get(cx, theirs, in, sizeof in, &handle));
     while (sp_test(&handle, &is_done) == SP_OK && !is_done && sp_poll(cx, NULL) == SP_OK) {}
+    FAILS(SP_INVALID, sp_wait(spare, &handle));
     OK(sp_wait(cx, &handle));
     CHECK(is_done && in[0] == 2 && in[1] == out[1]);
     FAILS(SP_INVALID, sp_wait(cx, &handle));

@@ -9,7 +9,7 @@ pub trait WindowHooks: Sync {
     /// Interrupts the other side. If that is still pending, or the other side polls, it does nothing.
     fn ring(&self);
 
-    /// Ends this side, after `Client::abort` or a panic in a handler.
+    /// Ends this side, after `Client::abort`.
     fn abort(&self, status: u8) -> !;
 
     /// A monotonic clock in nanoseconds. Only timeouts and the heartbeat read it.

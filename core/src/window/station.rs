@@ -69,7 +69,8 @@ impl<'s> Station<'s> {
         if endpoint % 2 == self.other() {
             self.liaison.hooks.ring();
         } else {
-            self.ring(endpoint / 2, Reasons::NUDGE);
+            // As a caller, so that `finish` sees mail for a context that is never opened.
+            self.ring(endpoint / 2, Reasons::NUDGE | Reasons::CALLERS);
         }
     }
 

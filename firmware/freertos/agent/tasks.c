@@ -99,6 +99,9 @@ static void work(void *unused) {
         if (own->churns) churn(cx, own->samples);
     }
     OK(sp_finish(cx));
+    taskENTER_CRITICAL();
+    board_print("finished", pcTaskGetName(NULL));
+    taskEXIT_CRITICAL();
     for (;;) vTaskSuspend(NULL);
 }
 
@@ -135,10 +138,11 @@ static void meet_host(void) {
         .memory = SHARED_MEMORY,
         .patience_ms = PATIENCE_MS,
     };
-    size_t needed;
+    size_t needed, shared;
     // Opening a window rings, and a UART that is written while it is off stays full.
     board_enable_doorbell();
-    OK(sp_window_sizes(&setup, &needed, &setup.len));
+    OK(sp_window_sizes(&setup, &needed, &shared));
+    setup.len = shared;
     if (needed > sizeof storage) board_fail("storage", "too small");
     FAILS(SP_NULL, sp_window_open(&setup, NULL, needed, &window));
     FAILS(SP_OVER_LIMIT, sp_window_open(&setup, storage, needed - 1, &window));

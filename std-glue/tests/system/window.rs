@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use rustix::time::{ClockId, clock_gettime};
 use standpipe::window::{AGENT, Doorbell, HOST, Register, Uio, Window, WindowJob};
-use standpipe::{Config, Context, Counter, Error, Life, Message, Result};
+use standpipe::{Config, Context, Counter, Endpoint, Error, Life, Message, Result};
 use tempfile::NamedTempFile;
 
 use crate::support::*;
@@ -222,4 +222,23 @@ fn a_window_that_cannot_work_says_why() {
     }
     // By now an agent has left its limits there.
     says(0, 4096, false, "14080 is over the limit of 4096 bytes in the window");
+}
+
+#[test]
+fn a_message_to_a_context_of_this_side_that_is_never_opened_fails_the_finish() {
+    const NOTE: Message<()> = Message::new(0);
+    let file = dirty_file();
+    let side = |rank| {
+        let config = small().contexts(2).timeout(Some(Duration::from_secs(20)));
+        let job = config.window(window(&file, rank)).unwrap();
+        let mut cx = job.context(()).unwrap();
+        if rank == HOST {
+            cx.send(Endpoint { rank, context: 1 }, NOTE, &()).unwrap();
+        }
+        cx.finish().map_err(Error::from)
+    };
+    let outcomes = thread::scope(|threads| {
+        [HOST, AGENT].map(|rank| threads.spawn(move || side(rank))).map(|it| it.join().unwrap())
+    });
+    assert_eq!(outcomes[HOST], Err(Error::ContextNotOpen { rank: HOST }));
 }

@@ -83,6 +83,8 @@ fn long_pieces_go_by_card_and_once_pinned_need_no_poll() {
     const LONG: usize = 64 << 10;
     let mut plan = pair::plan(0, pair::card(1, Capabilities::empty()));
     plan.limits.medium = 4096;
+    let budget = plan.budget.as_mut().unwrap();
+    (budget.region_bytes, budget.victim.bytes, budget.peers.bytes) = (LONG, 4 * LONG, 4 * LONG);
     simulate(plan, |mut party, sim| {
         let theirs = pair::expose(&mut party, 3 * LONG)?;
         let (contents, mut found) = (pair::contents(3 * LONG), vec![0; 4 * LONG]);

@@ -26,21 +26,28 @@ pub struct Options {
     /// A bare-metal target, for a static library instead of Linux's shared one.
     #[arg(long)]
     target: Option<String>,
+    /// Reach other hosts, through the UCX that the dynamic linker finds.
+    #[arg(long, conflicts_with = "target")]
+    ucx: bool,
 }
 
-pub fn run(sh: &Shell, Options { prefix, target }: Options) -> Result<()> {
+pub fn run(sh: &Shell, Options { prefix, target, ucx }: Options) -> Result<()> {
     // The shell is in the checkout, and the user may not be.
     let prefix = std::path::absolute(prefix)?;
     match target {
         Some(triple) => for_firmware(sh, &prefix, triple.leak()),
-        None => for_linux(sh, &prefix),
+        None => with_features(sh, &prefix, if ucx { "ucx" } else { "" }),
     }
 }
 
 pub fn for_linux(sh: &Shell, prefix: &Path) -> Result<()> {
+    with_features(sh, prefix, "")
+}
+
+fn with_features(sh: &Shell, prefix: &Path, features: &str) -> Result<()> {
     let target_dir = workspace::target_dir();
     cmd!(sh, "cargo rustc --quiet --locked --release -p {PACKAGE} --crate-type cdylib --target-dir {target_dir}")
-        .args(["--", "-C", &format!("link-arg=-Wl,-soname,{SONAME}")])
+        .args(["--features", features, "--", "-C", &format!("link-arg=-Wl,-soname,{SONAME}")])
         .run()?;
     let (built, lib) = (target_dir.join("release/libstandpipe_c.so"), prefix.join("lib"));
     // `install` makes a new file, so programs that have the old one mapped go on.

@@ -25,19 +25,20 @@ pub fn run(sh: &Shell) -> Result<()> {
     let (linux, firmware) = (TempDir::new()?, TempDir::new()?);
     let (host, image) = (build_host(sh, linux.path())?, build_image(sh, firmware.path())?);
     let emulator = Emulator::prepare(sh, MPS2_AN386)?;
-    let play = |scene: &str| {
+    let play = |scene: &str, last_words: &str, times: usize| {
         let mut guest = emulator.boot(&image)?;
         let mut command = Command::new(&host);
         command.args([guest.memory(), guest.doorbell()]).arg(scene);
         let outcome =
             guest.run_host(command.env("LD_LIBRARY_PATH", linux.path().join("lib")), HOST_TIME);
+        let outcome = outcome.and_then(|()| guest.await_output(last_words, times, HOST_TIME));
         let logs =
             Vec::from_iter(String::from_utf8_lossy(&guest.output()?).lines().map(String::from));
         logs.iter().for_each(|line| println!("  agent: {line}"));
         outcome.map(|()| logs)
     };
-    expect(&play("serve")?, "fault", 0)?;
-    let logs = play("abort")?;
+    expect(&play("serve", "finished: ", 3)?, "fault", 0)?;
+    let logs = play("abort", "fault: the job was aborted", 1)?;
     expect(&logs, "warning: rank 1, context 2, has waited", 1)?;
     expect(&logs, "fault: the job was aborted", 1)
 }

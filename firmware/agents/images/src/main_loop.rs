@@ -72,7 +72,13 @@ impl Agent {
                 outcome => drop(outcome?),
             }
             let Some(order) = cx.state_mut().order.take() else { return Ok(()) };
-            self.obey(&mut cx, order, table)?;
+            match self.obey(&mut cx, order, table) {
+                // The host can reset at any moment, and its order goes with it.
+                Err(error @ (Error::PeerLost { .. } | Error::StalePointer { .. })) => {
+                    defmt::warn!("an order ended with {}", error)
+                }
+                outcome => outcome?,
+            }
         }
     }
 
