@@ -28,6 +28,7 @@
 //! [`Context`]s, which do all communication.
 #![warn(missing_docs)]
 
+mod adoption;
 mod background;
 mod cluster;
 mod config;
@@ -53,6 +54,7 @@ pub use standpipe_core::{
     VERSION, Vector, Wait, Work, port, reduce,
 };
 
+pub use self::adoption::Adopted;
 pub use self::config::Config;
 pub use self::error::{JobError, Result};
 pub use self::job::Job;

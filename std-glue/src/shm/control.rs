@@ -150,10 +150,12 @@ impl Control {
     }
 
     /// Maps the whole file, whose size the ranks have agreed on. Ranks that are threads share one
-    /// mapping, as one each would take address space by the cube of their number.
-    pub(super) fn map_whole(&self, bytes: usize) -> io::Result<Arc<Mapping>> {
+    /// mapping, as one each would take address space by the cube of their number. The first caller's
+    /// segment, at the offset `own`, is aligned as a huge page is.
+    pub(super) fn map_whole(&self, bytes: usize, own: usize) -> io::Result<Arc<Mapping>> {
         let mut whole = self.whole.lock().unwrap_or_else(PoisonError::into_inner);
-        let map = || Mapping::shared(self.descriptor(), bytes).map(Arc::new);
+        let map =
+            || Mapping::shared_aligned(self.descriptor(), bytes, (own, 2 << 20)).map(Arc::new);
         let mapping = whole.upgrade().map_or_else(map, Ok)?;
         *whole = Arc::downgrade(&mapping);
         Ok(mapping)

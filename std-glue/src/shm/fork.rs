@@ -1,22 +1,35 @@
 //! Cuts a forked child off from its parent's jobs, at no cost to any operation.
 //!
-//! In the child, each job's file is mapped privately instead, and every rank counts as lost.
+//! In the child, each job's file is mapped privately instead, and every rank counts as lost. Adopted
+//! memory is the program's own, so the child gets a copy from the moment of the fork.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::{io, process};
 
-use super::Host;
+use super::{Host, Mapping, Pages};
 
 /// Relaxed: it changes only while the process has one thread.
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static HOSTS: Mutex<Vec<Weak<Host>>> = Mutex::new(Vec::new());
+static KEPT: Mutex<Kept> = Mutex::new(Kept { hosts: Vec::new(), adopted: Vec::new() });
+
+struct Kept {
+    hosts: Vec<Weak<Host>>,
+    adopted: Vec<Pages>,
+}
+
+/// What lasts from before a fork until after it.
+struct Forking {
+    kept: MutexGuard<'static, Kept>,
+    /// Of each adopted range.
+    copies: Vec<io::Result<Mapping>>,
+}
 
 thread_local! {
-    /// The lock on the hosts, from before a fork until after it.
-    static HELD: RefCell<Option<MutexGuard<'static, Vec<Weak<Host>>>>> = const { RefCell::new(None) };
+    static FORKING: RefCell<Option<Forking>> = const { RefCell::new(None) };
 }
 
 /// The process in which something was made.
@@ -33,32 +46,54 @@ impl Birthplace {
     }
 }
 
-fn hosts() -> MutexGuard<'static, Vec<Weak<Host>>> {
-    HOSTS.lock().unwrap_or_else(PoisonError::into_inner)
+fn kept() -> MutexGuard<'static, Kept> {
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn keep_from_children(host: &Arc<Host>) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        // SAFETY: the handlers last as long as the program, and the child's neither locks nor allocates.
+        // SAFETY: the handlers last as long as the program, and the child's takes no lock but
+        // the allocator's, which the C library has made ready.
         _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
     });
-    let mut hosts = hosts();
+    let hosts = &mut kept().hosts;
     hosts.retain(|host| host.strong_count() != 0);
     hosts.push(Arc::downgrade(host));
 }
 
+pub fn copy_for_children(pages: Pages) {
+    kept().adopted.push(pages);
+}
+
+/// Says whether the pages are still shared. In a child they are not.
+pub fn stop_copying(pages: Pages) -> bool {
+    kept().adopted.extract_if(.., |other| *other == pages).count() != 0
+}
+
 extern "C" fn before() {
-    let _ = HELD.try_with(|held| held.replace(Some(hosts())));
+    let kept = kept();
+    let copies = kept.adopted.iter().map(Pages::private_copy).collect();
+    let _ = FORKING.try_with(|forking| forking.replace(Some(Forking { kept, copies })));
 }
 
 extern "C" fn in_parent() {
-    let _ = HELD.try_with(RefCell::take);
+    let _ = FORKING.try_with(RefCell::take);
 }
 
 extern "C" fn in_child() {
-    FORKS.fetch_add(1, Relaxed);
-    if let Ok(Some(hosts)) = HELD.try_with(RefCell::take) {
-        hosts.iter().filter_map(Weak::upgrade).for_each(|host| host.disown());
+    let Ok(Some(Forking { mut kept, copies })) = FORKING.try_with(RefCell::take) else {
+        FORKS.fetch_add(1, Relaxed);
+        return;
+    };
+    // First, as this module's own statics may be among them.
+    for (pages, copy) in kept.adopted.iter().zip(copies) {
+        if copy.and_then(|copy| pages.replace_with(copy)).is_err() {
+            // Its next store would change its parent's memory.
+            process::abort();
+        }
     }
+    kept.adopted.clear();
+    FORKS.fetch_add(1, Relaxed);
+    kept.hosts.iter().filter_map(Weak::upgrade).for_each(|host| host.disown());
 }

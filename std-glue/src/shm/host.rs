@@ -98,10 +98,10 @@ impl Host {
 
         let layout = Layout::new(&setup)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
-        let mapping = control.map_whole(layout.bytes).map_err(JobError::system(format_args!(
-            "map {} bytes of shared memory (STANDPIPE_SEGMENT)",
-            layout.bytes
-        )))?;
+        let mapping =
+            control.map_whole(layout.bytes, layout.segment(rank)).map_err(JobError::system(
+                format_args!("map {} bytes of shared memory (STANDPIPE_SEGMENT)", layout.bytes),
+            ))?;
         // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
         let has_barrier =
             !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
@@ -234,11 +234,16 @@ impl Host {
         process::exit(status.into())
     }
 
+    /// Where a byte of this rank's segment is in the job's file.
+    pub fn file_offset(&self, offset: u64) -> u64 {
+        self.layout.segment(self.setup.rank) as u64 + offset
+    }
+
     fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
         if self.birthplace.is_an_ancestor() {
             return false;
         }
-        let start = self.layout.segment(self.setup.rank) as u64 + offset;
+        let start = self.file_offset(offset);
         len == 0 || retry_on_intr(|| fallocate(self.control.descriptor(), how, start, len)).is_ok()
     }
 }

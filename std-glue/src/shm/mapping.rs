@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 
@@ -46,13 +47,36 @@ impl Mapping {
 
     /// As [`Mapping::shared`], from a page of the file.
     pub fn shared_at(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        // SAFETY: the kernel picks an unused address, and the advice changes no contents.
+        Self::reserve(len)?.fill_from(file, offset)
+    }
+
+    /// As [`Mapping::shared`], placed so that the page at `anchor` is at a multiple of `alignment`.
+    pub fn shared_aligned(
+        file: BorrowedFd<'_>,
+        len: usize,
+        (anchor, alignment): (usize, usize),
+    ) -> io::Result<Self> {
+        let room = ManuallyDrop::new(Self::reserve(len + alignment)?);
+        let skip = room.at(anchor).addr().get().wrapping_neg() % alignment;
+        let part = |offset, len| Self { start: room.at(offset), len };
+        drop((part(0, skip), part(skip + len, alignment - skip)));
+        part(skip, len).fill_from(file, 0)
+    }
+
+    fn reserve(len: usize) -> io::Result<Self> {
+        let (access, flags) = (ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the kernel picks an unused address.
+        Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, access, flags) }?.cast(), len)
+    }
+
+    fn fill_from(self, file: BorrowedFd<'_>, offset: u64) -> io::Result<Self> {
+        let (start, flags) = (self.start.as_ptr().cast(), MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: the range is a reservation of ours, and the advice changes no contents.
         unsafe {
-            let start = mmap(ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, offset)?;
-            let mapping = Self::new(start.cast(), len)?;
-            madvise(start, len, Advice::LinuxDontDump)?;
-            Ok(mapping)
+            mmap(start, self.len, READ_WRITE, flags, file, offset)?;
+            madvise(start, self.len, Advice::LinuxDontDump)?;
         }
+        Ok(self)
     }
 
     /// Makes a mapping of `file` a private copy of it, or else inaccessible.

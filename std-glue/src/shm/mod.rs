@@ -11,19 +11,21 @@ mod host;
 mod layout;
 mod mapping;
 mod memory;
+mod pages;
 mod stats;
 
 pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
 pub use self::doorbell::Doorbell;
 #[cfg(feature = "ucx")]
 pub use self::fork::Birthplace;
-pub use self::fork::keep_from_children;
+pub use self::fork::{copy_for_children, keep_from_children, stop_copying};
 pub use self::handover::{admit_user, receive_file, send_file};
 #[cfg(feature = "ucx")]
 pub use self::host::Reaching;
 pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
 pub use self::mapping::{Mapping, claim_inherited};
 pub use self::memory::{default_segment, share_of, shareable};
+pub use self::pages::Pages;
 
 /// A number that no other program can guess.
 pub fn random() -> u64 {
