@@ -17,6 +17,7 @@ mod models;
 #[cfg(target_os = "linux")]
 mod qemu;
 mod scale;
+mod shmem;
 mod size;
 mod slurm;
 mod soft_roce;
@@ -52,6 +53,8 @@ enum Task {
     Capi(capi::Options),
     /// Install the C header, library and pkg-config file.
     InstallC(capi::install::Options),
+    /// Install OpenSHMEM: headers, library, pkg-config file, `oshcc` and `oshrun`.
+    InstallShmem(shmem::install::Options),
     /// Check the flash, RAM and instruction counts of Cortex-M3 images.
     Size {
         /// Also list each image's largest symbols.
@@ -93,6 +96,7 @@ fn main() -> anyhow::Result<()> {
         Task::Agent(options) => firmware::agent::run(sh, &options),
         Task::Capi(options) => capi::run(sh, &options),
         Task::InstallC(options) => capi::install::run(sh, options),
+        Task::InstallShmem(options) => shmem::install::run(sh, &options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),

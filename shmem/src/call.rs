@@ -1,0 +1,97 @@
+//! Which routine the program called, and how its errors end the job.
+
+use std::ffi::{CStr, c_char};
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::life;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[allow(dead_code, reason = "C makes them")]
+pub enum Class {
+    Signed,
+    Unsigned,
+    Real,
+    /// Only C has its arithmetic, if it has any.
+    Other,
+}
+
+/// What an atomic, a signal or a reduction does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[allow(dead_code, reason = "C makes them")]
+pub enum Op {
+    Fetch,
+    Set,
+    CompareSwap,
+    Add,
+    And,
+    Or,
+    Xor,
+    Max,
+    Min,
+    Sum,
+    Prod,
+}
+
+/// One routine, as a constant.
+#[repr(C)]
+pub struct Call {
+    name: *const c_char,
+    /// The bytes in an element.
+    pub size: usize,
+    pub class: Class,
+    pub op: Op,
+}
+
+// SAFETY: its name is a constant.
+unsafe impl Sync for Call {}
+
+impl Call {
+    /// One that the program does not make itself.
+    pub const fn own(name: &'static CStr) -> Self {
+        Self { name: name.as_ptr(), size: 1, class: Class::Other, op: Op::Fetch }
+    }
+
+    /// The same routine, as it works on unsigned words of its own.
+    pub fn on_words(&self, size: usize, op: Op) -> Self {
+        Self { name: self.name, size, class: Class::Unsigned, op }
+    }
+
+    pub fn say(&self, text: impl Display) {
+        // SAFETY: it is a string literal.
+        let name = unsafe { CStr::from_ptr(self.name) }.to_string_lossy();
+        let place = life::place().map(|(pe, _)| format!("PE {pe}: ")).unwrap_or_default();
+        // One write, so that the lines of several ranks stay apart.
+        let _ = io::stderr().write_all(format!("standpipe: {place}{name}: {text}\n").as_bytes());
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn fail(&self, cause: impl Display) -> ! {
+        self.say(cause);
+        life::sp_shmem_global_exit(1)
+    }
+
+    #[inline]
+    pub fn must<T>(&self, result: Result<T, impl Display>) -> T {
+        result.unwrap_or_else(|error| self.fail(error))
+    }
+
+    #[inline]
+    pub fn given<T>(&self, argument: Option<T>) -> T {
+        argument.unwrap_or_else(|| self.fail("an argument is a null pointer"))
+    }
+
+    /// The bytes in `count` elements. If they overflow, no memory has them.
+    #[inline]
+    pub fn bytes(&self, count: usize) -> usize {
+        count.saturating_mul(self.size)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_refuse_null(call: &Call) {
+    call.given(None)
+}

@@ -1,0 +1,26 @@
+//! OpenSHMEM 1.5, on Standpipe's public API.
+//!
+//! The routines that programs call are generated from `c/`. Each passes a `Call` that names it to
+//! one of the functions here, which know no C type and are not exported from the library.
+#![allow(unsafe_code, reason = "every entry point has an unmangled name")]
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("the table of types, and the locks, take a `long` to have 64 bits");
+
+mod atomics;
+mod bytes;
+mod call;
+mod collectives;
+mod group;
+mod heap;
+mod image;
+mod life;
+mod locks;
+mod memory;
+mod reductions;
+mod runtime;
+mod settings;
+mod strided;
+mod teams;
+mod transfers;
+mod waits;

@@ -1,0 +1,195 @@
+//! Starting and ending. A thread of its own keeps the job, and sleeps until the end.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::process;
+use std::ptr::{self, NonNull};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use standpipe::reduce::Or;
+use standpipe::{Config, Result, Triggers};
+
+use crate::atomics::Domains;
+use crate::call::Call;
+use crate::group::Group;
+use crate::heap::Heap;
+use crate::image::Image;
+use crate::memory::Memory;
+use crate::runtime::{Link, Runtime};
+use crate::settings::Settings;
+use crate::teams::{self, Teams};
+
+const THREAD_MULTIPLE: c_int = 3;
+
+struct Started {
+    pe: usize,
+    pes: usize,
+    thread_level: c_int,
+    process: u32,
+}
+
+static STARTED: OnceLock<Started> = OnceLock::new();
+/// The thread that keeps the job, which ends it once the sender is dropped.
+static KEEPER: Mutex<Option<(Sender<()>, JoinHandle<()>)>> = Mutex::new(None);
+
+thread_local! {
+    /// This thread started the job, and is not inside the runtime, where an abort exits.
+    static FINALIZES_AT_EXIT: Cell<bool> = const { Cell::new(false) };
+}
+
+unsafe extern "C" {
+    /// The C library's `atexit` that tells the status.
+    fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// This PE and their number, also after the end.
+pub fn place() -> Option<(usize, usize)> {
+    STARTED.get().map(|it| (it.pe, it.pes))
+}
+
+#[cold]
+pub fn refuse(call: &Call) -> ! {
+    let when = if STARTED.get().is_some() { "after shmem_finalize" } else { "before shmem_init" };
+    call.fail(format_args!("it was called {when}"))
+}
+
+#[inline]
+pub fn without_finalizing<R>(body: impl FnOnce() -> R) -> R {
+    FINALIZES_AT_EXIT.with(|finalizes| {
+        let before = finalizes.replace(false);
+        let result = body();
+        finalizes.set(before);
+        result
+    })
+}
+
+fn started(call: &Call) -> &'static Started {
+    STARTED.get().unwrap_or_else(|| refuse(call))
+}
+
+/// A second call changes nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
+    if !(0..=THREAD_MULTIPLE).contains(&thread_level) {
+        call.fail(format_args!("{thread_level} is no thread level"));
+    }
+    let mut keeper = call.must(KEEPER.lock());
+    if STARTED.get().is_some() {
+        Runtime::get(call);
+        return;
+    }
+    let ((ready, is_ready), (stop, is_stopped)) = (mpsc::channel(), mpsc::channel());
+    let body = move || {
+        if let Err(error) = keep(call, thread_level, &ready, &is_stopped) {
+            if STARTED.get().is_some() { &const { Call::own(c"shmem_finalize") } } else { call }
+                .fail(error);
+        }
+    };
+    *keeper = Some((stop, call.must(thread::Builder::new().name("shmem".into()).spawn(body))));
+    call.must(is_ready.recv());
+    FINALIZES_AT_EXIT.set(true);
+    // SAFETY: the library is never unloaded.
+    unsafe { on_exit(finalize_at_exit, ptr::null_mut()) };
+}
+
+fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()>) -> Result<()> {
+    leave_signals_to_the_program();
+    let (settings, image) = (call.must(Settings::from_env()), Image::of_executable());
+    let mut config = Config::from_env()?.allocations(1 << 16).teams(teams::MOST);
+    if let Some(bytes) = settings.symmetric_size {
+        config = config.segment(Heap::segment_for(bytes, &image));
+    }
+    let job = config.init()?;
+    let mut cx = job.context(())?;
+    let mut adopted = Vec::new();
+    for range in &image.variables {
+        let start = call.given(NonNull::new(ptr::with_exposed_provenance_mut(range.start)));
+        // SAFETY: they are the executable's for good, and the program waits in `shmem_init` or
+        // `shmem_finalize`. The manual asks it to keep its other threads off them meanwhile.
+        adopted.push(unsafe {
+            job.adopt(&mut cx, NonNull::slice_from_raw_parts(start, range.len()))
+        }?);
+    }
+    let (me, pes, variable_bytes) = (job.rank(), job.ranks(), image.variable_bytes());
+    let memory = Memory::new(&cx, image, &adopted)?;
+    let own = [(0..pes).any(|pe| !memory.is_mapped(pe)), thread_level == THREAD_MULTIPLE];
+    let mut any = own.map(u8::from);
+    cx.world().all_reduce_slice(Or, &mut any)?;
+    let [has_far, has_threads] = any.map(|it| it != 0);
+    let (domains, teams) = (Domains::new(&mut cx)?, Teams::new(&mut cx, &memory)?);
+    STARTED.get_or_init(|| Started { pe: me, pes, thread_level, process: process::id() });
+    settings.report(call, &job, variable_bytes);
+
+    job.share(&mut cx, |shared| {
+        // Where all is mapped nobody needs serving, and the timer is for noticing an abort.
+        shared.enable(if has_far { Triggers::ARRIVAL } else { Triggers::TIMER });
+        // SAFETY: the runtime ends inside this closure, and OpenSHMEM allows no call beside
+        // `shmem_finalize`.
+        unsafe {
+            let (link, heap) = (Link::new(&job, shared), Heap::default());
+            let runtime =
+                Runtime { memory, me, pes, has_far, has_threads, domains, heap, teams, link };
+            runtime.serve(|| _ = ready.send(()).map(|()| stop.recv()));
+        }
+    })?;
+    drop(adopted);
+    Ok(cx.finish()?)
+}
+
+/// For this thread, and those that it starts.
+fn leave_signals_to_the_program() {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: the first call fills the set.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// A second call changes nothing, and neither does a forked child's.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_finalize(call: &Call) {
+    if started(call).process != process::id() {
+        return;
+    }
+    let Some((stop, keeper)) = call.must(KEEPER.lock()).take() else { return };
+    Group::world(call).barrier();
+    drop(stop);
+    if keeper.join().is_err() {
+        call.fail("the runtime panicked");
+    }
+}
+
+/// A failure waits for nobody, and so ends the job.
+extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
+    if status == 0 && FINALIZES_AT_EXIT.get() {
+        sp_shmem_finalize(&Call::own(c"exit"));
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_global_exit(status: c_int) -> ! {
+    FINALIZES_AT_EXIT.set(false);
+    match Runtime::running() {
+        Some(runtime) => runtime.link.job.abort(status as u8),
+        None => process::exit(status),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_my_pe(call: &Call) -> c_int {
+    started(call).pe as c_int
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_n_pes(call: &Call) -> c_int {
+    started(call).pes as c_int
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_thread_level(call: &Call) -> c_int {
+    started(call).thread_level
+}

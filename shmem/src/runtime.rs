@@ -1,0 +1,155 @@
+//! What the routines share between `shmem_init` and `shmem_finalize`.
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, fence};
+use std::time::Duration;
+use std::{hint, mem, ptr, thread};
+
+use standpipe::{Context, Error, Handle, Job, Limit, SharedContext};
+
+use crate::atomics::Domains;
+use crate::call::Call;
+use crate::heap::Heap;
+use crate::life;
+use crate::memory::Memory;
+use crate::teams::Teams;
+
+pub type Cx = Context<'static, ()>;
+type Shared = SharedContext<'static, 'static, ()>;
+
+/// The steps of a wait that spin, and then those that yield. Later ones nap.
+const SPINS: u64 = 200;
+const YIELDS: u64 = 4000;
+const LONGEST_NAP_MICROSECONDS: u64 = 500;
+
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+
+pub struct Runtime {
+    pub memory: Memory,
+    pub me: usize,
+    pub pes: usize,
+    /// Some segment is not mapped here, so operations can be in flight.
+    pub has_far: bool,
+    /// Several threads may call at once, so none keeps the context while it waits for a peer's call.
+    pub has_threads: bool,
+    pub domains: Domains,
+    pub heap: Heap,
+    pub teams: Teams,
+    pub link: Link,
+}
+
+/// The job, and its one context.
+pub struct Link {
+    pub job: &'static Job,
+    context: &'static Shared,
+}
+
+impl Link {
+    /// # Safety
+    /// It is dropped before either borrow ends, and so is all that it has lent.
+    pub unsafe fn new(job: &Job, context: &SharedContext<'_, '_, ()>) -> Self {
+        // SAFETY: only the lifetimes change.
+        unsafe {
+            Self {
+                job: &*ptr::from_ref(job),
+                context: mem::transmute::<&SharedContext<'_, '_, ()>, &Shared>(context),
+            }
+        }
+    }
+}
+
+impl Runtime {
+    /// Has the routines use it while `body` runs.
+    ///
+    /// # Safety
+    /// No routine is running when `body` returns.
+    pub unsafe fn serve(self, body: impl FnOnce()) {
+        // Releases it to the acquire in `running`.
+        RUNTIME.store(ptr::from_ref(&self).cast_mut(), Release);
+        body();
+        RUNTIME.store(ptr::null_mut(), Release);
+    }
+
+    #[inline(always)]
+    pub fn running() -> Option<&'static Self> {
+        // SAFETY: `serve` keeps it for as long as any routine runs.
+        unsafe { RUNTIME.load(Acquire).as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn get(call: &Call) -> &'static Self {
+        Self::running().unwrap_or_else(|| life::refuse(call))
+    }
+
+    #[inline]
+    pub fn try_with<R>(&self, body: impl FnOnce(&mut Cx) -> R) -> R {
+        life::without_finalizing(|| body(&mut self.link.context.lock()))
+    }
+
+    #[inline]
+    pub fn with<R>(&self, call: &Call, body: impl FnOnce(&mut Cx) -> Result<R, Error>) -> R {
+        call.must(self.try_with(body))
+    }
+
+    /// Starts an operation that takes a descriptor, of which a flush frees all.
+    pub fn start<R>(
+        cx: &mut Cx,
+        mut start: impl FnMut(&mut Cx) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        match start(cx) {
+            Err(Error::Exhausted { limit: Limit::Descriptors, .. }) => {
+                cx.flush().and_then(|()| start(cx))
+            }
+            started => started,
+        }
+    }
+
+    /// Waits for an operation that needs a peer's call.
+    pub fn complete<B>(&self, call: &Call, handle: Handle<'static, B>) {
+        if self.has_threads {
+            self.wait(call, true, || handle.is_done().then_some(()));
+        }
+        self.with(call, |cx| Ok(cx.wait(handle).map(drop)?));
+    }
+
+    #[inline]
+    pub fn quiet(&self, call: &Call) {
+        if self.has_far {
+            self.with(call, Cx::flush);
+        }
+        // Mapped copies leave this core's store buffer. Its partner is a peer's own quiet or load.
+        fence(SeqCst);
+    }
+
+    /// Says whether anything got done.
+    pub fn poll(&self, call: &Call) -> bool {
+        let polled = life::without_finalizing(|| Some(self.link.context.try_lock()?.poll()));
+        polled.is_some_and(|done| call.must(done) != 0)
+    }
+
+    /// Waits without the context. Plain stores wake nobody, so it looks again and again.
+    #[inline]
+    pub fn wait<R>(
+        &self,
+        call: &Call,
+        needs_polls: bool,
+        mut outcome: impl FnMut() -> Option<R>,
+    ) -> R {
+        let mut steps = 0;
+        loop {
+            if let Some(outcome) = outcome() {
+                return outcome;
+            }
+            // A poll also tells of a peer's death.
+            let is_busy = (needs_polls || self.has_far || steps >= YIELDS) && self.poll(call);
+            steps = if is_busy { 0 } else { steps + 1 };
+            match steps {
+                ..SPINS => hint::spin_loop(),
+                SPINS..YIELDS => thread::yield_now(),
+                _ => thread::sleep(Duration::from_micros(
+                    LONGEST_NAP_MICROSECONDS.min(steps - YIELDS),
+                )),
+            }
+        }
+    }
+}
