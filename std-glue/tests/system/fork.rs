@@ -8,7 +8,7 @@ use crate::support::*;
 const NOTE: Message<u64> = Message::new(0);
 
 /// Runs `child` in a fork, and says whether it returned true.
-fn in_a_fork(child: impl FnOnce() -> bool) -> bool {
+pub fn in_a_fork(child: impl FnOnce() -> bool) -> bool {
     // SAFETY: the child takes no lock that the process's other thread, which only waits, can hold.
     unsafe {
         let id = libc::fork();

@@ -3,6 +3,7 @@
 mod support;
 
 mod abort;
+mod adoption;
 mod allocator;
 mod attach;
 mod background;
