@@ -1,4 +1,4 @@
-//! Where everything is in a window: two headers, the half of each pair, and perhaps two segments.
+//! Where everything is in a window: two headers, the halves between the sides, and perhaps two segments.
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
@@ -67,7 +67,7 @@ impl WindowSetup {
 
     #[inline(always)]
     const fn segment_offset(&self, geometry: Geometry, rank: usize) -> u64 {
-        let halves = (self.setup.endpoints() as u64).pow(2) * geometry.half_bytes() as u64;
+        let halves = 2 * (self.setup.limits.contexts as u64).pow(2) * geometry.half_bytes() as u64;
         8 * HEADER_WORDS as u64
             + halves
             + rank as u64 * self.setup.limits.segment.next_multiple_of(64)
@@ -148,12 +148,12 @@ impl<'s> Memory<'s> {
         unsafe { self.start.cast().add(rank % 2).as_ref() }
     }
 
-    /// The lanes from one endpoint to another.
+    /// The lanes from an endpoint to one of the other side's.
     pub fn half(&self, from: usize, to: usize) -> &'s [AtomicU32] {
-        let (endpoints, words) = (self.setup.setup.endpoints(), self.geometry.half_words());
-        let last = endpoints.wrapping_sub(1);
-        let offset = 2 * HEADER_WORDS + (from.min(last) * endpoints + to.min(last)) * words;
-        // SAFETY: there is one for each pair.
+        let (contexts, words) = (self.setup.setup.limits.contexts, self.geometry.half_words());
+        let index = (from * contexts + to / 2).min(2 * contexts * contexts - 1);
+        let offset = 2 * HEADER_WORDS + index * words;
+        // SAFETY: the index is at most that of the last half.
         unsafe { slice::from_raw_parts(self.start.add(offset).as_ptr(), words) }
     }
 

@@ -99,8 +99,9 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
             Self { memory, hooks, presence: Default::default(), dismissed: AtomicU32::default() };
         let (rank, endpoints) = (liaison.rank(), memory.setup.setup.endpoints());
         for to in (rank..endpoints).step_by(2) {
-            (0..endpoints)
-                .for_each(|from| super::lanes::greet(memory.half(from, to), [0; 2], hooks));
+            for from in (1 - rank..endpoints).step_by(2) {
+                super::lanes::greet(memory.half(from, to), [0; 2], hooks);
+            }
         }
         liaison.choose_epoch();
         liaison

@@ -221,5 +221,5 @@ fn a_window_that_cannot_work_says_why() {
         says(0, LEN, is_agent, "nobody answered in the window in 20ms (STANDPIPE_JOIN_TIMEOUT)");
     }
     // By now an agent has left its limits there.
-    says(0, 4096, false, "14080 is over the limit of 4096 bytes in the window");
+    says(0, 4096, false, "7168 is over the limit of 4096 bytes in the window");
 }

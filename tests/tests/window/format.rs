@@ -12,7 +12,7 @@ use crate::courier::{self, register};
 
 const BYTES: Message<[u8]> = Message::new(5);
 /// Where that half starts, in bytes. Its first slot is 256 further on.
-const HOST_TO_AGENT: usize = 256 + 2944;
+const HOST_TO_AGENT: usize = 256;
 
 fn plan() -> Plan {
     let mut plan = Plan::new(0, 1).coherent();
@@ -52,6 +52,7 @@ fn format_1_has_these_bytes() {
     const REST: &[u8] = b"\x02\0\0\0\0\0\0\0\xE8\x03\0\0";
     // The watch flag, the receiver's epoch, the sender's.
     const GREETING: &[u8] = b"\x06\0\0\0\x01\0\0\0\x02\0\0\0";
+    const HOSTS_GREETING: &[u8] = b"\x06\0\0\0\x02\0\0\0\x01\0\0\0";
     // Mark, length, tag, reserved length, an argument, padding, the payload.
     const SLOT: &[u8] = b"\x01\0\0\0\x0C\0\0\0\x05\0\x01\0\x0C\0\0\0\x44\x33\x22\x11\0\0\0\0ping";
 
@@ -72,13 +73,14 @@ fn format_1_has_these_bytes() {
         bench.run_until(|bench| !bench.is_running(HOST))?;
         let words = bench.machine.words();
         let bytes: &[u8] = bytemuck::cast_slice(&words);
-        assert_eq!(bytes.len(), 256 + 4 * 2944);
+        assert_eq!(bytes.len(), 256 + 2 * 2944);
         for (at, sample) in [
             (128, &AGENTS_HEADER[0][..]),
             (192, &AGENTS_HEADER[1]),
             (220, REST),
             (HOST_TO_AGENT, GREETING),
             (HOST_TO_AGENT + 256, SLOT),
+            (HOST_TO_AGENT + 2944, HOSTS_GREETING),
         ] {
             assert_eq!(&bytes[at..][..sample.len()], sample, "at {at}");
         }

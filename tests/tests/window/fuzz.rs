@@ -182,7 +182,8 @@ fn a_peer_may_send_any_frame() {
 fn a_corrupt_link_comes_back_once_the_sides_that_are_out_have_restarted() {
     for seed in seeds(2) {
         let plan = Plan { timeout: Some(Duration::from_millis(5)), ..Plan::new(seed, 1) };
-        let half = 64 + (plan.setup(AGENT).window_bytes() / 4 - 64) / 4;
+        // The host's half to the agent follows the headers.
+        let half = 64;
         let fronts = [0, 32, 64, 80].into_iter().flat_map(|at| half + at..half + at + 2);
         for word in (0..64).chain(fronts) {
             simulate(plan, |bench| mend(bench, word).map_err(|it| it.context(word)));
