@@ -121,6 +121,8 @@ fn program(side: &Side, context: usize, stays: bool, losses: &Cell<usize>) -> Re
             }
         }
     }
+    // No context may finish before all are open, and a note shows that the other one is.
+    cx.wait_until(|desk| desk.notes > 0)?;
     ensure!(tally.events == failures, "{} events for {failures} resets", tally.events);
     losses.set(losses.get() + failures);
     cx.finish().map_err(Error::from)?;
