@@ -181,6 +181,10 @@ impl<'s> Client<'s> {
     /// What carries frames to a rank.
     pub fn transport(&self, rank: usize) -> Result<Transport> {
         let epoch = self.presence(rank)?.epoch;
+        if self.suite.is_agent {
+            // Asking for its one route would start those lanes afresh.
+            return Ok(Transport::Rings);
+        }
         Ok(match self.shared.platform.route(self.rank(), rank, epoch) {
             Route::Rings { .. } => Transport::Rings,
             Route::Link => Transport::Link,

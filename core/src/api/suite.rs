@@ -30,7 +30,7 @@ pub struct Suite {
     pub(super) work: fn(&mut Engine<'_>, &mut Stack<'_, '_>, usize) -> usize,
     pub(super) extras: Option<&'static Extras>,
     /// The client reaches rank 0 alone, and its one context needs no handlers of its own.
-    is_agent: bool,
+    pub(super) is_agent: bool,
 }
 
 impl Suite {

@@ -94,12 +94,13 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
 // SAFETY: each pair has halves of its own. An epoch of the host is reported only once the host has
 // cleared its words in them, and `route` clears the rest before the client uses them.
 unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
-    fn route(&self, _from: usize, to: usize, epoch: u32) -> Route {
+    /// Its client asks once in each epoch, and for the host alone.
+    fn route(&self, _from: usize, _to: usize, epoch: u32) -> Route {
         let (memory, hooks) = (&self.liaison.memory, self.liaison.hooks);
-        lanes::start(memory, [AGENT, to], [self.presence(AGENT).epoch, epoch], hooks);
+        lanes::start(memory, [AGENT, HOST], [self.presence(AGENT).epoch, epoch], hooks);
         hooks.ring();
         let half = |from, to| NonNull::from(memory.half(from, to)).cast();
-        Route::Rings { outgoing: half(AGENT, to), incoming: half(to, AGENT) }
+        Route::Rings { outgoing: half(AGENT, HOST), incoming: half(HOST, AGENT) }
     }
 
     fn bell(&self, _endpoint: usize) -> Bell<'_> {

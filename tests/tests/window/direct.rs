@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::ensure;
-use standpipe::Error;
 use standpipe::port::{AGENT, HOST};
+use standpipe::{Error, Transport};
 use standpipe_tests::sim::seeds;
 use standpipe_tests::sim::window::{Bench, Plan, simulate};
 
@@ -54,6 +54,8 @@ fn boot(bench: &mut Bench, rank: usize) -> Rc<Log> {
         bench.boot_direct(move |client, await_doorbell| {
             register(client)?;
             flood(courier::open(client, 0)?, &own, |cx| {
+                // Asking must leave the lanes alone.
+                assert_eq!(client.transport(HOST), Ok(Transport::Rings));
                 let could_send = courier::try_send(cx).is_ok();
                 if cx.poll()? == 0 && !could_send {
                     await_doorbell();
