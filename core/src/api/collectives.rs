@@ -195,7 +195,8 @@ impl<'s> Team<'_, 's> {
         Ok(Call::with_data(purpose, pattern, len, element, operator))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn run(&mut self, kind: Kind, data: &mut [u8]) -> Result<()> {
         self.driver.engine.count(Counter::Collectives);
         match self.call(kind, data.len()) {
@@ -266,14 +267,16 @@ fn objection() -> Vote {
 /// Blocking collectives. A timeout breaks the team.
 impl<'s> Driver<'_, 's> {
     /// Runs one that has no data.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn agree(&mut self, slot: usize, vote: Vote) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
         self.see_through(slot, &Call::bare(vote))
     }
 
     /// Small data is copied, and so needs no descriptor.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn collective(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
         let team = self.stack.upper()?.teams.at(slot);
@@ -299,7 +302,7 @@ impl<'s> Driver<'_, 's> {
     }
 
     /// On a team that is idle.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn see_through(&mut self, slot: usize, call: &Call) -> Result<()> {
         match self.stack.upper()?.teams.at(slot).sprint(self.engine, call) {
             Some(outcome) => outcome,
@@ -314,7 +317,8 @@ impl<'s> Driver<'_, 's> {
         self.stack.upper()?.teams.at(slot).last_outcome()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn wait_for_team(
         &mut self,
         slot: usize,

@@ -51,7 +51,8 @@ impl<'s> Driver<'_, 's> {
         self.engine.poll(|engine| (self.stack.suite.work)(engine, &mut self.stack, budget))
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn advance(&mut self, waiter: &mut Waiter<'s>, awaited: Awaited) -> Result<()> {
         if waiter.has_just_lost_patience() {
             self.complain(awaited);

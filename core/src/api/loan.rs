@@ -14,7 +14,7 @@ impl Drop for Cancels<'_, '_, '_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.1 {
             self.0.engine.ending_loans(|engine| {
-                engine.cancel_where(Error::TimedOut, |record| record.parent == Some(ticket));
+                engine.cancel_where(Error::TimedOut, &|record| record.parent == Some(ticket));
                 engine.cancel(ticket, Error::TimedOut);
             });
         }

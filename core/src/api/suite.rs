@@ -227,7 +227,7 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
 
 fn close(engine: &mut Engine<'_>) {
     engine.ending_loans(transfers::native::close);
-    engine.cancel_where(Error::PeerLost { rank: engine.rank() }, |_| true);
+    engine.cancel_where(Error::PeerLost { rank: engine.rank() }, &|_| true);
     let life = if engine.shared.life() == Life::Finished { Life::Finished } else { Life::Lost };
     engine.link().into_iter().for_each(|link| link.close(life));
     // After the link, whose last progress may serve a peer's put into what is granted.

@@ -11,7 +11,7 @@ pub fn total_len(parts: &[&[u8]]) -> usize {
 }
 
 /// Copies the parts to the front of `frame`, which has room for them, and gives the rest of it.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
     for part in parts {
         if let Some(front) = frame.split_off_mut(..part.len()) {

@@ -70,6 +70,7 @@ impl<'s> Pool<'s> {
     }
 
     /// Returns an index that the caller holds.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn give_back(&self, index: usize) {
         if let Some(word) = self.taken.get(index / 32) {
             // Releases to the acquire in `take`.

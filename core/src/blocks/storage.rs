@@ -75,7 +75,8 @@ impl<'s> Untouched<'s> {
     }
 
     /// The first `len` bytes, which it has.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn front(&mut self, len: usize) -> &mut [u8] {
         let words = len.div_ceil(8);
         if words > self.zeroed {

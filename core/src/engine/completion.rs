@@ -35,9 +35,9 @@ impl Engine<'_> {
     }
 
     /// Cancels each open record that `wanted` accepts.
-    pub fn cancel_where(&mut self, error: Error, wanted: impl Fn(&Record) -> bool) {
+    pub fn cancel_where(&mut self, error: Error, wanted: &dyn Fn(&Record) -> bool) {
         let mut last = None;
-        while let Some(ticket) = self.records.find(last, &wanted) {
+        while let Some(ticket) = self.records.find(last, wanted) {
             self.cancel(ticket, error);
             last = Some(ticket);
         }
@@ -45,7 +45,7 @@ impl Engine<'_> {
 
     /// Fails all that involves a peer, once each.
     pub fn cancel_towards(&mut self, peer: usize) {
-        self.cancel_where(self.loss_of(peer), |record| record.peer == Some(peer));
+        self.cancel_where(self.loss_of(peer), &|record| record.peer == Some(peer));
     }
 
     /// Whether every transfer has completed, and every deferred message has left.

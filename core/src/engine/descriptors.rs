@@ -183,19 +183,28 @@ impl<'s> Records<'s> {
         value: B,
         lend: impl FnOnce(&mut B) -> Lent<'_>,
     ) -> Result<(Ticket, Completion<'s, B>), B> {
-        let Some(index) = self.take(source) else { return Err(value) };
-        let descriptor = &self.all.table[index];
-        descriptor.progress.store(OPEN, RELAXED);
+        let Some((ticket, descriptor)) = self.take_blank(source) else { return Err(value) };
         // SAFETY: the descriptor was free, so nobody else uses its cells.
         let (record, parcel) =
             unsafe { (&mut *descriptor.record.get(), &mut *descriptor.parcel.get()) };
-        let generation = record.generation.wrapping_add(1);
-        *record = Record { generation, outstanding: 1, ..Record::default() };
         // SAFETY: the value stays in the parcel, untouched, until the record is released.
         unsafe { record.lend(lend(parcel.put(value))) };
         descriptor.owner.store(self.owner, RELAXED);
-        let ticket = Ticket { index: index as u32, generation };
         Ok((ticket, Completion { all: self.all, ticket, owner: self.owner, value: PhantomData }))
+    }
+
+    /// The part of [`Records::open`] that is the same for every type of value.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn take_blank(&mut self, source: Source) -> Option<(Ticket, &'s Descriptor)> {
+        let index = self.take(source)?;
+        let descriptor = &self.all.table[index];
+        descriptor.progress.store(OPEN, RELAXED);
+        // SAFETY: the descriptor was free, so nobody else uses its record.
+        let record = unsafe { &mut *descriptor.record.get() };
+        let generation = record.generation.wrapping_add(1);
+        *record = Record { generation, outstanding: 1, ..Record::default() };
+        Some((Ticket { index: index as u32, generation }, descriptor))
     }
 
     /// Why [`Records::open`] found nothing in the pool.
@@ -217,6 +226,7 @@ impl<'s> Records<'s> {
     }
 
     /// The record, if it is this context's and still open. A ticket from a peer is checked here.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn get(&mut self, ticket: Ticket) -> Option<&mut Record> {
         self.at(ticket.index as usize).filter(|record| record.generation == ticket.generation)
     }

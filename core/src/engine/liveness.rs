@@ -14,7 +14,8 @@ use crate::transport::channel::Channel;
 use crate::transport::platform::{Life, Presence};
 
 impl Engine<'_> {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn presence(&self, peer: usize) -> Presence {
         self.wire.peer(peer).map(|entry| entry.presence).unwrap_or_default()
     }

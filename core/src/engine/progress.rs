@@ -76,6 +76,7 @@ impl Engine<'_> {
     }
 
     #[cold]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn do_chores<P: Protocols>(&mut self, protocols: &mut P, budget: &mut usize) -> usize {
         let (bell, mut done) = (self.bell, 0);
         self.has_chores = false;
@@ -115,7 +116,8 @@ impl Engine<'_> {
     }
 
     /// Runs up to `budget` frames of a lane, which is at least one, and says how many.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn serve<P: Protocols>(
         &mut self,
         protocols: &mut P,

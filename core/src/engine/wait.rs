@@ -63,7 +63,6 @@ enum Patience {
 }
 
 /// The state of one blocking call.
-#[derive(Default)]
 pub struct Waiter<'s> {
     /// The condition can come true without any bell.
     naps: bool,
@@ -76,11 +75,19 @@ pub struct Waiter<'s> {
     unanswered: (usize, u32),
 }
 
+impl Default for Waiter<'_> {
+    #[inline]
+    fn default() -> Self {
+        Self::new(false)
+    }
+}
+
 impl Waiter<'_> {
-    /// For a condition that a plain put can make true.
-    pub fn napping() -> Self {
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn new(naps: bool) -> Self {
         Self {
-            naps: true,
+            naps,
             naps_taken: 0,
             empty_polls: 0,
             deadline: None,
@@ -88,6 +95,11 @@ impl Waiter<'_> {
             dozing: None,
             unanswered: (0, 0),
         }
+    }
+
+    /// For a condition that a plain put can make true.
+    pub fn napping() -> Self {
+        Self::new(true)
     }
 
     /// It says so once.

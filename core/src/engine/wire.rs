@@ -263,7 +263,8 @@ impl<'s> Wire<'s> {
     }
 
     /// Looks up a peer's route, once in each of its epochs.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn route(&mut self, peer: usize) {
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && !entry.peer.routed

@@ -19,9 +19,11 @@ pub fn greet(
     [ours, theirs]: [u32; 2],
     hooks: &(impl WindowHooks + ?Sized),
 ) {
-    for (word, value) in greeting(incoming).iter().zip([ALWAYS_CALL, ours, theirs]) {
-        // Releases the clearing to the acquire in `is_greeted`.
-        word.store(value, RELEASE);
+    if let [flag, own, peer] = greeting(incoming) {
+        // Each releases the clearing to the acquires in `is_greeted`.
+        flag.store(ALWAYS_CALL, RELEASE);
+        own.store(ours, RELEASE);
+        peer.store(theirs, RELEASE);
     }
     hooks.clean(greeting(incoming));
 }

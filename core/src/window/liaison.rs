@@ -118,6 +118,7 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     }
 
     /// Moves a rank's presence on, and says whether that is news.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn note(&self, rank: usize, epoch: u32, life: Life) -> bool {
         self.presence[rank % 2].fetch_max(pack(epoch, life), RELAXED) < pack(epoch, life)
     }
@@ -129,12 +130,18 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
 
     /// As `fetch`, for a header that has this side's terms.
     fn fetch_agreed(&self, rank: usize) -> Result<Seen> {
-        let seen = self.fetch(rank)?;
+        let mut seen = self.fetch(rank);
+        if seen.is_ok() && !self.has_our_terms(self.memory.header(rank)) {
+            seen = Err(Error::WindowMismatch);
+        }
+        seen
+    }
+
+    fn has_our_terms(&self, header: &Header) -> bool {
         // Their line may have been filled before the one that vouches for them.
-        self.hooks.invalidate(self.memory.header(rank));
-        let terms = self.memory.header(rank)[TERMS..].iter().map(|word| word.load(RELAXED));
-        let agrees = terms.zip(self.memory.setup.terms()).all(|(theirs, ours)| theirs == ours);
-        if agrees { Ok(seen) } else { Err(Error::WindowMismatch) }
+        self.hooks.invalidate(header);
+        let ours = self.memory.setup.terms();
+        (0..ours.len()).all(|at| header[TERMS + at].load(RELAXED) == ours[at])
     }
 
     fn fetch_other(&self) -> Result<Seen> {
@@ -154,10 +161,8 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     /// Writes all of this side's header.
     fn publish(&self) {
         let (header, setup) = (self.memory.header(self.rank()), self.memory.setup);
-        header[TERMS..]
-            .iter()
-            .zip(setup.terms())
-            .for_each(|(word, term)| word.store(term, RELAXED));
+        let terms = setup.terms();
+        (0..terms.len()).for_each(|at| header[TERMS + at].store(terms[at], RELAXED));
         header[HEARTBEAT].store(setup.heartbeat, RELAXED);
         self.hooks.clean(header);
         self.tell(self.presence(1 - self.rank()).epoch);

@@ -1,5 +1,5 @@
 //! Byte loops for the compiler's copies, as a C library built for size has. The routines that come
-//! with the toolchain are tuned for speed, and take 1.4 KiB.
+//! with the toolchain are tuned for speed, and take 3 KiB.
 
 core::arch::global_asm!(
     ".section .text.copy_bytes",
@@ -11,6 +11,20 @@ core::arch::global_asm!(
     "   subs r2, #1",
     "   ldrb r3, [r1, r2]",
     "   strb r3, [r0, r2]",
+    "   b 1b",
+    "2: bx lr",
+    // The loop above runs downwards, so it also serves a move to a higher address.
+    ".section .text.move_bytes",
+    ".global __aeabi_memmove, __aeabi_memmove4, __aeabi_memmove8",
+    ".thumb_func; __aeabi_memmove:",
+    ".thumb_func; __aeabi_memmove4:",
+    ".thumb_func; __aeabi_memmove8:",
+    "   cmp r0, r1",
+    "   bhi.w __aeabi_memcpy",
+    "1: cbz r2, 2f",
+    "   subs r2, #1",
+    "   ldrb r3, [r1], #1",
+    "   strb r3, [r0], #1",
     "   b 1b",
     "2: bx lr",
     ".section .text.clear_bytes",

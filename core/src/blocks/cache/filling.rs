@@ -217,11 +217,11 @@ impl Holder<'_> {
         let Firehose { table, clock, .. } = self.firehose;
         clock.admit(table, slot);
         if Space(table.pages(slot).space).is_once() {
-            table.mark_stale(slot, |_| true);
+            table.mark_stale(slot, &|_| true);
             return table.publish(slot, key);
         }
         table.publish(slot, key);
-        table.advertise(slot, |_| true);
+        table.advertise(slot, &|_| true);
     }
 
     fn fill_pages(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {

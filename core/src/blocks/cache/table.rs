@@ -104,7 +104,8 @@ impl<'s> Table<'s> {
         self.entries[slot].key.load(RELAXED)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn sight(&self, slot: usize) -> Option<Sighting> {
         // Acquires from `describe`, `publish` and `vacate`.
         let state = self.entries.get(slot)?.state.load(ACQUIRE);
@@ -193,7 +194,7 @@ impl<'s> Table<'s> {
 
     /// Enters a held slot in the index. The entries that it covers become stale, if `supersedes`
     /// agrees. Of two that are equal the lower slot stays, whoever comes first.
-    pub fn advertise(&self, slot: usize, supersedes: impl Fn(usize) -> bool) {
+    pub fn advertise(&self, slot: usize, supersedes: &dyn Fn(usize) -> bool) {
         let (pages, mut kept_twin) = (self.pages(slot), None);
         for page in pages.first..pages.end {
             self.index.insert(pages.space, page, slot);
@@ -203,7 +204,7 @@ impl<'s> Table<'s> {
                 }
                 let is_later_twin = other.pages == pages && other.slot < slot;
                 kept_twin = is_later_twin.then_some(other.slot).or(kept_twin);
-                self.mark_stale(if is_later_twin { slot } else { other.slot }, |its| {
+                self.mark_stale(if is_later_twin { slot } else { other.slot }, &|its| {
                     pages.covers(its)
                 });
             }
@@ -243,7 +244,7 @@ impl<'s> Table<'s> {
     }
 
     /// Makes the slot's entry stale, if there is one and `applies` to its pages. It only marks.
-    pub fn mark_stale(&self, slot: usize, applies: impl Fn(Pages) -> bool) {
+    pub fn mark_stale(&self, slot: usize, applies: &dyn Fn(Pages) -> bool) {
         let state = &self.entries[slot].state;
         while let Some(seen) = self.sight(slot)
             && seen.state & (DESCRIBED | STALE) == DESCRIBED

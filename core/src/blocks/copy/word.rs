@@ -119,7 +119,7 @@ macro_rules! apply_as {
 
 impl SharedWord<'_> {
     /// Gives the word's old bits. It is relaxed: callers add the fences that they need.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(self, update: Update) -> u64 {
         #[cfg(target_has_atomic = "64")]
         if self.0.len == 8 {

@@ -72,6 +72,13 @@ impl Lattice {
         Row { offset, len: self.len, stride: inner.stride, count: inner.count - place }
     }
 
+    pub(super) fn drop_single_dimensions(&mut self) {
+        // `retain` would link a rotation.
+        while let Some(at) = self.dimensions.iter().position(|it| it.count == 1) {
+            self.dimensions.remove(at);
+        }
+    }
+
     /// Takes as few dimensions as give the same stream.
     pub(super) fn simplify(&mut self) {
         simplify([self]);

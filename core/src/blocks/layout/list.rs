@@ -39,14 +39,15 @@ impl List<'_> {
             }
         };
         let in_bytes = |it: Statistics| {
-            let bytes = |elements: u64| elements.checked_mul(self.unit);
-            let highest = bytes(it.highest)?.checked_add(self.unit - 1)?;
+            let highest = it.highest.checked_mul(self.unit)?.checked_add(self.unit - 1)?;
+            let total = it.total.checked_mul(self.unit)?;
+            // The others are no greater than one of those.
             Some(Statistics {
                 pieces: it.pieces,
-                least: bytes(it.least)?,
-                greatest: bytes(it.greatest)?,
-                total: bytes(it.total)?,
-                lowest: bytes(it.lowest)?,
+                least: it.least * self.unit,
+                greatest: it.greatest * self.unit,
+                total,
+                lowest: it.lowest * self.unit,
                 highest: if it.total == 0 { 0 } else { highest },
             })
         };

@@ -51,7 +51,7 @@ impl<'a> Normal<'a> {
         for (runs, side) in [(&mut self.remote, remote), (&mut self.local, local)] {
             match runs {
                 _ if side.pieces == 1 => *runs = Runs::contiguous(side.lowest, side.total),
-                Runs::Strided(lattice) => lattice.dimensions.retain(|it| it.count != 1),
+                Runs::Strided(lattice) => lattice.drop_single_dimensions(),
                 Runs::Listed(_) => {}
             }
         }

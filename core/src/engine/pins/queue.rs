@@ -126,7 +126,11 @@ impl<'s> Queue<'s> {
     }
 
     pub fn stop_waiting(&mut self, id: Id) {
-        self.waiting.retain(|&other| other != id);
+        // `retain` would link a rotation.
+        while let Some(place) = self.waiting.iter().position(|&other| other == id) {
+            self.waiting.copy_within(place + 1.., place);
+            self.waiting.pop();
+        }
     }
 
     /// Gives what the descriptor was.

@@ -188,7 +188,7 @@ impl<'s> RemotePins<'s> {
         self.hold(slot);
         self.clock.admit(&self.table, slot);
         self.table.publish(slot, 0);
-        self.table.advertise(slot, |_| false);
+        self.table.advertise(slot, &|_| false);
     }
 
     /// Gives a pending entry the pages that were granted, and supersedes the entries within them.
@@ -196,7 +196,7 @@ impl<'s> RemotePins<'s> {
         self.table.retract(slot);
         self.table.resize(slot, pages);
         let generation = self.notes[slot].generation;
-        self.table.advertise(slot, |other| {
+        self.table.advertise(slot, &|other| {
             let note = &self.notes[other];
             note.generation == generation && matches!(note.status, Status::Bound { .. })
         });
@@ -206,7 +206,7 @@ impl<'s> RemotePins<'s> {
     pub fn conclude(&mut self, slot: usize, status: Status) {
         self.notes[slot].status = status;
         if matches!(status, Status::Failed(_)) {
-            self.table.mark_stale(slot, |_| true);
+            self.table.mark_stale(slot, &|_| true);
         }
         self.release(Holds::one(slot));
     }

@@ -90,7 +90,7 @@ pub fn apply_directly(engine: &Engine<'_>, word: Span, update: Update) -> Option
     Some(old)
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn apply(engine: &Engine<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
     let old = memory.word()?.apply(update);
     if update.change != Change::Get {

@@ -172,7 +172,7 @@ pub fn peer_lost(engine: &mut Engine<'_>, peer: usize) {
 pub fn close(engine: &mut Engine<'_>) {
     (0..engine.shared.setup.endpoints()).for_each(|peer| owner::forget(engine, peer));
     let Some(pins) = &mut engine.pins else { return };
-    pins.waiters.drain(..).for_each(drop);
+    pins.waiters.clear();
     let bindings = (0..pins.remote.notes.len()).filter_map(|slot| pins.remote.binding(slot));
     for (region, key) in bindings {
         pins.holder.firehose().pinner().unbind(engine.context, region, key);

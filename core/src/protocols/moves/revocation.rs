@@ -66,7 +66,7 @@ pub(super) fn take_request(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option
 
 /// Has an entry's slot given up once nobody holds it.
 pub(super) fn revoke(remote: &mut RemotePins<'_>, slot: usize) {
-    remote.table.mark_stale(slot, |_| true);
+    remote.table.mark_stale(slot, &|_| true);
     (remote.notes[slot].is_revoked, remote.has_revoked) = (true, true);
 }
 

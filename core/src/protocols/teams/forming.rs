@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use super::call::{Buffer, Call, Pattern};
 use super::vote::{Objection, Purpose, Vote};
 use super::{Team, Teams};
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
 use crate::error::{Limit, Result};
@@ -35,6 +36,19 @@ fn applicants<'t>(parent: &'t mut Team<'_>) -> &'t mut [Applicant] {
     cast_slice_mut(parent.work(parent.roster.len() * size_of::<Applicant>()))
 }
 
+/// The library's sort takes over 3 KiB, and firmware's teams are small enough for insertion.
+fn sort(all: &mut [Applicant]) {
+    if !FAVOUR_SIZE {
+        return all.sort_unstable();
+    }
+    for mut at in 1..all.len() {
+        while at > 0 && all[at] < all[at - 1] {
+            all.swap(at, at - 1);
+            at -= 1;
+        }
+    }
+}
+
 impl Teams<'_> {
     /// Gives the all-gather of wishes, for a parent that is idle.
     pub fn apply(
@@ -58,7 +72,7 @@ impl Teams<'_> {
     pub fn shortlist(&mut self, parent: usize) -> Range<usize> {
         let (own, all) = (self.slots[parent].roster.rank, applicants(&mut self.slots[parent]));
         let colour = all[own].colour;
-        all.sort_unstable();
+        sort(all);
         let end = all.partition_point(|it| it.colour <= colour);
         if colour == 0 { 0..0 } else { all.partition_point(|it| it.colour < colour)..end }
     }
@@ -122,7 +136,7 @@ impl Teams<'_> {
         team.form(
             engine,
             self.last_identity,
-            applicants(parent)[chosen].iter().map(|it| it.rank as usize),
+            &mut applicants(parent)[chosen].iter().map(|it| it.rank as usize),
         );
         Ok(Some(slot))
     }

@@ -61,7 +61,7 @@ impl<'s> Teams<'s> {
             *team = Team::carve(setup, slot, carver)?;
         }
         let era = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
-        slots[WORLD].form(engine, era.unwrap_or(0), 0..engine.ranks);
+        slots[WORLD].form(engine, era.unwrap_or(0), &mut (0..engine.ranks));
         Some(Self { slots, ..Self::default() })
     }
 

@@ -15,6 +15,7 @@ use super::tree::Tree;
 use super::vote::{Objection, Purpose};
 use super::waves::{Stall, Stamp, Waves};
 use super::{BROKEN, DATA, READY, VOTE, sprint};
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::descriptors::Ticket;
@@ -110,7 +111,7 @@ impl<'s> Team<'s> {
         &mut self,
         engine: &Engine<'_>,
         identity: u32,
-        members: impl ExactSizeIterator<Item = usize>,
+        members: &mut dyn ExactSizeIterator<Item = usize>,
     ) {
         let Some(hosts) = engine.shared.hosts() else { return };
         self.roster.fill(hosts, engine.rank(), members);
@@ -188,7 +189,11 @@ impl<'s> Team<'s> {
     /// call has to be queued next.
     #[inline(always)]
     pub fn sprint(&mut self, engine: &mut Engine<'_>, call: &Call) -> Option<Result<()>> {
-        if call.buffer != Buffer::Ballot || call.vote.counts_activity() || self.broken.is_some() {
+        if FAVOUR_SIZE
+            || call.buffer != Buffer::Ballot
+            || call.vote.counts_activity()
+            || self.broken.is_some()
+        {
             return None;
         }
         if call.len == 0 {

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 use super::tree::{Edge, Hop, Tree};
 use super::vote::{Objection, Vote};
 use super::{PROTOCOL, VOTE};
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::Combiner;
 use crate::blocks::gather::gather;
 use crate::blocks::storage::{Carver, Untouched, room_for};
@@ -45,7 +46,7 @@ impl Paper<'_> {
         self.data.front(self.len)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn set_data(&mut self, data: &[u8]) {
         self.len = data.len();
         if !data.is_empty() {
@@ -157,7 +158,7 @@ impl<'s> Waves<'s> {
     }
 
     /// Takes every step that it can.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn advance(
         &mut self,
         engine: &mut Engine<'_>,
@@ -211,12 +212,12 @@ impl<'s> Waves<'s> {
     }
 
     /// A lost neighbour is noticed when its vote is needed.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn send(&mut self, engine: &mut Engine<'_>, &Edge { peer, .. }: &Edge) -> Result<(), Stall> {
         let (wire, tag, Paper { ballot, len, data }) =
             (&mut engine.wire, self.tag(VOTE), &mut self.own);
         let parts = [bytes_of(ballot), data.front(*len)];
-        if wire.send_on_ring(peer, Place::Uncounted, tag, &parts)
+        if (!FAVOUR_SIZE && wire.send_on_ring(peer, Place::Uncounted, tag, &parts))
             || !matches!(wire.send(peer, Place::Uncounted, tag, &parts), Err(Error::WouldBlock))
         {
             return Ok(());
@@ -224,7 +225,7 @@ impl<'s> Waves<'s> {
         Err(Stall::Full(peer))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn merge(&mut self, edge: &Edge, combiner: Option<&Combiner>) -> Result<(), Stall> {
         let (theirs, own) = (arrived(self.inboxes, self.own.ballot.stamp, edge)?, &mut self.own);
         own.ballot.vote.merge(&theirs.ballot.vote);

@@ -249,7 +249,7 @@ fn close(engine: &mut Engine<'_>, ticket: Ticket) {
     {
         // Its children have its buffer. Their end must not close it a second time.
         record.outstanding += 1;
-        engine.cancel_where(error, |record| record.parent == Some(ticket));
+        engine.cancel_where(error, &|record| record.parent == Some(ticket));
     }
     planner::close(engine, ticket);
     if let Some((_, state)) = engine.records.with_annex::<State>(ticket) {
