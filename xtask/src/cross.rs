@@ -25,7 +25,8 @@ pub fn run(sh: &Shell) -> Result<()> {
                 .run()?;
         }
     }
-    // No target is run here, so the host runs the code paths that they take.
-    let tests = ["test", "-p", "standpipe-tests", "--test", "conformance", "--test", "simulated"];
-    Ok(cargo_with_cfgs(sh, &["favour_size"]).args(tests).run()?)
+    // The emulated images run few cases, so the simulator runs all of them on the same code paths.
+    let test = || cargo_with_cfgs(sh, &["favour_size"]).args(["test", "-p", "standpipe-tests"]);
+    test().args(["--test", "conformance", "--", "::simulated_"]).run()?;
+    Ok(test().args(["--test", "simulated"]).run()?)
 }
