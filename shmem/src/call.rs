@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::life;
+use crate::{ending, life};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -71,7 +71,7 @@ impl Call {
     #[inline(never)]
     pub fn fail(&self, cause: impl Display) -> ! {
         self.say(cause);
-        life::sp_shmem_global_exit(1)
+        ending::end_job(1)
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use crate::call::Call;
 use crate::group::Group;
 use crate::image::Image;
 use crate::runtime::Runtime;
-use crate::settings;
+use crate::{life, settings};
 
 /// What every allocation is aligned to, and what a PE's own segment is.
 const LEAST_ALIGNMENT: usize = 64;
@@ -87,7 +87,7 @@ pub extern "C" fn sp_shmem_allocate(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_free(call: &Call, address: *mut c_void) {
-    if address.is_null() {
+    if address.is_null() || (Runtime::running().is_none() && life::is_cut_off()) {
         return;
     }
     let heap = &Runtime::get(call).heap;

@@ -9,6 +9,7 @@ use std::slice;
 pub struct Image {
     /// Whole pages.
     pub variables: Vec<Range<usize>>,
+    /// Not those that hold addresses, which differ between PEs.
     pub constants: Vec<Range<usize>>,
 }
 
@@ -50,7 +51,6 @@ impl Image {
                 image.variables.push(first - first % page..end.next_multiple_of(page));
             }
         }
-        image.constants.push(sealed);
         image
     }
 

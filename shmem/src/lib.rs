@@ -11,6 +11,7 @@ mod atomics;
 mod bytes;
 mod call;
 mod collectives;
+mod ending;
 mod group;
 mod heap;
 mod image;

@@ -1,19 +1,21 @@
 //! Starting and ending. A thread of its own keeps the job, and sleeps until the end.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::process;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use standpipe::reduce::Or;
-use standpipe::{Config, Result, Triggers};
+use standpipe::{Config, Error, JobError, Result, Triggers};
 
 use crate::atomics::Domains;
 use crate::call::Call;
+use crate::ending;
 use crate::group::Group;
 use crate::heap::Heap;
 use crate::image::Image;
@@ -34,11 +36,13 @@ struct Started {
 static STARTED: OnceLock<Started> = OnceLock::new();
 /// The thread that keeps the job, which ends it once the sender is dropped.
 static KEEPER: Mutex<Option<(Sender<()>, JoinHandle<()>)>> = Mutex::new(None);
+/// Relaxed: the thread that exits sets it, and then reads it.
+static EXITS_WELL: AtomicBool = AtomicBool::new(false);
 
-thread_local! {
-    /// This thread started the job, and is not inside the runtime, where an abort exits.
-    static FINALIZES_AT_EXIT: Cell<bool> = const { Cell::new(false) };
-}
+/// The library's destructor runs after the program's own exit handlers, which may still call it.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINALIZE_AT_EXIT: extern "C" fn() = finalize_at_exit;
 
 unsafe extern "C" {
     /// The C library's `atexit` that tells the status.
@@ -50,20 +54,21 @@ pub fn place() -> Option<(usize, usize)> {
     STARTED.get().map(|it| (it.pe, it.pes))
 }
 
-#[cold]
-pub fn refuse(call: &Call) -> ! {
-    let when = if STARTED.get().is_some() { "after shmem_finalize" } else { "before shmem_init" };
-    call.fail(format_args!("it was called {when}"))
+/// Whether this is a forked child, or is running exit handlers for `shmem_global_exit`. Clean-ups do
+/// nothing there.
+pub fn is_cut_off() -> bool {
+    ending::status().is_some() || STARTED.get().is_some_and(|it| it.process != process::id())
 }
 
-#[inline]
-pub fn without_finalizing<R>(body: impl FnOnce() -> R) -> R {
-    FINALIZES_AT_EXIT.with(|finalizes| {
-        let before = finalizes.replace(false);
-        let result = body();
-        finalizes.set(before);
-        result
-    })
+#[cold]
+pub fn refuse(call: &Call) -> ! {
+    let when = match (ending::status(), STARTED.get()) {
+        (Some(status), _) => ending::end_process(status),
+        (_, None) => "before shmem_init",
+        _ if is_cut_off() => "in a forked child",
+        _ => "after shmem_finalize",
+    };
+    call.fail(format_args!("it was called {when}"))
 }
 
 fn started(call: &Call) -> &'static Started {
@@ -90,15 +95,24 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
     };
     *keeper = Some((stop, call.must(thread::Builder::new().name("shmem".into()).spawn(body))));
     call.must(is_ready.recv());
-    FINALIZES_AT_EXIT.set(true);
+    extern "C" fn note_status(status: c_int, _: *mut c_void) {
+        EXITS_WELL.store(status == 0, Relaxed);
+    }
+    extern "C" fn leave_child_out() {
+        Runtime::withdraw();
+    }
     // SAFETY: the library is never unloaded.
-    unsafe { on_exit(finalize_at_exit, ptr::null_mut()) };
+    unsafe {
+        on_exit(note_status, ptr::null_mut());
+        libc::pthread_atfork(None, None, Some(leave_child_out));
+    }
 }
 
 fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()>) -> Result<()> {
     leave_signals_to_the_program();
     let (settings, image) = (call.must(Settings::from_env()), Image::of_executable());
-    let mut config = Config::from_env()?.allocations(1 << 16).teams(teams::MOST);
+    let mut config =
+        Config::from_env()?.allocations(1 << 16).teams(teams::MOST).exit_by(ending::end_process);
     if let Some(bytes) = settings.symmetric_size {
         config = config.segment(Heap::segment_for(bytes, &image));
     }
@@ -109,9 +123,16 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         let start = call.given(NonNull::new(ptr::with_exposed_provenance_mut(range.start)));
         // SAFETY: they are the executable's for good, and the program waits in `shmem_init` or
         // `shmem_finalize`. The manual asks it to keep its other threads off them meanwhile.
-        adopted.push(unsafe {
-            job.adopt(&mut cx, NonNull::slice_from_raw_parts(start, range.len()))
-        }?);
+        let pages =
+            unsafe { job.adopt(&mut cx, NonNull::slice_from_raw_parts(start, range.len())) };
+        if let Err(JobError::Operation(Error::SegmentFull { .. })) = pages {
+            call.fail(format_args!(
+                "the program's {} bytes of variables leave no room for a heap of the default size: \
+                 set SHMEM_SYMMETRIC_SIZE",
+                image.variable_bytes()
+            ));
+        }
+        adopted.push(pages?);
     }
     let (me, pes, variable_bytes) = (job.rank(), job.ranks(), image.variable_bytes());
     let memory = Memory::new(&cx, image, &adopted)?;
@@ -149,12 +170,13 @@ fn leave_signals_to_the_program() {
     }
 }
 
-/// A second call changes nothing, and neither does a forked child's.
+/// A second call changes nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_finalize(call: &Call) {
-    if started(call).process != process::id() {
+    if is_cut_off() {
         return;
     }
+    started(call);
     let Some((stop, keeper)) = call.must(KEEPER.lock()).take() else { return };
     Group::world(call).barrier();
     drop(stop);
@@ -164,18 +186,9 @@ pub extern "C" fn sp_shmem_finalize(call: &Call) {
 }
 
 /// A failure waits for nobody, and so ends the job.
-extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
-    if status == 0 && FINALIZES_AT_EXIT.get() {
+extern "C" fn finalize_at_exit() {
+    if EXITS_WELL.load(Relaxed) {
         sp_shmem_finalize(&Call::own(c"exit"));
-    }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_shmem_global_exit(status: c_int) -> ! {
-    FINALIZES_AT_EXIT.set(false);
-    match Runtime::running() {
-        Some(runtime) => runtime.link.job.abort(status as u8),
-        None => process::exit(status),
     }
 }
 

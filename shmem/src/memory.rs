@@ -127,10 +127,10 @@ fn refuse(call: &Call, address: *const c_void, len: usize) -> ! {
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_ptr(call: &Call, address: *const c_void, pe: c_int) -> *mut c_void {
     let Runtime { memory, me, .. } = Runtime::get(call);
-    match memory.near(address, 1, pe as usize) {
-        Some(_) if pe as usize == *me => address.cast_mut(),
-        near => near.map_or(ptr::null_mut(), Bytes::start),
+    if pe as usize == *me && sp_shmem_is_symmetric(call, address) {
+        return address.cast_mut();
     }
+    memory.near(address, 1, pe as usize).map_or(ptr::null_mut(), Bytes::start)
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! What the routines share between `shmem_init` and `shmem_finalize`.
 
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, fence};
 use std::time::Duration;
 use std::{hint, mem, ptr, thread};
@@ -67,7 +67,13 @@ impl Runtime {
         // Releases it to the acquire in `running`.
         RUNTIME.store(ptr::from_ref(&self).cast_mut(), Release);
         body();
-        RUNTIME.store(ptr::null_mut(), Release);
+        Self::withdraw();
+    }
+
+    /// Has later routines refused.
+    pub fn withdraw() {
+        // Relaxed: a null publishes nothing.
+        RUNTIME.store(ptr::null_mut(), Relaxed);
     }
 
     #[inline(always)]
@@ -83,7 +89,7 @@ impl Runtime {
 
     #[inline]
     pub fn try_with<R>(&self, body: impl FnOnce(&mut Cx) -> R) -> R {
-        life::without_finalizing(|| body(&mut self.link.context.lock()))
+        body(&mut self.link.context.lock())
     }
 
     #[inline]
@@ -123,7 +129,7 @@ impl Runtime {
 
     /// Says whether anything got done.
     pub fn poll(&self, call: &Call) -> bool {
-        let polled = life::without_finalizing(|| Some(self.link.context.try_lock()?.poll()));
+        let polled = self.link.context.try_lock().map(|mut cx| cx.poll());
         polled.is_some_and(|done| call.must(done) != 0)
     }
 

@@ -39,6 +39,7 @@ pub struct Config {
     pub(crate) patience: Option<Duration>,
     pub(crate) period: Duration,
     pub(crate) torus: Option<Torus>,
+    pub(crate) exit: fn(u8) -> !,
 }
 
 #[derive(Clone)]
@@ -71,6 +72,7 @@ impl Default for Config {
             patience: Some(Duration::from_secs(30)),
             period: Duration::from_millis(10),
             torus: None,
+            exit: |status| std::process::exit(status.into()),
         }
         .handlers(256)
         .ring_slots(1024)
@@ -184,6 +186,12 @@ impl Config {
     /// Sets what [`Job::torus`](crate::Job::torus) gives.
     pub fn torus(self, torus: Option<Torus>) -> Self {
         Self { torus, ..self }
+    }
+
+    /// Sets what ends this process once the job has been aborted, instead of `process::exit`. It gets
+    /// the status, on whichever thread hears of it, inside one of the runtime's calls.
+    pub fn exit_by(self, exit: fn(u8) -> !) -> Self {
+        Self { exit, ..self }
     }
 
     /// Sets how long start-up waits for other ranks, wherever it has to.

@@ -141,6 +141,7 @@ mod links {
             force_card: config.force_card,
             shares_packets: config.share_packets,
             patrol: host.patrol_time(),
+            exit: config.exit,
         };
         let (ucx, pinning) =
             workers.connect(&setup, terms, by_endpoint.collect(), (bytes, page))?;

@@ -4,7 +4,8 @@
 //! memory is the program's own, so the child gets a copy from the moment of the fork.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
@@ -18,18 +19,27 @@ static KEPT: Mutex<Kept> = Mutex::new(Kept { hosts: Vec::new(), adopted: Vec::ne
 
 struct Kept {
     hosts: Vec<Weak<Host>>,
-    adopted: Vec<Pages>,
-}
-
-/// What lasts from before a fork until after it.
-struct Forking {
-    kept: MutexGuard<'static, Kept>,
-    /// Of each adopted range.
-    copies: Vec<io::Result<Mapping>>,
+    /// Each with its copy, during a fork.
+    adopted: Vec<(Pages, Option<io::Result<Mapping>>)>,
 }
 
 thread_local! {
-    static FORKING: RefCell<Option<Forking>> = const { RefCell::new(None) };
+    /// The lock, from before a fork until after it. A destructor would have to be allocated.
+    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Kept>>>> = const { Cell::new(None) };
+}
+
+/// A child runs its handlers in the order of their installation, and the program's own may write
+/// adopted memory. So these come before `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INSTALL_EARLY: extern "C" fn() = install;
+
+extern "C" fn install() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        // SAFETY: the handlers last as long as the program, and none allocates.
+        _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+    });
 }
 
 /// The process in which something was made.
@@ -51,44 +61,37 @@ fn kept() -> MutexGuard<'static, Kept> {
 }
 
 pub fn keep_from_children(host: &Arc<Host>) {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        // SAFETY: the handlers last as long as the program, and the child's takes no lock but
-        // the allocator's, which the C library has made ready.
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
-    });
+    install();
     let hosts = &mut kept().hosts;
     hosts.retain(|host| host.strong_count() != 0);
     hosts.push(Arc::downgrade(host));
 }
 
 pub fn copy_for_children(pages: Pages) {
-    kept().adopted.push(pages);
+    kept().adopted.push((pages, None));
 }
 
 /// Says whether the pages are still shared. In a child they are not.
 pub fn stop_copying(pages: Pages) -> bool {
-    kept().adopted.extract_if(.., |other| *other == pages).count() != 0
+    kept().adopted.extract_if(.., |(other, _)| *other == pages).count() != 0
 }
 
 extern "C" fn before() {
-    let kept = kept();
-    let copies = kept.adopted.iter().map(Pages::private_copy).collect();
-    let _ = FORKING.try_with(|forking| forking.replace(Some(Forking { kept, copies })));
+    let mut kept = kept();
+    kept.adopted.iter_mut().for_each(|(pages, copy)| *copy = Some(pages.private_copy()));
+    HELD.set(Some(ManuallyDrop::new(kept)));
 }
 
 extern "C" fn in_parent() {
-    let _ = FORKING.try_with(RefCell::take);
+    let Some(mut kept) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    kept.adopted.iter_mut().for_each(|(_, copy)| *copy = None);
 }
 
 extern "C" fn in_child() {
-    let Ok(Some(Forking { mut kept, copies })) = FORKING.try_with(RefCell::take) else {
-        FORKS.fetch_add(1, Relaxed);
-        return;
-    };
-    // First, as this module's own statics may be among them.
-    for (pages, copy) in kept.adopted.iter().zip(copies) {
-        if copy.and_then(|copy| pages.replace_with(copy)).is_err() {
+    let Some(mut kept) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    // First, as this module's statics may be among them.
+    for (pages, copy) in &mut kept.adopted {
+        if copy.take().is_none_or(|copy| copy.and_then(|it| pages.replace_with(it)).is_err()) {
             // Its next store would change its parent's memory.
             process::abort();
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{panic, process, thread};
+use std::{panic, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FallocateFlags, fallocate};
@@ -71,6 +71,7 @@ pub struct Host {
     birthplace: Birthplace,
     has_barrier: bool,
     next_patrol: AtomicU64,
+    exit: fn(u8) -> !,
 }
 
 /// Whether this kernel lets senders skip their fence.
@@ -123,6 +124,7 @@ impl Host {
             doorbells: vec![OnceLock::new(); setup.limits.contexts],
             has_barrier,
             next_patrol: 0.into(),
+            exit: config.exit,
         })
     }
 
@@ -231,7 +233,7 @@ impl Host {
         if let Some(network) = self.network().filter(|_| !self.birthplace.is_an_ancestor()) {
             network.spread_abort(rank, status);
         }
-        process::exit(status.into())
+        (self.exit)(status)
     }
 
     /// Where a byte of this rank's segment is in the job's file.

@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{mem, process};
 
 use bytemuck::bytes_of;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -200,7 +200,7 @@ impl UcxLink {
         if rank < self.terms.ranks() && !self.is_closing {
             let (rank, status) = self.terms.control.abort(rank, status);
             self.herald.spread(rank, status);
-            process::exit(status.into());
+            (self.terms.exit)(status);
         }
     }
 

@@ -21,6 +21,7 @@ pub struct Terms {
     pub force_card: bool,
     /// The longest sleep, if the rank has to look for deaths on its host.
     pub patrol: Option<Duration>,
+    pub exit: fn(u8) -> !,
 }
 
 impl Terms {
@@ -69,6 +70,7 @@ mod tests {
             shares_packets: true,
             force_card: false,
             patrol: None,
+            exit: |_| unreachable!(),
         };
         terms.control.leave(1, Life::Finished);
         terms.control.leave(4, Life::Lost);

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{io, thread};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use standpipe_core::port::{AtomicU32, Bell, WindowHooks};
@@ -19,11 +19,12 @@ pub struct Hooks {
     /// For each context, once the agent has said how many there are.
     alarms: OnceLock<Vec<OwnedFd>>,
     start: Instant,
+    exit: fn(u8) -> !,
 }
 
 impl Hooks {
-    pub fn new(doorbell: Box<dyn Doorbell>) -> Self {
-        Self { doorbell, alarms: OnceLock::new(), start: Instant::now() }
+    pub fn new(doorbell: Box<dyn Doorbell>, exit: fn(u8) -> !) -> Self {
+        Self { doorbell, alarms: OnceLock::new(), start: Instant::now(), exit }
     }
 
     pub fn make_alarms(&self, contexts: usize) -> io::Result<()> {
@@ -56,7 +57,7 @@ impl WindowHooks for Hooks {
     }
 
     fn abort(&self, status: u8) -> ! {
-        process::exit(status.into())
+        (self.exit)(status)
     }
 
     fn now(&self) -> u64 {

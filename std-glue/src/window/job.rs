@@ -43,7 +43,7 @@ impl Config {
     /// and the sizes of rings, mediums, scratch areas and segments.
     pub fn window(&self, window: Window) -> Result<WindowJob> {
         let Window { memory, doorbell, heartbeat, as_agent } = window;
-        let (hooks, deadline) = (Arc::new(Hooks::new(doorbell)), self.join_deadline());
+        let (hooks, deadline) = (Arc::new(Hooks::new(doorbell, self.exit)), self.join_deadline());
         let mut setup =
             WindowSetup::new(if as_agent.is_some() { AGENT } else { HOST }, self.limits);
         let own = &mut setup.setup;

@@ -131,7 +131,7 @@ fn runtime_header() -> Result<cbindgen::Bindings> {
         use cbindgen::ItemType::{Enums, Functions, Structs, Typedefs};
         vec![Enums, Functions, Structs, Typedefs]
     };
-    config.export.exclude = vec!["on_exit".to_owned()];
+    config.export.exclude = ["on_exit", "fcloseall"].map(str::to_owned).into();
     let source = workspace::root().join("shmem/src/lib.rs");
     Ok(cbindgen::Builder::new().with_config(config).with_src(source).generate()?)
 }

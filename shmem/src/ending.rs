@@ -1,0 +1,68 @@
+//! How the process ends when the job does not finish: by an error, or by `shmem_global_exit`.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::thread;
+
+use crate::runtime::Runtime;
+
+/// The status of this PE's own `shmem_global_exit`.
+static STATUS: OnceLock<u8> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+enum Part {
+    Bystander,
+    Caller,
+    /// The caller, while the program's exit handlers run.
+    Exiting,
+}
+
+thread_local! {
+    static PART: Cell<Part> = const { Cell::new(Part::Bystander) };
+}
+
+unsafe extern "C" {
+    /// Flushes every stream as `exit` does, without waiting for a thread that has one.
+    fn fcloseall() -> c_int;
+}
+
+/// Whether this PE has called `shmem_global_exit`, and with what.
+pub fn status() -> Option<u8> {
+    STATUS.get().copied()
+}
+
+/// Only the caller of `shmem_global_exit` runs the program's exit handlers. Anywhere else they would
+/// run beside threads that still use what they destroy, or inside the runtime.
+pub fn end_process(status: u8) -> ! {
+    match (PART.replace(Part::Exiting), STATUS.get()) {
+        (Part::Bystander, Some(_)) => loop {
+            thread::park();
+        },
+        (Part::Caller, _) => {
+            Runtime::withdraw();
+            // SAFETY: no other thread of this library calls it.
+            unsafe { libc::exit(status.into()) }
+        }
+        // SAFETY: nothing uses a stream after it, but a thread that is about to end.
+        _ => unsafe {
+            fcloseall();
+            libc::_exit(status.into())
+        },
+    }
+}
+
+pub fn end_job(status: u8) -> ! {
+    match Runtime::running() {
+        Some(runtime) => runtime.link.job.abort(status),
+        None => end_process(status),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_global_exit(status: c_int) -> ! {
+    if STATUS.set(status as u8).is_ok() {
+        PART.set(Part::Caller);
+    }
+    end_job(status as u8)
+}
