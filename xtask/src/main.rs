@@ -53,6 +53,8 @@ enum Task {
     Capi(capi::Options),
     /// Install the C header, library and pkg-config file.
     InstallC(capi::install::Options),
+    /// Run C programs and shmem4py's tests on OpenSHMEM, on rings and over UCX.
+    Shmem,
     /// Install OpenSHMEM: headers, library, pkg-config file, `oshcc` and `oshrun`.
     InstallShmem(shmem::install::Options),
     /// Check the flash, RAM and instruction counts of Cortex-M3 images.
@@ -96,6 +98,7 @@ fn main() -> anyhow::Result<()> {
         Task::Agent(options) => firmware::agent::run(sh, &options),
         Task::Capi(options) => capi::run(sh, &options),
         Task::InstallC(options) => capi::install::run(sh, options),
+        Task::Shmem => shmem::checks::run(sh),
         Task::InstallShmem(options) => shmem::install::run(sh, &options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),

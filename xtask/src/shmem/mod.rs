@@ -1,5 +1,7 @@
-//! OpenSHMEM: its generated routines, and their installation.
+//! OpenSHMEM: its generated routines, their installation and their checks.
 
+pub mod checks;
 mod generate;
 pub mod install;
+mod python;
 mod routines;

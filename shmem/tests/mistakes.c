@@ -1,0 +1,59 @@
+/* The last rank makes the mistake that the argument names, and the others wait for it. */
+#include "check.h"
+
+#define ON(mistake) if (strcmp(name, mistake) == 0)
+
+static long word, sync_array[SHMEM_BARRIER_SYNC_SIZE];
+static uint64_t signal;
+
+static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t destroyed)
+{
+    int pes = shmem_n_pes();
+    long on_stack = 0;
+    ON("rank-too-high") shmem_long_p(&word, 1, pes);
+    ON("rank-negative") shmem_long_atomic_fetch_add(block, 1, -1);
+    ON("rank-outside-team") shmem_ctx_long_g(of_one, &word, 1);
+    ON("root") shmem_long_broadcast(SHMEM_TEAM_WORLD, block, &word, 1, pes);
+    ON("active-set") shmem_barrier(0, 0, pes + 1, sync_array);
+    ON("stack") shmem_long_put(&on_stack, &word, 1, 0);
+    ON("malloc") shmem_getmem(&on_stack, calloc(1, 8), 8, 0);
+    ON("null") shmem_int_atomic_inc(NULL, 0);
+    ON("past-the-end") shmem_putmem(&word, block, SIZE_MAX / 2, 0);
+    ON("stride-past-the-end") shmem_long_iput(&word, block, (ptrdiff_t)1 << 40, 1, 2, 0);
+    ON("lock") shmem_set_lock(&on_stack);
+    ON("free") shmem_free(&word);
+    ON("alignment") shmem_align(24, 8);
+    ON("comparison") shmem_long_wait_until(&word, 99, 0);
+    ON("signal") shmem_long_put_signal(block, &word, 1, &signal, 1, 99, 0);
+    ON("destroyed-team") shmem_team_sync(destroyed);
+    ON("destroy-world") shmem_team_destroy(SHMEM_TEAM_WORLD);
+    ON("exit") exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 2);
+    const char *name = argv[1];
+    int provided;
+    ON("put-before-init") shmem_long_p(&word, 1, 0);
+    ON("malloc-before-init") shmem_malloc(8);
+    ON("query-before-init") shmem_my_pe();
+    ON("thread-level") shmem_init_thread(99, &provided);
+    shmem_init();
+
+    int last = shmem_n_pes() - 1;
+    long *block = shmem_calloc(2, sizeof *block);
+    shmem_team_t of_last, destroyed;
+    shmem_ctx_t of_one;
+    CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, last, 1, 1, NULL, 0, &of_last) == 0);
+    CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, last, 1, 1, NULL, 0, &destroyed) == 0);
+    shmem_team_destroy(destroyed);
+    if (shmem_my_pe() == last) {
+        CHECK(shmem_team_create_ctx(of_last, 0, &of_one) == 0);
+        make(name, block, of_one, destroyed);
+    }
+    shmem_free(block);
+    ON("free-twice") shmem_free(block);
+    shmem_finalize();
+    ON("after-finalize") shmem_barrier_all();
+}

@@ -1,0 +1,63 @@
+//! Builds the programs of `shmem/tests` against an installation.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use super::job::{self, Job, Transport};
+use crate::{capi, workspace};
+
+const STRICT: [&str; 5] = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-D_DEFAULT_SOURCE"];
+
+pub struct Programs<'a> {
+    pub prefix: &'a Path,
+}
+
+impl<'a> Programs<'a> {
+    pub fn build(sh: &Shell, prefix: &'a Path) -> Result<Self> {
+        let (programs, sources) = (Self { prefix }, workspace::root().join("shmem/tests"));
+        let [oshcc, oshcxx] = ["bin/oshcc", "bin/oshc++"].map(|it| prefix.join(it));
+        let compile = |compiler: &Path, flags: &str, source: &Path, output: &Path| {
+            let job = Job::of(compiler).args(STRICT).args(flags.split(' '));
+            job.arg(source).arg("-o").arg(output)
+        };
+        let whole = |compiler: &Path, flags: &str, file: &str| {
+            compile(compiler, flags, &sources.join(file), &programs.path(file).with_extension(""))
+        };
+
+        let (mut jobs, mut objects) = (Vec::new(), Vec::new());
+        for topic in capi::sources(sh, "shmem/tests/interface")? {
+            let object = prefix.join(topic.strip_prefix(sources.join("interface"))?);
+            let object = object.with_extension("o");
+            jobs.push(compile(&oshcc, "-std=c11 -c", &topic, &object));
+            objects.push(object);
+        }
+        let by_pkg_config = cmd!(sh, "pkg-config --cflags --libs standpipe-shmem")
+            .env("PKG_CONFIG_LIBDIR", prefix.join("lib/pkgconfig"))
+            .read()?;
+        // Between them, they have each way in which a linker lays out the globals.
+        jobs.extend([
+            whole(&oshcc, "-std=c11 -O1 -pthread", "threads.c"),
+            whole(&oshcc, "-std=c11 -O1 -Wl,-z,now", "lifetime.c"),
+            whole(&oshcc, "-std=c99 -fno-pie -no-pie", "deprecated.c"),
+            whole(&oshcc, "-std=c11 -Wl,-z,norelro", "heap_size.c"),
+            whole(&oshcc, "-std=c11", "global_exit.c"),
+            whole(&oshcc, "-std=c11", "mistakes.c"),
+            whole(&oshcxx, "-std=c++11", "from_cpp.cpp"),
+            whole(Path::new("cc"), "-std=c11", "profiling.c")
+                .args(by_pkg_config.split_whitespace()),
+        ]);
+        job::run_all(jobs)?;
+        Job::of(oshcc).args(objects).arg("-o").arg(programs.path("interface")).run()?;
+        Ok(programs)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.prefix.join(name)
+    }
+
+    pub fn job(&self, name: &str, ranks: usize, transport: Transport) -> Job {
+        Job::by_oshrun(self.prefix, ranks, transport, &self.path(name))
+    }
+}
