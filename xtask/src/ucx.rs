@@ -31,7 +31,8 @@ pub fn run(sh: &Shell) -> Result<()> {
             Some(_) => &["blocking::processes_over_ucx", "handles::processes_over_ucx"],
         };
         cmd!(sh, "cargo test {runner...} {selection...} --test conformance -- {cases...}").run()?;
-        cmd!(sh, "cargo test {runner...} {selection...} --test hosts").run()?;
+        // These mostly wait.
+        cmd!(sh, "cargo test {runner...} {selection...} --test hosts -- --test-threads 4").run()?;
     }
     Ok(())
 }

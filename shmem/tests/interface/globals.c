@@ -5,7 +5,7 @@ long initialised[3] = {11, 12, 13};
 long zeroed[3];
 static long in_file[3] = {21, 22, 23};
 const long constant[3] = {31, 32, 33};
-/* The loader writes this one before it makes it read-only. */
+/* The loader writes this one, so it differs between PEs. */
 const struct {
     const long *pointer;
     long number;
@@ -28,7 +28,8 @@ static void check_constants(void)
     CHECK(back[0] == 31 && back[2] == 33);
     shmem_long_iget(back, constant, 1, 2, 2, next);
     CHECK(back[1] == 33 && shmem_long_g(constant + 1, next) == 32);
-    CHECK(shmem_long_g(&relocated.number, next) == 41 && shmem_addr_accessible(constant, next));
+    CHECK(shmem_addr_accessible(constant, next));
+    CHECK(!shmem_addr_accessible(&relocated.number, next));
     shmem_long_broadcast(SHMEM_TEAM_WORLD, told, constant, 3, 0);
     CHECK(told[2] == 33);
 }

@@ -158,6 +158,11 @@ fn early_ends(programs: &Programs) -> Vec<Job> {
             let job = programs.job("global_exit", ranks, transport).arg(status.to_string());
             jobs.push(job.ends_with(status).says(&["last words"]));
         }
+        let handlers = || {
+            let job = programs.job("handlers", 2, transport).says(&["PE 0 has cleaned up"]);
+            job.says(&["PE 1 has started"]).says(&["shmem_long_p:", "in a forked child"])
+        };
+        jobs.extend([handlers().says(&["PE 1 has cleaned"]), handlers().arg("abort").ends_with(3)]);
         let mistake = |name| programs.job("mistakes", 2, transport).arg(name).ends_with(1);
         jobs.push(mistake("exit").says(&["rank 1 exited with status 1"]));
         jobs.extend(MISTAKES.map(|[name, routine, cause]| mistake(name).says(&[routine, cause])));

@@ -43,6 +43,7 @@ impl<'a> Programs<'a> {
             whole(&oshcc, "-std=c99 -fno-pie -no-pie", "deprecated.c"),
             whole(&oshcc, "-std=c11 -Wl,-z,norelro", "heap_size.c"),
             whole(&oshcc, "-std=c11", "global_exit.c"),
+            whole(&oshcc, "-std=c11 -pthread", "handlers.c"),
             whole(&oshcc, "-std=c11", "mistakes.c"),
             whole(&oshcxx, "-std=c++11", "from_cpp.cpp"),
             whole(Path::new("cc"), "-std=c11", "profiling.c")
