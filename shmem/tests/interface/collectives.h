@@ -70,7 +70,7 @@ static inline int operand(int pe, int index)
 #define NUMBER(T, pe, i) ((T)((T)operand(pe, i) + (T)0.5))
 #define COMPLEX(T, pe, i) ((T)(operand(pe, i) + operand(pe, i + 1) * _Complex_I))
 
-/* `reduce` is a statement that reduces `source` to `dest`, and `sync` one that syncs the members. */
+/* The statement `reduce` reduces `source` to `dest`, and `sync` waits for the members. */
 #define CHECK_REDUCTION(T, OPERAND, op, reduce, sync) \
     FOR(is_in_place, 2) { \
         T *source = area, *dest = is_in_place ? source : source + OPERANDS; \

@@ -9,7 +9,8 @@ use super::programs::Programs;
 use crate::conda::Package;
 
 const MPICH: Package = Package { name: "mpich", version: "5.0.2", with_dependencies: false };
-const OPEN_MPI_OPTIONS: &str = "--allow-run-as-root --oversubscribe --bind-to none --host localhost --mca oob_tcp_if_include lo";
+const OPEN_MPI_OPTIONS: &str = "--allow-run-as-root --oversubscribe --bind-to none --host localhost \
+                                --mca oob_tcp_if_include lo";
 const MPICH_OPTIONS: &str = "-launcher fork -hosts 127.0.0.1 -iface lo";
 /// A rank with process ids of its own counts as being on another host.
 const ON_ANOTHER_HOST: &str = "unshare --pid --fork --kill-child --mount-proc";
