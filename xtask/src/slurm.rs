@@ -1,4 +1,4 @@
-//! Runs `wordcount` under a real Slurm of one node, with each of its two ways to start ranks.
+//! Runs `wordcount` and OpenSHMEM under a real Slurm of one node, with both ways to start ranks.
 //!
 //! The daemons live in namespaces of their own, so they hear no network and end with the task.
 
@@ -9,7 +9,7 @@ use std::{env, process, thread};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{debian, workspace};
+use crate::{capi, debian, shmem, workspace};
 
 const PACKAGES: [&str; 7] = [
     "slurmctld",
@@ -22,6 +22,7 @@ const PACKAGES: [&str; 7] = [
 ];
 const RANKS: &str = "4";
 const TEXT: &str = "LICENSE-APACHE";
+const SHMEM_PREFIX: &str = "target/slurm-shmem";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(sh: &Shell) -> Result<()> {
@@ -30,6 +31,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
     debian::install(sh, &PACKAGES)?;
     cmd!(sh, "cargo build -p standpipe --bin standpipe --example wordcount").run()?;
+    shmem::install::release(sh, &workspace::root().join(SHMEM_PREFIX), false)?;
+    let sources = capi::sources(sh, "shmem/tests/interface")?;
+    cmd!(sh, "{SHMEM_PREFIX}/bin/oshcc {sources...} -o {SHMEM_PREFIX}/interface").quiet().run()?;
     let this = env::current_exe()?;
     Ok(cmd!(sh, "unshare --net --uts --pid --fork --kill-child --mount-proc {this} slurm").run()?)
 }
@@ -52,7 +56,11 @@ fn inside(sh: &Shell) -> Result<()> {
         ensure!(counted == expected, "the counts under --mpi={mpi} are not those of one rank");
         let info = srun(mpi).arg(&standpipe).arg("info").read()?;
         ensure!(info.matches("it is on this host").count() == 3, "not one job of four:\n{info}");
-        println!("--mpi={mpi}: four ranks counted as one does, on rings");
+        let report = srun(mpi).arg(format!("{SHMEM_PREFIX}/interface")).read()?;
+        ensure!(report == "4 ranks, 4 in shared memory", "OpenSHMEM ran as:\n{report}");
+        println!(
+            "--mpi={mpi}: four ranks counted as one does, on rings, and passed OpenSHMEM's checks"
+        );
     }
     let refused = srun("none").arg(&wordcount).arg(TEXT).ignore_status().output()?;
     ensure!(!refused.status.success() && refused.stdout.is_empty(), "it ran as four jobs of one");
