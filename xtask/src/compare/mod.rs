@@ -8,6 +8,7 @@ mod mpi;
 mod probe;
 mod rows;
 mod runner;
+mod shmem;
 mod stats;
 mod table;
 mod tuning;

@@ -1,4 +1,4 @@
-//! Open MPI as a peer, with its OpenSHMEM.
+//! Open MPI as a peer.
 
 use std::path::Path;
 
@@ -23,15 +23,6 @@ pub fn build(sh: &Shell, programs: &Path) -> Result<String> {
             .run()?;
     }
     Ok(format!("Open MPI {version}"))
-}
-
-pub fn build_shmem(sh: &Shell, programs: &Path) -> Result<()> {
-    cmd!(
-        sh,
-        "oshcc -O3 -march=native -Wall xtask/peers/shmem_strided.c -o {programs}/shmem_strided"
-    )
-    .run()
-    .context("this row needs an Open MPI with OpenSHMEM, and its `oshcc` and `oshrun` on PATH")
 }
 
 fn find_version(sh: &Shell) -> Option<String> {
@@ -86,20 +77,6 @@ pub fn all_reduce_command<'a>(
     tuning::apply(command, settings)
 }
 
-/// OpenSHMEM runs on UCX. Each names its transports, so none touches a network.
-pub fn shmem_candidates() -> Vec<String> {
-    let with_heaps = |transport| {
-        ["", " OMPI_MCA_sshmem=ucx"].map(|heap| format!("UCX_TLS={transport},self{heap}"))
-    };
-    ["posix", "sysv"].into_iter().flat_map(with_heaps).collect()
-}
-
-pub fn shmem_command<'a>(sh: &'a Shell, programs: &Path, settings: &str) -> Cmd<'a> {
-    // With its memory hooks, which only cards need, Open MPI 4.1 crashes in `shmem_finalize`.
-    let command = launch(sh, "oshrun", 2).args(["--mca", "memory", "^patcher"]);
-    tuning::apply(command.arg(programs.join("shmem_strided")), settings)
-}
-
 pub fn crowd_command<'a>(sh: &'a Shell, programs: &Path) -> Cmd<'a> {
     // `--host` promises a slot for each rank, so they would spin unless told to yield.
     mpirun(sh, CROWD_RANKS)
@@ -112,7 +89,7 @@ fn mpirun(sh: &Shell, ranks: u32) -> Cmd<'_> {
 }
 
 /// Unbound ranks inherit our two cores; Open MPI's own binding would pick from all of them.
-fn launch<'a>(sh: &'a Shell, launcher: &str, ranks: u32) -> Cmd<'a> {
+pub fn launch<'a>(sh: &'a Shell, launcher: &str, ranks: u32) -> Cmd<'a> {
     let ranks = ranks.to_string();
     cmd!(sh, "{launcher} --host localhost:{ranks} -n {ranks} --bind-to none --timeout 120")
         .args(LOCAL_ONLY.split(' '))

@@ -66,7 +66,14 @@ pub enum Run {
     },
     MpiBarrier,
     MpiCrowd,
-    ShmemStrided,
+    /// `shmem_bench.c` on our OpenSHMEM.
+    Shmem {
+        case: &'static str,
+    },
+    /// The same program on Open MPI's.
+    MpiShmem {
+        case: &'static str,
+    },
 }
 
 impl Run {
@@ -85,7 +92,7 @@ impl Run {
     pub fn needs_mpi(self) -> bool {
         matches!(
             self,
-            Self::MpiAllReduce { .. } | Self::MpiBarrier | Self::MpiCrowd | Self::ShmemStrided
+            Self::MpiAllReduce { .. } | Self::MpiBarrier | Self::MpiCrowd | Self::MpiShmem { .. }
         )
     }
 
@@ -151,6 +158,7 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         cache_rows(),
         pool_rows(),
         job_rows(),
+        shmem_rows(),
         tcp_rows(),
         tcp_strided_rows(),
         ucx_build_rows(),
@@ -205,7 +213,8 @@ fn strided_rows() -> Vec<Row> {
     let bench = Run::Bench { cases: &["strided-loop", "put-strided"], bytes: STRIDED_BYTES };
     let ours = bench.figure("put-strided");
     let by_loop = Reference::Measured("loop", bench.figure("strided-loop"));
-    let shmem = Reference::Measured("OpenSHMEM", Run::ShmemStrided.figure("put-strided"));
+    let case = "put-strided";
+    let shmem = Reference::Measured("OpenSHMEM", Run::MpiShmem { case }.figure(case));
     vec![
         Row::new("strided-loop", ours, by_loop, CostAtMost(1.3)),
         Row::new("strided-shmem", ours, shmem, RateAtLeast(10.0)),
@@ -297,6 +306,24 @@ fn job_rows() -> Vec<Row> {
             Reference::Limit((4 * MIB) as f64),
             CostAtMost(1.0),
         ),
+    ]
+}
+
+fn shmem_rows() -> Vec<Row> {
+    let row = |work, case, least| {
+        let (ours, mpi) = (Run::Shmem { case }.figure(case), Run::MpiShmem { case }.figure(case));
+        let mpi = Reference::Measured("Open MPI", mpi);
+        Row::new(format!("shmem-{work}"), ours, mpi, RateAtLeast(least))
+    };
+    vec![
+        row("p", "p", 2.5),
+        row("g", "g", 2.5),
+        row("fetch-add", "fetch-add", 2.5),
+        row("iput", "put-strided", 10.0),
+        row("barrier", "barrier", 1.2),
+        row("sum", "sum", 1.2),
+        row("put-heap-1MiB", "put-heap", 1.0),
+        row("put-global-1MiB", "put-global", 1.0),
     ]
 }
 

@@ -7,7 +7,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use super::probe::Readings;
 use super::rows::{Reference, Row, Run};
-use super::{mpi, tuning, ucx, ucx_build};
+use super::{mpi, shmem, tuning, ucx, ucx_build};
 use crate::workspace;
 
 pub struct Runner<'a> {
@@ -27,8 +27,11 @@ impl<'a> Runner<'a> {
         if runs().any(Run::needs_mpi) {
             peer_versions.push(mpi::build(sh, &programs)?);
         }
-        if runs().any(|run| run == Run::ShmemStrided) {
-            mpi::build_shmem(sh, &programs)?;
+        if runs().any(|run| matches!(run, Run::MpiShmem { .. })) {
+            shmem::build_for_mpi(sh, &programs)?;
+        }
+        if runs().any(|run| matches!(run, Run::Shmem { .. })) {
+            shmem::build(sh, &programs)?;
         }
         let ucx = runs()
             .any(Run::needs_ucx)
@@ -57,7 +60,7 @@ impl<'a> Runner<'a> {
                 Run::MpiBarrier => mpi::barrier_candidates(),
                 Run::BaselineOverTcp { .. } => ucx_build::path_candidates(),
                 Run::MpiAllReduce { bytes } => mpi::all_reduce_candidates(bytes),
-                Run::ShmemStrided => mpi::shmem_candidates(),
+                Run::MpiShmem { case } => shmem::mpi_candidates(case),
                 _ => continue,
             };
             eprintln!("{}: trying {} settings of {peer}", row.name, candidates.len());
@@ -117,7 +120,8 @@ impl<'a> Runner<'a> {
             | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),
             Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),
             Run::MpiAllReduce { bytes } => mpi::all_reduce_command(sh, &programs, bytes, settings),
-            Run::ShmemStrided => mpi::shmem_command(sh, &programs, settings),
+            Run::Shmem { case } => shmem::command(sh, &programs, case),
+            Run::MpiShmem { case } => shmem::mpi_command(sh, &programs, case, settings),
             Run::MpiCrowd => mpi::crowd_command(sh, &programs),
         })
     }
