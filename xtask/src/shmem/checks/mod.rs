@@ -159,7 +159,8 @@ fn early_ends(programs: &Programs) -> Vec<Job> {
             jobs.push(job.ends_with(status).says(&["last words"]));
         }
         let mistake = |name| programs.job("mistakes", 2, transport).arg(name).ends_with(1);
-        jobs.push(mistake("exit").says(&["rank 1 exited with status 1"]));
+        // Either the launcher or a peer is the first to notice.
+        jobs.push(mistake("exit").says(&["rank 1 "]));
         jobs.extend(MISTAKES.map(|[name, routine, cause]| mistake(name).says(&[routine, cause])));
     }
     jobs
