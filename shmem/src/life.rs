@@ -97,6 +97,11 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
     call.must(is_ready.recv());
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
         EXITS_WELL.store(status == 0, Relaxed);
+        if status != 0 && Runtime::running().is_some() {
+            // Or a peer could notice the loss first, and end the job with a status of its own. The
+            // C library lets an exit handler exit again, and goes on with the next.
+            ending::sp_shmem_global_exit(status);
+        }
     }
     extern "C" fn leave_child_out() {
         Runtime::withdraw();
@@ -185,7 +190,6 @@ pub extern "C" fn sp_shmem_finalize(call: &Call) {
     }
 }
 
-/// A failure waits for nobody, and so ends the job.
 extern "C" fn finalize_at_exit() {
     if EXITS_WELL.load(Relaxed) {
         sp_shmem_finalize(&Call::own(c"exit"));

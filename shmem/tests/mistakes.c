@@ -27,7 +27,7 @@ static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t
     ON("signal") shmem_long_put_signal(block, &word, 1, &signal, 1, 99, 0);
     ON("destroyed-team") shmem_team_sync(destroyed);
     ON("destroy-world") shmem_team_destroy(SHMEM_TEAM_WORLD);
-    ON("exit") exit(1);
+    ON("exit") exit(3);
 }
 
 int main(int argc, char **argv)

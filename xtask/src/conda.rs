@@ -7,6 +7,9 @@ use xshell::{Shell, cmd};
 
 use crate::workspace;
 
+/// Only its launcher is used, which needs just the hwloc that Open MPI brings. Debian's package
+/// would compete for the name `mpirun`.
+pub const MPICH: Package = Package { name: "mpich", version: "5.0.2", with_dependencies: false };
 /// The newest UCX that is tested and compared with.
 pub const UCX: Package = Package { name: "ucx", version: "1.22.0", with_dependencies: true };
 

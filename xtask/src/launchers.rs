@@ -14,12 +14,9 @@ use rustix::process::geteuid;
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
-use crate::conda::Package;
+use crate::conda::MPICH;
 use crate::{debian, workspace};
 
-/// Only its launcher is used, which needs just the hwloc that Open MPI brings. Debian's package
-/// would compete for the name `mpirun`.
-const MPICH: Package = Package { name: "mpich", version: "5.0.2", with_dependencies: false };
 const OPEN_MPI: &str = "mpirun.openmpi";
 const RANKS: usize = 3;
 /// A short job spends most of its time waiting for its launcher.

@@ -6,9 +6,8 @@ use xshell::Shell;
 
 use super::job::Job;
 use super::programs::Programs;
-use crate::conda::Package;
+use crate::conda::MPICH;
 
-const MPICH: Package = Package { name: "mpich", version: "5.0.2", with_dependencies: false };
 const OPEN_MPI_OPTIONS: &str = "--allow-run-as-root --oversubscribe --bind-to none --host localhost \
                                 --mca oob_tcp_if_include lo";
 const MPICH_OPTIONS: &str = "-launcher fork -hosts 127.0.0.1 -iface lo";

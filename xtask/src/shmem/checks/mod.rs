@@ -164,8 +164,7 @@ fn early_ends(programs: &Programs) -> Vec<Job> {
         };
         jobs.extend([handlers().says(&["PE 1 has cleaned"]), handlers().arg("abort").ends_with(3)]);
         let mistake = |name| programs.job("mistakes", 2, transport).arg(name).ends_with(1);
-        // Either the launcher or a peer is the first to notice.
-        jobs.push(mistake("exit").says(&["rank 1 "]));
+        jobs.push(mistake("exit").ends_with(3).says(&["rank 1 ", "status 3"]));
         jobs.extend(MISTAKES.map(|[name, routine, cause]| mistake(name).says(&[routine, cause])));
     }
     jobs
