@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use standpipe::{Error, Failed, Handle, TeamId};
 
+use crate::barrier::Barrier;
 use crate::call::{Call, Op};
 use crate::locks::Lock;
 use crate::runtime::{Cx, Runtime};
@@ -115,12 +116,24 @@ impl<'a> Group<'a> {
         Some(sync.wrapping_byte_add(ROUNDS * WORD))
     }
 
+    #[inline]
+    fn mapped_barrier(&self) -> Option<&'static Barrier> {
+        self.runtime.barrier.as_ref().filter(|_| matches!(self.kind, Kind::World))
+    }
+
+    /// Comes before each of the runtime's collectives.
+    #[inline]
+    pub fn note_runtime_call(&self) {
+        self.mapped_barrier().inspect(|it| it.note_other_call());
+    }
+
     /// Runs one of the runtime's collectives. For an active set it does nothing, and says so.
     pub fn run<B>(
         &self,
         mut start: impl FnMut(standpipe::Team<'_, 'static>) -> Result<Handle<'static, B>, Failed<B>>,
     ) -> bool {
         let Some(id) = self.team_id() else { return false };
+        self.note_runtime_call();
         let handle =
             self.runtime.with(self.call, |cx| Runtime::start(cx, |cx| Ok(start(cx.team(id)?)?)));
         self.runtime.complete(self.call, handle);
@@ -130,6 +143,9 @@ impl<'a> Group<'a> {
     #[inline]
     pub fn sync(&self) {
         let (runtime, call) = (self.runtime, self.call);
+        if let Some(barrier) = self.mapped_barrier() {
+            return barrier.pass(runtime, call);
+        }
         let id = match self.kind {
             Kind::Set { sync, .. } => return self.count_arrivals(sync),
             _ => self.roster().id,
@@ -144,7 +160,9 @@ impl<'a> Group<'a> {
 
     #[inline]
     pub fn barrier(&self) {
-        self.runtime.quiet(self.call);
+        if self.mapped_barrier().is_none() {
+            self.runtime.quiet(self.call);
+        }
         self.sync();
     }
 
@@ -182,6 +200,7 @@ impl<'a> Group<'a> {
             lock.iter().for_each(Lock::set);
             self.sync();
         }
+        self.note_runtime_call();
         let result = self.runtime.try_with(body);
         lock.iter().for_each(Lock::clear);
         result

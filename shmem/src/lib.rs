@@ -8,6 +8,7 @@
 compile_error!("the table of types, and the locks, take a `long` to have 64 bits");
 
 mod atomics;
+mod barrier;
 mod bytes;
 mod call;
 mod collectives;

@@ -14,6 +14,7 @@ use standpipe::reduce::Or;
 use standpipe::{Config, Error, JobError, Result, Triggers};
 
 use crate::atomics::Domains;
+use crate::barrier::Barrier;
 use crate::call::Call;
 use crate::ending;
 use crate::group::Group;
@@ -146,6 +147,7 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
     cx.world().all_reduce_slice(Or, &mut any)?;
     let [has_far, has_threads] = any.map(|it| it != 0);
     let (domains, teams) = (Domains::new(&mut cx)?, Teams::new(&mut cx, &memory)?);
+    let barrier = (!has_far).then(|| Barrier::new(&mut cx, &memory)).transpose()?;
     STARTED.get_or_init(|| Started { pe: me, pes, thread_level, process: process::id() });
     settings.report(call, &job, variable_bytes);
 
@@ -156,8 +158,18 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         // `shmem_finalize`.
         unsafe {
             let (link, heap) = (Link::new(&job, shared), Heap::default());
-            let runtime =
-                Runtime { memory, me, pes, has_far, has_threads, domains, heap, teams, link };
+            let runtime = Runtime {
+                memory,
+                me,
+                pes,
+                has_far,
+                has_threads,
+                barrier,
+                domains,
+                heap,
+                teams,
+                link,
+            };
             runtime.serve(|| _ = ready.send(()).map(|()| stop.recv()));
         }
     })?;
@@ -183,7 +195,9 @@ pub extern "C" fn sp_shmem_finalize(call: &Call) {
     }
     started(call);
     let Some((stop, keeper)) = call.must(KEEPER.lock()).take() else { return };
-    Group::world(call).barrier();
+    let world = Group::world(call);
+    world.barrier();
+    world.note_runtime_call();
     drop(stop);
     if keeper.join().is_err() {
         call.fail("the runtime panicked");

@@ -8,6 +8,7 @@ use std::{hint, mem, ptr, thread};
 use standpipe::{Context, Error, Handle, Job, Limit, SharedContext};
 
 use crate::atomics::Domains;
+use crate::barrier::Barrier;
 use crate::call::Call;
 use crate::heap::Heap;
 use crate::life;
@@ -32,6 +33,8 @@ pub struct Runtime {
     pub has_far: bool,
     /// Several threads may call at once, so none keeps the context while it waits for a peer's call.
     pub has_threads: bool,
+    /// `None` with `has_far`.
+    pub barrier: Option<Barrier>,
     pub domains: Domains,
     pub heap: Heap,
     pub teams: Teams,

@@ -28,6 +28,7 @@ static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t
     ON("destroyed-team") shmem_team_sync(destroyed);
     ON("destroy-world") shmem_team_destroy(SHMEM_TEAM_WORLD);
     ON("exit") exit(3);
+    ON("lone-barrier") shmem_barrier_all();
 }
 
 int main(int argc, char **argv)

@@ -36,7 +36,7 @@ const PACKAGES: [&str; 13] = [
 ];
 
 /// A mistake of `mistakes.c`, the routine that has to be named, and words of the cause.
-const MISTAKES: [[&str; 3]; 23] = [
+const MISTAKES: [[&str; 3]; 24] = [
     ["rank-too-high", "shmem_long_p:", "no PE 2"],
     ["rank-negative", "shmem_long_atomic_fetch_add:", "no PE -1"],
     ["rank-outside-team", "shmem_ctx_long_g:", "no PE 1"],
@@ -55,6 +55,7 @@ const MISTAKES: [[&str; 3]; 23] = [
     ["signal", "shmem_long_put_signal:", "SHMEM_SIGNAL_SET"],
     ["destroyed-team", "shmem_team_sync:", "destroyed"],
     ["destroy-world", "shmem_team_destroy:", "predefined"],
+    ["lone-barrier", "shmem_", "collective"],
     ["thread-level", "shmem_init_thread:", "thread level"],
     ["put-before-init", "shmem_long_p:", "before shmem_init"],
     ["malloc-before-init", "shmem_malloc:", "before shmem_init"],

@@ -1,0 +1,89 @@
+//! The world's barrier where every segment is mapped. It needs neither the context nor its lock.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+use standpipe::{Context, Error};
+
+use crate::bytes::Bytes;
+use crate::call::Call;
+use crate::memory::Memory;
+use crate::runtime::Runtime;
+
+/// Cache lines are fetched in pairs.
+const SPACING: usize = 128;
+/// The looks at a late PE between two at what it is doing instead.
+const LOOKS_PER_CHECK: u64 = 1024;
+
+/// In each round a PE tells the one that is twice as far ahead as in the last.
+struct Round {
+    tell: Bytes,
+    hear: Bytes,
+    /// The PE that writes `hear`, and its `other_calls`.
+    teller: (usize, Bytes),
+}
+
+pub struct Barrier {
+    rounds: Vec<Round>,
+    /// Relaxed: the program orders the collectives of one team.
+    passed: AtomicU64,
+    /// How many of the runtime's own collectives this PE has begun on the world.
+    other_calls: Bytes,
+}
+
+impl Barrier {
+    pub fn new(cx: &mut Context<'_, ()>, memory: &Memory) -> Result<Self, Error> {
+        let (me, pes) = (cx.rank(), cx.ranks());
+        let rounds = pes.next_power_of_two().ilog2() as usize;
+        let block = cx.alloc::<u8>((rounds + 1) * SPACING)?;
+        let start = cx.address(block.on(me))?.as_ptr();
+        let word = |pe, index| {
+            let at = start.wrapping_byte_add(index * SPACING);
+            memory.near(at.cast(), size_of::<u64>(), pe).ok_or(Error::NotMapped { rank: pe })
+        };
+        let round = |round: usize| {
+            let (ahead, behind) = ((me + (1 << round)) % pes, (me + pes - (1 << round)) % pes);
+            let teller = (behind, word(behind, rounds)?);
+            Ok(Round { tell: word(ahead, round)?, hear: word(me, round)?, teller })
+        };
+        Ok(Self {
+            other_calls: word(me, rounds)?,
+            rounds: (0..rounds).map(round).collect::<Result<_, Error>>()?,
+            passed: AtomicU64::new(0),
+        })
+    }
+
+    /// Also completes this PE's puts, which are all copies.
+    #[inline]
+    pub fn pass(&self, runtime: &Runtime, call: &Call) {
+        let number = self.passed.load(Relaxed) + 1;
+        self.passed.store(number, Relaxed);
+        for &Round { tell, hear, teller: (pe, its_other_calls) } in &self.rounds {
+            publish(tell, number);
+            let mut looks = 0;
+            runtime.wait(call, false, || {
+                looks += 1;
+                let is_elsewhere = looks % LOOKS_PER_CHECK == 0
+                    && its_other_calls.load() > self.other_calls.load();
+                let has_come = hear.load() >= number;
+                if is_elsewhere && !has_come {
+                    call.fail(format_args!("PE {pe} has called another collective instead"));
+                }
+                has_come.then_some(())
+            });
+        }
+    }
+
+    /// Gives a PE that waits here for this one an error, and not a hang.
+    #[inline]
+    pub fn note_other_call(&self) {
+        publish(self.other_calls, self.other_calls.load() + 1);
+    }
+}
+
+#[inline(always)]
+fn publish(word: Bytes, value: u64) {
+    // Its partner is the acquire in `Bytes::load`.
+    fence(Release);
+    word.store(value);
+}
