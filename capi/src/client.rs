@@ -1,6 +1,7 @@
 //! One rank of a job.
 
 use core::mem::MaybeUninit;
+use core::ptr;
 
 use standpipe_core::{Client, Limits};
 
@@ -8,9 +9,9 @@ use crate::arguments::given;
 use crate::config::sp_limits;
 use crate::context::sp_context;
 use crate::failure::call;
-use crate::handlers::Registration;
+use crate::registration::Registration;
+use crate::runtime::{Runtime, Table};
 use crate::status::sp_status;
-use crate::system::{self, Runtime, Table};
 
 /// One rank of a job. Any thread or task may use it.
 pub struct sp_client {
@@ -74,6 +75,25 @@ pub extern "C" fn sp_client_info(
     })
 }
 
+/// Opens the context with this index, once. Register handlers first, and open all of a rank's
+/// contexts before any finishes. Context 0 serves peers, allocates and calls collectives.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_open(
+    client: Option<&'static sp_client>,
+    index: usize,
+    cx: Option<&mut MaybeUninit<*mut sp_context>>,
+) -> sp_status {
+    call(|| {
+        let (client, cx) = (given(client, "client")?, given(cx, "cx")?);
+        let contexts = client.contexts.len();
+        let missing = standpipe_core::Error::NoSuchContext { context: index, contexts };
+        let own = client.contexts.get(index).ok_or(missing)?;
+        own.open(&client.runtime, &client.handlers, index)?;
+        cx.write(ptr::from_ref(own).cast_mut());
+        Ok(())
+    })
+}
+
 /// Says why the other side of a window counts as gone, or `SP_OK` if it does not.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_link_status(client: Option<&sp_client>) -> sp_status {
@@ -96,8 +116,14 @@ pub unsafe extern "C" fn sp_close(client: *mut sp_client) -> sp_status {
         let contexts = &given(unsafe { client.as_ref() }, "client")?.contexts;
         contexts.iter().try_for_each(sp_context::check_idle)?;
         contexts.iter().try_for_each(sp_context::abandon)?;
-        // SAFETY: no context borrows it any more, and by the C contract nothing uses it again.
-        unsafe { system::destroy(client) };
+        // SAFETY: no context borrows it any more, and by the C contract nothing uses it again. On
+        // Linux it was boxed, and on firmware its storage is C's to reuse.
+        unsafe {
+            #[cfg(target_os = "linux")]
+            drop(Box::from_raw(client));
+            #[cfg(target_os = "none")]
+            client.drop_in_place();
+        }
         Ok(())
     })
 }

@@ -1,8 +1,11 @@
 //! What C sets at start-up, on any system.
 
+use standpipe_core::firehose::{Amount, Budget, Mode};
 use standpipe_core::port::{AGENT, HOST};
 
-use crate::pinner::{sp_budget, sp_pinner};
+use crate::arguments::given;
+use crate::failure::Outcome;
+use crate::pinner::{sp_amount, sp_budget, sp_pinner};
 
 /// A rank's capacities: see docs/settings.md. Zero leaves the default, which on Linux follows the
 /// `STANDPIPE_*` settings, and on firmware is just enough for messages.
@@ -39,3 +42,27 @@ pub struct sp_config {
 pub const SP_HOST: usize = 0;
 pub const SP_AGENT: usize = 1;
 const _: () = assert!(SP_HOST == HOST && SP_AGENT == AGENT);
+
+impl sp_config {
+    /// None without a pinner.
+    pub(crate) fn pin_budget(&self) -> Outcome<Option<Budget>> {
+        if self.pinner.pin.is_none() {
+            return Ok(None);
+        }
+        given(self.pinner.unpin, "unpin")?;
+        let amount = |sp_amount { bytes, regions }| Amount { bytes, regions };
+        let (own, mut budget) = (self.budget, Budget::local(0, 0));
+        (budget.victim, budget.peers) = (amount(own.victim), amount(own.peers));
+        (budget.prepinned, budget.key_bytes) = (amount(own.prepinned), own.key_bytes);
+        budget.mode = if own.by_pages { Mode::Pages } else { Mode::Regions };
+        // C cannot make a `Buffer`.
+        budget.buffers = 0;
+        if own.page != 0 {
+            budget.page = own.page;
+        }
+        if own.region_bytes != 0 {
+            budget.region_bytes = own.region_bytes;
+        }
+        Ok(Some(budget))
+    }
+}

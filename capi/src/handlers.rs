@@ -5,17 +5,15 @@ use core::mem::transmute;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use portable_atomic::AtomicPtr;
 use standpipe_core::{Error, Limit, Long, Message, Remote, Stream, Token};
 
 use crate::arguments::{given, slice, slice_mut};
 use crate::client::sp_client;
 use crate::context::State;
-use crate::failure::{Failure, Outcome, call, call_noting};
+use crate::failure::{Failure, LastFailure, Outcome, call, call_noting};
 use crate::memory::sp_remote;
 use crate::messages::{parts, sp_endpoint, sp_message};
 use crate::status::sp_status;
-use crate::system::LastFailure;
 
 /// How a message's payload travels. Its sender and its handler have to agree.
 pub type sp_kind = u32;
@@ -46,13 +44,6 @@ pub struct sp_arrival {
 /// It runs inside a call on some context, and cannot wait or poll.
 pub type sp_handler =
     Option<extern "C" fn(token: *mut sp_token, arrival: *const sp_arrival, user: *mut c_void)>;
-
-/// Relaxed: both are written before the core's own slot, which publishes them.
-#[derive(Default)]
-pub(crate) struct Registration {
-    handler: AtomicPtr<()>,
-    user: AtomicPtr<c_void>,
-}
 
 /// Registers the handler of a number, once, for every context.
 #[unsafe(no_mangle)]
@@ -113,7 +104,7 @@ fn run(
         offset,
         total,
     };
-    let slot = &state.client.handlers[usize::from(number)];
+    let slot = &state.handlers[usize::from(number)];
     // SAFETY: it is null, or `sp_on` made it from an `sp_handler`.
     if let Some(handler) = unsafe { transmute::<*mut (), sp_handler>(slot.handler.load(Relaxed)) } {
         let mut token = sp_token { token, last_failure: state.last_failure };

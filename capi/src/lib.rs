@@ -22,6 +22,7 @@ mod failure;
 #[cfg(target_os = "none")]
 mod firmware;
 mod handlers;
+mod last_error;
 #[cfg(target_os = "linux")]
 mod linux;
 mod memory;
@@ -31,12 +32,9 @@ mod opaque;
 mod pinner;
 mod pins;
 mod reductions;
+mod registration;
+mod runtime;
 mod shapes;
 mod status;
 mod teams;
 mod transfers;
-
-#[cfg(target_os = "none")]
-use self::firmware as system;
-#[cfg(target_os = "linux")]
-use self::linux as system;

@@ -3,12 +3,8 @@
 use core::ffi::c_void;
 use core::ptr;
 
-use standpipe_core::firehose::{Amount, Budget, Key, Mode, PeerRegion, Pinner, Region};
+use standpipe_core::firehose::{Key, PeerRegion, Pinner, Region};
 use standpipe_core::{Error, Limit, Result};
-
-use crate::arguments::given;
-use crate::config::sp_config;
-use crate::failure::Outcome;
 
 /// What a pinner's hook returns when its device is full. The cache then evicts, and asks again.
 pub const SP_PINNER_FULL: i32 = -1;
@@ -111,30 +107,6 @@ pub struct sp_pinner {
 unsafe impl Send for sp_pinner {}
 // SAFETY: as above.
 unsafe impl Sync for sp_pinner {}
-
-impl sp_config {
-    /// None without a pinner.
-    pub(crate) fn pin_budget(&self) -> Outcome<Option<Budget>> {
-        if self.pinner.pin.is_none() {
-            return Ok(None);
-        }
-        given(self.pinner.unpin, "unpin")?;
-        let amount = |sp_amount { bytes, regions }| Amount { bytes, regions };
-        let (own, mut budget) = (self.budget, Budget::local(0, 0));
-        (budget.victim, budget.peers) = (amount(own.victim), amount(own.peers));
-        (budget.prepinned, budget.key_bytes) = (amount(own.prepinned), own.key_bytes);
-        budget.mode = if own.by_pages { Mode::Pages } else { Mode::Regions };
-        // C cannot make a `Buffer`.
-        budget.buffers = 0;
-        if own.page != 0 {
-            budget.page = own.page;
-        }
-        if own.region_bytes != 0 {
-            budget.region_bytes = own.region_bytes;
-        }
-        Ok(Some(budget))
-    }
-}
 
 fn verdict(code: Option<i32>) -> Result<()> {
     match code {

@@ -34,7 +34,8 @@ pub use self::{
     api::context::Context,
     api::domain::{AtomicWord, Domain, Op, Ops},
     api::exposed::Exposed,
-    api::handle::{Failed, Handle},
+    api::failed::Failed,
+    api::handle::Handle,
     api::handler::Hints,
     api::message::{Data, Endpoint, Long, Message, Payload, Piece, Stream},
     api::outbox::{Asker, Outbox, Token, Work},
@@ -51,7 +52,7 @@ pub use self::{
     engine::hosts::Location,
     engine::setup::{Limits, MAX_ARGS, Wait},
     protocols::transfers::shaped::Algorithm,
-    transport::platform::{Life, Presence},
+    transport::presence::{Life, Presence},
 };
 
 /// The version of this crate.

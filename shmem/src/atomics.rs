@@ -2,12 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 
-use standpipe::{AtomicWord, Context, Domain, Error, Ops, Remote};
+use standpipe::{AtomicWord, Domain, Error, Remote};
 
 use crate::call::{Call, Op};
 use crate::memory::Place;
+use crate::rosters::Ctx;
 use crate::runtime::{Cx, Runtime};
-use crate::teams::Ctx;
 use crate::transfers::target;
 
 /// What an atomic takes beside its word.
@@ -20,21 +20,6 @@ pub struct Operands {
 impl From<u64> for Operands {
     fn from(value: u64) -> Self {
         Self { value, expected: 0 }
-    }
-}
-
-pub struct Domains(Domain<u32>, Domain<u64>);
-
-impl Domains {
-    pub fn new(cx: &mut Context<'_, ()>) -> Result<Self, Error> {
-        let ops = Ops::GET | Ops::SET | Ops::COMPARE_SWAP | Ops::ADD | Ops::BITWISE;
-        Ok(Self(cx.world().domain(ops)?.acquire(), cx.world().domain(ops)?.acquire()))
-    }
-
-    /// Then even a word that is mapped here goes through the card.
-    #[inline(always)]
-    pub fn are_by_card(&self) -> bool {
-        self.0.is_by_card() || self.1.is_by_card()
     }
 }
 

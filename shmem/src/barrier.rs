@@ -8,7 +8,6 @@ use standpipe::{Context, Error};
 use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::memory::Memory;
-use crate::runtime::Runtime;
 
 /// Cache lines are fetched in pairs.
 const SPACING: usize = 128;
@@ -53,15 +52,16 @@ impl Barrier {
         })
     }
 
-    /// Also completes this PE's puts, which are all copies.
+    /// Begins each round in turn, and gives the look for its end. Passing also completes this PE's
+    /// puts, which are all copies.
     #[inline]
-    pub fn pass(&self, runtime: &Runtime, call: &Call) {
+    pub fn rounds(&self, call: &Call) -> impl Iterator<Item = impl FnMut() -> Option<()>> {
         let number = self.passed.load(Relaxed) + 1;
         self.passed.store(number, Relaxed);
-        for &Round { tell, hear, teller: (pe, its_other_calls) } in &self.rounds {
+        self.rounds.iter().map(move |&Round { tell, hear, teller: (pe, its_other_calls) }| {
             publish(tell, number);
             let mut looks = 0;
-            runtime.wait(call, false, || {
+            move || {
                 looks += 1;
                 let is_elsewhere = looks % LOOKS_PER_CHECK == 0
                     && its_other_calls.load() > self.other_calls.load();
@@ -70,8 +70,8 @@ impl Barrier {
                     call.fail(format_args!("PE {pe} has called another collective instead"));
                 }
                 has_come.then_some(())
-            });
-        }
+            }
+        })
     }
 
     /// Gives a PE that waits here for this one an error, and not a hang.

@@ -10,7 +10,7 @@ use std::{ptr, slice};
 use bytemuck::Pod;
 
 use crate::call::{Call, Op};
-use crate::strided::Walk;
+use crate::walk::Walk;
 
 /// Memory that is there for as long as the operation that names it.
 #[derive(Clone, Copy)]

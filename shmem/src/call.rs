@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::{ending, life};
+use crate::ending;
+use crate::started::STARTED;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -62,7 +63,7 @@ impl Call {
     pub fn say(&self, text: impl Display) {
         // SAFETY: it is a string literal.
         let name = unsafe { CStr::from_ptr(self.name) }.to_string_lossy();
-        let place = life::place().map(|(pe, _)| format!("PE {pe}: ")).unwrap_or_default();
+        let place = STARTED.get().map(|it| format!("PE {}: ", it.pe)).unwrap_or_default();
         // One write, so that the lines of several ranks stay apart.
         let _ = io::stderr().write_all(format!("standpipe: {place}{name}: {text}\n").as_bytes());
     }

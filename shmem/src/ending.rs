@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
-use std::thread;
+use std::{process, thread};
 
-use crate::runtime::Runtime;
+use crate::started::STARTED;
 
 /// The status of this PE's own `shmem_global_exit`.
 static STATUS: OnceLock<u8> = OnceLock::new();
@@ -32,6 +32,12 @@ pub fn status() -> Option<u8> {
     STATUS.get().copied()
 }
 
+/// Whether this is a forked child, or is running exit handlers for `shmem_global_exit`. Clean-ups do
+/// nothing there.
+pub fn is_cut_off() -> bool {
+    status().is_some() || STARTED.get().is_some_and(|it| it.process != process::id())
+}
+
 /// Only the caller of `shmem_global_exit` runs the program's exit handlers. Anywhere else they would
 /// run beside threads that still use what they destroy, or inside the runtime.
 pub fn end_process(status: u8) -> ! {
@@ -40,7 +46,7 @@ pub fn end_process(status: u8) -> ! {
             thread::park();
         },
         (Part::Caller, _) => {
-            Runtime::withdraw();
+            STARTED.get().inspect(|it| (it.withdraw)());
             // SAFETY: no other thread of this library calls it.
             unsafe { libc::exit(status.into()) }
         }
@@ -53,10 +59,8 @@ pub fn end_process(status: u8) -> ! {
 }
 
 pub fn end_job(status: u8) -> ! {
-    match Runtime::running() {
-        Some(runtime) => runtime.link.job.abort(status),
-        None => end_process(status),
-    }
+    STARTED.get().inspect(|it| (it.abort)(status));
+    end_process(status)
 }
 
 #[unsafe(no_mangle)]

@@ -11,8 +11,8 @@ use standpipe::{Error, Failed, Handle, TeamId};
 use crate::barrier::Barrier;
 use crate::call::{Call, Op};
 use crate::locks::Lock;
+use crate::rosters::{Roster, Team, Teams};
 use crate::runtime::{Cx, Runtime};
-use crate::teams::{Roster, Team, Teams};
 
 pub const WORD: usize = size_of::<c_long>();
 /// The words of a `pSync` that a barrier uses, one for each round. A collect uses the next.
@@ -144,7 +144,7 @@ impl<'a> Group<'a> {
     pub fn sync(&self) {
         let (runtime, call) = (self.runtime, self.call);
         if let Some(barrier) = self.mapped_barrier() {
-            return barrier.pass(runtime, call);
+            return barrier.rounds(call).for_each(|is_over| runtime.wait(call, false, is_over));
         }
         let id = match self.kind {
             Kind::Set { sync, .. } => return self.count_arrivals(sync),

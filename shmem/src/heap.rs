@@ -1,48 +1,26 @@
 //! The symmetric heap: each object is a symmetric allocation in the segment.
 
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Mutex;
 
-use standpipe::{Error, Symmetric};
+use standpipe::Error;
 
 use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::group::Group;
 use crate::image::Image;
+use crate::objects::Object;
 use crate::runtime::Runtime;
-use crate::{life, settings};
+use crate::{ending, settings};
 
 /// What every allocation is aligned to, and what a PE's own segment is.
 const LEAST_ALIGNMENT: usize = 64;
 const MOST_ALIGNMENT: usize = 2 << 20;
 
-#[derive(Clone, Copy)]
-struct Object {
-    block: Symmetric<u8>,
-    bytes: Bytes,
-}
-
-/// The objects, by address.
-#[derive(Default)]
-pub struct Heap(Mutex<BTreeMap<usize, Object>>);
-
-impl Heap {
-    /// A segment that leaves the program at least `bytes`.
-    pub fn segment_for(bytes: u64, image: &Image) -> u64 {
-        let slack = (2 * image.variables.len() + 2) * rustix::param::page_size();
-        bytes.saturating_add((image.variable_bytes() + slack) as u64)
-    }
-
-    fn find(&self, call: &Call, address: *mut c_void) -> Object {
-        let object = call.must(self.0.lock()).get(&address.addr()).copied();
-        object.unwrap_or_else(|| {
-            call.fail(format_args!(
-                "{address:p} is not an object in the symmetric heap, or was freed"
-            ))
-        })
-    }
+/// A segment that leaves the program at least `bytes`.
+pub fn segment_for(bytes: u64, image: &Image) -> u64 {
+    let slack = (2 * image.variables.len() + 2) * rustix::param::page_size();
+    bytes.saturating_add((image.variable_bytes() + slack) as u64)
 }
 
 /// `None` means that some PE has no room.
@@ -87,7 +65,7 @@ pub extern "C" fn sp_shmem_allocate(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_free(call: &Call, address: *mut c_void) {
-    if address.is_null() || (Runtime::running().is_none() && life::is_cut_off()) {
+    if address.is_null() || (Runtime::running().is_none() && ending::is_cut_off()) {
         return;
     }
     let heap = &Runtime::get(call).heap;

@@ -4,37 +4,31 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::process;
 use std::ptr::{self, NonNull};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use standpipe::reduce::Or;
 use standpipe::{Config, Error, JobError, Result, Triggers};
 
-use crate::atomics::Domains;
 use crate::barrier::Barrier;
 use crate::call::Call;
+use crate::domains::Domains;
 use crate::ending;
 use crate::group::Group;
-use crate::heap::Heap;
+use crate::heap;
 use crate::image::Image;
 use crate::memory::Memory;
-use crate::runtime::{Link, Runtime};
+use crate::objects::Objects;
+use crate::rosters::{self, Teams};
+use crate::runtime::{Link, Runtime, refuse};
 use crate::settings::Settings;
-use crate::teams::{self, Teams};
+use crate::started::{STARTED, Started};
 
 const THREAD_MULTIPLE: c_int = 3;
 
-struct Started {
-    pe: usize,
-    pes: usize,
-    thread_level: c_int,
-    process: u32,
-}
-
-static STARTED: OnceLock<Started> = OnceLock::new();
 /// The thread that keeps the job, which ends it once the sender is dropped.
 static KEEPER: Mutex<Option<(Sender<()>, JoinHandle<()>)>> = Mutex::new(None);
 /// Relaxed: the thread that exits sets it, and then reads it.
@@ -48,28 +42,6 @@ static FINALIZE_AT_EXIT: extern "C" fn() = finalize_at_exit;
 unsafe extern "C" {
     /// The C library's `atexit` that tells the status.
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
-/// This PE and their number, also after the end.
-pub fn place() -> Option<(usize, usize)> {
-    STARTED.get().map(|it| (it.pe, it.pes))
-}
-
-/// Whether this is a forked child, or is running exit handlers for `shmem_global_exit`. Clean-ups do
-/// nothing there.
-pub fn is_cut_off() -> bool {
-    ending::status().is_some() || STARTED.get().is_some_and(|it| it.process != process::id())
-}
-
-#[cold]
-pub fn refuse(call: &Call) -> ! {
-    let when = match (ending::status(), STARTED.get()) {
-        (Some(status), _) => ending::end_process(status),
-        (_, None) => "before shmem_init",
-        _ if is_cut_off() => "in a forked child",
-        _ => "after shmem_finalize",
-    };
-    call.fail(format_args!("it was called {when}"))
 }
 
 fn started(call: &Call) -> &'static Started {
@@ -118,9 +90,9 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
     leave_signals_to_the_program();
     let (settings, image) = (call.must(Settings::from_env()), Image::of_executable());
     let mut config =
-        Config::from_env()?.allocations(1 << 16).teams(teams::MOST).exit_by(ending::end_process);
+        Config::from_env()?.allocations(1 << 16).teams(rosters::MOST).exit_by(ending::end_process);
     if let Some(bytes) = settings.symmetric_size {
-        config = config.segment(Heap::segment_for(bytes, &image));
+        config = config.segment(heap::segment_for(bytes, &image));
     }
     let job = config.init()?;
     let mut cx = job.context(())?;
@@ -148,7 +120,14 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
     let [has_far, has_threads] = any.map(|it| it != 0);
     let (domains, teams) = (Domains::new(&mut cx)?, Teams::new(&mut cx, &memory)?);
     let barrier = (!has_far).then(|| Barrier::new(&mut cx, &memory)).transpose()?;
-    STARTED.get_or_init(|| Started { pe: me, pes, thread_level, process: process::id() });
+    STARTED.get_or_init(|| Started {
+        pe: me,
+        pes,
+        thread_level,
+        process: process::id(),
+        abort: Runtime::abort,
+        withdraw: Runtime::withdraw,
+    });
     settings.report(call, &job, variable_bytes);
 
     job.share(&mut cx, |shared| {
@@ -157,7 +136,7 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         // SAFETY: the runtime ends inside this closure, and OpenSHMEM allows no call beside
         // `shmem_finalize`.
         unsafe {
-            let (link, heap) = (Link::new(&job, shared), Heap::default());
+            let (link, heap) = (Link::new(&job, shared), Objects::default());
             let runtime = Runtime {
                 memory,
                 me,
@@ -190,7 +169,7 @@ fn leave_signals_to_the_program() {
 /// A second call changes nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_finalize(call: &Call) {
-    if is_cut_off() {
+    if ending::is_cut_off() {
         return;
     }
     started(call);

@@ -1,15 +1,13 @@
 //! From a symmetric address and a PE to that PE's memory.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr;
 
 use standpipe::{Adopted, Context, Error, Remote};
 
 use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::image::Image;
-use crate::runtime::Runtime;
 
 /// Symmetric bytes on some PE.
 #[derive(Clone, Copy)]
@@ -103,7 +101,7 @@ impl Memory {
         self.constant(address, len).unwrap_or_else(|| self.local(call, address, len))
     }
 
-    fn constant(&self, address: *const c_void, len: usize) -> Option<Bytes> {
+    pub fn constant(&self, address: *const c_void, len: usize) -> Option<Bytes> {
         let is_constant = self.constants.iter().any(|it| holds(it, address.addr(), len));
         // SAFETY: it is in the executable, and is only read.
         (is_constant && self.offset(address, len).is_none())
@@ -122,19 +120,4 @@ fn refuse(call: &Call, address: *const c_void, len: usize) -> ! {
         "the {len} bytes at {address:p} are not symmetric: they are neither in the symmetric heap \
          nor global or static variables of the executable"
     ))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_shmem_ptr(call: &Call, address: *const c_void, pe: c_int) -> *mut c_void {
-    let Runtime { memory, me, .. } = Runtime::get(call);
-    if pe as usize == *me && sp_shmem_is_symmetric(call, address) {
-        return address.cast_mut();
-    }
-    memory.near(address, 1, pe as usize).map_or(ptr::null_mut(), Bytes::start)
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_shmem_is_symmetric(call: &Call, address: *const c_void) -> bool {
-    let memory = &Runtime::get(call).memory;
-    memory.offset(address, 1).is_some() || memory.constant(address, 1).is_some()
 }

@@ -7,13 +7,14 @@ use std::{hint, mem, ptr, thread};
 
 use standpipe::{Context, Error, Handle, Job, Limit, SharedContext};
 
-use crate::atomics::Domains;
 use crate::barrier::Barrier;
 use crate::call::Call;
-use crate::heap::Heap;
-use crate::life;
+use crate::domains::Domains;
+use crate::ending;
 use crate::memory::Memory;
-use crate::teams::Teams;
+use crate::objects::Objects;
+use crate::rosters::Teams;
+use crate::started::STARTED;
 
 pub type Cx = Context<'static, ()>;
 type Shared = SharedContext<'static, 'static, ()>;
@@ -36,14 +37,14 @@ pub struct Runtime {
     /// `None` with `has_far`.
     pub barrier: Option<Barrier>,
     pub domains: Domains,
-    pub heap: Heap,
+    pub heap: Objects,
     pub teams: Teams,
     pub link: Link,
 }
 
 /// The job, and its one context.
 pub struct Link {
-    pub job: &'static Job,
+    job: &'static Job,
     context: &'static Shared,
 }
 
@@ -79,6 +80,13 @@ impl Runtime {
         RUNTIME.store(ptr::null_mut(), Relaxed);
     }
 
+    /// Ends the job, if it is running.
+    pub fn abort(status: u8) {
+        if let Some(runtime) = Self::running() {
+            runtime.link.job.abort(status)
+        }
+    }
+
     #[inline(always)]
     pub fn running() -> Option<&'static Self> {
         // SAFETY: `serve` keeps it for as long as any routine runs.
@@ -87,7 +95,7 @@ impl Runtime {
 
     #[inline(always)]
     pub fn get(call: &Call) -> &'static Self {
-        Self::running().unwrap_or_else(|| life::refuse(call))
+        Self::running().unwrap_or_else(|| refuse(call))
     }
 
     #[inline]
@@ -161,4 +169,15 @@ impl Runtime {
             }
         }
     }
+}
+
+#[cold]
+pub fn refuse(call: &Call) -> ! {
+    let when = match (ending::status(), STARTED.get()) {
+        (Some(status), _) => ending::end_process(status),
+        (_, None) => "before shmem_init",
+        _ if ending::is_cut_off() => "in a forked child",
+        _ => "after shmem_finalize",
+    };
+    call.fail(format_args!("it was called {when}"))
 }

@@ -9,8 +9,8 @@ use standpipe::Signal;
 use crate::bytes::{Bytes, with_scratch};
 use crate::call::{Call, Op};
 use crate::memory::Place;
+use crate::rosters::Ctx;
 use crate::runtime::{Cx, Runtime};
-use crate::teams::Ctx;
 
 const SIGNAL_SET: c_int = 0;
 const SIGNAL_ADD: c_int = 1;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use standpipe_core::port::Suite;
 use standpipe_core::{Client, Torus};
 
-use crate::background::Alarm;
+use crate::alarm::Alarm;
 use crate::config::Pinning;
 use crate::settings::{TORUS, wrong};
 use crate::shm::{Host, Mapping, keep_from_children};

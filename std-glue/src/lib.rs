@@ -29,6 +29,7 @@
 #![warn(missing_docs)]
 
 mod adoption;
+mod alarm;
 mod background;
 mod cluster;
 mod config;

@@ -10,14 +10,15 @@ use standpipe_core::port::{AGENT, Window, WindowSetup};
 use standpipe_core::{Client, Error, Limit, Limits};
 
 use super::hooks::sp_window_hooks;
-use super::{Runtime, Table, port};
+use super::port;
 use crate::arguments::{array, given, slice_mut};
 use crate::client::sp_client;
 use crate::config::sp_config;
 use crate::context::sp_context;
 use crate::failure::{Failure, Outcome, call};
-use crate::handlers::Registration;
 use crate::pinner::sp_pinner;
+use crate::registration::Registration;
+use crate::runtime::{Runtime, Table};
 use crate::status::sp_status;
 
 /// The agent's side of a window. It is copied.

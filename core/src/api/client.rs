@@ -2,19 +2,18 @@
 
 use core::mem::MaybeUninit;
 
-use super::context::Context;
 use super::outbox::{Outbox, Work};
 use super::suite::Suite;
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::engine::Engine;
 use crate::engine::frame::Outcome;
-use crate::engine::posts::Task;
 use crate::engine::setup::{Limits, Setup};
 use crate::engine::shared::Shared;
+use crate::engine::shared::posts::Task;
 use crate::error::{Error, Limit, Result};
-use crate::transport::link::Link;
-use crate::transport::platform::{Life, Platform, Presence, Route};
+use crate::transport::platform::{Platform, Route};
+use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Geometry;
 
 /// What carries frames to a peer.
@@ -38,7 +37,7 @@ pub struct Client<'s> {
     pub(super) suite: Suite,
     /// How context 0's `finish` ended, if there are others to hear.
     pub(super) finished: Option<&'s Finished>,
-    shares: Shares<'s>,
+    pub(super) shares: Shares<'s>,
 }
 
 impl<'s> Client<'s> {
@@ -96,46 +95,6 @@ impl<'s> Client<'s> {
         };
         let shares = Shares::carve(&mut carver, contexts.all, suite.context_bytes(setup));
         Ok(Self { shared, suite, finished, shares: shares.ok_or(too_small)? })
-    }
-
-    /// Opens the first context that has not been opened yet, with `state` for its handlers.
-    ///
-    /// Handlers run only inside the calls of an open context, so register them first: messages that
-    /// came earlier wait. Context 0 serves what is addressed to the rank.
-    /// Open all of a rank's contexts before any of them finishes, and then hand them to threads.
-    pub fn context<S: 'static>(&self, state: S) -> Result<Context<'_, S>> {
-        let contexts = self.limits().contexts;
-        let free = (0..contexts).find_map(|index| Some((index, self.shares.claim(index)?)));
-        let (index, share) = free.ok_or(Error::NoSuchContext { context: contexts, contexts })?;
-        Context::open(self, index, share, state)
-    }
-
-    /// Opens the context with this index. Each can be opened once.
-    #[inline(always)]
-    pub fn context_at<S: 'static>(&self, index: usize, state: S) -> Result<Context<'_, S>> {
-        let Some(share) = self.shares.claim(index) else {
-            return self
-                .shared
-                .setup
-                .admit_context(index)
-                .and(Err(Error::ContextTaken { context: index }));
-        };
-        Context::open(self, index, share, state)
-    }
-
-    /// Opens a context that reaches some peers through `link`. `buffer` holds the longest frame.
-    pub fn context_with_link<'c, S: 'static>(
-        &'c self,
-        index: usize,
-        link: &'c mut dyn Link,
-        buffer: &'c mut [u64],
-        state: S,
-    ) -> Result<Context<'c, S>> {
-        self.suite.extras.ok_or(Error::MessagesOnly)?;
-        Limit::Storage.admit(self.shared.geometry.max_frame(), size_of_val(buffer))?;
-        let mut context = self.context_at(index, state)?;
-        context.runtime.engine.attach_link(link, buffer);
-        Ok(context)
     }
 
     /// Has a context run `work` from its next poll, with its state. Any thread or interrupt may

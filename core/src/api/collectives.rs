@@ -3,7 +3,8 @@
 use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
 
 use super::driver::{Awaited, Driver, Until};
-use super::handle::{Failed, Handle};
+use super::failed::Failed;
+use super::handle::Handle;
 use super::operator::Operator;
 use super::team::Team;
 use crate::blocks::erased::Combiner;

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::client::Client;
 use super::driver::{Awaited, Driver};
-use super::handle::Failed;
+use super::failed::Failed;
 use super::message::Endpoint;
 use super::suite::{Stack, Upper};
 use crate::blocks::erased::AnyState;
@@ -16,7 +16,8 @@ use crate::engine::wait::{BUDGET, Timeout, Waiter};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::teams::{Purpose, Team, Vote, WORLD};
 use crate::transport::bell::Reasons;
-use crate::transport::platform::Life;
+use crate::transport::link::Link;
+use crate::transport::presence::Life;
 
 /// One owner's access to the job: a thread's, a task's or an interrupt level's.
 ///
@@ -42,15 +43,52 @@ impl Drop for Runtime<'_> {
     }
 }
 
+impl Client<'_> {
+    /// Opens the first context that has not been opened yet, with `state` for its handlers.
+    ///
+    /// Handlers run only inside the calls of an open context, so register them first: messages that
+    /// came earlier wait. Context 0 serves what is addressed to the rank.
+    /// Open all of a rank's contexts before any of them finishes, and then hand them to threads.
+    pub fn context<S: 'static>(&self, state: S) -> Result<Context<'_, S>> {
+        let contexts = self.limits().contexts;
+        let free = (0..contexts).find_map(|index| Some((index, self.shares.claim(index)?)));
+        let (index, share) = free.ok_or(Error::NoSuchContext { context: contexts, contexts })?;
+        Context::open(self, index, share, state)
+    }
+
+    /// Opens the context with this index. Each can be opened once.
+    #[inline(always)]
+    pub fn context_at<S: 'static>(&self, index: usize, state: S) -> Result<Context<'_, S>> {
+        let Some(share) = self.shares.claim(index) else {
+            return self
+                .shared
+                .setup
+                .admit_context(index)
+                .and(Err(Error::ContextTaken { context: index }));
+        };
+        Context::open(self, index, share, state)
+    }
+
+    /// Opens a context that reaches some peers through `link`. `buffer` holds the longest frame.
+    pub fn context_with_link<'c, S: 'static>(
+        &'c self,
+        index: usize,
+        link: &'c mut dyn Link,
+        buffer: &'c mut [u64],
+        state: S,
+    ) -> Result<Context<'c, S>> {
+        self.suite.extras.ok_or(Error::MessagesOnly)?;
+        Limit::Storage.admit(self.shared.geometry.max_frame(), size_of_val(buffer))?;
+        let mut context = self.context_at(index, state)?;
+        context.runtime.engine.attach_link(link, buffer);
+        Ok(context)
+    }
+}
+
 impl<'s, S: 'static> Context<'s, S> {
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(always))]
-    pub(super) fn open(
-        client: &'s Client<'s>,
-        index: usize,
-        mut share: Carver<'s>,
-        state: S,
-    ) -> Result<Self> {
+    fn open(client: &'s Client<'s>, index: usize, mut share: Carver<'s>, state: S) -> Result<Self> {
         let (shared, too_small) = (&client.shared, Limit::Storage.exhausted(share.0.len()));
         let (peers, extras) = (client.suite.peers(shared.setup), client.suite.extras);
         let (ledger, peers) = (shared.ledgers.get(index), share.table(peers));

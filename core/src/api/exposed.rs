@@ -12,12 +12,12 @@ use bytemuck::Pod;
 use super::client::Client;
 use super::context::Context;
 use super::driver::Awaited;
-use super::handle::Failed;
+use super::failed::Failed;
 use super::pointer::Remote;
 use crate::blocks::board::Extent;
 use crate::blocks::cache::{Access, Pinnable, Space};
-use crate::engine::exposures::Exposure;
 use crate::engine::regions::Span;
+use crate::engine::shared::exposures::Exposure;
 use crate::error::{Error, Result};
 
 /// Memory that this rank has opened to its peers, and owns until it is withdrawn.

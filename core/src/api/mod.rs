@@ -9,6 +9,7 @@ pub mod context;
 pub mod domain;
 mod driver;
 pub mod exposed;
+pub mod failed;
 pub mod handle;
 pub mod handler;
 mod loan;

@@ -6,7 +6,8 @@ use bytemuck::Pod;
 
 use super::context::Context;
 use super::driver::{Awaited, Until};
-use super::handle::{Failed, Handle};
+use super::failed::Failed;
+use super::handle::Handle;
 use super::pointer::Remote;
 use super::signal::{Signal, SignalWord};
 use crate::blocks::board::Watchers;

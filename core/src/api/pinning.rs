@@ -47,8 +47,9 @@ impl<'s> Client<'s> {
             return Err(Error::InvalidSetup("the budget's key_bytes must fit a medium message"));
         }
         let identity = CLIENTS.fetch_add(1, Ordering::Relaxed);
+        let (setup, frame) = (self.shared.setup, self.shared.geometry.max_frame());
         self.shared.pinning =
-            Some(Pinning::carve(&self.shared, budget, pinner, identity, storage)?);
+            Some(Pinning::carve(setup, frame, budget, pinner, identity, storage)?);
         Ok(())
     }
 

@@ -7,7 +7,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::context::Context;
 use super::driver::Until;
-use super::handle::{Failed, Handle};
+use super::failed::Failed;
+use super::handle::Handle;
 use super::pointer::Remote;
 use super::scope::Scope;
 use super::shape::{Layout, Shape};

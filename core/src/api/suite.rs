@@ -6,13 +6,13 @@ use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::engine::Engine;
 use crate::engine::counters::{COUNTERS, Counter};
 use crate::engine::descriptors::Descriptors;
-use crate::engine::exposures::Exposures;
 use crate::engine::frame::{Frame, Handler, Outcome, Protocols, Tag};
 use crate::engine::hosts::Hosts;
 use crate::engine::pins::Pins;
-use crate::engine::posts::Posts;
 use crate::engine::regions::Regions;
 use crate::engine::setup::Setup;
+use crate::engine::shared::exposures::Exposures;
+use crate::engine::shared::posts::Posts;
 use crate::engine::shared::{Contexts, Shared, Tables};
 use crate::engine::upkeep::Upkeep;
 use crate::engine::wire::Wire;
@@ -21,7 +21,7 @@ use crate::protocols::heap::{Block, Heap};
 use crate::protocols::teams::{self, Teams};
 use crate::protocols::{atomics, messages, moves, transfers};
 use crate::transport::link::Link;
-use crate::transport::platform::Life;
+use crate::transport::presence::Life;
 use crate::transport::ring::Geometry;
 
 /// Which protocols a client has.
@@ -216,7 +216,8 @@ fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
 fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut Upper<'s>> {
     engine.map_regions(carver)?;
     engine.add_upkeep(carver)?;
-    engine.pins = Pins::open(engine.shared, engine.context);
+    let (shared, frame) = (engine.shared, engine.shared.geometry.max_frame());
+    engine.pins = shared.pinning.and_then(|it| Pins::open(it, shared.setup, frame, engine.context));
     engine.join_network();
     let limits = &engine.shared.setup.limits;
     let mut carver = engine.shared.tables?.first_context.claim(engine.context)?;

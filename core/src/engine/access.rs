@@ -4,8 +4,8 @@
 use core::ptr::{self, NonNull};
 
 use super::Engine;
-use super::exposures::{EPOCH_SHIFT, board_of, name_of};
 use super::regions::Span;
+use super::shared::exposures::{EPOCH_SHIFT, board_of, name_of};
 use crate::blocks::board::Visit;
 use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;

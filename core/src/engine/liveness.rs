@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::fmt::warning;
 use crate::transport::bell::Reasons;
 use crate::transport::channel::Channel;
-use crate::transport::platform::{Life, Presence};
+use crate::transport::presence::{Life, Presence};
 
 impl Engine<'_> {
     #[cfg_attr(not(target_os = "none"), inline)]

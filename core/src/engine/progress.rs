@@ -10,7 +10,7 @@ use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::sync::full_fence;
 use crate::transport::Lane;
 use crate::transport::bell::Reasons;
-use crate::transport::platform::Life;
+use crate::transport::presence::Life;
 use crate::transport::rings::{Entry, Sweep};
 
 /// After this many requests in a row, more of the last one are likely.

@@ -13,7 +13,7 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::fence_after_update;
 use crate::error::{Error, Result};
 use crate::transport::card::Capabilities;
-use crate::transport::platform::Life;
+use crate::transport::presence::Life;
 
 /// Bytes in some rank's memory, as they travel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]

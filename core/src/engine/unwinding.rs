@@ -4,7 +4,7 @@ use core::mem;
 
 use super::Engine;
 use super::shared::Shared;
-use crate::transport::platform::Life;
+use crate::transport::presence::Life;
 
 /// Dropped only by a panic. Something is half done, so the rank cannot go on.
 pub(super) struct Unwinding<'a>(pub &'a Shared<'a>);

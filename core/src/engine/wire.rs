@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::transport::Lane;
 use crate::transport::channel::{Channel, WatchFlags};
 use crate::transport::link::{Envelope, Link};
-use crate::transport::platform::{Life, Presence, Route};
+use crate::transport::platform::Route;
+use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Vacancy;
 use crate::transport::rings::{Entry, Rings};
 

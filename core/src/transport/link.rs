@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use super::Lane;
 use super::bell::Bell;
-use super::platform::{Life, Presence};
+use super::presence::{Life, Presence};
 
 /// What a link delivers, unchanged, with each frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,6 +13,8 @@ pub mod neighbours;
 pub mod network;
 #[cfg(not(loom))]
 pub mod platform;
+#[cfg(not(loom))]
+pub mod presence;
 #[allow(missing_docs, reason = "mostly public only through `internal`")]
 pub mod ring;
 #[allow(missing_docs, reason = "public only through `internal`")]

@@ -17,7 +17,8 @@ use crate::error::{Error, Limit, Result};
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::link::Link;
 use crate::transport::network::{Network, Ports};
-use crate::transport::platform::{Life, Platform, Presence, Route};
+use crate::transport::platform::{Platform, Route};
+use crate::transport::presence::{Life, Presence};
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]

@@ -13,7 +13,8 @@ use crate::api::suite::Suite;
 use crate::blocks::sync::AtomicU32;
 use crate::error::{Error, Result};
 use crate::transport::bell::{Bell, Reasons};
-use crate::transport::platform::{Life, Platform, Presence, Route};
+use crate::transport::platform::{Platform, Route};
+use crate::transport::presence::{Life, Presence};
 
 /// An agent with one context, that has messages and nothing else. Its host sees no difference from
 /// a [`Window`](super::Window).

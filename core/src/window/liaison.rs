@@ -8,7 +8,7 @@ use super::hooks::WindowHooks;
 use super::layout::{AGENT, HEADER_WORDS, Memory, Terms, WINDOW_FORMAT};
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::error::{Error, Result};
-use crate::transport::platform::{Life, Presence};
+use crate::transport::presence::{Life, Presence};
 
 pub type Header = [AtomicU32; HEADER_WORDS];
 

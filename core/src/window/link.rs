@@ -18,7 +18,7 @@ use crate::transport::Lane;
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::channel::Channel;
 use crate::transport::link::{Envelope, Link, Loan};
-use crate::transport::platform::{Life, Presence};
+use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::{Arrival, Geometry};
 
 const MILLISECOND: u64 = 1_000_000;

@@ -5,7 +5,7 @@ use super::liaison::Liaison;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::{Bell, Reasons};
-use crate::transport::platform::Life;
+use crate::transport::presence::Life;
 use crate::transport::ring::Geometry;
 
 /// In words.

@@ -6,15 +6,12 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::{io, process};
 
+use super::birthplace::count_fork;
 use super::{Host, Mapping, Pages};
 
-/// Relaxed: it changes only while the process has one thread.
-static FORKS: AtomicU32 = AtomicU32::new(0);
 static KEPT: Mutex<Kept> = Mutex::new(Kept { hosts: Vec::new(), adopted: Vec::new() });
 
 struct Kept {
@@ -40,20 +37,6 @@ extern "C" fn install() {
         // SAFETY: the handlers last as long as the program, and none allocates.
         _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
     });
-}
-
-/// The process in which something was made.
-#[derive(Clone, Copy)]
-pub struct Birthplace(u32);
-
-impl Birthplace {
-    pub fn here() -> Self {
-        Self(FORKS.load(Relaxed))
-    }
-
-    pub fn is_an_ancestor(self) -> bool {
-        self.0 != FORKS.load(Relaxed)
-    }
 }
 
 fn kept() -> MutexGuard<'static, Kept> {
@@ -97,6 +80,6 @@ extern "C" fn in_child() {
         }
     }
     kept.adopted.clear();
-    FORKS.fetch_add(1, Relaxed);
+    count_fork();
     kept.hosts.iter().filter_map(Weak::upgrade).for_each(|host| host.disown());
 }

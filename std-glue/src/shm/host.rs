@@ -19,7 +19,7 @@ use standpipe_core::port::{Bell, Neighbours, Network, Platform, Reach, Reasons, 
 use standpipe_core::{Life, Presence};
 
 use super::attach::Attach;
-use super::fork::Birthplace;
+use super::birthplace::Birthplace;
 use super::layout::Layout;
 use super::{Control, Doorbell, Mapping, memory};
 use crate::{Config, JobError, Result};

@@ -3,6 +3,7 @@
 //! use take memory, and a rank holds one descriptor however large the job is.
 
 mod attach;
+mod birthplace;
 mod control;
 mod doorbell;
 mod fork;
@@ -14,10 +15,10 @@ mod memory;
 mod pages;
 mod stats;
 
+#[cfg(feature = "ucx")]
+pub use self::birthplace::Birthplace;
 pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
 pub use self::doorbell::Doorbell;
-#[cfg(feature = "ucx")]
-pub use self::fork::Birthplace;
 pub use self::fork::{copy_for_children, keep_from_children, stop_copying};
 pub use self::handover::{admit_user, receive_file, send_file};
 #[cfg(feature = "ucx")]

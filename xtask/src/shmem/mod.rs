@@ -3,5 +3,4 @@
 pub mod checks;
 mod generate;
 pub mod install;
-mod python;
 mod routines;

@@ -78,3 +78,10 @@ impl Accounts {
 pub fn exhausted(limit: Limit, of: Amount) -> Error {
     limit.exhausted(if limit == Limit::PinnedRegions { of.regions } else { of.bytes })
 }
+
+/// Whose part of the budget a new pin comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Payer {
+    Victim,
+    Peers,
+}

@@ -33,6 +33,17 @@ impl Drop for Watch<'_> {
     }
 }
 
+impl Firehose<'_> {
+    /// Takes over memory, so that its pins can be cached.
+    pub fn buffer<T, B>(&self, memory: B) -> Buffer<'_, B>
+    where
+        T: Pod,
+        B: StableDeref + DerefMut<Target = [T]> + 'static,
+    {
+        Buffer::new(Some(self), memory)
+    }
+}
+
 impl<'f, T: Pod, B: StableDeref + DerefMut<Target = [T]> + 'static> Buffer<'f, B> {
     pub(crate) fn new(firehose: Option<&'f Firehose<'f>>, memory: B) -> Self {
         let space = firehose.map_or(Space::buffer(0), Firehose::new_space);

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::accounts::exhausted;
+use super::accounts::{Payer, exhausted};
 use super::budget::{Amount, Budget, Mode};
 use super::chain::Holds;
 use super::firehose::Firehose;
@@ -12,13 +12,6 @@ use super::pinner::Key;
 use super::table::{Pages, Sighting, Table};
 use crate::blocks::sync::{ACQUIRE, RELAXED, full_fence};
 use crate::error::{Error, Limit, Result};
-
-/// Whose part of the budget a new pin comes from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Payer {
-    Victim,
-    Peers,
-}
 
 impl Firehose<'_> {
     fn bytes_of(&self, pages: Pages) -> usize {

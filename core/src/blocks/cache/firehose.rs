@@ -1,18 +1,14 @@
 //! The cache of this rank's own registrations: what all of its holders share.
 
 use core::mem::MaybeUninit;
-use core::ops::{DerefMut, Range};
+use core::ops::Range;
 use core::ptr;
 
-use bytemuck::Pod;
 use crossbeam_utils::CachePadded;
-use stable_deref_trait::StableDeref;
 
 use super::accounts::Accounts;
 use super::budget::{Amount, Budget, Mode};
-use super::buffer::Buffer;
 use super::clock::Clock;
-use super::holder::Holder;
 use super::listing::Listing;
 use super::pinnable::{Access, Pinnable, Space};
 use super::pinner::{Pinner, Region};
@@ -26,7 +22,7 @@ const MAX_HOLDERS: usize = 1 << 10;
 
 /// A cache of memory registrations, within a hard budget.
 ///
-/// Threads and interrupt levels pin through a [`Holder`] each. A caller that is frozen at any
+/// Threads and interrupt levels pin through a [`Holder`](super::Holder) each. A caller that is frozen at any
 /// instruction stops nobody else, and costs at most the regions that it is working on. Dropping the
 /// cache unpins everything.
 pub struct Firehose<'s> {
@@ -147,21 +143,6 @@ impl<'s> Firehose<'s> {
         }
     }
 
-    /// Access for one thread or interrupt level.
-    pub fn holder(&self) -> Result<Holder<'_>> {
-        let number = self.holders.take();
-        Ok(Holder::new(self, number.ok_or(Limit::Holders.exhausted(self.holders.capacity()))?))
-    }
-
-    /// Takes over memory, so that its pins can be cached.
-    pub fn buffer<T, B>(&self, memory: B) -> Buffer<'_, B>
-    where
-        T: Pod,
-        B: StableDeref + DerefMut<Target = [T]> + 'static,
-    {
-        Buffer::new(Some(self), memory)
-    }
-
     /// Pins memory of any size until it ends or is invalidated, from the prepinned allowance.
     /// Every later pin within it is a hit.
     pub fn prepin(&self, memory: Pinnable<'_>) -> Result<()> {
@@ -218,16 +199,6 @@ impl<'s> Firehose<'s> {
     /// The pages that memory is in.
     pub(crate) fn rounded(&self, memory: Pinnable<'_>) -> Region {
         self.region_of(self.pages_of(memory))
-    }
-
-    /// Keeps the first holders of a new cache for [`Firehose::reserved_holder`].
-    pub(crate) fn reserve_holders(&self, count: usize) {
-        (0..count).for_each(|_| _ = self.holders.take());
-    }
-
-    /// Once for each number.
-    pub(crate) fn reserved_holder(&self, number: usize) -> Holder<'_> {
-        Holder::new(self, number)
     }
 
     pub(crate) fn pinner(&self) -> &'s dyn Pinner {

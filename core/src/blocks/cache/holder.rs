@@ -3,9 +3,9 @@
 use core::marker::PhantomData;
 use core::{fmt, mem, ptr};
 
+use super::accounts::Payer;
 use super::budget::Mode;
 use super::chain::Holds;
-use super::filling::Payer;
 use super::firehose::Firehose;
 use super::pinnable::{Pinnable, Space};
 use super::pinner::{Key, Region};
@@ -37,7 +37,7 @@ pub struct Pin<'m> {
 }
 
 impl<'f> Holder<'f> {
-    pub(super) fn new(firehose: &'f Firehose<'f>, number: usize) -> Self {
+    fn new(firehose: &'f Firehose<'f>, number: usize) -> Self {
         let finder = firehose.table.finder(firehose.table.row(number));
         Self { firehose, finder, page_shift: firehose.budget.page.trailing_zeros(), number }
     }
@@ -296,6 +296,22 @@ impl Drop for Holder<'_> {
 }
 
 impl Firehose<'_> {
+    /// Access for one thread or interrupt level.
+    pub fn holder(&self) -> Result<Holder<'_>> {
+        let number = self.holders.take();
+        Ok(Holder::new(self, number.ok_or(Limit::Holders.exhausted(self.holders.capacity()))?))
+    }
+
+    /// Keeps the first holders of a new cache for [`Firehose::reserved_holder`].
+    pub(crate) fn reserve_holders(&self, count: usize) {
+        (0..count).for_each(|_| _ = self.holders.take());
+    }
+
+    /// Once for each number.
+    pub(crate) fn reserved_holder(&self, number: usize) -> Holder<'_> {
+        Holder::new(self, number)
+    }
+
     /// The region and the key of a slot that the caller holds.
     #[doc(hidden)]
     pub fn entry(&self, slot: usize) -> (Region, Key) {

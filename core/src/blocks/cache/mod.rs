@@ -19,12 +19,12 @@ mod pinnable;
 mod pinner;
 pub mod table;
 
+pub use self::accounts::Payer;
 pub use self::budget::{Amount, Budget, Mode};
 pub use self::buffer::Buffer;
 pub use self::chain::Holds;
 #[cfg(not(loom))]
 pub use self::clock::Clock;
-pub use self::filling::Payer;
 pub use self::firehose::{Firehose, Usage};
 pub use self::holder::{Granting, Holder, Pin};
 #[cfg(not(loom))]

@@ -1,5 +1,6 @@
 //! Copies of runs at regular distances, in up to two dimensions.
 
+use super::side::{Side, Walk};
 use super::{SharedBytes, kernel};
 use crate::blocks::FAVOUR_SIZE;
 
@@ -22,13 +23,6 @@ impl Private<'_> {
             Self::Sink(bytes) => bytes.len(),
         }
     }
-}
-
-/// Where the runs of a [`Block`] are on one side.
-#[derive(Clone, Copy)]
-pub struct Walk {
-    pub start: u64,
-    pub strides: [i64; 2],
 }
 
 /// `counts[0]` by `counts[1]` runs of `len` bytes.
@@ -54,27 +48,6 @@ impl Block {
             }
         }
         (end <= room as u64).then_some(())
-    }
-}
-
-/// The first run of one side, and the distances to the next ones.
-#[derive(Clone, Copy)]
-pub(super) struct Side {
-    pub start: *mut u8,
-    pub strides: [isize; 2],
-}
-
-impl Side {
-    #[inline]
-    fn new(memory: *const u8, walk: &Walk) -> Self {
-        let start = memory.cast_mut().wrapping_add(walk.start as usize);
-        Self { start, strides: walk.strides.map(|stride| stride as isize) }
-    }
-
-    #[inline]
-    pub fn at(self, [inner, outer]: [usize; 2]) -> Self {
-        let skip = inner as isize * self.strides[0] + outer as isize * self.strides[1];
-        Self { start: self.start.wrapping_offset(skip), ..self }
     }
 }
 

@@ -15,6 +15,7 @@ mod block_tests;
 mod kernel;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod portable;
+mod side;
 #[cfg(test)]
 mod tests;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -25,7 +26,8 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-pub use self::block::{Block, Private, Walk};
+pub use self::block::{Block, Private};
+pub use self::side::Walk;
 pub use self::word::{Change, Update};
 
 /// A checked range of memory that peers can write.

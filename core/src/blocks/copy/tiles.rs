@@ -6,7 +6,7 @@ use core::arch::asm;
 use core::arch::x86_64::*;
 use core::array::from_fn;
 
-use super::block::Side;
+use super::side::Side;
 
 cpufeatures::new!(avx, "avx");
 

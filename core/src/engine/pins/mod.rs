@@ -13,7 +13,6 @@ use self::queue::Queue;
 use self::remote::RemotePins;
 use self::waiter::PinWaiter;
 use super::setup::Setup;
-use super::shared::Shared;
 use crate::blocks::cache::table::Table;
 use crate::blocks::cache::{Budget, Firehose, Holder, Pinner};
 use crate::blocks::storage::{Carver, Shares, room_for};
@@ -51,13 +50,13 @@ impl<'s> Pinning<'s> {
     }
 
     pub fn carve(
-        shared: &Shared<'s>,
+        setup: &Setup,
+        frame: usize,
         budget: Budget,
         pinner: &'s dyn Pinner,
         identity: u32,
         storage: &'s mut [MaybeUninit<u8>],
     ) -> Result<&'s Self> {
-        let (setup, frame) = (shared.setup, shared.geometry.max_frame());
         Limit::Storage.admit(Self::room_for(setup, &budget, frame), storage.len())?;
         let (too_small, mut carver) = (Limit::Storage.exhausted(storage.len()), Carver(storage));
         let own =
@@ -117,8 +116,12 @@ impl<'s> Pins<'s> {
     }
 
     /// Once for each context of a client with a pinner.
-    pub fn open(shared: &'s Shared<'s>, context: usize) -> Option<&'s mut Self> {
-        let (setup, pinning) = (shared.setup, shared.pinning?);
+    pub fn open(
+        pinning: &'s Pinning<'s>,
+        setup: &'s Setup,
+        frame: usize,
+        context: usize,
+    ) -> Option<&'s mut Self> {
         let (budget, mut carver) = (pinning.firehose.budget(), pinning.shares.claim(context)?);
         let serves = usize::from(context == 0);
         let pins = Self {
@@ -127,7 +130,7 @@ impl<'s> Pins<'s> {
             waiters: SliceVec::from_slice_len(carver.table(setup.limits.descriptors)?, 0),
             queue: None,
             grants: carver.table(serves * setup.endpoints() * share(setup, budget))?,
-            answer: carver.table(serves * shared.geometry.max_frame())?,
+            answer: carver.table(serves * frame)?,
             must_revoke: false,
         };
         carver.place(pins)

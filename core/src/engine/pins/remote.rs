@@ -232,4 +232,10 @@ impl<'s> RemotePins<'s> {
         }
         location.or(Some(Err(Error::OutOfBounds)))
     }
+
+    /// Has an entry's slot given up once nobody holds it.
+    pub fn revoke(&mut self, slot: usize) {
+        self.table.mark_stale(slot, &|_| true);
+        (self.notes[slot].is_revoked, self.has_revoked) = (true, true);
+    }
 }

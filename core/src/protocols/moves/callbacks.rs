@@ -11,7 +11,7 @@ use crate::engine::descriptors::{Lent, Source, Ticket};
 use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
 use crate::engine::pins::Pins;
 use crate::engine::pins::waiter::PinWaiter;
-use crate::engine::posts::Task;
+use crate::engine::shared::posts::Task;
 use crate::engine::wire::Place;
 use crate::error::Error;
 use crate::protocols::messages;

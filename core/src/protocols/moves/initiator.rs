@@ -3,8 +3,7 @@
 use bytemuck::{bytes_of, cast_slice, try_cast_slice, try_pod_read_unaligned};
 
 use super::{
-    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, revocation,
-    terms,
+    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, terms,
 };
 use crate::blocks::board::Extent;
 use crate::blocks::cache::table::Pages;
@@ -211,7 +210,7 @@ pub(super) fn take_answer(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<
         let region = remote.peer_region(slot, extent);
         let bound = holder.firehose().pinner().bind(engine.context, region, exported);
         if bound.is_err() {
-            revocation::revoke(remote, slot);
+            remote.revoke(slot);
         }
         remote
             .conclude(slot, bound.map_or_else(Status::Failed, |key| Status::Bound { key, extent }));

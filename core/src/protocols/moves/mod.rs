@@ -16,9 +16,9 @@ pub use self::initiator::{check, find, hold, most_pages};
 use crate::blocks::cache::{Budget, Mode};
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
-use crate::engine::exposures::Exposures;
 use crate::engine::frame::{Frame, Outcome};
 use crate::engine::regions::Span;
+use crate::engine::shared::exposures::Exposures;
 use crate::error::{Error, Limit};
 
 pub const PROTOCOL: u8 = 3;

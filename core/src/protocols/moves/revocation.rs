@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::{Frame, Tag};
 use crate::engine::pins::Grant;
-use crate::engine::pins::remote::{RemotePins, Status};
+use crate::engine::pins::remote::Status;
 use crate::engine::regions::Span;
 use crate::engine::wire::Place;
 use crate::error::Error;
@@ -58,16 +58,10 @@ pub(super) fn take_request(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option
         let is_named =
             remote.table.occupant(slot).is_some_and(|it| it.space as u16 == span.region());
         if is_named && remote.notes[slot].generation == span.generation {
-            revoke(remote, slot);
+            remote.revoke(slot);
         }
     }
     Some(())
-}
-
-/// Has an entry's slot given up once nobody holds it.
-pub(super) fn revoke(remote: &mut RemotePins<'_>, slot: usize) {
-    remote.table.mark_stale(slot, &|_| true);
-    (remote.notes[slot].is_revoked, remote.has_revoked) = (true, true);
 }
 
 /// Fails the moves to a rank that is gone or has restarted, and lets go of its regions.
@@ -79,7 +73,7 @@ pub(super) fn forget_owner(engine: &mut Engine<'_>, rank: usize) {
             pins.remote.conclude(slot, Status::Failed(loss));
         }
         if pins.remote.table.is_ready(slot) {
-            revoke(&mut pins.remote, slot);
+            pins.remote.revoke(slot);
         }
     }
 }

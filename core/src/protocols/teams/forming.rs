@@ -5,23 +5,13 @@ use core::ops::Range;
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
 use super::call::{Buffer, Call, Pattern};
+use super::roster::Applicant;
 use super::vote::{Objection, Purpose, Vote};
 use super::{Team, Teams};
 use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
 use crate::error::{Limit, Result};
-
-/// In the order in which they sort.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Applicant {
-    /// Zero for one that stays out.
-    colour: u64,
-    key: i32,
-    /// In the parent.
-    rank: u32,
-}
 
 /// What the applicants have to have in common.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -3,7 +3,7 @@
 //! A member has a *rank* in the team, and a *position*: its place once the members are sorted by
 //! host. A *group* is the positions of one host, or a single one if the team has only one host.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use crate::blocks::storage::{Carver, Untouched};
 use crate::engine::hosts::Hosts;
@@ -104,4 +104,15 @@ impl<'s> Roster<'s> {
     pub fn rank_of(&self, member: usize) -> Option<usize> {
         self.members().iter().position(|&other| other as usize == member)
     }
+}
+
+/// A member's wish for a new team. The fields are in the order in which they sort.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Applicant {
+    /// Zero for one that stays out.
+    pub colour: u64,
+    pub key: i32,
+    /// In the parent.
+    pub rank: u32,
 }

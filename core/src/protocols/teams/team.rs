@@ -9,8 +9,7 @@ use heapless::Deque;
 
 use super::bulk::{Bulk, Scene};
 use super::call::{Buffer, Call, Pattern};
-use super::forming::Applicant;
-use super::roster::Roster;
+use super::roster::{Applicant, Roster};
 use super::tree::Tree;
 use super::vote::{Objection, Purpose};
 use super::waves::{Stall, Stamp, Waves};

@@ -3,6 +3,7 @@
 pub mod job;
 mod launchers;
 mod programs;
+mod python;
 
 use std::thread;
 use std::time::Instant;
@@ -14,7 +15,7 @@ use xshell::Shell;
 use self::job::Job;
 use self::job::Transport::{Messages, Rings, Ucx};
 use self::programs::Programs;
-use super::{install, python};
+use super::install;
 use crate::debian;
 
 const PACKAGES: [&str; 13] = [

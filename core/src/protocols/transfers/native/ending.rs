@@ -12,7 +12,7 @@ use crate::engine::descriptors::Ticket;
 use crate::engine::pins::Pins;
 use crate::engine::pins::descriptor::{Callbacks, Descriptor, Id, Kind, Stage};
 use crate::error::{Error, Result};
-use crate::transport::platform::Life;
+use crate::transport::presence::Life;
 
 pub(super) fn callbacks(shape: &Shape) -> &'static Callbacks {
     match shape.kind {

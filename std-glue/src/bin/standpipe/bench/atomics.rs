@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Result, ensure};
 use standpipe::{Error, Op, Ops};
 
-use super::timing::{Bench, Cx};
+use super::tally::Cx;
+use super::timing::Bench;
 
 pub fn fetch_add(bench: &mut Bench<'_>) -> Result<f64> {
     let domain = bench.cx.world().domain::<u64>(Ops::ADD)?;

@@ -4,7 +4,8 @@
 use anyhow::Result;
 use standpipe::{Exposed, Pod, Remote};
 
-use super::timing::{Bench, Cx};
+use super::tally::Cx;
+use super::timing::Bench;
 
 const PAGE: usize = 4096;
 

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use standpipe::Remote;
 
 use super::buffers::{Pages, Target};
-use super::timing::{Bench, Cx, pattern};
+use super::tally::Cx;
+use super::timing::{Bench, pattern};
 
 const OFFSETS: usize = 1024;
 const SMALLEST_WINDOW: usize = 16 << 10;

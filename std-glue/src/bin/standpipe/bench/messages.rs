@@ -3,40 +3,13 @@
 use anyhow::{Result, ensure};
 use standpipe::{Client, Message, Stream};
 
-use super::timing::{Bench, Cx, pattern};
+use super::tally::{Cx, Tally, checksum};
+use super::timing::{Bench, pattern};
 
 const PING: Message<[u8]> = Message::new(0);
 const DATA: Message<[u8]> = Message::new(1);
 const STREAM: Message<Stream> = Message::new(2);
 const RECEIPT: Message<u64> = Message::new(3);
-
-#[derive(Default)]
-pub struct Tally {
-    received: u64,
-    checksum: u64,
-    receipt: Option<u64>,
-}
-
-impl Tally {
-    #[inline]
-    fn take(&mut self, bytes: &[u8], is_last: bool) {
-        self.checksum = self.checksum.wrapping_add(checksum(bytes));
-        self.received += u64::from(is_last);
-    }
-}
-
-/// The sum of the first word of every cache line.
-#[inline]
-fn checksum(bytes: &[u8]) -> u64 {
-    let (lines, rest) = bytes.as_chunks::<64>();
-    lines.iter().fold(first_word(rest), |sum, line| sum.wrapping_add(first_word(line)))
-}
-
-#[inline]
-fn first_word(bytes: &[u8]) -> u64 {
-    let short = || bytes.first().map_or(0, |&byte| byte.into());
-    bytes.first_chunk().map_or_else(short, |word| u64::from_le_bytes(*word))
-}
 
 pub fn register(client: &Client<'_>) -> Result<()> {
     client.on(PING, |tally: &mut Tally, token, bytes| {

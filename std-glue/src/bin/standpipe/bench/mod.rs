@@ -12,6 +12,7 @@ mod reduction;
 mod report;
 mod route;
 mod strided;
+mod tally;
 mod timing;
 mod transpose;
 
@@ -248,7 +249,7 @@ fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
 fn measure_as_rank(plan: &Plan, pieces: &strided::Options) -> anyhow::Result<()> {
     let job = standpipe::init()?;
     messages::register(&job)?;
-    let mut bench = Bench::new(job.context(messages::Tally::default())?)?;
+    let mut bench = Bench::new(job.context(tally::Tally::default())?)?;
     for &(case, bytes) in plan {
         let ns_per_op = match case {
             Case::Floor => floor::ping_pong(&mut bench),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use standpipe::Counter;
 
-use super::timing::Cx;
+use super::tally::Cx;
 
 const PATHS: [(&str, &[Counter]); 11] = [
     ("degenerate", &[Counter::ShapesDegenerate]),

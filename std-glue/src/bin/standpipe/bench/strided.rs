@@ -9,7 +9,8 @@ use standpipe::{Algorithm, Error, Remote, Shape, Strided};
 
 use super::buffers::{Pages, Target, with_own_segment};
 use super::parse_size;
-use super::timing::{Bench, Cx};
+use super::tally::Cx;
+use super::timing::Bench;
 
 const WORD: usize = size_of::<u64>();
 const DEFAULT_BYTES: usize = 128 << 10;

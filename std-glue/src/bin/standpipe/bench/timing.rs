@@ -3,15 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use standpipe::{Context, Symmetric};
+use standpipe::Symmetric;
 
-use super::messages::Tally;
 use super::route::Counts;
+use super::tally::Cx;
 
 const SAMPLES: usize = 5;
 const SAMPLE_TIME: Duration = Duration::from_millis(10);
-
-pub type Cx<'s> = Context<'s, Tally>;
 
 pub struct Bench<'s> {
     pub cx: Cx<'s>,

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use standpipe::{SharedContext, Triggers};
 
-use super::Runtime;
+use super::{Claim, Cx, State, sp_context, with_claim};
 use crate::arguments::given;
-use crate::context::{Claim, Cx, State, sp_context, with_claim};
 use crate::failure::{Failure, Outcome};
+use crate::runtime::Runtime;
 use crate::status::sp_status;
 
 /// What makes background progress run: either, or both joined by `|`.
@@ -79,7 +79,7 @@ pub extern "C" fn sp_with_progress(
 
         // SAFETY: the claim is given up only while `shared` is set, which keeps others from the cell.
         let context = unsafe { &mut *ptr::from_mut(claim.context()?) };
-        let Runtime::Job(job) = &context.state().client.runtime else {
+        let Runtime::Job(job) = context.state().runtime else {
             return Err(Failure::Invalid(
                 "a window has no progress thread: poll from one of your own",
             ));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
-use super::checks::job::{self, Job, Transport};
+use super::job::{self, Job, Transport};
 use crate::workspace;
 
 const VERSION: &str = "1.0.0";

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use standpipe::JobError;
 
-use crate::failure::{Failure, Outcome};
+use super::{Failure, Outcome};
 use crate::status::{SP_INVALID, SP_PANICKED, SP_SYSTEM};
 
 #[derive(Default)]

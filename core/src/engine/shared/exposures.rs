@@ -8,24 +8,24 @@ use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use super::regions::Span;
-use super::setup::Limits;
-use super::shared::Shared;
+use super::Shared;
 use crate::blocks::board::{Extent, Guard, Posting, Watchers};
 use crate::blocks::cache::{Access, Space};
 use crate::blocks::erased::Parcel;
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::engine::regions::Span;
+use crate::engine::setup::Limits;
 use crate::error::{Error, Limit, Result};
 use crate::transport::bell::Reasons;
 use crate::transport::neighbours::Neighbours;
 
 /// A pointer's generation is the low bits of its owner's epoch, above the posting's serial number.
-pub(super) const EPOCH_SHIFT: u32 = 24;
+pub const EPOCH_SHIFT: u32 = 24;
 
 #[derive(Clone, Copy)]
-pub(super) struct Board<'s> {
+pub struct Board<'s> {
     pub watchers: &'s Watchers,
     pub guards: &'s [Guard],
     pub postings: &'s [Posting],
@@ -51,8 +51,8 @@ struct Slot {
 unsafe impl Sync for Slot {}
 
 pub struct Exposures<'s> {
-    pub(super) neighbours: Option<&'s dyn Neighbours>,
-    pub(super) board: Board<'s>,
+    pub neighbours: Option<&'s dyn Neighbours>,
+    pub board: Board<'s>,
     slots: &'s [Slot],
     pool: Pool<'s>,
     quarantined: AtomicU32,
@@ -103,11 +103,7 @@ impl<'s> Exposures<'s> {
     }
 }
 
-pub(super) fn board_of<'s>(
-    all: &'s dyn Neighbours,
-    rank: usize,
-    limits: &Limits,
-) -> Option<Board<'s>> {
+pub fn board_of<'s>(all: &'s dyn Neighbours, rank: usize, limits: &Limits) -> Option<Board<'s>> {
     let watchers = all.board(rank)?.cast::<Watchers>();
     // SAFETY: `Neighbours` promises `board_bytes` of aligned memory, which is all atomics.
     Some(unsafe {
@@ -121,7 +117,7 @@ pub(super) fn board_of<'s>(
 }
 
 /// What a guard says while it is in this region of this rank.
-pub(super) fn name_of(rank: usize, region: u16) -> u32 {
+pub fn name_of(rank: usize, region: u16) -> u32 {
     (rank as u32) << 16 | u32::from(region)
 }
 

@@ -1,9 +1,13 @@
 //! Contexts: their life, their progress, and the claim that keeps a second call out.
 
+#[cfg(target_os = "none")]
+mod firmware;
+#[cfg(target_os = "linux")]
+mod linux;
+
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
-use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::time::Duration;
 
@@ -11,11 +15,15 @@ use portable_atomic::AtomicBool;
 use standpipe_core::firehose::Holder;
 use standpipe_core::{Context, Wait};
 
+#[cfg(target_os = "none")]
+pub(crate) use self::firmware::Sharing;
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::Sharing;
 use crate::arguments::given;
-use crate::client::sp_client;
-use crate::failure::{Failure, Outcome, call, call_noting};
+use crate::failure::{Failure, LastFailure, Outcome, call_noting};
+use crate::registration::Registration;
+use crate::runtime::Runtime;
 use crate::status::sp_status;
-use crate::system::{LastFailure, Sharing};
 
 /// A timeout or a sleep without an end.
 pub const SP_FOREVER: u64 = 0xFFFF_FFFF_FFFF_FFFF;
@@ -30,7 +38,9 @@ pub(crate) type Cx = Context<'static, State>;
 
 /// What handlers and callbacks need.
 pub(crate) struct State {
-    pub client: &'static sp_client,
+    #[cfg(target_os = "linux")]
+    pub runtime: &'static Runtime,
+    pub handlers: &'static [Registration],
     pub last_failure: &'static LastFailure,
     /// Taken at the first local pin.
     pub holder: Option<Holder<'static>>,
@@ -82,6 +92,25 @@ impl sp_context {
         Ok(Claim(self))
     }
 
+    pub(crate) fn open(
+        &'static self,
+        runtime: &'static Runtime,
+        handlers: &'static [Registration],
+        index: usize,
+    ) -> Outcome {
+        let state = State {
+            #[cfg(target_os = "linux")]
+            runtime,
+            handlers,
+            last_failure: &self.last_failure,
+            holder: None,
+        };
+        let mut claim = self.claim()?;
+        let slot = claim.slot()?;
+        *slot = Some(runtime.client().context_at(index, state)?);
+        Ok(())
+    }
+
     pub(crate) fn check_idle(&self) -> Outcome {
         self.claim()?.slot().map(drop)
     }
@@ -108,28 +137,6 @@ pub(crate) fn with_context(
     body: impl FnOnce(&mut Cx) -> Outcome,
 ) -> sp_status {
     with_claim(cx, |cx, mut claim| cx.sharing.reach(&mut claim, body))
-}
-
-/// Opens the context with this index, once. Register handlers first, and open all of a rank's
-/// contexts before any finishes. Context 0 serves peers, allocates and calls collectives.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_open(
-    client: Option<&'static sp_client>,
-    index: usize,
-    cx: Option<&mut MaybeUninit<*mut sp_context>>,
-) -> sp_status {
-    call(|| {
-        let (client, cx) = (given(client, "client")?, given(cx, "cx")?);
-        let contexts = client.contexts.len();
-        let missing = standpipe_core::Error::NoSuchContext { context: index, contexts };
-        let own = client.contexts.get(index).ok_or(missing)?;
-        let state = State { client, last_failure: &own.last_failure, holder: None };
-        let mut claim = own.claim()?;
-        let slot = claim.slot()?;
-        *slot = Some(client.core().context_at(index, state)?);
-        cx.write(ptr::from_ref(own).cast_mut());
-        Ok(())
-    })
 }
 
 /// Serves peers until every open context of every rank has called this, and every message has run.

@@ -11,11 +11,11 @@ use std::time::Duration;
 use standpipe::window::{Polling, Register, Uio, Window};
 use standpipe::{Config, JobError};
 
-use super::Runtime;
 use crate::arguments::given;
 use crate::client::sp_client;
 use crate::config::sp_config;
 use crate::failure::{Failure, Outcome, call};
+use crate::runtime::{Runtime, Table};
 use crate::status::sp_status;
 
 /// A window in a file, and its doorbells. A side without any looks for itself, now and then.
@@ -134,4 +134,15 @@ pub unsafe extern "C" fn sp_init_window(
         client.write(Runtime::Window(config.window(window)?.into()).into_client());
         Ok(())
     })
+}
+
+impl Runtime {
+    fn into_client(self) -> *mut sp_client {
+        fn table<T: Default>(len: usize) -> Table<T> {
+            std::iter::repeat_with(T::default).take(len).collect()
+        }
+        let limits = self.client().limits();
+        let (contexts, handlers) = (table(limits.contexts), table(limits.handlers));
+        Box::into_raw(Box::new(sp_client { contexts, handlers, runtime: self }))
+    }
 }

@@ -3,16 +3,16 @@
 
 use core::cell::UnsafeCell;
 
-use super::Engine;
-use super::counters::Counter;
-use super::frame::Outcome;
-use super::setup::Limits;
-use super::shared::Shared;
+use super::Shared;
 use crate::blocks::erased::{AnyState, Parcel};
 use crate::blocks::pool::Pool;
 use crate::blocks::queue::WorkQueue;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
+use crate::engine::Engine;
+use crate::engine::counters::Counter;
+use crate::engine::frame::Outcome;
+use crate::engine::setup::Limits;
 use crate::error::{Error, Limit, Result};
 use crate::transport::bell::Reasons;
 

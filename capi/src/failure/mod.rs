@@ -1,14 +1,19 @@
 //! Why a call failed, kept until `sp_last_error` asks.
 
-use core::ffi::c_char;
+#[cfg(target_os = "none")]
+mod firmware;
+#[cfg(target_os = "linux")]
+mod linux;
+
 use core::fmt::{self, Write};
 
 use standpipe_core::{Error, Failed};
 
-use crate::arguments::slice_mut;
-use crate::context::sp_context;
+#[cfg(target_os = "none")]
+pub(crate) use self::firmware::{LastFailure, contain_panics, with_contextless_failure};
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::{LastFailure, contain_panics, with_contextless_failure};
 use crate::status::*;
-use crate::system::{self, LastFailure};
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
@@ -76,7 +81,7 @@ pub(crate) fn call_noting(
     record: Option<&LastFailure>,
     body: impl FnOnce() -> Outcome,
 ) -> sp_status {
-    system::contain_panics(body).map_or_else(|failure| note(record, failure), |()| SP_OK)
+    contain_panics(body).map_or_else(|failure| note(record, failure), |()| SP_OK)
 }
 
 #[cold]
@@ -84,7 +89,7 @@ fn note(record: Option<&LastFailure>, failure: Failure) -> sp_status {
     let status = failure.status();
     match record {
         Some(record) => record.set(failure),
-        None => system::with_contextless_failure(|record| record.set(failure)),
+        None => with_contextless_failure(|record| record.set(failure)),
     }
     status
 }
@@ -113,26 +118,5 @@ impl Write for Text<'_> {
         self.room.iter_mut().skip(self.len).zip(text.bytes()).for_each(|(to, byte)| *to = byte);
         self.len += text.len();
         Ok(())
-    }
-}
-
-/// Writes the message of the last failure on a context or its tokens, as `snprintf` would, and
-/// gives its whole length. With a null `cx` it is the last of the calls that had no context: this
-/// thread's on Linux, and anyone's on firmware.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_last_error(
-    cx: Option<&sp_context>,
-    text: *mut c_char,
-    len: usize,
-) -> usize {
-    // SAFETY: by the C contract.
-    let room = unsafe { slice_mut(text.cast::<u8>(), len, "text") }.unwrap_or_default();
-    let last = match cx {
-        Some(cx) => cx.last_failure.get(),
-        None => system::with_contextless_failure(LastFailure::get),
-    };
-    match last {
-        Some(failure) => Text::print(room, failure),
-        None => Text::print(room, ""),
     }
 }

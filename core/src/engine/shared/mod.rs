@@ -1,18 +1,22 @@
 //! What the contexts of a rank share, all of it lock-free.
 
+pub mod exposures;
+pub mod posts;
+
+use self::exposures::Exposures;
+use self::posts::Posts;
 use super::counters::{Ledger, Stage};
 use super::descriptors::{Descriptors, NO_DESCRIPTORS};
-use super::exposures::Exposures;
 use super::frame::Handler;
 use super::hosts::Hosts;
 use super::pins::Pinning;
-use super::posts::Posts;
 use super::setup::Setup;
 use crate::blocks::dispatch::{DispatchTable, Slot};
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Reasons;
-use crate::transport::platform::{self, Life, Platform, Presence};
+use crate::transport::platform::{self, Platform};
+use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Geometry;
 
 /// Each context writes its own, so they keep apart where a cache line is worth its memory.

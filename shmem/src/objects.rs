@@ -1,0 +1,31 @@
+//! The objects in the symmetric heap.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use standpipe::Symmetric;
+
+use crate::bytes::Bytes;
+use crate::call::Call;
+
+#[derive(Clone, Copy)]
+pub struct Object {
+    pub block: Symmetric<u8>,
+    pub bytes: Bytes,
+}
+
+/// By address.
+#[derive(Default)]
+pub struct Objects(pub Mutex<BTreeMap<usize, Object>>);
+
+impl Objects {
+    pub fn find(&self, call: &Call, address: *mut c_void) -> Object {
+        let object = call.must(self.0.lock()).get(&address.addr()).copied();
+        object.unwrap_or_else(|| {
+            call.fail(format_args!(
+                "{address:p} is not an object in the symmetric heap, or was freed"
+            ))
+        })
+    }
+}
