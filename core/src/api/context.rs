@@ -7,6 +7,7 @@ use super::driver::{Awaited, Driver};
 use super::failed::Failed;
 use super::message::Endpoint;
 use super::suite::{Stack, Upper};
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
@@ -200,6 +201,9 @@ impl<'s, S: 'static> Context<'s, S> {
     /// segment. A finished rank is no failure to its peers. It blocks, so each context needs a
     /// thread of its own for this, and context 0 has to be open. A messages-only client waits for
     /// no other rank.
+    ///
+    /// A lost rank makes it fail, except under `standpipe run --keep-going`, where it does all of
+    /// this among the survivors. It then still reports a loss that no other call has.
     pub fn finish(mut self) -> Result<S, Failed<S>> {
         match self.leave() {
             Ok(()) => Ok(self.state),
@@ -245,10 +249,38 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
             driver.wait_for_team(slot, Team::is_idle)?;
         }
         driver.engine.count(Counter::Quiesces);
-        driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2]))?;
+        match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {
+            Err(error) if !FAVOUR_SIZE && shared.setup.keep_going => outlast(driver, error)?,
+            agreed => agreed?,
+        }
     }
     if driver.stack.upper.as_ref().is_some_and(|upper| !upper.heap.is_empty()) {
         shared.platform.unback(0, shared.setup.limits.segment);
     }
     Ok(())
+}
+
+/// Finishes among the survivors, if it is because of a loss that the world could not agree to.
+#[cold]
+fn outlast(driver: &mut Driver<'_, '_>, mut error: Error) -> Result<()> {
+    let (platform, ranks) = (driver.engine.shared.platform, 0..driver.engine.ranks);
+    let is_any_lost = || ranks.clone().any(|rank| platform.presence(rank).life == Life::Lost);
+    // A rank that has heard may skip a collective which the lost one had entered. Only a wave that
+    // fails of the loss keeps others from waiting for this rank in the next.
+    while error == Error::CollectiveMismatch && is_any_lost() {
+        match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {
+            Ok(()) => return Ok(()),
+            Err(next) => error = next,
+        }
+    }
+    if !matches!(error, Error::PeerLost { .. } | Error::PeerFinished { .. }) {
+        return Err(error);
+    }
+    let mut waiter = Waiter::napping();
+    loop {
+        if let Some(outcome) = driver.stack.upper()?.teams.roll_call.advance(driver.engine) {
+            return outcome;
+        }
+        driver.advance(&mut waiter, Awaited::Other("the other survivors to finish"))?;
+    }
 }

@@ -1,5 +1,6 @@
 //! What a context counts: statistics for users, and activity for `quiesce`.
 
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE};
 
 macro_rules! counters {
@@ -143,13 +144,16 @@ pub struct Ledger {
     ended: AtomicU32,
     counters: [AtomicUsize; COUNTERS],
     stage: AtomicU32,
+    /// The endpoints that are gone, and out of these counts. Bare metal has no use for it.
+    partings: [AtomicUsize; !FAVOUR_SIZE as usize],
 }
 
 impl Default for Ledger {
     #[inline]
     fn default() -> Self {
-        let (begun, ended, stage) = Default::default();
-        Self { begun, ended, counters: core::array::from_fn(|_| AtomicUsize::default()), stage }
+        let (begun, ended, stage, partings) = Default::default();
+        let counters = core::array::from_fn(|_| AtomicUsize::default());
+        Self { begun, ended, counters, stage, partings }
     }
 }
 
@@ -189,6 +193,15 @@ impl Ledger {
 
     pub fn is_in(&self, stage: Stage) -> bool {
         self.stage.load(ACQUIRE) == stage as u32
+    }
+
+    pub fn set_partings(&self, count: usize) {
+        // Releases the corrected counts to the acquire in `partings`.
+        self.partings.iter().for_each(|partings| partings.store(count, RELEASE));
+    }
+
+    pub fn partings(&self) -> usize {
+        self.partings.first().map_or(0, |partings| partings.load(ACQUIRE))
     }
 
     pub fn activity(&self) -> (u32, u32) {

@@ -7,6 +7,7 @@ use core::mem;
 
 use super::Engine;
 use super::frame::Protocols;
+use crate::blocks::FAVOUR_SIZE;
 use crate::error::{Error, Result};
 use crate::fmt::warning;
 use crate::transport::bell::Reasons;
@@ -81,6 +82,10 @@ impl Engine<'_> {
         }
         self.unreported_losses = true;
         protocols.peer_lost(self, peer);
+        if !FAVOUR_SIZE && self.shared.setup.keep_going {
+            let entries = self.wire.rings.entries().iter();
+            self.ledger.set_partings(entries.filter(|entry| entry.peer.parted).count());
+        }
         true
     }
 

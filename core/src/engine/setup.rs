@@ -146,6 +146,10 @@ pub struct Setup {
     /// The ranks' atomic instructions are atomic against each other, on memory that both map.
     /// Otherwise atomics and signals run at their word's owner.
     pub shares_atomics: bool,
+    /// After a loss, `finish` ends the job among the survivors instead of failing. It needs a
+    /// platform that shows each loss and each finish to all ranks at once, and restarts no rank
+    /// during `finish`. Bare metal ignores it.
+    pub keep_going: bool,
 }
 
 impl Setup {
@@ -162,6 +166,7 @@ impl Setup {
             crowded: false,
             force_messages: false,
             shares_atomics: true,
+            keep_going: false,
         }
     }
 

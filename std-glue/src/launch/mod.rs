@@ -36,6 +36,8 @@ pub struct Launch {
     pub ranks: usize,
     /// Which cores each rank may use.
     pub bind: Bind,
+    /// Whether the other ranks run to their own end when one fails.
+    pub keep_going: bool,
 }
 
 /// Which cores a rank may use.
@@ -60,11 +62,14 @@ impl Launch {
         let file_limit = FileLimit::raise_for(self.ranks)?;
         let signals = Signals::block()?;
         let mut output = Output::new()?;
+        if self.keep_going {
+            control.keep_going();
+        }
         let starter = Starter::new(self, control, &signals, &file_limit)?;
         let ranks = (0..self.ranks)
             .map(|number| starter.start(number, &mut output))
             .collect::<Result<_, _>>()?;
-        Ok(Supervisor::new(control, &signals, ranks, output).run()?)
+        Ok(Supervisor::new(control, &signals, ranks, output, self.keep_going).run()?)
     }
 }
 

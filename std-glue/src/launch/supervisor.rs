@@ -48,6 +48,9 @@ pub struct Supervisor<'a> {
     cause: Option<Cause>,
     reported: bool,
     interrupted_at: Option<Instant>,
+    keep_going: bool,
+    /// The failure that gives the status of a job which kept going.
+    outlived: Option<Cause>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -56,6 +59,7 @@ impl<'a> Supervisor<'a> {
         signals: &'a Signals,
         ranks: Vec<Rank>,
         output: Output,
+        keep_going: bool,
     ) -> Self {
         Self {
             control,
@@ -66,6 +70,8 @@ impl<'a> Supervisor<'a> {
             cause: None,
             reported: false,
             interrupted_at: None,
+            keep_going,
+            outlived: None,
         }
     }
 
@@ -86,7 +92,7 @@ impl<'a> Supervisor<'a> {
             self.report_cause();
             self.flush_output();
         }
-        Ok(self.cause.map_or(0, Cause::exit_status))
+        Ok(self.cause.or(self.outlived).map_or(0, Cause::exit_status))
     }
 
     fn is_over(&self) -> bool {
@@ -177,11 +183,23 @@ impl<'a> Supervisor<'a> {
         // A failing rank leaves the job before its process ends, so the peers that it brings
         // down can end ahead of it.
         let first = ends.iter().find(|(rank, _)| Some(*rank) == self.control.first_lost());
-        let first = first.filter(|_| self.cause.is_none() || self.is_cause_open());
         let blame = first.and_then(|first| self.cause_among(&[*first]));
-        self.cause = blame.or(self.cause).or_else(|| self.cause_among(ends));
+        if self.keep_going && self.cause.is_none() && self.control.aborted().is_none() {
+            self.outlived = blame.or(self.outlived).or_else(|| self.cause_among(ends));
+            ends.iter().for_each(|&(rank, end)| self.report_outlived(rank, end));
+        } else {
+            let blame = blame.filter(|_| self.cause.is_none() || self.is_cause_open());
+            self.cause = blame.or(self.cause).or_else(|| self.cause_among(ends));
+        }
         for &(rank, _) in ends {
             self.control.rank_ended(rank);
+        }
+    }
+
+    fn report_outlived(&mut self, rank: usize, end: End) {
+        if end != End::Exited(0) {
+            self.output.drain_rank(rank);
+            Cause::Failed { rank, end }.report().inspect(|report| self.output.say(report));
         }
     }
 

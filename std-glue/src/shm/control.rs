@@ -58,6 +58,8 @@ struct Header {
     /// What the first rank to join asked for, each plus one.
     agreed: [AtomicU64; 8],
     presence: [AtomicU32; MAX_ENDPOINTS],
+    /// Non-zero if the job outlives a failed rank. It is written before any rank starts.
+    keeps_going: AtomicU32,
 }
 
 #[repr(C, align(128))]
@@ -237,6 +239,15 @@ impl Control {
         if self.life(rank) == Life::Alive {
             self.leave(rank, Life::Lost);
         }
+    }
+
+    /// Has the survivors of a loss finish among themselves. It comes before any rank starts.
+    pub(crate) fn keep_going(&self) {
+        self.header().keeps_going.store(1, Relaxed);
+    }
+
+    pub(super) fn keeps_going(&self) -> bool {
+        self.header().keeps_going.load(Relaxed) != 0
     }
 
     pub(super) fn cores(&self) -> usize {

@@ -95,7 +95,7 @@ impl Host {
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
-        setup.crowded = near > control.cores();
+        (setup.crowded, setup.keep_going) = (near > control.cores(), control.keeps_going());
 
         let layout = Layout::new(&setup)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
@@ -362,8 +362,10 @@ unsafe impl Platform for Host {
             (Some(_), Kind::Thread) => Life::Lost,
             (Some((rank, status)), _) => self.exit(rank, status),
         };
-        // The last frames of a far rank that has finished may still be on their way.
-        let life = if life == Life::Finished && self.is_far(rank) { Life::Alive } else { life };
+        // The last frames of a far rank that has finished may still be on their way. A job that
+        // keeps going does not need them: that one rank has finished lets the others finish.
+        let is_early = life == Life::Finished && self.is_far(rank) && !self.setup.keep_going;
+        let life = if is_early { Life::Alive } else { life };
         Presence { life, epoch: 0 }
     }
 

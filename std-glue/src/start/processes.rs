@@ -41,7 +41,7 @@ impl Config {
         }
         let program = env::current_exe().map_err(JobError::system("find this program"))?.into();
         let args = env::args_os().skip(1).collect();
-        let launch = Launch { program, args, ranks, bind: Bind::Share };
+        let launch = Launch { program, args, ranks, bind: Bind::Share, keep_going: false };
         let status = launch.supervise(&Control::create(ranks)?);
         process::exit(status.map_err(std::io::Error::other)?.into())
     }

@@ -73,7 +73,7 @@ fn deaths() -> impl Iterator<Item = (usize, String)> {
 }
 
 /// The entries of `/dev/shm`, where those of other programs come and go too.
-fn named_shared_memory() -> BTreeSet<OsString> {
+pub fn named_shared_memory() -> BTreeSet<OsString> {
     let entries = fs::read_dir("/dev/shm").into_iter().flatten().flatten();
     entries.map(|entry| entry.file_name()).collect()
 }

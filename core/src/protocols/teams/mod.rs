@@ -7,6 +7,7 @@
 mod bulk;
 mod call;
 mod forming;
+mod roll_call;
 mod roster;
 mod sprint;
 mod steps;
@@ -16,8 +17,10 @@ mod vote;
 mod waves;
 
 pub use self::call::{Buffer, Call, Pattern};
+use self::roll_call::RollCall;
 pub use self::team::Team;
 pub use self::vote::{Objection, Purpose, Vote};
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
 use crate::engine::descriptors::Ticket;
@@ -36,6 +39,10 @@ const BROKEN: u8 = 1;
 const READY: u8 = 2;
 /// A stamp, and the next bytes of that data.
 const DATA: u8 = 3;
+/// A round of the survivors' roll call.
+const CALL: u8 = 4;
+/// That round, and what the sender has begun and ended.
+const ANSWER: u8 = 5;
 
 /// The slot of the team of all ranks.
 pub const WORLD: usize = 0;
@@ -47,6 +54,7 @@ pub struct Teams<'s> {
     busy: u64,
     /// The highest identity of any team that this rank has helped to form.
     last_identity: u32,
+    pub roll_call: RollCall,
 }
 
 impl<'s> Teams<'s> {
@@ -102,6 +110,12 @@ impl<'s> Teams<'s> {
 
     #[inline]
     pub fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
+        if !FAVOUR_SIZE && matches!(frame.tag.kind(), CALL | ANSWER) && frame.from < engine.ranks {
+            return self
+                .roll_call
+                .accept(frame)
+                .map_or(Outcome::Corrupt, |()| Outcome::DoneUncounted);
+        }
         let slot = frame.tag.number().into();
         let team = self.slots.get_mut(slot).filter(|_| frame.from < engine.ranks);
         if team.and_then(|team: &mut Team<'_>| team.accept(engine, frame)).is_none() {

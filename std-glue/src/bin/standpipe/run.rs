@@ -20,6 +20,10 @@ pub struct RunArgs {
     #[arg(long, value_enum, default_value_t = BindArg::Share)]
     bind: BindArg,
 
+    /// When a rank fails, let the others finish, then exit with the failed rank's status
+    #[arg(long)]
+    keep_going: bool,
+
     /// Print each rank's counters to standard error at the end
     #[arg(long)]
     stats: bool,
@@ -47,6 +51,7 @@ pub fn run(args: RunArgs) -> ExitCode {
             BindArg::Share => Bind::Share,
             BindArg::None => Bind::None,
         },
+        keep_going: args.keep_going,
     };
     let control = match Control::create(launch.ranks) {
         Ok(control) => control,

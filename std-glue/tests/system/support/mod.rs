@@ -6,6 +6,7 @@ mod pmi;
 mod process;
 mod program;
 mod seccomp;
+mod traffic;
 
 use std::path::PathBuf;
 use std::{env, fs, thread};
@@ -18,6 +19,7 @@ pub use self::pmi::*;
 pub use self::process::*;
 pub use self::program::*;
 pub use self::seccomp::*;
+pub use self::traffic::*;
 
 /// The values of `STANDPIPE_TRANSFERS`.
 pub const TRANSFER_PATHS: [&str; 2] = ["auto", "messages"];

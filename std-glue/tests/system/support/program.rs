@@ -31,7 +31,8 @@ impl Program {
         }
         let (this, test) = (env::current_exe().unwrap(), thread::current());
         let words = [this.to_str().unwrap(), test.name().unwrap(), "--exact", "--nocapture", "-q"];
-        Self { words: words.map(String::from).into(), variables: Vec::new() }
+        let words = words.into_iter().chain(["--include-ignored"]).map(String::from).collect();
+        Self { words, variables: Vec::new() }
     }
 
     /// A program whose ranks each run `rank`, however the job is started.
@@ -69,7 +70,11 @@ impl Program {
     }
 
     pub fn launched_with(&self, options: &[&str]) -> Outcome {
-        run(&mut self.command(&[&[STANDPIPE, "run"], options].concat(), "init 1"))
+        self.launching(options).finish()
+    }
+
+    pub fn launching(&self, options: &[&str]) -> Running {
+        Running::start(&mut self.command(&[&[STANDPIPE, "run"], options].concat(), "init 1"))
     }
 
     pub fn spawned(&self, ranks: usize) -> Outcome {

@@ -1,0 +1,128 @@
+//! `finish` among the survivors of a loss, which has broken the world's tree.
+//!
+//! The lowest rank that is alive calls the roll, and each other one answers with its activity. As in
+//! `quiesce`, all has run once what had ended by one round equals what had begun by the next. Those
+//! rounds count only if no rank was lost from the start of the first to the end of the second. The
+//! caller then finishes, and a rank that has finished tells all others that they may.
+
+use core::ops::Range;
+
+use bytemuck::{bytes_of, try_pod_read_unaligned};
+
+use super::{ANSWER, CALL, PROTOCOL};
+use crate::engine::Engine;
+use crate::engine::counters::Stage;
+use crate::engine::frame::{Frame, Tag};
+use crate::engine::wire::Place;
+use crate::error::{Error, Result};
+use crate::transport::presence::Life;
+
+#[derive(Default)]
+pub struct RollCall {
+    /// The caller and the round that this rank has yet to answer. A higher caller has outlived a
+    /// lower one.
+    unanswered: Option<(usize, u32)>,
+    round: Round,
+}
+
+/// What the caller keeps.
+#[derive(Default)]
+struct Round {
+    /// Counts from one.
+    number: u32,
+    /// The ranks that were lost as it began.
+    lost: usize,
+    uncalled: Range<usize>,
+    /// The answers that have yet to come.
+    missing: usize,
+    begun: u32,
+    ended: u32,
+    ended_by_last: Option<u32>,
+}
+
+impl RollCall {
+    /// `None` means that the frame is corrupt.
+    pub(super) fn accept(&mut self, frame: &Frame<'_>) -> Option<()> {
+        let ([number, begun, ended], round): ([u32; 3], _) =
+            (try_pod_read_unaligned(frame.bytes).ok()?, &mut self.round);
+        if frame.tag.kind() == CALL {
+            self.unanswered = self.unanswered.max(Some((frame.from, number)));
+        } else if number == round.number {
+            round.missing = round.missing.checked_sub(1)?;
+            round.begun = round.begun.wrapping_add(begun);
+            round.ended = round.ended.wrapping_add(ended);
+        }
+        Some(())
+    }
+
+    /// Takes every step that it can, and gives the outcome once there is one. Its caller naps, as
+    /// not every step is announced by a bell.
+    pub fn advance(&mut self, engine: &mut Engine<'_>) -> Option<Result<()>> {
+        let (shared, rank) = (engine.shared, engine.rank());
+        let open = shared.ledgers.iter().filter(|ledger| !ledger.is_in(Stage::Unopened));
+        // Ahead of the lives, so that these are of ranks which the platform then shows as gone.
+        let (fewest, most) = (open.map(|ledger| ledger.partings()))
+            .fold((usize::MAX, 0), |(fewest, most), own| (fewest.min(own), most.max(own)));
+        let (mut lost, mut caller) = (0, rank);
+        for other in 0..engine.ranks {
+            match shared.platform.presence(other).life {
+                Life::Finished => return Some(Ok(())),
+                Life::Lost => lost += 1,
+                Life::Alive => caller = caller.min(other),
+            }
+        }
+        let lost_endpoints = lost * shared.ledgers.len();
+        // One that has cut off a living peer leaves, so that the others agree on who is left.
+        if engine.has_left || most > lost_endpoints {
+            return Some(Err(Error::PeerLost { rank }));
+        }
+        if shared.has_unread_mail() {
+            return Some(Err(Error::ContextNotOpen { rank }));
+        }
+        // Until then, its activity counts frames to and from the lost.
+        if fewest < lost_endpoints {
+            return None;
+        }
+        if caller == rank {
+            return self.round.advance(engine, lost).then_some(Ok(()));
+        }
+        let (begun, ended) = shared.activity();
+        self.unanswered
+            .take_if(|&mut (to, number)| send(engine, to, ANSWER, [number, begun, ended]));
+        None
+    }
+}
+
+impl Round {
+    /// Says whether all has run.
+    fn advance(&mut self, engine: &mut Engine<'_>, lost: usize) -> bool {
+        let counts = self.number != 0 && self.lost == lost;
+        if !counts || self.missing == 0 {
+            if counts && self.ended_by_last == Some(self.begun) {
+                return true;
+            }
+            let (begun, ended) = engine.shared.activity();
+            *self = Self {
+                number: self.number.wrapping_add(1),
+                lost,
+                uncalled: engine.rank() + 1..engine.ranks,
+                missing: engine.ranks - lost - 1,
+                begun,
+                ended,
+                ended_by_last: counts.then_some(self.ended),
+            };
+        }
+        while !self.uncalled.is_empty()
+            && send(engine, self.uncalled.start, CALL, [self.number, 0, 0])
+        {
+            self.uncalled.start += 1;
+        }
+        false
+    }
+}
+
+/// `false` means that there is no room yet. A lost rank needs no frame.
+fn send(engine: &mut Engine<'_>, to: usize, kind: u8, words: [u32; 3]) -> bool {
+    let tag = Tag::new(PROTOCOL, kind, 0, 0);
+    engine.wire.send(to, Place::Uncounted, tag, &[bytes_of(&words)]) != Err(Error::WouldBlock)
+}
