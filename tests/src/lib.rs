@@ -19,8 +19,14 @@ mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../../docs/programming.md")]
-    struct Programming;
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
+
+    #[doc = include_str!("../../docs/messages.md")]
+    struct Messages;
+
+    #[doc = include_str!("../../docs/memory.md")]
+    struct Memory;
 
     #[doc = include_str!("../../docs/transfers.md")]
     struct Transfers;
@@ -34,6 +40,6 @@ mod manual {
     #[doc = include_str!("../../docs/firehose.md")]
     struct Firehose;
 
-    #[doc = include_str!("../../docs/porting.md")]
-    struct Porting;
+    #[doc = include_str!("../../docs/firmware.md")]
+    struct Firmware;
 }

@@ -237,7 +237,8 @@ impl<'a> Token<'a> {
         self.args
     }
 
-    /// Replies to a request, once. There is always room for it.
+    /// Replies to a request, once. There is always room for it, but it fails with
+    /// [`Error::PeerLost`] if the requester has died meanwhile.
     #[inline(always)]
     pub fn reply<T: Data + ?Sized>(
         &mut self,

@@ -2,7 +2,7 @@
 //! co-processor. It is a platform, and so sits beside the API, on top of the other layers.
 //!
 //! The two need have nothing else in common: no word size, no atomics across cores, no coherent
-//! caches and no order of booting. `docs/porting.md` gives the format.
+//! caches and no order of booting. `docs/window-format.md` gives the format.
 
 mod copying;
 mod direct;
