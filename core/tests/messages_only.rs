@@ -89,6 +89,14 @@ fn settle(cx: &mut Context<'_, u64>) -> Vec<Error> {
 }
 
 #[test]
+fn more_than_65536_ranks_are_refused_by_name() {
+    let (window, setup) = (Window::new(), Setup::new(0, (1 << 16) + 1, Limits::SMALL));
+    // SAFETY: with no storage it makes no client.
+    let refused = unsafe { Client::new(&setup, Suite::MESSAGES, &mut [], &Side(&window, 0)) }.err();
+    assert_eq!(refused, Some(Error::InvalidSetup("a job has at most 65536 ranks")));
+}
+
+#[test]
 fn requests_replies_and_refusals_go_round_the_ring() {
     let window = Window::new();
     live(&window, 0, |host| {

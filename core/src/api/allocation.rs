@@ -52,7 +52,8 @@ impl<S: 'static> Context<'_, S> {
 }
 
 fn bytes<T>(len: usize) -> u64 {
-    const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 64, "unfit as a segment's element") };
+    const { assert!(size_of::<T>() > 0, "elements of a segment have a size") };
+    const { assert!(align_of::<T>() <= 64, "elements of a segment are aligned to 64 bytes") };
     (len as u64).saturating_mul(size_of::<T>() as u64)
 }
 

@@ -69,9 +69,10 @@ impl<const WORDS: usize> Parcel<WORDS> {
     /// The parcel is cleared before any borrow in the value ends, on this thread unless it is `Send`.
     pub unsafe fn put_borrowing<T>(&mut self, value: T) -> &mut T {
         const {
-            let fits = size_of::<T>() <= 8 * WORDS && align_of::<T>() <= align_of::<u64>();
+            assert!(align_of::<T>() <= align_of::<u64>(), "the value is aligned to over 8: box it");
+            let fits = size_of::<T>() <= 8 * WORDS;
             assert!(fits || WORDS != 6, "the value takes more than 48 bytes: box it");
-            assert!(fits, "the layouts are too large to be kept: give their lists as slices");
+            assert!(fits, "the layouts take more than 304 bytes: give their lists as slices");
         }
         // SAFETY: called once, by `clear`, on the `T` stored below.
         self.drop = Some(|value| unsafe { value.cast::<T>().drop_in_place() });

@@ -141,3 +141,23 @@ pub unsafe trait Card: Send {
     /// Closes the link to a rank: its operations stop, and are never reaped. Later ones may fail.
     fn abort(&mut self, rank: usize);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_are_accepted_at_their_highest_and_refused_by_name_above_that() {
+        let highest = CardLimits { alignment: 64, depth: MAX_DEPTH, ..CardLimits::DEFAULT };
+        assert_eq!(highest.check(), Ok(()));
+        for (limits, phrase) in [
+            (
+                CardLimits { alignment: 128, ..highest },
+                "alignment must be a power of two, up to 64",
+            ),
+            (CardLimits { depth: MAX_DEPTH + 1, ..highest }, "depth must be from 1 to 65536"),
+        ] {
+            assert!(matches!(limits.check(), Err(Error::InvalidSetup(it)) if it.contains(phrase)));
+        }
+    }
+}

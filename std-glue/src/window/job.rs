@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use standpipe_core::port::{self, AGENT, HOST, WindowSetup};
-use standpipe_core::{Client, Error, Limit};
+use standpipe_core::{Client, Error};
 
 use super::Window;
 use super::hooks::Hooks;
@@ -80,9 +80,9 @@ impl Config {
         let bytes =
             own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(&setup.setup, &it.budget));
         if is_host && own > MOST_STORAGE {
-            return Err(
-                Error::OverLimit { limit: Limit::Storage, asked: own, most: MOST_STORAGE }.into()
-            );
+            return Err(JobError::Join(format!(
+                "the agent's limits need {own} bytes of tables, and a host has at most 1 GiB"
+            )));
         }
         let storage = Mapping::private(bytes.max(1))
             .map_err(JobError::system(format_args!("map {bytes} bytes for a window's tables")))?;

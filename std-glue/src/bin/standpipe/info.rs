@@ -34,7 +34,7 @@ pub fn info() -> anyhow::Result<()> {
     }
     writeln!(out, "\nLimits")?;
     let rows = [
-        ("ranks times contexts on a host", MAX_ENDPOINTS as u64),
+        ("ranks times contexts in a job", MAX_ENDPOINTS as u64),
         ("contexts in a rank", MAX_CONTEXTS as u64),
         ("arguments of a message", MAX_ARGS as u64),
         ("bytes in a medium message", limits.medium as u64),
