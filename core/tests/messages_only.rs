@@ -91,8 +91,9 @@ fn settle(cx: &mut Context<'_, u64>) -> Vec<Error> {
 #[test]
 fn more_than_65536_ranks_are_refused_by_name() {
     let (window, setup) = (Window::new(), Setup::new(0, (1 << 16) + 1, Limits::SMALL));
+    let side = Side(&window, 0);
     // SAFETY: with no storage it makes no client.
-    let refused = unsafe { Client::new(&setup, Suite::MESSAGES, &mut [], &Side(&window, 0)) }.err();
+    let refused = unsafe { Client::new(&setup, Suite::MESSAGES, &mut [], &side) }.err();
     assert_eq!(refused, Some(Error::InvalidSetup("a job has at most 65536 ranks")));
 }
 
