@@ -1,5 +1,7 @@
 //! The project's checks and measurements, run as `cargo xtask COMMAND`.
 
+#[cfg(unix)]
+mod api;
 mod bare_metal;
 mod capi;
 #[cfg(target_os = "linux")]
@@ -71,7 +73,14 @@ enum Task {
     },
     /// Run rustfmt, clippy, `cargo check` and `cargo doc`, denying warnings.
     Lint,
-    /// Install the committed tree from git and run an outside crate under it.
+    /// Check the public API against its snapshot.
+    #[cfg(unix)]
+    Api {
+        /// Write the snapshot anew.
+        #[arg(long)]
+        write: bool,
+    },
+    /// Install from git and from the packaged crates, and run an outside crate on each.
     InstallCheck,
     /// Have Open MPI and MPICH launch `info`, `wordcount` and the conformance suite.
     #[cfg(target_os = "linux")]
@@ -103,6 +112,8 @@ fn main() -> anyhow::Result<()> {
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
         Task::Lint => lint::run(sh),
+        #[cfg(unix)]
+        Task::Api { write } => api::run(sh, write),
         Task::InstallCheck => install_check::run(sh),
         #[cfg(target_os = "linux")]
         Task::Launchers => launchers::run(sh),

@@ -300,7 +300,9 @@ mod signals {
         let text = "for name in INT TERM HUP; do trap \"echo $name\" $name; done; ready; idle";
         let cases = [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")];
         let jobs = cases.map(|(signal, name)| {
-            let job = Running::start(script(3, text).process_group(0));
+            // Or tests under `nohup` would hand their ignored signals down.
+            let mut command = script_behind(&["env", "--default-signal"], 3, text);
+            let job = Running::start(command.process_group(0));
             job.await_ready(3);
             kill_process_group(Pid::from_child(&job.child), signal).unwrap();
             (job, signal, name)

@@ -48,6 +48,7 @@ impl Link for SimLink {
         let Envelope { peer, lane, len, .. } = envelope;
         assert!(self.has_room(peer, lane, len), "a frame was committed without room");
         let bytes = self.buffer(envelope)[..len].to_vec();
+        super::tap::note(Envelope { peer: self.endpoint, ..envelope }, &bytes);
         let mut state = self.world.state();
         let arrives = state.after_delay() + self.world.plan.latency.as_nanos() as u64;
         let frame =

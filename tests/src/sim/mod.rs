@@ -12,6 +12,7 @@ mod plan;
 mod raw;
 mod registry;
 mod scheduler;
+mod tap;
 pub mod window;
 mod world;
 
@@ -21,6 +22,7 @@ pub use self::control::Sim;
 pub use self::plan::{Pairs, Plan};
 pub use self::registry::{Faults, Hook};
 pub use self::scheduler::simulate;
+pub use self::tap::tapped_frames;
 
 /// The setting that replays one seed.
 pub const SEED: &str = "SIM_SEED";

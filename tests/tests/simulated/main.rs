@@ -6,6 +6,7 @@ mod back_pressure;
 mod cards;
 mod death;
 mod flushes;
+mod frames;
 mod model;
 mod restart;
 mod scale;
