@@ -108,6 +108,11 @@ typedef struct sp_info {
 // What a blocking call does while nothing happens.
 typedef uint32_t sp_waiting;
 
+#if defined(SP_LINUX)
+// What makes background progress run: either, or both joined by `|`.
+typedef uint32_t sp_triggers;
+#endif
+
 // A range of some rank's address space.
 typedef struct sp_region {
   uint64_t address;
@@ -248,11 +253,6 @@ typedef struct sp_arrival {
 typedef void (*sp_handler)(struct sp_token *token, const struct sp_arrival *arrival, void *user);
 
 #if defined(SP_LINUX)
-// What makes background progress run: either, or both joined by `|`.
-typedef uint32_t sp_triggers;
-#endif
-
-#if defined(SP_LINUX)
 // A window in a file, and its doorbells. A side without any looks for itself, now and then.
 typedef struct sp_window_file {
   // A UIO device, a PCI resource, or an emulator's memory.
@@ -363,12 +363,6 @@ typedef struct sp_handle {
 
 #define SP_SPIN 2
 
-#define SP_PLAIN 0
-
-#define SP_LONG 1
-
-#define SP_STREAM 2
-
 #if defined(SP_LINUX)
 // Something has arrived for the context.
 #define SP_ON_ARRIVAL 1
@@ -378,6 +372,12 @@ typedef struct sp_handle {
 // `STANDPIPE_PERIOD` has passed.
 #define SP_ON_TIMER 2
 #endif
+
+#define SP_PLAIN 0
+
+#define SP_LONG 1
+
+#define SP_STREAM 2
 
 #define SP_U32 1
 
@@ -500,6 +500,10 @@ sp_status sp_update(struct sp_context *cx,
 // Describes a client.
 sp_status sp_client_info(struct sp_client *client, struct sp_info *info);
 
+// Opens the context with this index, once. Register handlers first, and open all of a rank's
+// contexts before any finishes. Context 0 serves peers, allocates and calls collectives.
+sp_status sp_open(struct sp_client *client, size_t index, struct sp_context **cx);
+
 // Says why the other side of a window counts as gone, or `SP_OK` if it does not.
 sp_status sp_link_status(struct sp_client *client);
 
@@ -537,10 +541,6 @@ sp_status sp_all_to_all(struct sp_context *cx,
                         void *data,
                         size_t len);
 
-// Opens the context with this index, once. Register handlers first, and open all of a rank's
-// contexts before any finishes. Context 0 serves peers, allocates and calls collectives.
-sp_status sp_open(struct sp_client *client, size_t index, struct sp_context **cx);
-
 // Serves peers until every open context of every rank has called this, and every message has run.
 // The context has then ended, also after an error.
 sp_status sp_finish(struct sp_context *cx);
@@ -558,10 +558,14 @@ sp_status sp_set_timeout(struct sp_context *cx, uint64_t nanoseconds);
 // Sets what blocking calls do while nothing happens.
 sp_status sp_set_waiting(struct sp_context *cx, sp_waiting waiting);
 
-// Writes the message of the last failure on a context or its tokens, as `snprintf` would, and
-// gives its whole length. With a null `cx` it is the last of the calls that had no context: this
-// thread's on Linux, and anyone's on firmware.
-size_t sp_last_error(struct sp_context *cx, char *text, size_t len);
+#if defined(SP_LINUX)
+// Runs `body`, while a thread serves the context whenever `body` is not inside a call on it.
+// Handlers run on either thread. It is for jobs from `sp_init`.
+sp_status sp_with_progress(struct sp_context *cx,
+                           sp_triggers triggers,
+                           void (*body)(void *user),
+                           void *user);
+#endif
 
 #if defined(SP_FIRMWARE)
 // You define it: a monotonic clock in nanoseconds, for timeouts and the heartbeat.
@@ -649,14 +653,10 @@ sp_status sp_token_read(struct sp_token *token, struct sp_remote from, void *int
 // Copies to this rank's own segment or exposed memory.
 sp_status sp_token_write(struct sp_token *token, struct sp_remote to, const void *data, size_t len);
 
-#if defined(SP_LINUX)
-// Runs `body`, while a thread serves the context whenever `body` is not inside a call on it.
-// Handlers run on either thread. It is for jobs from `sp_init`.
-sp_status sp_with_progress(struct sp_context *cx,
-                           sp_triggers triggers,
-                           void (*body)(void *user),
-                           void *user);
-#endif
+// Writes the message of the last failure on a context or its tokens, as `snprintf` would, and
+// gives its whole length. With a null `cx` it is the last of the calls that had no context: this
+// thread's on Linux, and anyone's on firmware.
+size_t sp_last_error(struct sp_context *cx, char *text, size_t len);
 
 #if defined(SP_LINUX)
 // Joins the job that `standpipe run`, `mpirun` or `srun` started, or makes a job of one.

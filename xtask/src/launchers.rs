@@ -50,7 +50,8 @@ pub fn run(sh: &Shell) -> Result<()> {
         rank_variable: "PMI_RANK",
         on_absence: "not all 3 ranks arrived in time",
     };
-    cmd!(sh, "cargo build -p standpipe -p standpipe-tests --bins --example wordcount").run()?;
+    // With any narrower selection the features would differ, and all would be built again.
+    cmd!(sh, "cargo test --workspace --no-run").run()?;
     let programs = workspace::target_dir().join("debug");
     for launcher in [open_mpi, mpich] {
         let start = Instant::now();

@@ -14,6 +14,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     debian::install(sh, &PACKAGES)?;
     let selection = ["--workspace", "--features", "standpipe-tests/ucx"];
     cmd!(sh, "cargo clippy {selection...} --all-targets -- -D warnings").run()?;
+    // All at once, which keeps more cores busy.
+    let tests = ["system", "conformance", "hosts"].map(|name| format!("--test={name}"));
+    cmd!(sh, "cargo test {selection...} --no-run --lib {tests...}").run()?;
     cmd!(sh, "cargo test {selection...} --lib -- ucx::").run()?;
     cmd!(sh, "cargo test {selection...} --test system -- fork::").run()?;
 

@@ -23,16 +23,23 @@ const KINDS: [u32; 5] = [4, 7, 4, 4, 3];
 const DATA: &[u8] = b"0123456789ABCDEF";
 const PAGE: usize = 256;
 
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(256))]
-struct Page([u8; PAGE]);
+/// Pointers and moves tell where exposed memory is.
+#[allow(unsafe_code)]
+fn page_at_a_fixed_address() -> &'static [u8] {
+    let wanted = std::ptr::without_provenance_mut(0x1234_0000);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    // SAFETY: it replaces no mapping, and is never unmapped or written.
+    unsafe {
+        let page = libc::mmap(wanted, PAGE, libc::PROT_READ, flags, -1, 0);
+        assert_eq!(page, wanted);
+        std::slice::from_raw_parts(page.cast(), PAGE)
+    }
+}
 
 #[derive(Default)]
 struct Samples {
     text: String,
     kinds: BTreeSet<(u32, u32)>,
-    /// Where the exposed memory is, which differs from run to run.
-    exposed: u64,
     pointer: Remote<u8>,
 }
 
@@ -43,19 +50,11 @@ impl Samples {
         writeln!(self.text, "\n# {title}").unwrap();
         for (envelope, bytes) in frames {
             self.kinds.insert((envelope.tag >> 28, envelope.tag >> 24 & 0xF));
-            let words = Vec::from_iter(bytes.chunks(8).map(|word| self.show(word))).join(" ");
+            let hex = |word: &[u8]| String::from_iter(word.iter().map(|it| format!("{it:02x}")));
+            let words = Vec::from_iter(bytes.chunks(8).map(hex)).join(" ");
             let line =
                 format!("{} {:?} {:08x} {words}", envelope.peer, envelope.lane, envelope.tag);
             writeln!(self.text, "{}", line.trim_end()).unwrap();
-        }
-    }
-
-    fn show(&self, word: &[u8]) -> String {
-        let value = word.try_into().map_or(0, u64::from_le_bytes);
-        match [self.exposed, self.exposed / PAGE as u64].map(|base| value.wrapping_sub(base)) {
-            [bytes @ ..1024, _] => format!("ADDRESS+{bytes}"),
-            [_, pages @ ..4] => format!("PAGE+{pages}"),
-            _ => word.iter().map(|byte| format!("{byte:02x}")).collect(),
         }
     }
 }
@@ -97,7 +96,7 @@ impl<'s> Stage<'_, 's> {
             // It ends with the time, or with a refusal that a scene has provoked.
             let _ = self.cx.wait_until(|_| false);
         }
-        self.cx.set_timeout(None);
+        self.cx.set_timeout(Some(Duration::from_millis(500)));
     }
 }
 
@@ -162,15 +161,12 @@ fn every_kind_of_frame_has_the_bytes_of_its_sample() {
     plan.budget = Some(budget);
 
     let samples = Rc::new(RefCell::new(Samples::default()));
-    let shared = samples.clone();
+    let (shared, memory) = (samples.clone(), page_at_a_fixed_address());
     tapped_frames();
     simulate(plan, move |mut party, sim| {
-        let memory = vec![Page([0; PAGE])];
-        let address = memory.as_ptr().addr() as u64;
         let exposed = party.cx.client().expose_read_only(memory).map_err(Error::from)?;
         if party.me.rank == 1 {
-            let samples = &mut *shared.borrow_mut();
-            (samples.exposed, samples.pointer) = (address, exposed.remote().cast());
+            shared.borrow_mut().pointer = exposed.remote();
         }
         let stage = &mut Stage { cx: &mut party.cx, sim, samples: &shared };
         let block = stage.by_both("an allocation", |cx| cx.alloc::<u8>(64))?.on(1);
@@ -179,10 +175,13 @@ fn every_kind_of_frame_has_the_bytes_of_its_sample() {
         transfers(stage, block, theirs)?;
         atomics(stage, block, theirs)?;
         collectives(stage)?;
-        stage.by_rank_0("a move", |cx| cx.pin(theirs.slice(8..16)))?;
+        stage.by_rank_0("a move", |cx| {
+            cx.pin(theirs.slice(8..16)).map(|pin| cx.client().release_pins([pin]))
+        })?;
         stage.by_both("a withdrawal", |cx| cx.withdraw(exposed).map_err(Error::from))?;
         stage.refused("a move to withdrawn memory", |cx| cx.pin(theirs.slice(8..16)));
         stage.by_both("a quiesce", |cx| cx.world().quiesce())?;
+        party.cx.state_mut().notes.clear();
         party.finish()
     });
     let Samples { text, kinds, .. } = samples.take();
