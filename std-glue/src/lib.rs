@@ -31,6 +31,7 @@
 mod adoption;
 mod alarm;
 mod background;
+#[allow(missing_docs, reason = "public only through `internal`")]
 mod cluster;
 mod config;
 mod error;
@@ -62,10 +63,11 @@ pub use self::job::Job;
 pub use self::readiness::Readiness;
 pub use self::start::{connect, init, listen, spawn, threads};
 
-/// For the `standpipe` command. It is outside the compatibility promise.
+/// For the `standpipe` command and the checks. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::settings::{describe, parse_bytes};
+    pub use crate::cluster::{Exchange, Offer, Pmi};
+    pub use crate::settings::{describe, parse_bytes, read as read_settings};
     pub use crate::shm::{Control, MAX_ENDPOINTS, has_membarrier};
     #[cfg(feature = "ucx")]
     pub use crate::ucx::describe as describe_ucx;

@@ -57,12 +57,21 @@ fn on_threads_over_a_window(case: Case) -> Result<()> {
     })
 }
 
+/// The program starts its own ranks, unless it is emulated: see `cargo xtask foreign`.
+fn job_of(ranks: usize) -> Command {
+    let program = env!("CARGO_BIN_EXE_conformance-rank");
+    let emulation = env::var_os("CONFORMANCE_LAUNCHER").zip(env::var_os("CONFORMANCE_EMULATOR"));
+    let Some((launcher, emulator)) = emulation else { return Command::new(program) };
+    let mut job = Command::new(launcher);
+    job.args(["run", "-n", &ranks.to_string(), "--"]).arg(emulator).arg(program);
+    job
+}
+
 fn on_processes(name: &str, shapes: Shapes, paths: &str) -> Result<()> {
     in_every_shape(shapes, |ranks, contexts, seed| {
         let args = format!("{name} {ranks} {contexts} {paths} {seed}");
-        let program = env!("CARGO_BIN_EXE_conformance-rank");
         let on_loopback = [("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")];
-        let output = Command::new(program).envs(on_loopback).args(args.split(' ')).output()?;
+        let output = job_of(ranks).envs(on_loopback).args(args.split(' ')).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(())
     })

@@ -10,6 +10,8 @@ use crate::{conda::Package, workspace};
 pub const CORTEX_M3: &str = "thumbv7m-none-eabi";
 pub const RISCV32: &str = "riscv32imc-unknown-none-elf";
 
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
 pub struct Target {
     triple: &'static str,
     /// Where to build `core` from, if no prebuilt one could be had.
@@ -23,28 +25,38 @@ impl Target {
         if is_installed(sh, triple)? {
             return Ok(prebuilt);
         }
-        let source =
-            Package { name: "rust-src", version: &rustc_version(sh)?, with_dependencies: false };
+        let version = rustc_version(sh)?;
         // A cached source means that rustup has failed before: don't wait for it again.
-        if !source.is_installed() && add_with_rustup(sh, triple) {
+        if !source(&version).is_installed() && add_with_rustup(sh, triple) {
             return Ok(prebuilt);
         }
-        let prefix = source.install(sh).with_context(|| {
-            format!("{triple} is missing: run `rustup target add {triple}`, or install micromamba")
-        })?;
-        let library_source = Some(prefix.join("lib/rustlib/src/rust/library"));
-        Ok(Self { triple, library_source })
+        Self::from_source(sh, triple)
+            .with_context(|| format!("{triple} is missing: run `rustup target add {triple}`"))
+    }
+
+    /// Builds the standard library too, from the toolchain's source or else from conda-forge's.
+    pub fn from_source(sh: &Shell, triple: &'static str) -> Result<Self> {
+        let mut prefix = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?);
+        if !prefix.join(LIBRARY).is_dir() {
+            let advice = "run `rustup component add rust-src`, or install micromamba";
+            prefix = source(&rustc_version(sh)?).install(sh).context(advice)?;
+        }
+        Ok(Self { triple, library_source: Some(prefix.join(LIBRARY)) })
     }
 
     /// `cargo SUBCOMMAND --release` for this target.
     pub fn cargo<'a>(&self, sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
-        let triple = self.triple;
-        let cargo = cmd!(sh, "cargo {subcommand} --release --target {triple}")
-            .env("CARGO_TARGET_DIR", target_dir());
+        let cargo = cmd!(sh, "cargo {subcommand} --release").env("CARGO_TARGET_DIR", target_dir());
+        self.aim(cargo, "core")
+    }
+
+    /// Has a Cargo command build for this target, whose programs use `library`: `core` or `std`.
+    pub fn aim<'a>(&self, cargo: Cmd<'a>, library: &str) -> Cmd<'a> {
+        let cargo = cargo.args(["--target", self.triple]);
         match &self.library_source {
             None => cargo,
             Some(source) => cargo
-                .arg("-Zbuild-std=core")
+                .arg(format!("-Zbuild-std={library}"))
                 .env("RUSTC_BOOTSTRAP", "1")
                 .env("__CARGO_TESTS_ONLY_SRC_ROOT", source),
         }
@@ -57,6 +69,10 @@ impl Target {
 
 pub fn target_dir() -> PathBuf {
     workspace::target_dir().join("firmware")
+}
+
+fn source(version: &str) -> Package<'_> {
+    Package { name: "rust-src", version, with_dependencies: false }
 }
 
 fn is_installed(sh: &Shell, triple: &str) -> Result<bool> {

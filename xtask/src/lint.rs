@@ -4,14 +4,14 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::bare_metal::{CORTEX_M3, Target};
-use crate::{models, size, workspace::cargo_with_cfgs};
+use crate::{fuzz, models, size, workspace::cargo_with_cfgs};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     for selection in [
-        cmd!(sh, "cargo clippy --workspace --all-targets"),
+        cmd!(sh, "cargo clippy --workspace --all-targets --features").arg(fuzz::FEATURE),
         cmd!(sh, "cargo clippy -p standpipe --no-default-features"),
     ] {
         selection.args(DENY_WARNINGS).run()?;

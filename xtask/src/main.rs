@@ -11,6 +11,8 @@ mod cross;
 mod debian;
 #[cfg(target_os = "linux")]
 mod firmware;
+mod foreign;
+mod fuzz;
 mod install_check;
 #[cfg(target_os = "linux")]
 mod launchers;
@@ -18,6 +20,7 @@ mod lint;
 mod models;
 #[cfg(target_os = "linux")]
 mod qemu;
+mod sanitize;
 mod scale;
 mod shmem;
 mod size;
@@ -43,6 +46,12 @@ enum Task {
     Loom,
     /// Stop a thread at each atomic step and check that the others finish.
     Freeze,
+    /// Fuzz every parser with libFuzzer.
+    Fuzz(fuzz::Options),
+    /// Run the threaded tests under ThreadSanitizer and AddressSanitizer.
+    Sanitize(sanitize::Options),
+    /// Run the conformance suite on i686 and aarch64, in QEMU.
+    Foreign(foreign::Options),
     /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
     /// Run firmware images in QEMU, each against a Linux process.
@@ -100,6 +109,9 @@ fn main() -> anyhow::Result<()> {
         Task::Slurm => slurm::run(sh),
         Task::Loom => models::loom(sh),
         Task::Freeze => models::freeze(sh),
+        Task::Fuzz(options) => fuzz::run(sh, &options),
+        Task::Sanitize(options) => sanitize::run(sh, &options),
+        Task::Foreign(options) => foreign::run(sh, &options),
         Task::Cross => cross::run(sh),
         #[cfg(target_os = "linux")]
         Task::Firmware(options) => firmware::run(sh, &options),

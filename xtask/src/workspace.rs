@@ -13,11 +13,15 @@ pub fn target_dir() -> PathBuf {
 }
 
 /// Cargo with `--cfg` switches, the last of which names the target folder.
-///
-/// Sharing a folder would rebuild everything at each change of switches.
 pub fn cargo_with_cfgs<'a>(sh: &'a Shell, cfgs: &[&str]) -> Cmd<'a> {
     let flags: Vec<_> = cfgs.iter().map(|cfg| format!("--cfg {cfg}")).collect();
-    let folder = cfgs.last().expect("at least one switch");
+    cargo_with_flags(sh, cfgs.last().expect("at least one switch"), &[&flags.join(" ")])
+}
+
+/// Cargo with flags for the compiler, and a target folder of its own.
+///
+/// Sharing a folder would rebuild everything at each change of flags.
+pub fn cargo_with_flags<'a>(sh: &'a Shell, folder: &str, flags: &[&str]) -> Cmd<'a> {
     cmd!(sh, "cargo")
         .env_remove("CARGO_ENCODED_RUSTFLAGS")
         .env("RUSTFLAGS", flags.join(" "))

@@ -75,16 +75,11 @@ mod links {
 mod links {
     use std::sync::Arc;
 
-    use bytemuck::{bytes_of, try_pod_read_unaligned};
-
     use super::{Config, Host, JobError, Result};
+    use crate::cluster::Offer;
     use crate::firehose::default_budget;
     use crate::shm::random;
     use crate::ucx::{Terms, Workers};
-
-    /// An offer is a token, the bytes that the rank may pin and its page, and then each context's
-    /// address behind its length.
-    type Front = [u64; 3];
 
     pub fn prepare(config: &Config, host: &Host) -> Result<(Workers, Vec<u8>)> {
         if config.pinning.is_some() {
@@ -94,24 +89,9 @@ mod links {
         }
         let mut workers = Workers::new(host.setup(), host.hang_doorbells()?, config.force_card)?;
         let bytes = config.pin_budget.unwrap_or_else(|| default_budget().total().bytes);
-        let front: Front = [random(), bytes as u64, rustix::param::page_size() as u64];
-        let mut offer = bytes_of(&front).to_vec();
-        for address in workers.addresses()? {
-            offer.extend((address.len() as u32).to_le_bytes());
-            offer.extend(address);
-        }
-        Ok((workers, offer))
-    }
-
-    fn read(mut offer: &[u8]) -> Option<(Front, Vec<Vec<u8>>)> {
-        let front = try_pod_read_unaligned(offer.split_off(..size_of::<Front>())?).ok()?;
-        let mut addresses = Vec::new();
-        while let Some(len) = offer.split_off(..size_of::<u32>()) {
-            addresses.push(
-                offer.split_off(..u32::from_le_bytes(len.try_into().ok()?) as usize)?.to_vec(),
-            );
-        }
-        Some((front, addresses))
+        let (page, addresses) = (rustix::param::page_size(), workers.addresses()?);
+        let offer = Offer { token: random(), pin_bytes: bytes as u64, page, addresses };
+        Ok((workers, offer.to_bytes()))
     }
 
     /// Gives the host its network, and the settings their pinner.
@@ -123,18 +103,20 @@ mod links {
         offers: &[&[u8]],
     ) -> Result<Config> {
         let offers = offers.iter().enumerate().map(|(rank, offer)| {
-            read(offer).ok_or_else(|| JobError::Join(format!("rank {rank} does not use UCX")))
+            Offer::read(offer)
+                .ok_or_else(|| JobError::Join(format!("rank {rank} does not use UCX")))
         });
-        let (fronts, addresses): (Vec<Front>, Vec<_>) = offers.collect::<Result<_>>()?;
+        let offers: Vec<Offer> = offers.collect::<Result<_>>()?;
         let (setup, is_far) = (*host.setup(), Arc::<[bool]>::from(is_far));
-        let by_endpoint = (0..setup.limits.contexts)
-            .flat_map(|context| addresses.iter().filter_map(move |it| it.get(context).cloned()));
+        let by_endpoint = (0..setup.limits.contexts).flat_map(|context| {
+            offers.iter().filter_map(move |it| it.addresses.get(context).cloned())
+        });
         // Every rank has to have the same budget.
-        let bytes = fronts.iter().map(|it| it[1]).min().unwrap_or(0) as usize;
-        let page = fronts.iter().map(|it| it[2]).max().unwrap_or(0) as usize;
+        let bytes = offers.iter().map(|it| it.pin_bytes).min().unwrap_or(0) as usize;
+        let page = offers.iter().map(|it| it.page).max().unwrap_or(0);
         let terms = Terms {
             control: host.control().clone(),
-            token: fronts[0][0],
+            token: offers[0].token,
             rank: setup.rank,
             is_far: is_far.clone(),
             max_frame: setup.limits.geometry()?.max_frame(),

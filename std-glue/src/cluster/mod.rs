@@ -8,6 +8,7 @@ mod gathered;
 mod greeting;
 mod launchers;
 mod linking;
+mod offer;
 mod pmi;
 mod pmix;
 
@@ -24,6 +25,8 @@ use standpipe_core::Transport;
 pub use self::exchange::{Exchange, missing};
 use self::greeting::Greeting;
 pub use self::launchers::{OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE};
+pub use self::offer::Offer;
+pub use self::pmi::Pmi;
 use crate::shm::{Control, Host, Kind, admit_user, receive_file, send_file, share_of};
 use crate::{Config, Job, JobError, Result};
 
@@ -38,8 +41,7 @@ impl Config {
         let all = exchange.all_gather(&own.to_bytes(), deadline)?;
         let all = all.iter().enumerate().map(|(rank, bytes)| own.read(rank, bytes));
         let all: Vec<Greeting> = all.collect::<Result<_>>()?;
-        if all.len() != ranks || all.get(rank).is_none_or(|it| it.facts.socket != own.facts.socket)
-        {
+        if all.len() != ranks || all.get(rank).is_none_or(|it| it.to_bytes() != own.to_bytes()) {
             return Err(JobError::Join(format!(
                 "this is not rank {rank} of {ranks} in the all-gather"
             )));

@@ -13,10 +13,10 @@ use fastrand::Rng;
 use standpipe::port::{AGENT, Envelope, HOST, Lane};
 use standpipe::{Error, Life};
 use standpipe_tests::sim::seeds;
+use standpipe_tests::sim::window::workload::{BYTES, TASKS, register, with_work};
 use standpipe_tests::sim::window::{Bench, Plan, Side, edge_value, simulate};
 
 use crate::courier;
-use crate::workload::{TASKS, register, with_work};
 
 /// The 64-bit fields at the front of a frame that its headers can take.
 const FIELDS: usize = 12;
@@ -35,7 +35,7 @@ fn persist(
     let failures = failures.clone();
     move |side, context| {
         let task = TASKS[side.machine().plan.seed as usize % TASKS.len()];
-        let _ = with_work(side, context, |mut work| {
+        let _ = with_work(side.client(), context, vec![0_u64; BYTES / 8], |mut work| {
             let failed = (0..times).filter(|_| task(&mut work).is_err()).count();
             failures.set(failures.get() + failed);
             Ok(work.cx.finish().map(drop).map_err(Error::from)?)

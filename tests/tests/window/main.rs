@@ -1,7 +1,6 @@
 //! The window transport, on its simulator. The conformance suite runs there too.
 
 mod courier;
-mod workload;
 
 mod direct;
 mod format;

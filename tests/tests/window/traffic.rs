@@ -4,13 +4,12 @@ use anyhow::Result;
 use standpipe::Error;
 use standpipe::port::{AGENT, HOST};
 use standpipe_tests::sim::seeds;
+use standpipe_tests::sim::window::workload::{BYTES, TASKS, register, with_work};
 use standpipe_tests::sim::window::{Bench, Neglect, Plan, simulate, try_simulate};
-
-use crate::workload::{TASKS, register, with_work};
 
 fn do_everything(bench: &mut Bench) -> Result<()> {
     bench.boot_both(register, |side, context| {
-        with_work(side, context, |mut work| {
+        with_work(side.client(), context, vec![0_u64; BYTES / 8], |mut work| {
             TASKS.iter().try_for_each(|task| task(&mut work))?;
             Ok(work.cx.finish().map(drop).map_err(Error::from)?)
         })

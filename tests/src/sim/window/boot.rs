@@ -25,7 +25,7 @@ pub struct Side {
 /// A context's link with no engine on it, and room for a frame.
 pub type RawLink<'s> = (&'s mut dyn Link, &'s mut [u8]);
 
-struct FreePinner;
+pub struct FreePinner;
 
 impl Pinner for FreePinner {
     fn pin(&self, region: Region) -> Result<Key, Error> {

@@ -10,8 +10,10 @@ mod hooks;
 mod machine;
 mod memory;
 mod plan;
+pub mod workload;
 
 pub use self::bench::{Bench, simulate, try_simulate};
-pub use self::boot::{RawLink, Side};
+pub use self::boot::{FreePinner, RawLink, Side};
 pub use self::machine::{Machine, edge_value};
+pub use self::memory::Guarded;
 pub use self::plan::{Neglect, Plan};

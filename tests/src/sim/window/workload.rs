@@ -1,31 +1,35 @@
 //! Every kind of operation, from each context to its twin on the other side. Whatever arrives,
 //! nothing here panics unless the API has broken a promise.
 
+use std::collections::VecDeque;
+
 use anyhow::{Result, ensure};
+use bytemuck::Pod;
 use standpipe::reduce::Sum;
 use standpipe::{
     Client, Context, Counter, Endpoint, Indexed, Long, Message, Op, Ops, Remote, Shape, Signal,
     Stream, Strided,
 };
-use standpipe_tests::party::pattern;
-use standpipe_tests::sim::window::Side;
+
+use crate::party::pattern;
 
 const POINTER: Message<Remote<u8>> = Message::new(0);
-const ECHO: Message<[u8]> = Message::new(1);
+pub const ECHO: Message<[u8]> = Message::new(1);
 const ECHOED: Message<[u8]> = Message::new(2);
 const LANDED: Message<Long<u8>> = Message::new(3);
 const STREAM: Message<Stream> = Message::new(4);
 
-const BYTES: usize = 2048;
+/// Of the memory that each context exposes.
+pub const BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct Heard {
-    pointer: Option<Remote<u8>>,
+    pointers: VecDeque<Remote<u8>>,
     echoes: Vec<Vec<u8>>,
 }
 
 pub fn register(client: &Client<'_>) -> Result<()> {
-    client.on(POINTER, |heard: &mut Heard, _, &pointer| heard.pointer = Some(pointer))?;
+    client.on(POINTER, |heard: &mut Heard, _, &pointer| heard.pointers.push_back(pointer))?;
     client.on(ECHO, |_: &mut Heard, token, bytes| _ = token.reply(ECHOED, bytes))?;
     client.on(ECHOED, |heard: &mut Heard, _, bytes| heard.echoes.push(bytes.into()))?;
     client.on(LANDED, |_: &mut Heard, token, _| _ = token.reply(ECHOED, &[]))?;
@@ -37,7 +41,7 @@ pub fn register(client: &Client<'_>) -> Result<()> {
 
 pub struct Work<'s> {
     pub cx: Context<'s, Heard>,
-    twin: Endpoint,
+    pub twin: Endpoint,
     /// Memory that the twin has exposed.
     pub theirs: Remote<u8>,
 }
@@ -47,28 +51,44 @@ pub type Task = fn(&mut Work<'_>) -> Result<()>;
 pub const TASKS: [Task; 6] = [messages, transfers, shapes, moves, atomics, collectives];
 
 /// Opens a context, exposes memory and sends the twin its pointer, and then runs `body`.
-pub fn with_work(
-    side: &Side,
+pub fn with_work<T: Pod>(
+    client: &Client<'_>,
     context: usize,
+    memory: impl AsMut<[T]> + Send + 'static,
     body: impl FnOnce(Work<'_>) -> Result<()>,
 ) -> Result<()> {
-    let client = side.client();
     let mut cx = client.context_at(context, Heard::default())?;
     let twin = Endpoint { rank: 1 - client.rank(), context };
-    let exposed = client.expose(vec![0_u64; BYTES / 8]).map_err(standpipe::Error::from)?;
-    cx.send(twin, POINTER, &exposed.remote().cast())?;
-    cx.wait_until(|heard| heard.pointer.is_some())?;
-    let theirs = cx.state().pointer.unwrap_or_default();
+    let exposed = client.expose(memory).map_err(standpipe::Error::from)?;
+    let theirs = trade(&mut cx, twin, exposed.remote().cast())?;
     body(Work { cx, twin, theirs })
 }
 
+/// Gives the twin a pointer, and takes its next one.
+pub fn trade(cx: &mut Context<'_, Heard>, twin: Endpoint, own: Remote<u8>) -> Result<Remote<u8>> {
+    cx.send(twin, POINTER, &own)?;
+    cx.wait_until(|heard| !heard.pointers.is_empty())?;
+    Ok(cx.state_mut().pointers.pop_front().unwrap_or_default())
+}
+
 fn messages(Work { cx, twin, theirs }: &mut Work<'_>) -> Result<()> {
-    let mut sent = Vec::from([0, 1, 48, 49, 255, 256, 7, 130].map(|len| pattern(*twin, len, len)));
+    converse(cx, *twin, Some(*theirs))
+}
+
+/// Messages of every kind. A long one needs somewhere to land.
+pub fn converse(
+    cx: &mut Context<'_, Heard>,
+    twin: Endpoint,
+    landing: Option<Remote<u8>>,
+) -> Result<()> {
+    let mut sent = Vec::from([0, 1, 48, 49, 255, 256, 7, 130].map(|len| pattern(twin, len, len)));
     cx.state_mut().echoes.clear();
-    sent.iter().try_for_each(|bytes| cx.send(*twin, ECHO, bytes.as_slice()))?;
-    cx.send_stream(*twin, STREAM, &[9; 300])?;
-    cx.send_long(*twin, LANDED, *theirs, &[7; 100])?;
-    sent.push(Vec::new());
+    cx.send_stream(twin, STREAM, &[9; 300])?;
+    sent.iter().try_for_each(|bytes| cx.send(twin, ECHO, bytes.as_slice()))?;
+    if let Some(landing) = landing {
+        cx.send_long(twin, LANDED, landing, &[7; 100])?;
+        sent.push(Vec::new());
+    }
     cx.wait_until(|heard| heard.echoes.len() >= sent.len())?;
     ensure!(cx.state().echoes == sent, "the echoes differ");
     Ok(())

@@ -1,9 +1,12 @@
 //! The `SHMEM_*` settings, and their older `SMA_*` names.
 
+mod size;
+
 use std::env;
 
 use standpipe::{Job, VERSION};
 
+use self::size::parse_size;
 use crate::call::Call;
 
 const HELP: &str = "\
@@ -56,35 +59,6 @@ impl Settings {
             call.say(format_args!(
                 "{variable_bytes} bytes of variables; PE {next} is reached by {way}"
             ));
-        }
-    }
-}
-
-/// The standard's own form, which rounds up. Whatever follows the one multiplier is passed over.
-fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim();
-    let (number, unit) =
-        text.split_at(text.find(|it| !matches!(it, '0'..='9' | '.')).unwrap_or(text.len()));
-    let power = match unit.trim_start().chars().next() {
-        None => 0,
-        Some(letter) => "bkmgt".find(letter.to_ascii_lowercase())?,
-    };
-    Some((number.parse::<f64>().ok()? * 1024_f64.powi(power as i32)).ceil() as u64)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_follow_the_standard() {
-        let sizes = [("20m", 20 << 20), ("3.1M", 3_250_586), (".5m", 1 << 19), ("20kk", 20 << 10)];
-        let typed = [("4096", 4096), (" 1 GiB\r", 1 << 30), ("2T", 2 << 40), ("0", 0), ("9B", 9)];
-        for (text, bytes) in sizes.into_iter().chain(typed) {
-            assert_eq!(parse_size(text), Some(bytes), "{text}");
-        }
-        for text in ["M", "-1", "1x", "1,5G", "1e9", "1.2.3", "inf"] {
-            assert_eq!(parse_size(text), None, "{text}");
         }
     }
 }
