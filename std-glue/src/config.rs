@@ -26,6 +26,8 @@ pub struct Config {
     /// All but the segment's size, whose default depends on the job.
     pub(crate) limits: Limits,
     pub(crate) segment: Option<u64>,
+    /// Otherwise a large job has fewer than `limits` says.
+    pub(crate) are_ring_slots_set: bool,
     pub(crate) wait: Wait,
     pub(crate) timeout: Option<Duration>,
     pub(crate) join_timeout: Duration,
@@ -56,9 +58,12 @@ impl fmt::Debug for Pinning {
 
 impl Default for Config {
     fn default() -> Self {
+        let mut limits = Limits::SMALL;
+        limits.ring_slots = 1024;
         Self {
-            limits: Limits::SMALL,
+            limits,
             segment: None,
+            are_ring_slots_set: false,
             wait: Wait::Sleep,
             timeout: None,
             join_timeout: Duration::from_secs(60),
@@ -75,7 +80,6 @@ impl Default for Config {
             exit: |status| std::process::exit(status.into()),
         }
         .handlers(256)
-        .ring_slots(1024)
         .medium(32 << 10)
         .descriptors(256)
         .posts(256)
@@ -104,9 +108,9 @@ impl Config {
         self
     }
 
-    /// Sets [`Limits::ring_slots`].
+    /// Sets [`Limits::ring_slots`]. By default it follows the job's size.
     pub fn ring_slots(mut self, count: usize) -> Self {
-        self.limits.ring_slots = count;
+        (self.limits.ring_slots, self.are_ring_slots_set) = (count, true);
         self
     }
 

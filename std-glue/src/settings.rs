@@ -46,7 +46,12 @@ macro_rules! limit {
 const SETTINGS: &[Setting] = &[
     limit!("STANDPIPE_CONTEXTS", contexts, parse_count, "contexts in each rank"),
     limit!("STANDPIPE_HANDLERS", handlers, parse_count, "message numbers"),
-    limit!("STANDPIPE_RING_SLOTS", ring_slots, parse_count, "frames in one lane of a ring"),
+    limit!(
+        "STANDPIPE_RING_SLOTS",
+        ring_slots,
+        parse_count,
+        "frames in one lane of a ring; by default fewer in a large job"
+    ),
     limit!(
         "STANDPIPE_RING_BYTES",
         ring_bytes,

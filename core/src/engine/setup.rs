@@ -95,7 +95,7 @@ impl Limits {
         } else if self.scratch > (1 << 30) || self.scratch > isize::MAX as usize / 2 / self.teams {
             "scratch must be at most 1 GiB, and fit the address space for each team"
         } else if self.segment >= MAX_SEGMENT || self.segment > isize::MAX as u64 {
-            "the segment does not fit the address space"
+            "the segment must be under 2^48 bytes, and fit the address space"
         } else if let Some(geometry) = Geometry::new(self.ring_slots, self.medium) {
             match geometry.with_area(self.ring_bytes) {
                 Some(geometry) => return Ok(geometry),

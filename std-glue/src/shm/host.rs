@@ -31,6 +31,11 @@ const PATROL: Duration = Duration::from_millis(100);
 const FASTEST_AREA: usize = 1 << 20;
 /// By default a context's request lanes have this much area together, until they reach their least.
 const AREA_BUDGET: usize = 8 << 20;
+/// Likewise for slots. A lane goes round all of them, so a job in which all ranks talk to all would
+/// otherwise take 64 KiB for each pair.
+const SLOT_BUDGET: usize = 1 << 15;
+/// With fewer, a receiver cannot keep its distance from a flooding sender.
+const LEAST_SLOTS: usize = 128;
 /// What a panicking Rust program exits with.
 pub const PANIC_STATUS: u8 = 101;
 /// Smaller allocations are not worth a look at the host's free memory.
@@ -92,6 +97,10 @@ impl Host {
             let share = AREA_BUDGET / near.next_power_of_two();
             setup.limits.ring_bytes = share.min(FASTEST_AREA);
         }
+        if !config.are_ring_slots_set {
+            let share = SLOT_BUDGET / near.next_power_of_two();
+            setup.limits.ring_slots = share.clamp(LEAST_SLOTS, setup.limits.ring_slots);
+        }
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
@@ -99,10 +108,9 @@ impl Host {
 
         let layout = Layout::new(&setup)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
-        let mapping =
-            control.map_whole(layout.bytes, layout.segment(rank)).map_err(JobError::system(
-                format_args!("map {} bytes of shared memory (STANDPIPE_SEGMENT)", layout.bytes),
-            ))?;
+        let mapping = control.map_whole(layout.bytes, layout.segment(rank)).map_err(|source| {
+            JobError::System { action: format!("map {}", layout.explain()), source }
+        })?;
         // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
         let has_barrier =
             !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();

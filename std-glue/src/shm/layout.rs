@@ -42,6 +42,16 @@ impl Layout {
         self.rings + (high * high + 2 * low + usize::from(from > to)) * self.half_stride
     }
 
+    /// What its bytes are for, and the settings that change them.
+    pub fn explain(&self) -> String {
+        format!(
+            "{} bytes for segments (STANDPIPE_SEGMENT) and {} for rings (STANDPIPE_MEDIUM, \
+             STANDPIPE_RING_BYTES and STANDPIPE_RING_SLOTS)",
+            self.bytes - self.segments,
+            self.segments - self.rings,
+        )
+    }
+
     pub fn board(&self, rank: usize) -> usize {
         self.boards + rank * self.board_stride
     }
