@@ -37,6 +37,9 @@ mod manual {
     #[doc = include_str!("../../docs/progress.md")]
     struct Progress;
 
+    #[doc = include_str!("../../docs/launcher.md")]
+    struct Launcher;
+
     #[doc = include_str!("../../docs/firehose.md")]
     struct Firehose;
 

@@ -2,19 +2,20 @@
 
 mod gups;
 mod heat;
+mod queens;
 mod tokio;
 
 use std::process::Command;
 
 use crate::support::*;
 
-fn program(name: &str) -> String {
+pub fn program(name: &str) -> String {
     let path = build_directory().join("examples").join(name);
     assert!(path.exists(), "build it first: cargo build -p standpipe --example {name}");
     path.to_str().unwrap().into()
 }
 
-fn example(name: &str, args: &str) -> Command {
+pub fn example(name: &str, args: &str) -> Command {
     let mut example = command(&[program(name)]);
     example.args(args.split_whitespace());
     example

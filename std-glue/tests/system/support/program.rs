@@ -65,6 +65,11 @@ impl Program {
         self.command(&[], "init 1")
     }
 
+    /// A command that gets its job as in `spawn 3` or `threads 3`.
+    pub fn starting_by(&self, start: &str) -> Command {
+        self.command(&[], start)
+    }
+
     pub fn launched(&self, ranks: usize) -> Outcome {
         self.launched_with(&["-n", &ranks.to_string()])
     }
