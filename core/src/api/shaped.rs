@@ -84,11 +84,10 @@ impl<'a> Request<'a> {
             self.plan_and_launch(engine, ticket, (remote, local))
         };
         if let Err(error) = engine.calling_hooks(launch) {
-            engine
-                .records
-                .with_annex::<State>(ticket)
-                .into_iter()
-                .for_each(|it| it.1.layouts.clear());
+            engine.ending_loans(|engine| {
+                let annex = engine.records.with_annex::<State>(ticket);
+                annex.into_iter().for_each(|(_, state)| state.layouts.clear());
+            });
             engine.cancel(ticket, error);
         }
     }

@@ -99,7 +99,8 @@ impl Engine<'_> {
 
     fn close(&mut self, ticket: Ticket) {
         if let Some(hook) = self.records.get(ticket).and_then(|record| record.on_close.take()) {
-            hook(self, ticket);
+            // It runs once, and takes the buffer back from children, a card and a plan.
+            self.ending_loans(|engine| hook(engine, ticket));
         }
         let Some(closed) = self.records.close(ticket) else { return };
         self.in_flight -= usize::from(closed.peer.is_some());

@@ -143,7 +143,10 @@ impl Pinner for SimPinner {
 
     fn unpin(&self, region: Region, key: Key) {
         let budget = self.world.plan.budget();
-        self.world.preempt();
+        // A task that is killed here is unwound later, which aborts if a card's piece is ending.
+        if self.world.plan.card.is_none() {
+            self.world.preempt();
+        }
         self.with(|registry, _| {
             let it = registry.registrations.get_mut(&key).expect("an unpin undoes a pin");
             assert!(it.owner == self.start && (it.region == region || budget.mode == Mode::Pages));
