@@ -71,6 +71,7 @@ impl Client<'_> {
     }
 
     /// Opens a context that reaches some peers through `link`. `buffer` holds the longest frame.
+    /// It is refused where the platform supplies links, as a window and UCX do.
     pub fn context_with_link<'c, S: 'static>(
         &'c self,
         index: usize,
@@ -79,6 +80,10 @@ impl Client<'_> {
         state: S,
     ) -> Result<Context<'c, S>> {
         self.suite.extras.ok_or(Error::MessagesOnly)?;
+        if self.shared.platform.network().is_some() {
+            // Its card trusts the keys that frames bring, and its own link has to be closed.
+            return Err(Error::InvalidSetup("the platform supplies the links"));
+        }
         Limit::Storage.admit(self.shared.geometry.max_frame(), size_of_val(buffer))?;
         let mut context = self.context_at(index, state)?;
         context.runtime.engine.attach_link(link, buffer);

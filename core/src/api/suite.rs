@@ -238,6 +238,7 @@ fn close(engine: &mut Engine<'_>) {
 }
 
 fn discard(shared: &mut Shared<'_>) {
+    shared.platform.network().inspect(|network| network.stop());
     shared.discard_posts();
     shared.discard_exposures();
 }

@@ -121,6 +121,7 @@ pub struct Operation {
 /// # Safety
 /// - It touches no memory but that of its operations, and the local bytes only until each has been
 ///   reaped or aborted.
+/// - `post` and `abort` do not unwind.
 /// - It reaches no region that its owner's `Pinner` has unpinned.
 pub unsafe trait Card: Send {
     /// Its limits, which never change.

@@ -29,6 +29,9 @@ impl Loan {
     /// # Safety
     /// The bytes are aligned to 8. They stay there, unchanged, until the link's next `peek`,
     /// `release`, `progress`, `sleep`, `part` or `close`, whatever is sent meanwhile.
+    ///
+    /// The loan goes from `peek` straight to the context. So a link that lends is not for others'
+    /// safe code to hold, which could keep a loan and pass it on later.
     pub unsafe fn new(frame: &[u8]) -> Self {
         Self(frame.into())
     }

@@ -23,7 +23,8 @@ pub struct Ports {
 ///
 /// # Safety
 /// What it gives for a context is that context's alone, for as long as the platform exists. A card
-/// has stopped before its storage goes, and every rank's pinner belongs to that kind of card.
+/// has stopped before its storage goes, and every rank's pinner belongs to that kind of card. After
+/// [`Network::stop`], nothing of it uses a key, or memory that was pinned.
 pub unsafe trait Network: Sync {
     /// It is called at most once for each context.
     fn open(&self, context: usize) -> Option<Ports>;
@@ -34,6 +35,10 @@ pub unsafe trait Network: Sync {
         let _ = context;
         false
     }
+
+    /// The client is being dropped, and will unpin and free all that it has. A context that was
+    /// forgotten has neither closed its link nor stopped its card, so this has to.
+    fn stop(&self) {}
 
     /// Tells other hosts, in a bounded time, that `rank` has aborted the job. The platform calls it
     /// from any thread, before this rank exits.

@@ -110,7 +110,8 @@ pub struct Ucx {
 }
 
 // SAFETY: each station is opened once, by the core's promise, and nothing else touches it until the
-// platform is dropped. A job drops its pinner, the other owner of the workers, before that.
+// platform is dropped. A job drops its pinner, the other owner of the workers, before that. A worker
+// whose endpoints are closed is not polled again.
 unsafe impl Network for Ucx {
     fn open(&self, context: usize) -> Option<Ports> {
         let Station { link, card, storage, frame } = &mut *lock(&self.stations[context]);
@@ -132,6 +133,10 @@ unsafe impl Network for Ucx {
         worker.has_packet(|it| {
             packet::admit(it, self.terms.token, endpoints).is_some() && packet::has_frames(it)
         })
+    }
+
+    fn stop(&self) {
+        self.workers.iter().for_each(|worker| lock(worker).close_all());
     }
 
     fn spread_abort(&self, rank: usize, status: u8) {

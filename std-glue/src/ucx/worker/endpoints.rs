@@ -98,6 +98,10 @@ impl Worker {
         self.endpoints[peer] = Endpoint::Ended;
     }
 
+    pub fn close_all(&mut self) {
+        (0..self.endpoints.len()).for_each(|peer| self.close(peer));
+    }
+
     /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
     pub fn close(&mut self, peer: usize) {
         let (endpoint, next) = match self.endpoints[peer] {
@@ -113,11 +117,11 @@ impl Worker {
         let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
         let start = Instant::now();
         while closing.outcome().is_none() || self.has_running_transfers(peer) {
-            // A buffer cannot go back to its owner while UCX may write it.
-            assert!(
-                start.elapsed() < CLOSING_TIME,
-                "UCX does not close the link to endpoint {peer}"
-            );
+            if start.elapsed() >= CLOSING_TIME {
+                // A panic would give buffers back to their owners while UCX may write them.
+                eprintln!("standpipe: UCX does not close the link to endpoint {peer}");
+                std::process::abort();
+            }
             // SAFETY: the worker is valid, and this is no callback.
             unsafe { ucp_worker_progress(self.handle) };
         }

@@ -291,7 +291,7 @@ impl Drop for Worker {
         if self.library.is_inherited() {
             return;
         }
-        (0..self.endpoints.len()).for_each(|peer| self.close(peer));
+        self.close_all();
         self.transfers.clear();
         // The packets stay until the worker has gone.
         let _packets = Vec::from_iter(self.sends.drain(..).map(|it| it.packet));
