@@ -116,7 +116,7 @@ impl<'s> Descriptors<'s> {
         let pooled = setup.limits.descriptors;
         pooled
             + RESERVED * setup.limits.contexts
-            + (pooled * geometry.max_frame()).div_ceil(size_of::<Annex>())
+            + pooled.saturating_mul(geometry.max_frame()).div_ceil(size_of::<Annex>())
     }
 
     pub fn new(setup: &Setup, geometry: Geometry, carver: &mut Carver<'s>) -> Option<Self> {
