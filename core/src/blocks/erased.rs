@@ -66,7 +66,8 @@ impl<const WORDS: usize> Parcel<WORDS> {
     /// As [`Parcel::put`].
     ///
     /// # Safety
-    /// The parcel is cleared before any borrow in the value ends, on this thread unless it is `Send`.
+    /// The parcel is not used or cleared once a borrow in the value has ended, nor on another thread
+    /// unless the value is `Send`.
     pub unsafe fn put_borrowing<T>(&mut self, value: T) -> &mut T {
         const {
             assert!(align_of::<T>() <= align_of::<u64>(), "the value is aligned to over 8: box it");

@@ -34,8 +34,8 @@ impl Local<'_> {
             Self::Segment(bytes) => *bytes,
             Self::Exposed(Entered { address, len, .. }) => {
                 let start = NonNull::new(ptr::with_exposed_provenance_mut(*address as usize));
-                // SAFETY: the range is in an exposure of this address space, to which no reference
-                // points, and the visit keeps it there.
+                // SAFETY: the range is in an exposure of this address space, and the visit keeps it
+                // there. Only a read-only one can have references, and that opens for no write.
                 start.map_or_else(SharedBytes::default, |at| unsafe {
                     SharedBytes::new(at, *len as usize)
                 })

@@ -51,8 +51,8 @@ impl Default for SharedBytes<'_> {
 
 impl<'m> SharedBytes<'m> {
     /// # Safety
-    /// The range stays readable and writable for `'m`, and holds initialised bytes. Any reference
-    /// into it is never used at the same time as a conflicting access from here.
+    /// The range holds initialised bytes for `'m`, and is writable if it is written from here. Any
+    /// reference into it is never used at the same time as a conflicting access from here.
     pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
         Self { start, len, memory: PhantomData }
     }

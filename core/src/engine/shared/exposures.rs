@@ -132,7 +132,8 @@ impl<'s> Exposure<'s> {
     /// Moves `memory` into a free slot, and opens the bytes that `lend` picks from there.
     ///
     /// # Safety
-    /// They stay valid for that access, with no other way to them, while `memory` is left alone.
+    /// While `memory` is left alone they stay valid for that access, and nothing else writes them,
+    /// or reads them if they are writable.
     pub unsafe fn open<B: Send + 'static>(
         shared: &'s Shared<'s>,
         memory: B,
