@@ -88,6 +88,8 @@ impl Limits {
             || self.allocations > MAX_COUNT
         {
             "descriptors, posts and allocations must be at most 65536"
+        } else if self.descriptors.saturating_mul(self.medium) > isize::MAX as usize / 2 {
+            "a medium for each of the descriptors does not fit the address space"
         } else if self.exposures > MAX_EXPOSURES {
             "exposures must be at most 16384"
         } else if self.teams == 0 || self.teams > MAX_TEAMS {
@@ -107,6 +109,12 @@ impl Limits {
         Err(Error::InvalidSetup(fault))
     }
 }
+
+// Their product wraps in 32 bits, so each cross build checks that it is refused.
+const _: () = {
+    let limits = Limits { descriptors: 1 << 16, medium: 1 << 16, ..Limits::SMALL };
+    assert!(limits.geometry().is_ok() == (usize::BITS > 32));
+};
 
 /// What a blocking call does while nothing happens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
