@@ -15,16 +15,19 @@ use crate::script::{Act, Script, Step};
 /// In each all-gather the others say what this rank says, but for the bits that the next step flips.
 ///
 /// It is rank 0 and uses no UCX, so it never connects to an address from the input.
+#[allow(unsafe_code, reason = "its all-gather lies")]
 pub fn greet(input: &[u8]) -> Result<()> {
     let Script { scene: [others, _], steps } = Script::read(input);
     let mut masks = steps.into_iter().map(|step| step.bytes);
     let config = Config::default().transport(Some(Transport::Rings)).join_timeout(Duration::ZERO);
     let config = config.descriptors(4).medium(256).allocations(4).exposures(4).teams(1);
-    config.gather(0, 1 + usize::from(others % 4), |own, all| {
+    let all_gather = |own: &[u8], all: &mut [u8]| {
         all.chunks_mut(own.len()).for_each(|theirs| theirs.copy_from_slice(own));
         all.iter_mut().zip(masks.next().unwrap_or_default()).for_each(|(byte, mask)| *byte ^= mask);
         Ok(())
-    })?;
+    };
+    // SAFETY: rings are forced.
+    unsafe { config.gather(0, 1 + usize::from(others % 4), all_gather) }?;
     Ok(())
 }
 

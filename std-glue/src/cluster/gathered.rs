@@ -12,7 +12,12 @@ impl Config {
     /// `all_gather(own, all)` works as `MPI_Allgather` on bytes: every rank gives as many, and `all`
     /// gets each rank's in order. Every rank calls this function, which calls that four times and
     /// keeps nothing of it. A deadline on those calls is the caller's.
-    pub fn gather(
+    ///
+    /// # Safety
+    /// If `all_gather` succeeds, it has delivered the ranks' own bytes: UCX takes the addresses in
+    /// them on trust. Nothing is asked of it where [`Config::transport`] forces rings.
+    #[allow(unsafe_code, reason = "it vouches for the other ranks")]
+    pub unsafe fn gather(
         &self,
         rank: usize,
         ranks: usize,

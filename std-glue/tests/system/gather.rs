@@ -1,19 +1,29 @@
 //! Jobs that start from the caller's own all-gather.
+#![allow(unsafe_code)]
 
 use std::path::Path;
 use std::sync::{Barrier, Mutex};
 use std::{env, fs, io, thread};
 
-use standpipe::{Config, Job, Result};
+use standpipe::{Config, Job, Result, Transport};
 use tempfile::TempDir;
 
 use crate::support::*;
+
+fn gather(
+    config: Config,
+    [rank, ranks]: [usize; 2],
+    all_gather: impl FnMut(&[u8], &mut [u8]) -> io::Result<()>,
+) -> Result<Job> {
+    // SAFETY: rings are forced.
+    unsafe { config.transport(Some(Transport::Rings)).gather(rank, ranks, all_gather) }
+}
 
 /// Runs a rank on a thread for each configuration.
 fn on_threads(configs: &[Config], run: fn(&Job) -> Result<()>) -> Vec<Result<()>> {
     let (board, barrier) = (Mutex::new(vec![vec![]; configs.len()]), Barrier::new(configs.len()));
     let join = |rank: usize| {
-        configs[rank].gather(rank, configs.len(), |own, all| {
+        gather(configs[rank].clone(), [rank, configs.len()], |own, all| {
             board.lock().unwrap()[rank] = own.to_vec();
             barrier.wait();
             all.copy_from_slice(&board.lock().unwrap().concat());
@@ -43,7 +53,7 @@ fn processes_make_a_job() {
     const RANKS: usize = 3;
     let program = Program::new(|| {
         let (rank, board, mut round) = (case().parse().unwrap(), env::var("BOARD").unwrap(), 0);
-        pass_round_the_ring(&Config::default().gather(rank, RANKS, |own, all| {
+        pass_round_the_ring(&gather(Config::default(), [rank, RANKS], |own, all| {
             round += 1;
             let file = |rank| Path::new(&board).join(format!("{round}-{rank}"));
             fs::write(file(rank).with_extension("new"), own)?;
@@ -82,7 +92,7 @@ fn an_all_gather_that_is_wrong_is_an_error() {
         (2, |_, _| Ok(()), "rank 2"),
     ];
     for (rank, all_gather, phrase) in cases {
-        let error = Config::default().gather(rank, 2, all_gather).err().unwrap().to_string();
+        let error = gather(Config::default(), [rank, 2], all_gather).err().unwrap().to_string();
         assert!(error.contains(phrase), "{error}");
     }
 }

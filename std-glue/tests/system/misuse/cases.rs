@@ -8,7 +8,9 @@ use std::sync::Arc;
 use standpipe::firehose::{Firehose, Mlock, Pinnable, default_budget};
 use standpipe::port::Link;
 use standpipe::window::WindowJob;
-use standpipe::{Context, Job, Message, Outbox, Remote, Result, Shape, Token, Vector, Work};
+use standpipe::{
+    Config, Context, Job, Message, Outbox, Remote, Result, Shape, Token, Vector, Work,
+};
 
 const BYTES: Message<[u8]> = Message::new(0);
 
@@ -221,6 +223,13 @@ pub fn pins(job: &Job) -> Result<()> {
     #[cfg(borrows)]
     drop(storage);
     Ok(())
+}
+
+/// UCX would take its bytes for addresses.
+pub fn forged_peers(config: &Config) {
+    // gather` is unsafe
+    #[cfg(borrows)]
+    drop(config.gather(0, 2, |_, all| Ok(all.fill(1))));
 }
 
 pub fn elements(cx: &mut Context<'_, ()>, captured: [u64; 3]) {

@@ -30,11 +30,13 @@ pub fn case() -> String {
     env::var(CASE).unwrap()
 }
 
+#[allow(unsafe_code, reason = "it vouches for the marks")]
 pub fn join() -> Result<Job> {
     let place = env::var(PLACE).unwrap();
     let (rank, ranks) = place.split_once(' ').unwrap();
     let (rank, ranks) = (rank.parse().unwrap(), ranks.parse().unwrap());
-    Config::from_env()?.gather(rank, ranks, marks().all_gather(rank))
+    // SAFETY: each rank's mark has the bytes that it gave.
+    unsafe { Config::from_env()?.gather(rank, ranks, marks().all_gather(rank)) }
 }
 
 /// Sets this rank's mark for a stage, and serves until the test sets `answer`.
