@@ -87,13 +87,17 @@ impl Side {
 
     /// Leaked, so that one type serves every kind.
     pub fn layout(&self) -> AnyLayout {
-        Box::leak::<'static>(match self.clone() {
-            Self::All(_) => Box::new(..) as Box<dyn Layout + Sync>,
+        Box::leak(self.boxed())
+    }
+
+    pub fn boxed(&self) -> Box<dyn Layout + Sync> {
+        match self.clone() {
+            Self::All(_) => Box::new(..),
             Self::Range(range) => Box::new(range),
             Self::Vector(pieces) => Box::new(Vector(pieces)),
             Self::Indexed(starts, len) => Box::new(Indexed { starts, len }),
             Self::Strided(start, dimensions) => Box::new(Strided::new(start, &dimensions)),
-        })
+        }
     }
 }
 

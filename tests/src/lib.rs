@@ -2,10 +2,12 @@
 //!
 //! A failure names its seed. `SIM_SEED=N cargo test -p standpipe-tests NAME` runs that seed alone.
 
+pub mod census;
 pub mod conformance;
 pub mod hosted;
 pub mod layouts;
 pub mod mail;
+pub mod outcomes;
 pub mod party;
 pub mod paths;
 pub mod placed;

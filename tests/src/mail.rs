@@ -93,6 +93,10 @@ impl Inbox {
 
     fn assemble(&mut self, token: &mut Token<'_>, piece: Piece<'_>) {
         let mut bytes = self.streams.remove(&token.source()).unwrap_or_default();
+        // A restart cuts a stream short.
+        if piece.offset == 0 {
+            bytes.clear();
+        }
         assert_eq!(piece.offset, bytes.len() as u64, "pieces come in order");
         bytes.extend(piece.bytes);
         assert_eq!(piece.is_last(), bytes.len() as u64 == piece.total);
@@ -114,7 +118,7 @@ impl Inbox {
     }
 }
 
-fn excuse_loss(error: Error) -> Result<(), Error> {
+pub fn excuse_loss(error: Error) -> Result<(), Error> {
     if matches!(error, Error::PeerLost { .. }) { Ok(()) } else { Err(error) }
 }
 

@@ -181,9 +181,9 @@ impl Trial {
         let dead = Vec::from_iter((0..self.ranks).filter(|&rank| is_dead(rank)));
         assert!(dead == killed || self.is_late, "{story}");
         assert_eq!(outcome.status, Some(if dead.is_empty() { 0 } else { 137 }), "{story}");
+        // A launcher that ends the job can cut a survivor's error short.
         let is_expected = |line: &str| {
-            let is_loss = line.starts_with("Error: ") && line.ends_with("without finishing");
-            line.ends_with("(SIGKILL)") || (is_loss && !self.keeps_going)
+            line.ends_with("(SIGKILL)") || (line.starts_with("Error:") && !self.keeps_going)
         };
         assert!(outcome.stderr.lines().all(is_expected), "{story}");
 

@@ -12,6 +12,13 @@ use crate::party::Cx;
 
 const GLANCE: Duration = Duration::from_micros(10);
 
+/// What can be done to a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blow {
+    Kill(usize),
+    Restart(usize),
+}
+
 /// The clock, faults, and cues by which contexts agree on an order without sending anything.
 pub struct Sim(Arc<World>);
 
@@ -71,6 +78,11 @@ impl Sim {
         self.0.state().registry.faults.insert(rank, faults);
     }
 
+    /// How often pinners have failed because of their faults.
+    pub fn failed_hooks(&self) -> usize {
+        self.0.state().registry.failures
+    }
+
     /// While cards are stalled, nothing that is posted to them lands.
     pub fn stall_cards(&self, are_stalled: bool) {
         self.0.state().are_cards_stalled = are_stalled;
@@ -87,6 +99,17 @@ impl Sim {
         state.registry.pinned_pages((rank, state.presence[rank].epoch)).collect()
     }
 
+    /// Strikes any rank after that time, wherever it then is, unless it has finished.
+    pub fn strike_after(&self, time: Duration, blow: Blow) {
+        let mut state = self.0.state();
+        let due = state.now + time.as_nanos() as u64;
+        state.blows.push((due, blow));
+    }
+
+    pub fn has_blows_to_come(&self) -> bool {
+        !self.0.state().blows.is_empty()
+    }
+
     /// Ends another rank wherever it is.
     pub fn kill(&self, rank: usize) {
         self.0.halt(rank);
@@ -99,6 +122,7 @@ impl Sim {
         self.0.halt(rank);
         let newest = self.0.state().presence.iter().map(|presence| presence.epoch).max();
         self.0.set_presence(rank, Presence { life: Life::Alive, epoch: newest.unwrap_or(0) + 1 });
+        self.set_faults(rank, Faults::default());
         self.0.state().booting.push(rank);
     }
 }

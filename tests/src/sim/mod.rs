@@ -6,6 +6,7 @@
 
 mod card;
 mod control;
+mod heap;
 mod link;
 mod memory;
 mod plan;
@@ -18,7 +19,7 @@ mod world;
 
 use std::env;
 
-pub use self::control::Sim;
+pub use self::control::{Blow, Sim};
 pub use self::plan::{Pairs, Plan};
 pub use self::registry::{Faults, Hook};
 pub use self::scheduler::simulate;

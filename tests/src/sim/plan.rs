@@ -38,6 +38,8 @@ pub struct Plan {
     /// Gives each context a strict card. It needs a budget.
     pub card: Option<CardLimits>,
     pub force_messages: bool,
+    /// The survivors of a loss finish among themselves.
+    pub keep_going: bool,
     /// Where [`Plots::new`](crate::plots::Plots::new) puts them.
     pub plots: Memory,
     /// The least time that a frame spends on the link.
@@ -69,6 +71,7 @@ impl Plan {
             budget: None,
             card: None,
             force_messages,
+            keep_going: false,
             plots: Memory::Segment,
             latency,
         }

@@ -59,6 +59,7 @@ impl Node {
     pub fn boot(world: Arc<World>, rank: usize) -> Result<Self> {
         let mut setup = Setup::new(rank, world.plan.ranks, world.plan.limits);
         (setup.crowded, setup.force_messages) = (true, world.plan.force_messages);
+        setup.keep_going = world.plan.keep_going;
         let epoch = world.state().presence[rank].epoch;
         let (budget, own) = (world.plan.budget, Client::storage_bytes(&setup, Suite::FULL));
         let pinner = Arc::new(SimPinner { world: world.clone(), start: (rank, epoch) });

@@ -54,6 +54,7 @@ pub struct Registry {
     bindings: BTreeMap<Key, Binding>,
     last_key: Key,
     pub faults: BTreeMap<usize, Faults>,
+    pub failures: usize,
     pub log: Vec<(usize, Hook)>,
 }
 
@@ -100,6 +101,13 @@ pub struct SimPinner {
 }
 
 impl SimPinner {
+    fn attempt<R>(
+        &self,
+        act: impl FnOnce(&mut Registry, Faults) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        self.with(|registry, faults| act(registry, faults).inspect_err(|_| registry.failures += 1))
+    }
+
     fn with<R>(&self, act: impl FnOnce(&mut Registry, Faults) -> R) -> R {
         let registry = &mut self.world.state().registry;
         let faults = registry.faults.get(&self.start.0).copied().unwrap_or_default();
@@ -114,7 +122,7 @@ impl Pinner for SimPinner {
         let budget = self.world.plan.budget();
         // A real one makes a system call, during which the rank's other contexts run.
         self.world.preempt();
-        self.with(|registry, faults| {
+        self.attempt(|registry, faults| {
             assert!(region.len != 0 && (region.address | region.len).is_multiple_of(budget.page));
             let bytes = registry.pinned_pages(self.start).count() * budget.page + region.len;
             let regions = match budget.mode {
@@ -171,7 +179,7 @@ impl Pinner for SimPinner {
         key: Key,
         into: &mut [u8],
     ) -> Result<usize, Error> {
-        self.with(|registry, faults| {
+        self.attempt(|registry, faults| {
             let it = registry.registrations.get_mut(&key).expect("an export follows a pin");
             assert!(it.owner == self.start && it.pages.contains(&region.address));
             if faults.refuses_exports {
@@ -195,7 +203,7 @@ impl Pinner for SimPinner {
 
     fn bind(&self, context: usize, region: PeerRegion, exported: &[u8]) -> Result<Key, Error> {
         let key = Key::from_le_bytes(exported.try_into().expect("what was exported arrives"));
-        self.with(|registry, faults| {
+        self.attempt(|registry, faults| {
             if faults.refuses_binds {
                 return Err(REFUSED);
             }

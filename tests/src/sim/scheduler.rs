@@ -7,12 +7,14 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use corosensei::CoroutineResult;
+use standpipe::Life;
 
 use super::card::SimCard;
+use super::heap::FixedHeap;
 use super::link::SimLink;
 use super::raw::{self, Node, Task};
 use super::world::{Turn, World};
-use super::{Plan, SEED, Sim};
+use super::{Blow, Plan, SEED, Sim};
 use crate::mail::{self, Inbox};
 use crate::party::Party;
 
@@ -25,6 +27,7 @@ type Program = Rc<dyn Fn(Party<'_>, &Sim) -> Result<()>>;
 ///
 /// It panics, and says how to replay the run, if a context fails or the job hangs.
 pub fn simulate(plan: Plan, program: impl Fn(Party<'_>, &Sim) -> Result<()> + 'static) {
+    let heap = plan.budget.and_then(|_| FixedHeap::enter(plan.seed));
     let mut scheduler = Scheduler {
         world: Arc::new(World::new(plan)),
         program: Rc::new(program),
@@ -32,7 +35,7 @@ pub fn simulate(plan: Plan, program: impl Fn(Party<'_>, &Sim) -> Result<()> + 's
         halted: Vec::new(),
     };
     let outcome = scheduler.run();
-    drop(scheduler);
+    drop((scheduler, heap));
     if let Err(error) = outcome {
         let (thread, seed) = (thread::current(), plan.seed);
         let test = thread.name().unwrap_or_default();
@@ -51,6 +54,7 @@ struct Scheduler {
 impl Scheduler {
     fn run(&mut self) -> Result<()> {
         for _ in 0..MOST_TURNS {
+            self.strike();
             let booting = std::mem::take(&mut self.world.state().booting);
             booting.into_iter().try_for_each(|rank| self.boot(rank))?;
             let refusal = self.world.state().refusals.pop();
@@ -62,6 +66,23 @@ impl Scheduler {
             })?;
         }
         bail!("livelock: still running after {MOST_TURNS} turns: {:?}", self.world.state().turns)
+    }
+
+    /// Deals one blow that is due.
+    fn strike(&self) {
+        let mut state = self.world.state();
+        let Some(due) = state.blows.iter().position(|&(time, _)| time <= state.now) else { return };
+        let (_, blow @ (Blow::Kill(rank) | Blow::Restart(rank))) = state.blows.remove(due);
+        let life = state.presence[rank].life;
+        state.running = usize::MAX;
+        drop(state);
+        match (blow, life) {
+            (Blow::Kill(_), Life::Alive) => Sim::new(self.world.clone()).kill(rank),
+            (Blow::Restart(_), Life::Alive | Life::Lost) => {
+                Sim::new(self.world.clone()).restart(rank)
+            }
+            _ => {}
+        }
     }
 
     /// Each rank that ran to its end has undone every pin and bind.

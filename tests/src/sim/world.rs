@@ -8,6 +8,7 @@ use fastrand::Rng;
 use standpipe::port::{AtomicU32, Bell, Reasons};
 use standpipe::{Life, Presence};
 
+use super::control::Blow;
 use super::link::Lanes;
 use super::memory::{Memory, Start};
 use super::plan::Plan;
@@ -30,6 +31,8 @@ pub struct State {
     pub presence: Vec<Presence>,
     /// Ranks that the scheduler has yet to start.
     pub booting: Vec<usize>,
+    /// What is yet to be done to ranks, and when.
+    pub blows: Vec<(u64, Blow)>,
     pub memory: Memory,
     pub lanes: Vec<Lanes>,
     /// For each endpoint, those that it has sent to over the link.
@@ -71,6 +74,7 @@ impl World {
             running: 0,
             presence: vec![Presence::default(); plan.ranks],
             booting: (0..plan.ranks).collect(),
+            blows: Vec::new(),
             memory: Memory::default(),
             lanes: (0..endpoints).map(|_| Lanes::default()).collect(),
             link_receivers: vec![BTreeSet::new(); endpoints],
@@ -100,12 +104,15 @@ impl World {
     /// Suspends the running endpoint until the turn that `next` gives.
     pub fn wait(&self, next: impl FnOnce(&mut State) -> Turn) {
         let mut state = self.state();
-        if !state.is_over {
-            let running = state.running;
-            state.turns[running] = next(&mut state);
+        if state.is_over {
             drop(state);
-            suspend();
+            // The starts of a rank share its bells, and each has to hear.
+            return self.announce();
         }
+        let running = state.running;
+        state.turns[running] = next(&mut state);
+        drop(state);
+        suspend();
     }
 
     pub fn give_way(&self) {

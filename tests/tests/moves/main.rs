@@ -9,7 +9,6 @@ mod hits;
 mod hooks;
 mod hosted;
 mod losses;
-mod mix;
 mod quarantine;
 mod release;
 mod support;

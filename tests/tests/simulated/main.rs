@@ -3,11 +3,11 @@
 mod abandoned;
 mod atomics;
 mod back_pressure;
+mod campaign;
 mod cards;
 mod death;
 mod flushes;
 mod frames;
-mod model;
 mod restart;
 mod scale;
 mod shapes;

@@ -1,4 +1,5 @@
 pub mod memory;
-pub mod outcomes;
 pub mod plans;
 pub mod scene;
+
+pub use standpipe_tests::outcomes;

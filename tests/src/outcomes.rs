@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use standpipe::firehose::RemotePin;
 use standpipe::{Error, Outbox};
-use standpipe_tests::mail::Inbox;
-use standpipe_tests::party::Cx;
+
+use crate::mail::Inbox;
+use crate::party::Cx;
 
 pub type Outcome = Result<RemotePin, Error>;
 
