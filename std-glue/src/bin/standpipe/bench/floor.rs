@@ -16,12 +16,9 @@ pub fn ping_pong(bench: &mut Bench<'_>) -> Result<f64> {
     let (rank, slots) = (bench.cx.rank(), bench.cx.client().limits().ring_slots);
     let memory = bench.cx.alloc::<[u64; 8]>(slots)?;
     let ring = |rank: usize| -> Result<&[Slot]> {
-        // SAFETY: until the barrier below, each rank is the only one to look at these bytes, and it
-        // keeps only their address. From then on both use them as atomics alone.
-        Ok(unsafe {
-            let start = bench.cx.view_mut(memory.on(rank))?.as_mut_ptr();
-            slice::from_raw_parts(start.cast(), slots)
-        })
+        let start = bench.cx.address(memory.on(rank))?.cast().as_ptr();
+        // SAFETY: both ranks use these aligned bytes as atomics alone, until they free them.
+        Ok(unsafe { slice::from_raw_parts(start, slots) })
     };
     let (incoming, outgoing) = (ring(rank)?, ring(1 - rank)?);
     let mut mark = 0;
