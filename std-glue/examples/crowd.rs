@@ -1,13 +1,17 @@
-//! Measures what many ranks cost. `cargo xtask compare` runs it under `standpipe run`.
+//! Measures what many ranks cost. `cargo xtask compare` and `growth` run it under `standpipe run`.
 //!
+//! - `nothing` exits before it joins the job, and `start` as soon as it has.
 //! - `barriers` starts, passes 100 barriers, and exits.
 //! - `poll` times rank 0's empty polls, after every other rank has sent it a message.
 //! - `memory` prints the largest resident size of any rank, after each has flooded two neighbours.
+//! - `idle` prints the KiB that a rank has to itself or as its share, on average, after a barrier.
+//! - `all-to-all` prints the same after each rank has sent 1,024 small messages to every other.
 
 use std::hint::black_box;
 use std::time::Instant;
 use std::{env, fs, io};
 
+use standpipe::reduce::Sum;
 use standpipe::{Context, Message, Result};
 
 const DATA: Message<[u8]> = Message::new(0);
@@ -22,6 +26,9 @@ struct Seen {
 fn main() -> Result<()> {
     // No argument parser: its code would count as resident memory.
     let mode = env::args().nth(1).unwrap_or_default();
+    if mode == "nothing" {
+        return Ok(());
+    }
     let job = standpipe::init()?;
     job.on(DATA, |seen: &mut Seen, _, bytes| {
         // Reading the payload makes its pages resident here too.
@@ -33,10 +40,13 @@ fn main() -> Result<()> {
     })?;
     let mut cx = job.context(Seen::default())?;
     match mode.as_str() {
+        "start" => {}
+        "idle" => average_memory(&mut cx, 0)?,
+        "all-to-all" => average_memory(&mut cx, 1024)?,
         "barriers" => (0..100).try_for_each(|_| cx.world().barrier())?,
         "poll" => poll(&mut cx)?,
         "memory" => memory(&mut cx)?,
-        _ => return Err(io::Error::other("usage: crowd barriers|poll|memory").into()),
+        _ => return Err(io::Error::other(format!("there is no mode {mode:?}")).into()),
     }
     cx.finish()?;
     Ok(())
@@ -69,13 +79,33 @@ fn memory(cx: &mut Context<'_, Seen>) -> Result<()> {
         cx.send((rank + ranks - 1) % ranks, DATA, &payload)?;
     }
     cx.world().quiesce()?;
-    let status = fs::read_to_string("/proc/self/status")?;
-    let resident = status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1);
-    let kibibytes: u64 = resident.and_then(|text| text.parse().ok()).expect("VmRSS is a number");
-    cx.send(0, RESIDENT, &(kibibytes << 10))?;
+    cx.send(0, RESIDENT, &(kibibytes("status", &["VmRSS:"])? << 10))?;
     cx.world().quiesce()?;
     if rank == 0 {
         println!(r#"{{"resident_bytes":{}}}"#, cx.state().largest_resident);
     }
     Ok(())
+}
+
+fn average_memory(cx: &mut Context<'_, Seen>, messages: usize) -> Result<()> {
+    let (rank, ranks) = (cx.rank(), cx.ranks());
+    for peer in (1..ranks).map(|steps| (rank + steps) % ranks) {
+        (0..messages).try_for_each(|_| cx.send(peer, DATA, &[1]))?;
+    }
+    cx.world().quiesce()?;
+    // Code is left out: more ranks share it, which would hide any growth.
+    let pages = kibibytes("smaps_rollup", &["Pss_Anon:", "Pss_Shmem:"])?;
+    let all = cx.world().all_reduce(Sum, pages + kibibytes("status", &["VmPTE:"])?)?;
+    if rank == 0 {
+        println!("{}", all / ranks as u64);
+    }
+    Ok(())
+}
+
+/// The sum of some fields of a file in `/proc/self`.
+fn kibibytes(file: &str, fields: &[&str]) -> io::Result<u64> {
+    let text = fs::read_to_string(format!("/proc/self/{file}"))?;
+    let value = |field| text.split_whitespace().skip_while(|word| word != field).nth(1);
+    let sum: Option<u64> = fields.iter().map(|field| value(field)?.parse::<u64>().ok()).sum();
+    sum.ok_or_else(|| io::Error::other(format!("{file} lacks one of {fields:?}")))
 }

@@ -13,6 +13,8 @@ mod debian;
 mod firmware;
 mod foreign;
 mod fuzz;
+#[cfg(target_os = "linux")]
+mod growth;
 mod install_check;
 #[cfg(target_os = "linux")]
 mod launchers;
@@ -80,6 +82,9 @@ enum Task {
         #[arg(long, default_value_t = 4096)]
         ranks: usize,
     },
+    /// Measure what each rank costs in start-up time and memory, from 25 ranks to 256.
+    #[cfg(target_os = "linux")]
+    Growth,
     /// Run rustfmt, clippy, `cargo check` and `cargo doc`, denying warnings.
     Lint,
     /// Check the public API against its snapshot.
@@ -123,6 +128,8 @@ fn main() -> anyhow::Result<()> {
         Task::InstallShmem(options) => shmem::install::run(sh, &options),
         Task::Size { symbols } => size::run(sh, symbols),
         Task::Scale { ranks } => scale::run(sh, ranks),
+        #[cfg(target_os = "linux")]
+        Task::Growth => growth::run(sh),
         Task::Lint => lint::run(sh),
         #[cfg(unix)]
         Task::Api { write } => api::run(sh, write),

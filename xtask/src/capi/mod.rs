@@ -5,7 +5,7 @@ pub mod install;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use xshell::{Cmd, Shell, cmd};
 
@@ -72,20 +72,32 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     let files = sources(sh, "capi/tests/linux")?;
     build(sh, cmd!(sh, "cc -std=c11 -pedantic -pthread {files...}"), prefix, &checks)?;
     build(sh, cmd!(sh, "c++ -std=c++11 -pedantic capi/tests/from_cpp.cpp"), prefix, &from_cpp)?;
+    let ring = build_manual_program(sh, prefix)?;
     cmd!(sh, "cargo build --quiet -p standpipe --bin standpipe").run()?;
 
     let _libraries = sh.push_env("LD_LIBRARY_PATH", prefix.join("lib"));
     cmd!(sh, "timeout {SECONDS_PER_RUN} {from_cpp}").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks}").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} window {prefix}/window").run()?;
-    let launch = || {
+    let launch = |program: &Path| {
         cmd!(
             sh,
-            "timeout {SECONDS_PER_RUN} cargo run --quiet -p standpipe --bin standpipe -- run -n 3 {checks}"
+            "timeout {SECONDS_PER_RUN} cargo run --quiet -p standpipe --bin standpipe -- run -n 3 {program}"
         )
     };
-    launch().run()?;
-    Ok(launch().env("STANDPIPE_TRANSFERS", "messages").run()?)
+    let printed = launch(&ring).read()?;
+    ensure!(printed.matches(" got 5").count() == 3, "the manual's program printed:\n{printed}");
+    launch(&checks).run()?;
+    Ok(launch(&checks).env("STANDPIPE_TRANSFERS", "messages").run()?)
+}
+
+fn build_manual_program(sh: &Shell, prefix: &Path) -> Result<PathBuf> {
+    let page = sh.read_file("docs/c.md")?;
+    let listing = page.split("```").find_map(|part| part.strip_prefix("c\n"));
+    let (source, program) = (prefix.join("ring.c"), prefix.join("ring"));
+    sh.write_file(&source, listing.context("docs/c.md has no program")?)?;
+    build(sh, cmd!(sh, "cc -std=c11 -pedantic {source}"), prefix, &program)?;
+    Ok(program)
 }
 
 /// No board runs it: this shows that the library needs only the port's functions.

@@ -248,9 +248,25 @@ pub fn elements(cx: &mut Context<'_, ()>, captured: [u64; 3]) {
     // an operator can capture at most two words
     #[cfg(sizes)]
     drop(cx.world().all_reduce(move |a: u64, b: u64| a + b + captured.iter().sum::<u64>(), 0));
+    // elements of a reduction are aligned to 8 bytes
+    #[cfg(sizes)]
+    drop(cx.world().all_reduce(|first: Wide, _: Wide| first, Wide(0)));
+    // elements of a segment are aligned to 64 bytes
+    #[cfg(sizes)]
+    drop(cx.alloc::<Widest>(1));
+    let (fits, too_long) = ([const { 0..0 }; 19], [const { 0..0 }; 20]);
+    drop(cx.start_put_shaped(Remote::default(), [0_u8], Shape::new(Vector(fits), ..)));
+    // the layouts take more than 304 bytes
+    #[cfg(sizes)]
+    drop(cx.start_put_shaped(Remote::default(), [0_u8], Shape::new(Vector(too_long), ..)));
 }
 
 #[derive(Clone, Copy, standpipe::Pod, standpipe::Zeroable)]
 #[bytemuck(crate = "standpipe::bytemuck")]
 #[repr(C, align(16))]
 struct Wide(u128);
+
+#[derive(Clone, Copy, standpipe::Pod, standpipe::Zeroable)]
+#[bytemuck(crate = "standpipe::bytemuck")]
+#[repr(C, align(128))]
+struct Widest([u8; 128]);
