@@ -9,6 +9,7 @@ mod compare;
 mod conda;
 mod cross;
 mod debian;
+mod endurance;
 #[cfg(target_os = "linux")]
 mod firmware;
 mod foreign;
@@ -85,6 +86,12 @@ enum Task {
     /// Measure what each rank costs in start-up time and memory, from 25 ranks to 256.
     #[cfg(target_os = "linux")]
     Growth,
+    /// Run 100,000 seeds of the simulator's campaign of operations and faults.
+    Campaign,
+    /// Kill and stop the ranks of 1,000 real jobs at random.
+    Kills,
+    /// Run ten minutes of mixed traffic, and more than 2^32 messages through one ring.
+    Soak,
     /// Run rustfmt, clippy, `cargo check` and `cargo doc`, denying warnings.
     Lint,
     /// Check the public API against its snapshot.
@@ -130,6 +137,9 @@ fn main() -> anyhow::Result<()> {
         Task::Scale { ranks } => scale::run(sh, ranks),
         #[cfg(target_os = "linux")]
         Task::Growth => growth::run(sh),
+        Task::Campaign => endurance::campaign(sh),
+        Task::Kills => endurance::kills(sh),
+        Task::Soak => endurance::soak(sh),
         Task::Lint => lint::run(sh),
         #[cfg(unix)]
         Task::Api { write } => api::run(sh, write),
