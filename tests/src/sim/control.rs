@@ -20,6 +20,7 @@ pub enum Blow {
 }
 
 /// The clock, faults, and cues by which contexts agree on an order without sending anything.
+#[derive(Clone)]
 pub struct Sim(Arc<World>);
 
 impl Sim {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use standpipe::{Error, Remote};
-use standpipe_tests::mail::{ASK, ECHO, LONG, NOTE, Note};
+use standpipe::{Error, Outbox, Remote, Work};
+use standpipe_tests::mail::{ASK, ECHO, Inbox, LONG, NOTE, Note};
 use standpipe_tests::party::{Party, pattern};
 use standpipe_tests::plots::{Plots, assert_holds};
-use standpipe_tests::sim::{Plan, Sim, seeds, simulate};
+use standpipe_tests::sim::{Pairs, Plan, Sim, seeds, simulate};
 
 const VICTIM: usize = 1;
 const LOST: Error = Error::PeerLost { rank: VICTIM };
@@ -141,6 +141,41 @@ fn a_restart_after_a_death_mends_the_collectives() {
                 sim.cue("restarted");
             }
             sim.stall_until("restarted", 1);
+            start_afresh(party)
+        });
+    }
+}
+
+#[test]
+fn a_collective_that_fails_as_a_restart_comes_is_not_run_again() {
+    for seed in seeds(10) {
+        let plan = Plan { rings: Pairs::All, hosts: 1, ..Plan::new(seed, 3, 1) };
+        simulate(plan, |mut party, sim| {
+            if has_restarted(&party)? {
+                return start_afresh(party);
+            }
+            let cx = &mut party.cx;
+            if party.me.rank == VICTIM {
+                sim.stall_until("never", 1);
+            } else if party.me.rank == 0 {
+                sim.stall_until("begun", 1);
+                sim.kill(VICTIM);
+                assert_eq!((cx.world().barrier(), party.news()), (Err(LOST), LOST));
+                sim.cue("broken");
+                sim.stall_until("restarted", 1);
+            } else {
+                let (barrier, striker) = (cx.world().start_barrier()?, sim.clone());
+                sim.cue("begun");
+                sim.stall_until("broken", 1);
+                // Inside the poll that brings rank 0's word of the failure.
+                cx.client().post(0, move |_: &mut Inbox, _: &mut Outbox| {
+                    striker.restart(VICTIM);
+                    striker.cue("restarted");
+                    Work::Done
+                })?;
+                assert_eq!(cx.wait(barrier).map_err(Error::from), Err(LOST));
+                assert_eq!(party.news(), LOST);
+            }
             start_afresh(party)
         });
     }

@@ -280,7 +280,7 @@ impl<'s> Team<'s> {
         let Some(call) = calls.front() else { return Ok(true) };
         let (scene, is_small) = (Scene { call, roster, tree }, is_small(waves, call));
         if call.buffer == Buffer::Loan && bulk.buffer(&mut engine.records, call).is_none() {
-            self.break_off(engine.rank());
+            self.give_up(engine);
             return Ok(true);
         }
         if !bulk.is_running() {
@@ -325,8 +325,8 @@ impl<'s> Team<'s> {
         engine.has_chores |= matches!(stall, Stall::Full(_));
         self.awaited = peer;
         match self.heard {
-            Some(breach) if breach.reaches(self.waves.stamp()) => self.break_off(breach.blamed),
-            _ if engine.has_parted_with(peer) => self.break_off(peer),
+            Some(breach) if breach.reaches(self.waves.stamp()) => self.fail(engine, breach.blamed),
+            _ if engine.has_parted_with(peer) => self.fail(engine, peer),
             _ => return false,
         }
         true
@@ -357,9 +357,15 @@ impl<'s> Team<'s> {
         self.bulk.stop();
     }
 
-    /// Its calls end now, so that a restart cannot run one that nobody waits for any more.
     pub(super) fn give_up(&mut self, engine: &mut Engine<'_>) {
-        self.break_off(engine.rank());
+        self.fail(engine, engine.rank());
+    }
+
+    /// Its calls end now. A restart would take one that has been stopped for one that has yet to
+    /// begin, and run it again.
+    #[cold]
+    fn fail(&mut self, engine: &mut Engine<'_>, blamed: usize) {
+        self.break_off(blamed);
         while let Some(Breach { blamed, .. }) = self.broken.filter(|_| !self.is_idle()) {
             self.end_call(engine, Some(engine.loss_of(blamed)));
         }
