@@ -48,10 +48,12 @@ fn use_the_limits(job: &Job) -> standpipe::Result<()> {
 #[test]
 fn each_setting_works_at_its_highest_and_is_refused_by_name_above_that() {
     for (set, highest, phrases) in HIGHEST {
-        set(Config::default(), highest).threads(2, use_the_limits).unwrap();
-        for over in [highest + 1, 2 * highest, usize::MAX] {
-            assert_names(set(Config::default(), over).threads(2, use_the_limits), &phrases);
-        }
+        let start = |value| set(Config::default(), value).threads(2, use_the_limits);
+        start(highest).unwrap();
+        assert_names(start(highest + 1), &phrases);
+        assert_names(start(2 * highest), &phrases);
+        // This can also pass a limit on the product of two settings.
+        assert_names(start(usize::MAX), &phrases[..1]);
     }
 }
 
