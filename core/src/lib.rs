@@ -86,7 +86,9 @@ pub mod port {
     pub use crate::transport::bell::{Bell, Reasons};
     pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
     pub use crate::transport::link::{Envelope, Link, Loan};
+    #[doc(hidden)]
     pub use crate::transport::neighbours::{Neighbours, Reach};
+    #[doc(hidden)]
     pub use crate::transport::network::{Network, Ports};
     pub use crate::transport::platform::{Platform, Route};
     pub use crate::transport::ring::Geometry;

@@ -22,6 +22,7 @@ use crate::transport::Lane;
 
 /// What posted work says when it returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Work {
     /// It has ended, and is dropped.
     Done,

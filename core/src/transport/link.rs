@@ -62,6 +62,7 @@ pub trait Link: Send {
 
     /// Whether it has moved data since it was last asked, such as a peer's puts, which bring no
     /// frame. A context does not give way or sleep while that goes on.
+    #[doc(hidden)]
     fn has_been_busy(&mut self) -> bool {
         false
     }
@@ -72,11 +73,13 @@ pub trait Link: Send {
     }
 
     /// As [`Link::commit_lazily`], for a full chunk of a transfer, which more are likely to follow.
+    #[doc(hidden)]
     fn commit_in_bulk(&mut self, envelope: Envelope) {
         self.commit(envelope);
     }
 
     /// Sends what [`Link::commit_in_bulk`] has left waiting, as no more follows.
+    #[doc(hidden)]
     fn send_bulk(&mut self) {}
 
     /// Each poll begins with this.

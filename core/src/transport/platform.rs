@@ -10,6 +10,7 @@ use super::presence::{Life, Presence};
 
 /// How one endpoint reaches another.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Route {
     /// Through rings in memory that both map. Each half is
     /// [`Geometry::half_bytes`](super::ring::Geometry::half_bytes) long.
@@ -91,11 +92,13 @@ pub unsafe trait Platform: Sync {
     }
 
     /// The ranks whose exposed memory a copy may reach. Without them, only this rank's own.
+    #[doc(hidden)]
     fn neighbours(&self) -> Option<&dyn Neighbours> {
         None
     }
 
     /// Where contexts get their links and cards from, unless users attach them.
+    #[doc(hidden)]
     fn network(&self) -> Option<&dyn Network> {
         None
     }
@@ -111,6 +114,7 @@ pub unsafe trait Platform: Sync {
     fn leave(&self, life: Life);
 
     /// Hands over a context's counters as it closes, in the order of `Counter::ALL`.
+    #[doc(hidden)]
     fn report(&self, context: usize, counters: &[u64]) {
         let _ = (context, counters);
     }

@@ -81,3 +81,19 @@ impl Greeting {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Any change to these needs a new [`FORMAT`].
+    #[test]
+    fn a_greeting_has_these_bytes() {
+        let config = Config::default().contexts(2).segment(7).transport(Some(Transport::Link));
+        let Greeting { facts, .. } = Greeting::own(&config).unwrap();
+        let greeting =
+            Greeting { facts: Facts { memory: 8, socket: 9, ..facts }, host: b"host".into() };
+        let words = [5_u64, 2, 32 << 10, 7, 256, 32, 512 << 10, 2, 8, 9].map(u64::to_le_bytes);
+        assert_eq!(greeting.to_bytes(), [words.as_flattened(), b"host"].concat());
+    }
+}

@@ -41,3 +41,16 @@ impl Offer {
         is_page.then_some(Self { token, pin_bytes, page: page as usize, addresses })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Any change to these needs a new `FORMAT`.
+    #[test]
+    fn an_offer_has_these_bytes() {
+        let offer = Offer { token: 1, pin_bytes: 2, page: 4096, addresses: vec![b"ab".into()] };
+        let front = b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\0\x10\0\0\0\0\0\0";
+        assert_eq!(offer.to_bytes(), [&front[..], b"\x02\0\0\0ab"].concat());
+    }
+}

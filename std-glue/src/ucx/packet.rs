@@ -96,6 +96,19 @@ pub fn admit(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
 mod tests {
     use super::*;
 
+    /// Any change to these needs a new `FORMAT`.
+    #[test]
+    fn a_packet_has_these_bytes() {
+        let header =
+            Header { token: 1, from: 2, sequence: 3, credits: [4, 5], notice: LOSS, rank: 7 };
+        let words: [u32; 8] = bytemuck::cast(header);
+        assert_eq!(words, [1, 0, 2, 3, 4, 5, 3, 7]);
+        let mut frames = Buffer::default();
+        room(&mut frames, 3)[..3].copy_from_slice(b"abc");
+        append(&mut frames, Lane::Reply, 0x1122_3344, 3);
+        assert_eq!(&frames[..], b"\x44\x33\x22\x11\x07\0\0\0abc\0\0\0\0\0");
+    }
+
     #[test]
     fn a_wrong_token_an_unknown_sender_and_a_cut_header_are_dropped() {
         let header = Header { token: 7, from: 3, ..Header::zeroed() };

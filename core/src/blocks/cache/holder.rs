@@ -246,6 +246,7 @@ pub trait Granting {
     fn ungrant(&mut self, slot: usize);
 }
 
+#[doc(hidden)]
 impl Granting for Holder<'_> {
     fn acquire(&mut self, memory: Pinnable<'_>, payer: Payer) -> Result<Holds> {
         let wanted = self.firehose.pages_of(self.firehose.vetted(memory));

@@ -33,6 +33,7 @@ pub struct Board<'s> {
 
 impl Limits {
     /// The size of a rank's board: see [`Neighbours`].
+    #[doc(hidden)]
     pub const fn board_bytes(&self) -> usize {
         size_of::<Watchers>()
             + self.contexts * size_of::<Guard>()

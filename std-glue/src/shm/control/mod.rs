@@ -3,22 +3,22 @@
 //! Each field changes in one atomic step, so a rank killed at any moment of set-up blocks nobody.
 #![allow(unsafe_code)]
 
+mod bells;
+mod lives;
+mod notices;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::available_parallelism;
-use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, memfd_create};
-use rustix::thread::futex;
-use standpipe_core::port::{self, Bell, MAX_CONTEXTS, Reasons};
-use standpipe_core::{Counter, Life, Limits};
+use standpipe_core::port::{self, MAX_CONTEXTS};
+use standpipe_core::{Counter, Limits};
 
-use super::attach::Process;
 use super::doorbell::Doorbell;
 use super::mapping::Mapping;
 use super::memory;
@@ -29,14 +29,9 @@ pub const MAX_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
 /// Of this file's layout, of the rings and frames in it, and of what travels between hosts.
-pub const FORMAT: u32 = 4;
+pub const FORMAT: u32 = 5;
 /// Room for what a rank tells the others of its start.
 const NOTICE_BYTES: usize = 64 << 10;
-
-const ABSENT: u32 = 0;
-const JOINED: u32 = 1;
-const FINISHED: u32 = 2;
-const LOST: u32 = 3;
 
 #[repr(C, align(128))]
 struct Header {
@@ -69,7 +64,7 @@ struct Station {
     /// Non-zero while it is woken at its doorbell, and not at its futex.
     expects_knock: AtomicU32,
     has_reported: AtomicU32,
-    /// In the station of a rank's context 0: its [`Process`].
+    /// In the station of a rank's context 0: its [`Process`](super::attach::Process).
     process: AtomicU32,
     namespace: AtomicU64,
     landmark: AtomicU64,
@@ -204,52 +199,6 @@ impl Control {
         self.header().near.load(Relaxed) as usize
     }
 
-    /// Leaves bytes for the other ranks, once.
-    pub(crate) fn post_notice(&self, rank: usize, notice: &[u8]) -> Result<()> {
-        let fitting = notice.get(..NOTICE_BYTES).is_none().then_some(notice);
-        let notice =
-            fitting.ok_or_else(|| JobError::Join("this rank's addresses take 64 KiB".into()))?;
-        self.file.write_all_at(notice, Self::notice_offset(self.ranks, rank) as u64)?;
-        // Releases the bytes to the acquire in `notice`.
-        self.station(rank).notice.store(notice.len() as u32 + 1, Release);
-        Ok(())
-    }
-
-    pub(crate) fn notice(&self, rank: usize) -> Result<Option<Vec<u8>>> {
-        let Some(len) = self.station(rank).notice.load(Acquire).checked_sub(1) else {
-            return Ok(None);
-        };
-        let mut notice = vec![0; NOTICE_BYTES.min(len as usize)];
-        self.file.read_exact_at(&mut notice, Self::notice_offset(self.ranks, rank) as u64)?;
-        Ok(Some(notice))
-    }
-
-    /// What the contexts' doorbells are named after.
-    pub(super) fn use_doorbells(&self) -> Result<u64> {
-        let failed = |error: &io::Error| JobError::system("make a socket")(error.kind());
-        self.knocker.get_or_init(Doorbell::unnamed).as_ref().map_err(failed)?;
-        let own = super::random().max(1);
-        // Relaxed: `expect_knock` publishes it.
-        Ok(self.header().doorbells.compare_exchange(0, own, Relaxed, Relaxed).err().unwrap_or(own))
-    }
-
-    /// Says that a rank cannot be reached. Unlike [`Control::rank_ended`] it rings only once.
-    #[cfg(feature = "ucx")]
-    pub(crate) fn lose(&self, rank: usize) {
-        if self.life(rank) == Life::Alive {
-            self.leave(rank, Life::Lost);
-        }
-    }
-
-    /// Has the survivors of a loss finish among themselves. It comes before any rank starts.
-    pub(crate) fn keep_going(&self) {
-        self.header().keeps_going.store(1, Relaxed);
-    }
-
-    pub(super) fn keeps_going(&self) -> bool {
-        self.header().keeps_going.load(Relaxed) != 0
-    }
-
     pub(super) fn cores(&self) -> usize {
         self.header().cores.load(Relaxed) as usize
     }
@@ -285,149 +234,11 @@ impl Control {
         Ok(())
     }
 
-    /// Takes a rank's place, which can be done once.
-    pub(super) fn join(&self, rank: usize) -> Result<()> {
-        let presence = self.header().presence[..self.ranks].get(rank);
-        match presence.map(|presence| presence.compare_exchange(ABSENT, JOINED, Relaxed, Relaxed)) {
-            Some(Ok(_)) => Ok(()),
-            Some(Err(_)) => Err(JobError::Join(format!("rank {rank} has joined before"))),
-            None => {
-                Err(JobError::Join(format!("there is no rank {rank} in a job of {}", self.ranks)))
-            }
-        }
-    }
-
-    /// After the rank has joined, and before it exposes anything.
-    pub(super) fn introduce(&self, rank: usize, process: Process) {
-        self.station(rank).process.store(process.id as u32, Relaxed);
-        self.station(rank).landmark.store(process.landmark, Relaxed);
-        // Releases the rest to the acquire in `process`.
-        self.station(rank).namespace.store(process.namespace, Release);
-    }
-
-    pub(super) fn process(&self, rank: usize) -> Process {
-        let Station { process, namespace, landmark, .. } = self.station(rank);
-        let namespace = namespace.load(Acquire);
-        Process { id: process.load(Relaxed) as i32, namespace, landmark: landmark.load(Relaxed) }
-    }
-
-    pub(crate) fn life(&self, rank: usize) -> Life {
-        // Acquires the rank's last frames from the update in `leave`.
-        match self.header().presence[rank].load(Acquire) {
-            ABSENT | JOINED => Life::Alive,
-            FINISHED => Life::Finished,
-            _ => Life::Lost,
-        }
-    }
-
-    /// Records how a rank left, unless it has already, and tells the others of a loss.
-    pub(crate) fn leave(&self, rank: usize, life: Life) {
-        let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
-        let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
-        // Ahead of the loss itself, or a peer that fails of it could take the blame.
-        if now == LOST && header.presence[rank].load(Relaxed) != FINISHED {
-            let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
-        }
-        // Releases to `life`.
-        let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
-        // Also if it was lost before: it may have been killed while it was telling the others.
-        if now == LOST && before != Err(FINISHED) {
-            self.ring_all();
-        }
-    }
-
-    /// Says that a rank's process or thread is gone. Unless it had finished, it is lost.
-    pub fn rank_ended(&self, rank: usize) {
-        self.leave(rank, Life::Lost);
-    }
-
-    /// The rank that was lost before any other.
-    pub fn first_lost(&self) -> Option<usize> {
-        (self.header().first_lost.load(Relaxed) as usize).checked_sub(1)
-    }
-
-    /// Only the first abort counts, and this gives its rank and status.
-    pub(crate) fn abort(&self, rank: usize, status: u8) -> (usize, u8) {
-        let word = (rank as u32 + 1) << 8 | u32::from(status);
-        // Relaxed: the bells publish it.
-        let _ = self.header().abort.compare_exchange(0, word, Relaxed, Relaxed);
-        self.ring_all();
-        self.aborted().unwrap_or((rank, status))
-    }
-
-    /// The rank that aborted the job, and its status.
-    pub fn aborted(&self) -> Option<(usize, u8)> {
-        let word = self.header().abort.load(Relaxed);
-        Some((((word >> 8) as usize).checked_sub(1)?, word as u8))
-    }
-
     pub(super) fn contexts(&self) -> usize {
         // An update rather than a load, to partner the one in `agree`.
         let contexts = self.header().agreed[0].fetch_add(0, AcqRel).saturating_sub(1);
         (contexts as usize).min(Self::stations(self.ranks) / self.ranks)
     }
-
-    fn ring_all(&self) {
-        for endpoint in 0..self.contexts() * self.ranks {
-            if self.bell(endpoint, 0).ring(Reasons::PRESENCE) {
-                self.wake(endpoint);
-            }
-        }
-    }
-
-    /// The bell of an endpoint, in a job with that many.
-    pub(super) fn bell(&self, endpoint: usize, endpoints: usize) -> Bell<'_> {
-        let station = self.station(endpoint);
-        Bell::new(&station.state, &station.callers[..endpoints.div_ceil(32)])
-    }
-
-    /// Says how an endpoint's next sleep ends. It then looks at its bell once more.
-    pub(super) fn expect_knock(&self, endpoint: usize, is_expected: bool) {
-        self.station(endpoint).expects_knock.store(is_expected.into(), Release);
-        // Its partner is the fence in `wake`: that sees this, or the look sees the ringing.
-        fence(SeqCst);
-    }
-
-    pub(super) fn wake(&self, endpoint: usize) {
-        // Follows the ringer's look at the bell. Its partner is the fence in `expect_knock`.
-        fence(SeqCst);
-        if self.station(endpoint).expects_knock.load(Acquire) != 0 {
-            let doorbells = self.header().doorbells.load(Relaxed);
-            let knocker = self.knocker.get_or_init(Doorbell::unnamed);
-            return knocker.iter().for_each(|knocker| knocker.ring(doorbells, endpoint));
-        }
-        // It fails only for a bad address.
-        let _ = futex::wake(futex_word(&self.station(endpoint).state), futex::Flags::empty(), 1);
-    }
-
-    pub(super) fn sleep(bell: Bell<'_>, at_most: Option<Duration>) {
-        let timeout = at_most.and_then(|time| time.try_into().ok());
-        // Every way of returning is a wake-up, after which the caller looks again.
-        let _ = futex::wait(
-            futex_word(bell.state()),
-            futex::Flags::empty(),
-            Bell::ASLEEP,
-            timeout.as_ref(),
-        );
-    }
-
-    /// Relaxed: they are read after the rank's process has ended.
-    pub(super) fn report(&self, endpoint: usize, counters: &[u64]) {
-        let station = self.station(endpoint);
-        station.counters.iter().zip(counters).for_each(|(slot, &value)| slot.store(value, Relaxed));
-        station.has_reported.store(1, Relaxed);
-    }
-
-    pub(super) fn reported(&self, endpoint: usize) -> Option<Vec<u64>> {
-        let station = self.station(endpoint);
-        let counters = station.counters[..Counter::ALL.len()].iter().map(|slot| slot.load(Relaxed));
-        (station.has_reported.load(Relaxed) != 0).then(|| counters.collect())
-    }
-}
-
-fn futex_word(word: &port::AtomicU32) -> &AtomicU32 {
-    // SAFETY: on Linux the core's atomic is the processor's, so the two can share a word.
-    unsafe { AtomicU32::from_ptr(word.as_ptr()) }
 }
 
 pub fn admit_size(ranks: usize, contexts: usize) -> Result<()> {
@@ -435,4 +246,34 @@ pub fn admit_size(ranks: usize, contexts: usize) -> Result<()> {
         return Err(JobError::Size { ranks, contexts, most: MAX_ENDPOINTS });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+    use std::os::unix::fs::FileExt;
+
+    use standpipe_core::Life;
+
+    use super::*;
+
+    /// Any change to these needs a new [`FORMAT`].
+    #[test]
+    fn the_control_block_has_these_bytes() {
+        let control = Control::create_part(3, 2, 1 << 20).unwrap();
+        control.header().cores.store(6, Relaxed);
+        control.agree(&Limits::SMALL).unwrap();
+        control.join(0).unwrap();
+        control.leave(1, Life::Finished);
+        control.leave(2, Life::Lost);
+        control.abort(1, 9);
+        let mut words = [0_u32; 31];
+        control.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), 0).unwrap();
+        assert_eq!(bytemuck::cast_slice::<_, u8>(&words[..2]), b"StndPipe");
+        assert_eq!(words[2..12], [5, 3, 1 << 20, 0, 6, 2, 0x209, 3, 0, 0]);
+        assert_eq!(words[12..28], [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
+        assert_eq!(words[28..], [1, 2, 3]);
+        assert_eq!([offset_of!(Header, keeps_going), size_of::<Header>()], [16_496, 16_512]);
+        assert_eq!([offset_of!(Station, counters), size_of::<Station>()], [552, 1024]);
+    }
 }

@@ -1,0 +1,109 @@
+//! Who has joined, who has left and how, and whether the job was aborted.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use standpipe_core::Life;
+
+use super::{Control, Station};
+use crate::shm::attach::Process;
+use crate::{JobError, Result};
+
+const ABSENT: u32 = 0;
+const JOINED: u32 = 1;
+const FINISHED: u32 = 2;
+const LOST: u32 = 3;
+
+impl Control {
+    /// Takes a rank's place, which can be done once.
+    pub(in crate::shm) fn join(&self, rank: usize) -> Result<()> {
+        let presence = self.header().presence[..self.ranks].get(rank);
+        match presence.map(|presence| presence.compare_exchange(ABSENT, JOINED, Relaxed, Relaxed)) {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(_)) => Err(JobError::Join(format!("rank {rank} has joined before"))),
+            None => {
+                Err(JobError::Join(format!("there is no rank {rank} in a job of {}", self.ranks)))
+            }
+        }
+    }
+
+    /// After the rank has joined, and before it exposes anything.
+    pub(in crate::shm) fn introduce(&self, rank: usize, process: Process) {
+        self.station(rank).process.store(process.id as u32, Relaxed);
+        self.station(rank).landmark.store(process.landmark, Relaxed);
+        // Releases the rest to the acquire in `process`.
+        self.station(rank).namespace.store(process.namespace, Release);
+    }
+
+    pub(in crate::shm) fn process(&self, rank: usize) -> Process {
+        let Station { process, namespace, landmark, .. } = self.station(rank);
+        let namespace = namespace.load(Acquire);
+        Process { id: process.load(Relaxed) as i32, namespace, landmark: landmark.load(Relaxed) }
+    }
+
+    pub(crate) fn life(&self, rank: usize) -> Life {
+        // Acquires the rank's last frames from the update in `leave`.
+        match self.header().presence[rank].load(Acquire) {
+            ABSENT | JOINED => Life::Alive,
+            FINISHED => Life::Finished,
+            _ => Life::Lost,
+        }
+    }
+
+    /// Records how a rank left, unless it has already, and tells the others of a loss.
+    pub(crate) fn leave(&self, rank: usize, life: Life) {
+        let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
+        let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
+        // Ahead of the loss itself, or a peer that fails of it could take the blame.
+        if now == LOST && header.presence[rank].load(Relaxed) != FINISHED {
+            let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
+        }
+        // Releases to `life`.
+        let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
+        // Also if it was lost before: it may have been killed while it was telling the others.
+        if now == LOST && before != Err(FINISHED) {
+            self.ring_all();
+        }
+    }
+
+    /// Says that a rank cannot be reached. Unlike [`Control::rank_ended`] it rings only once.
+    #[cfg(feature = "ucx")]
+    pub(crate) fn lose(&self, rank: usize) {
+        if self.life(rank) == Life::Alive {
+            self.leave(rank, Life::Lost);
+        }
+    }
+
+    /// Says that a rank's process or thread is gone. Unless it had finished, it is lost.
+    pub fn rank_ended(&self, rank: usize) {
+        self.leave(rank, Life::Lost);
+    }
+
+    /// The rank that was lost before any other.
+    pub fn first_lost(&self) -> Option<usize> {
+        (self.header().first_lost.load(Relaxed) as usize).checked_sub(1)
+    }
+
+    /// Only the first abort counts, and this gives its rank and status.
+    pub(crate) fn abort(&self, rank: usize, status: u8) -> (usize, u8) {
+        let word = (rank as u32 + 1) << 8 | u32::from(status);
+        // Relaxed: the bells publish it.
+        let _ = self.header().abort.compare_exchange(0, word, Relaxed, Relaxed);
+        self.ring_all();
+        self.aborted().unwrap_or((rank, status))
+    }
+
+    /// The rank that aborted the job, and its status.
+    pub fn aborted(&self) -> Option<(usize, u8)> {
+        let word = self.header().abort.load(Relaxed);
+        Some((((word >> 8) as usize).checked_sub(1)?, word as u8))
+    }
+
+    /// Has the survivors of a loss finish among themselves. It comes before any rank starts.
+    pub(crate) fn keep_going(&self) {
+        self.header().keeps_going.store(1, Relaxed);
+    }
+
+    pub(in crate::shm) fn keeps_going(&self) -> bool {
+        self.header().keeps_going.load(Relaxed) != 0
+    }
+}

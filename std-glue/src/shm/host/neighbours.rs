@@ -1,0 +1,61 @@
+//! How copies reach the exposed memory of this host's other ranks.
+#![allow(unsafe_code)]
+
+use std::ptr::{self, NonNull};
+
+use standpipe_core::Life;
+use standpipe_core::port::{Neighbours, Platform, Reach};
+
+use super::{Host, Kind};
+
+// SAFETY: `Layout` gives each rank's board pages of its own, which every rank maps. Ranks that are
+// threads have one address space, and a thread that ends leaves its visit.
+unsafe impl Neighbours for Host {
+    fn board(&self, rank: usize) -> Option<NonNull<u8>> {
+        (!self.is_far(rank)).then(|| self.mapping.at(self.layout.board(rank)))
+    }
+
+    fn first_on_host(&self, rank: usize) -> usize {
+        self.firsts.get(rank).copied().unwrap_or(0)
+    }
+
+    fn reach(&self, rank: usize, len: u64) -> Reach {
+        if self.is_far(rank) || self.birthplace.is_an_ancestor() {
+            return Reach::None;
+        }
+        if matches!(self.kind, Kind::Thread) {
+            return Reach::Pointers;
+        }
+        if !self.attach.is_worth_trying(rank, len) {
+            return Reach::None;
+        }
+        // The process of a rank that has left the job may run on.
+        self.patrol();
+        let is_there = self.control.life(rank) == Life::Alive;
+        if is_there && self.attach.can_name(self.control.process(rank)) {
+            Reach::Attach
+        } else {
+            Reach::None
+        }
+    }
+
+    fn has_ended(&self, rank: usize) -> bool {
+        self.patrol();
+        let process = self.control.process(rank);
+        self.control.life(rank) != Life::Alive
+            && self.attach.can_name(process)
+            && process.has_exited()
+    }
+
+    unsafe fn write(&self, rank: usize, address: u64, data: &[u8]) -> bool {
+        let (to, data) = ((rank, self.control.process(rank)), ptr::from_ref(data).cast_mut());
+        // SAFETY: the call only reads the data, and the caller vouches for the other range.
+        unsafe { self.attach.copy(libc::process_vm_writev, to, data, address) }
+    }
+
+    unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool {
+        let from = (rank, self.control.process(rank));
+        // SAFETY: the buffer is ours, and the caller vouches for the other range.
+        unsafe { self.attach.copy(libc::process_vm_readv, from, into, address) }
+    }
+}

@@ -1,0 +1,58 @@
+//! Looks for deaths, where no launcher of ours reports them.
+
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::ClockId;
+use standpipe_core::Life;
+use standpipe_core::port::Setup;
+
+use super::{Host, Kind, nanoseconds};
+
+/// How often a rank without a launcher of ours looks for a death.
+const PATROL: Duration = Duration::from_millis(100);
+
+impl Host {
+    /// How long it may sleep between two looks for a death, if it has to look.
+    pub fn patrol_time(&self) -> Option<Duration> {
+        let watches = matches!(self.kind, Kind::Watchful) && self.control.near() > 1;
+        (watches || self.lifeline().is_some()).then_some(PATROL)
+    }
+
+    pub(super) fn look_for_deaths(&self) {
+        if self.patrol_time().is_none() {
+            return;
+        }
+        let now = nanoseconds(ClockId::MonotonicCoarse);
+        // Relaxed: it only spaces out the system calls.
+        if now < self.next_patrol.load(Relaxed) {
+            return;
+        }
+        self.next_patrol.store(now + PATROL.as_nanos() as u64 / 2, Relaxed);
+        let Some((socket, partner)) = self.lifeline() else { return self.watch_next_process() };
+        let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
+        if poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
+            self.control.rank_ended(partner);
+        }
+    }
+
+    fn watch_next_process(&self) {
+        let Setup { rank, ranks, .. } = self.setup;
+        let others = (1..ranks).map(|steps| (rank + steps) % ranks);
+        let running = others.filter(|&rank| self.control.life(rank) == Life::Alive);
+        let near = running
+            .map(|rank| (rank, self.control.process(rank)))
+            .filter(|it| self.attach.can_name(it.1));
+        near.take_while(|(_, process)| process.has_exited())
+            .for_each(|(rank, _)| self.control.rank_ended(rank));
+    }
+
+    /// The socket to watch, while the rank at its other end is running.
+    fn lifeline(&self) -> Option<(&UnixStream, usize)> {
+        let Kind::Joined(socket) = &self.kind else { return None };
+        let partner = 1 - self.setup.rank;
+        (self.control.life(partner) == Life::Alive).then_some((socket, partner))
+    }
+}

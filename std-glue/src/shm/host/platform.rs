@@ -1,0 +1,183 @@
+//! The core's platform on Linux: futexes, `membarrier` and the job's file.
+#![allow(unsafe_code)]
+
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+use std::{panic, thread};
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::retry_on_intr;
+use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::time::ClockId;
+use standpipe_core::port::{Bell, Neighbours, Network, Platform, Route};
+use standpipe_core::{Life, Presence};
+
+use super::{Host, Kind, PANIC_STATUS, nanoseconds};
+use crate::shm::{Control, memory};
+
+/// Smaller allocations are not worth a look at the host's free memory.
+const LARGE_ALLOCATION: u64 = 1 << 20;
+/// How much is backed between two such looks.
+const BACKING_STEP: u64 = 16 << 20;
+
+impl Host {
+    /// Ends this process, as `rank` has aborted the job.
+    fn exit(&self, rank: usize, status: u8) -> ! {
+        if let Some(network) = self.network().filter(|_| !self.birthplace.is_an_ancestor()) {
+            network.spread_abort(rank, status);
+        }
+        (self.exit)(status)
+    }
+
+    fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
+        if self.birthplace.is_an_ancestor() {
+            return false;
+        }
+        let start = self.file_offset(offset);
+        len == 0 || retry_on_intr(|| fallocate(self.control.descriptor(), how, start, len)).is_ok()
+    }
+}
+
+// SAFETY: `Layout` gives each direction of each pair, and each rank's segment, pages of its own in
+// a new file that cannot shrink. All ranks have agreed on it, and each joins once, so every epoch
+// is zero. The mapping lives as long as `self`.
+unsafe impl Platform for Host {
+    fn route(&self, from: usize, to: usize, _epoch: u32) -> Route {
+        if self.is_far(to % self.setup.ranks) {
+            return Route::Link;
+        }
+        let half = |from, to| self.mapping.at(self.layout.half(from, to));
+        Route::Rings { outgoing: half(from, to), incoming: half(to, from) }
+    }
+
+    fn bell(&self, endpoint: usize) -> Bell<'_> {
+        self.control.bell(endpoint, self.setup.endpoints())
+    }
+
+    fn call(&self, from: usize, to: usize) {
+        if self.bell(to).call(from) {
+            self.wake(to);
+        }
+    }
+
+    fn wake(&self, endpoint: usize) {
+        self.control.wake(endpoint);
+    }
+
+    fn nudge(&self, rank: usize) {
+        (0..self.setup.limits.contexts)
+            .map(|context| self.setup.endpoint(rank, context))
+            .filter(|&endpoint| self.bell(endpoint).nudge())
+            .for_each(|endpoint| self.wake(endpoint));
+    }
+
+    fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        for context in (0..self.doorbells.len()).filter(|&it| self.doorbells[it].get().is_some()) {
+            if ptr::eq(
+                self.bell(self.setup.endpoint(self.setup.rank, context)).state(),
+                bell.state(),
+            ) {
+                self.expect_knock(context, false);
+            }
+        }
+        let limits = [nanoseconds.map(Duration::from_nanos), self.patrol_time()];
+        Control::sleep(bell, limits.into_iter().flatten().min());
+        self.patrol();
+    }
+
+    fn give_way(&self) {
+        thread::yield_now();
+    }
+
+    fn now(&self) -> u64 {
+        nanoseconds(ClockId::Monotonic)
+    }
+
+    fn has_system_barrier(&self) -> bool {
+        self.has_barrier
+    }
+
+    fn system_barrier(&self) {
+        // Its only failure after registration is a lack of kernel memory, which passes.
+        while membarrier(MembarrierCommand::GlobalExpedited) == Err(rustix::io::Errno::NOMEM) {}
+    }
+
+    fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
+        (!self.is_far(rank)).then(|| self.mapping.at(self.layout.segment(rank)))
+    }
+
+    fn back(&self, offset: u64, len: u64) -> bool {
+        // In steps, because the other ranks of a symmetric allocation draw on the same free memory.
+        (0..len).step_by(BACKING_STEP as usize).all(|done| {
+            let rest = len - done;
+            (rest < LARGE_ALLOCATION || memory::is_available(rest))
+                && self.change_segment(
+                    FallocateFlags::empty(),
+                    offset + done,
+                    rest.min(BACKING_STEP),
+                )
+        })
+    }
+
+    fn unback(&self, offset: u64, len: u64) {
+        // Registrations of the segment are cached, and would keep the old pages.
+        if self.network.is_none() {
+            self.change_segment(
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                offset,
+                len,
+            );
+        }
+    }
+
+    fn neighbours(&self) -> Option<&dyn Neighbours> {
+        Some(self)
+    }
+
+    fn network(&self) -> Option<&dyn Network> {
+        self.network.as_ref().map(|(network, _)| &**network as _)
+    }
+
+    fn presence(&self, rank: usize) -> Presence {
+        let life = match (self.control.aborted(), &self.kind) {
+            _ if self.birthplace.is_an_ancestor() => Life::Lost,
+            (None, _) => self.control.life(rank),
+            (Some(_), Kind::Thread) => Life::Lost,
+            (Some((rank, status)), _) => self.exit(rank, status),
+        };
+        // The last frames of a far rank that has finished may still be on their way. A job that
+        // keeps going does not need them: that one rank has finished lets the others finish.
+        let is_early = life == Life::Finished && self.is_far(rank) && !self.setup.keep_going;
+        let life = if is_early { Life::Alive } else { life };
+        Presence { life, epoch: 0 }
+    }
+
+    fn patrol(&self) {
+        self.look_for_deaths();
+    }
+
+    fn leave(&self, life: Life) {
+        self.control.leave(self.setup.rank, life);
+    }
+
+    fn report(&self, context: usize, counters: &[u64]) {
+        self.control.report(self.setup.endpoint(self.setup.rank, context), counters);
+    }
+
+    fn handler_panicked(&self) {
+        match self.kind {
+            // The panic goes on to whoever started the threads, with its message.
+            Kind::Thread => _ = self.control.abort(self.setup.rank, PANIC_STATUS),
+            // The panic hook has printed the message.
+            _ => self.abort(PANIC_STATUS),
+        }
+    }
+
+    fn abort(&self, status: u8) -> ! {
+        self.control.abort(self.setup.rank, status);
+        match self.kind {
+            Kind::Thread => panic::resume_unwind(Box::new(())),
+            _ => self.exit(self.setup.rank, status),
+        }
+    }
+}
