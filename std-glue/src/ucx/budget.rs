@@ -38,13 +38,15 @@ pub fn divide(
 
 #[cfg(test)]
 mod tests {
+    use standpipe_core::Limits;
+
     use super::*;
-    use crate::Config;
 
     #[test]
     fn the_parts_are_within_the_whole_and_peers_have_a_share_while_there_is_room() {
         for (ranks, contexts) in [(2, 1), (4, 4), (64, 1), (1024, 4)] {
-            let setup = Setup::new(0, ranks, Config::default().contexts(contexts).limits);
+            let mut setup = Setup::new(0, ranks, Limits::SMALL);
+            setup.limits.contexts = contexts;
             for bytes in [0, 48 << 10, 6 << 20, 256 << 20, 16 << 30] {
                 let (budget, card) = divide(bytes, 4096, &setup, true);
                 assert!(budget.total().bytes <= bytes, "{budget:?}");
