@@ -204,8 +204,10 @@ pub fn parse_bytes(text: &str) -> Parsed<usize> {
     let number = text.trim_end_matches(char::is_alphabetic).trim_end();
     let has_multiple = !text[number.len()..].trim_end_matches(['b', 'B']).trim().is_empty();
     let is_clear = !number.contains(char::is_whitespace) && (has_multiple || !number.contains('.'));
-    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
-    let bytes = bytes.filter(|_| is_clear).and_then(|bytes| bytes.try_into().ok());
+    // Its rounding of further digits can overflow, to zero.
+    let is_short = number.bytes().filter(u8::is_ascii_digit).count() <= 20;
+    let parse = || parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok();
+    let bytes = (is_clear && is_short).then(parse).flatten();
     bytes.ok_or_else(|| "expected a size, such as 4096, 64K or 1G".into())
 }
 

@@ -193,9 +193,8 @@ impl Plan {
         Paths { segments, exposed, plots: self.plots }
     }
 
-    fn includes(&self, pairs: Pairs, salt: usize, one: usize, other: usize) -> bool {
-        let pair = salt << 56 | one.min(other) << 44 | one.max(other) << 32;
-        pairs == Pairs::All
-            || (pairs == Pairs::Some && Rng::with_seed(self.seed ^ pair as u64).bool())
+    fn includes(&self, pairs: Pairs, salt: u64, one: usize, other: usize) -> bool {
+        let pair = salt << 56 | (one.min(other) as u64) << 44 | (one.max(other) as u64) << 32;
+        pairs == Pairs::All || (pairs == Pairs::Some && Rng::with_seed(self.seed ^ pair).bool())
     }
 }

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use xshell::{Cmd, Shell};
 
 use crate::bare_metal::Target;
-use crate::workspace::cargo_with_flags;
+use crate::workspace::{self, cargo_with_flags};
 
 const HOST: &str = "x86_64-unknown-linux-gnu";
 
@@ -55,10 +55,18 @@ impl Sanitizer {
             cargo_with_flags(sh, &format!("sanitize-{name}"), &[&format!("-Zsanitizer={name}")])
                 .args(["test", "--no-fail-fast", "-p", "standpipe-core", "-p", "standpipe-tests"])
                 .env("RUSTC_BOOTSTRAP", "1");
+        let excuses = |file| {
+            let path = workspace::root().join("xtask/src/sanitize").join(file);
+            format!("suppressions='{}' print_suppressions=1", path.display())
+        };
         Ok(match self {
             // It has to see the standard library's locks too.
-            Self::Thread => Target::from_source(sh, HOST)?.aim(test, "std"),
-            Self::Address => test.args(["--target", HOST]),
+            Self::Thread => (Target::from_source(sh, HOST)?.aim(test, "std"))
+                .arg("--features=standpipe-tests/visible-mappings")
+                .env("TSAN_OPTIONS", excuses("races.txt")),
+            Self::Address => {
+                test.args(["--target", HOST]).env("LSAN_OPTIONS", excuses("leaks.txt"))
+            }
         })
     }
 
