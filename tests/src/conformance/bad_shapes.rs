@@ -43,6 +43,8 @@ pub fn those_that_the_caller_can_tell(mut party: Party<'_>) -> Result<()> {
         (Range(std::ops::Range { start: 4, end: 0 }), outside),
         (Vector(vec![0..3, LEN..LEN + 1]), outside),
         (Vector(vec![0..4, std::ops::Range { start: 9, end: 8 }]), outside),
+        // Totals have 64 bits everywhere, so only there does this one overflow.
+        #[cfg(target_pointer_width = "64")]
         (Vector(vec![0..HUGE, 0..5]), outside),
         (Indexed(vec![0, LEN - 1], 2), outside),
         (Indexed(vec![0, HUGE], 2), outside),
