@@ -15,7 +15,7 @@ pub trait Exchange {
     /// Gives every rank's bytes, in order of rank. They may differ in length, up to 64 KiB. Every
     /// rank calls it equally often.
     ///
-    /// Past the deadline it fails with [`missing`], if it can tell who is.
+    /// Past the deadline it fails with `missing`, if it can tell who is.
     fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>>;
 }
 

@@ -19,7 +19,7 @@ use standpipe_tests::party::Cx;
 use standpipe_tests::sim::{Pairs, Plan, Sim, simulate, tapped_frames};
 
 /// How many kinds of frame each protocol has: messages, transfers, teams, moves and atomics.
-const KINDS: [u32; 5] = [4, 7, 4, 4, 3];
+const KINDS: [u32; 5] = [4, 7, 6, 4, 3];
 const DATA: &[u8] = b"0123456789ABCDEF";
 const PAGE: usize = 256;
 
@@ -150,6 +150,18 @@ fn collectives(stage: &mut Stage<'_, '_>) -> Result<()> {
     Ok(())
 }
 
+fn roll_call() {
+    tapped_frames();
+    let plan = Plan { rings: Pairs::None, keep_going: true, ..Plan::new(0, 3, 1) };
+    simulate(plan, |mut party, sim| {
+        if party.me.rank == 0 {
+            sim.kill(2);
+        }
+        assert_eq!(party.cx.wait_until(|_| false), Err(Error::PeerLost { rank: 2 }));
+        Ok(party.cx.finish().map(drop).map_err(Error::from)?)
+    });
+}
+
 #[test]
 fn every_kind_of_frame_has_the_bytes_of_its_sample() {
     let mut plan = Plan { rings: Pairs::None, hosts: 2, ..Plan::new(0, 2, 1).unmapped() };
@@ -184,6 +196,8 @@ fn every_kind_of_frame_has_the_bytes_of_its_sample() {
         party.cx.state_mut().notes.clear();
         party.finish()
     });
+    roll_call();
+    samples.borrow_mut().take("a finish of two survivors");
     let Samples { text, kinds, .. } = samples.take();
     let legend = "Each frame: its sender, its lane, its tag, and its bytes in order.\n";
     expect_file!["../../../snapshots/frames.txt"].assert_eq(&(legend.to_owned() + &text));

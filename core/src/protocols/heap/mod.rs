@@ -102,7 +102,11 @@ impl<'s> Heap<'s> {
         if self.blocks.len() == self.blocks.capacity() {
             return Err(Objection::TooManyAllocations);
         }
-        self.blocks.insert(place, block);
+        // The vector's own `insert` and `remove` rotate, which takes half a kilobyte of flash.
+        let end = self.blocks.len();
+        self.blocks.push(block);
+        self.blocks.copy_within(place..end, place + 1);
+        self.blocks[place] = block;
         self.symmetric += usize::from(kind == Kind::Symmetric);
         Ok(())
     }
@@ -119,7 +123,8 @@ impl<'s> Heap<'s> {
 
     pub fn remove(&mut self, kind: Kind, block: Block) {
         if let Some(place) = self.find(kind, block) {
-            self.blocks.remove(place);
+            self.blocks.copy_within(place + 1.., place);
+            self.blocks.pop();
             self.symmetric -= usize::from(kind == Kind::Symmetric);
         }
     }
