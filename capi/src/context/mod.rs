@@ -22,7 +22,7 @@ pub(crate) use self::linux::Sharing;
 use crate::arguments::given;
 use crate::failure::{Failure, LastFailure, Outcome, call_noting};
 use crate::registration::Registration;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Table};
 use crate::status::sp_status;
 
 /// A timeout or a sleep without an end.
@@ -40,7 +40,7 @@ pub(crate) type Cx = Context<'static, State>;
 pub(crate) struct State {
     #[cfg(target_os = "linux")]
     pub runtime: &'static Runtime,
-    pub handlers: &'static [Registration],
+    pub handlers: &'static Table<Registration>,
     pub last_failure: &'static LastFailure,
     /// Taken at the first local pin.
     pub holder: Option<Holder<'static>>,
@@ -95,7 +95,7 @@ impl sp_context {
     pub(crate) fn open(
         &'static self,
         runtime: &'static Runtime,
-        handlers: &'static [Registration],
+        handlers: &'static Table<Registration>,
         index: usize,
     ) -> Outcome {
         let state = State {

@@ -8,15 +8,17 @@
 //!
 //! Start-up has no gap: a child holds copies of both ends from `fork` to `exec`, and ties
 //! itself in between. If the launcher is dead by then, `exec` does the last close.
+#![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::getpid;
 
-use super::sys;
+/// From `asm-generic/fcntl.h`; the libc crate lacks it.
+const F_SETSIG: libc::c_int = 10;
 
 /// Kills the tied process group once it is closed, by a drop or by the holder's death.
 pub struct Lifeline([OwnedFd; 2]);
@@ -29,7 +31,13 @@ impl Lifeline {
     /// Ties the group that the calling process leads. Async-signal-safe.
     pub fn tie_own_group(&self) -> io::Result<()> {
         for end in &self.0 {
-            sys::kill_group_on_io(end.as_fd(), getpid())?;
+            let group = -getpid().as_raw_pid();
+            for (command, value) in [(F_SETSIG, libc::SIGKILL), (libc::F_SETOWN, group)] {
+                // SAFETY: both commands take an integer, and the end is open.
+                if unsafe { libc::fcntl(end.as_raw_fd(), command, value) } == -1 {
+                    return Err(io::Error::last_os_error());
+                }
+            }
             fcntl_setfl(end, OFlags::ASYNC)?;
         }
         Ok(())
