@@ -12,13 +12,15 @@ pub fn campaign(sh: &Shell) -> Result<()> {
 }
 
 pub fn kills(sh: &Shell) -> Result<()> {
-    run_ignored(sh, "random_kills::")
+    run_at_full_length(sh, "random_kills::")
 }
 
 pub fn soak(sh: &Shell) -> Result<()> {
-    run_ignored(sh, "soak::")
+    run_at_full_length(sh, "soak::")
 }
 
-fn run_ignored(sh: &Shell, module: &str) -> Result<()> {
-    Ok(cmd!(sh, "cargo test -p standpipe --test system {module} -- --ignored --nocapture").run()?)
+fn run_at_full_length(sh: &Shell, module: &str) -> Result<()> {
+    Ok(cmd!(sh, "cargo test -p standpipe --test system {module} -- --nocapture")
+        .env("FULL_LENGTH", "1")
+        .run()?)
 }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
 use crate::conda::MPICH;
-use crate::{debian, workspace};
+use crate::{debian, input, workspace};
 
 const OPEN_MPI: &str = "mpirun.openmpi";
 const RANKS: usize = 3;
@@ -81,6 +81,7 @@ impl Launcher {
             .args(self.options.split_whitespace())
             .args(["-n", &RANKS.to_string()])
             .args(words)
+            .stdin(input::endless_silence())
             .env("TMPDIR", scratch.path())
             .current_dir(workspace::root())
             .output();

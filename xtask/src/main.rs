@@ -16,6 +16,7 @@ mod foreign;
 mod fuzz;
 #[cfg(target_os = "linux")]
 mod growth;
+mod input;
 mod install_check;
 #[cfg(target_os = "linux")]
 mod launchers;

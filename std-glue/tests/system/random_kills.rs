@@ -226,12 +226,10 @@ fn run_jobs(count: u64) -> Vec<Duration> {
 
 #[test]
 fn survivors_hear_and_finish_and_nothing_is_left() {
-    run_jobs(12);
-}
-
-#[test]
-#[ignore = "`cargo xtask kills` runs it"]
-fn so_it_is_in_a_thousand_jobs_and_they_hear_within_a_second() {
+    if !is_full_length() {
+        // The suite does not judge time.
+        return drop(run_jobs(12));
+    }
     let delays = run_jobs(1000);
     let (median, longest) = (delays[delays.len() / 2], delays[delays.len() - 1]);
     println!("{} hearings: the median took {median:?}, and the longest {longest:?}", delays.len());

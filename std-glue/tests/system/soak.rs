@@ -1,4 +1,5 @@
-//! What shows only after a long time. `cargo xtask soak` runs these.
+//! What shows only after a long time. `cargo xtask soak` runs these at full length, and the suite
+//! runs a moment of each, which checks only their data.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -8,6 +9,7 @@ use standpipe::{Error, Message, Result};
 use crate::support::*;
 
 const SOAK: Duration = Duration::from_secs(600);
+const MOMENT: Duration = Duration::from_millis(500);
 /// By then every ring has been round many times, and so is resident.
 const WARM_UP: Duration = Duration::from_secs(60);
 /// A leak of one byte for each message is several times this.
@@ -49,13 +51,12 @@ fn see_through(mut job: Running, at_most: Duration) -> Outcome {
 }
 
 #[test]
-#[ignore = "`cargo xtask soak` runs it"]
-fn memory_stays_flat_through_ten_minutes_of_mixed_traffic() {
+fn mixed_traffic_is_right_and_at_full_length_memory_stays_flat() {
     let program = Program::of_ranks(|job| {
         let mut traffic = Traffic::open(job, |rank| Err(Error::PeerLost { rank }.into()))?;
         let (started, files, mut rounds) = (Instant::now(), open_files(), 0_usize);
         let (mut warm, mut highest) = (0, 0);
-        while !traffic.round(started.elapsed() > SOAK)? {
+        while !traffic.round(started.elapsed() > if is_full_length() { SOAK } else { MOMENT })? {
             rounds += 1;
             if rounds % 16 == 0 {
                 churn(&mut traffic)?;
@@ -76,17 +77,23 @@ fn memory_stays_flat_through_ten_minutes_of_mixed_traffic() {
              in the first minute and {highest} KiB after it",
             job.rank()
         );
-        assert!(highest != 0 && highest <= warm + ALLOWED_GROWTH_KIB, "{warm} to {highest} KiB");
+        if is_full_length() {
+            assert!(
+                highest != 0 && highest <= warm + ALLOWED_GROWTH_KIB,
+                "{warm} to {highest} KiB"
+            );
+        }
         Ok(())
     });
     assert_eq!(see_through(program.launching(&["-n", "3"]), 2 * SOAK).results().len(), 3);
 }
 
 #[test]
-#[ignore = "`cargo xtask soak` runs it"]
-fn one_ring_carries_more_messages_than_its_counters_can_count() {
+fn one_ring_keeps_order_and_at_full_length_its_counters_wrap() {
     const NUMBER: Message<u64> = Message::new(0);
-    const COUNT: u64 = (1 << 32) + (1 << 24);
+    fn count() -> u64 {
+        (u64::from(is_full_length()) << 32) + (1 << 20)
+    }
     let program = Program::of_ranks(|job| {
         job.on(NUMBER, |next: &mut u64, _, &number| {
             assert_eq!(number, *next, "a message is lost, doubled or out of order");
@@ -94,7 +101,7 @@ fn one_ring_carries_more_messages_than_its_counters_can_count() {
         })?;
         let mut cx = job.context(0_u64)?;
         if job.rank() == 0 {
-            (0..COUNT).try_for_each(|number| cx.send(1, NUMBER, &number))?;
+            (0..count()).try_for_each(|number| cx.send(1, NUMBER, &number))?;
         }
         // Its counts of activity have wrapped too.
         println!("= rank {} received {}", job.rank(), cx.finish().map_err(Error::from)?);
@@ -102,6 +109,6 @@ fn one_ring_carries_more_messages_than_its_counters_can_count() {
     });
     // A long ring, so that it also gets on where the two share a core.
     let job = program.with("STANDPIPE_RING_SLOTS", 16384).launching(&["-n", "2"]);
-    let expected = ["rank 0 received 0".to_owned(), format!("rank 1 received {COUNT}")];
+    let expected = ["rank 0 received 0".to_owned(), format!("rank 1 received {}", count())];
     assert_eq!(see_through(job, Duration::from_secs(3600)).results(), expected);
 }

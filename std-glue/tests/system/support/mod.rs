@@ -49,3 +49,8 @@ pub fn kibibytes(field: &str) -> u64 {
 pub fn build_directory() -> PathBuf {
     env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
 }
+
+/// Whether `cargo xtask` has asked for the long form of a test.
+pub fn is_full_length() -> bool {
+    std::env::var_os("FULL_LENGTH").is_some()
+}

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::input;
 
 /// A hang fails.
 pub const TIMEOUT: [&str; 3] = ["timeout", "--kill-after=10", "120"];
@@ -32,7 +34,7 @@ impl Job {
     /// A command that has to succeed.
     pub fn of(program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(TIMEOUT[0]);
-        command.args(&TIMEOUT[1..]).arg(program).stdin(Stdio::null());
+        command.args(&TIMEOUT[1..]).arg(program).stdin(input::endless_silence());
         command.envs([("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")]);
         // Cargo points it at the UCX that it built, and users have the system's.
         command.env_remove("LD_LIBRARY_PATH");
