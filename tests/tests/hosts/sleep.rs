@@ -12,17 +12,19 @@ const IDLE: Duration = Duration::from_secs(1);
 
 /// A rank that shares its host also wakes ten times a second, to look for a death there.
 pub fn stays_asleep<S: 'static>(cx: &mut Context<'_, S>) {
-    // On a busy machine, giving way before the first sleep can take all of the time.
-    let mut times = (0..4).map(|doublings| IDLE * (1 << doublings));
-    let sleeps = times.find_map(|time| {
+    // On a busy machine, giving way before the first sleep can take all of the time. A burst of
+    // wake-ups just after a death passes too, while busy waking would go on.
+    let mut rates = Vec::new();
+    let has_settled = (0..4).map(|doublings| IDLE * (1 << doublings)).any(|time| {
         let before = cx.counter(Counter::Sleeps);
         cx.set_timeout(Some(time));
         assert_eq!(cx.wait_until(|_| false), Err(Error::TimedOut));
-        let sleeps = cx.counter(Counter::Sleeps) - before;
-        (sleeps != 0).then_some(sleeps.div_ceil(time.as_secs()))
+        let rate = (cx.counter(Counter::Sleeps) - before).div_ceil(time.as_secs());
+        rates.push(rate);
+        (1..40).contains(&rate)
     });
     cx.set_timeout(None);
-    assert!(sleeps.is_some_and(|sleeps| sleeps < 40), "{sleeps:?} sleeps in a second");
+    assert!(has_settled, "{rates:?} sleeps in a second");
 }
 
 #[test]
