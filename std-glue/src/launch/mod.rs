@@ -6,7 +6,6 @@
 mod cause;
 mod cores;
 mod file_limit;
-mod lifeline;
 mod output;
 mod rank;
 mod sink;

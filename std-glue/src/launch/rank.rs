@@ -13,9 +13,8 @@ use rustix::process::{
 use super::cause::End;
 use super::cores::Cores;
 use super::file_limit::FileLimit;
-use super::lifeline::Lifeline;
 use super::output::{Output, Stream};
-use super::sys::{ChildSetup, Signals};
+use super::sys::{ChildSetup, Lifeline, Signals};
 use super::{Bind, Launch, LaunchError};
 use crate::settings;
 use crate::shm::Control;

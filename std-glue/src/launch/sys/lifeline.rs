@@ -8,17 +8,15 @@
 //!
 //! Start-up has no gap: a child holds copies of both ends from `fork` to `exec`, and ties
 //! itself in between. If the launcher is dead by then, `exec` does the last close.
-#![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::getpid;
 
-/// From `asm-generic/fcntl.h`; the libc crate lacks it.
-const F_SETSIG: libc::c_int = 10;
+use super::kill_group_on_io;
 
 /// Kills the tied process group once it is closed, by a drop or by the holder's death.
 pub struct Lifeline([OwnedFd; 2]);
@@ -31,13 +29,7 @@ impl Lifeline {
     /// Ties the group that the calling process leads. Async-signal-safe.
     pub fn tie_own_group(&self) -> io::Result<()> {
         for end in &self.0 {
-            let group = -getpid().as_raw_pid();
-            for (command, value) in [(F_SETSIG, libc::SIGKILL), (libc::F_SETOWN, group)] {
-                // SAFETY: both commands take an integer, and the end is open.
-                if unsafe { libc::fcntl(end.as_raw_fd(), command, value) } == -1 {
-                    return Err(io::Error::last_os_error());
-                }
-            }
+            kill_group_on_io(end.as_fd(), getpid())?;
             fcntl_setfl(end, OFlags::ASYNC)?;
         }
         Ok(())

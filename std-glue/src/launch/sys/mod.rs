@@ -1,7 +1,9 @@
-//! What the launcher needs and neither std nor rustix offers safely: signal masks, and the code
-//! that runs between `fork` and `exec`.
+//! What the launcher needs and neither std nor rustix offers safely: signal masks, signal-driven
+//! I/O, and the code that runs between `fork` and `exec`.
 
 #![allow(unsafe_code)]
+
+mod lifeline;
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -12,12 +14,15 @@ use std::sync::Arc;
 use std::{io, mem, ptr};
 
 use rustix::process::{
-    PTracer, Resource, Rlimit, Signal, getppid, set_parent_process_death_signal, set_ptracer,
+    PTracer, Pid, Resource, Rlimit, Signal, getppid, set_parent_process_death_signal, set_ptracer,
     setpgid, setrlimit,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::lifeline::Lifeline;
+pub use self::lifeline::Lifeline;
+
+/// From `asm-generic/fcntl.h`; the libc crate lacks it.
+const F_SETSIG: c_int = 10;
 
 /// `SIGPIPE` is here only so that a closed output is an error and not the launcher's death.
 const WATCHED: [c_int; 6] =
@@ -137,6 +142,17 @@ impl ChildSetup {
         change_mask(libc::SIG_SETMASK, mask);
         Ok(())
     }
+}
+
+/// Makes signal-driven I/O on `file` send `SIGKILL` to `group`. Async-signal-safe.
+fn kill_group_on_io(file: BorrowedFd<'_>, group: Pid) -> io::Result<()> {
+    // SAFETY: both commands take an integer, and `file` is open.
+    unsafe {
+        check(libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGKILL))?;
+        let owner = -group.as_raw_pid();
+        check(libc::fcntl(file.as_raw_fd(), libc::F_SETOWN, owner))?;
+    }
+    Ok(())
 }
 
 fn signal_set(signals: &[c_int]) -> libc::sigset_t {
