@@ -6,9 +6,9 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Cmd, Shell, cmd};
+use xshell::{Cmd, Shell};
 
-use crate::workspace;
+use crate::crowd;
 
 const SIZES: [usize; 4] = [25, 64, 128, 256];
 /// The kernel counts processor time in ticks, so each size runs until it has had this many ranks.
@@ -23,9 +23,7 @@ struct Figure {
 }
 
 pub fn run(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo build --release -p standpipe --bins --example crowd")
-        .env("CARGO_TARGET_DIR", workspace::target_dir())
-        .run()?;
+    crowd::build(sh)?;
     let columns: Vec<_> = SIZES.iter().map(|&ranks| measure(sh, ranks)).collect::<Result<_>>()?;
     println!("| Ranks |{} Growth |", SIZES.map(|ranks| format!(" {ranks} |")).concat());
     println!("|---|{}", "--:|".repeat(SIZES.len() + 1));
@@ -41,9 +39,10 @@ pub fn run(sh: &Shell) -> Result<()> {
 }
 
 fn measure(sh: &Shell, ranks: usize) -> Result<Vec<Figure>> {
-    let [_, launch_time, _] = cost(&crowd(sh, ranks, "nothing"), ranks)?;
-    let [wall_time, time, faults] = cost(&crowd(sh, ranks, "start"), ranks)?;
-    let kibibytes = |mode| -> Result<f64> { Ok(crowd(sh, ranks, mode).read()?.parse()?) };
+    let job = |mode| crowd::command(sh, ranks, mode).quiet();
+    let [_, launch_time, _] = cost(&job("nothing"), ranks)?;
+    let [wall_time, time, faults] = cost(&job("start"), ranks)?;
+    let kibibytes = |mode| -> Result<f64> { Ok(job(mode).read()?.parse()?) };
     let figures = [
         ("Launch alone: µs of processor time a rank", true, launch_time),
         ("Start and finish: µs of processor time a rank", true, time),
@@ -54,11 +53,6 @@ fn measure(sh: &Shell, ranks: usize) -> Result<Vec<Figure>> {
         ("After small messages to all: KiB a rank", false, kibibytes("all-to-all")?),
     ];
     Ok(figures.map(|(name, is_judged, value)| Figure { name, is_judged, value }).into())
-}
-
-fn crowd<'a>(sh: &'a Shell, ranks: usize, mode: &str) -> Cmd<'a> {
-    let (release, ranks) = (workspace::target_dir().join("release"), ranks.to_string());
-    cmd!(sh, "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}").quiet()
 }
 
 /// For each rank, with its part of the launcher: µs of wall time, µs of processor time, and faults.

@@ -8,6 +8,8 @@ mod capi;
 mod compare;
 mod conda;
 mod cross;
+#[cfg(target_os = "linux")]
+mod crowd;
 mod debian;
 mod endurance;
 #[cfg(target_os = "linux")]

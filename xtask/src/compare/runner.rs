@@ -8,7 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 use super::probe::Readings;
 use super::rows::{Reference, Row, Run};
 use super::{mpi, shmem, tuning, ucx, ucx_build};
-use crate::workspace;
+use crate::{crowd, workspace};
 
 pub struct Runner<'a> {
     sh: &'a Shell,
@@ -43,9 +43,7 @@ impl<'a> Runner<'a> {
                 ucx_build::build(sh, ucx)?;
             }
         }
-        cmd!(sh, "cargo build --release -p standpipe --bins --example crowd")
-            .env("CARGO_TARGET_DIR", workspace::target_dir())
-            .run()?;
+        crowd::build(sh)?;
         Ok(Self { sh, peer_versions, ucx, best_settings: HashMap::new() })
     }
 
@@ -111,10 +109,7 @@ impl<'a> Runner<'a> {
                 let regions = regions.to_string();
                 cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")
             }
-            Run::Crowd { mode, ranks } => {
-                let ranks = ranks.to_string();
-                cmd!(sh, "{release}/standpipe run -n {ranks} -- {release}/examples/crowd {mode}")
-            }
+            Run::Crowd { mode, ranks } => crowd::command(sh, ranks as usize, mode),
             Run::Ucx { case, bytes: size }
             | Run::UcxOverTcp { case, bytes: size }
             | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),
