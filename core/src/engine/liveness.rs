@@ -2,6 +2,7 @@
 //!
 //! A peer that is gone takes no more frames, but those that it sent still run. Then the engine
 //! *parts* with it: the route is dropped and the protocols hear. A restart skips the running.
+//! It parts with a rank's context 0 last, as that is when the rank's loss is reported.
 
 use core::mem;
 
@@ -50,6 +51,7 @@ impl Engine<'_> {
         let now = self.shared.presence_of(peer);
         let is_busy = protocols.has_frames_from(self, peer);
         let (has_left, stands_for_rank) = (self.has_left, peer < self.ranks);
+        let awaits_others = stands_for_rank && self.has_others_to_part_with(peer);
         let Some(entry) = self.wire.entry(peer) else { return false };
         let known = &mut entry.peer;
         let has_restarted = now.epoch > known.presence.epoch && !has_left;
@@ -66,7 +68,10 @@ impl Engine<'_> {
             return self.review_again();
         } else if known.parted {
             return false;
-        } else if is_busy || entry.channel.as_ref().is_some_and(Channel::has_frames) {
+        } else if awaits_others
+            || is_busy
+            || entry.channel.as_ref().is_some_and(Channel::has_frames)
+        {
             self.review_again();
             self.wire.rings.watch(peer);
             return false;
@@ -87,6 +92,18 @@ impl Engine<'_> {
             self.ledger.set_partings(entries.filter(|entry| entry.peer.parted).count());
         }
         true
+    }
+
+    /// Whether a rank has a context other than 0 that is gone, and whose frames may have yet to run.
+    fn has_others_to_part_with(&self, rank: usize) -> bool {
+        let mut peer = rank + self.ranks;
+        while let Some(other) = self.wire.peer(peer) {
+            if other.presence.life != Life::Alive && !other.parted {
+                return true;
+            }
+            peer += self.ranks;
+        }
+        false
     }
 
     fn review_again(&mut self) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use standpipe::{Error, Life};
+use standpipe::{Endpoint, Error, Life};
 use standpipe_tests::mail::{ECHO, LONG, NOTE, Note, STREAM, assert_notes};
 use standpipe_tests::party::{Party, pattern};
 use standpipe_tests::plots::{Plots, assert_bytes};
@@ -123,6 +123,34 @@ fn last_words_run_before_the_loss_is_reported() {
             assert_eq!(party.news(), LOST);
             assert_eq!(party.cx.state().notes, [Note::request(VICTIM.into(), &[], b"last")]);
             assert_eq!(party.cx.finish().err().map(Error::from), Some(LOST));
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn the_last_words_of_every_context_run_before_the_loss_is_reported() {
+    for seed in seeds(40) {
+        let contexts = 2 + seed as usize % 2;
+        simulate(Plan::new(seed, 2, contexts), move |mut party, sim| {
+            let speaker = Endpoint { rank: VICTIM, context: contexts - 1 };
+            if party.me == speaker {
+                party.cx.send(0, NOTE, b"last")?;
+                party.cx.send(0, NOTE, b"words")?;
+                sim.cue("said");
+            }
+            if party.me != 0.into() {
+                sim.stall_until("heard", 1);
+                return Ok(());
+            }
+            sim.stall_until("said", 1);
+            sim.kill(VICTIM);
+            // As if a flood from others took the rest of each poll's budget.
+            (0..10).for_each(|_| assert_eq!(party.cx.poll_at_most(0).err(), None));
+            assert_eq!(party.news(), LOST);
+            let words = [&b"last"[..], b"words"].map(|word| Note::request(speaker, &[], word));
+            assert_eq!(party.cx.state().notes, words);
+            sim.cue("heard");
             Ok(())
         });
     }
