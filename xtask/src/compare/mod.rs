@@ -5,8 +5,10 @@
 //! a row is judged by the median of its rounds' ratios.
 
 mod mpi;
+mod plot;
 mod probe;
 mod rows;
+mod run;
 mod runner;
 mod shmem;
 mod stats;
@@ -37,6 +39,9 @@ pub struct Options {
     /// Use the UCX installed here, instead of fetching 1.22.0 with micromamba.
     #[arg(long, value_name = "DIR")]
     ucx_prefix: Option<PathBuf>,
+    /// Also draw the ratios, as an SVG file.
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
@@ -52,7 +57,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     table::print_results(&rows, &samples);
     table::print_peer_settings(&rows, &runner);
-    Ok(())
+    options.plot.as_deref().map_or(Ok(()), |path| plot::draw(path, &rows, &samples))
 }
 
 /// Adds one pair of figures to the samples of each row.

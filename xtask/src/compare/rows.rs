@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::probe::{RESIDENT_BYTES, WALL_TIME};
+use super::run::{Figure, Run};
 use super::stats::Goal::{self, CostAtMost, RateAtLeast};
 
 pub const KIB: usize = 1 << 10;
@@ -14,99 +15,9 @@ const POOL_DESCRIPTORS: usize = 256;
 /// What `standpipe bench put-strided` and `transpose` move.
 const STRIDED_BYTES: usize = 128 * KIB;
 const MATRIX_BYTES: usize = 32 * MIB;
+const PAST_THE_CACHES: usize = 64 * MIB;
 /// `mpirun` takes seconds to start a crowd.
 const START_ROUNDS: u32 = 5;
-
-/// One execution of a measuring program.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Run {
-    Bench {
-        cases: &'static [&'static str],
-        bytes: usize,
-    },
-    /// The build with `ucx`, whose ranks use rings as they share a host.
-    BenchWithUcx {
-        case: &'static str,
-        bytes: usize,
-    },
-    BenchOverTcp {
-        /// `STANDPIPE_TRANSFERS`.
-        transfers: &'static str,
-        case: &'static str,
-        bytes: usize,
-    },
-    /// One of our own cases as a reference, by whichever path is the faster.
-    BaselineOverTcp {
-        case: &'static str,
-        bytes: usize,
-    },
-    BenchPins {
-        case: &'static str,
-        regions: usize,
-    },
-    Crowd {
-        mode: &'static str,
-        ranks: u32,
-    },
-    Ucx {
-        case: &'static str,
-        bytes: usize,
-    },
-    UcxOverTcp {
-        case: &'static str,
-        bytes: usize,
-    },
-    /// UCX's cache or pool, where no transport or setting has a say.
-    Ucs {
-        case: &'static str,
-        size: usize,
-    },
-    MpiAllReduce {
-        bytes: usize,
-    },
-    MpiBarrier,
-    MpiCrowd,
-    /// `shmem_bench.c` on our OpenSHMEM.
-    Shmem {
-        case: &'static str,
-    },
-    /// The same program on Open MPI's.
-    MpiShmem {
-        case: &'static str,
-    },
-}
-
-impl Run {
-    pub fn needs_ucx_build(self) -> bool {
-        matches!(
-            self,
-            Self::BenchWithUcx { .. } | Self::BenchOverTcp { .. } | Self::BaselineOverTcp { .. }
-        )
-    }
-
-    pub fn needs_ucx(self) -> bool {
-        self.needs_ucx_build()
-            || matches!(self, Self::Ucx { .. } | Self::UcxOverTcp { .. } | Self::Ucs { .. })
-    }
-
-    pub fn needs_mpi(self) -> bool {
-        matches!(
-            self,
-            Self::MpiAllReduce { .. } | Self::MpiBarrier | Self::MpiCrowd | Self::MpiShmem { .. }
-        )
-    }
-
-    fn figure(self, name: &'static str) -> Figure {
-        Figure { run: self, name }
-    }
-}
-
-/// One of the readings that a run gives.
-#[derive(Clone, Copy)]
-pub struct Figure {
-    pub run: Run,
-    pub name: &'static str,
-}
 
 pub enum Reference {
     /// A label for the table, and the figure.
@@ -114,23 +25,42 @@ pub enum Reference {
     Limit(f64),
 }
 
+impl Reference {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Measured(label, _) => label,
+            Self::Limit(_) => "limit",
+        }
+    }
+}
+
 pub struct Row {
     pub name: String,
     pub ours: Figure,
     pub reference: Reference,
     pub goal: Goal,
-    /// The goal is one to aim for, and not a requirement.
-    pub is_aim: bool,
+    pub is_required: bool,
+    /// A harder goal in the same direction.
+    pub aim: Option<Goal>,
     pub max_rounds: Option<u32>,
 }
 
 impl Row {
     fn new(name: impl Into<String>, ours: Figure, reference: Reference, goal: Goal) -> Self {
-        Self { name: name.into(), ours, reference, goal, is_aim: false, max_rounds: None }
+        let name = name.into();
+        Self { name, ours, reference, goal, is_required: true, aim: None, max_rounds: None }
     }
 
-    fn aim(self) -> Self {
-        Self { is_aim: true, ..self }
+    fn aim(self, bound: f64) -> Self {
+        Self { aim: Some(self.goal.with_bound(bound)), ..self }
+    }
+
+    fn only_an_aim(self) -> Self {
+        Self { is_required: false, aim: Some(self.goal), ..self }
+    }
+
+    pub fn requirement(&self) -> Option<Goal> {
+        self.is_required.then_some(self.goal)
     }
 
     pub fn runs(&self) -> impl Iterator<Item = Run> {
@@ -183,12 +113,13 @@ fn message_rows() -> Vec<Row> {
     let floor = Reference::Measured("floor", bench.figure("floor"));
     let mut rows = vec![
         Row::new("roundtrip-ucx", ours, ucx("am-roundtrip", 8), CostAtMost(1.0)),
-        Row::new("roundtrip-floor", ours, floor, CostAtMost(1.2)),
+        Row::new("roundtrip-floor", ours, floor, CostAtMost(1.2)).aim(1.05),
     ];
     for bytes in [8, 64, 256, KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB] {
         let ours = Run::Bench { cases: &["am-flood"], bytes }.figure("am-flood");
-        let goal = RateAtLeast(if bytes == 8 { 4.0 } else { 1.0 });
-        rows.push(Row::new(sized("flood", bytes), ours, ucx("am-flood", bytes), goal));
+        let (least, aim) = if bytes == 8 { (4.0, 8.0) } else { (1.0, 2.0) };
+        let row = Row::new(sized("flood", bytes), ours, ucx("am-flood", bytes), RateAtLeast(least));
+        rows.push(row.aim(aim));
     }
     rows
 }
@@ -199,11 +130,12 @@ fn transfer_rows() -> Vec<Row> {
         let ours = Run::Bench { cases, bytes: 8 }.figure(case);
         rows.push(Row::new(sized(case, 8), ours, ucx(case, 8), RateAtLeast(4.0)));
     }
-    for bytes in [4 * KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB] {
+    for bytes in [4 * KIB, 64 * KIB, MIB, 16 * MIB, PAST_THE_CACHES] {
         let bench = Run::Bench { cases: &["memcpy", "put", "get"], bytes };
         for case in ["put", "get"] {
             let memcpy = Reference::Measured("memcpy", bench.figure("memcpy"));
-            rows.push(Row::new(sized(case, bytes), bench.figure(case), memcpy, RateAtLeast(0.95)));
+            let row = Row::new(sized(case, bytes), bench.figure(case), memcpy, RateAtLeast(0.95));
+            rows.push(if bytes == PAST_THE_CACHES { row.aim(1.0) } else { row });
         }
     }
     rows
@@ -216,7 +148,7 @@ fn strided_rows() -> Vec<Row> {
     let case = "put-strided";
     let shmem = Reference::Measured("OpenSHMEM", Run::MpiShmem { case }.figure(case));
     vec![
-        Row::new("strided-loop", ours, by_loop, CostAtMost(1.3)),
+        Row::new("strided-loop", ours, by_loop, CostAtMost(1.3)).aim(1.0),
         Row::new("strided-shmem", ours, shmem, RateAtLeast(10.0)),
     ]
 }
@@ -229,7 +161,7 @@ fn transpose_rows() -> Vec<Row> {
     let memcpy = Reference::Measured("memcpy", bench.figure("memcpy"));
     vec![
         Row::new("transpose-loop", ours, by_loop, RateAtLeast(2.0)),
-        Row::new("transpose-memcpy", ours, memcpy, RateAtLeast(0.5)).aim(),
+        Row::new("transpose-memcpy", ours, memcpy, RateAtLeast(0.5)).only_an_aim(),
     ]
 }
 
@@ -239,7 +171,7 @@ fn atomic_rows() -> Vec<Row> {
     let bare = Reference::Measured("instruction", bench.figure("fetch-add-bare"));
     vec![
         Row::new("fetch-add-ucx", ours, ucx("fetch-add", 8), RateAtLeast(2.5)),
-        Row::new("fetch-add-bare", ours, bare, RateAtLeast(1.0)).aim(),
+        Row::new("fetch-add-bare", ours, bare, RateAtLeast(1.0)).only_an_aim(),
     ]
 }
 
@@ -247,20 +179,21 @@ fn reduction_rows() -> Vec<Row> {
     let row = |bytes, least| {
         let ours = Run::Bench { cases: &["all-reduce"], bytes }.figure("all-reduce");
         let mpi = Reference::Measured("Open MPI", Run::MpiAllReduce { bytes }.figure("all-reduce"));
-        Row::new(sized("all-reduce", bytes), ours, mpi, RateAtLeast(least))
+        Row::new(sized("all-reduce", bytes), ours, mpi, RateAtLeast(least)).aim(2.0)
     };
     vec![row(8, 1.4), row(MIB, 1.0)]
 }
 
 fn cache_rows() -> Vec<Row> {
     let mut rows = Vec::new();
-    for (work, case, least) in
-        [("1-thread", "pin-hit", 2.5), ("2-threads", "pin-hit-2-threads", 10.0)]
+    for (work, case, least, aim) in
+        [("1-thread", "pin-hit", 2.5, 5.0), ("2-threads", "pin-hit-2-threads", 10.0, 25.0)]
     {
         for regions in [128, 16_384] {
             let ours = Run::BenchPins { case, regions }.figure(case);
             let ucx = Reference::Measured("UCX", Run::Ucs { case, size: regions }.figure(case));
-            rows.push(Row::new(format!("pin-{work}-{regions}"), ours, ucx, RateAtLeast(least)));
+            let row = Row::new(format!("pin-{work}-{regions}"), ours, ucx, RateAtLeast(least));
+            rows.push(row.aim(aim));
         }
     }
     rows
@@ -271,26 +204,27 @@ fn pool_rows() -> Vec<Row> {
     let ours = Run::Bench { cases: &["pool"], bytes: 8 }.figure("pool");
     let row = |name, label, case| {
         let ucx = Run::Ucs { case, size: POOL_DESCRIPTORS }.figure(case);
-        Row::new(name, ours, Reference::Measured(label, ucx), RateAtLeast(1.0))
+        Row::new(name, ours, Reference::Measured(label, ucx), RateAtLeast(1.0)).aim(2.0)
     };
     vec![row("pool-calls", "UCX", "pool"), row("pool-inlined", "UCX's steps", "pool-inlined")]
 }
 
 fn job_rows() -> Vec<Row> {
     let crowd = |mode, ranks| Run::Crowd { mode, ranks };
+    let bench = Run::Bench { cases: &["floor", "barrier"], bytes: 8 };
+    let barrier = bench.figure("barrier");
+    let mpi = Reference::Measured("Open MPI", Run::MpiBarrier.figure("barrier"));
+    let floor = Reference::Measured("floor", bench.figure("floor"));
     vec![
-        Row::new(
-            "barrier",
-            Run::Bench { cases: &["barrier"], bytes: 8 }.figure("barrier"),
-            Reference::Measured("Open MPI", Run::MpiBarrier.figure("barrier")),
-            RateAtLeast(1.2),
-        ),
+        Row::new("barrier-mpi", barrier, mpi, RateAtLeast(1.2)),
+        Row::new("barrier-floor", barrier, floor, CostAtMost(1.0)).only_an_aim(),
         Row::new(
             "poll-64-peers",
             crowd("poll", 65).figure("poll"),
             Reference::Measured("one peer", crowd("poll", 2).figure("poll")),
             CostAtMost(2.0),
-        ),
+        )
+        .aim(1.0),
         Row {
             max_rounds: Some(START_ROUNDS),
             ..Row::new(
@@ -299,13 +233,15 @@ fn job_rows() -> Vec<Row> {
                 Reference::Measured("mpirun", Run::MpiCrowd.figure(WALL_TIME)),
                 RateAtLeast(1.0),
             )
+            .aim(10.0)
         },
         Row::new(
             "memory-64-ranks",
             crowd("memory", CROWD_RANKS).figure(RESIDENT_BYTES),
             Reference::Limit((4 * MIB) as f64),
             CostAtMost(1.0),
-        ),
+        )
+        .aim(0.25),
     ]
 }
 
@@ -316,12 +252,12 @@ fn shmem_rows() -> Vec<Row> {
         Row::new(format!("shmem-{work}"), ours, mpi, RateAtLeast(least))
     };
     vec![
-        row("p", "p", 2.5),
-        row("g", "g", 2.5),
-        row("fetch-add", "fetch-add", 2.5),
-        row("iput", "put-strided", 10.0),
-        row("barrier", "barrier", 1.2),
-        row("sum", "sum", 1.2),
+        row("p", "p", 2.5).aim(5.0),
+        row("g", "g", 2.5).aim(5.0),
+        row("fetch-add", "fetch-add", 2.5).aim(5.0),
+        row("iput", "put-strided", 10.0).aim(25.0),
+        row("barrier", "barrier", 1.2).aim(2.0),
+        row("sum", "sum", 1.2).aim(2.0),
         row("put-heap-1MiB", "put-heap", 1.0),
         row("put-global-1MiB", "put-global", 1.0),
     ]
@@ -333,11 +269,11 @@ fn tcp_rows() -> Vec<Row> {
         Row::new(name, Run::BenchOverTcp { transfers, case, bytes }.figure(case), ucx, goal)
     };
     vec![
-        row("tcp-roundtrip", "auto", "am-roundtrip", 8, CostAtMost(1.1)),
-        row("tcp-flood-8B", "auto", "am-flood", 8, RateAtLeast(10.0)),
-        row("tcp-put-1MiB", "card", "put", MIB, RateAtLeast(0.9)),
-        row("tcp-put-exposed-1MiB", "card", "put-exposed", MIB, RateAtLeast(0.9)),
-        row("tcp-default-put-1MiB", "auto", "put", MIB, RateAtLeast(0.9)),
+        row("tcp-roundtrip", "auto", "am-roundtrip", 8, CostAtMost(1.1)).aim(1.02),
+        row("tcp-flood-8B", "auto", "am-flood", 8, RateAtLeast(10.0)).aim(100.0),
+        row("tcp-put-1MiB", "card", "put", MIB, RateAtLeast(0.9)).aim(1.0),
+        row("tcp-put-exposed-1MiB", "card", "put-exposed", MIB, RateAtLeast(0.9)).aim(1.0),
+        row("tcp-default-put-1MiB", "auto", "put", MIB, RateAtLeast(0.9)).aim(1.0),
     ]
 }
 
@@ -350,7 +286,7 @@ fn tcp_strided_rows() -> Vec<Row> {
     };
     vec![
         row("tcp-strided-elements", "a put each", "put-pieces", 50.0),
-        row("tcp-strided-contiguous", "contiguous", "put", 1.0).aim(),
+        row("tcp-strided-contiguous", "contiguous", "put", 1.0).only_an_aim(),
     ]
 }
 

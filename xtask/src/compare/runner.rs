@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use super::probe::Readings;
-use super::rows::{Reference, Row, Run};
+use super::rows::{Reference, Row};
+use super::run::Run;
 use super::{mpi, shmem, tuning, ucx, ucx_build};
 use crate::{crowd, workspace};
 

@@ -23,6 +23,21 @@ impl Goal {
         }))
     }
 
+    pub fn with_bound(self, bound: f64) -> Self {
+        match self {
+            Self::RateAtLeast(_) => Self::RateAtLeast(bound),
+            Self::CostAtMost(_) => Self::CostAtMost(bound),
+        }
+    }
+
+    /// Its bound as a rate, which lets all goals share an axis.
+    pub fn as_rate(self) -> f64 {
+        match self {
+            Self::RateAtLeast(least) => least,
+            Self::CostAtMost(most) => most.recip(),
+        }
+    }
+
     pub fn is_met_by(self, ratio: f64) -> bool {
         match self {
             Self::RateAtLeast(least) => ratio >= least,

@@ -1,15 +1,15 @@
 //! The results as Markdown.
 
 use super::probe::RESIDENT_BYTES;
-use super::rows::{MIB, Reference, Row};
+use super::rows::{MIB, Row};
 use super::runner::Runner;
 use super::stats::{Goal, Pair, Quartiles};
 
 pub fn print_results(rows: &[Row], samples: &[Vec<Pair>]) {
     println!(
-        "| Work | Standpipe | Reference | Median ratio (quartiles) | Must reach | Rounds | Result |"
+        "| Work | Standpipe | Reference | Median ratio (quartiles) | Must reach | Aim | Reached |"
     );
-    println!("|---|--:|--:|--:|---|--:|---|");
+    println!("|---|--:|--:|--:|---|---|---|");
     for (row, samples) in rows.iter().zip(samples) {
         println!("| {} |", cells(row, samples).join(" | "));
     }
@@ -34,24 +34,33 @@ pub fn print_peer_settings(rows: &[Row], runner: &Runner) {
 fn cells(row: &Row, samples: &[Pair]) -> [String; 7] {
     let show = if row.ours.name == RESIDENT_BYTES { memory } else { time };
     let median = |side: fn(&Pair) -> f64| show(Quartiles::of(samples.iter().map(side)).median);
-    let label = match row.reference {
-        Reference::Measured(label, _) => label,
-        Reference::Limit(_) => "limit",
-    };
-    let aim = if row.is_aim { "aim: " } else { "" };
     let ratios = row.goal.ratios(samples);
     [
         row.name.clone(),
         median(|pair| pair.ours),
-        format!("{label}: {}", median(|pair| pair.reference)),
+        format!("{}: {}", row.reference.label(), median(|pair| pair.reference)),
         format!("{:.2} ({:.2} to {:.2})", ratios.median, ratios.lower, ratios.upper),
-        match row.goal {
-            Goal::RateAtLeast(least) => format!("{aim}rate ≥ {least}"),
-            Goal::CostAtMost(most) => format!("{aim}cost ≤ {most}"),
-        },
-        samples.len().to_string(),
-        if row.goal.is_met_by(ratios.median) { "met" } else { "short" }.to_owned(),
+        bound(row.requirement()),
+        bound(row.aim),
+        reached(row, ratios.median).to_owned(),
     ]
+}
+
+fn bound(goal: Option<Goal>) -> String {
+    match goal {
+        Some(Goal::RateAtLeast(least)) => format!("rate ≥ {least}"),
+        Some(Goal::CostAtMost(most)) => format!("cost ≤ {most}"),
+        None => String::new(),
+    }
+}
+
+fn reached(row: &Row, ratio: f64) -> &'static str {
+    match [row.requirement(), row.aim].map(|goal| goal.map(|it| it.is_met_by(ratio))) {
+        [_, Some(true)] => "aim",
+        [Some(true), _] => "must",
+        [Some(false), _] => "**short**",
+        [None, _] => "no",
+    }
 }
 
 fn time(nanoseconds: f64) -> String {
