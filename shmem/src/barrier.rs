@@ -14,7 +14,13 @@ const SPACING: usize = 128;
 /// The looks at a late PE between two at what it is doing instead.
 const LOOKS_PER_CHECK: u64 = 1024;
 
-/// In each round a PE tells the one that is twice as far ahead as in the last.
+/// Whom a member tells in each round of a barrier, and who tells it. They are twice as far away as in
+/// the last.
+pub fn partners(me: usize, size: usize) -> impl ExactSizeIterator<Item = (usize, usize)> {
+    let distances = (0..size.next_power_of_two().ilog2()).map(|round| 1 << round);
+    distances.map(move |distance| ((me + distance) % size, (me + size - distance) % size))
+}
+
 struct Round {
     tell: Bytes,
     hear: Bytes,
@@ -33,21 +39,20 @@ pub struct Barrier {
 impl Barrier {
     pub fn new(cx: &mut Context<'_, ()>, memory: &Memory) -> Result<Self, Error> {
         let (me, pes) = (cx.rank(), cx.ranks());
-        let rounds = pes.next_power_of_two().ilog2() as usize;
+        let rounds = partners(me, pes).len();
         let block = cx.alloc::<u8>((rounds + 1) * SPACING)?;
         let start = cx.address(block.on(me))?.as_ptr();
         let word = |pe, index| {
             let at = start.wrapping_byte_add(index * SPACING);
             memory.near(at.cast(), size_of::<u64>(), pe).ok_or(Error::NotMapped { rank: pe })
         };
-        let round = |round: usize| {
-            let (ahead, behind) = ((me + (1 << round)) % pes, (me + pes - (1 << round)) % pes);
+        let round = |(round, (ahead, behind))| {
             let teller = (behind, word(behind, rounds)?);
             Ok(Round { tell: word(ahead, round)?, hear: word(me, round)?, teller })
         };
         Ok(Self {
             other_calls: word(me, rounds)?,
-            rounds: (0..rounds).map(round).collect::<Result<_, Error>>()?,
+            rounds: partners(me, pes).enumerate().map(round).collect::<Result<_, Error>>()?,
             passed: AtomicU64::new(0),
         })
     }

@@ -10,7 +10,7 @@ use crate::started::STARTED;
 /// The status of this PE's own `shmem_global_exit`.
 static STATUS: OnceLock<u8> = OnceLock::new();
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
     Bystander,
     Caller,
@@ -45,11 +45,8 @@ pub fn end_process(status: u8) -> ! {
         (Part::Bystander, Some(_)) => loop {
             thread::park();
         },
-        (Part::Caller, _) => {
-            STARTED.get().inspect(|it| (it.withdraw)());
-            // SAFETY: no other thread of this library calls it.
-            unsafe { libc::exit(status.into()) }
-        }
+        // SAFETY: no other thread of this library calls it.
+        (Part::Caller, _) => unsafe { libc::exit(status.into()) },
         // SAFETY: nothing uses a stream after it, but a thread that is about to end.
         _ => unsafe {
             fcloseall();
@@ -58,15 +55,18 @@ pub fn end_process(status: u8) -> ! {
     }
 }
 
+/// A forked child ends only itself, and an exit handler's job has ended already.
 pub fn end_job(status: u8) -> ! {
-    STARTED.get().inspect(|it| (it.abort)(status));
-    end_process(status)
+    let own = STARTED.get().filter(|it| it.process == process::id() && PART.get() != Part::Exiting);
+    match own.and_then(|it| it.job.upgrade()) {
+        Some(job) => job.abort(status),
+        None => end_process(status),
+    }
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_shmem_global_exit(status: c_int) -> ! {
-    if STATUS.set(status as u8).is_ok() {
+/// The first thread that calls it will run the program's exit handlers.
+pub fn claim_exit(status: u8) {
+    if STATUS.set(status).is_ok() {
         PART.set(Part::Caller);
     }
-    end_job(status as u8)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use standpipe::{Error, Failed, Handle, TeamId};
 
-use crate::barrier::Barrier;
+use crate::barrier::{Barrier, partners};
 use crate::call::{Call, Op};
 use crate::locks::Lock;
 use crate::rosters::{Roster, Team, Teams};
@@ -121,10 +121,17 @@ impl<'a> Group<'a> {
         self.runtime.barrier.as_ref().filter(|_| matches!(self.kind, Kind::World))
     }
 
-    /// Comes before each of the runtime's collectives.
+    /// The way into the runtime's collectives, of which the mapped barrier has to know.
     #[inline]
-    pub fn note_runtime_call(&self) {
+    pub fn enter<R>(&self, collective: impl FnOnce(&mut Cx) -> R) -> R {
         self.mapped_barrier().inspect(|it| it.note_other_call());
+        self.runtime.try_with(collective)
+    }
+
+    /// The last barrier. The collective that follows it is `finish`, on the thread that keeps the job.
+    pub fn leave(self) {
+        self.barrier();
+        self.enter(|_| ());
     }
 
     /// Runs one of the runtime's collectives. For an active set it does nothing, and says so.
@@ -133,10 +140,8 @@ impl<'a> Group<'a> {
         mut start: impl FnMut(standpipe::Team<'_, 'static>) -> Result<Handle<'static, B>, Failed<B>>,
     ) -> bool {
         let Some(id) = self.team_id() else { return false };
-        self.note_runtime_call();
-        let handle =
-            self.runtime.with(self.call, |cx| Runtime::start(cx, |cx| Ok(start(cx.team(id)?)?)));
-        self.runtime.complete(self.call, handle);
+        let handle = self.enter(|cx| Runtime::start(cx, |cx| Ok(start(cx.team(id)?)?)));
+        self.runtime.complete(self.call, self.call.must(handle));
         true
     }
 
@@ -166,20 +171,14 @@ impl<'a> Group<'a> {
         self.sync();
     }
 
-    /// Each round tells a member twice as far away. A word counts what has come and has not been
-    /// taken, so the next barrier can begin in it.
+    /// A `pSync` has to end as it began, so unlike the mapped barrier's words, which only grow, one of
+    /// these counts what has come and has not been taken. The next barrier can begin in it.
     fn count_arrivals(&self, sync: *const c_void) {
         let (runtime, add) = (self.runtime, self.call.on_words(WORD, Op::Add));
-        for round in (0..ROUNDS).take_while(|round| 1 << round < self.size) {
+        for (round, (ahead, _)) in partners(self.me, self.size).enumerate() {
             let word = sync.wrapping_byte_add(round * WORD);
             let own = runtime.memory.local(&add, word, WORD);
-            runtime.atomic(
-                &add,
-                word,
-                1.into(),
-                self.pe((self.me + (1 << round)) % self.size),
-                false,
-            );
+            runtime.atomic(&add, word, 1.into(), self.pe(ahead), false);
             runtime.wait(&add, false, || (own.load() != 0).then_some(()));
             runtime.atomic(&add, word, u64::MAX.into(), runtime.me, true);
         }
@@ -200,8 +199,7 @@ impl<'a> Group<'a> {
             lock.iter().for_each(Lock::set);
             self.sync();
         }
-        self.note_runtime_call();
-        let result = self.runtime.try_with(body);
+        let result = self.enter(body);
         lock.iter().for_each(Lock::clear);
         result
     }

@@ -4,10 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::process;
 use std::ptr::{self, NonNull};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use standpipe::reduce::Or;
@@ -73,7 +73,7 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
         if status != 0 && Runtime::running().is_some() {
             // Or a peer could notice the loss first, and end the job with a status of its own. The
             // C library lets an exit handler exit again, and goes on with the next.
-            ending::sp_shmem_global_exit(status);
+            sp_shmem_global_exit(status);
         }
     }
     extern "C" fn leave_child_out() {
@@ -94,7 +94,7 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
     if let Some(bytes) = settings.symmetric_size {
         config = config.segment(heap::segment_for(bytes, &image));
     }
-    let job = config.init()?;
+    let job = Arc::new(config.init()?);
     let mut cx = job.context(())?;
     let mut adopted = Vec::new();
     for range in &image.variables {
@@ -125,8 +125,7 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         pes,
         thread_level,
         process: process::id(),
-        abort: Runtime::abort,
-        withdraw: Runtime::withdraw,
+        job: Arc::downgrade(&job),
     });
     settings.report(call, &job, variable_bytes);
 
@@ -136,7 +135,7 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         // SAFETY: the runtime ends inside this closure, and OpenSHMEM allows no call beside
         // `shmem_finalize`.
         unsafe {
-            let (link, heap) = (Link::new(&job, shared), Objects::default());
+            let (link, heap) = (Link::new(shared), Objects::default());
             let runtime = Runtime {
                 memory,
                 me,
@@ -174,13 +173,18 @@ pub extern "C" fn sp_shmem_finalize(call: &Call) {
     }
     started(call);
     let Some((stop, keeper)) = call.must(KEEPER.lock()).take() else { return };
-    let world = Group::world(call);
-    world.barrier();
-    world.note_runtime_call();
+    Group::world(call).leave();
     drop(stop);
     if keeper.join().is_err() {
         call.fail("the runtime panicked");
     }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_global_exit(status: c_int) -> ! {
+    ending::claim_exit(status as u8);
+    Runtime::withdraw();
+    ending::end_job(status as u8)
 }
 
 extern "C" fn finalize_at_exit() {

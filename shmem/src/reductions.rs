@@ -76,10 +76,9 @@ impl Reduction<'_> {
         if group.runtime.has_threads {
             group.run(|mut team| team.start_all_reduce(operator, dest));
         } else {
-            group.note_runtime_call();
             group
-                .runtime
-                .with(group.call, |cx| cx.team(id)?.all_reduce_slice(operator, dest.as_mut()));
+                .call
+                .must(group.enter(|cx| cx.team(id)?.all_reduce_slice(operator, dest.as_mut())));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicPtr, fence};
 use std::time::Duration;
 use std::{hint, mem, ptr, thread};
 
-use standpipe::{Context, Error, Handle, Job, Limit, SharedContext};
+use standpipe::{Context, Error, Handle, Limit, SharedContext};
 
 use crate::barrier::Barrier;
 use crate::call::Call;
@@ -42,23 +42,17 @@ pub struct Runtime {
     pub link: Link,
 }
 
-/// The job, and its one context.
+/// The job's one context.
 pub struct Link {
-    job: &'static Job,
     context: &'static Shared,
 }
 
 impl Link {
     /// # Safety
-    /// It is dropped before either borrow ends, and so is all that it has lent.
-    pub unsafe fn new(job: &Job, context: &SharedContext<'_, '_, ()>) -> Self {
+    /// It is dropped before the borrow ends, and so is all that it has lent.
+    pub unsafe fn new(context: &SharedContext<'_, '_, ()>) -> Self {
         // SAFETY: only the lifetimes change.
-        unsafe {
-            Self {
-                job: &*ptr::from_ref(job),
-                context: mem::transmute::<&SharedContext<'_, '_, ()>, &Shared>(context),
-            }
-        }
+        Self { context: unsafe { mem::transmute::<&SharedContext<'_, '_, ()>, &Shared>(context) } }
     }
 }
 
@@ -78,13 +72,6 @@ impl Runtime {
     pub fn withdraw() {
         // Relaxed: a null publishes nothing.
         RUNTIME.store(ptr::null_mut(), Relaxed);
-    }
-
-    /// Ends the job, if it is running.
-    pub fn abort(status: u8) {
-        if let Some(runtime) = Self::running() {
-            runtime.link.job.abort(status)
-        }
     }
 
     #[inline(always)]

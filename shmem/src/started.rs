@@ -1,7 +1,9 @@
 //! What is known from `shmem_init` on, also after the end.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, Weak};
+
+use standpipe::Job;
 
 pub static STARTED: OnceLock<Started> = OnceLock::new();
 
@@ -10,8 +12,6 @@ pub struct Started {
     pub pes: usize,
     pub thread_level: c_int,
     pub process: u32,
-    /// Ends the job, if it is running.
-    pub abort: fn(u8),
-    /// Has later routines refused.
-    pub withdraw: fn(),
+    /// It is gone after the end.
+    pub job: Weak<Job>,
 }
