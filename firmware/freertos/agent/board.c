@@ -17,9 +17,11 @@ enum { TRANSMIT = 1, RECEIVE = 2, RECEIVE_INTERRUPT = 8, LEAST_DIVIDER = 16, FUL
 enum { SYS_OPEN = 0x01, SYS_WRITE = 0x05, SYS_EXIT = 0x18, FOR_WRITING = 4, RUN_TIME_ERROR = 0x20023 };
 
 extern uint32_t bss_start[], bss_end[], stack_top[];
+int main(void);
 void vPortSVCHandler(void), xPortPendSVHandler(void), xPortSysTickHandler(void);
 
 static uintptr_t standard_output;
+static void (*volatile on_doorbell)(void);
 
 static uintptr_t semihost(uintptr_t call, const void *argument) {
     register uintptr_t r0 __asm__("r0") = call;
@@ -45,7 +47,8 @@ void board_fail(const char *label, const char *text) {
     for (;;) semihost(SYS_EXIT, (void *)RUN_TIME_ERROR);
 }
 
-void board_enable_doorbell(void) {
+void board_enable_doorbell(void (*on_ring)(void)) {
+    on_doorbell = on_ring;
     UART_DIVIDER = LEAST_DIVIDER;
     UART_CONTROL = TRANSMIT | RECEIVE | RECEIVE_INTERRUPT;
     NVIC_PRIORITIES = DOORBELL_PRIORITY;
@@ -71,7 +74,7 @@ void reset(void) {
     __asm__ volatile("dsb\n isb" : : : "memory");
     for (volatile uint32_t *word = bss_start; word < bss_end; word++) *word = 0;
     standard_output = semihost(SYS_OPEN, (uintptr_t[]){(uintptr_t)":tt", FOR_WRITING, 3});
-    start_tasks();
+    main();
 }
 
 __attribute__((section(".vectors"), used)) static const struct {

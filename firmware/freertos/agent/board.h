@@ -5,14 +5,11 @@
 #define SHARED_MEMORY ((void *)0x21000000)
 #define DOORBELL_PRIORITY 0xA0
 
-void board_enable_doorbell(void);
+// The function runs in the doorbell's interrupt.
+void board_enable_doorbell(void (*on_ring)(void));
 void board_ring(void);
 void board_print(const char *label, const char *text);
 // Prints, and ends the emulator with an error.
 _Noreturn void board_fail(const char *label, const char *text);
-
-// The application defines these. The second runs in the doorbell's interrupt.
-_Noreturn void start_tasks(void);
-void on_doorbell(void);
 
 #endif

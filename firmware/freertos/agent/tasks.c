@@ -129,6 +129,10 @@ static int32_t export_key(void *user, size_t rank, sp_region region, size_t key,
     return 0;
 }
 
+static void on_doorbell(void) {
+    if (window) sp_window_doorbell(window);
+}
+
 static void meet_host(void) {
     sp_window_setup setup = {
         .config.limits = {.contexts = TASKS, .handlers = MESSAGES, .descriptors = 4, .exposures = 1},
@@ -140,7 +144,7 @@ static void meet_host(void) {
     };
     size_t needed, shared;
     // Opening a window rings, and a UART that is written while it is off stays full.
-    board_enable_doorbell();
+    board_enable_doorbell(on_doorbell);
     OK(sp_window_sizes(&setup, &needed, &shared));
     setup.len = shared;
     if (needed > sizeof storage) board_fail("storage", "too small");
@@ -177,11 +181,7 @@ static void serve(void *unused) {
     work(unused);
 }
 
-void on_doorbell(void) {
-    if (window) sp_window_doorbell(window);
-}
-
-void start_tasks(void) {
+int main(void) {
     spawn(SERVICE, serve, "service", SERVICE_PRIORITY);
     vTaskStartScheduler();
     board_fail("the scheduler", "it has returned");
