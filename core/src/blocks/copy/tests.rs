@@ -27,3 +27,21 @@ macro_rules! check_kernels {
 check_kernels!(native_kernels_touch_exactly_their_range, kernel);
 #[cfg(target_arch = "x86_64")]
 check_kernels!(portable_kernels_touch_exactly_their_range, portable);
+
+#[test]
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+fn a_streamed_copy_touches_exactly_its_range_even_if_the_two_overlap() {
+    extern crate std;
+    use super::kernel::{STREAMED_BYTES, store};
+    let half = STREAMED_BYTES + 256;
+    let start = std::vec::Vec::from_iter(0..251_u8).repeat(2 * half / 251 + 1);
+    for (to, from, extra) in [(0, half, 0), (half + 1, 7, 63), (33, half + 5, 100), (70, 3, 9)] {
+        let (len, mut expected, mut memory) =
+            (STREAMED_BYTES + extra, start.clone(), start.clone());
+        expected.copy_within(from..from + len, to);
+        let base = memory.as_mut_ptr();
+        // SAFETY: both ranges are inside the vector.
+        unsafe { store(base.add(to), base.add(from), len) };
+        assert!(memory == expected, "{len} bytes from {from} to {to}");
+    }
+}

@@ -1,4 +1,5 @@
-//! Copy kernels for x86-64: one move for a word, and the platform's own `memmove` for the rest.
+//! Copy kernels for x86-64: one move for a word, stores that pass the caches by for a copy that
+//! would empty them, and the platform's own `memmove` for the rest.
 //!
 //! Calling `memmove` from assembly hides it from the compiler, which may then assume nothing about
 //! races. The machine code only loads from one range and stores to the other.
@@ -7,6 +8,9 @@
 
 use core::arch::asm;
 use core::ffi::c_void;
+
+/// Both sides of such a copy fill a server's last cache. glibc can wait for hundreds of MiB.
+pub const STREAMED_BYTES: usize = 16 << 20;
 
 unsafe extern "C" {
     fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
@@ -64,6 +68,53 @@ pub unsafe fn load(private: *mut u8, shared: *const u8, len: usize) {
 
 #[inline]
 unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if len < STREAMED_BYTES { call_memmove(to, from, len) } else { stream(to, from, len) }
+    }
+}
+
+/// Spares the processor reading each line that it is about to overwrite.
+#[cold]
+unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+    // A kernel that keeps the vector registers to itself has no SSE.
+    #[cfg(target_feature = "sse2")]
+    if to.addr().abs_diff(from.addr()) >= len {
+        const LINE: usize = 64;
+        let head = to.addr().wrapping_neg() % LINE;
+        let tail = len - (len - head) % LINE;
+        // SAFETY: the three parts make up the ranges, which are apart. The middle one is of whole,
+        // aligned lines of `to`. A prefetch cannot fault. The fence puts these stores before all
+        // later ones, as ordinary stores are.
+        return unsafe {
+            call_memmove(to, from, head);
+            asm!(
+                "2:",
+                "prefetcht0 [{from} + {at} + 4096]",
+                ".irp skip, 0, 16, 32, 48",
+                "movups {part}, [{from} + {at} + \\skip]",
+                "movntps [{to} + {at} + \\skip], {part}",
+                ".endr",
+                "add {at}, 64",
+                "cmp {at}, {tail}",
+                "jb 2b",
+                "sfence",
+                to = in(reg) to,
+                from = in(reg) from,
+                at = inout(reg) head => _,
+                tail = in(reg) tail,
+                part = out(xmm_reg) _,
+                options(nostack),
+            );
+            call_memmove(to.add(tail), from.add(tail), len - tail);
+        };
+    }
+    // SAFETY: by the caller's promise.
+    unsafe { call_memmove(to, from, len) }
+}
+
+#[inline]
+unsafe fn call_memmove(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: a call by the C convention, on ranges that the caller vouches for.
     unsafe {
         asm!(
