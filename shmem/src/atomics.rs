@@ -87,7 +87,11 @@ fn near(
     pe: c_int,
 ) -> Option<u64> {
     Runtime::running().filter(|it| !it.domains.are_by_card())?;
-    Runtime::near(ctx, address, call.size, pe)?.apply(call.op, operands.value, operands.expected)
+    let Operands { value, expected } = operands;
+    call.with_size(
+        #[inline(always)]
+        |size| Runtime::near(ctx, address, size, pe)?.apply(call.op, value, expected),
+    )
 }
 
 #[inline(never)]

@@ -85,6 +85,12 @@ impl Call {
         argument.unwrap_or_else(|| self.fail("an argument is a null pointer"))
     }
 
+    /// Gives `body` the size of an element, and has it compiled once more for the usual size.
+    #[inline(always)]
+    pub fn with_size<R>(&self, body: impl Fn(usize) -> R) -> R {
+        if self.size == size_of::<u64>() { body(size_of::<u64>()) } else { body(self.size) }
+    }
+
     /// The bytes in `count` elements. If they overflow, no memory has them.
     #[inline]
     pub fn bytes(&self, count: usize) -> usize {

@@ -96,10 +96,11 @@ pub unsafe extern "C" fn sp_shmem_get(
 /// Puts an element of up to eight bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_p(call: &Call, ctx: Ctx, dest: *mut c_void, bits: u64, pe: c_int) {
-    match Runtime::near(ctx, dest, call.size, pe) {
-        Some(dest) => dest.store(bits),
-        None => put_slowly(call, ctx, dest, bits, pe),
-    }
+    call.with_size(
+        #[inline(always)]
+        |size| Runtime::near(ctx, dest, size, pe).map(|dest| dest.store(bits)),
+    )
+    .unwrap_or_else(|| put_slowly(call, ctx, dest, bits, pe));
 }
 
 #[inline(never)]
@@ -114,10 +115,11 @@ extern "C" fn put_slowly(call: &Call, ctx: Ctx, dest: *mut c_void, bits: u64, pe
 /// Gets an element of up to eight bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_g(call: &Call, ctx: Ctx, source: *const c_void, pe: c_int) -> u64 {
-    match Runtime::near(ctx, source, call.size, pe) {
-        Some(source) => source.load(),
-        None => get_slowly(call, ctx, source, pe),
-    }
+    call.with_size(
+        #[inline(always)]
+        |size| Runtime::near(ctx, source, size, pe).map(Bytes::load),
+    )
+    .unwrap_or_else(|| get_slowly(call, ctx, source, pe))
 }
 
 #[inline(never)]

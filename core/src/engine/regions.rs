@@ -136,6 +136,13 @@ impl<'s> Regions<'s> {
         self.get(span.rank as usize).is_some_and(|it| it.has_atomics)
     }
 
+    /// The fast path of an atomic: its memory, and who may be waiting for it to change.
+    #[inline]
+    pub fn direct_word(&self, span: Span) -> Option<(SharedBytes<'s>, Option<&'s Watchers>)> {
+        let remote = self.get(span.rank as usize).filter(|it| it.has_atomics)?;
+        Some((remote.region.open(span)?, remote.watchers))
+    }
+
     #[inline]
     fn get(&self, rank: usize) -> Option<&Remote<'s>> {
         self.near.get(rank).or_else(|| self.far.get(rank - NEAR))
@@ -162,9 +169,15 @@ impl<'s> Engine<'s> {
     /// Follows an atomic update of a rank's memory: wakes whoever may be waiting for one.
     #[inline(always)]
     pub fn wake_watchers(&self, rank: usize) {
+        self.wake(rank, self.regions.get(rank).and_then(|it| it.watchers));
+    }
+
+    /// The same, where they have been looked up. Without a count of them, anyone may be waiting.
+    #[inline(always)]
+    pub fn wake(&self, rank: usize, watchers: Option<&Watchers>) {
         // Its partner is the fence in `Bell::doze`.
         fence_after_update();
-        if self.regions.get(rank).and_then(|it| it.watchers).is_none_or(Watchers::any) {
+        if watchers.is_none_or(Watchers::any) {
             self.shared.platform.nudge(rank);
         }
     }

@@ -84,17 +84,21 @@ pub fn has_use_for_card(engine: &Engine<'_>) -> bool {
 /// The mapped path: a bounds check and an instruction. It gives the old bits if it applied.
 #[inline(always)]
 pub fn apply_directly(engine: &Engine<'_>, word: Span, update: Update) -> Option<u64> {
-    let memory = engine.regions.direct(word).filter(|_| engine.regions.has_atomics(word))?;
-    let old = apply(engine, word, memory, update)?;
+    let (memory, watchers) = engine.regions.direct_word(word)?;
+    let old = apply_and_wake(memory, update, || engine.wake(word.rank as usize, watchers))?;
     engine.count(Counter::AtomicsMapped);
     Some(old)
 }
 
-#[cfg_attr(not(target_os = "none"), inline(always))]
 fn apply(engine: &Engine<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
+    apply_and_wake(memory, update, || engine.wake_watchers(word.rank as usize))
+}
+
+#[inline(always)]
+fn apply_and_wake(memory: SharedBytes<'_>, update: Update, wake: impl FnOnce()) -> Option<u64> {
     let old = memory.word()?.apply(update);
     if update.change != Change::Get {
-        engine.wake_watchers(word.rank as usize);
+        wake();
     }
     Some(old)
 }
