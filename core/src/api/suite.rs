@@ -37,11 +37,12 @@ impl Suite {
     /// Requests, replies and streams over rings, among a few peers. It has no descriptors, memory,
     /// collectives, posted work or link, and polls every peer once any has called.
     pub const MESSAGES: Self = Self {
-        work: |engine, stack, budget| engine.work(&mut MessagesOnly(&mut stack.state), budget),
+        work: |engine, stack, budget| {
+            engine.work(&mut MessagesOnly::<false>(&mut stack.state), budget)
+        },
         extras: None,
         is_agent: false,
     };
-    pub(crate) const AGENT: Self = Self { is_agent: true, ..Self::MESSAGES };
     /// Everything.
     pub const FULL: Self = Self {
         work: |engine, stack, budget| {
@@ -52,6 +53,18 @@ impl Suite {
         extras: Some(&Extras { share, open, close, discard }),
         is_agent: false,
     };
+
+    /// That of a direct window. The compiler sees through a function, and not through a constant.
+    #[inline(always)]
+    pub(crate) const fn agent() -> Self {
+        Self {
+            work: |engine, stack, budget| {
+                engine.work_for_one_peer(&mut MessagesOnly::<true>(&mut stack.state), budget)
+            },
+            extras: None,
+            is_agent: true,
+        }
+    }
 
     /// The endpoints that a context keeps an entry for.
     #[inline(always)]
@@ -129,13 +142,15 @@ impl<'s> Stack<'_, 's> {
     }
 }
 
-struct MessagesOnly<'a, 'b>(&'a mut AnyState<'b>);
+struct MessagesOnly<'a, 'b, const IS_AGENT: bool>(&'a mut AnyState<'b>);
 
-impl Protocols for MessagesOnly<'_, '_> {
+impl<const IS_AGENT: bool> Protocols for MessagesOnly<'_, '_, IS_AGENT> {
+    const HAS_ONE_PEER: bool = IS_AGENT;
+
     #[inline(always)]
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
         match frame.tag.protocol() {
-            messages::PROTOCOL => messages::receive(engine, self.0, frame),
+            messages::PROTOCOL => messages::receive(engine, self.0, frame, !IS_AGENT),
             _ => Outcome::Corrupt,
         }
     }
@@ -147,7 +162,7 @@ impl Protocols for Stack<'_, '_> {
     #[inline(always)]
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
         if frame.tag.protocol() == messages::PROTOCOL {
-            return messages::receive(engine, &mut self.state, frame);
+            return messages::receive(engine, &mut self.state, frame, true);
         }
         match (frame.tag.protocol(), &mut self.upper) {
             (teams::PROTOCOL, Some(upper)) => upper.teams.receive(engine, frame),

@@ -61,6 +61,12 @@ impl<'s, R> DispatchTable<'s, R> {
 
     #[inline]
     pub fn find(&self, context: usize, number: u16) -> Option<&'static R> {
-        self.slot(Some(context), number)?.get().or_else(|| self.slot(None, number)?.get())
+        self.slot(Some(context), number)?.get().or_else(|| self.find_common(number))
+    }
+
+    /// The record for all contexts, whatever overrides it.
+    #[inline]
+    pub fn find_common(&self, number: u16) -> Option<&'static R> {
+        self.slot(None, number)?.get()
     }
 }

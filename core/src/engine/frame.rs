@@ -104,6 +104,8 @@ impl RecentHandler {
 pub trait Protocols {
     /// Whether to keep the books that a large job needs: who has called, and what `quiesce` counts.
     const IS_FULL: bool = false;
+    /// Endpoint 0 is the only peer. Each poll looks at its lanes, whatever the watch list says.
+    const HAS_ONE_PEER: bool = false;
 
     fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;
 

@@ -40,18 +40,25 @@ impl Engine<'_> {
 
     /// Takes each peer a step further, and says how many moved.
     pub(super) fn review_presence<P: Protocols>(&mut self, protocols: &mut P) -> usize {
-        self.must_review = false;
-        self.has_left = self.shared.platform.presence(self.rank()).life == Life::Lost;
-        self.unreported_losses |= self.has_left;
+        self.review_self();
         (0..self.wire.rings.entries().len()).filter(|&peer| self.review(protocols, peer)).count()
     }
 
-    #[cfg_attr(target_os = "none", inline(never))]
-    fn review<P: Protocols>(&mut self, protocols: &mut P, peer: usize) -> bool {
+    /// Begins a review.
+    #[inline]
+    pub(super) fn review_self(&mut self) {
+        self.must_review = false;
+        self.has_left = self.shared.presence_of(self.rank()).life == Life::Lost;
+        self.unreported_losses |= self.has_left;
+    }
+
+    /// Takes one peer a step further, and says whether it moved.
+    pub(super) fn review<P: Protocols>(&mut self, protocols: &mut P, peer: usize) -> bool {
         let now = self.shared.presence_of(peer);
         let is_busy = protocols.has_frames_from(self, peer);
-        let (has_left, stands_for_rank) = (self.has_left, peer < self.ranks);
-        let awaits_others = stands_for_rank && self.has_others_to_part_with(peer);
+        let (has_left, stands_for_rank) = (self.has_left, P::HAS_ONE_PEER || peer < self.ranks);
+        let awaits_others =
+            !P::HAS_ONE_PEER && stands_for_rank && self.has_others_to_part_with(peer);
         let Some(entry) = self.wire.entry(peer) else { return false };
         let known = &mut entry.peer;
         let has_restarted = now.epoch > known.presence.epoch && !has_left;
@@ -73,7 +80,9 @@ impl Engine<'_> {
             || entry.channel.as_ref().is_some_and(Channel::has_frames)
         {
             self.review_again();
-            self.wire.rings.watch(peer);
+            if !P::HAS_ONE_PEER {
+                self.wire.rings.watch(peer);
+            }
             return false;
         }
         known.unreported |= stands_for_rank && !known.parted && known.presence.life == Life::Lost;
@@ -81,8 +90,10 @@ impl Engine<'_> {
         entry.channel = None;
         if has_restarted {
             known.presence = Presence { life: Life::Alive, epoch: now.epoch };
-            // It may have called already, and will not call twice.
-            self.wire.watch(peer);
+            if !P::HAS_ONE_PEER {
+                // It may have called already, and will not call twice.
+                self.wire.watch(peer);
+            }
             self.review_again();
         }
         self.unreported_losses = true;

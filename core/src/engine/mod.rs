@@ -9,6 +9,7 @@ pub mod hosts;
 mod link_service;
 mod liveness;
 mod network;
+mod one_peer;
 mod order;
 pub mod pins;
 mod progress;

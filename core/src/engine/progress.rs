@@ -10,7 +10,6 @@ use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::sync::full_fence;
 use crate::transport::Lane;
 use crate::transport::bell::Reasons;
-use crate::transport::presence::Life;
 use crate::transport::rings::{Entry, Sweep};
 
 /// After this many requests in a row, more of the last one are likely.
@@ -156,11 +155,8 @@ impl Engine<'_> {
                 }
                 break;
             };
-            // A reply to a peer that is gone fails, so it needs no room.
             if lane == Lane::Request && (FAVOUR_SIZE || has_room_since != Some(entry.sent)) {
-                let has_room = channel.outgoing[Lane::Reply as usize].has_full_room()
-                    || entry.presence.life != Life::Alive;
-                has_room_since = has_room.then_some(entry.sent);
+                has_room_since = entry.has_reply_room(channel).then_some(entry.sent);
             }
             let has_reply_room = has_room_since.is_some();
             // SAFETY: the platform keeps the memory mapped. The frame is released only by this

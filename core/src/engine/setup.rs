@@ -196,6 +196,7 @@ impl Setup {
         context * self.ranks + rank
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn rank_of(&self, endpoint: usize) -> usize {
         endpoint.checked_rem(self.ranks).unwrap_or(0)
     }

@@ -257,6 +257,10 @@ impl<'s> Engine<'s> {
 
     /// Says whether it worked: a channel with work stays watched.
     fn stop_watching(&mut self) -> bool {
+        if self.wire.rings.entries().len() == 1 {
+            // A lone peer is polled without being listed, and only those listed are swept.
+            self.wire.rings.watch(0);
+        }
         self.sweep(Sweep::All);
         self.wire.rings.watched() == 0 && !self.must_review
     }

@@ -44,6 +44,12 @@ impl Peer {
         }
     }
 
+    /// A reply to a peer that is gone fails, so it needs no room.
+    #[inline(always)]
+    pub(super) fn has_reply_room(&self, channel: &mut Channel) -> bool {
+        channel.outgoing[Lane::Reply as usize].has_full_room() || self.presence.life != Life::Alive
+    }
+
     #[inline]
     fn admits(&self, place: Place) -> bool {
         self.presence.life == Life::Alive && (place.overtakes() || self.stalled == 0)
@@ -139,7 +145,7 @@ impl<'s> Wire<'s> {
     ) -> Self {
         for (peer, entry) in entries.iter_mut().enumerate() {
             // The first poll finds those that are gone.
-            entry.peer.presence.epoch = shared.platform.presence(shared.setup.rank_of(peer)).epoch;
+            entry.peer.presence.epoch = shared.presence_of(peer).epoch;
         }
         let sender = Sender { endpoint, shared, ledger };
         let send_otherwise: SendParts = |wire, peer, _, _, _| Err(wire.refusal(peer));
@@ -183,9 +189,10 @@ impl<'s> Wire<'s> {
         false
     }
 
-    /// The same in a build for size, where all senders share it: one part, that fits its slot.
+    /// As [`Wire::send`], for one part that fits its slot. Firmware that sends no more links no more.
     #[inline(never)]
-    pub fn send_in_slot(&mut self, peer: usize, place: Place, tag: Tag, part: &[u8]) -> bool {
+    pub fn send_in_slot(&mut self, peer: usize, place: Place, tag: Tag, part: &[u8]) -> Result<()> {
+        self.route(peer);
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && let Some(channel) = &mut entry.channel
             && entry.peer.admits(place)
@@ -196,9 +203,9 @@ impl<'s> Wire<'s> {
             copy_by_words(vacancy.bytes(), part);
             vacancy.publish(tag.0, part.len());
             self.sender.notify(&mut channel.flags, peer);
-            return true;
+            return Ok(());
         }
-        false
+        (self.send_otherwise)(self, peer, place, tag, &[part])
     }
 
     /// Sends a frame within the geometry's limit now, or does nothing.
@@ -264,8 +271,7 @@ impl<'s> Wire<'s> {
     }
 
     /// Looks up a peer's route, once in each of its epochs.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline(always)]
     pub fn route(&mut self, peer: usize) {
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && !entry.peer.routed
@@ -282,6 +288,7 @@ impl<'s> Wire<'s> {
 }
 
 #[cold]
+#[inline(never)]
 fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
     entry.peer.routed = true;
     let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);

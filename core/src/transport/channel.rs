@@ -43,12 +43,13 @@ impl Geometry {
         self,
         outgoing: &[Word],
         incoming: &[Word],
-        mut each: impl FnMut(&[Word]),
+        mut each: impl FnMut(&Word),
     ) {
-        for lane in 0..4 {
-            let (half, is_consumer) = if lane < 2 { (outgoing, false) } else { (incoming, true) };
-            let lane = half.get(CONTROL_WORDS + lane % 2 * self.lane_words()..).unwrap_or_default();
-            self.each_counter(lane, is_consumer, &mut each);
+        for lane in 0..2 {
+            let start = CONTROL_WORDS + lane * self.lane_words();
+            self.each_counter(|at, is_consumers| {
+                if is_consumers { incoming } else { outgoing }.get(start + at).map(&mut each);
+            });
         }
     }
 }
@@ -103,6 +104,9 @@ impl Channel {
 
     #[inline]
     pub fn has_frames(&self) -> bool {
+        if FAVOUR_SIZE {
+            return self.incoming.iter().any(Consumer::is_ready);
+        }
         self.incoming[0].is_ready() | self.incoming[1].is_ready()
     }
 

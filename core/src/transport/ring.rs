@@ -16,8 +16,8 @@ use core::ptr::NonNull;
 use core::slice;
 
 use crate::blocks::power::PowerOfTwo;
-use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::blocks::{FAVOUR_SIZE, prefetch};
 
 /// The unit of ring memory.
 pub type Word = AtomicU32;
@@ -104,19 +104,17 @@ impl Geometry {
         self.area_start() + self.area() as usize / 4
     }
 
-    /// The words of a lane that its consumer writes, and the marks, which its producer does.
-    pub(super) fn each_counter(
-        self,
-        lane: &[Word],
-        is_consumer: bool,
-        mut each: impl FnMut(&[Word]),
-    ) {
-        let (first, step, end) =
-            if is_consumer { (0, 1, 2) } else { (CONTROL_WORDS, LINE_WORDS, self.area_start()) };
-        let mut at = first;
-        while let Some(word) = lane.get(at).filter(|_| at < end) {
-            each(slice::from_ref(word));
-            at += step;
+    /// Where in a lane the credits and the marks are, and whether it is the consumer that writes each.
+    #[inline]
+    pub(super) fn each_counter(self, mut each: impl FnMut(usize, bool)) {
+        let mut at = SLOT_CREDIT;
+        while at < self.area_start() {
+            each(at, at <= AREA_CREDIT);
+            at = match at {
+                SLOT_CREDIT => AREA_CREDIT,
+                AREA_CREDIT => CONTROL_WORDS + MARK,
+                mark => mark + LINE_WORDS,
+            };
         }
     }
 
@@ -320,7 +318,8 @@ impl Producer {
     #[cfg_attr(target_os = "none", inline(never))]
     fn has_room(&mut self, area_end: u32) -> bool {
         let end = &mut self.0;
-        end.knows_of_room(area_end) || {
+        // Built for size, reading the credit takes less than testing twice.
+        (!FAVOUR_SIZE && end.knows_of_room(area_end)) || {
             // Both acquire from `Consumer::write_credit`: its reads end before we overwrite.
             end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
             end.credited_area = end.credit()[AREA_CREDIT].load(ACQUIRE);

@@ -10,7 +10,7 @@ use super::layout::{AGENT, HOST, Memory, WindowSetup};
 use super::liaison::Liaison;
 use crate::api::client::Client;
 use crate::api::suite::Suite;
-use crate::blocks::sync::AtomicU32;
+use crate::blocks::sync::{AtomicU32, full_fence};
 use crate::error::{Error, Result};
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::platform::{Platform, Route};
@@ -32,7 +32,7 @@ pub struct DirectWindow<'s, H> {
 impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     /// The bytes of storage that [`DirectWindow::client`] needs.
     pub const fn storage_bytes(setup: &WindowSetup) -> usize {
-        Client::storage_bytes(&setup.setup, Suite::AGENT)
+        Client::storage_bytes(&setup.setup, Suite::agent())
     }
 
     /// Announces a new start of the agent.
@@ -68,27 +68,23 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     pub unsafe fn client<'c>(&'c self, storage: &'c mut [MaybeUninit<u8>]) -> Result<Client<'c>> {
         let Memory { setup, geometry, .. } = self.liaison.memory;
         // SAFETY: the halves follow this set-up, and the caller rules out a second client.
-        unsafe { Client::assemble(&setup.setup, geometry, Suite::AGENT, storage, self) }
+        unsafe { Client::assemble(&setup.setup, geometry, Suite::agent(), storage, self) }
     }
 
-    /// Looks at the host's header, and has the next poll look at the rings. Call it from the
+    /// Looks at the host's header, and wakes the context if it sleeps. Call it from the
     /// doorbell's interrupt or before each poll, and as often as the host's heartbeat demands.
     pub fn doorbell(&self) {
         let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
-        self.ring(if is_news { Reasons::CALLERS | Reasons::PRESENCE } else { Reasons::CALLERS });
-    }
-
-    fn ring(&self, reasons: Reasons) {
-        if self.bell(AGENT).ring(reasons) {
+        // Its partner is the fence in `Bell::doze`. A context that is awake looks at the lanes anyway.
+        full_fence();
+        let bell = self.bell(AGENT);
+        if if is_news { bell.ring(Reasons::PRESENCE) } else { bell.nudge() } {
             self.wake(AGENT);
         }
     }
 
     fn is_greeted(&self, epoch: u32) -> bool {
-        lanes::is_greeted(
-            self.liaison.memory.half(AGENT, HOST),
-            [self.presence(AGENT).epoch, epoch],
-        )
+        lanes::is_greeted(self.liaison.half(AGENT, HOST), [self.presence(AGENT).epoch, epoch])
     }
 }
 
@@ -97,11 +93,19 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
 unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     /// Its client asks once in each epoch, and for the host alone.
     fn route(&self, _from: usize, _to: usize, epoch: u32) -> Route {
-        let (memory, hooks) = (&self.liaison.memory, self.liaison.hooks);
-        lanes::start(memory, [AGENT, HOST], [self.presence(AGENT).epoch, epoch], hooks);
+        let Liaison { memory, hooks, .. } = self.liaison;
+        let (outgoing, incoming) = (self.liaison.half(AGENT, HOST), self.liaison.half(HOST, AGENT));
+        lanes::start(
+            memory.geometry,
+            [outgoing, incoming],
+            [self.presence(AGENT).epoch, epoch],
+            hooks,
+        );
         hooks.ring();
-        let half = |from, to| NonNull::from(memory.half(from, to)).cast();
-        Route::Rings { outgoing: half(AGENT, HOST), incoming: half(HOST, AGENT) }
+        Route::Rings {
+            outgoing: NonNull::from(outgoing).cast(),
+            incoming: NonNull::from(incoming).cast(),
+        }
     }
 
     fn bell(&self, _endpoint: usize) -> Bell<'_> {
@@ -109,12 +113,8 @@ unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
         Bell::new(&self.bell, &[])
     }
 
-    fn call(&self, _from: usize, to: usize) {
-        if to == HOST {
-            self.liaison.hooks.ring();
-        } else {
-            self.ring(Reasons::CALLERS);
-        }
+    fn call(&self, _from: usize, _to: usize) {
+        self.liaison.hooks.ring();
     }
 
     fn wake(&self, _endpoint: usize) {

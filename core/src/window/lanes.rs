@@ -3,10 +3,12 @@
 //! Each clears the words that it writes, and then *greets* the other with both of their epochs.
 //! Neither uses a lane until it has that greeting. So no word has two writers, even across a reset.
 
+use core::slice;
+
 use super::hooks::WindowHooks;
-use super::layout::Memory;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::transport::channel::ALWAYS_CALL;
+use crate::transport::ring::Geometry;
 
 /// The front of the half that an endpoint receives on: its watch flag, its epoch, and the sender's.
 pub fn greeting(half: &[AtomicU32]) -> &[AtomicU32] {
@@ -30,15 +32,14 @@ pub fn greet(
 
 /// `epochs` are this endpoint's and the peer's.
 pub fn start(
-    memory: &Memory<'_>,
-    [own, peer]: [usize; 2],
+    geometry: Geometry,
+    [outgoing, incoming]: [&[AtomicU32]; 2],
     epochs: [u32; 2],
     hooks: &(impl WindowHooks + ?Sized),
 ) {
-    let (outgoing, incoming) = (memory.half(own, peer), memory.half(peer, own));
-    memory.geometry.each_own_counter(outgoing, incoming, |words| {
-        words.iter().for_each(|word| word.store(0, RELAXED));
-        hooks.clean(words);
+    geometry.each_own_counter(outgoing, incoming, |word| {
+        word.store(0, RELAXED);
+        hooks.clean(slice::from_ref(word));
     });
     greet(incoming, epochs, hooks);
 }

@@ -150,11 +150,27 @@ impl<'s> Memory<'s> {
 
     /// The lanes from an endpoint to one of the other side's.
     pub fn half(&self, from: usize, to: usize) -> &'s [AtomicU32] {
-        let (contexts, words) = (self.setup.setup.limits.contexts, self.geometry.half_words());
-        let index = (from * contexts + to / 2).min(2 * contexts * contexts - 1);
-        let offset = 2 * HEADER_WORDS + index * words;
+        let contexts = self.setup.setup.limits.contexts;
         // SAFETY: the index is at most that of the last half.
-        unsafe { slice::from_raw_parts(self.start.add(offset).as_ptr(), words) }
+        unsafe { self.half_at((from * contexts + to / 2).min(2 * contexts * contexts - 1)) }
+    }
+
+    /// The same where each side has one context, so that the sender's rank says which.
+    #[inline(always)]
+    pub fn only_half_from(&self, rank: usize) -> &'s [AtomicU32] {
+        // SAFETY: every window has at least two.
+        unsafe { self.half_at(rank % 2) }
+    }
+
+    /// # Safety
+    /// The window has more halves than `index`.
+    #[inline(always)]
+    unsafe fn half_at(&self, index: usize) -> &'s [AtomicU32] {
+        let words = self.geometry.half_words();
+        // SAFETY: the halves follow the headers.
+        unsafe {
+            slice::from_raw_parts(self.start.add(2 * HEADER_WORDS + index * words).as_ptr(), words)
+        }
     }
 
     pub fn segment(&self, rank: usize) -> Option<NonNull<u8>> {

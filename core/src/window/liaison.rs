@@ -39,7 +39,7 @@ const fn pack(epoch: u32, life: Life) -> u32 {
 
 #[inline]
 fn unpack(word: u32) -> Presence {
-    let life = match word & 3 {
+    let life = match (word & 3).min(2) {
         0 => Life::Alive,
         1 => Life::Finished,
         _ => Life::Lost,
@@ -48,16 +48,16 @@ fn unpack(word: u32) -> Presence {
 }
 
 /// What a header said.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Seen {
     epoch: u32,
     known: u32,
     dismissed: u32,
     life: u32,
+    has_our_terms: bool,
 }
 
 /// `WouldBlock` means that nobody has written it.
-#[cfg_attr(target_os = "none", inline(never))]
 fn read(header: &Header) -> Result<Seen> {
     // Each acquires from the release in `Liaison::publish`.
     let word = |at: usize| header[at].load(ACQUIRE);
@@ -68,7 +68,13 @@ fn read(header: &Header) -> Result<Seen> {
     if theirs != WINDOW_FORMAT {
         return Err(Error::WindowFormat { ours: WINDOW_FORMAT, theirs });
     }
-    let seen = Seen { epoch, known: word(KNOWN), dismissed: word(DISMISSED), life: word(LIFE) };
+    let seen = Seen {
+        epoch,
+        known: word(KNOWN),
+        dismissed: word(DISMISSED),
+        life: word(LIFE),
+        has_our_terms: false,
+    };
     if word(CHECK) == !epoch && epoch <= MAX_EPOCH { Ok(seen) } else { Err(Error::WouldBlock) }
 }
 
@@ -97,14 +103,20 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     pub fn new(memory: Memory<'s>, hooks: &'s H) -> Self {
         let liaison =
             Self { memory, hooks, presence: Default::default(), dismissed: AtomicU32::default() };
-        let (rank, endpoints) = (liaison.rank(), memory.setup.setup.endpoints());
+        let rank = liaison.rank();
+        let endpoints = if IS_DIRECT { 2 } else { memory.setup.setup.endpoints() };
         for to in (rank..endpoints).step_by(2) {
             for from in (1 - rank..endpoints).step_by(2) {
-                super::lanes::greet(memory.half(from, to), [0; 2], hooks);
+                super::lanes::greet(liaison.half(from, to), [0; 2], hooks);
             }
         }
         liaison.choose_epoch();
         liaison
+    }
+
+    #[inline(always)]
+    pub fn half(&self, from: usize, to: usize) -> &'s [AtomicU32] {
+        if IS_DIRECT { self.memory.only_half_from(from) } else { self.memory.half(from, to) }
     }
 
     #[inline(always)]
@@ -123,18 +135,18 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         self.presence[rank % 2].fetch_max(pack(epoch, life), RELAXED) < pack(epoch, life)
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn fetch(&self, rank: usize) -> Result<Seen> {
-        self.hooks.invalidate(self.memory.header(rank));
-        read(self.memory.header(rank))
+        let header = self.memory.header(rank);
+        self.hooks.invalidate(header);
+        read(header).map(|seen| Seen { has_our_terms: self.has_our_terms(header), ..seen })
     }
 
     /// As `fetch`, for a header that has this side's terms.
+    #[inline(always)]
     fn fetch_agreed(&self, rank: usize) -> Result<Seen> {
-        let mut seen = self.fetch(rank);
-        if seen.is_ok() && !self.has_our_terms(self.memory.header(rank)) {
-            seen = Err(Error::WindowMismatch);
-        }
-        seen
+        self.fetch(rank)
+            .and_then(|seen| if seen.has_our_terms { Ok(seen) } else { Err(Error::WindowMismatch) })
     }
 
     fn has_our_terms(&self, header: &Header) -> bool {
@@ -144,16 +156,19 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         (0..ours.len()).all(|at| header[TERMS + at].load(RELAXED) == ours[at])
     }
 
+    #[inline(always)]
     fn fetch_other(&self) -> Result<Seen> {
         self.fetch_agreed(1 - self.rank())
     }
 
     fn choose_epoch(&self) {
-        let highest = |rank| {
-            let Seen { epoch, known, dismissed, .. } = self.fetch(rank).unwrap_or_default();
-            epoch.max(known).max(dismissed)
-        };
-        let epoch = highest(0).max(highest(AGENT)).wrapping_add(1).clamp(1, MAX_EPOCH);
+        let mut highest = 0;
+        for rank in 0..2 {
+            if let Ok(Seen { epoch, known, dismissed, .. }) = self.fetch(rank) {
+                highest = highest.max(epoch).max(known).max(dismissed);
+            }
+        }
+        let epoch = highest.wrapping_add(1).clamp(1, MAX_EPOCH);
         self.presence[self.rank()].store(pack(epoch, Life::Alive), RELAXED);
         self.publish();
     }

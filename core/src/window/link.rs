@@ -128,7 +128,8 @@ impl<'s> WindowLink<'s> {
         let liaison = &self.station.liaison;
         self.pairs[peer] = Pair { epoch, ..Pair::default() };
         if peer % 2 == self.station.other() {
-            lanes::start(&liaison.memory, [self.endpoint, peer], self.epochs(peer), liaison.hooks);
+            let halves = [liaison.half(self.endpoint, peer), liaison.half(peer, self.endpoint)];
+            lanes::start(liaison.memory.geometry, halves, self.epochs(peer), liaison.hooks);
             self.station.call(peer);
         }
     }

@@ -49,7 +49,7 @@ impl<'s> Station<'s> {
     /// The lanes from one endpoint to another, of which at least one is this side's.
     pub fn half(&self, from: usize, to: usize) -> &'s [AtomicU32] {
         if from % 2 != to % 2 {
-            return self.liaison.memory.half(from, to);
+            return self.liaison.half(from, to);
         }
         let words = self.liaison.memory.geometry.half_words();
         &self.halves[(from / 2 * self.bells.len() + to / 2) * words..][..words]

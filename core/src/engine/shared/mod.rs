@@ -105,6 +105,7 @@ impl<'s> Shared<'s> {
     }
 
     /// What the platform says now of an endpoint's rank.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn presence_of(&self, endpoint: usize) -> Presence {
         self.platform.presence(self.setup.rank_of(endpoint))
     }

@@ -12,6 +12,7 @@ use crate::engine::frame::Tag;
 use crate::engine::setup::MAX_ARGS;
 use crate::engine::wire::{Place, Wire};
 use crate::error::{Limit, Result};
+use crate::transport::ring::INLINE_BYTES;
 
 pub const PROTOCOL: u8 = 0;
 
@@ -54,6 +55,12 @@ impl Outgoing<'_> {
         self.args.is_empty() && self.header.is_empty()
     }
 
+    /// Whether a build for size has its shortest way for it.
+    #[inline(always)]
+    fn is_small(&self) -> bool {
+        FAVOUR_SIZE && self.is_bare() && self.payload.len() <= INLINE_BYTES
+    }
+
     /// Sends it over any route now, or does nothing.
     #[inline(always)]
     pub fn send_on(&self, wire: &mut Wire<'_>, peer: usize, place: Place) -> Result<()> {
@@ -80,7 +87,7 @@ pub fn admit_payload(engine: &Engine<'_>, len: usize) -> Result<()> {
 
 #[inline]
 const fn padded_args(count: usize) -> usize {
-    count.next_multiple_of(2) * size_of::<u32>()
+    (count + count % 2) * size_of::<u32>()
 }
 
 /// Sends a message now, or does nothing.
@@ -91,6 +98,9 @@ pub fn try_send(
     place: Place,
     message: Outgoing<'_>,
 ) -> Result<()> {
+    if message.is_small() {
+        return engine.wire.send_in_slot(peer, place, message.tag(), message.payload);
+    }
     if send_quickly(engine, peer, place, message)? {
         return Ok(());
     }
@@ -108,7 +118,9 @@ pub fn send_quickly(
     message.check(engine)?;
     let (wire, tag) = (&mut engine.wire, message.tag());
     if FAVOUR_SIZE {
-        return Ok(message.is_bare() && wire.send_in_slot(peer, place, tag, message.payload));
+        return Ok(
+            message.is_small() && wire.send_in_slot(peer, place, tag, message.payload).is_ok()
+        );
     }
     Ok(wire.send_on_ring(peer, place, tag, &message.parts()))
 }

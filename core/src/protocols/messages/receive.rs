@@ -10,12 +10,23 @@ use crate::engine::wire::Place;
 use crate::error::Error;
 use crate::transport::Lane;
 
+/// `may_override` says whether a context can have handlers of its own.
 #[inline(always)]
-pub fn receive(engine: &mut Engine<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
+pub fn receive(
+    engine: &mut Engine<'_>,
+    state: &mut AnyState<'_>,
+    frame: &Frame<'_>,
+    may_override: bool,
+) -> Outcome {
     let handler = match engine.recent_handler.get() {
         Some((tag, handler)) if tag == frame.tag.0 => handler,
         _ => {
-            let found = engine.shared.handlers.find(engine.context, frame.tag.number());
+            let (handlers, number) = (&engine.shared.handlers, frame.tag.number());
+            let found = if may_override {
+                handlers.find(engine.context, number)
+            } else {
+                handlers.find_common(number)
+            };
             let Some(handler) = found.filter(|_| frame.tag.kind() != REFUSAL) else {
                 return refuse(engine, frame, Refusal::Unknown);
             };
@@ -54,6 +65,7 @@ pub fn error_of(refusal: u8, rank: usize, number: u16) -> Error {
 
 /// The error always ends up with whoever sent the request.
 #[cold]
+#[inline(never)]
 fn refuse(engine: &mut Engine<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outcome {
     let (tag, number) = (frame.tag, frame.tag.number());
     if frame.lane == Lane::Reply {
@@ -70,12 +82,8 @@ fn refuse(engine: &mut Engine<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outco
         return Outcome::NeedsReplyRoom;
     }
     engine.count(Counter::MessagesRefused);
+    let tag = Tag::new(PROTOCOL, REFUSAL, refusal as u8, number);
     // There is room, so this fails only if the sender is gone.
-    let _ = engine.wire.send(
-        frame.from,
-        Place::Reply,
-        Tag::new(PROTOCOL, REFUSAL, refusal as u8, number),
-        &[],
-    );
+    let _ = engine.wire.send_in_slot(frame.from, Place::Reply, tag, &[]);
     Outcome::Done
 }
