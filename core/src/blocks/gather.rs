@@ -12,10 +12,20 @@ pub fn total_len(parts: &[&[u8]]) -> usize {
 
 /// Copies the parts to the front of `frame`, which has room for them, and gives the rest of it.
 #[cfg_attr(not(target_os = "none"), inline(always))]
-pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
+pub fn gather<'f>(frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
+    gather_by(frame, parts, <[u8]>::copy_from_slice)
+}
+
+/// The same, with `copy_long` for the parts that are worth a call.
+#[inline(always)]
+pub fn gather_by<'f>(
+    mut frame: &'f mut [u8],
+    parts: &[&[u8]],
+    mut copy_long: impl FnMut(&mut [u8], &[u8]),
+) -> &'f mut [u8] {
     for part in parts {
         if let Some(front) = frame.split_off_mut(..part.len()) {
-            copy(front, part);
+            copy(front, part, &mut copy_long);
         }
     }
     frame
@@ -23,7 +33,7 @@ pub fn gather<'f>(mut frame: &'f mut [u8], parts: &[&[u8]]) -> &'f mut [u8] {
 
 /// Copies between slices of one length. A word or two is worth no call to `memcpy`.
 #[inline(always)]
-fn copy(to: &mut [u8], from: &[u8]) {
+fn copy(to: &mut [u8], from: &[u8], copy_long: &mut impl FnMut(&mut [u8], &[u8])) {
     if super::FAVOUR_SIZE {
         to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
     } else if from.len() == 8 {
@@ -33,7 +43,7 @@ fn copy(to: &mut [u8], from: &[u8]) {
         to[..8].copy_from_slice(&from[..8]);
         to[last..].copy_from_slice(&from[last..]);
     } else if !from.is_empty() {
-        to.copy_from_slice(from);
+        copy_long(to, from);
     }
 }
 

@@ -18,6 +18,12 @@ pub mod prefetch;
 pub mod queue;
 pub mod stock;
 pub mod storage;
+// A kernel that keeps the vector registers to itself has no SSE.
+#[cfg_attr(
+    any(miri, not(all(target_arch = "x86_64", target_feature = "sse2"))),
+    path = "plain_stores.rs"
+)]
+pub mod streaming;
 pub mod sync;
 #[cfg(not(loom))]
 pub mod torus;

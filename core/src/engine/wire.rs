@@ -5,8 +5,9 @@ use super::counters::{Counter, Ledger};
 use super::frame::Tag;
 use super::shared::Shared;
 use crate::blocks::FAVOUR_SIZE;
-use crate::blocks::gather::{copy_by_words, gather, total_len};
+use crate::blocks::gather::{copy_by_words, gather, gather_by, total_len};
 use crate::blocks::storage::room_for;
+use crate::blocks::streaming::Stores;
 use crate::error::{Error, Result};
 use crate::transport::Lane;
 use crate::transport::channel::{Channel, WatchFlags};
@@ -20,6 +21,7 @@ use crate::transport::rings::{Entry, Rings};
 #[derive(Default)]
 pub struct Peer {
     pub presence: Presence,
+    stores: Stores,
     /// Its route has been looked up in this epoch.
     pub(super) routed: bool,
     /// It is gone, all that it sent has run, and the protocols have heard.
@@ -180,7 +182,12 @@ impl<'s> Wire<'s> {
             && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve(len)
         {
             entry.peer.count_sent(place, ledger);
-            gather(vacancy.bytes(), parts);
+            gather_by(
+                vacancy.bytes(),
+                parts,
+                #[inline(always)]
+                |to, from| entry.peer.stores.copy(to, from),
+            );
             vacancy.publish(tag.0, len);
             self.sender.notify(&mut channel.flags, peer);
             channel.note_send(place.lane());
@@ -327,6 +334,16 @@ impl Room<'_> {
             Carrier::Link(link, envelope) => {
                 link.buffer(*envelope).get_mut(..envelope.len).unwrap_or_default()
             }
+        }
+    }
+
+    /// Copies to the reserved bytes from `at` on, in the way that suits the route.
+    #[inline]
+    pub fn write(&mut self, at: usize, from: &[u8]) {
+        let range = at..at + from.len();
+        match &mut self.carrier {
+            Carrier::Ring(vacancy, _) => self.entry.stores.copy(&mut vacancy.bytes()[range], from),
+            Carrier::Link(..) => self.bytes()[range].copy_from_slice(from),
         }
     }
 

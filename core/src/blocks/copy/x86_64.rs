@@ -77,35 +77,16 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 /// Spares the processor reading each line that it is about to overwrite.
 #[cold]
 unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
-    // A kernel that keeps the vector registers to itself has no SSE.
-    #[cfg(target_feature = "sse2")]
+    #[cfg(all(target_feature = "sse2", not(miri)))]
     if to.addr().abs_diff(from.addr()) >= len {
-        const LINE: usize = 64;
+        use crate::blocks::streaming::{LINE, stream_lines};
         let head = to.addr().wrapping_neg() % LINE;
         let tail = len - (len - head) % LINE;
         // SAFETY: the three parts make up the ranges, which are apart. The middle one is of whole,
-        // aligned lines of `to`. A prefetch cannot fault. The fence puts these stores before all
-        // later ones, as ordinary stores are.
+        // aligned lines of `to`.
         return unsafe {
             call_memmove(to, from, head);
-            asm!(
-                "2:",
-                "prefetcht0 [{from} + {at} + 4096]",
-                ".irp skip, 0, 16, 32, 48",
-                "movups {part}, [{from} + {at} + \\skip]",
-                "movntps [{to} + {at} + \\skip], {part}",
-                ".endr",
-                "add {at}, 64",
-                "cmp {at}, {tail}",
-                "jb 2b",
-                "sfence",
-                to = in(reg) to,
-                from = in(reg) from,
-                at = inout(reg) head => _,
-                tail = in(reg) tail,
-                part = out(xmm_reg) _,
-                options(nostack),
-            );
+            stream_lines(to.add(head), from.add(head), tail - head);
             call_memmove(to.add(tail), from.add(tail), len - tail);
         };
     }

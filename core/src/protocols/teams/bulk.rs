@@ -13,7 +13,6 @@ use super::steps::{Part, Step, Steps};
 use super::tree::Tree;
 use super::waves::{Stall, Stamp, Waves};
 use super::{DATA, READY};
-use crate::blocks::gather::gather;
 use crate::blocks::storage::{Carver, Untouched};
 use crate::engine::Engine;
 use crate::engine::descriptors::Records;
@@ -192,9 +191,9 @@ impl<'s> Bulk<'s> {
             let len = (steps.len(part) - *sent).min(medium - medium % steps.element());
             let room = engine.wire.reserve(peer, Place::Uncounted, size_of::<Stamp>() + len);
             let mut room = room.map_err(|error| stall(peer, error))?;
-            let frame = gather(room.bytes(), &[bytes_of(&stamp)]);
+            room.write(0, bytes_of(&stamp));
             each_run(steps, part, *sent, len, |run, packed| {
-                frame[packed].copy_from_slice(&from[run])
+                room.write(size_of::<Stamp>() + packed.start, &from[run])
             });
             room.commit(waves.tag(DATA), size_of::<Stamp>() + len);
             (*sent, *frames) = (*sent + len, *frames + 1);

@@ -21,7 +21,7 @@ use crate::{Config, JobError, Result};
 
 /// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
 /// instead of from the other core.
-const FASTEST_AREA: usize = 1 << 20;
+const FASTEST_AREA: usize = 2 << 20;
 /// By default a context's request lanes have this much area together, until they reach their least.
 const AREA_BUDGET: usize = 8 << 20;
 /// Likewise for slots. A lane goes round all of them, so a job in which all ranks talk to all would

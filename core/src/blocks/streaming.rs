@@ -1,0 +1,151 @@
+//! Stores that pass the caches by, and the choice of when a ring is better off with them.
+//!
+//! A plain store first takes its line away from whoever read it last. Between cores that share a
+//! cache that is quick. Between dies it is up to ten times slower than writing to memory, and
+//! letting the reader fetch from there. A thread can move at any time, and a virtual machine hides
+//! where it is, so each sender times both ways now and then.
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+use core::arch::x86_64::{_mm_lfence, _mm_mfence, _rdtsc};
+
+pub const LINE: usize = 64;
+
+/// A shorter copy does not repay the fence that ends streaming stores.
+const LEAST_BYTES: usize = 2 << 10;
+/// What a trial copies in each way, at most.
+const TRIAL_BYTES: usize = 4 << 10;
+const BYTES_BETWEEN_TRIALS: u32 = 2 << 20;
+/// An interrupt or a page fault can spoil a trial, so it takes this many in a row to change over.
+const TRIALS_TO_CHANGE: u8 = 3;
+
+/// How one sender copies to one receiver.
+#[derive(Default)]
+pub struct Stores {
+    bytes_until_trial: u32,
+    contrary_trials: u8,
+    are_streaming: bool,
+}
+
+impl Stores {
+    /// Copies between slices of one length.
+    #[inline(always)]
+    pub fn copy(&mut self, to: &mut [u8], from: &[u8]) {
+        if from.len() < LEAST_BYTES { to.copy_from_slice(from) } else { self.copy_long(to, from) }
+    }
+
+    #[inline(never)]
+    fn copy_long(&mut self, to: &mut [u8], from: &[u8]) {
+        let tried = if self.bytes_until_trial == 0 { self.try_both(to, from) } else { 0 };
+        let (to, from) = (&mut to[tried..], &from[tried..]);
+        self.bytes_until_trial = self.bytes_until_trial.saturating_sub(from.len() as u32);
+        if self.are_streaming { stream(to, from) } else { to.copy_from_slice(from) }
+    }
+
+    /// Copies the front, half in each way, and says how much that was.
+    #[cold]
+    fn try_both(&mut self, to: &mut [u8], from: &[u8]) -> usize {
+        let head = to.as_ptr().addr().wrapping_neg() % LINE;
+        let len = ((from.len() - head) / 2).min(TRIAL_BYTES) / LINE * LINE;
+        let (middle, end) = (head + len, head + 2 * len);
+        to[..head].copy_from_slice(&from[..head]);
+        let start = settled_time();
+        to[head..middle].copy_from_slice(&from[head..middle]);
+        let between = settled_time();
+        stream(&mut to[middle..end], &from[middle..end]);
+        let (plain, streamed) = (between.wrapping_sub(start), settled_time().wrapping_sub(between));
+        // Streaming has to win clearly, as the reader pays for it too.
+        self.note_trial(streamed.saturating_add(streamed / 2) < plain);
+        end
+    }
+
+    fn note_trial(&mut self, favours_streaming: bool) {
+        self.contrary_trials += 1;
+        if favours_streaming == self.are_streaming || self.contrary_trials == TRIALS_TO_CHANGE {
+            let bytes_until_trial = BYTES_BETWEEN_TRIALS;
+            *self =
+                Self { bytes_until_trial, contrary_trials: 0, are_streaming: favours_streaming };
+        }
+    }
+}
+
+/// The processor's clock, once every earlier store has reached a cache or memory.
+fn settled_time() -> u64 {
+    // SAFETY: this module is only built with SSE2, and none of these touches memory.
+    unsafe {
+        _mm_mfence();
+        _mm_lfence();
+        _rdtsc()
+    }
+}
+
+fn stream(to: &mut [u8], from: &[u8]) {
+    let head = (to.as_ptr().addr().wrapping_neg() % LINE).min(to.len());
+    let tail = to.len() - (to.len() - head) % LINE;
+    to[..head].copy_from_slice(&from[..head]);
+    to[tail..].copy_from_slice(&from[tail..]);
+    // SAFETY: the second copy has checked that the slices are of one length, and this is the rest.
+    unsafe { stream_lines(to[head..].as_mut_ptr(), from[head..].as_ptr(), tail - head) }
+}
+
+/// Its stores come before all later ones, as plain stores do. The compiler does not see the accesses.
+///
+/// # Safety
+/// Both ranges are valid for `len` bytes, and apart. That of `to` is of whole, aligned lines.
+pub unsafe fn stream_lines(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: by the caller's promise. A prefetch cannot fault.
+    unsafe {
+        asm!(
+            "jmp 3f",
+            "2:",
+            "prefetcht0 [{from} + {at} + 4096]",
+            ".irp skip, 0, 16, 32, 48",
+            "movups {part}, [{from} + {at} + \\skip]",
+            "movntps [{to} + {at} + \\skip], {part}",
+            ".endr",
+            "add {at}, 64",
+            "3:",
+            "cmp {at}, {len}",
+            "jb 2b",
+            "sfence",
+            to = in(reg) to,
+            from = in(reg) from,
+            at = inout(reg) 0_usize => _,
+            len = in(reg) len,
+            part = out(xmm_reg) _,
+            options(nostack),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_copies_exactly_its_range() {
+        let source: [u8; 12_000] = core::array::from_fn(|at| (at % 251) as u8 + 1);
+        for (bytes_until_trial, are_streaming) in [(0, false), (0, true), (1, false), (1, true)] {
+            for len in [0, 63, LEAST_BYTES - 1, LEAST_BYTES, 2 * TRIAL_BYTES + 1, 11_111] {
+                for skip in 0..LINE {
+                    let (mut memory, mut expected) = ([0; 12_000], [0; 12_000]);
+                    expected[skip..][..len].copy_from_slice(&source[3..][..len]);
+                    Stores { bytes_until_trial, contrary_trials: 0, are_streaming }
+                        .copy(&mut memory[skip..][..len], &source[3..][..len]);
+                    assert!(memory == expected, "{len} bytes at {skip}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_run_of_trials_changes_the_way() {
+        let mut stores = Stores::default();
+        let trials = [true, true, false, true, true, true, false, false, true, false, false, false];
+        let ways = trials.map(|trial| {
+            stores.note_trial(trial);
+            u8::from(stores.are_streaming)
+        });
+        assert_eq!(ways, [0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 0]);
+    }
+}
