@@ -28,5 +28,5 @@ pub fn run(sh: &Shell) -> Result<()> {
     // The emulated images run few cases, so the simulator runs all of them on the same code paths.
     let test = || cargo_with_cfgs(sh, &["favour_size"]).args(["test", "-p", "standpipe-tests"]);
     test().args(["--test", "conformance", "--", "::simulated_"]).run()?;
-    Ok(test().args(["--test", "simulated"]).run()?)
+    Ok(test().args(["--test", "simulated", "--test", "window"]).run()?)
 }

@@ -16,8 +16,8 @@ use core::ptr::NonNull;
 use core::slice;
 
 use crate::blocks::power::PowerOfTwo;
+use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
-use crate::blocks::{FAVOUR_SIZE, prefetch};
 
 /// The unit of ring memory.
 pub type Word = AtomicU32;
@@ -318,8 +318,8 @@ impl Producer {
     #[cfg_attr(target_os = "none", inline(never))]
     fn has_room(&mut self, area_end: u32) -> bool {
         let end = &mut self.0;
-        // Built for size, reading the credit takes less than testing twice.
-        (!FAVOUR_SIZE && end.knows_of_room(area_end)) || {
+        // Room that is known stays so: without coherence, a second read of the credit can be stale.
+        end.knows_of_room(area_end) || {
             // Both acquire from `Consumer::write_credit`: its reads end before we overwrite.
             end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
             end.credited_area = end.credit()[AREA_CREDIT].load(ACQUIRE);
