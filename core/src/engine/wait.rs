@@ -257,8 +257,8 @@ impl<'s> Engine<'s> {
 
     /// Says whether it worked: a channel with work stays watched.
     fn stop_watching(&mut self) -> bool {
-        if self.wire.rings.entries().len() == 1 {
-            // A lone peer is polled without being listed, and only those listed are swept.
+        if self.wire.rings.entries().len() == 1 && self.shared.setup.ranks > 1 {
+            // An agent's lone peer is polled without being listed, and only those listed are swept.
             self.wire.rings.watch(0);
         }
         self.sweep(Sweep::All);

@@ -49,6 +49,9 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
         if setup.setup.rank != AGENT || setup.setup.limits.contexts != 1 {
             return Err(Error::InvalidSetup("a direct window is an agent with one context"));
         }
+        if setup.heartbeat != 0 {
+            return Err(Error::InvalidSetup("a direct window cannot watch its host's heartbeat"));
+        }
         // SAFETY: by the caller's promise.
         let memory = unsafe { Memory::new(setup, memory) }?;
         Ok(Self { liaison: Liaison::new(memory, hooks), bell: AtomicU32::default() })
@@ -72,7 +75,8 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     }
 
     /// Looks at the host's header, and wakes the context if it sleeps. Call it from the
-    /// doorbell's interrupt or before each poll, and as often as the host's heartbeat demands.
+    /// doorbell's interrupt or before each poll, and as often as the host's heartbeat demands. A poll
+    /// alone neither beats nor notices that the host has ended or restarted.
     pub fn doorbell(&self) {
         let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
         // Its partner is the fence in `Bell::doze`. A context that is awake looks at the lanes anyway.
@@ -122,7 +126,9 @@ unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
-        self.liaison.hooks.sleep(0, bell, nanoseconds);
+        if self.liaison.hooks.sleep(0, bell, nanoseconds) {
+            self.doorbell();
+        }
     }
 
     fn now(&self) -> u64 {

@@ -30,6 +30,7 @@ pub struct WindowSetup {
     /// ordinary memory that both sides see coherently. Otherwise each is in its side's storage.
     pub maps_segments: bool,
     /// Unless it is zero, the other side is lost once it has not polled for this many milliseconds.
+    /// A `DirectWindow` refuses it.
     pub heartbeat: u32,
 }
 

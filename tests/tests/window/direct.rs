@@ -92,3 +92,34 @@ fn letters_flow_both_ways_across_resets_of_either_side() {
         });
     }
 }
+
+#[test]
+fn a_sleep_that_takes_the_ring_itself_hears_of_a_restart() {
+    for seed in seeds(30) {
+        simulate(Plan::new(seed, 1).coherent(), |bench| {
+            let has_heard = Rc::<Cell<bool>>::default();
+            let own = has_heard.clone();
+            let host = boot(bench, HOST);
+            bench.boot_direct(move |client, _| {
+                register(client)?;
+                let outcome = courier::open(client, 0)?.wait_until(|_| false);
+                own.set(outcome == Err(Error::PeerLost { rank: HOST }));
+                Ok(())
+            });
+            bench.run_until(|_| host.receipts.get() > 20)?;
+            reset(bench, HOST, Wipe::Nothing)?;
+            boot(bench, HOST);
+            bench.run_until(|_| has_heard.get())
+        });
+    }
+}
+
+#[test]
+fn a_heartbeat_that_nothing_would_check_is_refused() {
+    simulate(Plan { heartbeat: 5, ..Plan::new(0, 1).coherent() }, |bench| {
+        bench.boot_direct(|_, _| Ok(()));
+        let refusal = format!("{:#}", bench.run_until(|_| false).unwrap_err());
+        ensure!(refusal.contains("cannot watch its host's heartbeat"), refusal);
+        Ok(())
+    });
+}
