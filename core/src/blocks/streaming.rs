@@ -88,7 +88,8 @@ fn stream(to: &mut [u8], from: &[u8]) {
     unsafe { stream_lines(to[head..].as_mut_ptr(), from[head..].as_ptr(), tail - head) }
 }
 
-/// Its stores come before all later ones, as plain stores do. The compiler does not see the accesses.
+/// Its stores keep their place among earlier and later ones, as plain stores do. The compiler does
+/// not see the accesses.
 ///
 /// # Safety
 /// Both ranges are valid for `len` bytes, and apart. That of `to` is of whole, aligned lines.
@@ -96,6 +97,7 @@ pub unsafe fn stream_lines(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: by the caller's promise. A prefetch cannot fault.
     unsafe {
         asm!(
+            "sfence",
             "jmp 3f",
             "2:",
             "prefetcht0 [{from} + {at} + 4096]",

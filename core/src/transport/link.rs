@@ -55,6 +55,7 @@ pub trait Link: Send {
 
     /// Where the next frame is written, once there is room for it: at least as long as the envelope
     /// says, and aligned to 8 bytes. Its commit has the same peer and lane, and may be shorter.
+    /// It can be asked for again before that commit, and then keeps what was written.
     fn buffer(&mut self, envelope: Envelope) -> &mut [u8];
 
     /// Sends the front of the buffer.
