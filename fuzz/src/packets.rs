@@ -10,14 +10,15 @@ mod packet;
 mod peer;
 
 use anyhow::{Context, Result};
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, bytes_of};
 use standpipe::port::Lane;
 
-use self::packet::Header;
+use self::packet::{ABORT, FAREWELL, Header, LAST_WORD, LOSS, NOTHING, Notice};
 use self::peer::Peer;
 use crate::script::{Act, Script, Step};
 
 const WINDOW: usize = 1024;
+const RANKS: usize = 2;
 const TOKEN: u64 = 0x7E57;
 const LANES: [Lane; 2] = [Lane::Request, Lane::Reply];
 
@@ -35,13 +36,25 @@ pub fn run(input: &[u8]) -> Result<()> {
 }
 
 fn receive(peer: &mut Peer, packet: &[u8]) -> Result<()> {
-    let header = packet::admit(packet, TOKEN, 2).context("it is a stranger's")?;
+    let header = packet::admit(packet, TOKEN, RANKS).context("it is a stranger's")?;
+    if let Some(Notice::Abort(..) | Notice::LastWord(_)) = notice_of(header) {
+        return Ok(());
+    }
     let mut next = peer.order(header.sequence, packet.into());
     while let Some(packet) = next {
-        peer.accept(packet).context("it breaks the protocol")?.abort_status();
+        peer.accept(packet).and_then(notice_of).context("it breaks the protocol")?;
         next = peer.next_in_order();
     }
     Ok(())
+}
+
+/// The link indexes its tables by a notice's rank.
+fn notice_of(header: Header) -> Option<Notice> {
+    header.read_notice(RANKS).inspect(|notice| {
+        if let Notice::Loss(rank) | Notice::LastWord(rank) | Notice::Abort(rank, _) = *notice {
+            assert!(rank < RANKS);
+        }
+    })
 }
 
 fn echo(peer: &mut Peer) {
@@ -66,18 +79,22 @@ fn send(peer: &mut Peer, lane: Lane, frame: &[u8]) {
     }
 }
 
-/// Packets for one lane and for both, in order and with the first one late.
+/// Packets for one lane and for both, with notices, in order and with the first one late.
 pub fn samples() -> Vec<Vec<u8>> {
     let mut sender = Peer::new(WINDOW);
     let mut steps = Vec::new();
-    for lanes in [&LANES[..1], &LANES[1..], &LANES, &[]] {
+    let header = |notice| Header { token: TOKEN, from: 1, notice, rank: 1, ..Header::zeroed() };
+    let packets = [(&LANES[..1], NOTHING), (&LANES[1..], LOSS), (&LANES, NOTHING), (&[], FAREWELL)];
+    for (lanes, notice) in packets {
         for (&lane, len) in lanes.iter().cycle().zip([0, 13, 64]) {
             send(&mut sender, lane, &vec![1; len]);
         }
-        let packet = sender.seal(Header { token: TOKEN, from: 1, ..Header::zeroed() });
+        let packet = sender.seal(header(notice));
         sender.restock(None);
         steps.extend([Step::new(Act::Write, 0, 0, &packet), Step::new(Act::Pause, 0, 0, &[])]);
     }
+    let unnumbered = [LAST_WORD, ABORT + 7].map(header);
+    steps.extend(unnumbered.iter().map(|it| Step::new(Act::Write, 0, 0, bytes_of(it))));
     let mut script = Script { scene: [0; 2], steps };
     let in_order = script.to_bytes();
     script.steps.swap(0, 4);

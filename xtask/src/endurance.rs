@@ -1,14 +1,16 @@
 //! The campaigns that the suites have time for only in part.
 
+use std::num::NonZero;
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-/// Times the suite's 500 seeds.
-const EFFORT: &str = "200";
+/// What the suite runs of the campaign, and `SIM_EFFORT` multiplies.
+const SUITE_SEEDS: u64 = 500;
 
-pub fn campaign(sh: &Shell) -> Result<()> {
+pub fn campaign(sh: &Shell, seeds: NonZero<u64>) -> Result<()> {
     let test = cmd!(sh, "cargo test -p standpipe-tests --test simulated campaign:: -- --nocapture");
-    Ok(test.env("SIM_EFFORT", EFFORT).run()?)
+    Ok(test.env("SIM_EFFORT", seeds.get().div_ceil(SUITE_SEEDS).to_string()).run()?)
 }
 
 pub fn kills(sh: &Shell) -> Result<()> {

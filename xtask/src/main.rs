@@ -89,8 +89,12 @@ enum Task {
     /// Measure what each rank costs in start-up time and memory, from 25 ranks to 256.
     #[cfg(target_os = "linux")]
     Growth,
-    /// Run 100,000 seeds of the simulator's campaign of operations and faults.
-    Campaign,
+    /// Run the simulator's campaign of operations and faults. `SIM_SEED=N` replays one seed.
+    Campaign {
+        /// How many, rounded up to a multiple of 500.
+        #[arg(long, default_value = "100000")]
+        seeds: std::num::NonZero<u64>,
+    },
     /// Kill and stop the ranks of 1,000 real jobs at random.
     Kills,
     /// Run ten minutes of mixed traffic, and more than 2^32 messages through one ring.
@@ -140,7 +144,7 @@ fn main() -> anyhow::Result<()> {
         Task::Scale { ranks } => scale::run(sh, ranks),
         #[cfg(target_os = "linux")]
         Task::Growth => growth::run(sh),
-        Task::Campaign => endurance::campaign(sh),
+        Task::Campaign { seeds } => endurance::campaign(sh, seeds),
         Task::Kills => endurance::kills(sh),
         Task::Soak => endurance::soak(sh),
         Task::Lint => lint::run(sh),

@@ -18,7 +18,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let tests = ["system", "conformance", "hosts"].map(|name| format!("--test={name}"));
     cmd!(sh, "cargo test {selection...} --no-run --lib {tests...}").run()?;
     cmd!(sh, "cargo test {selection...} --lib -- ucx::").run()?;
-    cmd!(sh, "cargo test {selection...} --test system -- fork::").run()?;
+    cmd!(sh, "cargo test {selection...} --test system -- fork:: over_ucx").run()?;
 
     // Cargo points the linker at the UCX that it built, unless a runner points it elsewhere.
     let newest = UCX.install(sh)?.join("lib").display().to_string();

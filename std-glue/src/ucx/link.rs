@@ -14,7 +14,7 @@ use standpipe_core::{Life, Presence};
 
 use super::buffer::Buffer;
 use super::herald::Herald;
-use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LAST_WORD, LOSS, NOTHING};
+use super::packet::{self, FAREWELL, FAREWELL_HEARD, Header, LAST_WORD, LOSS, NOTHING, Notice};
 use super::peer::Peer;
 use super::terms::Terms;
 use super::worker::{Worker, lock};
@@ -156,11 +156,10 @@ impl UcxLink {
             return;
         };
         let (from, sequence) = (header.from as usize, header.sequence);
-        if let Some(status) = header.abort_status() {
-            return self.abort(header.rank as usize, status);
-        }
-        if header.notice == LAST_WORD {
-            return self.take_notice(from, header);
+        let ranks = self.terms.ranks();
+        if let Some(notice @ (Notice::Abort(..) | Notice::LastWord(_))) = header.read_notice(ranks)
+        {
+            return self.take_notice(from, notice);
         }
         if self.peers[from].is_none() {
             // It takes an endpoint to hear of the peer's death.
@@ -175,29 +174,32 @@ impl UcxLink {
                     self.ready.push_back((from, lane));
                 }
             }
-            match header {
-                Some(header) => self.take_notice(from, header),
+            match header.and_then(|it| it.read_notice(ranks)) {
+                Some(notice) => self.take_notice(from, notice),
                 None => return lock(&self.worker).sever(from),
             }
             next = self.peer(from).next_in_order();
         }
     }
 
-    fn take_notice(&mut self, from: usize, Header { notice, rank, .. }: Header) {
+    fn take_notice(&mut self, from: usize, notice: Notice) {
         match notice {
-            FAREWELL => {
+            Notice::Farewell => {
                 self.peer(from).has_said_farewell = true;
                 self.send(from, FAREWELL_HEARD, 0);
             }
-            FAREWELL_HEARD => self.peer(from).has_heard_farewell = true,
-            LOSS | LAST_WORD if self.believes(from, rank as usize) => self.report(rank as usize),
+            Notice::FarewellHeard => self.peer(from).has_heard_farewell = true,
+            Notice::Loss(rank) | Notice::LastWord(rank) if self.believes(from, rank) => {
+                self.report(rank);
+            }
+            Notice::Abort(rank, status) => self.abort(rank, status),
             _ => {}
         }
     }
 
     /// At once, or the failure of the sender's endpoint could reach the user first.
     fn abort(&self, rank: usize, status: u8) {
-        if rank < self.terms.ranks() && !self.is_closing {
+        if !self.is_closing {
             let (rank, status) = self.terms.control.abort(rank, status);
             self.herald.spread(rank, status);
             (self.terms.exit)(status);

@@ -20,9 +20,30 @@ pub struct Header {
     pub rank: u32,
 }
 
+/// What a header says beside its credit. Each rank is one of the job's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Nothing,
+    Farewell,
+    FarewellHeard,
+    Loss(usize),
+    LastWord(usize),
+    Abort(usize, u8),
+}
+
 impl Header {
-    pub fn abort_status(self) -> Option<u8> {
-        u8::try_from(self.notice.checked_sub(ABORT)?).ok()
+    /// `None` means that it breaks the protocol.
+    #[inline]
+    pub fn read_notice(self, ranks: usize) -> Option<Notice> {
+        let rank = Some(self.rank as usize).filter(|&rank| rank < ranks);
+        Some(match self.notice {
+            NOTHING => Notice::Nothing,
+            FAREWELL => Notice::Farewell,
+            FAREWELL_HEARD => Notice::FarewellHeard,
+            LOSS => Notice::Loss(rank?),
+            LAST_WORD => Notice::LastWord(rank?),
+            other => Notice::Abort(rank?, other.checked_sub(ABORT)?.try_into().ok()?),
+        })
     }
 }
 
@@ -107,6 +128,15 @@ mod tests {
         room(&mut frames, 3)[..3].copy_from_slice(b"abc");
         append(&mut frames, Lane::Reply, 0x1122_3344, 3);
         assert_eq!(&frames[..], b"\x44\x33\x22\x11\x07\0\0\0abc\0\0\0\0\0");
+    }
+
+    #[test]
+    fn an_unknown_notice_and_one_about_no_rank_are_refused() {
+        let read = |notice, rank| Header { notice, rank, ..Header::zeroed() }.read_notice(4);
+        assert_eq!(read(LOSS, 3), Some(Notice::Loss(3)));
+        assert_eq!(read(ABORT + 255, 0), Some(Notice::Abort(0, 255)));
+        assert_eq!([LOSS, LAST_WORD, ABORT].map(|notice| read(notice, 4)), [None; 3]);
+        assert_eq!([LAST_WORD + 1, ABORT - 1, ABORT + 256].map(|it| read(it, 0)), [None; 3]);
     }
 
     #[test]

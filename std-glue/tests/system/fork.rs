@@ -46,7 +46,6 @@ fn a_forked_child_gets_an_error_and_leaves_its_parent_unharmed() {
     });
     program.launched(2).succeeded();
     if cfg!(feature = "ucx") {
-        let on_loopback = program.with("UCX_TLS", "tcp").with("UCX_NET_DEVICES", "lo");
-        on_loopback.with("STANDPIPE_TRANSPORT", "ucx").launched(2).succeeded();
+        program.over_ucx().launched(2).succeeded();
     }
 }

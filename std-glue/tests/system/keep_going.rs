@@ -80,3 +80,44 @@ fn finish_serves_a_survivor_that_is_still_at_work() {
         assert_eq!(outcome.said(status, &[report]).results(), expected);
     }
 }
+
+/// Ranks hear of each other's finish through the launcher's memory, ahead of their last packets.
+#[cfg(feature = "ucx")]
+#[test]
+fn every_context_of_the_survivors_finishes_over_ucx() {
+    const NOTE: Message<()> = Message::new(0);
+    const NOTES: usize = 1000;
+    let program = Program::of_ranks(|job| {
+        job.on(NOTE, |notes: &mut usize, _, ()| *notes += 1)?;
+        let victim = case().parse::<usize>().ok();
+        let survivors = Vec::from_iter((0..job.ranks()).filter(|&rank| Some(rank) != victim));
+        let mut contexts = [job.context(0_usize)?, job.context(0_usize)?];
+        contexts[0].world().barrier().or_else(|error| victim.map(drop).ok_or(error))?;
+        if victim == Some(job.rank()) {
+            kill_self();
+        }
+        let work = |mut cx: standpipe::Context<'_, usize>| {
+            if let Some(rank) = victim {
+                assert_eq!(cx.wait_until(|_| false), Err(Error::PeerLost { rank }));
+            }
+            for (&rank, context) in survivors.iter().flat_map(|it| [(it, 0), (it, 1)]) {
+                let to = standpipe::Endpoint { rank, context };
+                (0..NOTES).for_each(|_| cx.send(to, NOTE, &()).unwrap());
+            }
+            assert_eq!(cx.finish().unwrap(), 2 * survivors.len() * NOTES);
+        };
+        thread::scope(|scope| contexts.into_iter().for_each(|cx| _ = scope.spawn(|| work(cx))));
+        // No rank needs another's process to end first.
+        mark(&format!("finished {}", job.rank()));
+        survivors.iter().for_each(|rank| await_mark(&format!("finished {rank}")));
+        Ok(())
+    });
+    let program = program.over_ucx().with("STANDPIPE_CONTEXTS", 2);
+    for (victim, status, stderr) in [("nobody", 0, ""), ("0", 137, KILLED)] {
+        let start = std::time::Instant::now();
+        program.in_case(victim).with_marks(|program| {
+            program.launched_with(&["-n", "4", "--keep-going"]).ended(status, stderr)
+        });
+        assert!(start.elapsed() < Duration::from_secs(10), "a farewell went unheard");
+    }
+}

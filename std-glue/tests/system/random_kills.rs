@@ -18,6 +18,8 @@ use crate::support::*;
 
 /// The ranks end their traffic once this file is there.
 const ENOUGH: &str = "enough";
+/// A rank is past `init` once this file is there, with its rank after it.
+const JOINED: &str = "joined.";
 /// How far a rank has come, before it has said anything.
 const STARTING: &str = "starting";
 
@@ -42,6 +44,7 @@ fn work() -> Result<()> {
     let reach = |stage| println!("= {rank} is {stage}");
     reach("joining");
     start_job(|job| {
+        fs::write(format!("{JOINED}{rank}"), "")?;
         reach("opening");
         let mut traffic = Traffic::open(job, note_loss)?;
         reach("in traffic");
@@ -67,6 +70,7 @@ struct Trial {
     seed: u64,
     ranks: usize,
     keeps_going: bool,
+    is_over_ucx: bool,
     /// The blows race with the end of the job.
     is_late: bool,
     blows: Vec<(usize, Blow)>,
@@ -104,14 +108,15 @@ fn pause(rng: &mut Rng) {
 }
 
 impl Trial {
-    fn new(seed: u64, rng: &mut Rng) -> Self {
+    fn new(seed: u64, is_over_ucx: bool, rng: &mut Rng) -> Self {
         let (ranks, keeps_going) = (rng.usize(2..=4), seed % 4 != 3);
         let mut victims = Vec::from_iter(0..ranks);
         rng.shuffle(&mut victims);
         victims.truncate(if keeps_going && ranks > 2 { rng.usize(1..=2) } else { 1 });
         let blows = [Blow::Kill, Blow::Kill, Blow::StopThenKill, Blow::StopThenContinue];
         let blows = victims.into_iter().map(|rank| (rank, blows[rng.usize(..4)])).collect();
-        Self { seed, ranks, keeps_going, is_late: keeps_going && rng.u32(..5) == 0, blows }
+        let is_late = keeps_going && rng.u32(..5) == 0;
+        Self { seed, ranks, keeps_going, is_over_ucx, is_late, blows }
     }
 
     fn run(&self, program: &Program, rng: &mut Rng, findings: &mut Findings) {
@@ -139,7 +144,7 @@ impl Trial {
         for file in fs::read_dir(&job.directory).unwrap() {
             let name = file.unwrap().file_name().into_string().unwrap();
             let is_ours =
-                ["pid.", "heard.", "draft.", ENOUGH].iter().any(|it| name.starts_with(it));
+                ["pid.", "heard.", "draft.", JOINED, ENOUGH].iter().any(|it| name.starts_with(it));
             assert!(is_ours, "{name} was left behind in {self:?}");
         }
         self.judge(&outcome, &Vec::from_iter(kills.into_keys()), findings);
@@ -149,6 +154,10 @@ impl Trial {
     fn strike(&self, job: &Running, rng: &mut Rng) -> BTreeMap<usize, Duration> {
         // All first: no rank is reaped before the traffic ends, so the numbers are still theirs.
         let victims = Vec::from_iter(self.blows.iter().map(|&(rank, _)| process_of(job, rank)));
+        if self.is_over_ucx {
+            // There, a death fails the `init` of every rank that has yet to get the dead one's address.
+            self.blows.iter().for_each(|(rank, _)| _ = job.await_file(&format!("{JOINED}{rank}")));
+        }
         if self.is_late {
             thread::sleep(Duration::from_millis(20));
             job.create_file(ENOUGH);
@@ -210,13 +219,14 @@ impl Trial {
 }
 
 /// Gives the delays, in order.
-fn run_jobs(count: u64) -> Vec<Duration> {
+fn run_jobs(count: u64, is_over_ucx: bool) -> Vec<Duration> {
     let program = Program::new(work).after_shell("echo $$ > pid.$STANDPIPE_RANK");
+    let program = if is_over_ucx { program.over_ucx() } else { program };
     let replayed = env::var("KILL_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
     let (before, mut findings) = (named_shared_memory(), Findings::default());
     for seed in replayed.map_or(0..count, |seed| seed..seed + 1) {
         let mut rng = Rng::with_seed(seed);
-        Trial::new(seed, &mut rng).run(&program, &mut rng, &mut findings);
+        Trial::new(seed, is_over_ucx, &mut rng).run(&program, &mut rng, &mut findings);
     }
     eventually("/dev/shm has nothing new", || named_shared_memory().is_subset(&before));
     findings.counts.iter().for_each(|(what, count)| println!("{count:>6}  {what}"));
@@ -226,11 +236,21 @@ fn run_jobs(count: u64) -> Vec<Duration> {
 
 #[test]
 fn survivors_hear_and_finish_and_nothing_is_left() {
+    check_jobs(false);
+}
+
+#[cfg(feature = "ucx")]
+#[test]
+fn survivors_hear_and_finish_over_ucx() {
+    check_jobs(true);
+}
+
+fn check_jobs(is_over_ucx: bool) {
     if !is_full_length() {
         // The suite does not judge time.
-        return drop(run_jobs(12));
+        return drop(run_jobs(12, is_over_ucx));
     }
-    let delays = run_jobs(1000);
+    let delays = run_jobs(if is_over_ucx { 200 } else { 1000 }, is_over_ucx);
     let (median, longest) = (delays[delays.len() / 2], delays[delays.len() - 1]);
     println!("{} hearings: the median took {median:?}, and the longest {longest:?}", delays.len());
     assert!(longest < Duration::from_secs(1));

@@ -51,6 +51,11 @@ impl Program {
         self.with(CASE, case)
     }
 
+    /// Has its ranks talk through UCX's TCP, on the loopback device alone.
+    pub fn over_ucx(&self) -> Self {
+        self.with("STANDPIPE_TRANSPORT", "ucx").with("UCX_TLS", "tcp").with("UCX_NET_DEVICES", "lo")
+    }
+
     /// Runs a line of shell first, in each of its processes.
     pub fn after_shell(&self, line: &str) -> Self {
         let wrapper = ["sh".into(), "-c".into(), format!(r#"{line}; exec "$@""#), "sh".into()];
