@@ -34,7 +34,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         for (selection, filter) in SUITES {
             let test = || anyhow::Ok(sanitizer.test(sh)?.args(selection).arg("--"));
             sanitizer.check_presence(test()?)?;
-            test()?.args(filter).run()?;
+            test()?.args(filter).args(sanitizer.skips()).run()?;
         }
     }
     Ok(())
@@ -46,6 +46,15 @@ impl Sanitizer {
         match self {
             Self::Thread => ["ThreadSanitizer", "thread", "TSAN_OPTIONS"],
             Self::Address => ["AddressSanitizer", "address", "ASAN_OPTIONS"],
+        }
+    }
+
+    fn skips(self) -> &'static [&'static str] {
+        match self {
+            // Each side maps the window at its own address, so it sees no order pass through it. It
+            // then takes a put that one context served, and another's read, for a race.
+            Self::Thread => &["--skip", "::threads_over_a_window"],
+            Self::Address => &[],
         }
     }
 
