@@ -1,17 +1,16 @@
 //! Starting and ending. A thread of its own keeps the job, and sleeps until the end.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
 use std::process;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use standpipe::reduce::Or;
-use standpipe::{Config, Error, JobError, Result, Triggers};
+use standpipe::{Config, Error, JobError, Result, ThreadBuilder, Triggers};
 
 use crate::barrier::Barrier;
 use crate::call::Call;
@@ -66,7 +65,8 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
                 .fail(error);
         }
     };
-    *keeper = Some((stop, call.must(thread::Builder::new().name("shmem".into()).spawn(body))));
+    // The threads that it starts inherit its mask.
+    *keeper = Some((stop, call.must(ThreadBuilder::new("shmem").block_signals().spawn(body))));
     call.must(is_ready.recv());
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
         EXITS_WELL.store(status == 0, Relaxed);
@@ -87,7 +87,6 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
 }
 
 fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()>) -> Result<()> {
-    leave_signals_to_the_program();
     let (settings, image) = (call.must(Settings::from_env()), Image::of_executable());
     let mut config =
         Config::from_env()?.allocations(1 << 16).teams(rosters::MOST).exit_by(ending::end_process);
@@ -153,16 +152,6 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
     })?;
     drop(adopted);
     Ok(cx.finish()?)
-}
-
-/// For this thread, and those that it starts.
-fn leave_signals_to_the_program() {
-    let mut all = MaybeUninit::uninit();
-    // SAFETY: the first call fills the set.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
-    }
 }
 
 /// A second call changes nothing.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use standpipe_core::{Context, SharedContext, Triggers};
 
 use crate::alarm::Alarm;
-use crate::{Job, JobError, Readiness, Result};
+use crate::{Job, JobError, Readiness, Result, ThreadBuilder};
 
 /// More requests are likely to follow one, and come sooner than a wake-up would.
 const LINGERING: Duration = Duration::from_micros(50);
@@ -45,8 +45,7 @@ impl Job {
         let shared = SharedContext::new(context, alarm);
         thread::scope(|scope| {
             let _stops = alarm.prepare().map_err(failed())?;
-            thread::Builder::new()
-                .name(format!("progress {index}"))
+            ThreadBuilder::new(format!("progress {index}"))
                 .spawn_scoped(scope, || self.serve(&shared, alarm, &readiness))
                 .map_err(failed())?;
             Ok(body(&shared))

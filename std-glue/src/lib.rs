@@ -42,6 +42,7 @@ mod readiness;
 mod settings;
 mod shm;
 mod start;
+mod thread;
 #[cfg(feature = "ucx")]
 mod ucx;
 pub mod window;
@@ -62,6 +63,7 @@ pub use self::error::{JobError, Result};
 pub use self::job::Job;
 pub use self::readiness::Readiness;
 pub use self::start::{connect, init, listen, spawn, threads};
+pub use self::thread::ThreadBuilder;
 
 /// For the `standpipe` command and the checks. It is outside the compatibility promise.
 #[doc(hidden)]

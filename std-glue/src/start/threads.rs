@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use crate::shm::{Control, Host, Kind, PANIC_STATUS};
-use crate::{Config, Job, JobError, Result};
+use crate::{Config, Job, JobError, Result, ThreadBuilder};
 
 impl Config {
     /// Runs `rank` on `ranks` threads, as one job, and gives their results in order of rank.
@@ -27,7 +27,7 @@ impl Config {
         };
         let mut results: Vec<Result<R>> = thread::scope(|scope| {
             let start = |number| {
-                let builder = thread::Builder::new().name(format!("rank {number}"));
+                let builder = ThreadBuilder::new(format!("rank {number}"));
                 let started = builder.spawn_scoped(scope, move || run(number));
                 started.inspect_err(|_| control.rank_ended(number))
             };

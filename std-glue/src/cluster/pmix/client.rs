@@ -9,6 +9,7 @@ use std::{ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
+use crate::thread::with_foreign_threads;
 use crate::{JobError, Result};
 
 const LIBRARY: &str = "libpmix.so.2";
@@ -131,7 +132,8 @@ impl Client {
         })?;
         let mut client = Self { functions, own: Proc { namespace: [0; _], rank: 0 } };
         // SAFETY: it fills in a `Proc`, and takes null for no directives.
-        let status = unsafe { (client.functions.init)(&mut client.own, ptr::null_mut(), 0) };
+        let init = || unsafe { (client.functions.init)(&mut client.own, ptr::null_mut(), 0) };
+        let status = with_foreign_threads(init);
         client.check("PMIx_Init", status).map(|()| client)
     }
 
