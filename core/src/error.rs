@@ -115,6 +115,8 @@ pub enum Error {
     WindowSilent,
     #[error("the client was set up for messages only")]
     MessagesOnly,
+    #[error("rank {rank} has messages only: no collectives, allocations, transfers or atomics")]
+    PeerMessagesOnly { rank: usize },
     #[error("invalid set-up: {0}")]
     InvalidSetup(&'static str),
 }

@@ -85,12 +85,14 @@ pub mod port {
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
     pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
+    #[doc(hidden)]
+    pub use crate::transport::link::PeerProtocols;
     pub use crate::transport::link::{Envelope, Link, Loan};
     #[doc(hidden)]
     pub use crate::transport::neighbours::{Neighbours, Reach};
     #[doc(hidden)]
     pub use crate::transport::network::{Network, Ports};
-    pub use crate::transport::platform::{Platform, Route};
+    pub use crate::transport::platform::{NO_CLOCK, Platform, Route};
     pub use crate::transport::ring::Geometry;
     pub use crate::window::{
         AGENT, DirectWindow, HOST, WINDOW_FORMAT, Window, WindowHooks, WindowSetup,

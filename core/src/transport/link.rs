@@ -44,6 +44,17 @@ impl Loan {
     }
 }
 
+/// What a link knows of the protocols that a peer has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerProtocols {
+    /// Every protocol.
+    All,
+    /// Messages alone. A frame of any other protocol ends the link.
+    Messages,
+    /// Either of those: the peer has not shown which.
+    Unknown,
+}
+
 /// One context's end of a reliable carrier that keeps each peer's lanes apart, and each in order.
 ///
 /// Only `sleep` and `close` wait. Frames are up to [`Geometry::max_frame`](super::ring::Geometry::max_frame)
@@ -97,6 +108,21 @@ pub trait Link: Send {
     /// Whether a marked frame needs more polls to leave. Those to a peer that is gone do not count.
     fn is_draining(&mut self) -> bool {
         false
+    }
+
+    /// The protocols that a peer has.
+    #[doc(hidden)]
+    fn protocols_of(&self, peer: usize) -> PeerProtocols {
+        let _ = peer;
+        PeerProtocols::All
+    }
+
+    /// For a peer that has messages alone, and so cannot `quiesce`: whether it has run all requests
+    /// so far, and what they sent back has been released. Ask again after each poll.
+    #[doc(hidden)]
+    fn is_quiet_with(&mut self, peer: usize) -> bool {
+        let _ = peer;
+        true
     }
 
     /// Whether it has [`Link::sleep`]. If not, its context naps, because a link rings no bell.

@@ -7,6 +7,10 @@ use super::bell::{Bell, Reasons};
 use super::neighbours::Neighbours;
 use super::network::Network;
 use super::presence::{Life, Presence};
+use crate::blocks::sync::AtomicU32;
+
+/// What [`Platform::now`] gives on a system that has no clock.
+pub const NO_CLOCK: u64 = u64::MAX;
 
 /// How one endpoint reaches another.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +67,22 @@ pub unsafe trait Platform: Sync {
     /// Offers the core to others.
     fn give_way(&self) {}
 
+    /// Blocks a caller that waits for another, such as the holder of `endpoint`'s lock, for at most
+    /// `nanoseconds`. Unlike [`Platform::give_way`], it lets tasks of lower priority run.
+    #[doc(hidden)]
+    fn pause(&self, endpoint: usize, nanoseconds: u64) {
+        let (_, state) = (endpoint, AtomicU32::default());
+        let unrung = Bell::new(&state, &[]);
+        unrung.doze();
+        self.sleep(unrung, Some(nanoseconds));
+    }
+
+    /// From now on, others may [`Platform::pause`] for `endpoint` while its owner sleeps.
+    #[doc(hidden)]
+    fn expect_pauses(&self, endpoint: usize) {
+        let _ = endpoint;
+    }
+
     /// A monotonic clock in nanoseconds. Only timeouts read it.
     fn now(&self) -> u64;
 
@@ -109,6 +129,13 @@ pub unsafe trait Platform: Sync {
 
     /// Called now and then while a context is idle, for a platform that has to look for deaths.
     fn patrol(&self) {}
+
+    /// The only peer of a direct window has sent a corrupt frame in this epoch, and has to be told
+    /// that nothing more of it will run.
+    #[doc(hidden)]
+    fn dismiss_peer(&self, epoch: u32) {
+        let _ = epoch;
+    }
 
     /// Makes this rank's presence finished or lost, for itself and for its peers.
     fn leave(&self, life: Life);
