@@ -4,6 +4,7 @@ use anyhow::Result;
 use xshell::Shell;
 
 use crate::bare_metal::{CORTEX_M3, Target};
+use crate::barriers;
 use crate::workspace::cargo_with_cfgs;
 
 /// Each target with the features it needs: without compare-and-swap, a critical section.
@@ -25,6 +26,7 @@ pub fn run(sh: &Shell) -> Result<()> {
                 .run()?;
         }
     }
+    barriers::check(sh)?;
     // The emulated images run few cases, so the simulator runs all of them on the same code paths.
     let test = || cargo_with_cfgs(sh, &["favour_size"]).args(["test", "-p", "standpipe-tests"]);
     test().args(["--test", "conformance", "--", "::simulated_"]).run()?;

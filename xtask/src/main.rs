@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod api;
 mod bare_metal;
+mod barriers;
 mod capi;
 #[cfg(target_os = "linux")]
 mod compare;
@@ -60,6 +61,8 @@ enum Task {
     Foreign(foreign::Options),
     /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
+    /// Check the barriers of windows in the assembly for Arm and RISC-V. `cross` does this too.
+    Barriers,
     /// Run firmware images in QEMU, each against a Linux process.
     #[cfg(target_os = "linux")]
     Firmware(firmware::Options),
@@ -132,6 +135,7 @@ fn main() -> anyhow::Result<()> {
         Task::Sanitize(options) => sanitize::run(sh, &options),
         Task::Foreign(options) => foreign::run(sh, &options),
         Task::Cross => cross::run(sh),
+        Task::Barriers => barriers::check(sh),
         #[cfg(target_os = "linux")]
         Task::Firmware(options) => firmware::run(sh, &options),
         #[cfg(target_os = "linux")]

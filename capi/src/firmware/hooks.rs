@@ -1,8 +1,7 @@
 //! A window's hooks, as C functions.
 
 use core::ffi::c_void;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::fence;
+use core::sync::atomic::Ordering::Relaxed;
 
 use standpipe_core::port::{AtomicU32, Bell, WindowHooks};
 
@@ -23,9 +22,9 @@ pub struct sp_window_hooks {
     pub wake: Option<extern "C" fn(user: *mut c_void, context: usize)>,
     /// Offers the core to others.
     pub give_way: Option<extern "C" fn(user: *mut c_void)>,
-    /// Writes the cache lines of a range to memory, before any later write.
+    /// Writes cache lines to memory. `start` and `len` are multiples of 64, and a barrier follows.
     pub clean: Option<extern "C" fn(user: *mut c_void, start: *const c_void, len: usize)>,
-    /// Drops the cache lines of a range, so that later reads come from memory.
+    /// Drops cache lines, so that later reads come from memory. They are whole, as for `clean`.
     pub invalidate: Option<extern "C" fn(user: *mut c_void, start: *const c_void, len: usize)>,
     /// Copies words into the window. The default stores one at a time.
     pub write:
@@ -73,18 +72,16 @@ impl WindowHooks for sp_window_hooks {
         }
     }
 
-    fn clean(&self, words: &[AtomicU32]) {
+    fn clean(&self, lines: &[AtomicU32]) {
         if let Some(clean) = self.clean {
-            clean(self.user, words.as_ptr().cast(), size_of_val(words));
+            clean(self.user, lines.as_ptr().cast(), size_of_val(lines));
         }
-        fence(SeqCst);
     }
 
-    fn invalidate(&self, words: &[AtomicU32]) {
+    fn invalidate(&self, lines: &[AtomicU32]) {
         if let Some(invalidate) = self.invalidate {
-            invalidate(self.user, words.as_ptr().cast(), size_of_val(words));
+            invalidate(self.user, lines.as_ptr().cast(), size_of_val(lines));
         }
-        fence(SeqCst);
     }
 
     fn write(&self, to: &[AtomicU32], from: &[u32]) {

@@ -8,6 +8,7 @@ pub mod dispatch;
 #[cfg(not(loom))]
 pub mod erased;
 pub mod gather;
+pub mod io_barrier;
 #[cfg(not(loom))]
 pub mod layout;
 #[cfg(not(loom))]

@@ -15,6 +15,7 @@
 use core::ptr::NonNull;
 use core::slice;
 
+use crate::blocks::io_barrier::Scope;
 use crate::blocks::power::PowerOfTwo;
 use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
@@ -53,6 +54,7 @@ pub struct Geometry {
     slot_mask: u16,
     area: PowerOfTwo,
     payload: PowerOfTwo,
+    scope: Scope,
 }
 
 impl Geometry {
@@ -69,7 +71,7 @@ impl Geometry {
         // at most two of the largest. So a drained lane has room for any frame.
         let (area, payload) =
             (PowerOfTwo::new(4 * payload as u32), PowerOfTwo::new(payload as u32));
-        Some(Self { slot_mask: (slots - 1) as u16, area, payload })
+        Some(Self { slot_mask: (slots - 1) as u16, area, payload, scope: Scope::CORES })
     }
 
     /// The same, with an area of at least `bytes`: zero, or a power of two up to 64 MiB.
@@ -81,6 +83,12 @@ impl Geometry {
         let area =
             if bytes as u32 > self.area() { PowerOfTwo::new(bytes as u32) } else { self.area };
         Some(Self { area, ..self })
+    }
+
+    /// The same, for a lane whose other end is another processor, such as across a window.
+    #[inline(always)]
+    pub(crate) const fn across_processors(self) -> Self {
+        Self { scope: Scope::SYSTEM, ..self }
     }
 
     /// The longest frame.
@@ -351,6 +359,13 @@ impl Vacancy<'_> {
     /// Sends the first `len` bytes.
     #[inline]
     pub fn publish(self, tag: u32, len: usize) {
+        let scope = self.end.geometry.scope;
+        self.publish_after(tag, len, || scope.widen());
+    }
+
+    /// As [`Vacancy::publish`]. `barrier` runs once all of the frame is written but its mark.
+    #[inline(always)]
+    pub fn publish_after(self, tag: u32, len: usize, barrier: impl FnOnce()) {
         self.end.slots = self.position.wrapping_add(1);
         if self.payload.len > INLINE_BYTES {
             self.end.area = self.payload.area_end;
@@ -360,6 +375,7 @@ impl Vacancy<'_> {
         slot[RESERVED].store(self.payload.len as u32, RELAXED);
         slot[LENGTH].store(len as u32, RELAXED);
         slot[TAG].store(tag, RELAXED);
+        barrier();
         // Releases the frame to the acquire in `Consumer::is_ready`.
         slot[MARK].store(mark(self.position), RELEASE);
     }
@@ -433,6 +449,7 @@ impl Consumer {
         if !self.is_ready() {
             return Ok(None);
         }
+        self.0.geometry.scope.widen();
         let slot = self.0.slot();
         let (len, tag) = (slot[LENGTH].load(RELAXED) as usize, slot[TAG].load(RELAXED));
         let room = self.0.payload(slot[RESERVED].load(RELAXED));
@@ -466,7 +483,9 @@ impl Consumer {
     fn write_credit(&mut self) {
         let end = &mut self.0;
         (end.credited_slots, end.credited_area) = (end.slots, end.area);
-        // Both release to `Producer::has_room`.
+        end.geometry.scope.widen();
+        // Both release to `Producer::has_room`. Its stores depend on a branch on what it has read,
+        // and so come later in any scope.
         end.credit()[AREA_CREDIT].store(end.area, RELEASE);
         end.credit()[SLOT_CREDIT].store(end.slots, RELEASE);
     }

@@ -10,6 +10,7 @@ use super::layout::{AGENT, HOST, Memory, WindowSetup};
 use super::liaison::Liaison;
 use crate::api::client::Client;
 use crate::api::suite::Suite;
+use crate::blocks::io_barrier::io_barrier;
 use crate::blocks::sync::{AtomicU32, full_fence};
 use crate::error::{Error, Result};
 use crate::transport::bell::{Bell, Reasons};
@@ -70,6 +71,7 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     #[inline(always)]
     pub unsafe fn client<'c>(&'c self, storage: &'c mut [MaybeUninit<u8>]) -> Result<Client<'c>> {
         let Memory { setup, geometry, .. } = self.liaison.memory;
+        let geometry = geometry.across_processors();
         // SAFETY: the halves follow this set-up, and the caller rules out a second client.
         unsafe { Client::assemble(&setup.setup, geometry, Suite::agent(), storage, self) }
     }
@@ -97,15 +99,10 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
 unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     /// Its client asks once in each epoch, and for the host alone.
     fn route(&self, _from: usize, _to: usize, epoch: u32) -> Route {
-        let Liaison { memory, hooks, .. } = self.liaison;
         let (outgoing, incoming) = (self.liaison.half(AGENT, HOST), self.liaison.half(HOST, AGENT));
-        lanes::start(
-            memory.geometry,
-            [outgoing, incoming],
-            [self.presence(AGENT).epoch, epoch],
-            hooks,
-        );
-        hooks.ring();
+        let epochs = [self.presence(AGENT).epoch, epoch];
+        lanes::start([outgoing, incoming], epochs, &self.liaison.caches());
+        self.liaison.hooks.ring();
         Route::Rings {
             outgoing: NonNull::from(outgoing).cast(),
             incoming: NonNull::from(incoming).cast(),
@@ -118,6 +115,8 @@ unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     }
 
     fn call(&self, _from: usize, _to: usize) {
+        // The frame or the credit gets there before the interrupt.
+        io_barrier();
         self.liaison.hooks.ring();
     }
 

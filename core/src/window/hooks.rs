@@ -1,6 +1,6 @@
 //! What a window needs from the system around it.
 
-use crate::blocks::sync::{AtomicU32, RELAXED, full_fence};
+use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Bell;
 
 /// The doorbells, caches and clock of one side of a window. Any of its contexts may call them, and
@@ -33,17 +33,17 @@ pub trait WindowHooks: Sync {
     /// Offers the core to others.
     fn give_way(&self) {}
 
-    /// Writes the cache lines of these words to memory, before any later write. Lines are from 32
-    /// to 64 bytes long. The default is a barrier alone, for coherent or uncached memory.
-    fn clean(&self, words: &[AtomicU32]) {
-        let _ = words;
-        full_fence();
+    /// Writes these cache lines to memory. They are whole lines: their start and their length are
+    /// multiples of 64 bytes. Coherent or uncached memory needs nothing, as the runtime follows this
+    /// with a barrier that covers the other side and the doorbell.
+    fn clean(&self, lines: &[AtomicU32]) {
+        let _ = lines;
     }
 
-    /// Drops the cache lines of these words, so that later reads come from memory.
-    fn invalidate(&self, words: &[AtomicU32]) {
-        let _ = words;
-        full_fence();
+    /// Drops these cache lines, so that later reads come from memory. They are whole, and a barrier
+    /// follows, as for `clean`.
+    fn invalidate(&self, lines: &[AtomicU32]) {
+        let _ = lines;
     }
 
     /// Copies a frame into the window. The default stores one aligned word at a time, as device

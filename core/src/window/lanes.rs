@@ -5,10 +5,10 @@
 
 use core::slice;
 
+use super::caches::Caches;
 use super::hooks::WindowHooks;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::transport::channel::ALWAYS_CALL;
-use crate::transport::ring::Geometry;
 
 /// The front of the half that an endpoint receives on: its watch flag, its epoch, and the sender's.
 pub fn greeting(half: &[AtomicU32]) -> &[AtomicU32] {
@@ -19,7 +19,7 @@ pub fn greeting(half: &[AtomicU32]) -> &[AtomicU32] {
 pub fn greet(
     incoming: &[AtomicU32],
     [ours, theirs]: [u32; 2],
-    hooks: &(impl WindowHooks + ?Sized),
+    caches: &Caches<'_, impl WindowHooks + ?Sized>,
 ) {
     if let [flag, own, peer] = greeting(incoming) {
         // Each releases the clearing to the acquires in `is_greeted`.
@@ -27,21 +27,20 @@ pub fn greet(
         own.store(ours, RELEASE);
         peer.store(theirs, RELEASE);
     }
-    hooks.clean(greeting(incoming));
+    caches.clean(greeting(incoming));
 }
 
 /// `epochs` are this endpoint's and the peer's.
 pub fn start(
-    geometry: Geometry,
     [outgoing, incoming]: [&[AtomicU32]; 2],
     epochs: [u32; 2],
-    hooks: &(impl WindowHooks + ?Sized),
+    caches: &Caches<'_, impl WindowHooks + ?Sized>,
 ) {
-    geometry.each_own_counter(outgoing, incoming, |word| {
+    caches.memory.geometry.each_own_counter(outgoing, incoming, |word| {
         word.store(0, RELAXED);
-        hooks.clean(slice::from_ref(word));
+        caches.clean(slice::from_ref(word));
     });
-    greet(incoming, epochs, hooks);
+    greet(incoming, epochs, caches);
 }
 
 /// Whether the peer has started its side for these epochs. Its greeting is not in the cache.

@@ -17,6 +17,8 @@ pub const AGENT: usize = 1;
 pub const WINDOW_FORMAT: u32 = 1;
 
 pub(super) const HEADER_WORDS: usize = 32;
+/// The longest cache line. Each line of the headers and the halves has one writer.
+const LINE_BYTES: usize = 64;
 /// The limits that both sides have to have, as words.
 pub(super) type Terms = [u32; 9];
 
@@ -174,6 +176,19 @@ impl<'s> Memory<'s> {
         }
     }
 
+    /// The whole lines that have these words, unless there are none or they are not in the window.
+    #[inline]
+    pub fn lines_of(&self, words: &[AtomicU32]) -> Option<&'s [AtomicU32]> {
+        let offset = words.as_ptr().addr().wrapping_sub(self.start.addr().get());
+        let end = offset.checked_add(size_of_val(words))?.checked_next_multiple_of(LINE_BYTES)?;
+        let first = offset - offset % LINE_BYTES;
+        let is_inside = end as u64 <= self.setup.segment_offset(self.geometry, 0);
+        // SAFETY: the range is within the headers and the halves, which are only used as atomics.
+        (is_inside && !words.is_empty()).then(|| unsafe {
+            slice::from_raw_parts(self.start.byte_add(first).as_ptr(), (end - first) / 4)
+        })
+    }
+
     pub fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
         let offset = self.setup.segment_offset(self.geometry, rank % 2) as usize;
         // SAFETY: both are behind the halves, if they are mapped.
@@ -183,7 +198,7 @@ impl<'s> Memory<'s> {
 
 #[inline(always)]
 pub(super) fn admit(range: NonNull<[u8]>, needed: usize) -> Result<()> {
-    if !range.addr().get().is_multiple_of(64) {
+    if !range.addr().get().is_multiple_of(LINE_BYTES) {
         return Err(Error::InvalidSetup("a window starts at a multiple of 64 bytes"));
     }
     crate::error::Limit::Window.admit(needed, range.len())

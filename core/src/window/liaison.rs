@@ -4,9 +4,11 @@
 //! it may take one too low. The survivor then finds its own header gone, and *dismisses* the epochs
 //! that it has known, which makes the newcomer choose again.
 
+use super::caches::Caches;
 use super::hooks::WindowHooks;
 use super::layout::{AGENT, HEADER_WORDS, Memory, Terms, WINDOW_FORMAT};
-use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::blocks::io_barrier::io_barrier;
+use crate::blocks::sync::{AtomicU32, RELAXED, RELEASE};
 use crate::error::{Error, Result};
 use crate::transport::presence::{Life, Presence};
 
@@ -57,14 +59,20 @@ struct Seen {
     has_our_terms: bool,
 }
 
-/// `WouldBlock` means that nobody has written it.
-fn read(header: &Header) -> Result<Seen> {
-    // Each acquires from the release in `Liaison::publish`.
-    let word = |at: usize| header[at].load(ACQUIRE);
-    if word(MAGIC) != STANDPIPE {
+/// `WouldBlock` means that nobody has written it, or that it is being written. `invalidate` drops
+/// its lines, and ends with the barrier.
+#[inline(always)]
+fn read(header: &Header, invalidate: impl Fn()) -> Result<Seen> {
+    // Relaxed: the barriers order them. Their partners are the cleans in `Liaison::publish`.
+    let word = |at: usize| header[at].load(RELAXED);
+    invalidate();
+    let (magic, epoch) = (word(MAGIC), word(EPOCH));
+    // The other words may have been fetched before these two, which vouch for them.
+    invalidate();
+    if magic != STANDPIPE || word(MAGIC) != magic {
         return Err(Error::WouldBlock);
     }
-    let (theirs, epoch) = (word(FORMAT), word(EPOCH));
+    let theirs = word(FORMAT);
     if theirs != WINDOW_FORMAT {
         return Err(Error::WindowFormat { ours: WINDOW_FORMAT, theirs });
     }
@@ -80,9 +88,10 @@ fn read(header: &Header) -> Result<Seen> {
 
 /// The terms in an agent's header.
 pub fn terms_in(header: &Header, hooks: &dyn WindowHooks) -> Result<Terms> {
-    hooks.invalidate(header);
-    read(header)?;
-    hooks.invalidate(header);
+    read(header, || {
+        hooks.invalidate(header);
+        io_barrier();
+    })?;
     Ok(core::array::from_fn(|at| header[TERMS + at].load(RELAXED)))
 }
 
@@ -107,11 +116,16 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         let endpoints = if IS_DIRECT { 2 } else { memory.setup.setup.endpoints() };
         for to in (rank..endpoints).step_by(2) {
             for from in (1 - rank..endpoints).step_by(2) {
-                super::lanes::greet(liaison.half(from, to), [0; 2], hooks);
+                super::lanes::greet(liaison.half(from, to), [0; 2], &liaison.caches());
             }
         }
         liaison.choose_epoch();
         liaison
+    }
+
+    #[inline(always)]
+    pub fn caches(&self) -> Caches<'_, H> {
+        Caches { memory: &self.memory, hooks: self.hooks }
     }
 
     #[inline(always)]
@@ -138,8 +152,8 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     #[cfg_attr(target_os = "none", inline(never))]
     fn fetch(&self, rank: usize) -> Result<Seen> {
         let header = self.memory.header(rank);
-        self.hooks.invalidate(header);
-        read(header).map(|seen| Seen { has_our_terms: self.has_our_terms(header), ..seen })
+        read(header, || self.caches().invalidate(header))
+            .map(|seen| Seen { has_our_terms: self.has_our_terms(header), ..seen })
     }
 
     /// As `fetch`, for a header that has this side's terms.
@@ -150,8 +164,6 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     }
 
     fn has_our_terms(&self, header: &Header) -> bool {
-        // Their line may have been filled before the one that vouches for them.
-        self.hooks.invalidate(header);
         let ours = self.memory.setup.terms();
         (0..ours.len()).all(|at| header[TERMS + at].load(RELAXED) == ours[at])
     }
@@ -179,15 +191,15 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         let terms = setup.terms();
         (0..terms.len()).for_each(|at| header[TERMS + at].store(terms[at], RELAXED));
         header[HEARTBEAT].store(setup.heartbeat, RELAXED);
-        self.hooks.clean(header);
+        header[FORMAT].store(WINDOW_FORMAT, RELAXED);
+        self.caches().clean(header);
         self.tell(self.presence(1 - self.rank()).epoch);
         let epoch = self.presence(self.rank()).epoch;
-        // Each releases all before it to the acquires in `read`.
-        header[FORMAT].store(WINDOW_FORMAT, RELEASE);
-        header[EPOCH].store(epoch, RELEASE);
-        header[CHECK].store(!epoch, RELEASE);
-        header[MAGIC].store(STANDPIPE, RELEASE);
-        self.hooks.clean(header);
+        // Relaxed: all that they vouch for has been cleaned, and `read` checks them together.
+        header[EPOCH].store(epoch, RELAXED);
+        header[CHECK].store(!epoch, RELAXED);
+        header[MAGIC].store(STANDPIPE, RELAXED);
+        self.caches().clean(header);
         self.hooks.ring();
     }
 
@@ -197,14 +209,14 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         let life = self.presence(self.rank()).life as u32;
         let mut write = |word: &AtomicU32, value| {
             is_news |= word.load(RELAXED) != value;
-            // Releases this side's last frames to the acquires in `read`.
+            // Releases this side's last frames to whoever reads it, and then invalidates.
             word.store(value, RELEASE);
         };
         write(&header[DISMISSED], self.dismissed.load(RELAXED));
         write(&header[KNOWN], known);
         write(&header[LIFE], life);
         header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
-        self.hooks.clean(header);
+        self.caches().clean(header);
         if is_news {
             self.hooks.ring();
         }

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::caches::Caches;
 use super::hooks::{WindowHooks, read_words, write_words};
 use super::lanes;
 use super::layout::{AGENT, HOST};
@@ -19,7 +20,7 @@ use crate::transport::bell::{Bell, Reasons};
 use crate::transport::channel::Channel;
 use crate::transport::link::{Envelope, Link, Loan};
 use crate::transport::presence::{Life, Presence};
-use crate::transport::ring::{Arrival, Geometry};
+use crate::transport::ring::{Arrival, Geometry, INLINE_BYTES};
 
 const MILLISECOND: u64 = 1_000_000;
 /// A side that sleeps wakes this often in the other's patience, or in its own.
@@ -49,31 +50,28 @@ pub struct WindowLink<'s> {
     presences: [Presence; 2],
 }
 
-/// The caches between two endpoints. Those of one side share theirs, and have ordinary memory.
-#[derive(Clone, Copy)]
-struct Caches<'s>(Option<&'s dyn WindowHooks>);
+/// The memory between two endpoints. Those of one side share their caches, and have ordinary memory.
+struct Path<'s>(Option<Caches<'s, dyn WindowHooks + 's>>);
 
-impl Caches<'_> {
-    fn clean(self, words: &[AtomicU32]) {
-        self.0.inspect(|hooks| hooks.clean(words));
+impl Path<'_> {
+    fn clean(&self, words: &[AtomicU32]) {
+        self.0.as_ref().inspect(|caches| caches.clean(words));
     }
 
-    fn invalidate(self, words: &[AtomicU32]) {
-        self.0.inspect(|hooks| hooks.invalidate(words));
+    fn invalidate(&self, words: &[AtomicU32]) {
+        self.0.as_ref().inspect(|caches| caches.invalidate(words));
     }
 
-    fn write(self, to: &[AtomicU32], from: &[u32]) {
-        match self.0 {
-            Some(hooks) => hooks.write(to, from),
+    fn write(&self, to: &[AtomicU32], from: &[u32]) {
+        match &self.0 {
+            Some(caches) => caches.hooks.write(to, from),
             None => write_words(to, from),
         }
-        self.clean(to);
     }
 
-    fn read(self, from: &[AtomicU32], into: &mut [u32]) {
-        self.invalidate(from);
-        match self.0 {
-            Some(hooks) => hooks.read(from, into),
+    fn read(&self, from: &[AtomicU32], into: &mut [u32]) {
+        match &self.0 {
+            Some(caches) => caches.hooks.read(from, into),
             None => read_words(from, into),
         }
     }
@@ -115,8 +113,8 @@ impl<'s> WindowLink<'s> {
         Some((link, carver.table(words)?))
     }
 
-    fn caches(&self, peer: usize) -> Caches<'s> {
-        Caches((peer % 2 == self.station.other()).then_some(self.station.liaison.hooks))
+    fn path(&self, peer: usize) -> Path<'s> {
+        Path((peer % 2 == self.station.other()).then_some(self.station.liaison.caches()))
     }
 
     /// This side's epoch, and the peer's.
@@ -129,7 +127,7 @@ impl<'s> WindowLink<'s> {
         self.pairs[peer] = Pair { epoch, ..Pair::default() };
         if peer % 2 == self.station.other() {
             let halves = [liaison.half(self.endpoint, peer), liaison.half(peer, self.endpoint)];
-            lanes::start(liaison.memory.geometry, halves, self.epochs(peer), liaison.hooks);
+            lanes::start(halves, self.epochs(peer), &liaison.caches());
             self.station.call(peer);
         }
     }
@@ -139,7 +137,7 @@ impl<'s> WindowLink<'s> {
             let memory = &self.station.liaison.memory;
             let (outgoing, incoming) =
                 (self.station.half(self.endpoint, peer), self.station.half(peer, self.endpoint));
-            self.caches(peer).invalidate(lanes::greeting(outgoing));
+            self.path(peer).invalidate(lanes::greeting(outgoing));
             let is_ready =
                 peer % 2 != self.station.other() || lanes::is_greeted(outgoing, self.epochs(peer));
             self.pairs[peer].channel = is_ready.then(|| {
@@ -167,11 +165,11 @@ impl<'s> WindowLink<'s> {
     }
 
     fn has_frame(&mut self, peer: usize, lane: Lane) -> bool {
-        let caches = self.caches(peer);
+        let path = self.path(peer);
         let Some(consumer) = self.channel(peer).map(|it| &it.incoming[lane as usize]) else {
             return false;
         };
-        caches.invalidate(consumer.slot());
+        path.invalidate(consumer.slot());
         let is_ready = consumer.is_ready_or_corrupt();
         if is_ready.is_err() {
             self.give_up(peer);
@@ -203,14 +201,14 @@ impl<'s> WindowLink<'s> {
 
 impl Link for WindowLink<'_> {
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
-        let caches = self.caches(peer);
+        let path = self.path(peer);
         let Some(producer) = self.channel(peer).map(|it| &mut it.outgoing[lane as usize]) else {
             return false;
         };
         if producer.knows_of_room(len) {
             return true;
         }
-        caches.invalidate(producer.credit());
+        path.invalidate(producer.credit());
         let has_room = producer.reserve(len).is_some();
         if !producer.has_sound_credit() {
             self.give_up(peer);
@@ -224,7 +222,7 @@ impl Link for WindowLink<'_> {
     }
 
     fn commit(&mut self, Envelope { peer, lane, epochs, tag, len }: Envelope) {
-        let caches = self.caches(peer);
+        let path = self.path(peer);
         // One for an epoch that has ended is dropped, and so is one that a corrupt lane refuses.
         let pair = self.pairs.get_mut(peer).filter(|pair| pair.epoch == epochs[1]);
         let Some(producer) =
@@ -232,12 +230,16 @@ impl Link for WindowLink<'_> {
         else {
             return;
         };
-        let slot = NonNull::from(producer.slot());
-        let Some(vacancy) = producer.reserve(len) else { return };
-        caches.write(vacancy.words(), &cast_slice(self.outgoing)[..len.div_ceil(4)]);
-        vacancy.publish(tag, len);
         // SAFETY: the slot is in a half, which outlives the link.
-        caches.clean(unsafe { slot.as_ref() });
+        let slot = unsafe { NonNull::from(producer.slot()).as_ref() };
+        let Some(vacancy) = producer.reserve(len) else { return };
+        path.write(vacancy.words(), &cast_slice(self.outgoing)[..len.div_ceil(4)]);
+        if len > INLINE_BYTES {
+            path.clean(vacancy.words());
+        }
+        // A line need not be written back all at once, so the mark goes in a write-back of its own.
+        vacancy.publish_after(tag, len, || path.clean(slot));
+        path.clean(slot);
         self.station.call(peer);
     }
 
@@ -287,14 +289,18 @@ impl Link for WindowLink<'_> {
             if !self.has_frame(peer, lane) {
                 continue;
             }
-            let ([ours, theirs], caches) = (self.epochs(peer), self.caches(peer));
-            let Ok(Some(arrival)) = self.channel(peer)?.incoming[lane as usize].peek() else {
+            let ([ours, theirs], path) = (self.epochs(peer), self.path(peer));
+            let consumer = &self.channel(peer)?.incoming[lane as usize];
+            // The rest of the slot may have been fetched before its mark.
+            path.invalidate(consumer.slot());
+            let Ok(Some(arrival)) = consumer.peek() else {
                 self.give_up(peer);
                 continue;
             };
             // SAFETY: the half outlives the link.
             let words = unsafe { arrival.words() };
-            caches.read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
+            path.invalidate(words);
+            path.read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
             if !self.has_frame(peer, lane) {
                 // A peer that resets may clear the window, and the mark goes before the payload.
                 self.give_up(peer);
@@ -308,12 +314,12 @@ impl Link for WindowLink<'_> {
     }
 
     fn release(&mut self, Envelope { peer, lane, .. }: Envelope) {
-        let (caches, shown) = (self.caches(peer), self.shown.take());
+        let (path, shown) = (self.path(peer), self.shown.take());
         let consumer = self.channel(peer).map(|it| &mut it.incoming[lane as usize]);
         if let Some((consumer, arrival)) = consumer.zip(shown)
             && consumer.release(arrival)
         {
-            caches.clean(consumer.credit());
+            path.clean(consumer.credit());
             self.station.call(peer);
         }
     }

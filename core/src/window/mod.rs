@@ -4,6 +4,7 @@
 //! The two need have nothing else in common: no word size, no atomics across cores, no coherent
 //! caches and no order of booting. `docs/window-format.md` gives the format.
 
+mod caches;
 mod copying;
 mod direct;
 mod hooks;

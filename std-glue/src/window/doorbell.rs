@@ -17,7 +17,8 @@ use crate::{JobError, Result};
 /// One or both directions of a window's interrupts. A pair of them waits by the first, and rings
 /// by the second. No method waits.
 pub trait Doorbell: Send + Sync {
-    /// Interrupts the other side, unless that is still pending.
+    /// Interrupts the other side, unless that is still pending. The runtime has run the barrier
+    /// that puts its frames ahead of a write to a device.
     fn ring(&self) {}
 
     /// What becomes readable when the other side has rung. Without one, a wait naps and looks.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use standpipe_core::port::{AtomicU32, Bell, WindowHooks};
+use standpipe_core::port::{Bell, WindowHooks};
 
 use super::Doorbell;
 
@@ -38,17 +38,6 @@ impl Hooks {
     fn alarm(&self, context: usize) -> Option<&OwnedFd> {
         self.alarms.get()?.get(context)
     }
-}
-
-/// The other side is a device, which the processors' own barriers need not cover.
-fn barrier() {
-    #[cfg(target_arch = "aarch64")]
-    #[allow(unsafe_code, reason = "it is one instruction")]
-    // SAFETY: it only orders accesses.
-    unsafe {
-        std::arch::asm!("dsb sy", options(nostack, preserves_flags));
-    }
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }
 
 impl WindowHooks for Hooks {
@@ -97,13 +86,5 @@ impl WindowHooks for Hooks {
 
     fn give_way(&self) {
         thread::yield_now();
-    }
-
-    fn clean(&self, _: &[AtomicU32]) {
-        barrier();
-    }
-
-    fn invalidate(&self, _: &[AtomicU32]) {
-        barrier();
     }
 }

@@ -35,6 +35,16 @@ impl Hooks {
         place
     }
 
+    /// Hooks that count lines from the start of a range, as `cortex-m`'s do, need whole ones.
+    fn place_of_lines(&self, lines: &[AtomicU32]) -> Range<usize> {
+        let (start, len) = (lines.as_ptr().addr(), size_of_val(lines));
+        assert!(
+            start.is_multiple_of(64) && len.is_multiple_of(64) && len != 0,
+            "a cache hook was given {len} bytes at {start:#x}, which are not whole lines"
+        );
+        self.place(lines)
+    }
+
     fn neglects(&self, hook: Neglect) -> bool {
         self.machine.plan.neglect == Some((self.side, hook))
     }
@@ -73,21 +83,24 @@ impl WindowHooks for Hooks {
         self.machine.wait(|state| Turn::At(state.after_delay()));
     }
 
-    fn clean(&self, words: &[AtomicU32]) {
-        let place = self.place(words);
-        if let Some(caches) = &mut self.machine.state().caches {
+    fn clean(&self, lines: &[AtomicU32]) {
+        let (place, is_done) = (self.place_of_lines(lines), !self.neglects(Neglect::Clean));
+        if let State { caches: Some(caches), memory, rng, .. } = &mut *self.machine.state() {
             // A plain store shows only if it changes a word. The first is sure to have had one.
-            caches[self.side].note_store(place.start..place.end.min(place.start + 1));
+            caches[self.side].note_store(place.start..place.start + 1);
+            // Others may run when only some words have been written back.
+            caches[self.side]
+                .clean_in_part(place.clone(), memory.words(), || is_done && rng.bool());
         }
         self.step(|state| {
-            if let Some(caches) = state.caches.as_mut().filter(|_| !self.neglects(Neglect::Clean)) {
+            if let Some(caches) = state.caches.as_mut().filter(|_| is_done) {
                 caches[self.side].clean(place, state.memory.words());
             }
         });
     }
 
-    fn invalidate(&self, words: &[AtomicU32]) {
-        let (place, is_done) = (self.place(words), !self.neglects(Neglect::Invalidate));
+    fn invalidate(&self, lines: &[AtomicU32]) {
+        let (place, is_done) = (self.place_of_lines(lines), !self.neglects(Neglect::Invalidate));
         self.step(|state| {
             if let Some(caches) = state.caches.as_mut().filter(|_| is_done) {
                 caches[self.side].invalidate(place, state.memory.words());

@@ -109,6 +109,21 @@ impl Cache {
         }
     }
 
+    /// Begins a write-back: those of the changed words that `is_early` picks reach memory.
+    pub fn clean_in_part(
+        &self,
+        words: Range<usize>,
+        memory: &[AtomicU32],
+        mut is_early: impl FnMut() -> bool,
+    ) {
+        for at in words {
+            let word = self.view.words()[at].load(Relaxed);
+            if word != self.filled[at] && is_early() {
+                memory[at].store(word, Relaxed);
+            }
+        }
+    }
+
     /// Stores that have not been written back are lost.
     pub fn invalidate(&mut self, words: Range<usize>, memory: &[AtomicU32]) {
         for line in self.lines(words) {
