@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::{io, ptr};
 
 use rustix::io::{Errno, Result};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::param::page_size;
 
 /// Locks the pages and faults them in. If it fails, it may still have locked those before the
 /// first hole, or all of them.
@@ -29,6 +31,22 @@ pub fn unlock(bytes: &Range<usize>) -> Result<()> {
 pub fn is_mapped(bytes: &Range<usize>) -> bool {
     // SAFETY: with this flag Linux only looks for holes.
     unsafe { libc::msync(start(bytes), bytes.len(), libc::MS_ASYNC) == 0 }
+}
+
+/// Whether anyone has locked any of the pages.
+pub fn has_locked_page(bytes: &Range<usize>) -> bool {
+    // SAFETY: with this flag Linux only looks for locks and holes, and goes on past a hole.
+    let status = unsafe { libc::msync(start(bytes), bytes.len(), libc::MS_INVALIDATE) };
+    checked(status) == Err(Errno::BUSY)
+}
+
+/// Maps a page for good, without access and so without memory.
+pub fn map_empty_page() -> Result<Range<usize>> {
+    // SAFETY: the kernel picks a free address.
+    let page = unsafe {
+        mmap_anonymous(ptr::null_mut(), page_size(), ProtFlags::empty(), MapFlags::PRIVATE)
+    }?;
+    Ok(page.addr()..page.addr() + page_size())
 }
 
 fn start(bytes: &Range<usize>) -> *mut c_void {

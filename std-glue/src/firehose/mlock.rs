@@ -8,18 +8,28 @@ use rustix::param::page_size;
 use standpipe_core::Result;
 use standpipe_core::firehose::{Key, Pinner, Region};
 
-use super::page_counts::{PageCounts, whole_pages};
+use super::page_counts::{PageCounts, runs, whole_pages};
+use super::program_locks::ProgramLocks;
 use super::{locking, memlock};
 
 /// One for the process, as the kernel's locks are. It stays locked across each system call, so that
 /// an unlock cannot overtake a later lock.
-static COUNTS: Mutex<PageCounts> = Mutex::new(PageCounts::new());
+static LOCKS: Mutex<Locks> =
+    Mutex::new(Locks { counts: PageCounts::new(), program: ProgramLocks::new() });
+
+struct Locks {
+    counts: PageCounts,
+    program: ProgramLocks,
+}
 
 /// Keeps pages in memory with `mlock`, in either mode. Every key is zero.
 ///
 /// A page stays locked until its last pin ends. All `Mlock` values are the same pinner, so that
-/// holds across all caches of the process. Locks that the program takes by other means are not
-/// counted, and an unpin or a failed pin ends them too.
+/// holds across all caches of the process.
+///
+/// The program's own locks stay in place: those that a page had when it was pinned, and those of an
+/// `mlockall` at any time. The kernel keeps no trace of an `mlock` or a `munlock` of a page that is
+/// pinned already, so invalidate and reap before either.
 ///
 /// A pin past the memlock limit fails with [`Limit::LockedMemory`](crate::Limit::LockedMemory), and
 /// so does one past `vm.max_map_count`, which the kernel reports alike. Any other failure is
@@ -34,12 +44,16 @@ pub struct Mlock;
 impl Pinner for Mlock {
     fn pin(&self, region: Region) -> Result<Key> {
         let Some(bytes) = bytes_of(region) else { return Ok(0) };
-        let (mut counts, pages) = (counts(), whole_pages(&bytes));
+        let (Locks { counts, program }, pages) = (&mut *locks(), whole_pages(&bytes));
+        program.note_before_pin(&pages, counts).map_err(|errno| memlock::refusal(errno, false))?;
         // Counted pages are locked again, as they may have been mapped anew.
         if let Err(errno) = locking::lock(&pages) {
             let error = memlock::refusal(errno, suggests_limit(errno, &pages));
+            let unwanted = pages.step_by(page_size()).filter(|&page| !counts.has(page));
             // Nothing was locked beyond a hole, so it does no harm that this stops at one.
-            counts.gaps(&pages).for_each(|gap| _ = locking::unlock(&gap));
+            for run in runs(unwanted.filter(|&page| !program.take(page))) {
+                let _ = locking::unlock(&run);
+            }
             return Err(error);
         }
         counts.add(&bytes);
@@ -48,13 +62,15 @@ impl Pinner for Mlock {
 
     fn unpin(&self, region: Region, _: Key) {
         let Some(bytes) = bytes_of(region) else { return };
-        let mut counts = counts();
-        counts.remove(&bytes).into_iter().for_each(unlock_around_holes);
+        let Locks { counts, program } = &mut *locks();
+        program.note_lock_of_all(counts);
+        let unwanted = counts.remove(&bytes).filter(|&page| !program.take(page));
+        runs(unwanted).into_iter().for_each(unlock_around_holes);
     }
 }
 
-fn counts() -> MutexGuard<'static, PageCounts> {
-    COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
+fn locks() -> MutexGuard<'static, Locks> {
+    LOCKS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn bytes_of(Region { address, len, .. }: Region) -> Option<Range<usize>> {

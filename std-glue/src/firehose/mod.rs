@@ -22,6 +22,7 @@ mod malloc;
 mod memlock;
 mod mlock;
 mod page_counts;
+mod program_locks;
 #[cfg(feature = "io-uring")]
 mod uring;
 

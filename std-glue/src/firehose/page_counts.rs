@@ -20,30 +20,34 @@ impl PageCounts {
         }
     }
 
-    /// Says which runs of pages nothing wants any more.
-    pub fn remove(&mut self, bytes: &Range<usize>) -> Vec<Range<usize>> {
+    /// Says which pages nothing wants any more, in order.
+    pub fn remove(&mut self, bytes: &Range<usize>) -> impl Iterator<Item = usize> {
         let ended = self.0.extract_if(whole_pages(bytes), |&page, count| {
             *count = count.saturating_sub(bytes_in(page, bytes));
             *count == 0
         });
-        let mut runs = Vec::<Range<usize>>::new();
-        for (page, _) in ended {
-            match runs.last_mut() {
-                Some(run) if run.end == page => run.end += page_size(),
-                _ => runs.push(page..page + page_size()),
-            }
-        }
-        runs
+        ended.map(|(page, _)| page)
     }
 
-    /// The runs of these pages that no pin has.
-    pub fn gaps(&self, pages: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let counted = self.0.range(pages.clone()).map(|(&page, _)| page);
-        let after_counted = counted.clone().map(|page| page + page_size());
-        let starts = [pages.start].into_iter().chain(after_counted);
-        let gaps = starts.zip(counted.chain([pages.end])).map(|(start, end)| start..end);
-        gaps.filter(|gap| !gap.is_empty())
+    pub fn has(&self, page: usize) -> bool {
+        self.0.contains_key(&page)
     }
+
+    pub fn pages(&self) -> impl Iterator<Item = usize> {
+        self.0.keys().copied()
+    }
+}
+
+/// Joins neighbours among pages that are in order.
+pub fn runs(pages: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for page in pages {
+        match runs.last_mut() {
+            Some(run) if run.end == page => run.end += page_size(),
+            _ => runs.push(page..page + page_size()),
+        }
+    }
+    runs
 }
 
 /// Rounds outward. The last page of the address space, which no process has, is left out.

@@ -1,9 +1,10 @@
 //! `Mlock`, against the kernel's count of locked memory.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use rustix::mm::MprotectFlags;
+use rustix::mm::{MlockAllFlags, MprotectFlags, mlockall};
 use standpipe::Error;
 use standpipe::firehose::{Budget, Key, Mlock, Mode, Pinnable, Pinner, Region};
 
@@ -183,5 +184,73 @@ fn constants_and_read_only_pages_are_locked() {
         drop(firehose);
         Mlock.pin(Mapping::new(2).protect(MprotectFlags::READ)).unwrap();
         assert_eq!(locked_bytes(), pages(2));
+    });
+}
+
+/// Locks pages as the program would, behind the pinner's back.
+#[allow(unsafe_code)]
+fn lock_as_program(memory: &[u8], range: Range<usize>) {
+    let bytes = &memory[pages(range.start)..pages(range.end)];
+    // SAFETY: it changes neither their contents nor their access.
+    assert_eq!(unsafe { libc::mlock(bytes.as_ptr().cast(), bytes.len()) }, 0);
+}
+
+#[test]
+fn the_programs_own_locks_outlast_pins() {
+    let memory = Mapping::new(8);
+    lock_as_program(&memory, 1..3);
+    lock_as_program(&memory, 6..8);
+    let regions = [0..5, 2..7].map(|range| memory.region(range));
+    for region in regions {
+        Mlock.pin(region).unwrap();
+    }
+    assert_eq!(locked_pages(&memory).len(), 8);
+    regions.into_iter().for_each(|region| Mlock.unpin(region, 0));
+    assert_eq!(locked_pages(&memory), [1, 2, 6, 7]);
+}
+
+#[test]
+fn the_programs_own_locks_outlast_a_refused_pin() {
+    in_own_process(|| {
+        let memory = Mapping::new(5);
+        let all = memory.region(0..5);
+        let [front, back] = memory.without_page(3);
+        lock_as_program(&front, 1..2);
+        lock_as_program(&back, 0..1);
+        assert_eq!(Mlock.pin(all), Err(NO_MEMORY));
+        assert_eq!((locked_pages(&front), locked_pages(&back)), (vec![1], vec![0]));
+    });
+}
+
+#[test]
+fn a_lock_that_ended_with_its_mapping_is_forgotten() {
+    in_own_process(|| {
+        let old = Mapping::new(2);
+        let (address, region) = (old.address(), old.region(0..2));
+        lock_as_program(&old, 0..2);
+        Mlock.pin(region).unwrap();
+        drop(old);
+        let new = Mapping::at(address, 2);
+        Mlock.pin(region).unwrap();
+        (0..2).for_each(|_| Mlock.unpin(region, 0));
+        assert_eq!(locked_pages(&new), []);
+    });
+}
+
+#[test]
+fn a_lock_of_all_memory_outlasts_earlier_and_later_pins() {
+    in_own_process(|| {
+        let (early, late) = (Mapping::new(2), Mapping::new(2));
+        Mlock.pin(early.region(0..2)).unwrap();
+        if let Err(errno) = mlockall(MlockAllFlags::CURRENT | MlockAllFlags::ONFAULT) {
+            return eprintln!("skipped, as the memlock limit is too low for mlockall: {errno}");
+        }
+        Mlock.unpin(early.region(0..2), 0);
+        let unlocked = Mapping::new(2);
+        for memory in [&late, &unlocked] {
+            Mlock.pin(memory.region(0..2)).unwrap();
+            Mlock.unpin(memory.region(0..2), 0);
+        }
+        assert_eq!([&early, &late, &unlocked].map(|it| locked_pages(it).len()), [2, 2, 0]);
     });
 }
