@@ -142,12 +142,25 @@ static void serve(const sp_domain *floats, sp_remote pages) {
     OK(sp_finish(cx));
 }
 
+// Word 6 of the agent's header is 2 once it is lost.
+static bool is_spare_window_lost(const char *memory) {
+    uint32_t life;
+    FILE *file = fopen(memory, "rb");
+    CHECK(file && !fseek(file, SPARE_WINDOW + 128 + 6 * 4, SEEK_SET) && fread(&life, 4, 1, file) == 1);
+    fclose(file);
+    return life == 2;
+}
+
 // The pause outlasts the agent's patience, so its idle tasks log.
-static void have_agent_abort(void) {
+static void have_agent_abort(const char *memory) {
     nanosleep(&(struct timespec){.tv_sec = 1}, NULL);
     tell(HIGH, ABORT, NULL, 0);
     CHECK(sp_wait_until(cx, take, &answers) == SP_PEER_LOST);
     CHECK(sp_link_status(client) == SP_PEER_LOST);
+    for (int looks = 0; !is_spare_window_lost(memory); looks++) {
+        CHECK(looks < 2000);
+        nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+    }
 }
 
 int main(int count, char **arguments) {
@@ -172,7 +185,7 @@ int main(int count, char **arguments) {
     OK(sp_all_reduce(cx, NULL, &(sp_operator){.number = SP_F64, .op = SP_ADD}, &sum, 1));
     CHECK(sum == 0.1 + 0.2);
 
-    if (strcmp(arguments[3], "abort") == 0) have_agent_abort();
+    if (strcmp(arguments[3], "abort") == 0) have_agent_abort(arguments[1]);
     else serve(&floats, pages);
     OK(sp_close(client));
     return 0;

@@ -26,6 +26,9 @@ enum {
 
 enum { SAMPLES = 200, ASK_STEPS = 5, PAGE = 256, PAGES = 8, PATIENCE_MS = 100 };
 
+// Where the agent opens a second window, which has no client, before it aborts.
+enum { SPARE_WINDOW = 1 << 19 };
+
 // Where the low task is.
 enum { ELSEWHERE, IN_HANDLER, IN_TRANSFER };
 

@@ -5,6 +5,7 @@ use core::ffi::c_char;
 use core::fmt::Display;
 use core::panic::PanicInfo;
 
+use super::open_windows;
 use crate::failure::Text;
 
 /// As a Rust program's exit status is.
@@ -22,8 +23,8 @@ unsafe extern "C" {
     pub fn sp_port_leave_critical(state: u32);
     /// You define it: takes a warning, without a newline.
     pub fn sp_port_log(line: *const c_char);
-    /// You define it: ends this side after `sp_abort`, or with status 101 after a panic. It does not
-    /// return.
+    /// You define it: ends this side after `sp_abort`, or with status 101 after a panic. The host
+    /// has been told. It does not return.
     pub fn sp_port_fault(status: u8, line: *const c_char);
 }
 
@@ -39,6 +40,7 @@ fn line(text: impl Display) -> [u8; LINE_BYTES] {
 }
 
 pub(super) fn fault(status: u8, text: impl Display) -> ! {
+    open_windows::fail_all();
     // SAFETY: the port defines it with this signature, and the line is terminated.
     unsafe { sp_port_fault(status, line(text).as_ptr().cast()) };
     loop {

@@ -10,6 +10,7 @@ use standpipe_core::port::{AGENT, Window, WindowSetup};
 use standpipe_core::{Client, Error, Limit, Limits};
 
 use super::hooks::sp_window_hooks;
+use super::open_windows::{self, Entry};
 use super::port;
 use crate::arguments::{array, given, slice_mut};
 use crate::client::sp_client;
@@ -106,6 +107,7 @@ impl Plan {
         let own = room_for::<sp_window_hooks>(1)
             + room_for::<sp_pinner>(1)
             + room_for::<sp_window>(1)
+            + room_for::<Entry>(1)
             + room_for::<sp_client>(1)
             + room_for::<sp_context>(limits.contexts)
             + room_for::<Registration>(limits.handlers);
@@ -171,6 +173,8 @@ pub unsafe extern "C" fn sp_window_open(
             return Err(Error::OverLimit { limit: Limit::Storage, asked, most: len }.into());
         }
         port::start_logging();
+        let addresses = storage.0.as_ptr_range();
+        open_windows::remove(addresses.start.addr()..addresses.end.addr());
         let limits = plan.setup.setup.limits;
         let parts = Parts {
             place: &mut storage.cut(1)[0],
@@ -182,6 +186,7 @@ pub unsafe extern "C" fn sp_window_open(
         let (hooks, tables) = (storage.place(own.hooks), storage.cut(plan.window_tables));
         // SAFETY: C keeps the memory mapped, and this library reaches it only through the window.
         let core = unsafe { Window::open(&plan.setup, memory, hooks, tables) }?;
+        open_windows::insert(storage.place(Entry::new(core)));
         window.write(storage.place(sp_window { core, parts: Some(parts).into() }));
         Ok(())
     })
@@ -208,6 +213,13 @@ pub extern "C" fn sp_window_client(
         client.write(place.write(sp_client { contexts, handlers, runtime }));
         Ok(())
     })
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let address = core::ptr::from_ref(self.window).addr();
+        open_windows::remove(address..address + 1);
+    }
 }
 
 /// Says that the host has rung, and wakes the contexts that sleep. An interrupt can call it.

@@ -56,6 +56,16 @@ static void hold(sp_token *token, const sp_arrival *arrival, void *user) {
     OK(sp_reply(token, &(sp_message){.number = REPORT, .payload = &report, .len = sizeof report}));
 }
 
+// Only the fault path, which a panic takes too, can tell the spare window's host.
+static void abort_with_spare_window(void) {
+    static uint8_t tables[16 << 10];
+    sp_window_setup setup = {.memory = (char *)SHARED_MEMORY + SPARE_WINDOW, .len = SPARE_WINDOW};
+    sp_window *spare;
+    // The second start takes over the storage of the first.
+    for (int start = 0; start < 2; start++) OK(sp_window_open(&setup, tables, sizeof tables, &spare));
+    sp_abort(client, 1);
+}
+
 static void obey(sp_token *token, const sp_arrival *arrival, void *user) {
     (void)token, (void)user;
     struct Orders *own = &orders[own_context()];
@@ -66,7 +76,7 @@ static void obey(sp_token *token, const sp_arrival *arrival, void *user) {
         break;
     case RELEASE: is_released = true; break;
     case STOP: own->stops = true; break;
-    case ABORT: sp_abort(client, 1); break;
+    case ABORT: abort_with_spare_window(); break;
     }
 }
 

@@ -12,6 +12,7 @@ use defmt_semihosting as _;
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    window::fail();
     defmt::error!("{}", defmt::Display2Format(info));
     semihosting::process::exit(101)
 }

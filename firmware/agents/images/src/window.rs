@@ -4,6 +4,7 @@ use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
+use spin::Once;
 use standpipe_core::firehose::{Budget, Pinner};
 use standpipe_core::port::{AGENT, Bell, Window, WindowHooks, WindowSetup};
 use standpipe_core::{Client, Error, Limits, Result};
@@ -14,6 +15,8 @@ use static_cell::{ConstStaticCell, StaticCell};
 use crate::board;
 
 const STORAGE_BYTES: usize = 128 << 10;
+
+static OPEN: Once<&Window<'static>> = Once::new();
 
 struct Hooks;
 
@@ -45,6 +48,11 @@ pub const fn setup(contexts: usize) -> WindowSetup {
     WindowSetup::new(AGENT, limits)
 }
 
+/// For the panic handler: tells the host that this side is lost.
+pub fn fail() {
+    OPEN.get().inspect(|window| window.fail());
+}
+
 /// It can be called once.
 pub fn meet(
     setup: &WindowSetup,
@@ -61,6 +69,7 @@ pub fn meet(
     let memory = NonNull::slice_from_raw_parts(start, WINDOW.len());
     // SAFETY: it is the board's memory, which the linker leaves alone, and is opened once.
     let window = unsafe { Window::open(setup, memory, &Hooks, tables) }?;
+    OPEN.call_once(|| window);
     let mut client = loop {
         match window.client() {
             Err(Error::WouldBlock) => board::sleep_if(|| true),

@@ -1,0 +1,58 @@
+//! The windows that are open, so that a panic or an abort can tell each one's host.
+
+use core::cell::Cell;
+use core::iter;
+use core::ops::Range;
+use core::ptr;
+
+use critical_section::{CriticalSection, Mutex};
+use standpipe_core::port::Window;
+
+type Link = Mutex<Cell<Option<&'static Entry>>>;
+
+static FIRST: Link = Mutex::new(Cell::new(None));
+
+/// It lives in its window's storage.
+pub(super) struct Entry {
+    window: &'static Window<'static>,
+    next: Link,
+}
+
+impl Entry {
+    pub(super) fn new(window: &'static Window<'static>) -> Self {
+        Self { window, next: Mutex::new(Cell::new(None)) }
+    }
+}
+
+fn entries(section: CriticalSection<'_>) -> impl Iterator<Item = &'static Entry> {
+    iter::successors(FIRST.borrow(section).get(), move |entry| entry.next.borrow(section).get())
+}
+
+pub(super) fn insert(entry: &'static Entry) {
+    critical_section::with(|section| {
+        entry.next.borrow(section).set(FIRST.borrow(section).replace(Some(entry)));
+    });
+}
+
+/// Forgets the windows at these addresses, before their storage is used again.
+pub(super) fn remove(addresses: Range<usize>) {
+    critical_section::with(|section| {
+        let mut link = FIRST.borrow(section);
+        while let Some(entry) = link.get() {
+            if addresses.contains(&ptr::from_ref(entry.window).addr()) {
+                link.set(entry.next.borrow(section).get());
+            } else {
+                link = entry.next.borrow(section);
+            }
+        }
+    });
+}
+
+/// Tells each host that this side is lost. A second panic, in a hook, finds no window left.
+pub(super) fn fail_all() {
+    critical_section::with(|section| {
+        let all = entries(section);
+        FIRST.borrow(section).set(None);
+        all.for_each(|entry| entry.window.fail());
+    });
+}
