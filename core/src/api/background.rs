@@ -8,10 +8,15 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::context::Context;
 use super::driver::Driver;
+use super::message::Endpoint;
 use crate::blocks::sync::{AtomicU32, RELAXED, full_fence};
 use crate::engine::Engine;
 use crate::engine::wait::BUDGET;
 use crate::transport::platform::Platform;
+
+/// A waiter for a lock gives way this often, and then sleeps between tries.
+const YIELDS: u32 = 64;
+const PAUSE_NANOSECONDS: u64 = 100_000;
 
 bitflags! {
     /// What makes background progress run.
@@ -94,6 +99,7 @@ pub struct SharedContext<'c, 's, S: 'static> {
     functions: SpinMutex<Functions<'c, S>>,
     server: &'c dyn Server,
     platform: &'s dyn Platform,
+    endpoint: usize,
     // Relaxed throughout: the server's alert publishes them.
     enabled: AtomicU32,
     raised: AtomicU32,
@@ -128,6 +134,9 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
     pub fn new(context: &'c mut Context<'s, S>, server: &'c dyn Server) -> Self {
         let (platform, [enabled, raised, is_suspended, is_awaited, was_taken]) =
             (context.client().shared.platform, Default::default());
+        let Endpoint { rank, context: index } = context.endpoint();
+        let endpoint = context.client().shared.setup.endpoint(rank, index);
+        platform.expect_pauses(endpoint);
         let inner = SpinMutex::new(Inner { context, is_armed: false });
         let functions = SpinMutex::new(Functions { all: &(), told: Told::Nothing });
         Self {
@@ -135,6 +144,7 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
             functions,
             server,
             platform,
+            endpoint,
             enabled,
             raised,
             is_suspended,
@@ -143,7 +153,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         }
     }
 
-    /// Takes the context, and gives way until it is free. Background progress waits meanwhile.
+    /// Takes the context. Until it is free, the caller gives way and then sleeps, so that a holder
+    /// of lower priority gets to run. Background progress waits meanwhile.
     pub fn lock(&self) -> ContextGuard<'_, 'c, 's, S> {
         self.patiently(|| self.try_lock())
     }
@@ -263,10 +274,12 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
     }
 
     fn patiently<G>(&self, mut attempt: impl FnMut() -> Option<G>) -> G {
+        let mut yields = 0..YIELDS;
         loop {
-            match attempt() {
-                Some(guard) => return guard,
-                None => self.platform.give_way(),
+            match (attempt(), yields.next()) {
+                (Some(guard), _) => return guard,
+                (None, Some(_)) => self.platform.give_way(),
+                (None, None) => self.platform.pause(self.endpoint, PAUSE_NANOSECONDS),
             }
         }
     }

@@ -11,6 +11,8 @@ use crate::transport::Lane;
 use crate::transport::rings::Entry;
 
 const PEER: usize = 0;
+/// Under steady traffic, the platform looks for news of the peer once in this many polls.
+const POLLS_PER_PATROL: usize = 8;
 
 impl Engine<'_> {
     /// As [`Engine::work`]. It leaves `has_chores` set, so that no poll passes it by.
@@ -21,12 +23,15 @@ impl Engine<'_> {
         let has_news = self.must_review || self.bell.is_rung();
         let (moved, mut ran) = (if has_news { self.follow_peer(protocols) } else { 0 }, 0);
         // Each lane goes first in every other poll.
-        self.turn ^= 1;
+        self.turn = self.turn.wrapping_add(1);
         for turn in 0..2 {
-            let lane = if turn == self.turn { Lane::Request } else { Lane::Reply };
+            let lane = if turn == self.turn % 2 { Lane::Request } else { Lane::Reply };
             while ran < budget && self.run_oldest(protocols, lane) {
                 ran += 1;
             }
+        }
+        if ran == 0 || self.turn.is_multiple_of(POLLS_PER_PATROL) {
+            self.shared.platform.patrol();
         }
         mem::forget(unwinding);
         moved + ran
@@ -70,6 +75,7 @@ impl Engine<'_> {
             }
         }
         self.sever(PEER);
+        self.shared.platform.dismiss_peer(self.presence(PEER).epoch);
         false
     }
 }

@@ -8,6 +8,7 @@ use super::hooks::WindowHooks;
 use super::layout::{self, AGENT, HEADER_WORDS, Memory, WindowSetup};
 use super::liaison::{self, Header, Liaison};
 use super::link::WindowLink;
+use super::sleep;
 use super::station::{Fault, Station};
 use crate::api::client::Client;
 use crate::api::suite::Suite;
@@ -92,6 +93,7 @@ impl<'s> Window<'s> {
         storage: &'s mut [MaybeUninit<u8>],
     ) -> Result<&'s Self> {
         let (geometry, contexts) = (setup.check()?, setup.setup.limits.contexts);
+        setup.check_clock(hooks)?;
         Limit::Storage.admit(Self::storage_bytes(setup), storage.len())?;
         let (too_small, mut carver) = (Limit::Storage.exhausted(storage.len()), Carver(storage));
         let setup: &WindowSetup = carver.place(*setup).ok_or(too_small)?;
@@ -146,6 +148,12 @@ impl<'s> Window<'s> {
         self.station.look();
     }
 
+    /// Tells the other side that this one is lost. Call it from the panic handler and from fault
+    /// handlers: it never waits, and it is safe whatever they have interrupted.
+    pub fn fail(&self) {
+        self.leave(Life::Lost);
+    }
+
     /// Why the other side counts as gone, if it does.
     pub fn status(&self) -> Result<()> {
         let liaison = &self.station.liaison;
@@ -189,6 +197,16 @@ unsafe impl Platform for Window<'_> {
 
     fn give_way(&self) {
         self.station.liaison.hooks.give_way();
+    }
+
+    fn pause(&self, endpoint: usize, nanoseconds: u64) {
+        if sleep::pause(self.station.liaison.hooks, endpoint / 2, nanoseconds) {
+            self.doorbell();
+        }
+    }
+
+    fn expect_pauses(&self, endpoint: usize) {
+        self.station.shared_contexts.insert(endpoint / 2);
     }
 
     fn now(&self) -> u64 {

@@ -8,6 +8,7 @@ use super::hooks::WindowHooks;
 use super::lanes;
 use super::layout::{AGENT, HOST, Memory, WindowSetup};
 use super::liaison::Liaison;
+use super::sleep::{self, SharedContexts};
 use crate::api::client::Client;
 use crate::api::suite::Suite;
 use crate::blocks::io_barrier::io_barrier;
@@ -17,8 +18,8 @@ use crate::transport::bell::{Bell, Reasons};
 use crate::transport::platform::{Platform, Route};
 use crate::transport::presence::{Life, Presence};
 
-/// An agent with one context, that has messages and nothing else. Its host sees no difference from
-/// a [`Window`](super::Window).
+/// An agent with one context, that has messages and nothing else. Its host's collectives, transfers
+/// and atomics fail with [`Error::PeerMessagesOnly`].
 ///
 /// It copies nothing, so the window has to be ordinary memory that both sides see coherently. Every
 /// length and index is checked, but a handler reads its payload where the host has written it.
@@ -28,6 +29,7 @@ use crate::transport::presence::{Life, Presence};
 pub struct DirectWindow<'s, H> {
     liaison: Liaison<'s, H, true>,
     bell: AtomicU32,
+    shared_contexts: SharedContexts,
 }
 
 impl<'s, H: WindowHooks> DirectWindow<'s, H> {
@@ -53,9 +55,11 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
         if setup.heartbeat != 0 {
             return Err(Error::InvalidSetup("a direct window cannot watch its host's heartbeat"));
         }
+        setup.check_clock(hooks)?;
         // SAFETY: by the caller's promise.
         let memory = unsafe { Memory::new(setup, memory) }?;
-        Ok(Self { liaison: Liaison::new(memory, hooks), bell: AtomicU32::default() })
+        let (bell, shared_contexts) = Default::default();
+        Ok(Self { liaison: Liaison::new(memory, hooks), bell, shared_contexts })
     }
 
     /// Fails with `WouldBlock` until a host has opened its context. Call it until it succeeds.
@@ -76,17 +80,21 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
         unsafe { Client::assemble(&setup.setup, geometry, Suite::agent(), storage, self) }
     }
 
-    /// Looks at the host's header, and wakes the context if it sleeps. Call it from the
-    /// doorbell's interrupt or before each poll, and as often as the host's heartbeat demands. A poll
-    /// alone neither beats nor notices that the host has ended or restarted.
+    /// Looks at the host's header, and wakes the context if it sleeps. Call it from the doorbell's
+    /// interrupt. Polls look too, so an agent that never sleeps has no need of it.
     pub fn doorbell(&self) {
-        let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
+        self.patrol();
         // Its partner is the fence in `Bell::doze`. A context that is awake looks at the lanes anyway.
         full_fence();
-        let bell = self.bell(AGENT);
-        if if is_news { bell.ring(Reasons::PRESENCE) } else { bell.nudge() } {
+        if self.bell(AGENT).nudge() {
             self.wake(AGENT);
         }
+    }
+
+    /// Tells the other side that this one is lost. Call it from the panic handler and from fault
+    /// handlers: it never waits, and it is safe whatever they have interrupted.
+    pub fn fail(&self) {
+        self.leave(Life::Lost);
     }
 
     fn is_greeted(&self, epoch: u32) -> bool {
@@ -125,9 +133,32 @@ unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
-        if self.liaison.hooks.sleep(0, bell, nanoseconds) {
+        if self.liaison.hooks.sleep(0, bell, self.shared_contexts.limit(0, nanoseconds)) {
             self.doorbell();
         }
+    }
+
+    fn pause(&self, _endpoint: usize, nanoseconds: u64) {
+        if sleep::pause(self.liaison.hooks, 0, nanoseconds) {
+            self.doorbell();
+        }
+    }
+
+    fn expect_pauses(&self, _endpoint: usize) {
+        self.shared_contexts.insert(0);
+    }
+
+    #[inline(never)]
+    fn patrol(&self) {
+        let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
+        if is_news && self.bell(AGENT).ring(Reasons::PRESENCE) {
+            self.wake(AGENT);
+        }
+    }
+
+    fn dismiss_peer(&self, epoch: u32) {
+        self.liaison.stop_listening(epoch);
+        self.patrol();
     }
 
     fn now(&self) -> u64 {

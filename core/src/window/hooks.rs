@@ -2,6 +2,7 @@
 
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Bell;
+use crate::transport::platform::NO_CLOCK;
 
 /// The doorbells, caches and clock of one side of a window. Any of its contexts may call them, and
 /// none but `sleep` waits.
@@ -12,14 +13,18 @@ pub trait WindowHooks: Sync {
     /// Ends this side, after `Client::abort`.
     fn abort(&self, status: u8) -> !;
 
-    /// A monotonic clock in nanoseconds. Only timeouts and the heartbeat read it.
+    /// A monotonic clock in nanoseconds. Only timeouts and the heartbeat read it. Without one,
+    /// setting either of those is an error.
     fn now(&self) -> u64 {
-        0
+        NO_CLOCK
     }
 
     /// Sleeps while the bell's state is [`Bell::ASLEEP`], for at most `nanoseconds` if given.
     /// Returning early is always allowed. It says whether it has itself taken a ring from the other
     /// side, where no interrupt calls `doorbell`.
+    ///
+    /// Tasks that wait for the lock of a [`SharedContext`](crate::SharedContext) call it too, with
+    /// that context's number. All sleeps for such a context have a limit.
     fn sleep(&self, context: usize, bell: Bell<'_>, nanoseconds: Option<u64>) -> bool {
         let _ = (context, bell, nanoseconds);
         false

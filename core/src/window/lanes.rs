@@ -47,3 +47,10 @@ pub fn start(
 pub fn is_greeted(outgoing: &[AtomicU32], [ours, theirs]: [u32; 2]) -> bool {
     matches!(greeting(outgoing), [_, peer, own] if peer.load(ACQUIRE) == theirs && own.load(ACQUIRE) == ours)
 }
+
+/// Whether the receiver of a half has changed the flag of its greeting. Only a direct window does,
+/// when a wait first finds nothing to do.
+pub fn has_changed_flag(outgoing: &[AtomicU32]) -> bool {
+    // Relaxed: it publishes nothing.
+    outgoing.first().is_some_and(|flag| flag.load(RELAXED) != ALWAYS_CALL)
+}

@@ -4,9 +4,11 @@
 use core::ptr::NonNull;
 use core::slice;
 
+use super::hooks::WindowHooks;
 use crate::blocks::sync::AtomicU32;
 use crate::engine::setup::{Limits, Setup};
 use crate::error::{Error, Result};
+use crate::transport::platform::NO_CLOCK;
 use crate::transport::ring::Geometry;
 
 /// The rank of the side that takes its limits from the other.
@@ -66,6 +68,15 @@ impl WindowSetup {
             return Err(Error::InvalidSetup("a window's segments have at most 1 GiB"));
         }
         self.setup.check()
+    }
+
+    /// Refuses what would never expire.
+    #[inline(always)]
+    pub(super) fn check_clock(&self, hooks: &(impl WindowHooks + ?Sized)) -> Result<()> {
+        if (self.heartbeat != 0 || self.setup.timeout.is_some()) && hooks.now() == NO_CLOCK {
+            return Err(Error::InvalidSetup("a timeout or a heartbeat needs the hook `now`"));
+        }
+        Ok(())
     }
 
     #[inline(always)]

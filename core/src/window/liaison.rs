@@ -8,7 +8,7 @@ use super::caches::Caches;
 use super::hooks::WindowHooks;
 use super::layout::{AGENT, HEADER_WORDS, Memory, Terms, WINDOW_FORMAT};
 use crate::blocks::io_barrier::io_barrier;
-use crate::blocks::sync::{AtomicU32, RELAXED, RELEASE};
+use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
 use crate::error::{Error, Result};
 use crate::transport::presence::{Life, Presence};
 
@@ -32,6 +32,9 @@ const TERMS: usize = 16;
 const HEARTBEAT: usize = TERMS + size_of::<Terms>() / 4;
 
 const STANDPIPE: u32 = u32::from_le_bytes(*b"Stnd");
+/// As a heartbeat, which a direct window cannot have: it has only messages. A host that does not
+/// know this value takes it for 49 days.
+const MESSAGES_ONLY: u32 = u32::MAX - 1;
 const MAX_EPOCH: u32 = u32::MAX >> 2;
 
 /// A presence as one word, which only ever grows.
@@ -190,7 +193,9 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         let (header, setup) = (self.memory.header(self.rank()), self.memory.setup);
         let terms = setup.terms();
         (0..terms.len()).for_each(|at| header[TERMS + at].store(terms[at], RELAXED));
-        header[HEARTBEAT].store(setup.heartbeat, RELAXED);
+        let heartbeat =
+            if IS_DIRECT { MESSAGES_ONLY } else { setup.heartbeat.min(MESSAGES_ONLY - 1) };
+        header[HEARTBEAT].store(heartbeat, RELAXED);
         header[FORMAT].store(WINDOW_FORMAT, RELAXED);
         self.caches().clean(header);
         self.tell(self.presence(1 - self.rank()).epoch);
@@ -204,17 +209,32 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     }
 
     /// Writes what changes in this side's header, and rings if that is news.
+    ///
+    /// Several callers can be here at once, and the window has no atomic updates. So a word is read
+    /// before the state that it shows, and written only if it differs. A caller that has been
+    /// overtaken then writes nothing, or else finds out and writes again.
     pub fn tell(&self, known: u32) {
         let (header, mut is_news) = (self.memory.header(self.rank()), false);
-        let life = self.presence(self.rank()).life as u32;
-        let mut write = |word: &AtomicU32, value| {
-            is_news |= word.load(RELAXED) != value;
-            // Releases this side's last frames to whoever reads it, and then invalidates.
-            word.store(value, RELEASE);
-        };
-        write(&header[DISMISSED], self.dismissed.load(RELAXED));
-        write(&header[KNOWN], known);
-        write(&header[LIFE], life);
+        for at in [DISMISSED, KNOWN, LIFE] {
+            // Acquires the state behind another caller's store below.
+            let mut told = header[at].load(ACQUIRE);
+            loop {
+                // Each only grows, so this ends whatever the window holds.
+                let due = match at {
+                    DISMISSED => self.dismissed.load(RELAXED),
+                    KNOWN => known.max(self.presence(1 - self.rank()).epoch),
+                    _ => self.presence(self.rank()).life as u32,
+                };
+                if due == told {
+                    break;
+                }
+                // The release goes with the acquire above. Frames have had their own barriers.
+                header[at].store(due, RELEASE);
+                // Its partner is this fence in a caller that has changed the state.
+                full_fence();
+                (told, is_news) = (due, true);
+            }
+        }
         header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
         self.caches().clean(header);
         if is_news {
@@ -228,7 +248,7 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
             .fetch_agreed(self.rank())
             .is_ok_and(|own| own.epoch == self.presence(self.rank()).epoch);
         if is_gone {
-            self.dismissed.fetch_max(known, RELAXED);
+            self.stop_listening(known);
             self.publish();
         }
         is_gone
@@ -281,14 +301,24 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
             let is_out = seen.dismissed >= own && (is_heard || rank == AGENT);
             is_news = is_out && self.note(rank, own, Life::Lost);
         }
+        if life == Life::Lost {
+            // If its header was only corrupt, it is still running, and has to be told.
+            self.stop_listening(epoch);
+        }
         is_news |= self.note(other, epoch, life);
         self.tell(known);
         is_news
     }
 
+    /// The next look takes this epoch of the other side for lost, and tells it so.
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn stop_listening(&self, epoch: u32) {
+        self.dismissed.fetch_max(epoch, RELAXED);
+    }
+
     /// Stops listening to an epoch of the other side, tells it so, and says whether that is news.
     pub fn dismiss(&self, epoch: u32) -> bool {
-        self.dismissed.fetch_max(epoch, RELAXED);
+        self.stop_listening(epoch);
         let is_news = self.note(1 - self.rank(), epoch, Life::Lost);
         self.tell(self.presence(1 - self.rank()).epoch);
         is_news
@@ -304,8 +334,15 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         self.fetch_other().map(drop)
     }
 
+    /// Whether the other side's header says that it has only messages.
+    pub fn is_other_direct(&self) -> bool {
+        self.memory.header(1 - self.rank())[HEARTBEAT].load(RELAXED) == MESSAGES_ONLY
+    }
+
     /// The other side's count of looks, and the milliseconds for which it lets this side's rest.
     pub fn pulse(&self) -> [u32; 2] {
-        [BEAT, HEARTBEAT].map(|at| self.memory.header(1 - self.rank())[at].load(RELAXED))
+        let [beat, patience] =
+            [BEAT, HEARTBEAT].map(|at| self.memory.header(1 - self.rank())[at].load(RELAXED));
+        [beat, if patience == MESSAGES_ONLY { 0 } else { patience }]
     }
 }

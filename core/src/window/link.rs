@@ -8,17 +8,20 @@ use core::ptr::NonNull;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::caches::Caches;
+use super::echo::{ECHO, Echo};
 use super::hooks::{WindowHooks, read_words, write_words};
 use super::lanes;
 use super::layout::{AGENT, HOST};
 use super::station::{Fault, Station};
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::AtomicU32;
+use crate::engine::frame::Tag;
 use crate::engine::setup::Setup;
+use crate::protocols::messages;
 use crate::transport::Lane;
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::channel::Channel;
-use crate::transport::link::{Envelope, Link, Loan};
+use crate::transport::link::{Envelope, Link, Loan, PeerProtocols};
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::{Arrival, Geometry, INLINE_BYTES};
 
@@ -33,6 +36,9 @@ struct Pair {
     /// There is one from the peer's greeting until either gives up.
     channel: Option<Channel>,
     is_over: bool,
+    /// The peer has sent a frame that is no message.
+    has_all_protocols: bool,
+    echo: Echo,
 }
 
 pub struct WindowLink<'s> {
@@ -201,7 +207,11 @@ impl<'s> WindowLink<'s> {
 
 impl Link for WindowLink<'_> {
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
-        let path = self.path(peer);
+        let (path, epoch) = (self.path(peer), self.station.liaison.presence(peer).epoch);
+        // The peer has restarted, and the next poll says so. Until then a frame would be lost.
+        if self.pairs.get(peer).is_some_and(|pair| pair.epoch != epoch) {
+            return false;
+        }
         let Some(producer) = self.channel(peer).map(|it| &mut it.outgoing[lane as usize]) else {
             return false;
         };
@@ -240,6 +250,9 @@ impl Link for WindowLink<'_> {
         // A line need not be written back all at once, so the mark goes in a write-back of its own.
         vacancy.publish_after(tag, len, || path.clean(slot));
         path.clean(slot);
+        if lane == Lane::Request {
+            self.pairs[peer].echo.note_request_sent();
+        }
         self.station.call(peer);
     }
 
@@ -252,13 +265,44 @@ impl Link for WindowLink<'_> {
         }
     }
 
+    fn protocols_of(&self, peer: usize) -> PeerProtocols {
+        let liaison = &self.station.liaison;
+        // A direct window is an agent with one context.
+        let may_be_direct = (self.endpoint, peer, self.pairs.len()) == (HOST, AGENT, 2);
+        if !may_be_direct || self.pairs[peer].has_all_protocols {
+            return PeerProtocols::All;
+        }
+        // Some firmware does not say in its header that it is direct.
+        let outgoing = liaison.half(HOST, AGENT);
+        liaison.caches().invalidate(lanes::greeting(outgoing));
+        if liaison.is_other_direct() || lanes::has_changed_flag(outgoing) {
+            PeerProtocols::Messages
+        } else {
+            PeerProtocols::Unknown
+        }
+    }
+
+    fn is_quiet_with(&mut self, peer: usize) -> bool {
+        if let Echo::Answered { older_requests } = self.pairs[peer].echo {
+            return older_requests == 0 || !self.has_frame(peer, Lane::Request);
+        }
+        if self.pairs[peer].echo == Echo::Due && self.has_room(peer, Lane::Request, 0) {
+            let epochs = self.epochs(peer);
+            self.commit(Envelope { peer, lane: Lane::Request, epochs, tag: ECHO, len: 0 });
+            self.pairs[peer].echo = Echo::Awaited { is_stale: false };
+        }
+        false
+    }
+
     fn can_sleep(&self) -> bool {
         true
     }
 
     fn sleep(&mut self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        let context = self.endpoint / 2;
+        let nanoseconds = self.station.shared_contexts.limit(context, nanoseconds);
         let limits = [nanoseconds, self.longest_sleep()].into_iter().flatten();
-        if self.station.liaison.hooks.sleep(self.endpoint / 2, bell, limits.min()) {
+        if self.station.liaison.hooks.sleep(context, bell, limits.min()) {
             self.station.ring_all(Reasons::NUDGE);
         }
     }
@@ -308,13 +352,23 @@ impl Link for WindowLink<'_> {
             }
             let (tag, len) = (arrival.tag, arrival.len());
             self.shown = Some(arrival);
-            return Some((Envelope { peer, lane, epochs: [theirs, ours], tag, len }, None));
+            let envelope = Envelope { peer, lane, epochs: [theirs, ours], tag, len };
+            let (pair, setup) = (&mut self.pairs[peer], self.station.liaison.memory.setup);
+            pair.has_all_protocols |= Tag(tag).protocol() != messages::PROTOCOL;
+            if lane == Lane::Reply && pair.echo.take_answer(tag, setup.setup.limits.ring_slots) {
+                self.release(envelope);
+                continue;
+            }
+            return Some((envelope, None));
         }
         None
     }
 
     fn release(&mut self, Envelope { peer, lane, .. }: Envelope) {
         let (path, shown) = (self.path(peer), self.shown.take());
+        if let Some(pair) = self.pairs.get_mut(peer).filter(|_| lane == Lane::Request) {
+            pair.echo.note_request_released();
+        }
         let consumer = self.channel(peer).map(|it| &mut it.incoming[lane as usize]);
         if let Some((consumer, arrival)) = consumer.zip(shown)
             && consumer.release(arrival)

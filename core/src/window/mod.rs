@@ -7,11 +7,13 @@
 mod caches;
 mod copying;
 mod direct;
+mod echo;
 mod hooks;
 mod lanes;
 mod layout;
 mod liaison;
 mod link;
+mod sleep;
 mod station;
 
 pub use self::copying::Window;

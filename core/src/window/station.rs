@@ -2,6 +2,7 @@
 
 use super::hooks::WindowHooks;
 use super::liaison::Liaison;
+use super::sleep::SharedContexts;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::{Bell, Reasons};
@@ -24,6 +25,7 @@ pub enum Fault {
 
 pub struct Station<'s> {
     pub liaison: Liaison<'s, dyn WindowHooks + 's>,
+    pub shared_contexts: SharedContexts,
     bells: &'s [AtomicU32],
     /// Between this side's contexts. They are not in the window, where the other side could wipe them.
     halves: &'s [AtomicU32],
@@ -43,7 +45,8 @@ impl<'s> Station<'s> {
         let contexts = liaison.memory.setup.setup.limits.contexts;
         let words: &[AtomicU32] = carver.table(own_words(contexts, liaison.memory.geometry))?;
         let halves = words.get(words.as_ptr().addr().wrapping_neg() / 4 % LANE_ALIGNMENT..)?;
-        Some(Self { liaison, bells: carver.table(contexts)?, halves, fault: AtomicU32::default() })
+        let (shared_contexts, fault) = Default::default();
+        Some(Self { liaison, shared_contexts, bells: carver.table(contexts)?, halves, fault })
     }
 
     /// The lanes from one endpoint to another, of which at least one is this side's.
@@ -87,11 +90,6 @@ impl<'s> Station<'s> {
     pub fn look(&self) {
         let has_met = self.liaison.presence(self.other()).epoch != 0;
         if has_met && self.liaison.look(|_| true) {
-            let other = self.liaison.presence(self.other());
-            if other.life == Life::Lost {
-                // If its header was only corrupt, it is still running, and has to be told.
-                self.liaison.dismiss(other.epoch);
-            }
             self.ring_all(Reasons::PRESENCE);
         }
     }

@@ -14,3 +14,4 @@ mod ring;
 mod sleep;
 mod support;
 mod transfers;
+mod window;
