@@ -36,7 +36,8 @@ const ARCHITECTURES: [Architecture; 4] = [
     Architecture {
         triple: RISCV32,
         features: "critical-section",
-        barrier: "fence iorw, iorw",
+        // It is how the assembler writes `fence iorw, iorw`.
+        barrier: "fence",
         has_narrow_release: true,
     },
 ];
