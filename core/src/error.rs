@@ -181,6 +181,8 @@ pub enum Limit {
     LockedMemory,
     #[error("registrations that the device has room for")]
     Registrations,
+    #[error("places for the program's clients that have a pinner")]
+    Pinners,
 }
 
 impl Limit {

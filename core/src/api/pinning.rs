@@ -5,7 +5,6 @@ use core::mem::MaybeUninit;
 use core::ops::DerefMut;
 
 use bytemuck::Pod;
-use portable_atomic::{AtomicU32, Ordering};
 use stable_deref_trait::StableDeref;
 
 use super::client::Client;
@@ -30,14 +29,15 @@ impl<'s> Client<'s> {
 
     /// Gives the client a cache of registrations, before any context opens. On Linux,
     /// `Config::firehose` does this.
+    ///
+    /// The storage is `'static` because a remote pin releases itself there, even if its client has
+    /// been forgotten. Once the client has been dropped, nothing uses the storage.
     pub fn pin_with(
         &mut self,
         budget: Budget,
         pinner: &'s dyn Pinner,
-        storage: &'s mut [MaybeUninit<u8>],
+        storage: &'static mut [MaybeUninit<u8>],
     ) -> Result<()> {
-        // The one global: a remote pin borrows nothing, so an address could not tell its client.
-        static CLIENTS: AtomicU32 = AtomicU32::new(0);
         self.suite.extras.ok_or(Error::MessagesOnly)?;
         budget.check()?;
         if self.shared.pinning.is_some() {
@@ -46,10 +46,8 @@ impl<'s> Client<'s> {
         if moves::most_items(&budget, self.shared.geometry.max_frame()) == 0 {
             return Err(Error::InvalidSetup("the budget's key_bytes must fit a medium message"));
         }
-        let identity = CLIENTS.fetch_add(1, Ordering::Relaxed);
         let (setup, frame) = (self.shared.setup, self.shared.geometry.max_frame());
-        self.shared.pinning =
-            Some(Pinning::carve(setup, frame, budget, pinner, identity, storage)?);
+        self.shared.pinning = Some(Pinning::carve(setup, frame, budget, pinner, storage)?);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Pins of peers' exposed memory, for a driver that moves the data itself.
 
 use core::marker::PhantomData;
+use core::mem;
 
 use bitflags::bitflags;
 use bytemuck::Pod;
@@ -11,11 +12,12 @@ use super::driver::{Awaited as Reason, Driver};
 use super::message::Message;
 use super::outbox::Outbox;
 use super::pointer::Remote;
-use crate::blocks::cache::table::Pages;
+use crate::blocks::cache::table::{Pages, Table};
 use crate::blocks::cache::{Access, Holds, Key, Mode};
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
+use crate::engine::pins::registry::ClientId;
 use crate::engine::pins::remote::{RemotePins, Status};
 use crate::engine::pins::waiter::{Awaited, PinCallback, PinWaiter};
 use crate::engine::regions::Span;
@@ -37,14 +39,14 @@ bitflags! {
     }
 }
 
-/// A range of a peer's memory that stays pinned, and cannot be withdrawn, until this is released.
+/// A range of a peer's memory that stays pinned, and cannot be withdrawn, until this is dropped.
 ///
-/// It borrows nothing, so a context's state can keep it. Dropping it does not release it: that
-/// takes [`Client::release_pins`] or [`Outbox::release_pins`].
+/// It borrows nothing, so a context's state can keep it. Any thread, interrupt or handler may drop
+/// it, also after its client. That sends nothing: the region stays cached.
 #[derive(Debug)]
-#[must_use = "the memory stays pinned until this is released"]
+#[must_use = "the pin ends when this is dropped"]
 pub struct RemotePin {
-    identity: u32,
+    client: ClientId,
     context: usize,
     holds: Holds,
     span: Span,
@@ -93,27 +95,39 @@ impl RemotePin {
 
     /// `None` while a move is pending. An error releases the holds.
     fn conclude(engine: &Engine<'_>, awaited: Awaited) -> Option<Result<Self>> {
-        let (remote, identity) = (&engine.pins.as_ref()?.remote, engine.shared.pinning?.identity);
+        let (remote, client) = (&engine.pins.as_ref()?.remote, engine.shared.pinning?.client);
         let (Awaited { holds, span, sent_move }, context) = (awaited, engine.context);
         let found =
             remote.locate(holds, span, Access::Read)?.inspect_err(|_| remote.release(holds));
         Some(found.map(|at| {
             let (address, key, access) = (at.address, at.key, at.access);
-            Self { identity, context, holds, span, address, key, access, sent_move }
+            Self { client, context, holds, span, address, key, access, sent_move }
         }))
     }
 
+    /// As `drop`, but the client's own pins are spared the way through the registry.
     fn release(self, shared: &Shared<'_>) {
-        if let Some(pinning) = shared.pinning.filter(|pinning| pinning.identity == self.identity) {
-            let table = &pinning.remote_tables[self.context];
-            table.chains.drain(self.holds, |slot| table.release_from_anywhere(slot));
+        if let Some(pinning) = shared.pinning.filter(|pinning| pinning.client == self.client) {
+            self.release_in(&pinning.remote_tables[self.context]);
+            mem::forget(self);
         }
+    }
+
+    fn release_in(&self, table: &Table<'_>) {
+        table.chains.drain(self.holds, |slot| table.release_from_anywhere(slot));
+    }
+}
+
+impl Drop for RemotePin {
+    #[allow(unsafe_code, reason = "it reaches its client without a borrow")]
+    fn drop(&mut self) {
+        // SAFETY: that client's context made the pin.
+        unsafe { self.client.visit(self.context, |table| self.release_in(table)) }
     }
 }
 
 impl Client<'_> {
-    /// Releases remote pins of any of this client's contexts, and ignores other clients'. Any
-    /// thread or interrupt may call it. It sends nothing: the regions stay cached.
+    /// Drops remote pins. For this client's own, that takes fewer atomic steps than `drop` does.
     pub fn release_pins(&self, pins: impl IntoIterator<Item = RemotePin>) {
         pins.into_iter().for_each(|pin| pin.release(&self.shared));
     }

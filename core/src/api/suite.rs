@@ -256,4 +256,5 @@ fn discard(shared: &mut Shared<'_>) {
     shared.platform.network().inspect(|network| network.stop());
     shared.discard_posts();
     shared.discard_exposures();
+    shared.pinning.inspect(|pinning| pinning.close(shared.setup, shared.platform));
 }

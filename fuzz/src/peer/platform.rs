@@ -52,7 +52,9 @@ pub fn run(scene: &Scene, seat: Seat<'_>) -> Result<()> {
     let mut pins = Box::new_uninit_slice(Client::pinning_bytes(&setup, &scene.plan.budget));
     // SAFETY: the platform's memory follows this set-up, and it has no other client.
     let mut client = unsafe { Client::new(&setup, Suite::FULL, &mut storage, &rank) }?;
-    client.pin_with(scene.plan.budget, &FreePinner, &mut pins)?;
+    // SAFETY: the storage outlives the client, which is dropped and not forgotten.
+    let pins = unsafe { NonNull::from(&mut *pins).as_mut() };
+    client.pin_with(scene.plan.budget, &FreePinner, pins)?;
     scene.program.run(&client)
 }
 

@@ -1,6 +1,7 @@
 //! Either side of a window, which is the stage's memory.
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
@@ -65,7 +66,8 @@ pub fn run(scene: &Scene, seat: Seat<'_>) -> Result<()> {
     // SAFETY: as above.
     let window = unsafe { Window::open(&setup, memory, &hooks, &mut storage) }?;
     let mut client = until_met(seat, || window.client())?;
-    client.pin_with(budget, &FreePinner, &mut pins)?;
+    // SAFETY: the storage outlives the client, which is dropped and not forgotten.
+    client.pin_with(budget, &FreePinner, unsafe { NonNull::from(&mut *pins).as_mut() })?;
     scene.program.run(&client).map_err(|error| window.status().map_or_else(Into::into, |()| error))
 }
 

@@ -1,14 +1,14 @@
 //! Pins of another process's memory, held against the kernel's own accounts.
 
 use std::fs;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 use rustix::process::Pid;
 use standpipe::firehose::{Budget, Key, Mlock, Mode, Pinner, Region};
-use standpipe::{Config, Counter, Error, Job, Result};
+use standpipe::{Config, Counter, Error, Job, Limit, Result};
 
 use crate::support::*;
 
@@ -110,4 +110,28 @@ fn put_and_get_pin_nothing() {
         })
     });
     program.succeeds_as_two_processes();
+}
+
+/// The job's tables are unmapped by then, and the next job's take their place in the registry.
+#[test]
+fn a_pin_that_outlives_its_job_releases_nothing() {
+    let page = rustix::param::page_size();
+    let mut budget = Budget::local(4 * page, 4).shared();
+    (budget.page, budget.region_bytes) = (page, page);
+    let (config, kept) = (Config::default().firehose(budget, Arc::new(Mlock)), Mutex::default());
+    for _ in 0..3 {
+        let rank = |job: &Job| {
+            let mut cx = job.context(())?;
+            let (_exposed, remote) = expose(&mut cx, || MmapMut::map_anon(4 * page).unwrap())?;
+            if job.rank() != OWNER {
+                let pins = Vec::from_iter((0..3).map(|at| cx.pin(remote.at(at * page)).unwrap()));
+                *kept.lock().unwrap() = pins;
+                let full = Error::Exhausted { limit: Limit::Share, capacity: 3 };
+                assert_eq!(cx.pin(remote.at(3 * page)).err(), Some(full));
+            }
+            Ok(cx.finish()?)
+        };
+        config.threads(2, rank).unwrap();
+    }
+    drop(kept);
 }

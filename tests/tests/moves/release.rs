@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::thread;
 
 use standpipe::firehose::{PinFlags, RemotePin};
 use standpipe::{Error, Limit, Message, Outbox};
@@ -9,7 +10,7 @@ use standpipe_tests::mail::{Inbox, OWN};
 
 use crate::support::outcomes::Outcome;
 use crate::support::plans::{PAIR, Shape};
-use crate::support::scene::{abandon, play};
+use crate::support::scene::play;
 
 const TIGHT: Shape = Shape { share: 3, ..PAIR };
 const FULL: Error = Error::Exhausted { limit: Limit::Share, capacity: 3 };
@@ -85,26 +86,50 @@ fn callbacks_that_release_let_a_stream_of_pins_through_a_small_share() {
 }
 
 #[test]
-fn another_clients_pin_is_ignored() {
+fn another_clients_pin_is_released_in_that_client() {
     for plan in (Shape { ranks: 3, ..TIGHT }).plans() {
         let handed = Rc::new(RefCell::new(Vec::new()));
         play([plan], move |scene| {
-            // Both hold the same slots, so a release that went by number would free them.
+            // Both hold the same slots, so a release that went by number would free the wrong ones.
             let pins = scene.fill_share(0)?;
             if scene.cx.rank() == 1 {
                 handed.replace(pins);
                 scene.sim.cue("handed");
-                scene.sim.stall_until("ignored", 1);
-                assert_eq!(scene.touch(20..21), Err(FULL));
-                // Those pins are lost, so the memory cannot be withdrawn.
-                return scene.ask(abandon);
+                scene.sim.stall_until("released", 1);
+                return scene.check_share();
             }
             scene.sim.stall_until("handed", 1);
             scene.release(handed.take());
             assert_eq!(scene.touch(20..21), Err(FULL));
-            scene.sim.cue("ignored");
+            scene.sim.cue("released");
             scene.release(pins);
             Ok(())
         });
     }
+}
+
+#[test]
+fn a_dropped_pin_is_released_on_any_thread() {
+    play(TIGHT.plans(), |scene| {
+        let mut pins = scene.fill_share(0)?;
+        assert_eq!(scene.touch(20..21), Err(FULL));
+        drop(pins.pop());
+        scene.touch(20..21)?;
+        thread::spawn(|| drop(pins)).join().unwrap();
+        scene.check_share()
+    });
+}
+
+#[test]
+fn a_callback_that_ignores_its_pin_releases_it() {
+    play(TIGHT.plans(), |scene| {
+        for page in 0..30 {
+            let done = |inbox: &mut Inbox, _: &mut Outbox<'_>, pin: Outcome| {
+                inbox.tally += usize::from(pin.is_ok());
+            };
+            scene.cx.start_pin(scene.pages(2 * page..2 * page + 2), PinFlags::empty(), done)?;
+        }
+        scene.cx.wait_until(|inbox| inbox.tally == 30)?;
+        scene.check_share()
+    });
 }

@@ -2,6 +2,7 @@
 
 pub mod descriptor;
 pub mod queue;
+pub mod registry;
 pub mod remote;
 pub mod waiter;
 
@@ -10,6 +11,7 @@ use core::mem::MaybeUninit;
 use tinyvec::SliceVec;
 
 use self::queue::Queue;
+use self::registry::ClientId;
 use self::remote::RemotePins;
 use self::waiter::PinWaiter;
 use super::setup::Setup;
@@ -17,11 +19,15 @@ use crate::blocks::cache::table::Table;
 use crate::blocks::cache::{Budget, Firehose, Holder, Pinner};
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::error::{Limit, Result};
+use crate::transport::platform::Platform;
+
+/// How long a client that is dropped sleeps, while another thread is dropping one of its pins.
+const PAUSE_NANOSECONDS: u64 = 100_000;
 
 pub struct Pinning<'s> {
     pub firehose: Firehose<'s>,
     /// Tells this client's remote pins from those of any other in the program.
-    pub identity: u32,
+    pub client: ClientId,
     /// Each context's entries for its peers' memory. Others only ever release them.
     pub remote_tables: &'s [Table<'s>],
     shares: Shares<'s>,
@@ -54,8 +60,7 @@ impl<'s> Pinning<'s> {
         frame: usize,
         budget: Budget,
         pinner: &'s dyn Pinner,
-        identity: u32,
-        storage: &'s mut [MaybeUninit<u8>],
+        storage: &'static mut [MaybeUninit<u8>],
     ) -> Result<&'s Self> {
         Limit::Storage.admit(Self::room_for(setup, &budget, frame), storage.len())?;
         let (too_small, mut carver) = (Limit::Storage.exhausted(storage.len()), Carver(storage));
@@ -63,16 +68,24 @@ impl<'s> Pinning<'s> {
             carver.bytes(Firehose::storage_bytes(&budget, holders(setup))).ok_or(too_small)?;
         let firehose = Firehose::new(budget, holders(setup), pinner, own)?;
         firehose.reserve_holders(setup.limits.contexts);
-        let carve = || {
+        let mut carve = || {
             let remote_tables: &mut [Table<'_>] = carver.table(setup.limits.contexts)?;
             for table in &mut *remote_tables {
                 *table = Table::new(RemotePins::shape(setup, &budget), &mut carver)?;
             }
             let each = Pins::room_for(setup, &budget, frame);
             let shares = Shares::carve(&mut carver, setup.limits.contexts, each)?;
-            carver.place(Self { firehose, identity, remote_tables, shares })
+            Some((&*remote_tables, shares))
         };
-        Ok(carve().ok_or(too_small)?)
+        let (remote_tables, shares) = carve().ok_or(too_small)?;
+        let place = Carver(carver.0).uninit(1).and_then(<[_]>::first_mut).ok_or(too_small)?;
+        let client = ClientId::register(remote_tables)?;
+        Ok(place.write(Self { firehose, client, remote_tables, shares }))
+    }
+
+    /// As the client is dropped: its remote pins have nothing to release from now on.
+    pub fn close(&self, setup: &Setup, platform: &dyn Platform) {
+        self.client.unregister(|| platform.pause(setup.rank, PAUSE_NANOSECONDS));
     }
 }
 

@@ -58,7 +58,7 @@ fn main() -> ! {
 
 fn run(
     storage: &mut [MaybeUninit<u8>],
-    pinning: &mut [MaybeUninit<u8>],
+    pinning: &'static mut [MaybeUninit<u8>],
     tile: &'static mut [u32],
 ) -> Result<()> {
     // SAFETY: the window is always mapped, and only reached as atomics.
