@@ -69,7 +69,7 @@ fn echo(peer: &mut Peer) {
         }
         assert!(held <= WINDOW && peer.lanes[lane as usize].is_empty());
     }
-    assert!(peer.bytes_on_their_way() <= 2 * WINDOW);
+    assert!(LANES.iter().all(|&lane| !peer.has_room(lane, WINDOW)));
 }
 
 fn send(peer: &mut Peer, lane: Lane, frame: &[u8]) {

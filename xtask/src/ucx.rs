@@ -34,8 +34,13 @@ pub fn run(sh: &Shell) -> Result<()> {
             Some(_) => &["blocking::processes_over_ucx", "handles::processes_over_ucx"],
         };
         cmd!(sh, "cargo test {runner...} {selection...} --test conformance -- {cases...}").run()?;
-        // These mostly wait.
-        cmd!(sh, "cargo test {runner...} {selection...} --test hosts -- --test-threads 4").run()?;
+        // These mostly wait, and one of them for a minute, so that one runs on the newest alone.
+        let slow = (library_path == Some(&newest)).then_some("--include-ignored");
+        cmd!(
+            sh,
+            "cargo test {runner...} {selection...} --test hosts -- --test-threads 6 {slow...}"
+        )
+        .run()?;
     }
     Ok(())
 }

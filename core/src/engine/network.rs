@@ -2,10 +2,21 @@
 #![allow(unsafe_code)]
 
 use super::Engine;
+use super::frame::Tag;
 use super::pins::queue::Queue;
 use crate::blocks::storage::Carver;
 use crate::fmt::warning;
+use crate::transport::link::Envelope;
 use crate::transport::network::Ports;
+
+impl Envelope {
+    /// Whether it carries a user's message, which is protocol 0. The other protocols have answers of
+    /// their own, so a flush need not ask the link about them.
+    #[doc(hidden)]
+    pub const fn is_message(&self) -> bool {
+        Tag(self.tag).protocol() == 0
+    }
+}
 
 impl Engine<'_> {
     /// Once, as the context opens.

@@ -100,12 +100,13 @@ pub trait Link: Send {
     /// Sends the frames that are waiting. Each poll ends with this.
     fn flush(&mut self) {}
 
-    /// As [`Link::flush`], and marks the frames committed so far for [`Link::is_draining`].
+    /// As [`Link::flush`], and marks the messages committed so far for [`Link::is_draining`].
     fn start_draining(&mut self) {
         self.flush();
     }
 
-    /// Whether a marked frame needs more polls to leave. Those to a peer that is gone do not count.
+    /// Whether a marked message would be lost if this rank died now. Those to a peer that is gone do
+    /// not count.
     fn is_draining(&mut self) -> bool {
         false
     }

@@ -27,8 +27,7 @@ impl Herald {
         Self { terms, workers, spreading: Once::new() }
     }
 
-    /// The bells have been rung, so no context sleeps on. A second thread waits here for the first,
-    /// which its exit would cut short.
+    /// A second thread waits here for the first, which its exit would cut short.
     pub fn spread(&self, rank: usize, status: u8) {
         self.spreading.call_once_force(|_| {
             let workers = Vec::from_iter(self.workers.iter().map(Weak::upgrade));
@@ -41,7 +40,7 @@ impl Herald {
             }
             let start = Instant::now();
             while told.iter().any(|it| it.has_awaited_sends()) && start.elapsed() < PATIENCE {
-                told.iter_mut().for_each(|worker| worker.progress());
+                told.iter_mut().for_each(|worker| _ = worker.progress());
                 thread::sleep(PAUSE);
             }
         });

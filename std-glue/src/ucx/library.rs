@@ -1,11 +1,13 @@
 //! The UCX that the dynamic linker found, and a rank's context in it.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_void};
-use std::{env, mem, ptr, slice};
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::{env, fs, mem, ptr, slice};
 
 use ucx1_sys::*;
 
+use super::devices::Devices;
+use super::settings::{self, Setting};
 use crate::shm::Birthplace;
 use crate::{JobError, Result};
 
@@ -62,11 +64,32 @@ pub fn version() -> [u32; 3] {
     [major, minor, release]
 }
 
+fn has_verbs() -> bool {
+    fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() != 0)
+}
+
+/// The text that `print` writes to a C stream.
+pub fn printed(print: impl FnOnce(*mut FILE)) -> String {
+    let (mut text, mut len) = (ptr::null_mut(), 0);
+    // SAFETY: the stream's text is valid once it is closed, and is freed after it is copied.
+    unsafe {
+        let stream = libc::open_memstream(&mut text, &mut len);
+        if stream.is_null() {
+            return String::new();
+        }
+        print(stream.cast());
+        libc::fclose(stream);
+        let copy = String::from_utf8_lossy(slice::from_raw_parts(text.cast(), len)).into_owned();
+        libc::free(text.cast());
+        copy
+    }
+}
+
 pub struct Library {
     handle: ucp_context_h,
     birthplace: Birthplace,
-    /// Each transport and device that it may use, such as `tcp/eth0`.
-    devices: Vec<String>,
+    /// Those that it may use.
+    pub devices: Devices,
     pub has_atomics: bool,
 }
 
@@ -77,74 +100,48 @@ unsafe impl Sync for Library {}
 
 impl Library {
     pub fn open(endpoints: usize, force_card: bool) -> Result<Self> {
+        let for_data = |devices: &Devices| settings::for_data(version(), has_verbs(), devices);
         // UCX warns of a setting for a transport that it does not use, so it is asked first.
-        let library = Self::configure(endpoints, false, false)?;
-        let has_tcp = library.devices.iter().any(|device| device.starts_with("tcp/"));
-        // The protocols that UCX has had since 1.16 lack atomics on endpoints that report failures.
-        let has_old_protocols = version() < [1, 16, 0] && env::var_os("UCX_PROTO_ENABLE").is_none();
-        let has_atomics = has_old_protocols && (force_card || library.has_card());
-        if has_tcp || has_atomics {
-            return Self::configure(endpoints, has_tcp, has_atomics);
+        let first = for_data(&Devices::default());
+        let library = Self::configure(endpoints, &first, ucp_feature::UCP_FEATURE_RMA)?;
+        // UCX's atomics would have to serve every rank, and over TCP they can abort their target. So
+        // they are only for those who ask. The protocols that UCX has had since 1.16 lack atomics on
+        // endpoints that report failures.
+        let has_atomics =
+            force_card && version() < [1, 16, 0] && env::var_os("UCX_PROTO_ENABLE").is_none();
+        let mut features = ucp_feature::UCP_FEATURE_RMA;
+        if has_atomics {
+            features |= ucp_feature::UCP_FEATURE_AMO32 | ucp_feature::UCP_FEATURE_AMO64;
         }
+        let settings = for_data(&library.devices);
+        if settings == first && !has_atomics {
+            return Ok(library);
+        }
+        let mut library = Self::configure(endpoints, &settings, features)?;
+        library.has_atomics = has_atomics;
         Ok(library)
     }
 
-    fn configure(endpoints: usize, has_tcp: bool, has_atomics: bool) -> Result<Self> {
-        // Ours is the one cache of registrations, and without its own UCX installs no memory hooks.
-        // Before 1.14 the verbs driver has another, whose setting is an error without a device.
-        let has_verbs =
-            std::fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() != 0);
-        let [nonblocking, own_puts, sent, received] = match version() < [1, 17, 0] {
-            true => [c"CONN_NB", c"PUT_ENABLE", c"TX_SEG_SIZE", c"RX_SEG_SIZE"],
-            false => [c"TCP_CONN_NB", c"TCP_PUT_ENABLE", c"TCP_TX_SEG_SIZE", c"TCP_RX_SEG_SIZE"],
-        };
-        let defaults = [
-            (version() >= [1, 13, 0], "UCX_RCACHE_ENABLE", c"RCACHE_ENABLE", c"n"),
-            (version() < [1, 14, 0] && has_verbs, "UCX_IB_REG_METHODS", c"REG_METHODS", c"direct"),
-            // No rank starts a rendezvous. While one might, UCX 1.22 gives an endpoint that reports
-            // failures no zero-copy over TCP.
-            (true, "UCX_RNDV_THRESH", c"RNDV_THRESH", c"inf"),
-            // Or an endpoint that its peer connected first does not cancel its gets when it closes.
-            (true, "UCX_PROTO_INDIRECT_ID", c"PROTO_INDIRECT_ID", c"on"),
-            // Or the first send to a silent host waits for minutes in `connect`.
-            (has_tcp, "UCX_TCP_CONN_NB", nonblocking, c"y"),
-            // TCP's own puts write to a bare address, even once their endpoint has been closed, so
-            // one that was held up would land in memory that has been withdrawn.
-            (has_tcp, "UCX_TCP_PUT_ENABLE", own_puts, c"n"),
-            // TCP makes a system call for each segment, and one of this size takes 256 KiB with
-            // its headers. The two have to fit each other, so a user who sets one has them both.
-            (
-                has_tcp && env::var_os("UCX_TCP_RX_SEG_SIZE").is_none(),
-                "UCX_TCP_TX_SEG_SIZE",
-                sent,
-                c"260K",
-            ),
-            (
-                has_tcp && env::var_os("UCX_TCP_TX_SEG_SIZE").is_none(),
-                "UCX_TCP_RX_SEG_SIZE",
-                received,
-                c"260K",
-            ),
-        ];
+    /// A second context, for [`Keepalive`](super::keepalive::Keepalive).
+    pub fn open_for_keepalive(endpoints: usize) -> Result<Self> {
+        Self::configure(endpoints, &settings::for_keepalive(version(), has_verbs()), ucp_feature(0))
+    }
+
+    /// It has messages and wake-ups beside these features.
+    fn configure(endpoints: usize, settings: &[Setting], features: ucp_feature) -> Result<Self> {
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
         // configuration is released once, after its last use.
         let status = unsafe {
             check(ucp_config_read(ptr::null(), ptr::null(), &mut config), "read its settings")?;
-            for (applies, variable, name, value) in defaults {
-                if applies && env::var_os(variable).is_none() {
-                    ucp_config_modify(config, name.as_ptr(), value.as_ptr());
-                }
+            for setting in settings {
+                let name = CString::new(setting.name_in(version())).unwrap_or_default();
+                ucp_config_modify(config, name.as_ptr(), setting.value.as_ptr());
             }
             let fields = ucp_params_field::UCP_PARAM_FIELD_FEATURES
                 | ucp_params_field::UCP_PARAM_FIELD_MT_WORKERS_SHARED
                 | ucp_params_field::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
-            let mut features = ucp_feature::UCP_FEATURE_AM
-                | ucp_feature::UCP_FEATURE_RMA
-                | ucp_feature::UCP_FEATURE_WAKEUP;
-            if has_atomics {
-                features |= ucp_feature::UCP_FEATURE_AMO32 | ucp_feature::UCP_FEATURE_AMO64;
-            }
+            let features = features | ucp_feature::UCP_FEATURE_AM | ucp_feature::UCP_FEATURE_WAKEUP;
             let params = ucp_params {
                 field_mask: fields.0.into(),
                 features: features.0.into(),
@@ -157,10 +154,10 @@ impl Library {
             status
         };
         check(status, "start (see UCX_TLS and UCX_NET_DEVICES)")?;
-        let mut library =
-            Self { handle: context, birthplace: Birthplace::here(), devices: vec![], has_atomics };
-        library.devices = library.ask_for_devices();
-        Ok(library)
+        // SAFETY: the context is valid, and so is the stream.
+        let report = printed(|stream| unsafe { ucp_context_print_info(context, stream) });
+        let devices = Devices::of_context(&report);
+        Ok(Self { handle: context, birthplace: Birthplace::here(), devices, has_atomics: false })
     }
 
     /// In a forked child, where any call would act on the parent's sockets and registrations.
@@ -168,48 +165,15 @@ impl Library {
         self.birthplace.is_an_ancestor()
     }
 
-    /// Whether a device puts and gets by itself. On the others UCX has the target do it, and aborts
-    /// that process if the initiator has died before the answer can be sent.
-    pub fn has_card(&self) -> bool {
-        let is_card =
-            |device: &String| ["rc_", "dc_", "ugni_rdma"].iter().any(|it| device.starts_with(it));
-        self.devices.iter().any(is_card)
-    }
-
-    /// Whether UCX can send from any memory without pinning it, outside the budget.
-    pub fn registers_nothing(&self) -> bool {
-        let plain = ["tcp/", "self/", "posix/", "sysv/", "cma/"];
-        self.devices.iter().all(|device| plain.iter().any(|it| device.starts_with(it)))
-    }
-
     /// Its version, file and devices.
     pub fn describe(&self) -> String {
         let [major, minor, release] = version();
         let file = file_of(ucp_get_version as *const c_void).unwrap_or_default();
-        format!("UCX {major}.{minor}.{release} from {file}, on {}", self.devices.join(" "))
+        format!("UCX {major}.{minor}.{release} from {file}, on {}", self.devices.names())
     }
 
     pub fn handle(&self) -> ucp_context_h {
         self.handle
-    }
-
-    fn ask_for_devices(&self) -> Vec<String> {
-        let (mut text, mut len) = (ptr::null_mut(), 0);
-        // SAFETY: the stream's text is valid once it is closed, and is freed after it is copied.
-        let report = unsafe {
-            let stream = libc::open_memstream(&mut text, &mut len);
-            if stream.is_null() {
-                return Vec::new();
-            }
-            ucp_context_print_info(self.handle, stream.cast());
-            libc::fclose(stream);
-            let report =
-                String::from_utf8_lossy(slice::from_raw_parts(text.cast(), len)).into_owned();
-            libc::free(text.cast());
-            report
-        };
-        let resources = report.lines().filter(|line| line.contains(" resource "));
-        resources.filter_map(|line| line.split_whitespace().last()).map(str::to_owned).collect()
     }
 
     /// Registers memory, for every access whatever is asked.

@@ -9,7 +9,9 @@ use standpipe_core::port::{Card, CardLimits, Operation};
 use standpipe_core::{Error, Limit};
 use ucx1_sys::ucs_status_t;
 
+use super::activity::Activity;
 use super::library::Library;
+use super::terms::Terms;
 use super::worker::{Worker, lock};
 
 /// Keys are UCX's handles. Only the client's cache calls it, with the keys that it gave.
@@ -59,25 +61,28 @@ impl Pinner for UcxPinner {
 
 pub struct UcxCard {
     pub worker: Arc<Mutex<Worker>>,
+    pub activity: Arc<Activity>,
     pub limits: CardLimits,
-    pub is_far: Arc<[bool]>,
+    pub terms: Arc<Terms>,
 }
 
 // SAFETY: an operation is reaped once its requests have ended, and `abort` waits for that. On a
-// transport that registers nothing, such as TCP, it is the owner's own progress that touches its
-// memory, and it closes a lost peer's endpoint before it takes that peer's grants back.
+// transport that registers nothing, such as TCP, it is the progress of the owner's worker that
+// touches its memory. The owner closes a lost peer's endpoint before it takes that peer's grants back.
 unsafe impl Card for UcxCard {
     fn limits(&self) -> CardLimits {
         self.limits
     }
 
     fn reaches(&self, rank: usize) -> bool {
-        self.is_far[rank]
+        self.terms.is_far[rank] && (self.terms.force_card || lock(&self.worker).has_card_to(rank))
     }
 
     unsafe fn post(&mut self, operation: Operation) -> bool {
+        let mut worker = lock(&self.worker);
         // SAFETY: the keys are `UcxPinner`'s, and the caller vouches for the bytes.
-        unsafe { lock(&self.worker).post(operation) };
+        unsafe { worker.post(operation) };
+        self.activity.note_traffic();
         true
     }
 

@@ -1,15 +1,22 @@
 //! Ranks on other hosts, over UCX: a worker for each context, with a link and a card on it.
 #![allow(unsafe_code)]
 
+mod activity;
 mod budget;
 mod buffer;
+mod connections;
+mod devices;
+mod gate;
 mod herald;
+mod keepalive;
 mod library;
 mod link;
 mod memory;
 mod packet;
 mod peer;
+mod progress;
 mod request;
+mod settings;
 mod terms;
 mod worker;
 
@@ -18,34 +25,51 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use standpipe_core::port::{Card, Link, Network, Ports, Setup};
 
+use self::activity::Activity;
+use self::connections::Connections;
 use self::herald::Herald;
+use self::keepalive::Keepalive;
 use self::library::Library;
 use self::link::UcxLink;
 use self::memory::{UcxCard, UcxPinner};
+use self::progress::ProgressThread;
 pub use self::terms::Terms;
-use self::worker::{Worker, lock, try_lock};
+use self::worker::{Worker, lock};
 use crate::config::Pinning;
 use crate::shm::{Doorbell, Reaching};
+use crate::thread::with_foreign_threads;
 use crate::{JobError, Result};
 
 /// A rank's workers, before it knows its peers' addresses.
 pub struct Workers {
     library: Arc<Library>,
-    each: Vec<(Worker, Doorbell)>,
+    /// For each context. The second worker is its keepalive's.
+    each: Vec<(Worker, Option<Worker>, Doorbell)>,
 }
 
 impl Workers {
     pub fn new(setup: &Setup, doorbells: Vec<Doorbell>, force_card: bool) -> Result<Self> {
-        let library = Arc::new(Library::open(setup.endpoints(), force_card)?);
-        let each = doorbells.into_iter().map(|bell| Ok((Worker::new(library.clone())?, bell)));
-        Ok(Self { each: each.collect::<Result<_>>()?, library })
+        with_foreign_threads(|| {
+            let library = Arc::new(Library::open(setup.endpoints(), force_card)?);
+            let mut for_keepalive = None;
+            if library.devices.has_tcp() {
+                allow_sockets(setup);
+                for_keepalive = Some(Arc::new(Library::open_for_keepalive(setup.endpoints())?));
+            }
+            let each = doorbells.into_iter().map(|bell| {
+                let worker = Worker::new(library.clone())?;
+                Ok((worker, for_keepalive.clone().map(Worker::new).transpose()?, bell))
+            });
+            Ok(Self { each: each.collect::<Result<_>>()?, library })
+        })
     }
 
     /// One for each context.
     pub fn addresses(&mut self) -> Result<Vec<Vec<u8>>> {
-        self.each.iter_mut().map(|(worker, _)| worker.address()).collect()
+        self.each.iter_mut().map(|(worker, ..)| worker.address()).collect()
     }
 
     /// `addresses` has every endpoint's. It pins in pages of `page`, and at most `bytes`.
@@ -61,33 +85,57 @@ impl Workers {
         }
         let (terms, (budget, limits)) =
             (Arc::new(terms), budget::divide(bytes, page, setup, self.library.has_atomics));
-        let limits = limits.filter(|_| terms.force_card || self.library.has_card());
-        let share = |(mut worker, doorbell): (Worker, _)| {
-            worker.introduce(addresses.clone());
-            (Arc::new(Mutex::new(worker)), doorbell)
+        let limits = limits.filter(|_| terms.force_card || self.library.devices.has_card());
+        let share = |(mut worker, mut second, doorbell): (Worker, Option<Worker>, _)| {
+            second.iter_mut().chain([&mut worker]).for_each(|it| it.introduce(addresses.clone()));
+            (Arc::new(Mutex::new(worker)), (second.map(Keepalive::new), doorbell))
         };
-        let (workers, doorbells): (Vec<_>, Vec<_>) = self.each.into_iter().map(share).unzip();
-        let (herald, mut stations) = (Arc::new(Herald::new(terms.clone(), &workers)), Vec::new());
-        for (context, (worker, doorbell)) in workers.iter().zip(doorbells).enumerate() {
-            let endpoint = setup.endpoint(setup.rank, context);
-            let link = UcxLink::new(
-                worker.clone(),
+        let (workers, rest): (Vec<_>, Vec<_>) = self.each.into_iter().map(share).unzip();
+        let mut ucx = Ucx {
+            threads: Mutex::default(),
+            connections: Vec::new(),
+            workers: workers.clone(),
+            stations: Vec::new(),
+            herald: Arc::new(Herald::new(terms.clone(), &workers)),
+            description: self.library.describe(),
+        };
+        let failed = || JobError::system("start UCX's progress thread");
+        for (context, (worker, (keepalive, doorbell))) in workers.iter().zip(rest).enumerate() {
+            let activity = Arc::new(Activity::new().map_err(failed())?);
+            let connections = Arc::new(Mutex::new(Connections::new(
+                (worker.clone(), keepalive),
+                activity.clone(),
                 terms.clone(),
-                herald.clone(),
-                doorbell,
-                (endpoint, setup.endpoints()),
-            );
-            let is_far = terms.is_far.clone();
-            let card = limits.map(|limits| UcxCard { worker: worker.clone(), limits, is_far });
+                doorbell.clone(),
+                (setup.endpoint(setup.rank, context), setup.endpoints()),
+            )));
+            let (worker, terms, herald) = (worker.clone(), terms.clone(), ucx.herald.clone());
+            let frame = vec![0; terms.max_frame.div_ceil(8)];
+            let link =
+                UcxLink::new(connections.clone(), worker.clone(), terms.clone(), herald, doorbell);
+            let card = limits.map(|limits| UcxCard { worker, activity, limits, terms });
             let storage =
                 Box::new_uninit_slice(limits.map_or(0, |it| it.storage_bytes(setup.ranks)));
-            let frame = vec![0; terms.max_frame.div_ceil(8)];
-            stations.push(Mutex::new(Station { link, card, storage, frame }));
+            ucx.stations.push(Mutex::new(Station { link, card, storage, frame }));
+            let thread = ProgressThread::start(context, connections.clone()).map_err(failed())?;
+            lock(&ucx.threads).push(thread);
+            ucx.connections.push(connections);
         }
-        let description = self.library.describe();
-        let ucx = Ucx { workers: workers.clone(), stations, terms, herald, description };
         let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
         Ok((ucx, Pinning { budget, pinner: Arc::new(pinner) }))
+    }
+}
+
+/// Over TCP a peer takes two sockets for data and two for keepalive, which a soft limit of 1,024
+/// does not leave a large job.
+fn allow_sockets(setup: &Setup) {
+    const FOR_THE_REST: u64 = 512;
+    let wanted = FOR_THE_REST + 4 * (setup.endpoints() * setup.limits.contexts) as u64;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let current = Some(limit.maximum.map_or(wanted, |most| most.min(wanted)));
+        // If it fails, UCX names the limit when it reaches it.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
     }
 }
 
@@ -100,10 +148,11 @@ struct Station {
 }
 
 pub struct Ucx {
-    /// Dropped first, so that each station is its worker's last owner.
+    /// These three are dropped first, so that each station is its worker's last owner.
+    threads: Mutex<Vec<ProgressThread>>,
+    connections: Vec<Arc<Mutex<Connections>>>,
     workers: Vec<Arc<Mutex<Worker>>>,
     stations: Vec<Mutex<Station>>,
-    terms: Arc<Terms>,
     herald: Arc<Herald>,
     /// The library and its devices.
     pub description: String,
@@ -111,12 +160,12 @@ pub struct Ucx {
 
 // SAFETY: each station is opened once, by the core's promise, and nothing else touches it until the
 // platform is dropped. A job drops its pinner, the other owner of the workers, before that. A worker
-// whose endpoints are closed is not polled again.
+// whose endpoints are closed is not polled again: its progress thread has ended, or is about to.
 unsafe impl Network for Ucx {
     fn open(&self, context: usize) -> Option<Ports> {
-        let Station { link, card, storage, frame } = &mut *lock(&self.stations[context]);
+        let Station { link, card, storage, frame, .. } = &mut *lock(&self.stations[context]);
         if context == 0 {
-            link.watch_neighbours();
+            lock(&self.connections[context]).watch_neighbours();
         }
         Some(Ports {
             link: NonNull::from(link as &mut dyn Link),
@@ -127,15 +176,13 @@ unsafe impl Network for Ucx {
     }
 
     fn has_unread_frames(&self, context: usize) -> bool {
-        let Some(mut worker) = try_lock(&self.workers[context]) else { return false };
-        let endpoints = self.workers.len() * self.terms.ranks();
-        worker.progress();
-        worker.has_packet(|it| {
-            packet::admit(it, self.terms.token, endpoints).is_some() && packet::has_frames(it)
-        })
+        let mut connections = lock(&self.connections[context]);
+        connections.take_news(Vec::new());
+        connections.has_frames()
     }
 
     fn stop(&self) {
+        lock(&self.threads).clear();
         self.workers.iter().for_each(|worker| lock(worker).close_all());
     }
 
@@ -153,5 +200,5 @@ impl Reaching for Ucx {
 
 /// What `standpipe info` says of UCX here.
 pub fn describe() -> Result<String> {
-    Ok(Library::open(1, false)?.describe())
+    Ok(with_foreign_threads(|| Library::open(1, false))?.describe())
 }

@@ -13,11 +13,14 @@ pub struct Header {
     pub from: u32,
     /// UCX keeps no order, so each peer's packets are numbered.
     pub sequence: u32,
+    /// The acknowledgement: how many of the receiver's packets the sender has taken in.
+    pub received: u32,
     /// Bytes of each lane that the sender has run, and has room for again.
     pub credits: [u32; 2],
     pub notice: u32,
     /// Whom a notice of loss or of an abort is about.
     pub rank: u32,
+    pub padding: u32,
 }
 
 /// What a header says beside its credit. Each rank is one of the job's.
@@ -25,7 +28,7 @@ pub struct Header {
 pub enum Notice {
     Nothing,
     Farewell,
-    FarewellHeard,
+    AckRequest,
     Loss(usize),
     LastWord(usize),
     Abort(usize, u8),
@@ -39,7 +42,7 @@ impl Header {
         Some(match self.notice {
             NOTHING => Notice::Nothing,
             FAREWELL => Notice::Farewell,
-            FAREWELL_HEARD => Notice::FarewellHeard,
+            ACK_REQUEST => Notice::AckRequest,
             LOSS => Notice::Loss(rank?),
             LAST_WORD => Notice::LastWord(rank?),
             other => Notice::Abort(rank?, other.checked_sub(ABORT)?.try_into().ok()?),
@@ -48,9 +51,11 @@ impl Header {
 }
 
 pub const NOTHING: u32 = 0;
-/// The sender has finished, so its endpoint's failure means nothing from now on.
+/// The sender has finished, so its endpoint's failure means nothing from now on. It is acknowledged
+/// at once.
 pub const FAREWELL: u32 = 1;
-pub const FAREWELL_HEARD: u32 = 2;
+/// The sender is in a flush, and asks for an acknowledgement at once.
+pub const ACK_REQUEST: u32 = 2;
 pub const LOSS: u32 = 3;
 /// As [`LOSS`], but it is outside the sequence, as packets before it may have been cancelled.
 pub const LAST_WORD: u32 = 4;
@@ -104,10 +109,6 @@ pub fn header_of(packet: &[u8]) -> Option<Header> {
     packet.get(..size_of::<Header>()).map(pod_read_unaligned)
 }
 
-pub fn has_frames(packet: &[u8]) -> bool {
-    packet.len() > size_of::<Header>()
-}
-
 /// The header, if the packet is from one of the endpoints of the job that has this token.
 pub fn admit(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
     header_of(packet).filter(|it| it.token == token && (it.from as usize) < endpoints)
@@ -120,10 +121,10 @@ mod tests {
     /// Any change to these needs a new `FORMAT`.
     #[test]
     fn a_packet_has_these_bytes() {
-        let header =
-            Header { token: 1, from: 2, sequence: 3, credits: [4, 5], notice: LOSS, rank: 7 };
-        let words: [u32; 8] = bytemuck::cast(header);
-        assert_eq!(words, [1, 0, 2, 3, 4, 5, 3, 7]);
+        let header = Header { token: 1, from: 2, sequence: 3, received: 4, ..Header::zeroed() };
+        let header = Header { credits: [5, 6], notice: LOSS, rank: 7, ..header };
+        let words: [u32; 10] = bytemuck::cast(header);
+        assert_eq!(words, [1, 0, 2, 3, 4, 5, 6, 3, 7, 0]);
         let mut frames = Buffer::default();
         room(&mut frames, 3)[..3].copy_from_slice(b"abc");
         append(&mut frames, Lane::Reply, 0x1122_3344, 3);

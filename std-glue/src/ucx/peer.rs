@@ -1,4 +1,4 @@
-//! What a link keeps for one peer: order and credit, both ways. It knows nothing of UCX.
+//! What a link keeps for one peer: order, credit and acknowledgements. It knows nothing of UCX.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -61,9 +61,16 @@ fn visit_frames(packet: &[u8], mut visit: impl FnMut(Lane, &[u8])) -> Option<()>
 pub struct Peer {
     /// The bytes that each lane may have on their way or waiting, each way.
     window: usize,
-    /// The next packet, behind room for its header.
+    /// The next packet, behind room for its header. It is empty while the link has borrowed it.
     pub packet: Buffer,
-    sent: u32,
+    /// The packet has short frames that are waiting for others.
+    pub has_lazy_frames: bool,
+    /// Counts of packets: those sent, those of them that the peer has acknowledged, those up to the
+    /// last with a message, and those that a flush waits for.
+    sent: u64,
+    acked: u64,
+    messages_end: u64,
+    awaited_end: u64,
     credit: [usize; 2],
     owed: [usize; 2],
     expected: u32,
@@ -72,11 +79,10 @@ pub struct Peer {
     pub lanes: [Arrivals; 2],
     /// The link's count of flushes when a packet last left.
     pub last_sent_in: Option<u64>,
-    /// Whether it is on each of the link's two lists.
+    /// Whether it is on the lists of these names.
     pub is_waiting: bool,
-    pub is_undrained: bool,
+    pub is_unflushed: bool,
     pub has_said_farewell: bool,
-    pub has_heard_farewell: bool,
 }
 
 impl Peer {
@@ -84,7 +90,11 @@ impl Peer {
         Self {
             window,
             packet: Buffer::from(&[0; HEADER][..]),
+            has_lazy_frames: false,
             sent: 0,
+            acked: 0,
+            messages_end: 0,
+            awaited_end: 0,
             credit: [window; 2],
             owed: [0; 2],
             expected: 0,
@@ -92,9 +102,8 @@ impl Peer {
             lanes: Default::default(),
             last_sent_in: None,
             is_waiting: false,
-            is_undrained: false,
+            is_unflushed: false,
             has_said_farewell: false,
-            has_heard_farewell: false,
         }
     }
 
@@ -102,9 +111,9 @@ impl Peer {
         packet::cost(len) <= self.credit[lane as usize]
     }
 
-    /// Of frames whose credit has not come back.
-    pub fn bytes_on_their_way(&self) -> usize {
-        self.credit.iter().map(|credit| self.window - credit).sum()
+    /// Whether the packet has frames, and one more of `len` bytes would take it past `most`.
+    pub fn would_exceed(&self, most: usize, len: usize) -> bool {
+        self.has_frames_to_send() && self.packet.len() + packet::cost(len) > most
     }
 
     /// The frame has been written to the packet's [`packet::room`].
@@ -117,11 +126,32 @@ impl Peer {
         self.packet.len() > HEADER
     }
 
+    /// The next packet has a message.
+    pub fn note_message(&mut self) {
+        self.messages_end = self.sent + 1;
+    }
+
+    pub fn has_unacked_messages(&self) -> bool {
+        self.acked < self.messages_end
+    }
+
+    /// Has [`Peer::owes_ack`] cover the packets sent so far.
+    pub fn await_ack(&mut self) {
+        self.awaited_end = self.sent;
+    }
+
+    /// One that has said farewell may have stopped polling, and has had all that it needs.
+    pub fn owes_ack(&self) -> bool {
+        self.acked < self.awaited_end && !self.has_said_farewell
+    }
+
     /// Takes the next packet, with the credit that is owed. [`Peer::restock`] follows.
     pub fn seal(&mut self, header: Header) -> Buffer {
         let credits = mem::take(&mut self.owed).map(|bytes| bytes as u32);
-        let header = Header { sequence: self.sent, credits, ..header };
-        self.sent = self.sent.wrapping_add(1);
+        let header =
+            Header { sequence: self.sent as u32, received: self.expected, credits, ..header };
+        (self.sent, self.has_lazy_frames) = (self.sent + 1, false);
+        self.packet.set_len(self.packet.len().max(HEADER));
         self.packet[..HEADER].copy_from_slice(bytes_of(&header));
         mem::take(&mut self.packet)
     }
@@ -145,10 +175,12 @@ impl Peer {
         self.early.remove(&self.expected)
     }
 
-    /// Takes the next packet's credit and frames. `None` means that it breaks the protocol.
+    /// Takes the next packet's acknowledgement, credit and frames. `None` means that it breaks the protocol.
     pub fn accept(&mut self, packet: Buffer) -> Option<Header> {
         let header = packet::header_of(&packet)?;
         self.expected = self.expected.wrapping_add(1);
+        let acked = self.acked + u64::from(header.received.wrapping_sub(self.acked as u32));
+        self.acked = (acked <= self.sent).then_some(acked)?;
         for (credit, more) in self.credit.iter_mut().zip(header.credits) {
             *credit = credit.checked_add(more as usize).filter(|&sum| sum <= self.window)?;
         }
@@ -214,7 +246,7 @@ mod tests {
     fn frames_run_in_order_whatever_the_order_of_packets_and_across_the_wrap() {
         for seed in 0..100 {
             let (mut sender, mut receiver) = (Peer::new(4096), Peer::new(4096));
-            (sender.sent, receiver.expected) = (u32::MAX - 4, u32::MAX - 4);
+            (sender.sent, receiver.expected) = (u64::from(u32::MAX - 4), u32::MAX - 4);
             let frames = Vec::from_iter((0..20).map(|len| vec![len as u8; len]));
             let mut packets = Vec::from_iter(
                 frames.chunks(2).map(|two| packet_of(&mut sender, &[&two[0], &two[1]])),
@@ -260,11 +292,28 @@ mod tests {
     }
 
     #[test]
-    fn a_cut_frame_an_overrun_and_credit_that_was_never_owed_are_refused() {
+    fn a_packet_acknowledges_only_those_before_a_gap_and_across_the_wrap() {
+        let (mut sender, mut receiver) = (Peer::new(256), Peer::new(256));
+        (sender.sent, sender.acked) = (u32::MAX.into(), u32::MAX.into());
+        receiver.expected = u32::MAX;
+        sender.note_message();
+        let [first, second] = [(); 2].map(|()| packet_of(&mut sender, &[&[1]]));
+        sender.await_ack();
+        for (packet, is_owed) in [(second, true), (first, false)] {
+            deliver(&mut receiver, packet).unwrap();
+            deliver(&mut sender, packet_of(&mut receiver, &[])).unwrap();
+            assert_eq!([sender.owes_ack(), sender.has_unacked_messages()], [is_owed; 2]);
+        }
+    }
+
+    #[test]
+    fn a_cut_frame_an_overrun_and_credit_or_an_ack_that_was_never_owed_are_refused() {
         let whole = packet_of(&mut Peer::new(256), &[&[1; 120]]);
         assert!(Peer::new(256).accept(whole[..whole.len() - 1].into()).is_none());
         assert!(Peer::new(64).accept(whole).is_none());
         let generous = Header { credits: [8, 0], ..Header::zeroed() };
         assert!(Peer::new(256).accept(bytes_of(&generous).into()).is_none());
+        let early = Header { received: 1, ..Header::zeroed() };
+        assert!(Peer::new(256).accept(bytes_of(&early).into()).is_none());
     }
 }

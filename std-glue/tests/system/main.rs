@@ -12,6 +12,7 @@ mod confined;
 mod examples;
 mod failure;
 mod floods;
+mod flush_over_ucx;
 mod footprint;
 mod fork;
 mod gather;

@@ -1,4 +1,4 @@
-//! After `flush`, a rank's messages need no more of its polls.
+//! After `flush`, a rank's messages are with their receivers.
 
 use std::thread;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use standpipe::{Context, Endpoint, Error, Job, Message, Result};
 use crate::support::*;
 
 const NOTE: Message<[u8]> = Message::new(0);
+/// Nearly a lane's credit, which is more than a socket takes.
+const NOTES: usize = 2800;
 
 fn open(job: &Job) -> Result<Context<'_, usize>> {
     job.on(NOTE, |heard: &mut usize, _, _| *heard += 1)?;
@@ -16,91 +18,108 @@ fn open(job: &Job) -> Result<Context<'_, usize>> {
     Ok(cx)
 }
 
+fn send_notes(cx: &mut Context<'_, usize>, to: impl Into<Endpoint> + Copy) -> Result<(), Error> {
+    (0..NOTES).try_for_each(|_| cx.send(to, NOTE, &[0; 400]))
+}
+
+/// The last rank sends to rank 0, or to a context of it that it has never talked to, and is killed.
+/// The ranks between them pass the news on, and rank 0 polls only after that.
 #[test]
-fn a_flush_waits_for_a_new_connection() {
+fn flushed_messages_run_before_their_senders_death_is_reported() {
     let program = Program::of_ranks(|job| {
-        let mut cx = open(job)?;
-        if job.rank() == 0 {
-            cx.send(Endpoint { rank: 1, context: 1 }, NOTE, &[])?;
-            marks().set("sent");
-            cx.flush()?;
-            marks().wait_for("heard");
-            return Ok(cx.finish().map(drop)?);
-        }
-        let mut other = job.context(0_usize)?;
-        marks().wait_for("sent");
-        thread::sleep(Duration::from_millis(100));
-        other.wait_until(|heard| *heard == 1)?;
-        marks().set("heard");
-        thread::scope(|threads| {
-            threads.spawn(|| other.finish().unwrap());
-            Ok(cx.finish().map(drop)?)
-        })
-    });
-    program.with("STANDPIPE_CONTEXTS", 2).succeeds(ONE_ON_EACH);
-}
-
-/// Rank 0 sends messages of the count and length in the case, while rank 1 does not poll.
-fn fill_the_socket(cx: &mut Context<'_, usize>) -> Result<usize> {
-    let numbers = Vec::from_iter(case().split(' ').map(|number| number.parse().unwrap()));
-    let (count, message) = (numbers[0], vec![0; numbers[1]]);
-    if cx.rank() == 0 {
-        reach(cx, "open", "deaf");
-        (0..count).try_for_each(|_| cx.send(1, NOTE, &message))?;
-    } else {
-        cx.flush()?;
-        marks().set("deaf");
-    }
-    marks().set(&format!("ready {}", cx.rank()));
-    Ok(count)
-}
-
-fn with_small_sockets(program: &Program) -> Program {
-    program.with("UCX_TCP_SNDBUF", "4K").with("UCX_TCP_RCVBUF", "4K")
-}
-
-#[test]
-fn a_flush_waits_for_a_full_socket() {
-    let program = Program::of_ranks(|job| {
-        let mut cx = open(job)?;
-        let count = fill_the_socket(&mut cx)?;
-        if job.rank() == 0 {
-            cx.flush()?;
-            marks().wait_for("heard");
-        } else {
-            marks().wait_for("ready 0");
-            thread::sleep(Duration::from_millis(100));
-            cx.wait_until(|heard| *heard == count)?;
-            marks().set("heard");
-        }
-        Ok(cx.finish().map(drop)?)
-    });
-    // In one of the short cases the socket fills at the last message, which UCX takes whole.
-    for case in ["4 32000", "1 7000", "2 7000", "3 7000"] {
-        with_small_sockets(&program).in_case(case).succeeds(ONE_ON_EACH);
-    }
-}
-
-#[test]
-fn a_flush_ends_when_the_peer_that_it_waits_for_dies() {
-    let program = Program::of_ranks(|job| {
-        let mut cx = open(job)?;
-        fill_the_socket(&mut cx)?;
-        if job.rank() == 1 {
+        let (mut first, victim) = (open(job)?, job.ranks() - 1);
+        let mut second = job.context(0_usize)?;
+        let context = case().parse().unwrap();
+        reach(&mut first, "ready", "ready 0");
+        if job.rank() == victim {
+            send_notes(&mut first, Endpoint { rank: 0, context })?;
+            first.flush()?;
+            marks().set("flushed");
             marks().wait_for("never");
         }
-        let outcome = cx.flush();
-        marks().set("flushed");
-        assert_eq!(
-            outcome.and_then(|()| cx.wait_until(|_| false)),
-            Err(Error::PeerLost { rank: 1 })
-        );
+        if job.rank() == 0 {
+            marks().wait_for(&format!("killed {victim}"));
+            (1..victim).for_each(|rank| marks().wait_for(&format!("heard {rank}")));
+        }
+        let cx = if job.rank() == 0 && context == 1 { &mut second } else { &mut first };
+        assert_eq!(cx.wait_until(|_| false), Err(Error::PeerLost { rank: victim }));
+        assert_eq!(*cx.state_mut(), if job.rank() == 0 { NOTES } else { 0 });
+        marks().set(&format!("heard {}", job.rank()));
+        marks().wait_for("heard 0");
         Ok(())
     });
-    let mut job = with_small_sockets(&program).in_case("4 32000").start(ONE_ON_EACH);
+    for (hosts, context) in [(ONE_ON_EACH, 0), (&[0, 0, 1], 0), (&[0, 0, 1], 1), (&[0, 1, 1], 0)] {
+        let mut job = program.in_case(context).with("STANDPIPE_CONTEXTS", 2).start(hosts);
+        job.marks.wait_for("flushed");
+        job.kill(hosts.len() - 1);
+        job.succeeds();
+    }
+}
+
+/// Rank 0 flushes one short message, which its socket takes, while rank 1 is stopped.
+fn flush_to_a_stopped_rank(program: &Program) -> Running {
+    let mut job = program.start(ONE_ON_EACH);
     job.wait_for_all("ready");
+    job.stop(1);
+    job.marks.set("stopped");
+    job.marks.wait_for("flushing");
     thread::sleep(Duration::from_millis(200));
     assert!(!job.marks.has("flushed"));
+    job
+}
+
+fn flush_one(cx: &mut Context<'_, usize>) -> Result<(), Error> {
+    reach(cx, "ready", "stopped");
+    if cx.rank() == 1 {
+        marks().wait_for("flushed");
+        return Ok(());
+    }
+    cx.send(1, NOTE, &[])?;
+    marks().set("flushing");
+    let outcome = cx.flush();
+    marks().set("flushed");
+    outcome
+}
+
+#[test]
+fn a_flush_waits_for_a_receiver_that_is_stopped_but_not_for_its_polls() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = open(job)?;
+        flush_one(&mut cx)?;
+        assert_eq!(cx.finish()?, job.rank());
+        Ok(())
+    });
+    let mut job = flush_to_a_stopped_rank(&program);
+    job.resume(1);
+    job.succeeds();
+}
+
+#[test]
+fn a_flush_fails_when_the_peer_that_it_waits_for_dies() {
+    let program = Program::of_ranks(|job| {
+        assert_eq!(flush_one(&mut open(job)?), Err(Error::PeerLost { rank: 1 }));
+        Ok(())
+    });
+    let mut job = flush_to_a_stopped_rank(&program);
     job.kill(1);
     job.succeeds();
+}
+
+#[test]
+fn a_dropped_contexts_messages_run_though_its_process_exits_at_once() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = open(job)?;
+        reach(&mut cx, "ready", "ready 0");
+        if job.rank() == 1 {
+            send_notes(&mut cx, 0)?;
+            drop(cx);
+            marks().set("dropped");
+            return Ok(());
+        }
+        marks().wait_for("dropped");
+        assert_eq!(cx.wait_until(|_| false), Err(Error::PeerLost { rank: 1 }));
+        assert_eq!(*cx.state_mut(), NOTES);
+        Ok(())
+    });
+    program.with("UCX_TCP_SNDBUF", "64K").start(ONE_ON_EACH).succeeds();
 }

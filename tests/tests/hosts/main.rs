@@ -3,6 +3,7 @@
 //! It needs root, `ip` and `nft`. The ranks run on whichever UCX the dynamic linker finds.
 
 mod aborts;
+mod absence;
 mod closing;
 mod cut;
 mod finishing;
@@ -10,6 +11,7 @@ mod flushes;
 mod killed;
 mod model;
 mod packets;
+mod progress_thread;
 mod settings;
 mod signals;
 mod sleep;

@@ -9,6 +9,8 @@ use std::{mem, ptr};
 use ucx1_sys::*;
 
 use super::{Mailbox, Worker, lock};
+use crate::ucx::devices::Devices;
+use crate::ucx::library::printed;
 use crate::ucx::request::{Parameters, Request};
 
 /// Closing by force needs nothing of the peer, so this is only a guard against a fault.
@@ -72,7 +74,33 @@ impl Worker {
     }
 
     pub fn is_open(&self, peer: usize) -> bool {
-        matches!(self.endpoints[peer], Endpoint::Open(_))
+        matches!(self.endpoints[peer], Endpoint::Open(_)) && !self.library.is_inherited()
+    }
+
+    /// What UCX has chosen for a peer, which takes its endpoint. It is empty if there can be none.
+    fn lanes(&mut self, peer: usize) -> &Devices {
+        let endpoint = self.endpoint(peer);
+        self.lanes.entry(peer).or_insert_with(|| {
+            // SAFETY: the endpoint is open, and so is the stream.
+            let print = |it| printed(|stream| unsafe { ucp_ep_print_info(it, stream) });
+            Devices::of_endpoint(&endpoint.map(print).unwrap_or_default())
+        })
+    }
+
+    /// Whether a device puts to this peer by itself. One that we have may not reach the peer.
+    pub fn has_card_to(&mut self, peer: usize) -> bool {
+        self.library.devices.has_card() && self.lanes(peer).has_card()
+    }
+
+    pub fn uses_tcp(&mut self, peer: usize) -> bool {
+        self.is_open(peer) && self.lanes(peer).has_tcp() && !self.has_card_to(peer)
+    }
+
+    /// Replaces a peer's open endpoint with a new one.
+    pub fn reconnect(&mut self, peer: usize) {
+        self.close(peer);
+        self.endpoints[peer] = Endpoint::Unmade;
+        self.endpoint(peer);
     }
 
     pub(super) fn end_broken_endpoints(&mut self) {

@@ -1,4 +1,4 @@
-//! One context's UCX worker, with its endpoints. The context's link, card and keys share it.
+//! One context's UCX worker, with its endpoints. Its link, card, keys and progress thread share it.
 //!
 //! Callbacks run only inside `ucp_worker_progress`, and only leave news for the caller to take.
 #![allow(unsafe_code)]
@@ -6,9 +6,9 @@
 mod endpoints;
 mod transfers;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::{mem, ptr, slice};
 
@@ -17,16 +17,25 @@ use ucx1_sys::*;
 use self::endpoints::Endpoint;
 use self::transfers::Transfer;
 use super::buffer::Buffer;
+use super::devices::Devices;
 use super::library::{Library, check, version};
 use super::request::{Parameters, Request};
 use crate::Result;
 
 const PACKET: u32 = 0;
+/// The most rounds of progress between a failure and its report.
+const LAST_READS: usize = 64;
 
 #[derive(Default)]
 struct Mailbox {
     packets: Vec<Buffer>,
     broken: Vec<ucp_ep_h>,
+}
+
+impl Mailbox {
+    fn is_empty(&self) -> bool {
+        self.packets.is_empty() && self.broken.is_empty()
+    }
 }
 
 /// A packet that UCX has yet to send, or a flush, which has none.
@@ -45,6 +54,8 @@ pub struct Worker {
     /// Of every endpoint of the job.
     addresses: Arc<[Vec<u8>]>,
     endpoints: Vec<Endpoint>,
+    /// What the endpoints use, for the peers that have been asked about.
+    lanes: HashMap<usize, Devices>,
     sends: VecDeque<Sending>,
     transfers: VecDeque<Transfer>,
     has_unflushed_puts: bool,
@@ -62,7 +73,6 @@ pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For others than a worker's context, which holds the lock while it sleeps.
 pub fn try_lock<T>(shared: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     match shared.try_lock() {
         Ok(guard) => Some(guard),
@@ -112,6 +122,7 @@ impl Worker {
             mailbox: Arc::default(),
             addresses: Arc::default(),
             endpoints: Vec::new(),
+            lanes: HashMap::new(),
             sends: VecDeque::new(),
             transfers: VecDeque::new(),
             has_unflushed_puts: false,
@@ -162,7 +173,7 @@ impl Worker {
     pub fn send(&mut self, peer: usize, packet: Buffer) -> Option<Buffer> {
         let Some(endpoint) = self.endpoint(peer) else { return Some(packet) };
         let eager = Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0);
-        let is_lent = packet.is_large() && self.library.registers_nothing();
+        let is_lent = packet.is_large() && self.library.devices.registers_nothing();
         let eager = if is_lent { eager } else { eager.ending_early() };
         let (data, len) = (packet.as_ptr().cast(), packet.len() as _);
         // SAFETY: the packet is kept until the request has ended, or the worker has.
@@ -211,6 +222,11 @@ impl Worker {
             self.endpoints[peer] = Endpoint::Unmade;
         }
         self.send(peer, packet);
+        self.await_arrival(peer);
+    }
+
+    /// Connects to a peer if need be, and awaits the connection and all that was sent on it.
+    pub fn await_arrival(&mut self, peer: usize) {
         let request = self.flush(peer);
         self.sends.push_back(Sending {
             peer,
@@ -228,9 +244,8 @@ impl Worker {
         })
     }
 
-    /// Awaits what has been sent to a peer so far.
-    pub fn await_sends(&mut self, peer: usize) {
-        self.sends.iter_mut().filter(|it| it.peer == peer).for_each(|it| it.is_awaited = true);
+    pub fn is_awaiting(&self, peer: usize) -> bool {
+        self.is_open(peer) && self.sends.iter().any(|it| it.is_awaited && it.peer == peer)
     }
 
     /// Those to a peer that has failed, or has been parted with, do not count.
@@ -242,27 +257,31 @@ impl Worker {
         !self.sends.is_empty()
     }
 
-    /// What comes of it waits for [`Worker::take_news`].
-    pub fn progress(&mut self) {
+    /// Says whether UCX had anything to do. What comes of it waits for [`Worker::take_news`].
+    pub fn progress(&mut self) -> bool {
         if self.library.is_inherited() {
-            return;
+            return false;
         }
         self.flush_puts();
         // SAFETY: the worker is valid, and this is no callback.
-        self.has_been_busy |= unsafe { ucp_worker_progress(self.handle) } != 0;
+        let is_busy = unsafe { ucp_worker_progress(self.handle) } != 0;
+        self.has_been_busy |= is_busy;
         self.sends.retain(|it| it.request.outcome().is_none());
         self.end_broken_endpoints();
+        self.read_back_puts();
+        is_busy
     }
 
-    pub fn has_packet(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
-        lock(&self.mailbox).packets.iter().any(|packet| is_wanted(packet))
-    }
-
-    /// Makes progress, and adds the packets that have come and the peers that have failed.
-    pub fn take_news(&mut self, packets: &mut Vec<Buffer>, failed: &mut Vec<usize>) {
-        self.progress();
+    /// As [`Worker::progress`], and adds the packets that have come and the peers that have failed.
+    pub fn take_news(&mut self, packets: &mut Vec<Buffer>, failed: &mut Vec<usize>) -> bool {
+        let is_busy = self.progress();
+        if !failed.is_empty() || !self.failed.is_empty() {
+            // A peer's last packets may wait on another socket than the one that has failed.
+            (0..LAST_READS).all(|_| self.progress());
+        }
         packets.append(&mut lock(&self.mailbox).packets);
         failed.append(&mut self.failed);
+        is_busy
     }
 
     /// Since the last call.
@@ -271,17 +290,17 @@ impl Worker {
     }
 
     /// The descriptor to sleep on, unless there is news already.
-    pub fn arm(&mut self) -> Option<BorrowedFd<'_>> {
+    pub fn arm(&mut self) -> Option<RawFd> {
         let is_quiet = !self.library.is_inherited()
             && !self.has_unflushed_puts
             && self.failed.is_empty()
-            && lock(&self.mailbox).packets.is_empty();
-        // SAFETY: the worker is valid, its descriptor is open for as long, and this is no callback.
+            && lock(&self.mailbox).is_empty();
+        // SAFETY: the worker is valid, and this is no callback.
         unsafe {
             let is_armed = is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK;
             // Verbs need not signal a completion that came before the arming, so look once more.
-            (is_armed && ucp_worker_progress(self.handle) == 0)
-                .then(|| BorrowedFd::borrow_raw(self.descriptor))
+            (is_armed && ucp_worker_progress(self.handle) == 0 && lock(&self.mailbox).is_empty())
+                .then_some(self.descriptor)
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A worker's puts, gets and atomics, and the keys that they need.
 #![allow(unsafe_code)]
 
+use std::cell::{RefCell, UnsafeCell};
 use std::ffi::c_void;
 use std::rc::Rc;
 use std::{mem, ptr};
@@ -8,18 +9,44 @@ use std::{mem, ptr};
 use standpipe_core::port::{Action, Change, Operation, Update};
 use ucx1_sys::*;
 
-use super::Worker;
+use super::{Endpoint, Worker};
 use crate::ucx::request::{Parameters, Request};
 
-/// A put, a get or an atomic. A put has arrived only once a flush behind it has ended.
+/// A put, a get or an atomic.
 pub struct Transfer {
     id: u32,
     peer: usize,
     data: Request,
+    /// A put's last byte at its target, and the key to it.
+    last_byte: (u64, ucp_rkey_h),
     /// A put has none until the next poll.
-    flush: Option<Rc<Request>>,
+    arrival: Option<Rc<RefCell<Arrival>>>,
     /// UCX may read that of an atomic until it has ended.
     _operand: Option<Box<u64>>,
+}
+
+/// Shows when a batch of puts to one peer is in that peer's memory.
+///
+/// A flush shows only that the peer's card has the data, which may still be crossing its bus. So
+/// where a card puts, a get of one byte follows the flush: on PCIe a read does not pass a write.
+struct Arrival {
+    /// The flush, and then the get.
+    request: Request,
+    /// What the get will read, until it has started.
+    read_back: Option<(u64, ucp_rkey_h)>,
+    is_reading: bool,
+    /// Where the get writes. It stays in place, inside its `Rc`.
+    byte: UnsafeCell<u8>,
+}
+
+impl Arrival {
+    fn after(request: Request, read_back: Option<(u64, ucp_rkey_h)>) -> Rc<RefCell<Self>> {
+        Rc::new(RefCell::new(Self { request, read_back, is_reading: false, byte: 0.into() }))
+    }
+
+    fn outcome(&self) -> Option<bool> {
+        self.request.outcome().filter(|&has_succeeded| !has_succeeded || self.read_back.is_none())
+    }
 }
 
 /// UCX's operation, its operand, and what the reply buffer has to start out as.
@@ -106,9 +133,18 @@ impl Worker {
             }
         };
         let is_put = action == Action::Put;
-        let flush = (!is_put).then(|| Rc::new(Request::Ended { has_succeeded: true }));
+        let arrival =
+            (!is_put).then(|| Arrival::after(Request::Ended { has_succeeded: true }, None));
+        let last_byte = (remote + operation.len.saturating_sub(1) as u64, key);
         self.has_unflushed_puts |= is_put;
-        self.transfers.push_back(Transfer { id, peer: rank, data, flush, _operand: operand });
+        self.transfers.push_back(Transfer {
+            id,
+            peer: rank,
+            data,
+            last_byte,
+            arrival,
+            _operand: operand,
+        });
     }
 
     /// A flush can cost a message each way, so the new puts to one peer share one.
@@ -116,24 +152,50 @@ impl Worker {
         if !mem::take(&mut self.has_unflushed_puts) {
             return;
         }
-        while let Some(peer) = self.transfers.iter().find(|it| it.flush.is_none()).map(|it| it.peer)
-        {
-            let flush = Rc::new(self.flush(peer));
+        while let Some(last) = self.transfers.iter().rfind(|it| it.arrival.is_none()) {
+            let (peer, last_byte) = (last.peer, last.last_byte);
+            let read_back = self.has_card_to(peer).then_some(last_byte);
+            let arrival = Arrival::after(self.flush(peer), read_back);
             for transfer in self.transfers.iter_mut().filter(|it| it.peer == peer) {
-                transfer.flush.get_or_insert_with(|| flush.clone());
+                transfer.arrival.get_or_insert_with(|| arrival.clone());
             }
+        }
+    }
+
+    /// Starts the get behind each flush that has ended.
+    pub(super) fn read_back_puts(&mut self) {
+        for Transfer { peer, arrival, .. } in &self.transfers {
+            let Some(mut arrival) = arrival.as_ref().map(|it| it.borrow_mut()) else { continue };
+            if arrival.read_back.is_none() || arrival.request.outcome() != Some(true) {
+                continue;
+            }
+            let (byte, parameters) = (arrival.byte.get().cast(), Parameters::none());
+            arrival.is_reading = true;
+            arrival.request = match (self.endpoints[*peer], arrival.read_back.take()) {
+                // SAFETY: the key is that of a put which is reaped after this get, and the byte is
+                // kept until then, or until `close` has seen the get end.
+                (Endpoint::Open(from), Some((address, key))) => unsafe {
+                    Request::new(ucp_get_nbx(from, byte, 1, address, key, parameters.as_ptr()))
+                },
+                _ => Request::FAILED,
+            };
         }
     }
 
     /// Whether UCX may still touch the buffer of one to this peer.
     pub(super) fn has_running_transfers(&self, peer: usize) -> bool {
-        self.transfers.iter().any(|it| it.peer == peer && it.data.outcome().is_none())
+        let is_reading_back = |arrival: &Rc<RefCell<Arrival>>| {
+            let arrival = arrival.borrow();
+            arrival.is_reading && arrival.request.outcome().is_none()
+        };
+        let mut transfers = self.transfers.iter().filter(|it| it.peer == peer);
+        transfers.any(|it| it.data.outcome().is_none() || it.arrival.iter().any(is_reading_back))
     }
 
     pub fn reap(&mut self) -> Option<(u32, bool)> {
         let (place, has_succeeded) =
             self.transfers.iter().enumerate().find_map(|(place, it)| {
-                Some((place, it.data.outcome()? & it.flush.as_ref()?.outcome()?))
+                Some((place, it.data.outcome()? & it.arrival.as_ref()?.borrow().outcome()?))
             })?;
         Some((self.transfers.remove(place)?.id, has_succeeded))
     }

@@ -22,10 +22,14 @@ pub const ONE_ON_EACH: &[usize] = &[0, 1];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[track_caller]
-pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
-    let start = Instant::now();
+pub fn eventually(what: &str, is_so: impl FnMut() -> bool) {
+    by(Instant::now() + PATIENCE, what, is_so);
+}
+
+#[track_caller]
+pub fn by(deadline: Instant, what: &str, mut is_so: impl FnMut() -> bool) {
     while !is_so() {
-        assert!(start.elapsed() < PATIENCE, "still waiting until {what}");
+        assert!(Instant::now() < deadline, "still waiting until {what}");
         thread::sleep(Duration::from_millis(2));
     }
 }

@@ -74,6 +74,11 @@ impl Program {
         self.with(CASE, case)
     }
 
+    /// A few packets fill a socket whose peer is stopped.
+    pub fn with_small_sockets(&self) -> Self {
+        self.with("UCX_TCP_SNDBUF", "4K").with("UCX_TCP_RCVBUF", "4K")
+    }
+
     /// Has a command start each rank.
     pub fn under(&self, command: &str) -> Self {
         Self { wrapper: vec![command.into()], ..self.clone() }
@@ -89,6 +94,7 @@ impl Program {
             let mut command = job.network.command(host);
             command.args(&self.wrapper).arg(env::current_exe().unwrap());
             command.args([thread::current().name().unwrap(), "--exact", "--nocapture", "-q"]);
+            command.arg("--include-ignored");
             command.env(PLACE, format!("{rank} {}", hosts.len())).env(MARKS, &job.marks.0);
             command.envs([("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", DEVICE)]);
             // There is no real card here, and its path is the harder one.
@@ -132,6 +138,26 @@ impl Running {
     pub fn kill(&mut self, rank: usize) {
         self.ranks[rank].kill().unwrap();
         self.marks.set(&format!("killed {rank}"));
+    }
+
+    /// Stops all of a rank's threads, and returns once they have stopped.
+    pub fn stop(&self, rank: usize) {
+        self.signal(rank, libc::SIGSTOP);
+        eventually("it has stopped", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.ranks[rank].id())).unwrap();
+            let status = |it: fs::DirEntry| fs::read_to_string(it.path().join("status"));
+            threads.flatten().flat_map(status).all(|it| it.contains("T (stopped)"))
+        });
+    }
+
+    pub fn resume(&self, rank: usize) {
+        self.signal(rank, libc::SIGCONT);
+    }
+
+    #[allow(unsafe_code)]
+    fn signal(&self, rank: usize, signal: i32) {
+        // SAFETY: it touches no memory, and the process is a child that has not been reaped.
+        assert_eq!(unsafe { libc::kill(self.ranks[rank].id() as i32, signal) }, 0);
     }
 
     /// Every rank that was not killed runs to the end of its program, and exits.

@@ -1,0 +1,75 @@
+//! What UCX's transports can do. UCX tells which it uses only in the text of its reports.
+
+/// Transports and their devices, each named as in `tcp/eth0`.
+#[derive(Default)]
+pub struct Devices(Vec<String>);
+
+impl Devices {
+    /// Those that a context may use, from `ucp_context_print_info`.
+    pub fn of_context(report: &str) -> Self {
+        let resources = report.lines().filter(|line| line.contains(" resource "));
+        let names = resources.filter_map(|line| line.split_whitespace().last());
+        Self(names.map(str::to_owned).collect())
+    }
+
+    /// Those that an endpoint's lanes use, from `ucp_ep_print_info`.
+    pub fn of_endpoint(report: &str) -> Self {
+        let name = |line: &str| {
+            let resource = line.split_once("lane[")?.1.split_whitespace().nth(1)?;
+            Some(resource.split_once(':')?.1.to_owned())
+        };
+        Self(report.lines().filter_map(name).collect())
+    }
+
+    fn has_any(&self, transports: &[&str]) -> bool {
+        self.0.iter().any(|name| transports.iter().any(|it| name.starts_with(it)))
+    }
+
+    pub fn has_tcp(&self) -> bool {
+        self.has_any(&["tcp/"])
+    }
+
+    /// Whether a device puts and gets by itself. On the others UCX has the target do it, and aborts
+    /// that process if the initiator has died before the answer can be sent.
+    pub fn has_card(&self) -> bool {
+        self.has_any(&["rc_", "dc_", "ugni_rdma"])
+    }
+
+    /// Whether traffic makes a worker's descriptor readable. EFA's transports have no events, yet
+    /// UCX chooses them, and says that it has armed the worker.
+    pub fn signals_traffic(&self) -> bool {
+        !self.has_any(&["srd/"])
+    }
+
+    /// Whether UCX can send from any memory without pinning it, outside the budget.
+    pub fn registers_nothing(&self) -> bool {
+        let plain = ["tcp/", "self/", "posix/", "sysv/", "cma/"];
+        self.0.iter().all(|name| plain.iter().any(|it| name.starts_with(it)))
+    }
+
+    pub fn names(&self) -> String {
+        self.0.join(" ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_has_a_card_only_if_one_of_its_own_lanes_has() {
+        let over_tcp = "# UCP endpoint\n#\n\
+            #   lane[0]:  1:tcp/eth0.0 md[1]  -> md[1]/tcp/sysdev[255] rma_bw#0 am am_bw#0 wireup\n";
+        let lanes = Devices::of_endpoint(over_tcp);
+        assert!(lanes.has_tcp() && !lanes.has_card());
+        let over_verbs = "#   lane[1]: 12:rc_verbs/rxe0:1.0 md[4] -> md[4]/ib/sysdev[255] am\n";
+        assert!(Devices::of_endpoint(&[over_tcp, over_verbs].concat()).has_card());
+    }
+
+    #[test]
+    fn a_context_that_may_use_efa_cannot_sleep_on_its_worker() {
+        let context = |name| Devices::of_context(&format!("#  resource 0  :  md 0  dev 0  {name}"));
+        assert!(!context("srd/rdmap0s6:1").signals_traffic());
+        assert!(context("rc_mlx5/mlx5_0:1").signals_traffic());
+    }
+}
