@@ -4,6 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use standpipe_core::port::{
@@ -177,14 +178,14 @@ fn a_direct_agent_that_only_polls_follows_its_hosts_restart() {
 
 #[test]
 fn a_direct_agent_tells_a_host_whose_frame_or_header_is_corrupt() {
-    /// The length of the first request to the agent, and the host's magic number.
-    const WORDS: [usize; 2] = [(256 + 256) / 4 + 1, 0];
+    /// The length of the first request to the agent, and the host's epoch.
+    const WORDS: [usize; 2] = [(256 + 256) / 4 + 1, 2];
     for at in WORDS {
         let Pair { memory, mut host, mut agent, .. } = pair(true);
         host.try_send(AGENT, NOTE, &()).unwrap();
         // SAFETY: the window is leaked atomics, and has that word.
         let word = unsafe { memory.cast::<AtomicU32>().add(at).as_ref() };
-        word.store(u32::MAX, std::sync::atomic::Ordering::Relaxed);
+        word.store(u32::MAX, Relaxed);
         assert_eq!(news(&mut agent), Some(Error::PeerLost { rank: HOST }));
         assert!(matches!(news(&mut host), Some(Error::PeerLost { .. })));
     }
@@ -201,4 +202,19 @@ fn a_context_that_only_sends_is_refused_once_its_side_knows_of_a_restart() {
     agent.beat();
     assert_eq!(sender.client().presence(HOST).unwrap().life, Life::Alive);
     assert_eq!(sender.try_send(HOST, NOTE, &()), Err(Error::WouldBlock));
+}
+
+#[test]
+fn each_poll_of_a_direct_agent_is_a_beat() {
+    /// The agent's count of looks.
+    const BEAT: usize = 32 + 7;
+    let Pair { memory, mut host, mut agent, .. } = pair(true);
+    // SAFETY: the window is leaked atomics, and has that word.
+    let beats = || unsafe { memory.cast::<AtomicU32>().add(BEAT).as_ref() }.load(Relaxed);
+    for _ in 0..3 {
+        let before = beats();
+        host.try_send(AGENT, NOTE, &()).unwrap();
+        assert_eq!(agent.poll(), Ok(1));
+        assert_ne!(beats(), before);
+    }
 }

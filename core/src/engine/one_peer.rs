@@ -11,8 +11,6 @@ use crate::transport::Lane;
 use crate::transport::rings::Entry;
 
 const PEER: usize = 0;
-/// Under steady traffic, the platform looks for news of the peer once in this many polls.
-const POLLS_PER_PATROL: usize = 8;
 
 impl Engine<'_> {
     /// As [`Engine::work`]. It leaves `has_chores` set, so that no poll passes it by.
@@ -20,18 +18,16 @@ impl Engine<'_> {
     pub fn work_for_one_peer(&mut self, protocols: &mut impl Protocols, budget: usize) -> usize {
         let unwinding = Unwinding(self.shared);
         self.recent_handler.set(None);
+        self.shared.platform.patrol();
         let has_news = self.must_review || self.bell.is_rung();
         let (moved, mut ran) = (if has_news { self.follow_peer(protocols) } else { 0 }, 0);
         // Each lane goes first in every other poll.
-        self.turn = self.turn.wrapping_add(1);
+        self.turn ^= 1;
         for turn in 0..2 {
-            let lane = if turn == self.turn % 2 { Lane::Request } else { Lane::Reply };
+            let lane = if turn == self.turn { Lane::Request } else { Lane::Reply };
             while ran < budget && self.run_oldest(protocols, lane) {
                 ran += 1;
             }
-        }
-        if ran == 0 || self.turn.is_multiple_of(POLLS_PER_PATROL) {
-            self.shared.platform.patrol();
         }
         mem::forget(unwinding);
         moved + ran

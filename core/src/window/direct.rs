@@ -83,7 +83,7 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     /// Looks at the host's header, and wakes the context if it sleeps. Call it from the doorbell's
     /// interrupt. Polls look too, so an agent that never sleeps has no need of it.
     pub fn doorbell(&self) {
-        self.patrol();
+        self.look();
         // Its partner is the fence in `Bell::doze`. A context that is awake looks at the lanes anyway.
         full_fence();
         if self.bell(AGENT).nudge() {
@@ -95,6 +95,14 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     /// handlers: it never waits, and it is safe whatever they have interrupted.
     pub fn fail(&self) {
         self.leave(Life::Lost);
+    }
+
+    #[inline(never)]
+    fn look(&self) {
+        let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
+        if is_news && self.bell(AGENT).ring(Reasons::PRESENCE) {
+            self.wake(AGENT);
+        }
     }
 
     fn is_greeted(&self, epoch: u32) -> bool {
@@ -148,17 +156,15 @@ unsafe impl<H: WindowHooks> Platform for DirectWindow<'_, H> {
         self.shared_contexts.insert(0);
     }
 
-    #[inline(never)]
     fn patrol(&self) {
-        let is_news = self.liaison.look(|epoch| self.is_greeted(epoch));
-        if is_news && self.bell(AGENT).ring(Reasons::PRESENCE) {
-            self.wake(AGENT);
+        if !self.liaison.beat_unless_changed() {
+            self.look();
         }
     }
 
     fn dismiss_peer(&self, epoch: u32) {
         self.liaison.stop_listening(epoch);
-        self.patrol();
+        self.look();
     }
 
     fn now(&self) -> u64 {

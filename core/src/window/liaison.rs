@@ -89,6 +89,11 @@ fn read(header: &Header, invalidate: impl Fn()) -> Result<Seen> {
     if word(CHECK) == !epoch && epoch <= MAX_EPOCH { Ok(seen) } else { Err(Error::WouldBlock) }
 }
 
+#[inline(always)]
+fn beat(header: &Header) {
+    header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
+}
+
 /// The terms in an agent's header.
 pub fn terms_in(header: &Header, hooks: &dyn WindowHooks) -> Result<Terms> {
     read(header, || {
@@ -215,9 +220,11 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
     /// overtaken then writes nothing, or else finds out and writes again.
     pub fn tell(&self, known: u32) {
         let (header, mut is_news) = (self.memory.header(self.rank()), false);
-        for at in [DISMISSED, KNOWN, LIFE] {
+        // A dismissal goes ahead of the news that its epoch is known.
+        for at in (KNOWN..LIFE + 1).rev() {
+            let word = &header[at % HEADER_WORDS];
             // Acquires the state behind another caller's store below.
-            let mut told = header[at].load(ACQUIRE);
+            let mut told = word.load(ACQUIRE);
             loop {
                 // Each only grows, so this ends whatever the window holds.
                 let due = match at {
@@ -229,13 +236,13 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
                     break;
                 }
                 // The release goes with the acquire above. Frames have had their own barriers.
-                header[at].store(due, RELEASE);
+                word.store(due, RELEASE);
                 // Its partner is this fence in a caller that has changed the state.
                 full_fence();
                 (told, is_news) = (due, true);
             }
         }
-        header[BEAT].store(header[BEAT].load(RELAXED).wrapping_add(1), RELAXED);
+        beat(header);
         self.caches().clean(header);
         if is_news {
             self.hooks.ring();
@@ -308,6 +315,23 @@ impl<'s, H: WindowHooks + ?Sized, const IS_DIRECT: bool> Liaison<'s, H, IS_DIREC
         is_news |= self.note(other, epoch, life);
         self.tell(known);
         is_news
+    }
+
+    /// For each poll of a direct window, whose memory is coherent: beats, and says so, unless either
+    /// side has started, ended or been dismissed since the last [`Liaison::look`].
+    #[inline(always)]
+    pub fn beat_unless_changed(&self) -> bool {
+        let (own, other) = (self.memory.header(self.rank()), self.memory.header(1 - self.rank()));
+        let epoch = self.presence(self.rank()).epoch;
+        // Relaxed: a change is only a reason to look.
+        let is_unchanged = other[EPOCH].load(RELAXED) << 2 | other[LIFE].load(RELAXED)
+            == self.presence[1 - self.rank()].load(RELAXED)
+            && other[DISMISSED].load(RELAXED) < epoch
+            && own[EPOCH].load(RELAXED) == epoch;
+        if is_unchanged {
+            beat(own);
+        }
+        is_unchanged
     }
 
     /// The next look takes this epoch of the other side for lost, and tells it so.
