@@ -190,9 +190,9 @@ typedef struct sp_window_hooks {
   void (*wake)(void *user, size_t context);
   // Offers the core to others.
   void (*give_way)(void *user);
-  // Writes the cache lines of a range to memory, before any later write.
+  // Writes cache lines to memory. `start` and `len` are multiples of 64, and a barrier follows.
   void (*clean)(void *user, const void *start, size_t len);
-  // Drops the cache lines of a range, so that later reads come from memory.
+  // Drops cache lines, so that later reads come from memory. They are whole, as for `clean`.
   void (*invalidate)(void *user, const void *start, size_t len);
   // Copies words into the window. The default stores one at a time.
   void (*write)(void *user, uint32_t *to, const uint32_t *from, size_t count);
@@ -589,8 +589,8 @@ extern void sp_port_log(const char *line);
 #endif
 
 #if defined(SP_FIRMWARE)
-// You define it: ends this side after `sp_abort`, or with status 101 after a panic. It does not
-// return.
+// You define it: ends this side after `sp_abort`, or with status 101 after a panic. The host
+// has been told. It does not return.
 extern void sp_port_fault(uint8_t status, const char *line);
 #endif
 
