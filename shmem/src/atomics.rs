@@ -41,6 +41,7 @@ impl Runtime {
         };
         let by_card =
             self.domains.are_by_card().then(|| self.memory.remote(address, call.size, pe));
+        let fetches = fetches || matches!(place, Place::Far(word) if self.is_neighbours(word));
         let word = match (place, by_card.flatten()) {
             (Place::Far(word), _) | (_, Some(word)) => word,
             (Place::Near(word), None) => {

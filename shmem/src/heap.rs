@@ -8,7 +8,6 @@ use standpipe::Error;
 use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::group::Group;
-use crate::image::Image;
 use crate::objects::Object;
 use crate::runtime::Runtime;
 use crate::{ending, settings};
@@ -18,9 +17,9 @@ const LEAST_ALIGNMENT: usize = 64;
 const MOST_ALIGNMENT: usize = 2 << 20;
 
 /// A segment that leaves the program at least `bytes`.
-pub fn segment_for(bytes: u64, image: &Image) -> u64 {
-    let slack = (2 * image.variables.len() + 2) * rustix::param::page_size();
-    bytes.saturating_add((image.variable_bytes() + slack) as u64)
+pub fn segment_for(bytes: u64) -> u64 {
+    // For the library's own blocks.
+    bytes.saturating_add(2 * rustix::param::page_size() as u64)
 }
 
 /// `None` means that some PE has no room.

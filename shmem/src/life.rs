@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::process;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use standpipe::reduce::Or;
-use standpipe::{Config, Error, JobError, Result, ThreadBuilder, Triggers};
+use standpipe::{Config, Result, ThreadBuilder, Triggers};
 
 use crate::barrier::Barrier;
 use crate::call::Call;
@@ -18,13 +18,13 @@ use crate::domains::Domains;
 use crate::ending;
 use crate::group::Group;
 use crate::heap;
-use crate::image::Image;
 use crate::memory::Memory;
 use crate::objects::Objects;
 use crate::rosters::{self, Teams};
 use crate::runtime::{Link, Runtime, refuse};
 use crate::settings::Settings;
 use crate::started::{STARTED, Started};
+use crate::variables;
 
 const THREAD_MULTIPLE: c_int = 3;
 
@@ -58,6 +58,7 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
         Runtime::get(call);
         return;
     }
+    variables::share_if_alone();
     let ((ready, is_ready), (stop, is_stopped)) = (mpsc::channel(), mpsc::channel());
     let body = move || {
         if let Err(error) = keep(call, thread_level, &ready, &is_stopped) {
@@ -87,36 +88,25 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
 }
 
 fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()>) -> Result<()> {
-    let (settings, image) = (call.must(Settings::from_env()), Image::of_executable());
+    let settings = call.must(Settings::from_env());
     let mut config =
         Config::from_env()?.allocations(1 << 16).teams(rosters::MOST).exit_by(ending::end_process);
     if let Some(bytes) = settings.symmetric_size {
-        config = config.segment(heap::segment_for(bytes, &image));
+        config = config.segment(heap::segment_for(bytes));
     }
     let job = Arc::new(config.init()?);
     let mut cx = job.context(())?;
-    let mut adopted = Vec::new();
-    for range in &image.variables {
-        let start = call.given(NonNull::new(ptr::with_exposed_provenance_mut(range.start)));
-        // SAFETY: they are the executable's for good, and the program waits in `shmem_init` or
-        // `shmem_finalize`. The manual asks it to keep its other threads off them meanwhile.
-        let pages =
-            unsafe { job.adopt(&mut cx, NonNull::slice_from_raw_parts(start, range.len())) };
-        if let Err(JobError::Operation(Error::SegmentFull { .. })) = pages {
-            call.fail(format_args!(
-                "the program's {} bytes of variables leave no room for a heap of the default size: \
-                 set SHMEM_SYMMETRIC_SIZE",
-                image.variable_bytes()
-            ));
-        }
-        adopted.push(pages?);
-    }
-    let (me, pes, variable_bytes) = (job.rank(), job.ranks(), image.variable_bytes());
-    let memory = Memory::new(&cx, image, &adopted)?;
-    let own = [(0..pes).any(|pe| !memory.is_mapped(pe)), thread_level == THREAD_MULTIPLE];
-    let mut any = own.map(u8::from);
+    let (me, pes) = (job.rank(), job.ranks());
+    let (variables, _access) = variables::exchange(call, &job, &mut cx)?;
+    let memory = Memory::new(&cx, variables)?;
+    let mut any = [
+        (0..pes).any(|pe| !memory.is_mapped(pe)),
+        !memory.maps_all_variables(),
+        thread_level == THREAD_MULTIPLE,
+    ]
+    .map(u8::from);
     cx.world().all_reduce_slice(Or, &mut any)?;
-    let [has_far, has_threads] = any.map(|it| it != 0);
+    let [has_far, has_far_variables, has_threads] = any.map(|it| it != 0);
     let (domains, teams) = (Domains::new(&mut cx)?, Teams::new(&mut cx, &memory)?);
     let barrier = (!has_far).then(|| Barrier::new(&mut cx, &memory)).transpose()?;
     STARTED.get_or_init(|| Started {
@@ -126,11 +116,12 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         process: process::id(),
         job: Arc::downgrade(&job),
     });
-    settings.report(call, &job, variable_bytes);
+    settings.report(call, &job);
 
     job.share(&mut cx, |shared| {
         // Where all is mapped nobody needs serving, and the timer is for noticing an abort.
-        shared.enable(if has_far { Triggers::ARRIVAL } else { Triggers::TIMER });
+        let is_serving = has_far || has_far_variables;
+        shared.enable(if is_serving { Triggers::ARRIVAL } else { Triggers::TIMER });
         // SAFETY: the runtime ends inside this closure, and OpenSHMEM allows no call beside
         // `shmem_finalize`.
         unsafe {
@@ -150,7 +141,6 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
             runtime.serve(|| _ = ready.send(()).map(|()| stop.recv()));
         }
     })?;
-    drop(adopted);
     Ok(cx.finish()?)
 }
 

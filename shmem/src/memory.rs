@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use standpipe::{Adopted, Context, Error, Remote};
+use standpipe::{Context, Error, Remote};
 
 use crate::bytes::Bytes;
 use crate::call::Call;
-use crate::image::Image;
+use crate::variables::{Image, Variables};
 
 /// Symmetric bytes on some PE.
 #[derive(Clone, Copy)]
@@ -22,14 +22,13 @@ pub struct Memory {
     /// Each PE's segment, which is empty if it is not mapped here.
     mapped: Vec<Bytes>,
     segments: Vec<Remote<u8>>,
-    /// The executable's, each with its offset in the segment.
-    variables: Vec<(Range<usize>, usize)>,
-    constants: Vec<Range<usize>>,
+    variables: Vec<Variables>,
+    constants: &'static [Range<usize>],
 }
 
 impl Memory {
-    /// `adopted` are the image's variables. It is not used after the job has been dropped.
-    pub fn new(cx: &Context<'_, ()>, image: Image, adopted: &[Adopted<'_>]) -> Result<Self, Error> {
+    /// It is not used after the job, or the access to the variables, has been dropped.
+    pub fn new(cx: &Context<'_, ()>, variables: Vec<Variables>) -> Result<Self, Error> {
         let view = |at: Remote<u8>| match cx.address(at) {
             // SAFETY: a segment stays mapped as long as the job.
             Ok(it) => Ok(unsafe { Bytes::new(it.as_ptr().cast(), it.len()) }),
@@ -39,36 +38,53 @@ impl Memory {
         let segments: Vec<_> =
             (0..cx.ranks()).map(|pe| cx.segment(pe)).collect::<Result<_, _>>()?;
         let mapped: Vec<_> = segments.iter().copied().map(view).collect::<Result<_, _>>()?;
-        let (own, mut variables) = (mapped[cx.rank()], Vec::new());
-        for (range, pages) in image.variables.into_iter().zip(adopted) {
-            variables.push((range, view(pages.on(cx.rank()))?.start().addr() - own.start().addr()));
-        }
-        Ok(Self { own, mapped, segments, variables, constants: image.constants })
+        let (own, constants) = (mapped[cx.rank()], &Image::of_executable().constants);
+        Ok(Self { own, mapped, segments, variables, constants })
     }
 
+    /// Whether a PE's heap is mapped here. Its variables may not be.
     pub fn is_mapped(&self, pe: usize) -> bool {
         self.mapped.get(pe).is_some_and(|it| it.len() != 0)
     }
 
-    /// Where a symmetric range is in each segment.
+    pub fn maps_all_variables(&self) -> bool {
+        self.variables.iter().flat_map(|it| &it.mapped).all(|it| it.len() != 0)
+    }
+
+    #[inline(always)]
+    fn in_heap(&self, address: *const c_void, len: usize) -> Option<usize> {
+        let offset = address.addr().wrapping_sub(self.own.start().addr());
+        self.own.get(offset, len).map(|_| offset)
+    }
+
+    #[inline(always)]
+    fn in_variables(&self, address: *const c_void, len: usize) -> Option<(&Variables, usize)> {
+        let variables = self.variables.iter().find(|it| holds(&it.range, address.addr(), len))?;
+        Some((variables, address.addr() - variables.range.start))
+    }
+
+    /// Where a symmetric range is in the heap, or in its range of variables, on every PE.
     #[inline(always)]
     pub fn offset(&self, address: *const c_void, len: usize) -> Option<usize> {
-        let (address, heap) = (address.addr(), self.own.start().addr());
-        let offset = address.wrapping_sub(heap);
-        self.own.get(offset, len).map(|_| offset).or_else(|| {
-            let (range, offset) = self.variables.iter().find(|it| holds(&it.0, address, len))?;
-            Some(offset + (address - range.start))
-        })
+        self.in_heap(address, len).or_else(|| Some(self.in_variables(address, len)?.1))
     }
 
     /// The fast path. `None` leaves all that can be wrong to [`Memory::place`].
     #[inline(always)]
     pub fn near(&self, address: *const c_void, len: usize, pe: usize) -> Option<Bytes> {
-        self.mapped.get(pe)?.get(self.offset(address, len)?, len)
+        if let Some(offset) = self.in_heap(address, len) {
+            return self.mapped.get(pe)?.get(offset, len);
+        }
+        let (variables, offset) = self.in_variables(address, len)?;
+        variables.mapped.get(pe)?.get(offset, len)
     }
 
     pub fn remote(&self, address: *const c_void, len: usize, pe: usize) -> Option<Remote<u8>> {
-        self.offset(address, len).map(|offset| self.segments[pe].slice(offset..offset + len))
+        let (whole, offset) = match self.in_heap(address, len) {
+            Some(offset) => (self.segments[pe], offset),
+            None => self.in_variables(address, len).map(|(it, offset)| (it.exposed[pe], offset))?,
+        };
+        Some(whole.slice(offset..offset + len))
     }
 
     /// An empty range can be anywhere.

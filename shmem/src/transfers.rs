@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::fence;
 
-use standpipe::Signal;
+use standpipe::{Remote, Signal};
 
 use crate::bytes::{Bytes, with_scratch};
 use crate::call::{Call, Op};
@@ -22,10 +22,19 @@ impl Runtime {
         Self::running().filter(|_| ctx.is_of_world())?.memory.near(address, len, pe as usize)
     }
 
+    /// Whether this is a variable, not mapped here, of a PE whose heap is. Fences and barriers take
+    /// every access to such a PE for a copy, so this one has to be complete when it returns.
+    pub fn is_neighbours(&self, place: Remote<u8>) -> bool {
+        self.memory.is_mapped(place.rank())
+    }
+
     /// Unless it `waits`, the source is in use until a quiet.
     fn put(&self, call: &Call, to: Place, source: Bytes, waits: bool) {
         match to {
             Place::Near(to) => to.copy_from(source),
+            Place::Far(to) if self.is_neighbours(to) => {
+                self.with(call, |cx| cx.put(to, source.as_ref()));
+            }
             Place::Far(to) if waits => self.with(call, |cx| cx.put_unflushed(to, source.as_ref())),
             Place::Far(to) => self
                 .with(call, |cx| Self::start(cx, |cx| Ok(cx.start_put(to, source).map(drop)?))),
@@ -36,7 +45,9 @@ impl Runtime {
     pub fn get_into(&self, call: &Call, mut into: Bytes, from: Place, waits: bool) {
         match from {
             Place::Near(from) => into.copy_from(from),
-            Place::Far(from) if waits => self.with(call, |cx| cx.get(from, into.as_mut())),
+            Place::Far(from) if waits || self.is_neighbours(from) => {
+                self.with(call, |cx| cx.get(from, into.as_mut()))
+            }
             Place::Far(from) => self
                 .with(call, |cx| Self::start(cx, |cx| Ok(cx.start_get(from, into).map(drop)?))),
         }
@@ -167,6 +178,13 @@ pub unsafe extern "C" fn sp_shmem_put_signal(
         Place::Near(word) => {
             runtime.put(call, dest, source, true);
             call.must(word.apply(op, flag.value, 0).ok_or("the signal is not aligned"));
+        }
+        Place::Far(word) if runtime.is_neighbours(word) => {
+            runtime.put(call, dest, source, true);
+            // Releases the data to the acquire in the target's `Bytes::load`, by way of the request.
+            fence(Release);
+            let signal = call.on_words(size_of::<u64>(), op);
+            runtime.atomic(&signal, flag.address.cast(), flag.value.into(), pe, true);
         }
         Place::Far(word) => runtime.with(call, |cx| {
             let dest = if let Place::Far(dest) = dest { dest } else { word.slice(..0) };

@@ -8,6 +8,7 @@ use standpipe::{Job, VERSION};
 
 use self::size::parse_size;
 use crate::call::Call;
+use crate::variables::{self, Image};
 
 const HELP: &str = "\
 SHMEM_VERSION         Prints the library's version at start-up.
@@ -43,21 +44,22 @@ impl Settings {
         Ok(Self { symmetric_size: size.transpose()? })
     }
 
-    pub fn report(&self, call: &Call, job: &Job, variable_bytes: usize) {
+    pub fn report(&self, call: &Call, job: &Job) {
         let (me, segment) = (job.rank(), job.limits().segment);
         if me == 0 && setting("VERSION").is_some() {
             call.say(format_args!("Standpipe {VERSION}, OpenSHMEM 1.5"));
         }
         if me == 0 && setting("INFO").is_some() {
-            call.say(format_args!(
-                "each PE has {segment} bytes for its heap and variables\n{HELP}"
-            ));
+            call.say(format_args!("each PE has {segment} bytes for its heap\n{HELP}"));
         }
         if is_debugging() {
             let next = (me + 1) % job.ranks();
             let way = call.must(job.explain_transport(next));
+            let bytes = Image::of_executable().variable_bytes();
+            let home = variables::obstacle()
+                .map_or("in shared memory".into(), |it| format!("served by messages, as {it}"));
             call.say(format_args!(
-                "{variable_bytes} bytes of variables; PE {next} is reached by {way}"
+                "{bytes} bytes of variables, {home}; PE {next} is reached by {way}"
             ));
         }
     }

@@ -17,7 +17,10 @@ const ON_ANOTHER_HOST: &str = "unshare --pid --fork --kill-child --mount-proc";
 pub fn jobs(sh: &Shell, programs: &Programs) -> Result<Vec<Job>> {
     let (interface, hydra) =
         (programs.path("interface"), MPICH.install(sh)?.join("bin/mpiexec.hydra"));
-    let open_mpi = on_loopback().arg("mpirun.openmpi").args(OPEN_MPI_OPTIONS.split(' '));
+    let open_mpi = || {
+        let job = on_loopback().arg("mpirun.openmpi").args(OPEN_MPI_OPTIONS.split(' '));
+        job.env("TMPDIR", programs.prefix)
+    };
     let mpich = || on_loopback().arg(&hydra).args(MPICH_OPTIONS.split(' '));
     let on_one_host = |launcher: Job| {
         launcher.args(["-n", "2"]).arg(&interface).says(&["2 ranks, 2 in shared memory"])
@@ -29,7 +32,8 @@ pub fn jobs(sh: &Shell, programs: &Programs) -> Result<Vec<Job>> {
         .says(&["3 ranks, 2 in shared memory"]);
     Ok(vec![
         on_two_hosts,
-        on_one_host(open_mpi.env("TMPDIR", programs.prefix)),
+        on_one_host(open_mpi()),
+        open_mpi().args(["-n", "2"]).arg(programs.path("large_tls")),
         on_one_host(mpich()),
         on_one_host(Job::of(programs.path("bin/standpipe")).arg("run")),
         Job::of(&interface).says(&["1 ranks, 1 in shared memory"]),

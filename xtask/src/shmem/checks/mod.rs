@@ -5,6 +5,7 @@ mod launchers;
 mod programs;
 mod python;
 
+use std::path::Path;
 use std::thread;
 use std::time::Instant;
 
@@ -83,6 +84,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     for (topic, jobs) in [
         ("the interface", interface(&programs)),
         ("small programs", small_programs(&programs)),
+        ("variables", variables(&programs)),
         ("settings", settings(&programs)),
         ("early ends", early_ends(&programs)),
         ("launchers", launchers::jobs(sh, &programs)?),
@@ -125,6 +127,24 @@ fn small_programs(programs: &Programs) -> Vec<Job> {
         }
     }
     jobs.push(programs.job("threads", 3, Messages));
+    jobs
+}
+
+fn variables(programs: &Programs) -> Vec<Job> {
+    let mut jobs = Vec::new();
+    for transport in [Rings, Ucx] {
+        let starts = ["alone", "thread", "fork", "fork,thread", "close"];
+        jobs.extend(starts.map(|start| programs.job("variables", 3, transport).arg(start)));
+        jobs.extend(["alone", "thread"].map(|it| programs.job("loader", 3, transport).arg(it)));
+        jobs.extend(["untouched", "large_tls"].map(|name| programs.job(name, 2, transport)));
+    }
+    for style in ["sha1", "none"] {
+        let twins = Job::by_oshrun(programs.prefix, 2, Rings, Path::new("sh"))
+            .args(["-c", r#"exec "$0-$STANDPIPE_RANK""#])
+            .arg(programs.path(&format!("twins-{style}")));
+        jobs.push(twins.ends_with(1).says(&["PE 0 and PE 1 run different executables"]));
+        jobs.push(programs.job(&format!("twins-{style}-1"), 2, Rings));
+    }
     jobs
 }
 

@@ -48,7 +48,27 @@ impl<'a> Programs<'a> {
             whole(&oshcxx, "-std=c++11", "from_cpp.cpp"),
             whole(Path::new("cc"), "-std=c11", "profiling.c")
                 .args(by_pkg_config.split_whitespace()),
+            whole(&oshcc, "-std=c11", "untouched.c"),
+            whole(&oshcc, "-std=c11", "large_tls.c"),
         ]);
+        let named = |compiler: &Path, flags: &str, file: &str, name: &str| {
+            compile(compiler, flags, &sources.join(file), &programs.path(name))
+        };
+        jobs.extend([
+            named(&oshcc, "-std=c11 -pthread", "variables/main.c", "variables")
+                .arg(sources.join("variables/use.c")),
+            named(&oshcc, "-std=c11 -shared -fPIC", "variables/use.c", "plugin.so"),
+            named(Path::new("cc"), "-std=c11 -pthread", "variables/main.c", "loader")
+                .arg(format!("-DPLUGIN={:?}", programs.path("plugin.so")))
+                .arg(format!("-I{}", prefix.join("include").display()))
+                .arg("-ldl"),
+        ]);
+        for style in ["sha1", "none"] {
+            for (rank, order) in ["-USWAPPED", "-DSWAPPED"].into_iter().enumerate() {
+                let flags = format!("-std=c11 {order} -Wl,--build-id={style}");
+                jobs.push(named(&oshcc, &flags, "twins.c", &format!("twins-{style}-{rank}")));
+            }
+        }
         job::run_all(jobs)?;
         Job::of(oshcc).args(objects).arg("-o").arg(programs.path("interface")).run()?;
         Ok(programs)
