@@ -10,6 +10,7 @@ use standpipe_core::port::Suite;
 use standpipe_core::{Client, Torus};
 
 use crate::alarm::Alarm;
+use crate::cluster::KeptConnection;
 use crate::config::Pinning;
 use crate::settings::{TORUS, wrong};
 use crate::shm::{Host, Mapping, keep_from_children};
@@ -28,6 +29,7 @@ pub struct Job {
     pub(crate) alarms: Vec<Alarm>,
     pub(crate) period: Duration,
     torus: Option<Torus>,
+    launcher: Option<KeptConnection>,
 }
 
 impl Job {
@@ -53,7 +55,38 @@ impl Job {
         }
         let alarms = Vec::from_iter((0..client.limits().contexts).map(|_| Alarm::default()));
         let Config { period, torus, .. } = *config;
-        Ok(Self { client, _storage: storage, host, _pinning: pinning, alarms, period, torus })
+        Ok(Self {
+            client,
+            _storage: storage,
+            host,
+            _pinning: pinning,
+            alarms,
+            period,
+            torus,
+            launcher: None,
+        })
+    }
+
+    pub(crate) fn connected_by(self, launcher: KeptConnection) -> Self {
+        Self { launcher: Some(launcher), ..self }
+    }
+
+    /// Tells a launcher that speaks PMI-1 or PMIx that this process is about to end in good order.
+    ///
+    /// That happens by itself at exit, and when a job is dropped in a program without MPI. Call this
+    /// before any other `_exit` or `exec`. MPI cannot start afterwards.
+    pub fn leave_launcher(&self) {
+        self.launcher.iter().for_each(KeptConnection::finalize);
+    }
+
+    /// How long each wait may take, unless its context has been given a timeout of its own.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.host.setup().timeout
+    }
+
+    /// How long a wait is idle before it is reported.
+    pub fn patience(&self) -> Option<Duration> {
+        self.host.setup().patience
     }
 
     /// The job as a grid: the one in `STANDPIPE_TORUS`, which has to fit, or else

@@ -4,16 +4,19 @@
 //! job, so the others do not wait for their deadline.
 
 use std::env;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::net::sockopt::socket_type;
 
 use super::Exchange;
+use super::connection::Connection;
+use super::mpi::Mpi;
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 use crate::settings::{launcher_number, wrong};
-use crate::shm::{admit_size, claim_inherited};
+use crate::shm::{admit_size, copy_inherited, replace_inherited};
 use crate::{Config, Job, JobError, Result};
 
 const PMI_FD: &str = "PMI_FD";
@@ -66,16 +69,24 @@ impl Config {
     fn join_by_pmi(&self, descriptor: usize, rank: usize, ranks: usize) -> Result<Job> {
         admit_size(ranks, self.limits.contexts)?;
         take_only_turn()?;
-        let deadline = self.join_deadline();
-        // A failure leaves the original open, or `mpiexec` would kill this rank before it said why.
-        claim_inherited(descriptor.try_into().unwrap_or(-1), |socket| {
-            let socket = socket.ok().filter(|it| socket_type(it).is_ok()).ok_or_else(|| {
-                let problem = "it is not an open socket: a wrapper may have closed it";
-                wrong(PMI_FD, &descriptor.to_string())(problem.into())
-            })?;
-            let mut pmi = Pmi::greet(socket.into(), (rank, ranks), deadline)?;
-            self.join_cluster(&mut pmi, deadline).inspect(|_| pmi.say_goodbye())
-        })
+        let (deadline, number) = (self.join_deadline(), descriptor.try_into().unwrap_or(-1));
+        // The original stays open, or `mpiexec` would kill a rank that fails before it said why.
+        let socket = copy_inherited(number).ok().filter(|it| socket_type(it).is_ok());
+        let socket = socket.ok_or_else(|| {
+            let problem = "it is not an open socket: a wrapper may have closed it";
+            wrong(PMI_FD, &descriptor.to_string())(problem.into())
+        })?;
+        let is_first_client = Mpi::find() != Mpi::Initialized;
+        let open = if is_first_client { Pmi::greet } else { Pmi::resume };
+        let mut pmi = open(socket.try_clone()?.into(), (rank, ranks), deadline)?;
+        let job = self.join_cluster(&mut pmi, deadline)?;
+        let needs_relay = is_first_client && env::var_os(SLURM_SIZE).is_some();
+        let for_mpi =
+            if needs_relay { pmi.start_relay().map(AsFd::as_fd) } else { Ok(socket.as_fd()) };
+        for_mpi
+            .and_then(|socket| replace_inherited(number, socket))
+            .map_err(JobError::system("keep PMI_FD open for MPI"))?;
+        Ok(job.connected_by(Connection::Pmi(pmi).keep()))
     }
 
     fn join_by_pmix(&self, stated: Option<usize>) -> Result<Job> {
@@ -89,11 +100,12 @@ impl Config {
             return Err(JobError::Join(problem));
         }
         admit_size(ranks, self.limits.contexts)?;
-        self.join_cluster(&mut pmix, deadline).inspect(|_| pmix.say_goodbye())
+        let job = self.join_cluster(&mut pmix, deadline)?;
+        Ok(job.connected_by(Connection::Pmix(pmix.into()).keep()))
     }
 }
 
-/// The launcher's keys can be put once, and `PMI_FD` may since have become another file's number.
+/// The launcher's keys can be put once, and the connection may since have been finalized.
 fn take_only_turn() -> Result<()> {
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
     // Relaxed: it guards no other memory.

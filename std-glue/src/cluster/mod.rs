@@ -3,11 +3,13 @@
 //! Start-up is two all-gathers. After the first, the ranks of each host share one file, which the
 //! first of them hands out. The second carries UCX's addresses, or the reason why a rank gave up.
 
+mod connection;
 mod exchange;
 mod gathered;
 mod greeting;
 mod launchers;
 mod linking;
+mod mpi;
 mod offer;
 mod pmi;
 mod pmix;
@@ -22,6 +24,7 @@ use std::{io, thread};
 
 use standpipe_core::Transport;
 
+pub use self::connection::KeptConnection;
 pub use self::exchange::{Exchange, missing};
 use self::greeting::Greeting;
 pub use self::launchers::{OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE};

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
@@ -115,14 +115,27 @@ pub fn claim_inherited<T, E>(
     number: RawFd,
     join: impl FnOnce(io::Result<OwnedFd>) -> Result<T, E>,
 ) -> Result<T, E> {
-    // SAFETY: copying a descriptor disturbs no owner, and a closed one gives an error.
-    let copy = match unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) } {
-        -1 => Err(io::Error::last_os_error()),
-        // SAFETY: the copy is new, so it is ours.
-        copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
-    };
-    let joined = join(copy)?;
+    let joined = join(copy_inherited(number))?;
     // SAFETY: the launcher handed it to whoever joins as this rank.
     drop(unsafe { OwnedFd::from_raw_fd(number) });
     Ok(joined)
+}
+
+pub fn copy_inherited(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: copying a descriptor disturbs no owner, and a closed one gives an error.
+    match unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the copy is new, so it is ours.
+        copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
+    }
+}
+
+/// Makes the descriptor that the launcher left open refer to `file`, for other libraries of this
+/// process. Programs that it runs do not inherit it.
+pub fn replace_inherited(number: RawFd, file: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the launcher handed it to whoever joins as this rank, and it stays open.
+    match unsafe { libc::dup3(file.as_raw_fd(), number, libc::O_CLOEXEC) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }

@@ -24,7 +24,7 @@ pub use self::handover::{admit_user, receive_file, send_file};
 #[cfg(feature = "ucx")]
 pub use self::host::Reaching;
 pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
-pub use self::mapping::{Mapping, claim_inherited};
+pub use self::mapping::{Mapping, claim_inherited, copy_inherited, replace_inherited};
 pub use self::memory::{default_segment, share_of, shareable};
 pub use self::pages::Pages;
 

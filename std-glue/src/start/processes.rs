@@ -10,7 +10,10 @@ use crate::shm::{Control, Host, Kind, claim_inherited};
 use crate::{Config, Job, JobError, Result};
 
 /// How launchers say that they started several ranks.
-const SIZES: [&str; 4] = [SIZE, OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE];
+const SIZES: [&str; 5] = [SIZE, OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE, "FLUX_JOB_SIZE"];
+/// How they number a rank. Some say nothing else.
+const RANKS: [&str; 6] =
+    [RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "PALS_RANKID"];
 /// All that `mpiexec -pmi-port` says of its job.
 const PMI_PORT: &str = "PMI_PORT";
 
@@ -18,8 +21,8 @@ impl Config {
     /// Joins the job that a launcher started, or makes a job of one.
     ///
     /// Under `standpipe run` it waits for nobody. Under a launcher that speaks PMI-1 or PMIx it
-    /// waits for all ranks, up to [`Config::join_timeout`]. In an MPI program, use
-    /// [`Config::gather`].
+    /// waits for all ranks, up to [`Config::join_timeout`]. MPI may start and end before or
+    /// after it.
     pub fn init(&self) -> Result<Job> {
         match self.join_launched()? {
             Some(job) => Ok(job),
@@ -80,7 +83,8 @@ fn refuse_unreachable_launchers() -> Result<()> {
         let problem = "PMI is spoken only on PMI_FD: start the job without `-pmi-port`";
         return Err(wrong(PMI_PORT, &port.to_string_lossy())(problem.into()));
     }
-    for (name, harmless) in SIZES.map(|name| (name, 1)).into_iter().chain([(RANK, 0)]) {
+    let (sizes, ranks) = (SIZES.map(|name| (name, 1)), RANKS.map(|name| (name, 0)));
+    for (name, harmless) in sizes.into_iter().chain(ranks) {
         if let Some(value) = launcher_number(name)?.filter(|&value| value != harmless) {
             let problem = "this looks like one of several ranks, but there is no way to reach the \
                            others: use `standpipe run`, `mpirun`, `mpiexec`, or `srun` with \

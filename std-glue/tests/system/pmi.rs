@@ -1,7 +1,10 @@
 //! Jobs under a launcher that speaks PMI-1. `cargo xtask launchers` has the real ones, and PMIx.
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, io, process};
 
 use standpipe::Error;
 
@@ -25,6 +28,63 @@ fn every_rank_joins_and_says_goodbye() {
             assert!(said_goodbye);
         }
     }
+}
+
+#[test]
+fn another_client_can_use_the_connection_after_the_rank_has_joined() {
+    let program = Program::of_ranks(|job| {
+        let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        assert_eq!((socket.read_timeout()?, socket.write_timeout()?), (None, None));
+        socket.set_read_timeout(Some(Duration::from_secs(20)))?;
+        let init = ("init pmi_version=1 pmi_subversion=1", "response_to_init");
+        let calls = [init, ("get_maxes", "maxes"), ("barrier_in", "barrier_out")];
+        for (request, expected) in &calls[usize::from(case() != "slurm")..] {
+            socket.write_all(format!("cmd={request}\n").as_bytes())?;
+            let reply = BufReader::new(&socket).lines().next().unwrap()?;
+            assert!(reply.contains(&format!("cmd={expected}")), "{reply}");
+        }
+        pass_round_the_ring(job)
+    });
+    for program in
+        [program.in_case("hydra"), program.in_case("slurm").with("SLURM_STEP_NUM_TASKS", 2)]
+    {
+        for Ended { outcome, said_goodbye } in PmiLauncher::of(2).run(&program) {
+            assert_eq!((outcome.succeeded().results().len(), said_goodbye), (1, true));
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_exits_with_its_job_says_goodbye_and_its_forked_child_does_not() {
+    let program = Program::of_ranks(|job| {
+        assert!(crate::fork::in_a_fork(|| process::exit(0)));
+        pass_round_the_ring(job)?;
+        let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        (&socket).write_all(b"cmd=get_maxes\n")?;
+        assert!(BufReader::new(&socket).lines().next().is_some());
+        process::exit(0)
+    });
+    for Ended { outcome, said_goodbye } in PmiLauncher::of(2).run(&program) {
+        assert_eq!((outcome.succeeded().results().len(), said_goodbye), (1, true));
+    }
+}
+
+#[test]
+fn a_pmix_library_that_blocks_meets_the_deadline() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let others = ["Finalize", "Put", "Commit", "Fence_nb", "Get_nb", "Error_string"];
+    let source = String::from_iter(others.map(|name| format!("void PMIx_{name}(void) {{}}\n")))
+        + "int pause(void);\nvoid PMIx_Init(void) { for (;;) pause(); }\n";
+    fs::write(folder.path().join("pmix.c"), source).unwrap();
+    let mut compile = process::Command::new("cc");
+    compile.args(["-shared", "-fPIC", "pmix.c", "-o", "libpmix.so.2"]).current_dir(&folder);
+    assert!(compile.status().unwrap().success());
+    Program::of_ranks(pass_round_the_ring)
+        .with("LD_LIBRARY_PATH", folder.path().display())
+        .with("PMIX_NAMESPACE", "job")
+        .with("STANDPIPE_JOIN_TIMEOUT", 1)
+        .alone()
+        .said(1, &["did not answer PMIx_Init in time"]);
 }
 
 #[test]
@@ -52,6 +112,9 @@ fn variables_that_lead_to_no_launcher_are_named() {
         ("PMI_FD=0 PMI_RANK=2 PMI_SIZE=2", "less than PMI_SIZE"),
         ("PMI_FD=0 PMI_RANK=0", "less than PMI_SIZE"),
         ("PMI_FD=0 PMI_RANK=0 PMI_SIZE=99999999", "not 99999999 ranks"),
+        ("PMI_RANK=3", "PMI_RANK=\"3\": this looks like one of several ranks"),
+        ("PALS_RANKID=3", "PALS_RANKID=\"3\": this looks like one of several ranks"),
+        ("FLUX_JOB_SIZE=4", "FLUX_JOB_SIZE=\"4\": this looks like one of several ranks"),
         ("PMI_PORT=localhost:1", "-pmi-port"),
     ] {
         program.after_shell(&format!("export {variables}")).alone().said(1, &[phrase]);
@@ -155,10 +218,8 @@ fn a_peer_on_another_host_is_refused_without_ucx() {
 }
 
 #[test]
-fn joining_twice_is_refused_and_writes_to_no_other_socket() {
+fn joining_twice_is_refused() {
     let program = Program::of_ranks(|job| {
-        // One of these takes the number that the launcher's socket had.
-        let _sockets = UnixStream::pair()?;
         assert!(standpipe::init().is_err_and(|error| error.to_string().contains("only once")));
         pass_round_the_ring(job)
     });

@@ -3,8 +3,10 @@
 //! Flux's RFC 13 specifies the protocol. Its values are short words, so a rank's bytes travel as
 //! pieces of base64.
 
+mod relay;
 mod wire;
 
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -48,11 +50,21 @@ pub struct Pmi {
 
 impl Pmi {
     pub fn greet(socket: UnixStream, place: (usize, usize), deadline: Instant) -> Result<Self> {
-        let mut wire = Wire::new(socket)?;
+        let mut wire = Wire(socket);
         let init = demand(&mut wire, INIT, " pmi_version=1 pmi_subversion=1", deadline)?;
         if init.field("pmi_version").is_some_and(|version| version != "1") {
             return Err(init.fault("is for another version"));
         }
+        Self::resume(wire.0, place, deadline)
+    }
+
+    /// Takes up a connection on which `init` has been sent already.
+    pub(super) fn resume(
+        socket: UnixStream,
+        place: (usize, usize),
+        deadline: Instant,
+    ) -> Result<Self> {
+        let mut wire = Wire(socket);
         // Both limits count a terminator.
         let maxes = demand(&mut wire, MAXES, "", deadline)?;
         let piece_len = maxes.parse::<usize>("vallen_max")?.saturating_sub(2);
@@ -68,7 +80,13 @@ impl Pmi {
         Ok(Self { wire, place, store, piece_len, round: 0 })
     }
 
-    /// The job has started whatever the launcher answers.
+    /// Goes through a relay from now on, and gives the socket for other clients to do so too.
+    pub(super) fn start_relay(&mut self) -> io::Result<&UnixStream> {
+        self.wire.0 = relay::start(self.wire.0.try_clone()?)?;
+        Ok(&self.wire.0)
+    }
+
+    /// The launcher closes the connection. Its answer changes nothing.
     pub fn say_goodbye(mut self) {
         let _ = self.wire.ask(FINALIZE, "", Instant::now() + GOODBYE);
     }

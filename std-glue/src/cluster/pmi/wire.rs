@@ -1,8 +1,12 @@
 //! PMI-1's requests and replies: lines of `key=value` words, in lock-step.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::{JobError, Result};
 
@@ -13,7 +17,8 @@ const LONGEST_REPLY: usize = 4 * LONGEST_REQUEST;
 /// How much of a bad reply an error shows.
 const MOST_QUOTED: usize = 120;
 
-pub struct Wire(UnixStream);
+/// MPI may use the same socket, so its options and flags stay as they are.
+pub struct Wire(pub UnixStream);
 
 pub struct Reply {
     /// Of the request.
@@ -22,11 +27,6 @@ pub struct Reply {
 }
 
 impl Wire {
-    pub fn new(socket: UnixStream) -> io::Result<Self> {
-        socket.set_nonblocking(false)?;
-        Ok(Self(socket))
-    }
-
     /// Gives a reply of the expected kind, which may be a refusal, or `None` past the deadline.
     pub fn ask(
         &mut self,
@@ -58,23 +58,41 @@ impl Wire {
 
     /// Sends a request, and reads until a line has ended or is too long.
     fn converse(&mut self, request: &str, line: &mut Vec<u8>, deadline: Instant) -> io::Result<()> {
-        let time_left = || {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() { Err(ErrorKind::WouldBlock) } else { Ok(Some(left)) }
-        };
-        self.0.set_write_timeout(time_left()?)?;
-        self.0.write_all(request.as_bytes())?;
+        let mut rest = request.as_bytes();
+        while !rest.is_empty() {
+            let write = || send(&self.0, rest, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+            rest = &rest[self.when_ready(PollFlags::OUT, deadline, write)?..];
+        }
         let mut bytes = [0; LONGEST_REQUEST];
         while !line.contains(&b'\n') && line.len() <= LONGEST_REPLY {
-            self.0.set_read_timeout(time_left()?)?;
-            match self.0.read(&mut bytes) {
-                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Ok(len) => line.extend(&bytes[..len]),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+            let read = || recv(&self.0, &mut bytes, RecvFlags::DONTWAIT).map(|(len, _)| len);
+            match self.when_ready(PollFlags::IN, deadline, read)? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                len => line.extend(&bytes[..len]),
             }
         }
         Ok(())
+    }
+
+    /// Repeats a transfer that would block. Past the deadline it fails with `WouldBlock`.
+    fn when_ready(
+        &self,
+        event: PollFlags,
+        deadline: Instant,
+        mut transfer: impl FnMut() -> rustix::io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+            match transfer() {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                outcome => return Ok(outcome?),
+            }
+            // However it returns, the next try tells.
+            let _ = poll(&mut [PollFd::new(&self.0, event)], left.try_into().ok().as_ref());
+        }
     }
 }
 

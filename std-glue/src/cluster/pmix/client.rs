@@ -65,6 +65,7 @@ struct Info {
 type OnDone = unsafe extern "C" fn(Status, *mut c_void);
 type OnValue = unsafe extern "C" fn(Status, *const Value, *mut c_void);
 
+#[derive(Clone, Copy)]
 struct Functions {
     init: unsafe extern "C" fn(*mut Proc, *mut Info, usize) -> Status,
     finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
@@ -99,6 +100,7 @@ struct Pending<A, T> {
 type Fence = Pending<Info, Status>;
 type Get = Pending<(Proc, CString), Result<Found, Status>>;
 
+#[derive(Clone, Copy)]
 pub struct Client {
     functions: Functions,
     own: Proc,

@@ -1,16 +1,17 @@
 //! An all-gather over PMIx, which Open MPI's `mpirun` and `srun --mpi=pmix` serve.
 //!
 //! Launchers may ignore PMIx's own timeouts, so it makes the calls that do not block, and waits here.
+//! The calls that have no such form run on a thread.
 
 mod client;
 
 use std::ffi::{CStr, CString};
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use self::client::{Client, Found, RANK_WILDCARD, SUCCESS};
 use super::exchange::{Exchange, everyone};
-use crate::{JobError, Result};
+use crate::{JobError, Result, ThreadBuilder};
 
 const JOB_SIZE: &CStr = c"pmix.job.size";
 /// How long the launcher has, after a fence that failed, to find what the ranks have published.
@@ -25,7 +26,7 @@ pub struct Pmix {
 
 impl Pmix {
     pub fn greet(deadline: Instant) -> Result<Self> {
-        let client = Client::connect()?;
+        let client = by_deadline("PMIx_Init", deadline, Client::connect)?;
         match answer(&client.get(RANK_WILDCARD, JOB_SIZE), deadline) {
             Some(Ok(Found::Number(ranks))) if client.rank() < ranks => {
                 Ok(Self { client, ranks, round: 0 })
@@ -59,7 +60,10 @@ impl Exchange for Pmix {
     fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>> {
         self.round += 1;
         let key = CString::new(format!("standpipe.{}", self.round)).expect("it has no NUL");
-        self.client.publish(&key, own)?;
+        let (client, own_key, own) = (self.client, key.clone(), own.to_vec());
+        // A late rank still publishes, so that the others do not name it as missing.
+        let published_by = deadline.max(Instant::now() + ROLL_CALL);
+        by_deadline("PMIx_Commit", published_by, move || client.publish(&own_key, &own))?;
         let failure = match answer(&self.client.fence(), deadline) {
             Some(SUCCESS) => return self.collect(&key, deadline.max(Instant::now() + ROLL_CALL)),
             Some(status) => self.client.error("PMIx_Fence", status),
@@ -68,6 +72,20 @@ impl Exchange for Pmix {
         // Who is missing says more.
         self.collect(&key, Instant::now() + ROLL_CALL).and(Err(failure))
     }
+}
+
+/// Makes a call that blocks until the launcher answers. Past the deadline its thread is left behind.
+fn by_deadline<T: Send + 'static>(
+    name: &str,
+    deadline: Instant,
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, outcome) = channel();
+    let thread = ThreadBuilder::new("pmix").block_signals().spawn(move || _ = sender.send(call()));
+    let thread = thread.map_err(JobError::system(format_args!("start a thread for {name}")))?;
+    let outcome = answer(&outcome, deadline).ok_or_else(|| silence(name))?;
+    let _ = thread.join();
+    outcome
 }
 
 fn answer<T>(asked: &Receiver<T>, deadline: Instant) -> Option<T> {

@@ -1,12 +1,12 @@
 //! A launcher that serves PMI-1, and never ends a job. Like the real ones, it shows no put before
-//! the next barrier, and takes a key only once.
+//! the next barrier, and takes a key only once. Like Slurm, it answers only the first `init`.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{mem, thread};
 
 use super::{Outcome, Program, Running};
 
@@ -66,6 +66,7 @@ impl PmiLauncher {
 
     /// Says whether the rank said goodbye.
     fn serve(self, mut socket: &UnixStream, store: &Mutex<Store>) -> bool {
+        let mut is_greeted = false;
         for line in BufReader::new(socket).lines().map_while(Result::ok) {
             assert!(line.len() < 1024, "Slurm would cut this short: {line}");
             let request = HashMap::from_iter(line.split(' ').map(|it| it.split_once('=').unwrap()));
@@ -73,6 +74,7 @@ impl PmiLauncher {
             let reply = match fault.map(|(_, fault)| fault) {
                 Some(Fault::Says(text) | Fault::SaysAndHangsUp(text)) => text.into(),
                 Some(Fault::Rambles) => "and so on ".repeat(1000),
+                None if request["cmd"] == "init" && mem::replace(&mut is_greeted, true) => continue,
                 None => self.reply(&request, socket, &mut store.lock().unwrap()),
             };
             // The rank may have given up.
