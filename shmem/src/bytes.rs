@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 use std::{ptr, slice};
 
 use bytemuck::Pod;
@@ -89,6 +89,14 @@ impl Bytes {
         }
         // SAFETY: both are valid, and that long.
         unsafe { ptr::copy(source.start, self.start, self.len) }
+    }
+
+    /// Completes a mapped get.
+    #[inline(always)]
+    pub fn complete_get() {
+        // Keeps its loads ahead of a later put, which may tell the owner that it can write again.
+        // Its partner is the acquire with which the owner waits for that put.
+        fence(Acquire);
     }
 
     /// Copies the elements of one walk to those of another, which has as many of the same size.

@@ -60,9 +60,18 @@ impl Call {
         Self { name: self.name, size, class: Class::Unsigned, op }
     }
 
-    pub fn say(&self, text: impl Display) {
+    pub fn name(&self) -> &'static CStr {
         // SAFETY: it is a string literal.
-        let name = unsafe { CStr::from_ptr(self.name) }.to_string_lossy();
+        unsafe { CStr::from_ptr(self.name) }
+    }
+
+    /// [`Call::name`], without the cost of finding its length.
+    pub fn name_pointer(&self) -> *const c_char {
+        self.name
+    }
+
+    pub fn say(&self, text: impl Display) {
+        let name = self.name().to_string_lossy();
         let place = STARTED.get().map(|it| format!("PE {}: ", it.pe)).unwrap_or_default();
         // One write, so that the lines of several ranks stay apart.
         let _ = io::stderr().write_all(format!("standpipe: {place}{name}: {text}\n").as_bytes());

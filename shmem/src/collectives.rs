@@ -64,7 +64,8 @@ pub extern "C" fn sp_shmem_broadcast(
     count: usize,
     root: c_int,
 ) {
-    let (group, len) = (Group::new(call, members), call.bytes(count));
+    let (group, len) =
+        (Group::new(call, members).signed([count, root as usize]), call.bytes(count));
     let [dest, own] = group.buffers((dest, len), (source, len));
     let root = Some(root as usize).filter(|&root| root < group.size).unwrap_or_else(|| {
         call.fail(format_args!("there is no PE {root} among {} to be the root", group.size))
@@ -91,7 +92,7 @@ pub extern "C" fn sp_shmem_collect(
     source: *const c_void,
     count: usize,
 ) {
-    let (group, len) = (Group::new(call, members), call.bytes(count));
+    let (group, len) = (Group::new(call, members).signed([0; 2]), call.bytes(count));
     let lengths = group.gather_lengths(len);
     let total = lengths.iter().fold(0, |total, &len| len.saturating_add(total));
     let ([dest, _], mut offset) = (group.buffers((dest, total), (source, len)), 0);
@@ -110,7 +111,7 @@ pub extern "C" fn sp_shmem_fcollect(
     source: *const c_void,
     count: usize,
 ) {
-    let (group, len) = (Group::new(call, members), call.bytes(count));
+    let (group, len) = (Group::new(call, members).signed([count, 0]), call.bytes(count));
     let [dest, own] = group.buffers((dest, len.saturating_mul(group.size)), (source, len));
     let block = |place| dest.part(place * len, len);
     if group.team_id().is_none() {
@@ -130,7 +131,7 @@ pub extern "C" fn sp_shmem_alltoall(
     strides: Strides,
     count: usize,
 ) {
-    let group = Group::new(call, members);
+    let group = Group::new(call, members).signed([count, strides.source as usize]);
     let [to, from] = strides.walks(call, count.saturating_mul(group.size));
     let [all, own] =
         group.buffers((to.lowest(dest).cast_mut(), to.span), (from.lowest(source), from.span));

@@ -4,19 +4,25 @@
 //! team without the rest, so they count arrivals in their `pSync`.
 
 use std::ffi::{c_int, c_long, c_void};
-use std::sync::Arc;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use standpipe::reduce::{Max, Or};
 use standpipe::{Error, Failed, Handle, TeamId};
 
 use crate::barrier::{Barrier, partners};
+use crate::bytes::{Bytes, with_scratch};
 use crate::call::{Call, Op};
+use crate::departures;
 use crate::locks::Lock;
-use crate::rosters::{Roster, Team, Teams};
+use crate::rosters::{InCollective, Roster, Team, Teams};
 use crate::runtime::{Cx, Runtime};
+use crate::wait_loop::Awaited;
 
 pub const WORD: usize = size_of::<c_long>();
 /// The words of a `pSync` that a barrier uses, one for each round. A collect uses the next.
 const ROUNDS: usize = 16;
+/// The bits of such a word that count arrivals. The rest are the sum of their signatures.
+const ARRIVALS: u64 = 0xFF;
 
 /// A team, or an active set.
 #[repr(C)]
@@ -31,8 +37,14 @@ pub struct Members {
 
 enum Kind {
     World,
-    Team(Arc<Roster>),
-    Set { start: usize, stride: usize, sync: *const c_void },
+    Team(InCollective),
+    /// `arrival` is what a member adds to a word of `sync`: one, and its signature.
+    Set {
+        start: usize,
+        stride: usize,
+        sync: *const c_void,
+        arrival: u64,
+    },
 }
 
 pub struct Group<'a> {
@@ -59,7 +71,8 @@ impl<'a> Group<'a> {
         }
         let roster = call
             .must(world.runtime.teams.roster(call, team).ok_or("the team is SHMEM_TEAM_INVALID"));
-        Self { me: roster.me, size: roster.members.len(), kind: Kind::Team(roster), ..world }
+        let (me, size) = (roster.me, roster.members.len());
+        Self { me, size, kind: Kind::Team(InCollective::new(call, roster)), ..world }
     }
 
     #[inline]
@@ -88,12 +101,23 @@ impl<'a> Group<'a> {
         if size == *pes && !has_threads {
             return world;
         }
-        Self { me, size, kind: Kind::Set { start, stride, sync: sync.cast() }, ..world }
+        Self { me, size, kind: Kind::Set { start, stride, sync: sync.cast(), arrival: 1 }, ..world }
+    }
+
+    /// Has an active set fail unless its members all call this routine with these arguments. The
+    /// runtime checks a team's.
+    #[inline]
+    pub fn signed(mut self, arguments: [usize; 2]) -> Self {
+        if let Kind::Set { arrival, .. } = &mut self.kind {
+            let hasher = BuildHasherDefault::<DefaultHasher>::new();
+            *arrival = hasher.hash_one((self.call.name(), arguments)) & !ARRIVALS | 1;
+        }
+        self
     }
 
     /// Of a team.
     pub fn roster(&self) -> &Roster {
-        if let Kind::Team(roster) = &self.kind { roster } else { &self.runtime.teams.world }
+        if let Kind::Team(team) = &self.kind { &team.0 } else { &self.runtime.teams.world }
     }
 
     /// `None` is for an active set.
@@ -128,10 +152,17 @@ impl<'a> Group<'a> {
         self.runtime.try_with(collective)
     }
 
-    /// The last barrier. The collective that follows it is `finish`, on the thread that keeps the job.
+    /// Waits until every PE has called `shmem_finalize`.
     pub fn leave(self) {
-        self.barrier();
-        self.enter(|_| ());
+        let (runtime, call) = (self.runtime, self.call);
+        runtime.locks.abandon(call);
+        runtime.quiet(call);
+        departures::announce(call, runtime);
+        // No routine reduces to a root, so a PE that is in any other collective gets an error.
+        let start = |cx: &mut Cx| Ok(cx.world().start_reduce::<u8, _>(0, Or, Bytes::EMPTY)?);
+        let handle = call.must(self.enter(|cx| Runtime::start(cx, start)));
+        runtime.wait(call, Awaited::Collective, || handle.is_done().then_some(()));
+        runtime.complete(call, handle);
     }
 
     /// Runs one of the runtime's collectives. For an active set it does nothing, and says so.
@@ -145,14 +176,27 @@ impl<'a> Group<'a> {
         true
     }
 
+    /// Whether all members of a team give the same numbers. It waits for them, as a sync does.
+    pub fn agrees_on<const N: usize>(&self, numbers: [usize; N]) -> bool {
+        // The greatest of the complements is the complement of the least.
+        let own = numbers.map(|number| [number, !number]);
+        with_scratch(size_of_val(&own), |mut extremes| {
+            extremes.as_mut().copy_from_slice(&own);
+            self.run(|mut team| team.start_all_reduce::<usize, _>(Max, extremes));
+            AsRef::<[[usize; 2]]>::as_ref(&extremes) == own
+        })
+    }
+
     #[inline]
     pub fn sync(&self) {
         let (runtime, call) = (self.runtime, self.call);
         if let Some(barrier) = self.mapped_barrier() {
-            return barrier.rounds(call).for_each(|is_over| runtime.wait(call, false, is_over));
+            return barrier
+                .rounds(call)
+                .for_each(|is_over| runtime.wait(call, Awaited::Barrier, is_over));
         }
         let id = match self.kind {
-            Kind::Set { sync, .. } => return self.count_arrivals(sync),
+            Kind::Set { sync, arrival, .. } => return self.count_arrivals(sync, arrival),
             _ => self.roster().id,
         };
         if runtime.has_threads {
@@ -173,14 +217,26 @@ impl<'a> Group<'a> {
 
     /// A `pSync` has to end as it began, so unlike the mapped barrier's words, which only grow, one of
     /// these counts what has come and has not been taken. The next barrier can begin in it.
-    fn count_arrivals(&self, sync: *const c_void) {
+    ///
+    /// A signature can be checked only while its arrival is alone. That is enough: a second one comes
+    /// from a member that has passed the barrier, and the first to pass has had every member checked.
+    fn count_arrivals(&self, sync: *const c_void, arrival: u64) {
         let (runtime, add) = (self.runtime, self.call.on_words(WORD, Op::Add));
-        for (round, (ahead, _)) in partners(self.me, self.size).enumerate() {
-            let word = sync.wrapping_byte_add(round * WORD);
+        for (round, (ahead, behind)) in partners(self.me, self.size).enumerate() {
+            let (word, behind) = (sync.wrapping_byte_add(round * WORD), self.pe(behind));
             let own = runtime.memory.local(&add, word, WORD);
-            runtime.atomic(&add, word, 1.into(), self.pe(ahead), false);
-            runtime.wait(&add, false, || (own.load() != 0).then_some(()));
-            runtime.atomic(&add, word, u64::MAX.into(), runtime.me, true);
+            // A card could let the next arrival overtake one that is still in flight.
+            let completes = runtime.domains.are_by_card();
+            runtime.atomic(&add, word, arrival.into(), self.pe(ahead), completes);
+            let look = || Some(own.load()).filter(|&sum| sum != 0);
+            let sum = runtime.wait(&add, Awaited::Pe(behind), look);
+            if sum & ARRIVALS == 1 && sum != arrival {
+                add.fail(format_args!(
+                    "PE {behind} has called another collective with this pSync, or given other \
+                     arguments"
+                ));
+            }
+            runtime.atomic(&add, word, arrival.wrapping_neg().into(), runtime.me, true);
         }
     }
 

@@ -3,23 +3,24 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use standpipe::Error;
+use standpipe::{Error, Symmetric};
 
 use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::group::Group;
 use crate::objects::Object;
+use crate::quarantine::Quarantine;
 use crate::runtime::Runtime;
-use crate::{ending, settings};
+use crate::{ending, freed, settings};
 
 /// What every allocation is aligned to, and what a PE's own segment is.
-const LEAST_ALIGNMENT: usize = 64;
+const LEAST_ALIGNMENT: usize = freed::GRANULE;
 const MOST_ALIGNMENT: usize = 2 << 20;
 
 /// A segment that leaves the program at least `bytes`.
 pub fn segment_for(bytes: u64) -> u64 {
-    // For the library's own blocks.
-    bytes.saturating_add(2 * rustix::param::page_size() as u64)
+    let own_blocks = 2 * rustix::param::page_size() as u64;
+    bytes.saturating_add(own_blocks + Quarantine::room_beside(bytes))
 }
 
 /// `None` means that some PE has no room.
@@ -31,6 +32,11 @@ fn allocate(call: &Call, len: usize, alignment: usize) -> Option<Bytes> {
             full
             @ (Error::SegmentFull { .. } | Error::OutOfMemory { .. } | Error::Exhausted { .. }),
         ) => {
+            let evicted = call.must(runtime.heap.quarantine.lock()).evict_all();
+            if !evicted.is_empty() {
+                free_blocks(call, evicted);
+                return allocate(call, len, alignment);
+            }
             if settings::is_debugging() {
                 call.say(format_args!("{full}; see SHMEM_SYMMETRIC_SIZE"));
             }
@@ -41,7 +47,8 @@ fn allocate(call: &Call, len: usize, alignment: usize) -> Option<Bytes> {
     let start = runtime.with(call, |cx| cx.address(block.on(runtime.me))).addr().get();
     let own = runtime.memory.own;
     let bytes = own.part((start - own.start().addr()).next_multiple_of(alignment), len);
-    call.must(runtime.heap.0.lock()).insert(bytes.start().addr(), Object { block, bytes });
+    runtime.memory.mark_allocated(bytes);
+    call.must(runtime.heap.live.lock()).insert(bytes.start().addr(), Object { block, bytes });
     Some(bytes)
 }
 
@@ -57,9 +64,12 @@ pub extern "C" fn sp_shmem_allocate(
     if !alignment.is_power_of_two() {
         call.fail(format_args!("the alignment {alignment} is not a power of two"));
     }
-    let len =
-        Some(count.saturating_mul(size)).filter(|&len| len != 0 && alignment <= MOST_ALIGNMENT);
-    len.and_then(|len| allocate(call, len, alignment)).map_or(ptr::null_mut(), Bytes::start)
+    if count == 0 || size == 0 {
+        return ptr::null_mut();
+    }
+    // An alignment that cannot be had is refused in the collective, so that every PE knows.
+    let len = if alignment <= MOST_ALIGNMENT { count.saturating_mul(size) } else { usize::MAX };
+    allocate(call, len, alignment).map_or(ptr::null_mut(), Bytes::start)
 }
 
 #[unsafe(no_mangle)]
@@ -67,10 +77,23 @@ pub extern "C" fn sp_shmem_free(call: &Call, address: *mut c_void) {
     if address.is_null() || (Runtime::running().is_none() && ending::is_cut_off()) {
         return;
     }
-    let heap = &Runtime::get(call).heap;
-    let block = heap.find(call, address).block;
-    call.must(heap.0.lock()).remove(&address.addr());
-    call.must(Group::world(call).exclusively(|cx| cx.free(block)));
+    let Runtime { heap, memory, locks, .. } = Runtime::get(call);
+    let Object { block, bytes } = heap.find(call, address);
+    call.must(heap.live.lock()).remove(&address.addr());
+    memory.mark_freed(bytes);
+    locks.forget(address.addr()..address.addr() + bytes.len());
+    Runtime::get(call).quiet(call);
+    if !Group::world(call).agrees_on([address.addr() - memory.own.start().addr()]) {
+        call.fail("the PEs have given different objects");
+    }
+    let evicted = call.must(heap.quarantine.lock()).admit(block, memory.own.len());
+    free_blocks(call, evicted);
+}
+
+fn free_blocks(call: &Call, blocks: Vec<Symmetric<u8>>) {
+    for block in blocks {
+        call.must(Group::world(call).exclusively(|cx| cx.free(block)));
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -1,11 +1,11 @@
-//! Starting and ending. A thread of its own keeps the job, and sleeps until the end.
+//! Starting and ending. A thread of its own keeps the job, and is its watchdog until the end.
 
 use std::ffi::{c_int, c_void};
 use std::process;
 use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
@@ -15,21 +15,22 @@ use standpipe::{Config, Result, ThreadBuilder, Triggers};
 use crate::barrier::Barrier;
 use crate::call::Call;
 use crate::domains::Domains;
-use crate::ending;
 use crate::group::Group;
-use crate::heap;
+use crate::locks::HeldLocks;
 use crate::memory::Memory;
 use crate::objects::Objects;
 use crate::rosters::{self, Teams};
 use crate::runtime::{Link, Runtime, refuse};
 use crate::settings::Settings;
 use crate::started::{STARTED, Started};
-use crate::variables;
+use crate::threads::{self, LibraryThreads};
+use crate::watchdog::{self, Watchdog};
+use crate::{departures, ending, heap, output, variables};
 
 const THREAD_MULTIPLE: c_int = 3;
 
-/// The thread that keeps the job, which ends it once the sender is dropped.
-static KEEPER: Mutex<Option<(Sender<()>, JoinHandle<()>)>> = Mutex::new(None);
+/// The thread that keeps the job, and finishes it once the watchdog has stopped.
+static KEEPER: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
 /// Relaxed: the thread that exits sets it, and then reads it.
 static EXITS_WELL: AtomicBool = AtomicBool::new(false);
 
@@ -59,22 +60,22 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
         return;
     }
     variables::share_if_alone();
-    let ((ready, is_ready), (stop, is_stopped)) = (mpsc::channel(), mpsc::channel());
+    let (ready, is_ready) = mpsc::channel();
+    let program_threads = threads::ids();
     let body = move || {
-        if let Err(error) = keep(call, thread_level, &ready, &is_stopped) {
+        if let Err(error) = keep(call, thread_level, program_threads, &ready) {
             if STARTED.get().is_some() { &const { Call::own(c"shmem_finalize") } } else { call }
                 .fail(error);
         }
     };
     // The threads that it starts inherit its mask.
-    *keeper = Some((stop, call.must(ThreadBuilder::new("shmem").block_signals().spawn(body))));
+    *keeper = Some(call.must(ThreadBuilder::new("shmem").block_signals().spawn(body)));
     call.must(is_ready.recv());
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
         EXITS_WELL.store(status == 0, Relaxed);
         if status != 0 && Runtime::running().is_some() {
-            // Or a peer could notice the loss first, and end the job with a status of its own. The
-            // C library lets an exit handler exit again, and goes on with the next.
-            sp_shmem_global_exit(status);
+            // Or the peers would notice a loss, and end the job with a status of their own.
+            ending::claim_exit(status as u8);
         }
     }
     extern "C" fn leave_child_out() {
@@ -87,7 +88,12 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
     }
 }
 
-fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()>) -> Result<()> {
+fn keep(
+    call: &Call,
+    thread_level: c_int,
+    program_threads: Option<Vec<u32>>,
+    ready: &Sender<()>,
+) -> Result<()> {
     let settings = call.must(Settings::from_env());
     let mut config =
         Config::from_env()?.allocations(1 << 16).teams(rosters::MOST).exit_by(ending::end_process);
@@ -95,6 +101,8 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         config = config.segment(heap::segment_for(bytes));
     }
     let job = Arc::new(config.init()?);
+    departures::register_handlers(&job)?;
+    output::register_handlers(&job)?;
     let mut cx = job.context(())?;
     let (me, pes) = (job.rank(), job.ranks());
     let (variables, _access) = variables::exchange(call, &job, &mut cx)?;
@@ -122,24 +130,28 @@ fn keep(call: &Call, thread_level: c_int, ready: &Sender<()>, stop: &Receiver<()
         // Where all is mapped nobody needs serving, and the timer is for noticing an abort.
         let is_serving = has_far || has_far_variables;
         shared.enable(if is_serving { Triggers::ARRIVAL } else { Triggers::TIMER });
-        // SAFETY: the runtime ends inside this closure, and OpenSHMEM allows no call beside
-        // `shmem_finalize`.
-        unsafe {
-            let (link, heap) = (Link::new(shared), Objects::default());
-            let runtime = Runtime {
-                memory,
-                me,
-                pes,
-                has_far,
-                has_threads,
-                barrier,
-                domains,
-                heap,
-                teams,
-                link,
-            };
-            runtime.serve(|| _ = ready.send(()).map(|()| stop.recv()));
-        }
+        let multiple = thread_level == THREAD_MULTIPLE;
+        let runtime = Runtime {
+            memory,
+            me,
+            pes,
+            has_far,
+            has_threads,
+            library_threads: multiple.then(|| LibraryThreads::since(program_threads)),
+            timeout: job.timeout(),
+            patience: job.patience(),
+            barrier,
+            domains,
+            heap: Objects::default(),
+            locks: HeldLocks::default(),
+            teams,
+            // SAFETY: the runtime ends inside this closure.
+            link: unsafe { Link::new(shared) },
+        };
+        let watchdog = Watchdog::new();
+        let watch = |runtime: &Runtime| _ = ready.send(()).map(|()| watchdog.run(runtime, &job));
+        // SAFETY: `shmem_finalize` stops the watchdog, and OpenSHMEM allows no call beside it.
+        unsafe { runtime.serve(watch) }
     })?;
     Ok(cx.finish()?)
 }
@@ -151,9 +163,9 @@ pub extern "C" fn sp_shmem_finalize(call: &Call) {
         return;
     }
     started(call);
-    let Some((stop, keeper)) = call.must(KEEPER.lock()).take() else { return };
+    let Some(keeper) = call.must(KEEPER.lock()).take() else { return };
     Group::world(call).leave();
-    drop(stop);
+    watchdog::stop();
     if keeper.join().is_err() {
         call.fail("the runtime panicked");
     }
@@ -161,13 +173,18 @@ pub extern "C" fn sp_shmem_finalize(call: &Call) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_global_exit(status: c_int) -> ! {
-    ending::claim_exit(status as u8);
-    Runtime::withdraw();
+    if ending::claim_exit(status as u8) {
+        // SAFETY: no other thread of this library calls it. The C library lets an exit handler exit
+        // again, and goes on with the next.
+        unsafe { libc::exit(status) }
+    }
     ending::end_job(status as u8)
 }
 
 extern "C" fn finalize_at_exit() {
-    if EXITS_WELL.load(Relaxed) {
+    if let Some(status) = ending::status() {
+        ending::abort_job(status);
+    } else if EXITS_WELL.load(Relaxed) {
         sp_shmem_finalize(&Call::own(c"exit"));
     }
 }

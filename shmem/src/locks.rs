@@ -1,14 +1,48 @@
 //! Ticket locks, which serve in order of arrival. One PE has a lock's two counters, in its `long`.
+//!
+//! Tickets are even. A PE that finalizes with a lock leaves an odd number, which names it, in place of
+//! the ticket that is being served.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{mem, ptr};
 
 use crate::atomics::Operands;
 use crate::call::{Call, Op};
 use crate::runtime::Runtime;
+use crate::wait_loop::Awaited;
 
 const COUNTER: usize = size_of::<u32>();
 const NEXT: usize = 0;
 const SERVED: usize = COUNTER;
+const STEP: u64 = 2;
+
+/// The locks that this PE holds: each address, and its ticket.
+#[derive(Default)]
+pub struct HeldLocks(Mutex<BTreeMap<usize, u64>>);
+
+impl HeldLocks {
+    fn tickets(&self) -> MutexGuard<'_, BTreeMap<usize, u64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For memory that is being freed.
+    pub fn forget(&self, addresses: Range<usize>) {
+        self.tickets().retain(|address, _| !addresses.contains(address));
+    }
+
+    /// Gives whoever waits for one of them an error.
+    pub fn abandon(&self, call: &Call) {
+        let tickets = mem::take(&mut *self.tickets());
+        for (address, expected) in tickets {
+            let lock = Lock::new(call, ptr::with_exposed_provenance(address));
+            let value = lock.runtime.me as u64 * STEP + 1;
+            lock.fetch(SERVED, Op::CompareSwap, Operands { value, expected });
+        }
+    }
+}
 
 pub struct Lock<'a> {
     runtime: &'static Runtime,
@@ -35,20 +69,37 @@ impl<'a> Lock<'a> {
         self.fetch(SERVED, Op::Fetch, Operands::default())
     }
 
+    fn note_held(&self, ticket: u64) {
+        self.runtime.locks.tickets().insert(self.address.expose_provenance(), ticket);
+    }
+
     pub fn set(&self) {
-        let ticket = self.fetch(NEXT, Op::Add, 1.into());
-        self.runtime.wait(self.call, false, || (self.served() == ticket).then_some(()));
+        let ticket = self.fetch(NEXT, Op::Add, STEP.into());
+        self.runtime.wait(self.call, Awaited::Anyone, || match self.served() {
+            mark if mark % STEP != 0 => self.call.fail(format_args!(
+                "PE {} has called shmem_finalize while it held the lock",
+                mark / STEP
+            )),
+            served => (served == ticket).then_some(()),
+        });
+        self.note_held(ticket);
     }
 
     fn try_set(&self) -> bool {
         // The served ticket never passes the next, so if those are equal, it is still this one.
         let expected = self.served();
-        self.fetch(NEXT, Op::CompareSwap, Operands { value: expected + 1, expected }) == expected
+        let operands = Operands { value: expected + STEP, expected };
+        let is_taken = self.fetch(NEXT, Op::CompareSwap, operands) == expected;
+        if is_taken {
+            self.note_held(expected);
+        }
+        is_taken
     }
 
     pub fn clear(&self) {
+        self.runtime.locks.tickets().remove(&self.address.addr());
         self.runtime.quiet(self.call);
-        self.fetch(SERVED, Op::Add, 1.into());
+        self.fetch(SERVED, Op::Add, STEP.into());
     }
 }
 

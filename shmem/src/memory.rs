@@ -7,6 +7,7 @@ use standpipe::{Context, Error, Remote};
 
 use crate::bytes::Bytes;
 use crate::call::Call;
+use crate::freed::Freed;
 use crate::variables::{Image, Variables};
 
 /// Symmetric bytes on some PE.
@@ -22,6 +23,7 @@ pub struct Memory {
     /// Each PE's segment, which is empty if it is not mapped here.
     mapped: Vec<Bytes>,
     segments: Vec<Remote<u8>>,
+    freed: Freed,
     variables: Vec<Variables>,
     constants: &'static [Range<usize>],
 }
@@ -39,7 +41,7 @@ impl Memory {
             (0..cx.ranks()).map(|pe| cx.segment(pe)).collect::<Result<_, _>>()?;
         let mapped: Vec<_> = segments.iter().copied().map(view).collect::<Result<_, _>>()?;
         let (own, constants) = (mapped[cx.rank()], &Image::of_executable().constants);
-        Ok(Self { own, mapped, segments, variables, constants })
+        Ok(Self { own, mapped, segments, freed: Freed::new(own.len()), variables, constants })
     }
 
     /// Whether a PE's heap is mapped here. Its variables may not be.
@@ -51,10 +53,31 @@ impl Memory {
         self.variables.iter().flat_map(|it| &it.mapped).all(|it| it.len() != 0)
     }
 
+    /// Has accesses to an object refused, until [`Memory::mark_allocated`] covers their addresses.
+    pub fn mark_freed(&self, object: Bytes) {
+        self.freed.insert(self.offsets(object));
+    }
+
+    pub fn mark_allocated(&self, object: Bytes) {
+        self.freed.remove(self.offsets(object));
+    }
+
+    fn offsets(&self, object: Bytes) -> Range<usize> {
+        let start = object.start().addr() - self.own.start().addr();
+        start..start + object.len()
+    }
+
     #[inline(always)]
-    fn in_heap(&self, address: *const c_void, len: usize) -> Option<usize> {
+    fn in_segment(&self, address: *const c_void, len: usize) -> Option<usize> {
         let offset = address.addr().wrapping_sub(self.own.start().addr());
         self.own.get(offset, len).map(|_| offset)
+    }
+
+    /// `None` also for a range that starts in a freed object.
+    #[inline(always)]
+    fn in_heap(&self, address: *const c_void, len: usize) -> Option<usize> {
+        // SAFETY: the offset is in the segment.
+        self.in_segment(address, len).filter(|&offset| !unsafe { self.freed.contains(offset) })
     }
 
     #[inline(always)]
@@ -73,7 +96,9 @@ impl Memory {
     #[inline(always)]
     pub fn near(&self, address: *const c_void, len: usize, pe: usize) -> Option<Bytes> {
         if let Some(offset) = self.in_heap(address, len) {
-            return self.mapped.get(pe)?.get(offset, len);
+            let segment = self.mapped.get(pe).filter(|it| it.len() != 0)?;
+            // SAFETY: a segment that is mapped is as long as this PE's own, which has the range.
+            return Some(unsafe { Bytes::new(segment.start().byte_add(offset), len) });
         }
         let (variables, offset) = self.in_variables(address, len)?;
         variables.mapped.get(pe)?.get(offset, len)
@@ -94,7 +119,7 @@ impl Memory {
         }
         let far = || self.remote(address, len, pe).map(Place::Far);
         let place = self.near(address, len, pe).map(Place::Near).or_else(far);
-        place.unwrap_or_else(|| refuse(call, address, len))
+        place.unwrap_or_else(|| self.refuse(call, address, len))
     }
 
     /// As [`Memory::place`], for reading. A constant is the same on every PE.
@@ -106,7 +131,7 @@ impl Memory {
     #[inline]
     pub fn local(&self, call: &Call, address: *const c_void, len: usize) -> Bytes {
         if len != 0 && self.offset(address, len).is_none() {
-            refuse(call, address, len);
+            self.refuse(call, address, len);
         }
         // SAFETY: it is empty, or in the heap or the executable.
         unsafe { Bytes::new(address, len) }
@@ -123,17 +148,20 @@ impl Memory {
         (is_constant && self.offset(address, len).is_none())
             .then(|| unsafe { Bytes::new(address, len) })
     }
+
+    #[cold]
+    fn refuse(&self, call: &Call, address: *const c_void, len: usize) -> ! {
+        if self.in_segment(address, len).is_some() {
+            call.fail(format_args!("{address:p} is in an object that has been freed"));
+        }
+        call.fail(format_args!(
+            "the {len} bytes at {address:p} are not symmetric: they are neither in the symmetric \
+             heap nor global or static variables of the executable"
+        ))
+    }
 }
 
 #[inline(always)]
 fn holds(range: &Range<usize>, address: usize, len: usize) -> bool {
     range.contains(&address) && len <= range.end - address
-}
-
-#[cold]
-fn refuse(call: &Call, address: *const c_void, len: usize) -> ! {
-    call.fail(format_args!(
-        "the {len} bytes at {address:p} are not symmetric: they are neither in the symmetric heap \
-         nor global or static variables of the executable"
-    ))
 }

@@ -8,6 +8,7 @@ use standpipe::Symmetric;
 
 use crate::bytes::Bytes;
 use crate::call::Call;
+use crate::quarantine::Quarantine;
 
 #[derive(Clone, Copy)]
 pub struct Object {
@@ -15,13 +16,16 @@ pub struct Object {
     pub bytes: Bytes,
 }
 
-/// By address.
 #[derive(Default)]
-pub struct Objects(pub Mutex<BTreeMap<usize, Object>>);
+pub struct Objects {
+    /// By address.
+    pub live: Mutex<BTreeMap<usize, Object>>,
+    pub quarantine: Mutex<Quarantine>,
+}
 
 impl Objects {
     pub fn find(&self, call: &Call, address: *mut c_void) -> Object {
-        let object = call.must(self.0.lock()).get(&address.addr()).copied();
+        let object = call.must(self.live.lock()).get(&address.addr()).copied();
         object.unwrap_or_else(|| {
             call.fail(format_args!(
                 "{address:p} is not an object in the symmetric heap, or was freed"

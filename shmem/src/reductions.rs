@@ -109,7 +109,7 @@ pub extern "C" fn sp_shmem_reduce(
     count: usize,
     combine: Combine,
 ) {
-    let (group, len) = (Group::new(call, members), call.bytes(count));
+    let (group, len) = (Group::new(call, members).signed([count, 0]), call.bytes(count));
     let [dest, source] = group.buffers((dest, len), (source, len));
     let reduction = Reduction { group, dest, source };
     match (call.class, call.size) {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, fence};
 use std::time::Duration;
-use std::{hint, mem, ptr, thread};
+use std::{mem, ptr};
 
 use standpipe::{Context, Error, Handle, Limit, SharedContext};
 
@@ -11,18 +11,16 @@ use crate::barrier::Barrier;
 use crate::call::Call;
 use crate::domains::Domains;
 use crate::ending;
+use crate::locks::HeldLocks;
 use crate::memory::Memory;
 use crate::objects::Objects;
 use crate::rosters::Teams;
 use crate::started::STARTED;
+use crate::threads::LibraryThreads;
+use crate::wait_loop::Awaited;
 
 pub type Cx = Context<'static, ()>;
 type Shared = SharedContext<'static, 'static, ()>;
-
-/// The steps of a wait that spin, and then those that yield. Later ones nap.
-const SPINS: u64 = 200;
-const YIELDS: u64 = 4000;
-const LONGEST_NAP_MICROSECONDS: u64 = 500;
 
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 
@@ -34,10 +32,15 @@ pub struct Runtime {
     pub has_far: bool,
     /// Several threads may call at once, so none keeps the context while it waits for a peer's call.
     pub has_threads: bool,
+    /// `None` unless this PE has `SHMEM_THREAD_MULTIPLE`, and so threads that can end a wait.
+    pub library_threads: Option<LibraryThreads>,
+    pub timeout: Option<Duration>,
+    pub patience: Option<Duration>,
     /// `None` with `has_far`.
     pub barrier: Option<Barrier>,
     pub domains: Domains,
     pub heap: Objects,
+    pub locks: HeldLocks,
     pub teams: Teams,
     pub link: Link,
 }
@@ -61,10 +64,10 @@ impl Runtime {
     ///
     /// # Safety
     /// No routine is running when `body` returns.
-    pub unsafe fn serve(self, body: impl FnOnce()) {
+    pub unsafe fn serve(self, body: impl FnOnce(&Self)) {
         // Releases it to the acquire in `running`.
         RUNTIME.store(ptr::from_ref(&self).cast_mut(), Release);
-        body();
+        body(&self);
         Self::withdraw();
     }
 
@@ -111,7 +114,7 @@ impl Runtime {
     /// Waits for an operation that needs a peer's call.
     pub fn complete<B>(&self, call: &Call, handle: Handle<'static, B>) {
         if self.has_threads {
-            self.wait(call, true, || handle.is_done().then_some(()));
+            self.wait(call, Awaited::Collective, || handle.is_done().then_some(()));
         }
         self.with(call, |cx| Ok(cx.wait(handle).map(drop)?));
     }
@@ -125,43 +128,20 @@ impl Runtime {
         fence(SeqCst);
     }
 
-    /// Says whether anything got done.
-    pub fn poll(&self, call: &Call) -> bool {
-        let polled = self.link.context.try_lock().map(|mut cx| cx.poll());
-        polled.is_some_and(|done| call.must(done) != 0)
+    /// Polls if the context is free, and says whether anything got done.
+    pub fn try_poll(&self) -> Result<bool, Error> {
+        self.link.context.try_lock().map_or(Ok(false), |mut cx| Ok(cx.poll()? != 0))
     }
 
-    /// Waits without the context. Plain stores wake nobody, so it looks again and again.
-    #[inline]
-    pub fn wait<R>(
-        &self,
-        call: &Call,
-        needs_polls: bool,
-        mut outcome: impl FnMut() -> Option<R>,
-    ) -> R {
-        let mut steps = 0;
-        loop {
-            if let Some(outcome) = outcome() {
-                return outcome;
-            }
-            // A poll also tells of a peer's death.
-            let is_busy = (needs_polls || self.has_far || steps >= YIELDS) && self.poll(call);
-            steps = if is_busy { 0 } else { steps + 1 };
-            match steps {
-                ..SPINS => hint::spin_loop(),
-                SPINS..YIELDS => thread::yield_now(),
-                _ => thread::sleep(Duration::from_micros(
-                    LONGEST_NAP_MICROSECONDS.min(steps - YIELDS),
-                )),
-            }
-        }
+    pub fn poll(&self, call: &Call) -> bool {
+        call.must(self.try_poll())
     }
 }
 
 #[cold]
 pub fn refuse(call: &Call) -> ! {
     let when = match (ending::status(), STARTED.get()) {
-        (Some(status), _) => ending::end_process(status),
+        (Some(status), _) => ending::end_job(status),
         (_, None) => "before shmem_init",
         _ if ending::is_cut_off() => "in a forked child",
         _ => "after shmem_finalize",

@@ -20,7 +20,10 @@ impl Runtime {
         (source, from): (Place, Walk),
     ) {
         match source {
-            Place::Near(source) => into.copy_strided(to, source, from),
+            Place::Near(source) => {
+                into.copy_strided(to, source, from);
+                Bytes::complete_get();
+            }
             Place::Far(source) => self.with(call, |cx| {
                 cx.get_shaped(source, into.as_mut(), Shape::new(from.layout(), to.layout()))
             }),

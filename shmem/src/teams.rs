@@ -41,6 +41,19 @@ pub extern "C" fn sp_shmem_team_translate(call: &Call, from: Team, pe: c_int, to
     place.map_or(-1, |place| place as c_int)
 }
 
+/// Whether the parent's members all give the same three numbers for a split. It comes before any
+/// member refuses them, or the others would take that member's next split for this one.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_team_agree(
+    call: &Call,
+    parent: Team,
+    first: c_int,
+    second: c_int,
+    third: c_int,
+) -> bool {
+    Group::team(call, parent).agrees_on([first, second, third].map(|number| number as usize))
+}
+
 /// Makes a team of the parent's members that give each colour, in order of key. A negative colour
 /// gets none. It fails on all members, if there is no place for a team.
 #[unsafe(no_mangle)]
@@ -77,7 +90,7 @@ pub extern "C" fn sp_shmem_team_destroy(call: &Call, team: Team) {
     }
     // Its contexts end with it.
     runtime.quiet(call);
-    runtime.teams.table()[team.0.addr()] = None;
+    runtime.teams.remove(team);
     runtime.with(call, |cx| cx.team(roster.id)?.free());
 }
 

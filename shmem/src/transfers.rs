@@ -44,7 +44,10 @@ impl Runtime {
     /// Unless it `waits`, the data is there after a quiet.
     pub fn get_into(&self, call: &Call, mut into: Bytes, from: Place, waits: bool) {
         match from {
-            Place::Near(from) => into.copy_from(from),
+            Place::Near(from) => {
+                into.copy_from(from);
+                Bytes::complete_get();
+            }
             Place::Far(from) if waits || self.is_neighbours(from) => {
                 self.with(call, |cx| cx.get(from, into.as_mut()))
             }
@@ -98,7 +101,8 @@ pub unsafe extern "C" fn sp_shmem_get(
     // SAFETY: by the caller's promise.
     let dest = unsafe { Bytes::given(call, dest, len) };
     if let Some(source) = Runtime::near(ctx, source, len, pe) {
-        return dest.copy_from(source);
+        dest.copy_from(source);
+        return Bytes::complete_get();
     }
     let (runtime, pe) = target(call, ctx, pe);
     runtime.get_into(call, dest, runtime.memory.source(call, source, len, pe), waits);

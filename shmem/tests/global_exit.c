@@ -1,19 +1,31 @@
-/* The last rank ends the job with the given status, while the others compute or wait. */
+/* The last PE ends the job with the given status, while the others compute, wait or read. What each
+ * has printed is still in its buffer, and the last PE's exit handler takes its time. */
 #include "check.h"
+
+static void say_farewell(void)
+{
+    sleep(1);
+    printf("last words\n");
+}
 
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
+    int silence[2];
+    CHECK(setvbuf(stdout, NULL, _IOFBF, BUFSIZ) == 0 && pipe(silence) == 0);
+    atexit(say_farewell);
     shmem_init();
     int me = shmem_my_pe();
+    printf("PE %d was here\n", me);
     shmem_barrier_all();
     if (me == shmem_n_pes() - 1) {
         dawdle();
-        /* It stays in the buffer unless the exit flushes it. */
-        printf("last words\n");
         shmem_global_exit(atoi(argv[1]));
     } else if (me == 1) {
         shmem_barrier_all();
+    } else if (me == 2) {
+        /* It keeps the stream's lock, for which a flush must not wait. */
+        fgetc(fdopen(silence[0], "r"));
     } else {
         for (;;)
             dawdle();

@@ -25,5 +25,14 @@ int main(int argc, char **argv)
     shmem_char_p(whole + bytes - 1, 7, next);
     shmem_barrier_all();
     CHECK(whole[bytes - 1] == 7);
+
+    /* Freed objects that are kept from reuse for a while take no room from the program. */
+    shmem_free(whole);
+    FOR(i, 1000) {
+        long *small = shmem_malloc(bytes / 1024);
+        shmem_long_p(small, i, next);
+        shmem_free(small);
+    }
+    CHECK(shmem_malloc(64) != NULL && shmem_malloc(bytes - 8 * KIB) != NULL);
     shmem_finalize();
 }

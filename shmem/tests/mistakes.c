@@ -3,7 +3,7 @@
 
 #define ON(mistake) if (strcmp(name, mistake) == 0)
 
-static long word, sync_array[SHMEM_BARRIER_SYNC_SIZE];
+static long word, gathered[4], sync_array[SHMEM_BARRIER_SYNC_SIZE];
 static uint64_t signal;
 
 static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t destroyed)
@@ -40,9 +40,10 @@ int main(int argc, char **argv)
     ON("malloc-before-init") shmem_malloc(8);
     ON("query-before-init") shmem_my_pe();
     ON("thread-level") shmem_init_thread(99, &provided);
-    shmem_init();
+    /* With threads, even an active set of all PEs goes by its pSync. */
+    shmem_init_thread(strstr(name, "set-") == name ? SHMEM_THREAD_MULTIPLE : SHMEM_THREAD_SINGLE, &provided);
 
-    int last = shmem_n_pes() - 1;
+    int pes = shmem_n_pes(), last = pes - 1;
     long *block = shmem_calloc(2, sizeof *block);
     shmem_team_t of_last, destroyed;
     shmem_ctx_t of_one;
@@ -53,8 +54,24 @@ int main(int argc, char **argv)
         CHECK(shmem_team_create_ctx(of_last, 0, &of_one) == 0);
         make(name, block, of_one, destroyed);
     }
+    ON("lone-alignment") {
+        /* The first PE must not take the last one's next allocation for this one. */
+        CHECK(shmem_align(shmem_my_pe() == last ? 1024 * MIB : 64, 64) == NULL);
+        shmem_malloc(64);
+    }
+    ON("set-sizes") shmem_fcollect64(gathered, block, 1 + shmem_my_pe(), 0, 0, pes, sync_array);
+    ON("set-roots") shmem_broadcast64(gathered, block, 1, shmem_my_pe(), 0, 0, pes, sync_array);
+    long *other = shmem_malloc(8);
+    ON("free-different") shmem_free(shmem_my_pe() == last ? other : block);
     shmem_free(block);
+    /* An object of the same size does not take the freed one's place. */
+    CHECK(shmem_calloc(2, sizeof *block) != NULL);
     ON("free-twice") shmem_free(block);
+    ON("realloc-freed") shmem_realloc(block, 64);
+    ON("put-to-freed") shmem_long_p(block + 1, 1, 0);
+    ON("get-from-freed") shmem_getmem(&word, block, sizeof word, 0);
+    ON("atomic-on-freed") shmem_long_atomic_inc(block, 0);
+    ON("wait-on-freed") shmem_long_wait_until(block, SHMEM_CMP_EQ, 0);
     shmem_finalize();
     ON("after-finalize") shmem_barrier_all();
 }

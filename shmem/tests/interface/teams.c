@@ -105,6 +105,19 @@ static void check_nested(void)
     shmem_team_destroy(child);
 }
 
+/* A split that only one member refuses fails on all, and is not taken for that member's next. */
+static void check_lone_refusal(void)
+{
+    shmem_team_t team = SHMEM_TEAM_WORLD, other;
+    bool refuses = me == pes - 1;
+    CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, refuses ? 0 : 1, NULL, 0, &team) != 0);
+    CHECK(shmem_team_split_2d(SHMEM_TEAM_WORLD, !refuses, NULL, 0, &team, NULL, 0, &other) != 0);
+    CHECK(team == SHMEM_TEAM_INVALID && other == SHMEM_TEAM_INVALID);
+    struct members all = {0, 1, pes};
+    check_members(team = team_of(all), all);
+    shmem_team_destroy(team);
+}
+
 static void check_shared(void)
 {
     static int one = 1, count;
@@ -142,6 +155,7 @@ void check_teams(void)
     check_shared();
     check_every_triplet();
     check_refusals();
+    check_lone_refusal();
     for (int range = 1; range <= pes + 1; range++)
         check_grid(range);
     check_nested();

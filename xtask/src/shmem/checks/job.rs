@@ -28,6 +28,8 @@ pub struct Job {
     status: i32,
     /// For each, some line of the output has all of its words.
     lines: Vec<Vec<String>>,
+    /// Each is in the output exactly once.
+    phrases: Vec<String>,
 }
 
 impl Job {
@@ -38,7 +40,7 @@ impl Job {
         command.envs([("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")]);
         // Cargo points it at the UCX that it built, and users have the system's.
         command.env_remove("LD_LIBRARY_PATH");
-        Self { command, status: 0, lines: Vec::new() }
+        Self { command, status: 0, lines: Vec::new(), phrases: Vec::new() }
     }
 
     pub fn by_oshrun(prefix: &Path, ranks: usize, transport: Transport, program: &Path) -> Self {
@@ -74,6 +76,11 @@ impl Job {
         self
     }
 
+    pub fn says_once(mut self, phrase: &str) -> Self {
+        self.phrases.push(phrase.into());
+        self
+    }
+
     /// Gives its standard output, and then its standard error.
     pub fn run(mut self) -> Result<String> {
         let command = &mut self.command;
@@ -84,6 +91,10 @@ impl Job {
         for words in &self.lines {
             let is_said = text.lines().any(|line| words.iter().all(|word| line.contains(word)));
             ensure!(is_said, "{command:?}\nprinted no line with {words:?}\n{text}");
+        }
+        for phrase in &self.phrases {
+            let times = text.matches(phrase).count();
+            ensure!(times == 1, "{command:?}\nprinted {phrase:?} {times} times\n{text}");
         }
         Ok(text)
     }

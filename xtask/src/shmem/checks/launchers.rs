@@ -1,25 +1,32 @@
-//! The whole interface under other launchers than `oshrun`, and on two hosts.
+//! Programs under other launchers than `oshrun`, beside MPI, and on two hosts.
+
+use std::path::Path;
 
 use anyhow::Result;
 use rustix::process::geteuid;
 use xshell::Shell;
 
-use super::job::Job;
+use super::job::{self, Job};
+use super::keeps_output;
 use super::programs::Programs;
 use crate::conda::MPICH;
+use crate::workspace;
 
 const OPEN_MPI_OPTIONS: &str = "--allow-run-as-root --oversubscribe --bind-to none --host localhost \
-                                --mca oob_tcp_if_include lo";
+                                --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader";
 const MPICH_OPTIONS: &str = "-launcher fork -hosts 127.0.0.1 -iface lo";
 /// A rank with process ids of its own counts as being on another host.
 const ON_ANOTHER_HOST: &str = "unshare --pid --fork --kill-child --mount-proc";
 
 pub fn jobs(sh: &Shell, programs: &Programs) -> Result<Vec<Job>> {
-    let (interface, hydra) =
-        (programs.path("interface"), MPICH.install(sh)?.join("bin/mpiexec.hydra"));
+    let (interface, mpich_prefix) = (programs.path("interface"), MPICH.install(sh)?);
+    let hydra = mpich_prefix.join("bin/mpiexec.hydra");
+    build_with_mpi(programs, &mpich_prefix)?;
     let open_mpi = || {
-        let job = on_loopback().arg("mpirun.openmpi").args(OPEN_MPI_OPTIONS.split(' '));
-        job.env("TMPDIR", programs.prefix)
+        // Open MPI's jobs race to make and remove a folder that they share.
+        let script = r#"TMPDIR=$(mktemp -d -p "$0") exec mpirun.openmpi "$@""#;
+        let job = on_loopback().args(["sh", "-c", script]).arg(programs.prefix);
+        job.args(OPEN_MPI_OPTIONS.split(' '))
     };
     let mpich = || on_loopback().arg(&hydra).args(MPICH_OPTIONS.split(' '));
     let on_one_host = |launcher: Job| {
@@ -30,14 +37,40 @@ pub fn jobs(sh: &Shell, programs: &Programs) -> Result<Vec<Job>> {
         .args(ON_ANOTHER_HOST.split(' '))
         .arg(&interface)
         .says(&["3 ranks, 2 in shared memory"]);
-    Ok(vec![
+    let mut jobs = vec![
         on_two_hosts,
         on_one_host(open_mpi()),
         open_mpi().args(["-n", "2"]).arg(programs.path("large_tls")),
         on_one_host(mpich()),
         on_one_host(Job::of(programs.path("bin/standpipe")).arg("run")),
         Job::of(&interface).says(&["1 ranks, 1 in shared memory"]),
-    ])
+    ];
+    let global_exit = programs.path("global_exit");
+    for (launcher, mpi) in [(&open_mpi as &dyn Fn() -> Job, "open_mpi"), (&mpich, "mpich")] {
+        let with_mpi = programs.path(&format!("with_{mpi}"));
+        let orders = ["MSms", "MSsm", "SMms", "SMsm", "MmSs", "SsMm", "SMm"];
+        jobs.extend(orders.map(|steps| launcher().args(["-n", "2"]).arg(&with_mpi).arg(steps)));
+        let ending = || launcher().args(["-n", "4"]).arg(&global_exit);
+        jobs.extend([0, 5].map(|status| keeps_output(ending(), 4, status)));
+    }
+    let far = mpich().args(["-n", "1"]).args(ON_ANOTHER_HOST.split(' ')).arg(&global_exit).arg("5");
+    jobs.push(keeps_output(far.args([":", "-n", "3"]).arg(&global_exit), 4, 5));
+    Ok(jobs)
+}
+
+fn build_with_mpi(programs: &Programs, mpich: &Path) -> Result<()> {
+    let compile = |name: &str| {
+        let source = workspace::root().join("shmem/tests/with_mpi.c");
+        Job::of(programs.path("bin/oshcc")).arg(source).arg("-o").arg(programs.path(name))
+    };
+    let mpich = mpich.display();
+    let flags =
+        [format!("-I{mpich}/include"), format!("-L{mpich}/lib"), format!("-Wl,-rpath,{mpich}/lib")];
+    let jobs = [
+        compile("with_open_mpi").env("SHMEM_CC", "mpicc.openmpi"),
+        compile("with_mpich").args(flags).arg("-lmpi"),
+    ];
+    job::run_all(jobs).map(drop)
 }
 
 /// Launchers listen on every interface, so each job gets a network that has only loopback.

@@ -4,6 +4,7 @@ pub mod job;
 mod launchers;
 mod programs;
 mod python;
+mod stalls;
 
 use std::path::Path;
 use std::thread;
@@ -19,7 +20,7 @@ use self::programs::Programs;
 use super::install;
 use crate::debian;
 
-const PACKAGES: [&str; 13] = [
+const PACKAGES: [&str; 14] = [
     // What `ucx1-sys` builds with.
     "autoconf",
     "automake",
@@ -31,6 +32,7 @@ const PACKAGES: [&str; 13] = [
     "pkg-config",
     "libucx0",
     "openmpi-bin",
+    "libopenmpi-dev",
     "iproute2",
     "python3",
     "python3-dev",
@@ -38,7 +40,7 @@ const PACKAGES: [&str; 13] = [
 ];
 
 /// A mistake of `mistakes.c`, the routine that has to be named, and words of the cause.
-const MISTAKES: [[&str; 3]; 24] = [
+const MISTAKES: [[&str; 3]; 33] = [
     ["rank-too-high", "shmem_long_p:", "no PE 2"],
     ["rank-negative", "shmem_long_atomic_fetch_add:", "no PE -1"],
     ["rank-outside-team", "shmem_ctx_long_g:", "no PE 1"],
@@ -52,7 +54,16 @@ const MISTAKES: [[&str; 3]; 24] = [
     ["lock", "shmem_set_lock:", "not symmetric"],
     ["free", "shmem_free:", "not an object in the symmetric heap"],
     ["free-twice", "shmem_free:", "was freed"],
+    ["free-different", "shmem_free:", "different objects"],
+    ["realloc-freed", "shmem_realloc:", "was freed"],
+    ["put-to-freed", "shmem_long_p:", "has been freed"],
+    ["get-from-freed", "shmem_getmem:", "has been freed"],
+    ["atomic-on-freed", "shmem_long_atomic_inc:", "has been freed"],
+    ["wait-on-freed", "shmem_long_wait_until:", "has been freed"],
+    ["set-sizes", "shmem_fcollect64:", "other arguments"],
+    ["set-roots", "shmem_broadcast64:", "other arguments"],
     ["alignment", "shmem_align:", "not a power of two"],
+    ["lone-alignment", "shmem_align:", "collective"],
     ["comparison", "shmem_long_wait_until:", "SHMEM_CMP_"],
     ["signal", "shmem_long_put_signal:", "SHMEM_SIGNAL_SET"],
     ["destroyed-team", "shmem_team_sync:", "destroyed"],
@@ -87,6 +98,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         ("variables", variables(&programs)),
         ("settings", settings(&programs)),
         ("early ends", early_ends(&programs)),
+        ("stalls", stalls::jobs(&programs)),
         ("launchers", launchers::jobs(sh, &programs)?),
     ] {
         timed(&format!("{topic}: {} jobs passed", jobs.len()), || job::run_all(jobs))?;
@@ -173,12 +185,17 @@ fn settings(programs: &Programs) -> Vec<Job> {
     jobs
 }
 
+/// Completes a job of `global_exit.c`.
+fn keeps_output(job: Job, ranks: usize, status: i32) -> Job {
+    let job = job.arg(status.to_string()).ends_with(status).says(&["last words"]);
+    (0..ranks).fold(job, |job, pe| job.says(&[&format!("PE {pe} was here")]))
+}
+
 fn early_ends(programs: &Programs) -> Vec<Job> {
     let mut jobs = Vec::new();
     for transport in [Rings, Ucx] {
         for (ranks, status) in [(1, 7), (2, 0), (4, 0), (4, 7)] {
-            let job = programs.job("global_exit", ranks, transport).arg(status.to_string());
-            jobs.push(job.ends_with(status).says(&["last words"]));
+            jobs.push(keeps_output(programs.job("global_exit", ranks, transport), ranks, status));
         }
         let handlers = || {
             let job = programs.job("handlers", 2, transport).says(&["PE 0 has cleaned up"]);

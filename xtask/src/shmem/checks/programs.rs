@@ -48,6 +48,7 @@ impl<'a> Programs<'a> {
             whole(&oshcxx, "-std=c++11", "from_cpp.cpp"),
             whole(Path::new("cc"), "-std=c11", "profiling.c")
                 .args(by_pkg_config.split_whitespace()),
+            whole(&oshcc, "-std=c11 -pthread", "stalls.c"),
             whole(&oshcc, "-std=c11", "untouched.c"),
             whole(&oshcc, "-std=c11", "large_tls.c"),
         ]);
