@@ -8,7 +8,7 @@ use super::driver::{Driver, Until};
 use super::handle::Handle;
 use super::pointer::Remote;
 use super::scope::Scope;
-use crate::blocks::copy::{self, Update};
+use crate::blocks::copy::Update;
 use crate::engine::Engine;
 use crate::engine::descriptors::{Lent, Source, Ticket};
 use crate::engine::regions::Span;
@@ -21,28 +21,26 @@ struct Request {
     word: Span,
     update: Update,
     by_card: bool,
-    acquires: bool,
 }
 
 impl Request {
     #[inline(always)]
-    fn new<T: AtomicWord>(domain: Domain<T>, word: Remote<T>, op: Op<T>) -> Result<Self> {
+    fn new<T: AtomicWord>(
+        engine: &Engine<'_>,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+    ) -> Result<Self> {
         let (word, update) = (word.front(&[T::ONE])?, domain.update(op)?);
         if domain.releases {
-            // Its partner is the acquire below, in whoever sees the update.
-            copy::release();
+            engine.fences.release();
         }
-        Ok(Self { word, update, by_card: domain.by_card, acquires: domain.acquires })
+        Ok(Self { word, update, by_card: domain.by_card })
     }
 
     #[inline(always)]
     fn apply_directly(&self, engine: &Engine<'_>) -> Option<u64> {
-        let old =
-            (!self.by_card).then(|| atomics::apply_directly(engine, self.word, self.update))??;
-        if self.acquires {
-            copy::acquire();
-        }
-        Some(old)
+        (!self.by_card).then(|| atomics::apply_directly(engine, self.word, self.update))?
     }
 
     /// Checks it, and carries it out if this processor can, now.
@@ -67,7 +65,7 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<T> {
-        let request = Request::new(domain, word, op)?;
+        let request = Request::new(&self.runtime.engine, domain, word, op)?;
         match request.apply_directly(&self.runtime.engine) {
             Some(old) => Ok(from_bits(old)),
             None => self.driver().fetch(request).map(from_bits),
@@ -83,7 +81,7 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<()> {
-        let request = Request::new(domain, word, op)?;
+        let request = Request::new(&self.runtime.engine, domain, word, op)?;
         match request.apply_directly(&self.runtime.engine) {
             Some(_) => Ok(()),
             None => self.driver().update(request, None),
@@ -97,7 +95,8 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<Handle<'s, T>> {
-        let (engine, request) = (&mut self.runtime.engine, Request::new(domain, word, op)?);
+        let engine = &mut self.runtime.engine;
+        let request = Request::new(engine, domain, word, op)?;
         if let Some(old) = request.try_apply(engine)? {
             return Ok(Handle::done(from_bits(old)));
         }
@@ -119,7 +118,8 @@ impl<'env> Scope<'_, '_, 'env> {
         op: Op<T>,
         old: &'env mut T,
     ) -> Result<()> {
-        let (engine, request) = (&*self.driver.engine, Request::new(domain, word, op)?);
+        let engine = &*self.driver.engine;
+        let request = Request::new(engine, domain, word, op)?;
         match request
             .apply_directly(engine)
             .map_or_else(|| request.try_apply(engine), |old| Ok(Some(old)))?
@@ -141,7 +141,7 @@ impl<'env> Scope<'_, '_, 'env> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<()> {
-        let request = Request::new(domain, word, op)?;
+        let request = Request::new(self.driver.engine, domain, word, op)?;
         if request.apply_directly(self.driver.engine).is_some() {
             return Ok(());
         }

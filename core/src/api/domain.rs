@@ -104,23 +104,22 @@ impl Ops {
 /// A way of serving atomics on words of one type. They are atomic against each other, from any
 /// rank and context, and not against puts, signals or another domain's.
 ///
-/// It holds nothing, so it can be copied to any context of its rank, and needs no freeing. By itself
-/// it orders no other access.
+/// It holds nothing, so it can be copied to any context of its rank, and needs no freeing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Domain<T> {
     ops: Ops,
     pub(super) by_card: bool,
-    pub(super) acquires: bool,
     pub(super) releases: bool,
     word: PhantomData<fn(T)>,
 }
 
 impl<T: AtomicWord> Domain<T> {
-    /// The same domain. What follows the completion of an operation in it is ordered after that.
+    /// The same domain. What follows the completion of an operation in it is ordered after that,
+    /// as it is in every domain.
     #[inline]
     #[must_use]
     pub fn acquire(self) -> Self {
-        Self { acquires: true, ..self }
+        self
     }
 
     /// The same domain. An operation in it is ordered after earlier accesses and after operations
@@ -192,12 +191,6 @@ impl Team<'_, '_> {
         let call =
             Call::new(vote, Pattern::Combine { combiner, element: 1, root: None }, wishes.len());
         self.driver.collective(self.slot, &call, bytes_of_mut(&mut wishes))?;
-        Ok(Domain {
-            ops,
-            by_card: wishes == [0, 1],
-            acquires: false,
-            releases: false,
-            word: PhantomData,
-        })
+        Ok(Domain { ops, by_card: wishes == [0, 1], releases: false, word: PhantomData })
     }
 }

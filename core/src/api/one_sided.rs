@@ -12,8 +12,6 @@ use super::pointer::Remote;
 use super::signal::{Signal, SignalWord};
 use crate::blocks::board::Watchers;
 use crate::blocks::cache::Access;
-use crate::blocks::copy;
-use crate::blocks::sync::full_fence;
 use crate::engine::descriptors::{Lent, Source};
 use crate::engine::regions::Span;
 use crate::engine::wait::{BUDGET, Waiter};
@@ -136,8 +134,7 @@ impl<'s, S: 'static> Context<'s, S> {
         let mut driver = self.driver();
         driver.drain()?;
         driver.drain_link()?;
-        // Mapped copies leave this core's store buffer. Its partner is a peer's own flush.
-        full_fence();
+        driver.engine.fences.flush();
         driver.poll(BUDGET).map(drop)
     }
 
@@ -151,8 +148,7 @@ impl<'s, S: 'static> Context<'s, S> {
         if engine.is_gone(peer) {
             return Err(engine.loss_of(peer));
         }
-        // As in `flush`.
-        full_fence();
+        engine.fences.flush();
         if engine.is_flushed() || engine.records.find(None, |it| it.peer == Some(peer)).is_none() {
             return Ok(Handle::done(()));
         }
@@ -192,10 +188,9 @@ impl<'s, S: 'static> Context<'s, S> {
         loop {
             // Opened for each look, as exposed memory can be withdrawn meanwhile.
             let memory = driver.engine.open_own(span, Access::Read)?;
-            memory.bytes().read(bytemuck::bytes_of_mut(&mut value));
+            driver.engine.fences.get(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
             drop(memory);
             if done(value) {
-                copy::acquire();
                 return Ok(value);
             }
             driver.engine.take_notice()?;
@@ -210,7 +205,11 @@ impl<'s, S: 'static> Context<'s, S> {
     #[inline(always)]
     fn put_until<T: Pod>(&mut self, to: Remote<T>, data: &[T], until: Until) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
-        if transfers::put_directly(&self.runtime.engine, target, data) {
+        let has_copied = match until {
+            Until::Done => transfers::put_directly(&self.runtime.engine, target, data),
+            Until::Released => transfers::start_put_directly(&self.runtime.engine, target, data),
+        };
+        if has_copied {
             return Ok(());
         }
         self.transfer_slowly(target, Lent::Source(data), until)

@@ -47,7 +47,7 @@ impl<'env> Scope<'_, '_, 'env> {
     #[inline]
     pub fn put<T: Pod>(&mut self, to: Remote<T>, data: &'env [T]) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
-        if transfers::put_directly(self.driver.engine, target, data) {
+        if transfers::start_put_directly(self.driver.engine, target, data) {
             return Ok(());
         }
         self.start(Transfer::plain(target), Lent::Source(data))
@@ -67,7 +67,7 @@ impl<'env> Scope<'_, '_, 'env> {
     #[inline]
     pub fn put_copied<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
-        if transfers::put_directly(self.driver.engine, target, data) {
+        if transfers::start_put_directly(self.driver.engine, target, data) {
             return Ok(());
         }
         let parent = Some(self.group()?);
@@ -146,6 +146,7 @@ impl<'env> Scope<'_, '_, 'env> {
 
     #[inline]
     fn join(&mut self) -> Result<()> {
+        self.driver.engine.fences.after_put();
         self.group.take().map_or(Ok(()), |(ticket, group)| self.driver.join(ticket, &group))
     }
 }

@@ -2,7 +2,6 @@
 
 pub mod board;
 pub mod cache;
-#[cfg(not(loom))]
 pub mod copy;
 pub mod dispatch;
 #[cfg(not(loom))]
@@ -11,7 +10,6 @@ pub mod gather;
 pub mod io_barrier;
 #[cfg(not(loom))]
 pub mod layout;
-#[cfg(not(loom))]
 pub mod number;
 pub mod pool;
 pub mod power;

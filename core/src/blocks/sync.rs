@@ -15,6 +15,20 @@ pub use portable_atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 #[cfg(freeze)]
 pub use stepped::{AtomicPtr, AtomicU32, AtomicUsize, STEP_HOOK};
 
+/// The atomics of users' data, at which the freeze tests take no step. Under loom, each word of
+/// shared memory is one of loom's `AtomicU64`.
+pub mod data {
+    #[cfg(all(not(loom), target_has_atomic = "64"))]
+    pub use core::sync::atomic::AtomicU64;
+    #[cfg(not(loom))]
+    pub use core::sync::atomic::{AtomicU8, AtomicU16};
+
+    #[cfg(loom)]
+    pub use loom::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+    #[cfg(not(loom))]
+    pub use portable_atomic::AtomicU32;
+}
+
 pub const RELAXED: Ordering = Ordering::Relaxed;
 pub const ACQUIRE: Ordering = unless_weakened(Ordering::Acquire);
 pub const RELEASE: Ordering = unless_weakened(Ordering::Release);
@@ -24,19 +38,42 @@ const fn unless_weakened(ordering: Ordering) -> Ordering {
     if cfg!(weaken) { Ordering::Relaxed } else { ordering }
 }
 
+#[inline(always)]
+fn fence(ordering: Ordering) {
+    #[cfg(loom)]
+    if !cfg!(weaken) {
+        loom::sync::atomic::fence(ordering);
+    }
+    #[cfg(not(loom))]
+    portable_atomic::fence(ordering);
+}
+
 /// Orders earlier stores before later loads. Its partner is another full fence.
 #[inline]
 pub fn full_fence() {
-    #[cfg(all(loom, not(weaken)))]
-    loom::sync::atomic::fence(Ordering::SeqCst);
-    #[cfg(not(loom))]
-    portable_atomic::fence(Ordering::SeqCst);
+    fence(Ordering::SeqCst);
 }
 
-/// A full fence straight after a read-modify-write, which on x86 is one already.
+/// Orders earlier accesses before later stores. Its partner is [`acquire_fence`].
+#[inline]
+pub fn release_fence() {
+    fence(Ordering::Release);
+}
+
+/// Orders earlier loads before later accesses. Its partner is [`release_fence`].
+#[inline]
+pub fn acquire_fence() {
+    fence(Ordering::Acquire);
+}
+
+/// Whether each read-modify-write is a full fence by itself.
+pub const UPDATES_ARE_FENCES: bool =
+    cfg!(all(any(target_arch = "x86", target_arch = "x86_64"), not(loom)));
+
+/// A full fence straight after a read-modify-write.
 #[inline]
 pub fn fence_after_update() {
-    if cfg!(all(any(target_arch = "x86", target_arch = "x86_64"), not(loom))) {
+    if UPDATES_ARE_FENCES {
         portable_atomic::compiler_fence(Ordering::SeqCst);
     } else {
         full_fence();

@@ -155,6 +155,11 @@ impl<'s> Engine<'s> {
             span.is_exposed() && len as u64 == span.len && self.reach(span) == Reach::Attach;
         let Some(neighbours) = neighbours.filter(|_| applies) else { return Ok(false) };
         let entered = self.enter(span, access)?;
-        Ok(copy(neighbours, entered.address))
+        let has_copied = copy(neighbours, entered.address);
+        match access {
+            Access::Read => self.fences.after_get(),
+            Access::Write => self.fences.after_put(),
+        }
+        Ok(has_copied)
     }
 }

@@ -33,6 +33,7 @@ use self::shared::Shared;
 use self::upkeep::Upkeep;
 use self::wait::Timeout;
 use self::wire::{Peer, Wire};
+use crate::blocks::copy::Fences;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
 use crate::transport::rings::Entry;
@@ -47,6 +48,7 @@ pub struct Engine<'s> {
     pub wire: Wire<'s>,
     pub records: Records<'s>,
     pub regions: Regions<'s>,
+    pub fences: Fences,
     pub pins: Option<&'s mut Pins<'s>>,
     pub wait: Wait,
     pub timeout: Timeout,
@@ -91,6 +93,7 @@ impl<'s> Engine<'s> {
             wire: Wire::new(shared, endpoint, ledger, peers),
             records: Records::new(shared.descriptors, context),
             regions: Regions::default(),
+            fences: Fences::default(),
             pins: None,
             wait: setup.wait,
             timeout: Timeout::new(setup.timeout),

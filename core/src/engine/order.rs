@@ -4,7 +4,6 @@
 //! unless it follows all of them down the same lane. Puts begin in the order of the retry list.
 
 use super::Engine;
-use crate::blocks::copy;
 
 /// The puts to one rank that have a record.
 #[derive(Default)]
@@ -21,7 +20,7 @@ impl Engine<'_> {
     /// Orders the puts before it ahead of those after it, at each target.
     #[inline]
     pub fn fence(&mut self) {
-        copy::release();
+        self.fences.release();
         if let Some(upkeep) = &mut self.upkeep {
             upkeep.era = upkeep.era.wrapping_add(1);
         }
@@ -66,6 +65,7 @@ impl Engine<'_> {
     }
 
     pub fn close_put(&mut self, rank: usize, has_begun: bool) {
+        self.fences.after_put();
         let Some((order, _)) = self.order(rank) else { return };
         order.begun -= u32::from(has_begun);
         order.open -= 1;

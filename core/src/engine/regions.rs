@@ -10,7 +10,6 @@ use crate::blocks::board::{Extent, Watchers};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;
 use crate::blocks::storage::{Carver, room_for};
-use crate::blocks::sync::fence_after_update;
 use crate::error::{Error, Result};
 use crate::transport::card::Capabilities;
 use crate::transport::presence::Life;
@@ -166,7 +165,7 @@ impl<'s> Engine<'s> {
             Remote { region, watchers: self.shared.watchers(rank), has_atomics };
     }
 
-    /// Follows an atomic update of a rank's memory: wakes whoever may be waiting for one.
+    /// Follows `Fences::update` on a rank's memory, and wakes whoever may be waiting for one.
     #[inline(always)]
     pub fn wake_watchers(&self, rank: usize) {
         self.wake(rank, self.regions.get(rank).and_then(|it| it.watchers));
@@ -175,8 +174,6 @@ impl<'s> Engine<'s> {
     /// The same, where they have been looked up. Without a count of them, anyone may be waiting.
     #[inline(always)]
     pub fn wake(&self, rank: usize, watchers: Option<&Watchers>) {
-        // Its partner is the fence in `Bell::doze`.
-        fence_after_update();
         if watchers.is_none_or(Watchers::any) {
             self.shared.platform.nudge(rank);
         }

@@ -9,3 +9,4 @@ mod queue;
 mod ring;
 mod sleep;
 mod support;
+mod transfers;

@@ -10,8 +10,9 @@
 mod block;
 #[cfg(test)]
 mod block_tests;
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(not(target_arch = "x86_64"), path = "portable.rs")]
+mod fences;
+#[cfg_attr(all(target_arch = "x86_64", not(loom)), path = "x86_64.rs")]
+#[cfg_attr(any(not(target_arch = "x86_64"), loom), path = "portable.rs")]
 mod kernel;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod portable;
@@ -24,9 +25,9 @@ mod word;
 
 use core::marker::PhantomData;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{Acquire, Release};
 
 pub use self::block::{Block, Private};
+pub use self::fences::Fences;
 pub use self::side::Walk;
 pub use self::word::{Change, Update};
 
@@ -101,16 +102,4 @@ impl<'m> From<&'m mut [u8]> for SharedBytes<'m> {
     fn from(bytes: &'m mut [u8]) -> Self {
         Self { len: bytes.len(), start: NonNull::from(bytes).cast(), memory: PhantomData }
     }
-}
-
-/// Orders earlier writes before later ones. Its partner is [`acquire`] in whoever reads them.
-#[inline]
-pub fn release() {
-    portable_atomic::fence(Release);
-}
-
-/// Orders earlier reads before later ones. Its partners are [`release`] and signals.
-#[inline]
-pub fn acquire() {
-    portable_atomic::fence(Acquire);
 }

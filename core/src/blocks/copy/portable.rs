@@ -7,7 +7,8 @@
 //! Each function needs both ranges to be valid for `len` bytes, and the private one to be ours.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
+
+use crate::blocks::sync::data::{AtomicU8, AtomicU16, AtomicU32};
 
 /// Runs `$step` for each piece of the shared range, with the piece's offset and its atomic.
 macro_rules! each_piece {
@@ -26,7 +27,7 @@ macro_rules! each_piece {
         }
         while $at < $len {
             #[cfg(target_has_atomic = "64")]
-            try_piece!(core::sync::atomic::AtomicU64);
+            try_piece!(crate::blocks::sync::data::AtomicU64);
             try_piece!(AtomicU32);
             try_piece!(AtomicU16);
             try_piece!(AtomicU8);

@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::SharedBytes;
 use crate::blocks::number::{Class, Number};
+use crate::blocks::sync::data;
 
 /// What becomes of a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +61,8 @@ pub struct Update {
 }
 
 impl Update {
-    pub(crate) const fn unsigned(change: Change, operand: u64) -> Self {
+    #[doc(hidden)]
+    pub const fn unsigned(change: Change, operand: u64) -> Self {
         Self { change, operand, expected: 0, class: Class::Unsigned }
     }
 }
@@ -84,7 +86,7 @@ macro_rules! apply_as {
         let (Update { change, operand, expected, class }, start) =
             ($update, $word.0.start.as_ptr());
         // SAFETY: `SharedBytes::word` checked the size and the alignment.
-        let word = unsafe { portable_atomic::$atomic::from_ptr(start.cast()) };
+        let word = unsafe { &*start.cast::<data::$atomic>() };
         let operand = operand as $unsigned;
         macro_rules! work_out {
             ($number:ty) => {{
@@ -174,7 +176,7 @@ fn arithmetic<T: Number>(change: Change, old: T, operand: T) -> T {
 /// It is a [`SharedWord`] of that size.
 #[inline(always)]
 unsafe fn typed<T: Number>(word: *mut u8, next: impl Fn(T) -> T) -> Option<T> {
-    #[cfg(target_has_atomic = "32")]
+    #[cfg(all(target_has_atomic = "32", not(loom)))]
     if atomic::Atomic::<T>::is_lock_free() {
         // SAFETY: `Atomic` is transparent, and the caller vouches for the word.
         let word = unsafe { &*word.cast::<atomic::Atomic<T>>() };

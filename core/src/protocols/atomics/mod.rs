@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 pub use self::service::receive;
 use super::transfers::cursor::{Path, cursor};
 use super::transfers::{Transfer, expect_answer, native, planner};
-use crate::blocks::copy::{self, Change, SharedBytes, Update};
+use crate::blocks::copy::{Change, SharedBytes, Update};
 use crate::blocks::number::Class;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
@@ -85,18 +85,23 @@ pub fn has_use_for_card(engine: &Engine<'_>) -> bool {
 #[inline(always)]
 pub fn apply_directly(engine: &Engine<'_>, word: Span, update: Update) -> Option<u64> {
     let (memory, watchers) = engine.regions.direct_word(word)?;
-    let old = apply_and_wake(memory, update, || engine.wake(word.rank as usize, watchers))?;
+    let old = apply_and_wake(engine, memory, update, || engine.wake(word.rank as usize, watchers))?;
     engine.count(Counter::AtomicsMapped);
     Some(old)
 }
 
 fn apply(engine: &Engine<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
-    apply_and_wake(memory, update, || engine.wake_watchers(word.rank as usize))
+    apply_and_wake(engine, memory, update, || engine.wake_watchers(word.rank as usize))
 }
 
 #[inline(always)]
-fn apply_and_wake(memory: SharedBytes<'_>, update: Update, wake: impl FnOnce()) -> Option<u64> {
-    let old = memory.word()?.apply(update);
+fn apply_and_wake(
+    engine: &Engine<'_>,
+    memory: SharedBytes<'_>,
+    update: Update,
+    wake: impl FnOnce(),
+) -> Option<u64> {
+    let old = engine.fences.update(memory.word()?, update);
     if update.change != Change::Get {
         wake();
     }
@@ -118,6 +123,7 @@ pub fn try_apply(
     if by_card && !has_card(engine) {
         return Err(Error::CardFailed { rank: word.rank as usize });
     }
+    engine.fences.before_get();
     if by_card || engine.is_fenced(word.rank as usize) {
         return Ok(None);
     }
@@ -127,8 +133,6 @@ pub fn try_apply(
 fn apply_if_mapped(engine: &Engine<'_>, word: Span, update: Update) -> Result<Option<u64>> {
     let Some(memory) = engine.open_word(word)? else { return Ok(None) };
     let old = apply(engine, word, memory.bytes(), update).ok_or(Error::Misaligned)?;
-    // For a domain that acquires. This path is too slow for it to be worth asking.
-    copy::acquire();
     engine.count(Counter::AtomicsMapped);
     Ok(Some(old))
 }

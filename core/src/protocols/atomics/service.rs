@@ -4,7 +4,6 @@ use bytemuck::{bytes_of, try_pod_read_unaligned};
 
 use super::{ANSWER, Answer, PROTOCOL, REFUSAL, Request, apply, decode, land};
 use crate::blocks::cache::Access;
-use crate::blocks::copy;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
@@ -27,11 +26,9 @@ fn serve(engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<()> {
     let Request { ticket, word, operand, expected } = try_pod_read_unaligned(frame.bytes).ok()?;
     let update = decode([frame.tag.number().into(), operand, expected])?;
     let served = admit(engine, word, Access::Write).and_then(|memory| {
-        // These stand in for the initiator's own, which cannot order what this core does.
-        copy::release();
-        let old = apply(engine, word, memory.bytes(), update).ok_or(Refusal::NoWord);
-        copy::acquire();
-        old
+        // It stands in for the initiator's own, which cannot order what this core does.
+        engine.fences.release();
+        apply(engine, word, memory.bytes(), update).ok_or(Refusal::NoWord)
     });
     let (tag, old) = match served {
         Ok(old) => (Tag::new(PROTOCOL, ANSWER, 0, 0), old),

@@ -15,7 +15,7 @@ pub use self::chunker::{expect_answer, take_expected};
 pub use self::planner::{launch, try_copy};
 pub use self::service::receive;
 use crate::blocks::cache::Access;
-use crate::blocks::copy::{self, Change, SharedBytes, Update};
+use crate::blocks::copy::{Change, SharedBytes, Update};
 use crate::engine::Engine;
 use crate::engine::access::Local;
 use crate::engine::counters::Counter;
@@ -68,9 +68,8 @@ impl Flag {
 
     fn raise(&self, engine: &Engine<'_>, word: SharedBytes<'_>) -> Result<()> {
         let change = if self.adds != 0 { Change::Add } else { Change::Swap };
-        // Releases the data to the acquire in `Context::watch`.
-        copy::release();
-        word.word().ok_or(Error::Misaligned)?.apply(Update::unsigned(change, self.value));
+        let word = word.word().ok_or(Error::Misaligned)?;
+        engine.fences.signal(word, Update::unsigned(change, self.value));
         engine.wake_watchers(self.word.rank as usize);
         Ok(())
     }
@@ -101,6 +100,15 @@ impl Transfer {
 pub fn put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> bool {
     let Some(memory) = engine.regions.direct(target) else { return false };
     engine.count(Counter::PutsMapped);
+    engine.fences.put(memory, data);
+    true
+}
+
+/// As [`put_directly`], for a put that a flush or the end of a scope will complete.
+#[inline(always)]
+pub fn start_put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> bool {
+    let Some(memory) = engine.regions.direct(target) else { return false };
+    engine.count(Counter::PutsMapped);
     memory.write(data);
     true
 }
@@ -110,7 +118,7 @@ pub fn put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> bool {
 pub fn get_directly(engine: &Engine<'_>, target: Span, into: &mut [u8]) -> bool {
     let Some(memory) = engine.regions.direct(target) else { return false };
     engine.count(Counter::GetsMapped);
-    memory.read(into);
+    engine.fences.get(memory, into);
     true
 }
 

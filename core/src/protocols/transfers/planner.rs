@@ -24,6 +24,9 @@ pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
         return Err(Error::Misaligned);
     }
     let is_put = flag.is_set() || matches!(buffer, Lent::Source(data) if !data.is_empty());
+    if !is_put {
+        engine.fences.before_get();
+    }
     if !can_raise
         || (is_put && engine.is_fenced(transfer.rank()))
         || !copy(engine, *target, buffer)?
@@ -42,11 +45,11 @@ fn copy(engine: &Engine<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool
     let access = if matches!(buffer, Lent::Sink(_)) { Access::Read } else { Access::Write };
     let counter = match (engine.open(target, access)?, buffer) {
         (Some(memory), Lent::Source(data)) => {
-            memory.bytes().write(data);
+            engine.fences.put(memory.bytes(), data);
             Counter::PutsMapped
         }
         (Some(memory), Lent::Sink(into)) => {
-            memory.bytes().read(into);
+            engine.fences.get(memory.bytes(), into);
             Counter::GetsMapped
         }
         (Some(_), Lent::Nothing) => return Ok(true),

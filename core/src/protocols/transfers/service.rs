@@ -8,7 +8,7 @@ use super::{
     chunker,
 };
 use crate::blocks::cache::Access;
-use crate::blocks::copy::{self, Private};
+use crate::blocks::copy::Private;
 use crate::blocks::gather::gather;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
@@ -50,7 +50,7 @@ fn serve(
     let sketch = || Sketch::read(frame.tag.count(), rest, chunk.offset, chunk.target.len);
     if access == Access::Write {
         // The initiator may have fenced between the last put and this one.
-        copy::release();
+        engine.fences.release();
     }
     let is_done = match kind {
         PUT => target.part(chunk.offset, rest.len() as u64).map(|part| part.write(rest)),
@@ -61,6 +61,7 @@ fn serve(
             let part =
                 len.and_then(|len| target.part(chunk.offset, len)).ok_or(Refusal::OutOfBounds)?;
             answer(&mut engine.wire, to, part.len(), |into| part.read(into));
+            engine.fences.after_get();
             return Ok(());
         }
         SHAPED_GET => {
@@ -68,6 +69,7 @@ fn serve(
             answer(&mut engine.wire, to, sketch.len(), |into| {
                 sketch.exchange(target, Private::Sink(into))
             });
+            engine.fences.after_get();
             return Ok(());
         }
         SIGNAL => {

@@ -6,7 +6,6 @@ use super::super::cursor::{cursor, release_if_unused};
 use super::queue;
 use super::shape::{Shape, unpack};
 use crate::blocks::cache::Granting;
-use crate::blocks::copy;
 use crate::engine::Engine;
 use crate::engine::descriptors::Ticket;
 use crate::engine::pins::Pins;
@@ -60,9 +59,8 @@ pub(super) fn conclude(engine: &mut Engine<'_>, id: Id, result: Result<()>) -> O
         engine.records.get(piece.ticket).filter(|_| result.is_ok() && stage == Stage::Ended);
     if let Some((unpack, record)) = callbacks?.unpack.zip(record) {
         unpack(record, &piece, queue.buffer(id));
-        // For an atomic that acquires. Its partner is the release in the one that it has read from.
-        copy::acquire();
     }
+    engine.fences.after_get();
     (callbacks?.free)(engine, id);
     engine.settle(piece.ticket, result);
     Some(())

@@ -124,6 +124,9 @@ impl<'a> Plan<'a> {
     /// Carries it out if a copy can, now. `false` leaves it for [`launch`].
     pub fn try_copy(&self, engine: &Engine<'_>, buffer: &mut Lent<'_>) -> Result<bool> {
         let is_held = !self.is_get && self.normal.total != 0 && engine.is_fenced(self.rank());
+        if self.is_get {
+            engine.fences.before_get();
+        }
         let is_done = !is_held && self.copy(engine, buffer)?;
         if is_done {
             engine.count(self.counter());
@@ -143,7 +146,12 @@ impl<'a> Plan<'a> {
             source => (Access::Write, Private::Source(source.as_slice())),
         };
         let Some(memory) = engine.open(self.hull, access)? else { return Ok(false) };
-        self.normal.copy(memory.bytes(), &mut buffer).then_some(true).ok_or(Error::OutOfBounds)
+        let has_copied = self.normal.copy(memory.bytes(), &mut buffer);
+        match access {
+            Access::Read => engine.fences.after_get(),
+            Access::Write => engine.fences.after_put(),
+        }
+        has_copied.then_some(true).ok_or(Error::OutOfBounds)
     }
 
     fn counter(&self) -> Counter {

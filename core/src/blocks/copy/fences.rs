@@ -1,0 +1,99 @@
+//! Orders one context's accesses to shared memory: what has completed comes before what follows.
+//!
+//! | Earlier | Later | Fence | On x86 |
+//! |---|---|---|---|
+//! | A put | A put | A release after the first | Free |
+//! | A get | Anything | An acquire after the get | Free |
+//! | A put | A get or an atomic | A full fence, once for each run of puts | Only before a load |
+//! | An atomic update | Anything | A full fence after the update | Free |
+
+use core::cell::Cell;
+
+use super::word::SharedWord;
+use super::{Change, SharedBytes, Update};
+use crate::blocks::sync::{
+    UPDATES_ARE_FENCES, acquire_fence, fence_after_update, full_fence, release_fence,
+};
+
+#[derive(Default)]
+pub struct Fences {
+    /// A put has completed since the last full fence, so a load could still pass it.
+    has_unfenced_put: Cell<bool>,
+}
+
+impl Fences {
+    /// Copies to shared memory, and completes the put.
+    #[inline(always)]
+    pub fn put(&self, memory: SharedBytes<'_>, data: &[u8]) {
+        memory.write(data);
+        self.after_put();
+    }
+
+    /// Copies from shared memory, behind every completed put.
+    #[inline(always)]
+    pub fn get(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
+        self.before_get();
+        memory.read(into);
+        self.after_get();
+    }
+
+    /// Runs an atomic behind every completed put, and gives the word's old bits.
+    #[inline(always)]
+    pub fn update(&self, word: SharedWord<'_>, update: Update) -> u64 {
+        let is_load = update.change == Change::Get;
+        if is_load || !UPDATES_ARE_FENCES {
+            self.before_get();
+        }
+        let old = word.apply(update);
+        if is_load {
+            self.after_get();
+        } else {
+            // Its partners are the fences in `before_get` and `Bell::doze`.
+            fence_after_update();
+        }
+        old
+    }
+
+    /// Updates a signal's word behind the data of its put, complete or not.
+    pub fn signal(&self, word: SharedWord<'_>, update: Update) {
+        self.release();
+        self.update(word, update);
+    }
+
+    /// Orders every earlier access before later puts and atomics.
+    #[inline(always)]
+    pub fn release(&self) {
+        // Its partners are the fences in `after_get` and `update`.
+        release_fence();
+    }
+
+    /// Completes the puts so far, whichever path carried them.
+    #[inline(always)]
+    pub fn after_put(&self) {
+        self.release();
+        self.has_unfenced_put.set(true);
+    }
+
+    /// Comes before a get starts, whichever path will carry it.
+    #[inline(always)]
+    pub fn before_get(&self) {
+        if self.has_unfenced_put.get() {
+            self.flush();
+        }
+    }
+
+    /// Comes after a get's last load.
+    #[inline(always)]
+    pub fn after_get(&self) {
+        // Its partner is the fence in `release`.
+        acquire_fence();
+    }
+
+    /// Orders every earlier access before every later one.
+    #[inline]
+    pub fn flush(&self) {
+        self.has_unfenced_put.set(false);
+        // Its partner is the same fence in a peer that puts and then gets.
+        full_fence();
+    }
+}
