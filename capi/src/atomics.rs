@@ -13,7 +13,7 @@ use crate::memory::sp_remote;
 use crate::numbers::*;
 use crate::opaque::Opaque;
 use crate::status::sp_status;
-use crate::teams::{sp_team, with_team};
+use crate::teams::{sp_team, with_collective};
 
 /// What a domain's operations order beside themselves: either, both joined by `|`, or zero.
 pub type sp_order = u32;
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn sp_domain_create(
         Ok(())
     };
     // SAFETY: by the C contract.
-    unsafe { with_team(cx, team, create) }
+    unsafe { with_collective(cx, team, create) }
 }
 
 /// Its pointers follow the C contract, for the type of the domain that it is run in.

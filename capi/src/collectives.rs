@@ -5,13 +5,13 @@ use core::ffi::c_void;
 use crate::arguments::slice_mut;
 use crate::context::{sp_context, with_context};
 use crate::status::sp_status;
-use crate::teams::{sp_team, with_team};
+use crate::teams::{sp_team, with_collective};
 
 /// Waits until every member has arrived. Puts that had completed are then visible to all.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_barrier(cx: Option<&sp_context>, team: Option<&sp_team>) -> sp_status {
     // SAFETY: by the C contract.
-    unsafe { with_team(cx, team, |mut team| Ok(team.barrier()?)) }
+    unsafe { with_collective(cx, team, |mut team| Ok(team.barrier()?)) }
 }
 
 /// Waits until every rank has arrived, and all messages and transfers have run, with all that they
@@ -32,7 +32,7 @@ pub unsafe extern "C" fn sp_broadcast(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_team(cx, team, |mut team| {
+        with_collective(cx, team, |mut team| {
             Ok(team.broadcast(root, slice_mut(data.cast::<u8>(), len, "data")?)?)
         })
     }
@@ -48,7 +48,7 @@ pub unsafe extern "C" fn sp_all_gather(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_team(cx, team, |mut team| {
+        with_collective(cx, team, |mut team| {
             Ok(team.all_gather(slice_mut(data.cast::<u8>(), len, "data")?)?)
         })
     }
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn sp_all_to_all(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_team(cx, team, |mut team| {
+        with_collective(cx, team, |mut team| {
             Ok(team.all_to_all(slice_mut(data.cast::<u8>(), len, "data")?)?)
         })
     }

@@ -119,7 +119,8 @@ fn with_token(
     call_noting(token.as_ref().map(|it| it.last_failure), || body(given(token, "token")?.token))
 }
 
-/// Answers a request, once, with an `SP_PLAIN` message. There is always room.
+/// Answers a request, once, with an `SP_PLAIN` message. There is always room. If it is
+/// refused, and the handler neither replies nor sends after that, the requester gets `SP_NO_REPLY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_reply(
     token: Option<&mut sp_token>,
@@ -127,7 +128,8 @@ pub unsafe extern "C" fn sp_reply(
 ) -> sp_status {
     with_token(token, |token| {
         // SAFETY: by the C contract.
-        let (message, payload) = unsafe { parts::<[u8]>(message) }?;
+        let (message, payload) =
+            unsafe { parts::<[u8]>(message) }.inspect_err(|_| token.fail_reply())?;
         Ok(token.reply(message, payload)?)
     })
 }
@@ -141,13 +143,13 @@ pub unsafe extern "C" fn sp_reply_long(
 ) -> sp_status {
     with_token(token, |token| {
         // SAFETY: by the C contract.
-        let (message, payload) = unsafe { parts(message) }?;
+        let (message, payload) = unsafe { parts(message) }.inspect_err(|_| token.fail_reply())?;
         Ok(token.reply_long(message, destination.typed(), payload)?)
     })
 }
 
-/// Sends an `SP_PLAIN` request from a handler. If there is no room it is copied aside, which takes a
-/// descriptor, and leaves later in order.
+/// Sends an `SP_PLAIN` request from a handler. If there is no room it is copied aside, and leaves
+/// later in order. That takes a descriptor, or on Linux room in the backlog.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_token_send(
     token: Option<&mut sp_token>,

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
 use bytemuck::{Pod, must_cast};
-use standpipe_core::{Exposed, Remote, Symmetric};
+use standpipe_core::{Exposed, Remote, Symmetric, TeamId};
 
 use crate::arguments::{Loan, given};
 use crate::client::sp_client;
@@ -12,6 +12,7 @@ use crate::context::{sp_context, with_context};
 use crate::failure::call;
 use crate::opaque::Opaque;
 use crate::status::sp_status;
+use crate::teams::take_turn;
 
 /// A run of bytes in some rank's memory. It can travel in a message, also to Rust as a `Remote`, and
 /// is checked at each use.
@@ -93,12 +94,14 @@ pub extern "C" fn sp_alloc(
     block: Option<&mut MaybeUninit<sp_symmetric>>,
 ) -> sp_status {
     with_context(cx, |cx| {
-        given(block, "block")?.write(sp_symmetric { bits: must_cast(cx.alloc::<u8>(len)?) });
-        Ok(())
+        take_turn(cx, TeamId::WORLD, |cx| {
+            given(block, "block")?.write(sp_symmetric { bits: must_cast(cx.alloc::<u8>(len)?) });
+            Ok(())
+        })
     })
 }
 
-/// Frees a symmetric allocation. Each rank calls it.
+/// Frees a symmetric allocation. Each rank calls it. Pointers to it then give `SP_STALE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_free(cx: Option<&sp_context>, block: sp_symmetric) -> sp_status {
     with_context(cx, |cx| Ok(cx.free(block.bytes())?))

@@ -12,7 +12,7 @@ use crate::context::sp_context;
 use crate::failure::{Failure, Outcome};
 use crate::numbers::*;
 use crate::status::sp_status;
-use crate::teams::{sp_team, with_team};
+use crate::teams::{sp_team, with_collective};
 
 /// Replaces `first`, which comes from the earlier ranks, with the two combined. It is associative.
 pub type sp_combine =
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn sp_reduce(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_team(cx, team, |team| Reduction { team, root: Some(root), data, count }.run(how))
+        with_collective(cx, team, |team| Reduction { team, root: Some(root), data, count }.run(how))
     }
 }
 
@@ -141,5 +141,7 @@ pub unsafe extern "C" fn sp_all_reduce(
     count: usize,
 ) -> sp_status {
     // SAFETY: by the C contract.
-    unsafe { with_team(cx, team, |team| Reduction { team, root: None, data, count }.run(how)) }
+    unsafe {
+        with_collective(cx, team, |team| Reduction { team, root: None, data, count }.run(how))
+    }
 }

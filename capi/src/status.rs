@@ -27,6 +27,7 @@ pub const SP_PIN_REFUSED: sp_status = 16;
 pub const SP_LINK_FAILED: sp_status = 17;
 pub const SP_SYSTEM: sp_status = 18;
 pub const SP_PANICKED: sp_status = 19;
+pub const SP_NO_REPLY: sp_status = 20;
 
 /// What a code means, as a constant string.
 #[unsafe(no_mangle)]
@@ -41,7 +42,7 @@ pub extern "C" fn sp_status_text(status: sp_status) -> *const c_char {
         SP_OVER_LIMIT => c"over a limit",
         SP_EXHAUSTED => c"a capacity is used up",
         SP_OUT_OF_BOUNDS => c"the range leaves its memory",
-        SP_STALE => c"the memory was withdrawn, or its rank has restarted",
+        SP_STALE => c"the memory was freed or withdrawn, or its rank has restarted",
         SP_READ_ONLY => c"the memory is exposed for reading only",
         SP_MISMATCH => c"the ranks disagree",
         SP_NO_HANDLER => c"the target has no handler for the message",
@@ -52,6 +53,7 @@ pub extern "C" fn sp_status_text(status: sp_status) -> *const c_char {
         SP_LINK_FAILED => c"a link has failed",
         SP_SYSTEM => c"the system refused, or the job could not be joined",
         SP_PANICKED => c"the library has panicked",
+        SP_NO_REPLY => c"the handler of a request could not send its reply",
         _ => c"not a status",
     };
     text.as_ptr()
@@ -63,9 +65,11 @@ pub(crate) fn status_of(error: Error) -> sp_status {
         WouldBlock | StillReachable => SP_WOULD_BLOCK,
         TimedOut => SP_TIMED_OUT,
         OverLimit { .. } => SP_OVER_LIMIT,
-        Exhausted { .. } | SegmentFull { .. } | OutOfMemory { .. } | PeerExhausted { .. } => {
-            SP_EXHAUSTED
-        }
+        Exhausted { .. }
+        | SegmentFull { .. }
+        | OutOfMemory { .. }
+        | PeerExhausted { .. }
+        | ErrorsDropped { .. } => SP_EXHAUSTED,
         OutOfBounds => SP_OUT_OF_BOUNDS,
         StalePointer { .. } => SP_STALE,
         ReadOnly { .. } => SP_READ_ONLY,
@@ -75,6 +79,7 @@ pub(crate) fn status_of(error: Error) -> sp_status {
         UnknownHandler { .. } | WrongState { .. } | WrongPayload { .. } | ContextNotOpen { .. } => {
             SP_NO_HANDLER
         }
+        ReplyFailed { .. } => SP_NO_REPLY,
         PeerLost { .. } => SP_PEER_LOST,
         PeerFinished { .. } => SP_PEER_FINISHED,
         PinRefused { .. } | PeerRefused { .. } => SP_PIN_REFUSED,

@@ -5,8 +5,8 @@ use core::mem::MaybeUninit;
 use standpipe_core::{Team, TeamId};
 
 use crate::arguments::{given, slice};
-use crate::context::{sp_context, with_context};
-use crate::failure::Outcome;
+use crate::context::{Cx, sp_context, with_context};
+use crate::failure::{Failure, Outcome};
 use crate::opaque::Opaque;
 use crate::status::sp_status;
 
@@ -32,13 +32,43 @@ impl Opaque for TeamId {
 ///
 /// # Safety
 /// The team follows the C contract.
-pub(crate) unsafe fn with_team(
+unsafe fn with_team(
     cx: Option<&sp_context>,
     team: Option<&sp_team>,
     body: impl FnOnce(Team<'_, 'static>) -> Outcome,
 ) -> sp_status {
     // SAFETY: by the caller's promise.
     with_context(cx, |cx| body(cx.team(unsafe { identify(team) }?)?))
+}
+
+/// As `with_team`, for a collective.
+///
+/// # Safety
+/// As for `with_team`.
+pub(crate) unsafe fn with_collective(
+    cx: Option<&sp_context>,
+    team: Option<&sp_team>,
+    body: impl FnOnce(Team<'_, 'static>) -> Outcome,
+) -> sp_status {
+    with_context(cx, |cx| {
+        // SAFETY: by the caller's promise.
+        let team = unsafe { identify(team) }?;
+        take_turn(cx, team, |cx| body(cx.team(team)?))
+    })
+}
+
+/// Runs the body of a collective. If that refuses an argument before it reaches the team, this rank
+/// takes its turn all the same, or the others would take its next collective for this one.
+pub(crate) fn take_turn(
+    cx: &mut Cx,
+    team: TeamId,
+    body: impl FnOnce(&mut Cx) -> Outcome,
+) -> Outcome {
+    let outcome = body(cx);
+    if let Err(Failure::Null(_) | Failure::Invalid(_)) = outcome {
+        cx.team(team)?.refuse()?;
+    }
+    outcome
 }
 
 /// # Safety
@@ -58,15 +88,17 @@ unsafe fn derive(
 ) -> sp_status {
     with_context(cx, |cx| {
         // SAFETY: by the caller's promise.
-        let (parent, team) = (unsafe { identify(parent) }?, given(team, "team")?);
-        team.write(match make(cx.team(parent)?)? {
-            Some(id) => {
-                let made = cx.team(id)?;
-                sp_team { rank: made.rank(), ranks: made.ranks(), opaque: id.pack() }
-            }
-            None => sp_team { rank: 0, ranks: 0, opaque: [MaybeUninit::new(0); 3] },
-        });
-        Ok(())
+        let parent = unsafe { identify(parent) }?;
+        take_turn(cx, parent, |cx| {
+            given(team, "team")?.write(match make(cx.team(parent)?)? {
+                Some(id) => {
+                    let made = cx.team(id)?;
+                    sp_team { rank: made.rank(), ranks: made.ranks(), opaque: id.pack() }
+                }
+                None => sp_team { rank: 0, ranks: 0, opaque: [MaybeUninit::new(0); 3] },
+            });
+            Ok(())
+        })
     })
 }
 

@@ -39,7 +39,7 @@ pub enum Error {
     CollectiveMismatch,
     #[error("the range leaves the memory that the pointer names")]
     OutOfBounds,
-    #[error("rank {rank} has withdrawn that memory, or has restarted since the pointer was made")]
+    #[error("rank {rank} has freed or withdrawn that memory, or has restarted since")]
     StalePointer { rank: usize },
     #[error("the word is not aligned to its size, or its owner has no atomics of that size")]
     Misaligned,
@@ -55,6 +55,10 @@ pub enum Error {
     WrongState { rank: usize, number: u16 },
     #[error("the handler of message {number} on rank {rank} is for another type of payload")]
     WrongPayload { rank: usize, number: u16 },
+    #[error("the handler of message {number} on rank {rank} could not send its reply")]
+    ReplyFailed { rank: usize, number: u16 },
+    #[error("at least {count} more errors came while the context had no room to keep them")]
+    ErrorsDropped { count: usize },
     #[error("work was posted for another type of state than this context has")]
     WrongWorkState,
     #[error("message {number} already has a handler")]
@@ -137,6 +141,8 @@ pub enum Limit {
     Prepared,
     #[error("descriptors (STANDPIPE_DESCRIPTORS)")]
     Descriptors,
+    #[error("bytes for a context's deferred messages (STANDPIPE_BACKLOG)")]
+    Backlog,
     #[error("slots for posted work (STANDPIPE_POSTS)")]
     Posts,
     #[error("live allocations (STANDPIPE_ALLOCATIONS)")]

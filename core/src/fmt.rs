@@ -13,4 +13,17 @@ macro_rules! warning {
     }};
 }
 
-pub(crate) use warning;
+/// As `warning`, for something that must not go unsaid in a program that has no logger. The topic is
+/// that of [`Setup::without_logger`](crate::engine::setup::Setup).
+macro_rules! alert {
+    ($setup:expr, $topic:expr, $text:literal $(, $argument:expr)*) => {{
+        let _: (&$crate::engine::setup::Setup, Option<&str>) = ($setup, $topic);
+        $crate::fmt::warning!($text $(, $argument)*);
+        #[cfg(feature = "log")]
+        if let (Some(say), ::log::LevelFilter::Off) = ($setup.without_logger, ::log::max_level()) {
+            say($topic, format_args!($text $(, $argument)*));
+        }
+    }};
+}
+
+pub(crate) use {alert, warning};

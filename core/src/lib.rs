@@ -80,7 +80,9 @@ pub mod port {
     pub use crate::api::background::Server;
     pub use crate::api::suite::Suite;
     pub use crate::blocks::copy::{Change, Update};
+    pub use crate::blocks::generations::Generations;
     pub use crate::blocks::sync::AtomicU32;
+    pub use crate::engine::backlog::{Backlog, TakeFrame};
     pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
@@ -104,5 +106,7 @@ pub mod port {
 pub mod internal {
     pub use crate::blocks::cache::{Granting, Holds, Payer};
     pub use crate::blocks::{board, copy, dispatch, pool, queue, stock, sync};
+    #[cfg(not(loom))]
+    pub use crate::engine::shared::Balance;
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use standpipe_core::firehose::{Budget, Pinner};
 use standpipe_core::{Limits, Torus, Transport, Wait};
 
-use crate::Result;
+use crate::{Result, backlog};
 
 /// Capacities and policies, and the ways to start a job with them.
 ///
@@ -28,6 +28,7 @@ pub struct Config {
     pub(crate) segment: Option<u64>,
     /// Otherwise a large job has fewer than `limits` says.
     pub(crate) are_ring_slots_set: bool,
+    pub(crate) backlog: usize,
     pub(crate) wait: Wait,
     pub(crate) timeout: Option<Duration>,
     pub(crate) join_timeout: Duration,
@@ -64,6 +65,7 @@ impl Default for Config {
             limits,
             segment: None,
             are_ring_slots_set: false,
+            backlog: 1 << 30,
             wait: Wait::Sleep,
             timeout: None,
             join_timeout: Duration::from_secs(60),
@@ -132,6 +134,12 @@ impl Config {
         self
     }
 
+    /// Sets the bytes that each context keeps of its handlers' sends, once their rings are full and no
+    /// descriptor is left: up to 16 GiB. They take memory only as they are used.
+    pub fn backlog(self, bytes: usize) -> Self {
+        Self { backlog: (bytes as u64).min(backlog::MOST_BYTES) as usize, ..self }
+    }
+
     /// Sets [`Limits::posts`].
     pub fn posts(mut self, count: usize) -> Self {
         self.limits.posts = count;
@@ -177,7 +185,7 @@ impl Config {
         Self { timeout, ..self }
     }
 
-    /// Sets how long a wait is idle before it logs what it is waiting for.
+    /// Sets how long a wait is idle before it reports what it is waiting for.
     pub fn patience(self, patience: Option<Duration>) -> Self {
         Self { patience, ..self }
     }

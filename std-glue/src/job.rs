@@ -10,10 +10,12 @@ use standpipe_core::port::Suite;
 use standpipe_core::{Client, Torus};
 
 use crate::alarm::Alarm;
+use crate::backlog::Backlog;
 use crate::cluster::KeptConnection;
 use crate::config::Pinning;
 use crate::settings::{TORUS, wrong};
 use crate::shm::{Host, Mapping, keep_from_children};
+use crate::unrun::Account;
 use crate::{Config, JobError, Result};
 
 /// This rank's place in a job. It is a [`Client`]: register handlers on it, then open contexts.
@@ -22,6 +24,8 @@ use crate::{Config, JobError, Result};
 pub struct Job {
     // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
+    _account: Account,
+    _backlog: Arc<Backlog>,
     _pinning: Option<Pinning>,
     pub(crate) host: Arc<Host>,
     _storage: Mapping,
@@ -53,10 +57,16 @@ impl Job {
             // SAFETY: as for the platform.
             client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
         }
+        let backlog = Arc::new(Backlog::new(client.limits().contexts, config.backlog));
+        // SAFETY: as for the platform.
+        client.overflow_to(unsafe { &*Arc::as_ptr(&backlog) })?;
+        let account = Account::open(client.balance(), host.clone());
         let alarms = Vec::from_iter((0..client.limits().contexts).map(|_| Alarm::default()));
         let Config { period, torus, .. } = *config;
         Ok(Self {
             client,
+            _account: account,
+            _backlog: backlog,
             _storage: storage,
             host,
             _pinning: pinning,

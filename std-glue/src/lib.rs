@@ -32,6 +32,8 @@ mod adoption;
 mod alarm;
 mod background;
 #[allow(missing_docs, reason = "public only through `internal`")]
+mod backlog;
+#[allow(missing_docs, reason = "public only through `internal`")]
 mod cluster;
 mod config;
 mod error;
@@ -39,12 +41,14 @@ pub mod firehose;
 mod job;
 mod launch;
 mod readiness;
+mod reports;
 mod settings;
 mod shm;
 mod start;
 mod thread;
 #[cfg(feature = "ucx")]
 mod ucx;
+mod unrun;
 pub mod window;
 
 pub use bytemuck::{self, Pod, Zeroable};
@@ -68,6 +72,7 @@ pub use self::thread::ThreadBuilder;
 /// For the `standpipe` command and the checks. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::backlog::Backlog;
     pub use crate::cluster::{Exchange, Offer, Pmi};
     pub use crate::settings::{describe, parse_bytes, read as read_settings};
     pub use crate::shm::{Control, MAX_ENDPOINTS, has_membarrier};

@@ -7,7 +7,7 @@ use standpipe_core::{Error, Torus, Transport, Wait};
 
 use crate::firehose::default_budget;
 use crate::shm::default_segment;
-use crate::{Config, JobError, Result};
+use crate::{Config, JobError, Result, backlog};
 
 pub const RANK: &str = "STANDPIPE_RANK";
 pub const SIZE: &str = "STANDPIPE_SIZE";
@@ -60,6 +60,15 @@ const SETTINGS: &[Setting] = &[
     ),
     limit!("STANDPIPE_MEDIUM", medium, parse_bytes, "bytes in a medium message or a reply"),
     limit!("STANDPIPE_DESCRIPTORS", descriptors, parse_count, "operations in flight in a rank"),
+    Setting {
+        name: "STANDPIPE_BACKLOG",
+        meaning: "bytes of handlers' sends that can wait in a context, beyond the descriptors",
+        apply: |config, text| match parse_bytes(text)? {
+            bytes if bytes as u64 > backlog::MOST_BYTES => Err("it must be at most 16 GiB".into()),
+            bytes => Ok(config.backlog(bytes)),
+        },
+        show: |config| config.backlog.to_string(),
+    },
     limit!("STANDPIPE_POSTS", posts, parse_count, "posted work waiting in a rank"),
     limit!("STANDPIPE_ALLOCATIONS", allocations, parse_count, "live allocations in a rank"),
     limit!("STANDPIPE_EXPOSURES", exposures, parse_count, "ranges that a rank has exposed at once"),
@@ -129,7 +138,7 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "STANDPIPE_PATIENCE",
-        meaning: "seconds after which an idle wait logs what it is waiting for, or none",
+        meaning: "seconds after which an idle wait reports what it is waiting for, or none",
         apply: |config, text| Ok(config.patience(unless_none(text, parse_seconds)?)),
         show: |config| config.patience.map_or("none".into(), |time| time.as_secs_f64().to_string()),
     },

@@ -11,12 +11,16 @@ use crate::mail::{self, Inbox};
 use crate::party::{PATIENCE, Party, Path};
 use crate::paths::{Carrier, Paths};
 
+/// Small enough for a case to fill.
+pub const BACKLOG: usize = 16 << 10;
+
 /// Settings that meet the suite's needs. One context gets the rings that users get.
 pub fn config(contexts: usize, paths: impl Into<Paths>) -> Config {
     let (needs, paths) = (conformance::NEEDS, paths.into());
     let config = Config::default()
         .contexts(contexts)
         .descriptors(needs.descriptors)
+        .backlog(BACKLOG)
         .posts(needs.posts)
         .allocations(needs.allocations)
         .segment(16 << 20)

@@ -83,7 +83,11 @@ fn plan(seed: u64, (ranks, contexts): (usize, usize)) -> Plan {
     let limits = &mut plan.limits;
     (limits.descriptors, limits.posts) = (NEEDS.descriptors, NEEDS.posts);
     limits.allocations = NEEDS.allocations;
-    plan
+    Plan {
+        has_generations: true,
+        backlog: seed.is_multiple_of(2).then_some(hosted::BACKLOG),
+        ..plan
+    }
 }
 
 /// `route` fixes the routes and mappings.

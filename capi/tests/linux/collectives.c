@@ -56,8 +56,35 @@ static void check_team(const sp_team *team, size_t place, size_t size) {
     CHECK(total >= size - 1);
 }
 
+// One member's call is refused. It fails on the others too, and the next collective is in step.
+static void check_refusal(sp_status status, sp_status refusal) {
+    FAILS(rank == ranks - 1 ? refusal : SP_MISMATCH, status);
+    uint64_t sum = 1000;
+    OK(sp_all_reduce(cx, NULL, &(sp_operator){.number = SP_U64, .op = SP_ADD}, &sum, 1));
+    CHECK(sum == 1000 * ranks);
+}
+
+static void check_refusals(void) {
+    bool is_odd = rank == ranks - 1;
+    uint64_t words[ranks], *data = is_odd ? NULL : words;
+    sp_operator sum = {.number = SP_U64, .op = SP_ADD}, odd = {.number = 99, .op = SP_ADD};
+    memset(words, 0, sizeof words);
+    check_refusal(sp_all_reduce(cx, NULL, &sum, data, 1), SP_NULL);
+    check_refusal(sp_all_reduce(cx, NULL, is_odd ? &odd : &sum, words, 1), SP_INVALID);
+    check_refusal(sp_reduce(cx, NULL, 0, is_odd ? NULL : &sum, words, 1), SP_NULL);
+    check_refusal(sp_broadcast(cx, NULL, 0, data, 8), SP_NULL);
+    check_refusal(sp_all_gather(cx, NULL, data, sizeof words), SP_NULL);
+    check_refusal(sp_all_to_all(cx, NULL, data, sizeof words), SP_NULL);
+    check_refusal(sp_alloc(cx, 8, is_odd ? NULL : &(sp_symmetric){0}), SP_NULL);
+    check_refusal(sp_team_split(cx, NULL, 0, 0, is_odd ? NULL : &(sp_team){0}), SP_NULL);
+    check_refusal(sp_team_create(cx, NULL, NULL, is_odd, &(sp_team){0}), SP_NULL);
+    sp_op ops = is_odd ? 1 << 30 : SP_ADD;
+    check_refusal(sp_domain_create(cx, NULL, SP_U64, ops, 0, &(sp_domain){0}), SP_INVALID);
+}
+
 void check_collectives(void) {
     check_team(NULL, rank, ranks);
+    check_refusals();
 
     sp_team team;
     size_t found, size = (ranks + 1 - rank % 2) / 2;

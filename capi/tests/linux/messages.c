@@ -14,6 +14,10 @@ static uint8_t pattern(size_t sender, size_t at) { return (uint8_t)(sender * 31 
 static void square(sp_token *token, const sp_arrival *arrival, void *user) {
     const sp_message *asked = &arrival->message;
     CHECK(user == &seen && arrival->source.rank == left && asked->number == SQUARE);
+    if (asked->len == 0) {
+        FAILS(SP_NULL, sp_reply(token, &(sp_message){.number = RESULT, .len = 1}));
+        return;
+    }
     CHECK(asked->len == 8 && asked->arg_count == 2);
     uint64_t x = *(const uint64_t *)asked->payload, y = x * x + asked->args[0] * asked->args[1];
     sp_message answer = {.number = RESULT, .payload = &y, .len = sizeof y};
@@ -102,6 +106,8 @@ static void check_refusals(sp_endpoint to, const uint8_t *data) {
     CHECK(last_error_has(cx, "5000 is over the limit of 1024"));
     OK(sp_send(cx, to, &(sp_message){.number = UNHANDLED}));
     FAILS(SP_NO_HANDLER, sp_wait_until(cx, is_set, &(bool){false}));
+    OK(sp_send(cx, to, &(sp_message){.number = SQUARE}));
+    FAILS(SP_NO_REPLY, sp_wait_until(cx, is_set, &(bool){false}));
 }
 
 void check_messages(void) {
@@ -128,5 +134,6 @@ void check_messages(void) {
     OK(sp_quiesce(cx));
     CHECK(seen.has_streamed && seen.was_relayed && seen.relay_runs == 3 && seen.has_reentered);
     OK(sp_free(cx, block));
+    FAILS(SP_STALE, sp_put(cx, sp_on_rank(block, right), data, 1));
     check_refusals(to, data);
 }

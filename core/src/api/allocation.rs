@@ -33,8 +33,8 @@ impl<S: 'static> Context<'_, S> {
         self.driver().allocate(Kind::Local, bytes::<T>(len)).map(Remote::new)
     }
 
-    /// Frees what [`Context::alloc_local`] gave. Pointers to it are not revoked: they reach
-    /// whatever is allocated there next.
+    /// Frees what [`Context::alloc_local`] gave. Pointers to it then give
+    /// [`Error::StalePointer`], as those to a symmetric block do.
     pub fn free_local<T: Pod>(&mut self, allocation: Remote<T>) -> Result<()> {
         if allocation.rank() != self.rank() {
             return Err(Error::WrongRank { rank: allocation.rank() });
@@ -62,11 +62,10 @@ impl Driver<'_, '_> {
         if kind == Kind::Symmetric {
             self.rebase_after_restart()?;
         }
-        let Upper { teams, heap } = self.stack.upper()?;
-        let generation = teams.era();
-        let block =
-            if kind == Kind::Local { heap.place_local(len) } else { heap.place_symmetric(len) };
-        let span = Span { rank: self.engine.rank() as u32, generation, address: block.offset, len };
+        let Upper { teams, heap, .. } = self.stack.upper()?;
+        let block = heap.place(kind, len, teams.era());
+        let Block { offset: address, generation, .. } = block;
+        let span = Span { rank: self.engine.rank() as u32, generation, address, len };
         let claimed = heap.insert(kind, block).and_then(|()| self.back(kind, block, span));
         let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());
         // After a timeout, some peers may have got the block and be using it.
@@ -75,13 +74,14 @@ impl Driver<'_, '_> {
             self.give_up(kind, block);
         }
         decided?;
+        self.stack.upper()?.heap.confirm(kind, block);
         self.engine.count(Counter::Allocations);
         // A symmetric pointer is the same value on every rank.
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
     }
 
     fn rebase_after_restart(&mut self) -> Result<()> {
-        let Upper { teams, heap } = self.stack.upper()?;
+        let Upper { teams, heap, .. } = self.stack.upper()?;
         let era = teams.era();
         let Some(mut top) = heap.top_before(era) else { return Ok(()) };
         let highest =
@@ -105,14 +105,23 @@ impl Driver<'_, '_> {
     }
 
     fn free(&mut self, kind: Kind, span: Span) -> Result<()> {
-        let block = Block { offset: span.address, len: span.len };
-        let is_live = self.stack.upper()?.heap.contains(kind, block)
-            && span.generation >= self.engine.shared.epoch;
-        self.drain()?;
-        let is_old = span.generation < self.stack.upper()?.teams.era();
-        let deciders = if is_old { Kind::Local } else { kind };
-        self.decide(deciders, Purpose::Free, block, (!is_live).then_some(Objection::NotAllocated))?;
+        let block = Block { offset: span.address, len: span.len, generation: span.generation };
+        let Upper { teams, heap, .. } = self.stack.upper()?;
+        // A block from before a restart is not on every rank.
+        let deciders = if span.generation < teams.era() { Kind::Local } else { kind };
+        let objection = (!heap.contains(kind, block)).then_some(Objection::NotAllocated);
+        if let Err(timeout) = self.drain() {
+            if deciders == Kind::Symmetric {
+                // The others would take this rank's next collective for its part in the free.
+                self.stack.upper()?.teams.give_up(self.engine, WORLD);
+            }
+            return Err(timeout);
+        }
+        self.decide(deciders, Purpose::Free, block, objection)?;
         self.give_up(kind, block);
+        if kind == Kind::Local && self.engine.pinnable_segment().is_some() {
+            self.stack.upper()?.heap.quarantine(block);
+        }
         Ok(())
     }
 

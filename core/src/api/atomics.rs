@@ -54,8 +54,7 @@ impl Request {
 }
 
 /// Each acts on the first element of `word`, which is aligned to its size and writable. Fences order
-/// them as they do puts, and they wake a context that sleeps in [`Context::wait_signal`], unless a
-/// card serves them.
+/// them as they do puts, and they wake a context that sleeps in [`Context::wait_signal`].
 impl<'s, S: 'static> Context<'s, S> {
     /// Carries an operation out, and gives the word's old value.
     #[inline(always)]

@@ -7,10 +7,11 @@ use super::suite::Suite;
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::engine::Engine;
+use crate::engine::backlog::Backlog;
 use crate::engine::frame::Outcome;
 use crate::engine::setup::{Limits, Setup};
-use crate::engine::shared::Shared;
 use crate::engine::shared::posts::Task;
+use crate::engine::shared::{Balance, Shared};
 use crate::error::{Error, Limit, Result};
 use crate::transport::platform::{Platform, Route};
 use crate::transport::presence::{Life, Presence};
@@ -95,6 +96,20 @@ impl<'s> Client<'s> {
         };
         let shares = Shares::carve(&mut carver, contexts.all, suite.context_bytes(setup));
         Ok(Self { shared, suite, finished, shares: shares.ok_or(too_small)? })
+    }
+
+    /// Gives handlers' sends more room than the descriptors have, before any context opens. On Linux
+    /// every job has it, and bare metal ignores it.
+    pub fn overflow_to(&mut self, backlog: &'s dyn Backlog) -> Result<()> {
+        self.suite.extras.ok_or(Error::MessagesOnly)?;
+        self.shared.backlog = [Some(backlog); _];
+        Ok(())
+    }
+
+    /// A view of this rank's activity that outlasts the client, for as long as its storage does.
+    #[doc(hidden)]
+    pub fn balance(&self) -> Balance<'s> {
+        self.shared.balance()
     }
 
     /// Has a context run `work` from its next poll, with its state. Any thread or interrupt may

@@ -43,7 +43,8 @@ impl Kind {
 
 /// Each works in place, on a buffer of any size that is the same on every member. A `start_` form
 /// owns its buffer and never waits, and up to 8 of those can be in flight on a team. If one member's
-/// arguments are refused, the others get `CollectiveMismatch`.
+/// arguments are refused, the others get `CollectiveMismatch`. A `start_` form that gives `Exhausted`
+/// has not been called at all: wait for another handle, and call it again.
 impl<'s> Team<'_, 's> {
     /// Waits until every member has arrived. Puts that were complete before it are then visible to
     /// all. It does not wait for messages: [`Team::quiesce`] does.
@@ -63,7 +64,7 @@ impl<'s> Team<'_, 's> {
     /// The other contexts have to be polling. A rank that returns first may send at once, so its
     /// next messages can run inside another rank's `quiesce`.
     pub fn quiesce(&mut self) -> Result<()> {
-        self.admit_world()?;
+        self.admit_world().map_err(|refusal| self.refuse_for(refusal))?;
         self.driver.engine.count(Counter::Quiesces);
         self.driver.agree(WORLD, Vote::new(Purpose::Quiesce, [0; 2]))?;
         self.driver.engine.take_notice()
@@ -71,7 +72,6 @@ impl<'s> Team<'_, 's> {
 
     /// As [`Team::quiesce`], without waiting.
     pub fn start_quiesce(&mut self) -> Result<Handle<'s, ()>> {
-        self.admit_world()?;
         self.start_bare(Purpose::Quiesce, Counter::Quiesces)
     }
 
@@ -178,6 +178,16 @@ impl<'s> Team<'_, 's> {
         self.start(Kind::new::<T>(Purpose::AllToAll, Pattern::Exchange), data)
     }
 
+    /// Takes this member's turn in a collective that it cannot call, and waits for the others. They
+    /// get `CollectiveMismatch`, and the team's next collective is in step.
+    #[cold]
+    pub fn refuse(&mut self) -> Result<()> {
+        match self.driver.agree(self.slot, objection()) {
+            Err(Error::CollectiveMismatch) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     fn admit_world(&self) -> Result<()> {
         if self.slot == WORLD { Ok(()) } else { Err(Error::WrongTeam) }
     }
@@ -202,17 +212,13 @@ impl<'s> Team<'_, 's> {
         self.driver.engine.count(Counter::Collectives);
         match self.call(kind, data.len()) {
             Ok(call) => self.driver.collective(self.slot, &call, data),
-            Err(refusal) => Err(self.refuse(refusal)),
+            Err(refusal) => Err(self.refuse_for(refusal)),
         }
     }
 
-    /// Takes part all the same, so that the others fail and do not wait.
-    #[cold]
-    pub(super) fn refuse(&mut self, refusal: Error) -> Error {
-        match self.driver.agree(self.slot, objection()) {
-            Ok(()) | Err(Error::CollectiveMismatch) => refusal,
-            Err(error) => error,
-        }
+    /// As [`Team::refuse`], and gives the error that the caller gets.
+    pub(super) fn refuse_for(&mut self, cause: Error) -> Error {
+        self.refuse().err().unwrap_or(cause)
     }
 
     fn start<T, B>(&mut self, kind: Kind, data: B) -> Result<Handle<'s, B>, Failed<B>>
@@ -226,7 +232,10 @@ impl<'s> Team<'_, 's> {
     }
 
     fn start_bare(&mut self, purpose: Purpose, counter: Counter) -> Result<Handle<'s, ()>> {
-        let call = |_: &Self, _| Ok(Call::bare(Vote::new(purpose, [0; 2])));
+        let call = |team: &Self, _| {
+            let admitted = if purpose == Purpose::Quiesce { team.admit_world() } else { Ok(()) };
+            admitted.map(|()| Call::bare(Vote::new(purpose, [0; 2])))
+        };
         Ok(self.start_on((), |()| Lent::Nothing, call, counter)?)
     }
 

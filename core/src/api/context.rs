@@ -91,10 +91,15 @@ impl Client<'_> {
     }
 }
 
-impl<'s, S: 'static> Context<'s, S> {
+impl<'s> Runtime<'s> {
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(always))]
-    fn open(client: &'s Client<'s>, index: usize, mut share: Carver<'s>, state: S) -> Result<Self> {
+    pub fn open(
+        client: &'s Client<'s>,
+        index: usize,
+        mut share: Carver<'s>,
+        stage: Stage,
+    ) -> Result<Self> {
         let (shared, too_small) = (&client.shared, Limit::Storage.exhausted(share.0.len()));
         let (peers, extras) = (client.suite.peers(shared.setup), client.suite.extras);
         let (ledger, peers) = (shared.ledgers.get(index), share.table(peers));
@@ -103,19 +108,31 @@ impl<'s, S: 'static> Context<'s, S> {
             return Err(Error::PeerFinished { rank: client.rank() });
         }
         let engine = Engine::new(shared, index, ledger, peers);
-        let mut runtime = Runtime { engine, upper: None, client };
+        let mut runtime = Self { engine, upper: None, client };
         if let Some(extras) = extras {
             runtime.upper = (extras.open)(&mut runtime.engine, &mut share);
         }
-        ledger.enter(Stage::Open);
-        Ok(Self { runtime, state })
+        ledger.enter(stage);
+        Ok(runtime)
+    }
+
+    #[inline]
+    pub fn driver<'a>(&'a mut self, state: AnyState<'a>) -> Driver<'a, 's> {
+        let Self { engine, upper, client } = self;
+        Driver { engine, stack: Stack { suite: &client.suite, upper: upper.as_deref_mut(), state } }
+    }
+}
+
+impl<'s, S: 'static> Context<'s, S> {
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(always))]
+    fn open(client: &'s Client<'s>, index: usize, share: Carver<'s>, state: S) -> Result<Self> {
+        Ok(Self { runtime: Runtime::open(client, index, share, Stage::Open)?, state })
     }
 
     #[inline]
     pub(super) fn driver(&mut self) -> Driver<'_, 's> {
-        let Runtime { engine, upper, client } = &mut self.runtime;
-        let (upper, state) = (upper.as_deref_mut(), AnyState::new(&mut self.state));
-        Driver { engine, stack: Stack { suite: &client.suite, upper, state } }
+        self.runtime.driver(AnyState::new(&mut self.state))
     }
 
     /// The client that this context belongs to.
@@ -164,17 +181,21 @@ impl<'s, S: 'static> Context<'s, S> {
     }
 
     /// Sets how long each wait may take before it fails with [`Error::TimedOut`]. By default there
-    /// is no limit. A transfer that times out is cancelled, and may have landed in part.
+    /// is no limit. A transfer that times out is cancelled, and may land in part, before any
+    /// later put of this context.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.runtime.engine.timeout = Timeout::new(timeout);
+        if timeout.is_some() {
+            self.runtime.engine.shared.descriptors.time_awaits();
+        }
     }
 
     /// Runs what has arrived, up to 256 messages, and says how many things got done.
     ///
     /// An error is news that no call was waiting for: a lost peer, a message that its target
     /// refused, or the failure of a transfer that nobody waits for. It comes once, here or from a
-    /// wait on state or memory, `flush`, `quiesce` or `finish`, and the context stays usable. Every
-    /// lost peer is reported; of the other errors, the first since the last report.
+    /// wait on state or memory, `flush`, `quiesce` or `finish`, and the context stays usable. Each
+    /// call reports one, so call again for the next.
     #[inline]
     pub fn poll(&mut self) -> Result<usize> {
         self.poll_at_most(BUDGET)
@@ -221,10 +242,13 @@ impl<'s, S: 'static> Context<'s, S> {
         let mut driver = self.driver();
         driver.engine.ledger.enter(Stage::Finishing);
         if driver.engine.context == 0 {
+            driver.stack.upper.iter_mut().for_each(|upper| upper.refusers.start(client));
+            driver.engine.has_chores = true;
             let outcome = finish_rank(&mut driver);
             client.finished.inspect(|finished| _ = finished.call_once(|| outcome));
             client.shared.leave(if outcome.is_ok() { Life::Finished } else { Life::Lost });
-            outcome?;
+            driver.stack.upper.iter_mut().for_each(|upper| upper.refusers.close());
+            outcome.inspect_err(|&error| driver.engine.log_notices(Some(error)))?;
         } else {
             client.shared.ring(0, Reasons::NUDGE);
             driver.wait_for(Awaited::Other("its rank to finish"), |engine, _| {

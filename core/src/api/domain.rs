@@ -176,7 +176,7 @@ impl Team<'_, '_> {
     /// Cards serve it if every member's has all of those operations, and the job has several hosts.
     pub fn domain<T: AtomicWord>(&mut self, ops: Ops) -> Result<Domain<T>> {
         if T::CLASS == Class::Float && ops.intersects(Ops::BITWISE) {
-            return Err(self.refuse(Error::NotInDomain));
+            return Err(self.refuse_for(Error::NotInDomain));
         }
         let mut changes = Change::ALL.into_iter().filter(|&change| ops.has(change));
         let engine = &self.driver.engine;

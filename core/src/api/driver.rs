@@ -3,9 +3,13 @@
 use super::suite::Stack;
 use crate::engine::Engine;
 use crate::engine::descriptors::Ticket;
-use crate::engine::wait::Waiter;
+use crate::engine::wait::{BUDGET, Waiter};
 use crate::error::{Error, Result};
-use crate::fmt::warning;
+use crate::fmt::alert;
+
+/// The further polls that the engine takes to part with a lost rank whose messages have run: one for
+/// its other contexts, and one for its context 0.
+const POLLS_TO_PART: usize = 2;
 
 /// How far an operation has to come.
 #[derive(Clone, Copy)]
@@ -101,12 +105,27 @@ impl<'s> Driver<'_, 's> {
         })
     }
 
+    /// Ends a flush with a poll, and fails it if a rank has been lost that no call has reported.
+    pub fn report_after_flush(&mut self) -> Result<()> {
+        self.poll_quietly(BUDGET);
+        for _ in 0..POLLS_TO_PART {
+            if self.engine.unparted_loss().is_some() {
+                self.poll_quietly(BUDGET);
+            }
+        }
+        self.engine.take_notice()?;
+        // Its last messages are still running, so the report by a poll is yet to come.
+        self.engine.unparted_loss().map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
+    }
+
     #[cold]
     fn complain(&mut self, awaited: Awaited) {
         let (rank, context) = (self.engine.rank(), self.engine.context);
         let waited = self.engine.shared.setup.patience().unwrap_or_default().as_millis() as u64;
         match self.blame(awaited) {
-            (what, Some(peer)) => warning!(
+            (what, Some(peer)) => alert!(
+                self.engine.shared.setup,
+                Some(what),
                 "rank {}, context {}, has waited {} ms for {}, on rank {}",
                 rank,
                 context,
@@ -115,7 +134,9 @@ impl<'s> Driver<'_, 's> {
                 self.engine.rank_of(peer)
             ),
             (what, None) => {
-                warning!(
+                alert!(
+                    self.engine.shared.setup,
+                    Some(what),
                     "rank {}, context {}, has waited {} ms for {}",
                     rank,
                     context,

@@ -13,6 +13,7 @@ use crate::error::Error;
 /// An operation in flight that owns a `B`, and gives it back.
 ///
 /// Wait for it with [`Context::wait`], or await it on any thread while its context is being polled.
+/// Either wait ends at the context's timeout.
 /// If it is dropped the operation goes on, and drops `B` when it ends.
 #[must_use = "the operation's buffer and errors come back through its handle"]
 pub struct Handle<'s, B>(State<'s, B>);
@@ -131,6 +132,7 @@ impl Driver<'_, '_> {
             return Ok(());
         }
         let ticket = self.engine.records.ticket_of(completion).ok_or(Error::ForeignHandle)?;
+        self.engine.records.stop_awaiting(ticket);
         if let Err(error) =
             self.wait_for(Awaited::Operation(ticket), |_, _| has_reached().then_some(Ok(())))
         {

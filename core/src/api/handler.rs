@@ -185,7 +185,12 @@ where
     let handler = unsafe { Captureless::<F>::conjure() };
     handler(state, &mut token, payload);
     if token.runs_again() {
+        // That ends a run of this message, which would otherwise offer it again in this poll.
+        engine.recent_handler.set(None);
         return Ok(Outcome::Again);
+    }
+    if token.leaves_asker_waiting() {
+        messages::send_refusal(engine, frame, Refusal::NoReply);
     }
     ledger.count(Counter::HandlersRun);
     Ok(Outcome::Done)

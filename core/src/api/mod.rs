@@ -28,4 +28,5 @@ pub mod signal;
 pub mod suite;
 pub mod team;
 mod topology;
+mod unopened;
 mod view;

@@ -14,8 +14,9 @@ use crate::blocks::board::Watchers;
 use crate::blocks::cache::Access;
 use crate::engine::descriptors::{Lent, Source};
 use crate::engine::regions::Span;
-use crate::engine::wait::{BUDGET, Waiter};
+use crate::engine::wait::Waiter;
 use crate::error::Result;
+use crate::protocols::atomics;
 use crate::protocols::transfers::{self, Flag, Transfer};
 
 /// Each operation uses as much of the front of the remote range as its buffer holds. One that is
@@ -129,13 +130,13 @@ impl<'s, S: 'static> Context<'s, S> {
     }
 
     /// Waits until all of this context's transfers have completed, and its messages have
-    /// left. It reports news as [`Context::poll`] does.
+    /// left. That includes puts which have timed out and may still land. It reports news as [`Context::poll`] does.
     pub fn flush(&mut self) -> Result<()> {
         let mut driver = self.driver();
         driver.drain()?;
         driver.drain_link()?;
         driver.engine.fences.flush();
-        driver.poll(BUDGET).map(drop)
+        driver.report_after_flush()
     }
 
     /// Starts a flush of what this context has in flight to one rank. It never waits.
@@ -145,18 +146,22 @@ impl<'s, S: 'static> Context<'s, S> {
     pub fn start_flush(&mut self, rank: usize) -> Result<Handle<'s, ()>> {
         let engine = &mut self.runtime.engine;
         let peer = engine.peer(rank, 0)?;
-        if engine.is_gone(peer) {
-            return Err(engine.loss_of(peer));
-        }
+        engine.admit_rank(peer)?;
         engine.fences.flush();
-        if engine.is_flushed() || engine.records.find(None, |it| it.peer == Some(peer)).is_none() {
+        let is_held = engine.has_backlog(peer) || engine.await_late_puts(peer).is_err();
+        if engine.is_flushed()
+            || !(is_held || engine.records.find(None, |it| it.peer == Some(peer)).is_some())
+        {
             return Ok(Handle::done(()));
         }
         let exhausted = engine.records.exhausted();
         let (ticket, completion) =
             engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
         engine.gather(ticket, peer);
-        engine.launch(ticket, peer, |_, _, _| Ok(()));
+        engine.launch(ticket, peer, |engine, _, peer| {
+            engine.send_backlog(peer)?;
+            engine.await_late_puts(peer)
+        });
         Ok(Handle::pending(completion))
     }
 
@@ -167,7 +172,9 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<W>,
         done: impl FnMut(W) -> bool,
     ) -> Result<W> {
-        self.watch(word, Waiter::default(), done)
+        // An atomic by card wakes nobody.
+        let naps = atomics::has_card(&self.runtime.engine);
+        self.watch(word, if naps { Waiter::napping() } else { Waiter::default() }, done)
     }
 
     /// As [`Context::wait_signal`], for a value that plain puts change. They wake nobody, so a long

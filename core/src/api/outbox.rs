@@ -1,6 +1,7 @@
 //! What handlers and posted work can do. None of it waits or polls.
 #![allow(unsafe_code)]
 
+use core::cell::Cell;
 use core::ops::{Deref, DerefMut};
 use core::ptr;
 
@@ -81,8 +82,8 @@ impl<'a> Outbox<'a> {
     /// Sends a request, or copies it aside to leave in order from a later poll. This is how a
     /// handler forwards.
     ///
-    /// The copy takes a descriptor. With none left it fails with [`Error::Exhausted`], and a
-    /// handler can then hold its sender back with [`Token::run_again`].
+    /// The copy takes a descriptor, or on Linux room in the backlog. With neither left it fails with
+    /// [`Error::Exhausted`].
     pub fn send<T: Data + ?Sized>(
         &mut self,
         to: impl Into<Endpoint>,
@@ -180,6 +181,8 @@ impl Asker {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     MayReply,
+    /// A reply has failed, and the context had this count of sends then. It may still reply.
+    HasFailed(u32),
     /// A request whose handler has the `NO_REPLY` hint.
     Silent,
     /// A reply, or a request that has had one.
@@ -194,6 +197,8 @@ pub struct Token<'a> {
     number: u16,
     args: &'a [u32],
     standing: Standing,
+    /// The handler has taken its asker, and so will answer later.
+    is_put_off: Cell<bool>,
 }
 
 impl<'a> Token<'a> {
@@ -210,12 +215,26 @@ impl<'a> Token<'a> {
             Lane::Request => Standing::Silent,
         };
         let (from, number) = (frame.from, frame.tag.number());
-        Self { outbox: Outbox::new(engine), from, number, args, standing }
+        Self {
+            outbox: Outbox::new(engine),
+            from,
+            number,
+            args,
+            standing,
+            is_put_off: Cell::new(false),
+        }
     }
 
     #[inline]
     pub(super) fn runs_again(&self) -> bool {
         self.standing == Standing::RunsAgain
+    }
+
+    /// Whether a reply has failed, and the handler has found no other way to answer.
+    #[inline]
+    pub(super) fn leaves_asker_waiting(&self) -> bool {
+        matches!(self.standing, Standing::HasFailed(sends) if sends == self.outbox.engine.ledger.begun())
+            && !self.is_put_off.get()
     }
 
     /// Who sent the message.
@@ -240,6 +259,9 @@ impl<'a> Token<'a> {
 
     /// Replies to a request, once. There is always room for it, but it fails with
     /// [`Error::PeerLost`] if the requester has died meanwhile.
+    ///
+    /// If it is refused, the requester gets [`Error::ReplyFailed`], unless the handler goes on to
+    /// reply or send, takes its [`Token::asker`], or runs again.
     #[inline(always)]
     pub fn reply<T: Data + ?Sized>(
         &mut self,
@@ -260,8 +282,22 @@ impl<'a> Token<'a> {
         self.reply_by(|outbox, to| outbox.send_long(to, Place::Reply, message, destination, data))
     }
 
+    /// Counts as a reply that was refused, for a handler that cannot make its own.
+    #[inline]
+    pub fn fail_reply(&mut self) {
+        if self.may_reply() {
+            self.standing = Standing::HasFailed(self.outbox.engine.ledger.begun());
+        }
+    }
+
+    #[inline(always)]
+    fn may_reply(&self) -> bool {
+        matches!(self.standing, Standing::MayReply | Standing::HasFailed(_))
+    }
+
     /// Names the sender for a later `answer`, from this context or another.
     pub fn asker(&self) -> Asker {
+        self.is_put_off.set(true);
         let endpoint = self.source();
         Asker { endpoint, epoch: self.outbox.engine.presence(endpoint.rank).epoch }
     }
@@ -278,10 +314,10 @@ impl<'a> Token<'a> {
 
     #[inline(always)]
     fn reply_by(&mut self, send: impl FnOnce(&mut Outbox<'a>, usize) -> Result<()>) -> Result<()> {
-        if self.standing != Standing::MayReply {
+        if !self.may_reply() {
             return Err(Error::CannotReply);
         }
-        send(&mut self.outbox, self.from)?;
+        send(&mut self.outbox, self.from).inspect_err(|_| self.fail_reply())?;
         self.standing = Standing::Answered;
         self.outbox.engine.count(Counter::RepliesSent);
         Ok(())

@@ -162,6 +162,7 @@ impl Driver<'_, '_> {
             if target.is_exposed() || native::applies(self.engine, target) {
                 self.transfer(Transfer::plain(target), data, None, Until::Done)?;
             } else {
+                self.insist(peer, |engine| engine.await_late_puts(target.rank as usize))?;
                 self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
             }
         }

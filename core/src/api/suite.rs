@@ -1,6 +1,7 @@
 //! Plugs protocols into the engine. A suite is a table of functions, so that firmware links only
 //! the protocols of the one that it names.
 
+use super::unopened::Refusers;
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::engine::Engine;
@@ -17,7 +18,7 @@ use crate::engine::shared::{Contexts, Shared, Tables};
 use crate::engine::upkeep::Upkeep;
 use crate::engine::wire::Wire;
 use crate::error::{Error, Result};
-use crate::protocols::heap::{Block, Heap};
+use crate::protocols::heap::Heap;
 use crate::protocols::teams::{self, Teams};
 use crate::protocols::{atomics, messages, moves, transfers};
 use crate::transport::link::Link;
@@ -99,7 +100,7 @@ impl Suite {
 
     #[inline(always)]
     pub(super) const fn context_bytes(self, setup: &Setup) -> usize {
-        let extra = Regions::room_for(setup) + Upkeep::room_for(setup);
+        let extra = Regions::room_for(setup) + Upkeep::room_for(setup) + Refusers::room_for(setup);
         Wire::room_for(self.peers(setup)) + if self.extras.is_some() { extra } else { 0 }
     }
 }
@@ -116,11 +117,12 @@ pub struct Extras {
 pub struct Upper<'s> {
     pub teams: Teams<'s>,
     pub heap: Heap<'s>,
+    pub refusers: Refusers<'s>,
 }
 
 impl Upper<'_> {
     const fn room_for(setup: &Setup) -> usize {
-        room_for::<Self>(1) + Teams::room_for(setup) + room_for::<Block>(setup.limits.allocations)
+        room_for::<Self>(1) + Teams::room_for(setup) + Heap::room_for(&setup.limits)
     }
 }
 
@@ -189,9 +191,12 @@ impl Protocols for Stack<'_, '_> {
         if engine.context == 0 {
             engine.shared.review_quarantine();
         }
-        let resumed =
-            engine.retry() + self.upper.as_mut().map_or(0, |upper| upper.teams.poll(engine));
-        posts + pins + resumed
+        let resumed = engine.expire_awaited() + engine.retry() + engine.send_backlogs();
+        let upper = self.upper.as_mut();
+        posts
+            + pins
+            + resumed
+            + upper.map_or(0, |it| it.teams.poll(engine) + it.refusers.poll(engine))
     }
 
     fn has_frames_from(&mut self, engine: &mut Engine<'_>, peer: usize) -> bool {
@@ -200,8 +205,10 @@ impl Protocols for Stack<'_, '_> {
 
     fn peer_lost(&mut self, engine: &mut Engine<'_>, peer: usize) {
         engine.forget_activity_with(peer);
+        engine.discard_backlog(peer);
         transfers::native::fail_towards(engine, peer, engine.loss_of(peer));
         engine.cancel_towards(peer);
+        engine.end_orphans(engine.rank_of(peer), u32::MAX);
         let presence = engine.presence(peer);
         engine.link().into_iter().for_each(|link| link.part(peer, presence));
         moves::peer_lost(engine, peer);
@@ -215,7 +222,7 @@ impl Protocols for Stack<'_, '_> {
 }
 
 fn share<'s>(shared: &mut Shared<'s>, carver: &mut Carver<'s>) -> Option<()> {
-    let descriptors = Descriptors::new(shared.setup, shared.geometry, carver)?;
+    let descriptors = Descriptors::new(shared.setup, shared.geometry, shared.platform, carver)?;
     shared.descriptors = carver.place(descriptors)?;
     let tables = Tables {
         posts: Posts::new(&shared.setup.limits, carver)?,
@@ -236,12 +243,14 @@ fn open<'s>(engine: &mut Engine<'s>, carver: &mut Carver<'s>) -> Option<&'s mut 
     engine.join_network();
     let limits = &engine.shared.setup.limits;
     let mut carver = engine.shared.tables?.first_context.claim(engine.context)?;
-    let heap = Heap::new(carver.table(limits.allocations)?, limits.segment);
+    let heap = Heap::carve(limits, shared.platform.generations(engine.rank()), &mut carver)?;
     let teams = Teams::carve(engine, &mut carver)?;
-    carver.place(Upper { teams, heap })
+    carver.place(Upper { teams, heap, refusers: Refusers::default() })
 }
 
 fn close(engine: &mut Engine<'_>) {
+    engine.log_notices(None);
+    engine.write_off_stalled();
     engine.ending_loans(transfers::native::close);
     engine.cancel_where(Error::PeerLost { rank: engine.rank() }, &|_| true);
     let life = if engine.shared.life() == Life::Finished { Life::Finished } else { Life::Lost };

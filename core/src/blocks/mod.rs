@@ -7,6 +7,8 @@ pub mod dispatch;
 #[cfg(not(loom))]
 pub mod erased;
 pub mod gather;
+#[cfg(not(loom))]
+pub mod generations;
 pub mod io_barrier;
 #[cfg(not(loom))]
 pub mod layout;

@@ -134,6 +134,8 @@ pub enum Stage {
     Unopened,
     Open,
     Finishing,
+    /// Its rank is finishing without having opened it, and refuses its messages.
+    Refusing,
 }
 
 /// The counts of one context. Only its owner writes them, so no update is a read-modify-write.
@@ -146,14 +148,16 @@ pub struct Ledger {
     stage: AtomicU32,
     /// The endpoints that are gone, and out of these counts. Bare metal has no use for it.
     partings: [AtomicUsize; !FAVOUR_SIZE as usize],
+    /// What was taken out of `begun` less `ended` without having run. Nor has bare metal a use for it.
+    written_off: [AtomicU32; !FAVOUR_SIZE as usize],
 }
 
 impl Default for Ledger {
     #[inline]
     fn default() -> Self {
-        let (begun, ended, stage, partings) = Default::default();
+        let (begun, ended, stage, partings, written_off) = Default::default();
         let counters = core::array::from_fn(|_| AtomicUsize::default());
-        Self { begun, ended, counters, stage, partings }
+        Self { begun, ended, counters, stage, partings, written_off }
     }
 }
 
@@ -202,6 +206,16 @@ impl Ledger {
 
     pub fn partings(&self) -> usize {
         self.partings.first().map_or(0, |partings| partings.load(ACQUIRE))
+    }
+
+    pub fn write_off(&self, count: u32) {
+        self.written_off
+            .iter()
+            .for_each(|it| it.store(it.load(RELAXED).wrapping_add(count), RELAXED));
+    }
+
+    pub fn written_off(&self) -> u32 {
+        self.written_off.first().map_or(0, |it| it.load(RELAXED))
     }
 
     pub fn activity(&self) -> (u32, u32) {

@@ -29,6 +29,8 @@ use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::error::{Error, Limit, Result};
+use crate::transport::bell::Reasons;
+use crate::transport::platform::{Platform, ring};
 use crate::transport::ring::Geometry;
 
 const OPEN: u32 = 1;
@@ -37,6 +39,8 @@ const RELEASED: u32 = 1 << 1;
 const DONE: u32 = 1 << 2;
 /// Nobody waits any more.
 const ABANDONED: u32 = 1 << 3;
+/// Its handle has been polled as a future, under a timeout.
+const AWAITED: u32 = 1 << 4;
 
 /// Each context has two descriptors beside the pool, so that blocking calls never run out.
 const RESERVED: usize = 2;
@@ -85,6 +89,16 @@ pub struct Descriptors<'s> {
     /// Together the contexts' stocks hold at most half of the pool.
     stock_limit: usize,
     spill_borrow: PhantomData<&'s mut [MaybeUninit<u8>]>,
+    awaits: Option<&'s Awaits<'s>>,
+}
+
+/// How a future tells its context to start the clock.
+struct Awaits<'s> {
+    /// Non-zero once any context of the rank has had a timeout.
+    are_timed: AtomicU32,
+    count: AtomicU32,
+    setup: &'s Setup,
+    platform: &'s dyn Platform,
 }
 
 // SAFETY: a spill buffer is used only by the owner of its descriptor.
@@ -100,12 +114,14 @@ pub static NO_DESCRIPTORS: Descriptors<'static> = Descriptors {
     spill_stride: 0,
     stock_limit: 0,
     spill_borrow: PhantomData,
+    awaits: None,
 };
 
 impl<'s> Descriptors<'s> {
     pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
         let pooled = setup.limits.descriptors;
         room_for::<Self>(1)
+            + room_for::<Awaits<'_>>(1)
             + room_for::<Descriptor>(pooled + RESERVED * setup.limits.contexts)
             + Pool::room_for(pooled)
             + room_for::<Annex>(Self::spill_annexes(setup, geometry))
@@ -119,7 +135,14 @@ impl<'s> Descriptors<'s> {
             + pooled.saturating_mul(geometry.max_frame()).div_ceil(size_of::<Annex>())
     }
 
-    pub fn new(setup: &Setup, geometry: Geometry, carver: &mut Carver<'s>) -> Option<Self> {
+    pub fn new(
+        setup: &'s Setup,
+        geometry: Geometry,
+        platform: &'s dyn Platform,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        let (are_timed, count): (AtomicU32, _) = Default::default();
+        are_timed.store(setup.timeout.is_some().into(), RELAXED);
         let (pooled, contexts) = (setup.limits.descriptors, setup.limits.contexts);
         Some(Self {
             table: carver.table(pooled + RESERVED * contexts)?,
@@ -130,7 +153,20 @@ impl<'s> Descriptors<'s> {
             spill_stride: geometry.max_frame(),
             stock_limit: STOCK.min(pooled / (2 * contexts)),
             spill_borrow: PhantomData,
+            awaits: Some(carver.place(Awaits { are_timed, count, setup, platform })?),
         })
+    }
+
+    /// Has handles that are awaited from now on tell their contexts.
+    pub fn time_awaits(&self) {
+        // Relaxed: a handle that is made later reaches its awaiter behind this.
+        self.awaits.inspect(|it| it.are_timed.store(1, RELAXED));
+    }
+
+    /// A wrapping count of the handles that have been awaited under a timeout.
+    pub(super) fn awaits(&self) -> u32 {
+        // Acquires their marks from `Completion::mark_awaited`.
+        self.awaits.map_or(0, |it| it.count.load(ACQUIRE))
     }
 
     fn capacity(&self) -> usize {
@@ -249,6 +285,19 @@ impl<'s> Records<'s> {
             let generation = self.at(index).filter(|record| wanted(record))?.generation;
             Some(Ticket { index: index as u32, generation })
         })
+    }
+
+    /// Whether a future is waiting for a record, under a timeout.
+    pub(super) fn is_awaited(&self, ticket: Ticket) -> bool {
+        let descriptor = self.all.table.get(ticket.index as usize);
+        descriptor.is_some_and(|it| it.progress.load(RELAXED) & (AWAITED | ABANDONED) == AWAITED)
+    }
+
+    /// Ends a future's timeout, as a blocking wait with one of its own takes over.
+    pub fn stop_awaiting(&mut self, ticket: Ticket) {
+        if self.is_awaited(ticket) {
+            self.all.table[ticket.index as usize].progress.fetch_and(!AWAITED, RELAXED);
+        }
     }
 
     /// Lends a pooled record `len` zeroed bytes of its own, up to the length of a frame.
@@ -408,6 +457,20 @@ impl<'s, B> Completion<'s, B> {
     /// Has `waker` woken when the record closes. Look at the outcome afterwards.
     pub fn wake_on_close(&self, waker: &Waker) {
         self.descriptor().waker.register(waker);
+        self.mark_awaited();
+    }
+
+    /// Starts the timeout, if there is one, at the first call.
+    fn mark_awaited(&self) {
+        let progress = &self.descriptor().progress;
+        if let Some(Awaits { are_timed, count, setup, platform }) = self.all.awaits
+            && are_timed.load(RELAXED) != 0
+            && progress.fetch_or(AWAITED, RELAXED) & (AWAITED | DONE) == 0
+        {
+            // Releases the mark to the acquire in `Descriptors::awaits`.
+            count.fetch_add(1, RELEASE);
+            ring(*platform, setup.endpoint(setup.rank, self.owner as usize - 1), Reasons::WORK);
+        }
     }
 
     /// Takes back the value that the record was opened with, once, after its release.

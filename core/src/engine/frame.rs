@@ -72,6 +72,9 @@ pub enum Refusal {
     OutOfBounds = 4,
     ReadOnly = 5,
     NoWord = 6,
+    /// It ran, and its reply could not be sent.
+    NoReply = 7,
+    NotOpen = 8,
 }
 
 pub type Repeat = fn(&mut AnyState<'_>, &mut Engine<'_>, usize, Tag, usize) -> usize;

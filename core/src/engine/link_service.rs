@@ -6,6 +6,9 @@ use super::frame::{Frame, Outcome, Protocols, Tag};
 use crate::transport::Lane;
 use crate::transport::link::{Envelope, Link};
 
+/// With more lanes held up than this, the rest wait for the next poll.
+const MOST_HELD: usize = 8;
+
 impl<'s> Engine<'s> {
     /// `buffer` holds the longest frame.
     pub fn attach_link(&mut self, link: &'s mut dyn Link, buffer: &'s mut [u64]) {
@@ -31,17 +34,29 @@ impl<'s> Engine<'s> {
         self.has_chores = true;
         self.link().into_iter().for_each(Link::progress);
         let share = if self.polls.is_multiple_of(2) { *budget / 2 } else { budget.div_ceil(2) };
+        // Lanes whose oldest frame stays for a later poll, and how many of them came in a row.
+        let (mut held, mut skipped) = (heapless::Vec::<_, MOST_HELD>::new(), 0);
         for _ in 0..share {
             let Some((envelope, loan)) = self.link().and_then(|link| link.peek(buffer)) else {
                 break;
             };
+            let lane = (envelope.peer, envelope.lane);
+            if held.contains(&lane) {
+                skipped += 1;
+                // Lanes take turns, so no other has a frame.
+                if skipped >= held.len() {
+                    break;
+                }
+                continue;
+            }
+            skipped = 0;
             // SAFETY: protocols cannot poll, so until `receive` returns the link only sends.
             let bytes = loan.map_or(&*buffer, |loan| unsafe { loan.bytes() });
-            if self.receive(protocols, envelope, bytes)
-                && let Some(link) = &mut self.wire.link
-            {
-                link.release(envelope);
+            if self.receive(protocols, envelope, bytes) {
+                self.link().into_iter().for_each(|link| link.release(envelope));
                 *budget -= 1;
+            } else if held.push(lane).is_err() {
+                break;
             }
         }
         self.keep_link_buffer(buffer);

@@ -8,6 +8,7 @@ use core::mem;
 
 use super::Engine;
 use super::frame::Protocols;
+use super::wire::Peer;
 use crate::blocks::FAVOUR_SIZE;
 use crate::error::{Error, Result};
 use crate::fmt::warning;
@@ -36,6 +37,13 @@ impl Engine<'_> {
     #[inline]
     pub fn has_news_of_peers(&self) -> bool {
         self.bell.is_rung_for(Reasons::PRESENCE)
+    }
+
+    /// A rank that is known to be lost, and that the engine has yet to part with.
+    pub fn unparted_loss(&self) -> Option<usize> {
+        let is_unparted = |it: &Peer| it.presence.life == Life::Lost && !it.parted;
+        let mut ranks = 0..if self.must_review { self.ranks } else { 0 };
+        ranks.find(|&rank| self.wire.peer(rank).is_some_and(is_unparted))
     }
 
     /// Takes each peer a step further, and says how many moved.
@@ -136,6 +144,7 @@ impl Engine<'_> {
     pub fn forget_activity_with(&mut self, peer: usize) {
         let ledger = self.ledger;
         self.wire.update(peer, |entry| {
+            ledger.write_off(entry.sent.wrapping_sub(entry.ran));
             ledger.begin(mem::take(&mut entry.sent).wrapping_neg());
             ledger.end(mem::take(&mut entry.ran).wrapping_neg());
         });

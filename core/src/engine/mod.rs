@@ -1,14 +1,17 @@
 //! The engine: progress, completion, descriptors, peers and regions. It names no protocol.
 
 pub mod access;
+pub mod backlog;
 mod completion;
 pub mod counters;
+mod deadlines;
 pub mod descriptors;
 pub mod frame;
 pub mod hosts;
 mod link_service;
 mod liveness;
 mod network;
+mod notices;
 mod one_peer;
 mod order;
 pub mod pins;
@@ -67,8 +70,9 @@ pub struct Engine<'s> {
     polls: u32,
     /// Some peer's presence has changed, or one that is gone still has frames to run.
     must_review: bool,
-    /// The first error since the last report that belongs to no waiting call.
-    notice: Option<Error>,
+    /// The oldest error that belongs to no waiting call, and how many found no room behind it.
+    next_notice: Option<Error>,
+    dropped_notices: u16,
     unreported_losses: bool,
     /// This rank is out of the job.
     pub has_left: bool,
@@ -106,7 +110,8 @@ impl<'s> Engine<'s> {
             turn: 0,
             polls: 0,
             must_review: true,
-            notice: None,
+            next_notice: None,
+            dropped_notices: 0,
             unreported_losses: false,
             has_left: false,
         }
@@ -141,25 +146,5 @@ impl<'s> Engine<'s> {
     /// Has the next poll do its chores, and waits nap: something is due that rings no bell.
     pub fn keep_looking(&mut self) {
         (self.restless, self.has_chores) = (true, true);
-    }
-
-    /// Keeps an error that no call is waiting for, until [`Engine::take_notice`].
-    pub fn notice(&mut self, error: Error) {
-        self.notice.get_or_insert(error);
-    }
-
-    /// Reports one lost peer, or else the first error that was kept, once.
-    #[inline]
-    pub fn take_notice(&mut self) -> Result<()> {
-        if self.unreported_losses {
-            self.report_loss()?;
-        }
-        match self.notice {
-            None => Ok(()),
-            Some(error) => {
-                self.notice = None;
-                Err(error)
-            }
-        }
     }
 }

@@ -109,7 +109,12 @@ impl Engine<'_> {
             if ran < step || left == 0 {
                 break;
             }
+            let had_handler = self.recent_handler.get().is_some();
             left -= protocols.repeat(self, peer, left);
+            if had_handler && self.recent_handler.get().is_none() {
+                // A handler has put its request off.
+                break;
+            }
         }
         budget - left
     }

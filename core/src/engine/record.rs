@@ -47,6 +47,8 @@ pub struct Record {
     pub group: Option<Ticket>,
     pub is_group: bool,
     pub peer: Option<usize>,
+    /// When it times out, once its handle is awaited.
+    pub(super) deadline: Option<u64>,
     /// Runs once as it ends, however it does, while its buffer is still lent.
     pub on_close: Option<fn(&mut Engine<'_>, Ticket)>,
     /// For the protocol's own use.

@@ -9,6 +9,7 @@ use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::board::{Extent, Watchers};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;
+use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
 use crate::transport::card::Capabilities;
@@ -19,8 +20,9 @@ use crate::transport::presence::Life;
 #[repr(C)]
 pub struct Span {
     pub rank: u32,
-    /// In a segment, at least the rank's epoch when the memory was allocated: a later epoch makes
-    /// it stale. Otherwise it names one exposure of that region.
+    /// In a segment it names one block, where the platform has [`Generations`]. Elsewhere it is at
+    /// least the rank's epoch at the allocation, and a later epoch makes it stale. In any other
+    /// region it names one exposure.
     pub generation: u32,
     /// The region in the top 16 bits, then the offset. The segment is region 0.
     pub address: u64,
@@ -74,22 +76,30 @@ impl Span {
 
 /// A rank's segment, as far as this context can copy to it: empty if it cannot.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Region<'s> {
+struct Region<'s> {
     bytes: SharedBytes<'s>,
-    /// The rank's epoch, or more than any while the fast path is shut.
-    least_generation: u32,
+    generations: Option<&'s Generations>,
+    epoch: u32,
 }
 
 impl<'s> Region<'s> {
-    #[inline]
+    /// The memory of a span whose block is live, on a rank that shows no sign of being dead.
+    #[inline(always)]
     fn open(&self, span: Span) -> Option<SharedBytes<'s>> {
-        self.bytes.part(span.address, span.len).filter(|_| span.generation >= self.least_generation)
+        let is_live = match self.generations {
+            Some(generations) => generations.admits(span.generation),
+            None => span.generation >= self.epoch,
+        };
+        if is_live { self.bytes.part(span.address, span.len) } else { None }
     }
 }
 
 #[derive(Clone, Copy, Default)]
 struct Remote<'s> {
+    /// Its bytes are empty while the fast path is shut.
     region: Region<'s>,
+    /// The segment, shut or not.
+    mapped: SharedBytes<'s>,
     watchers: Option<&'s Watchers>,
     has_atomics: bool,
 }
@@ -117,7 +127,7 @@ impl<'s> Regions<'s> {
 
     /// Sends every transfer to a rank down the slow path, until [`Engine::refresh_region`].
     pub(super) fn shut(&mut self, rank: usize) {
-        self.of(rank).region.least_generation = u32::MAX;
+        self.of(rank).region.bytes = SharedBytes::default();
     }
 
     /// The fast path: the memory of a valid span that a plain copy can reach.
@@ -160,9 +170,11 @@ impl<'s> Engine<'s> {
         let is_direct =
             !self.shared.setup.force_messages && self.presence(rank).life == Life::Alive;
         let has_atomics = self.shared.setup.shares_atomics || rank == self.rank();
-        let region = if is_direct { self.region(rank) } else { Region::default() };
-        *self.regions.of(rank) =
-            Remote { region, watchers: self.shared.watchers(rank), has_atomics };
+        let mapped = if is_direct { self.segment(rank) } else { SharedBytes::default() };
+        let (generations, watchers) =
+            (self.shared.platform.generations(rank), self.shared.watchers(rank));
+        let region = Region { bytes: mapped, generations, epoch: self.presence(rank).epoch };
+        *self.regions.of(rank) = Remote { region, mapped, watchers, has_atomics };
     }
 
     /// Follows `Fences::update` on a rank's memory, and wakes whoever may be waiting for one.
@@ -179,12 +191,45 @@ impl<'s> Engine<'s> {
         }
     }
 
-    pub(super) fn region(&self, rank: usize) -> Region<'s> {
+    /// A rank's segment, which is empty if it is not mapped here.
+    pub(super) fn segment(&self, rank: usize) -> SharedBytes<'s> {
         let len = self.shared.setup.limits.segment as usize;
         // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
         let mapped =
             self.shared.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
-        Region { bytes: mapped.unwrap_or_default(), least_generation: self.presence(rank).epoch }
+        mapped.unwrap_or_default()
+    }
+
+    fn generations(&self, rank: usize) -> Option<&'s Generations> {
+        self.regions.get(rank)?.region.generations
+    }
+
+    /// Refuses a rank that is gone, even if no poll has heard of that yet.
+    pub fn admit_rank(&self, rank: usize) -> Result<()> {
+        if self.is_gone(rank) {
+            return Err(self.loss_of(rank));
+        }
+        if self.generations(rank).is_some_and(Generations::is_alarmed) {
+            self.shared.platform.check_life(rank);
+        } else if !self.has_news_of_peers() {
+            return Ok(());
+        }
+        match self.shared.presence_of(rank).life {
+            Life::Lost => Err(Error::PeerLost { rank }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a span's block is known to have been freed, or to be from before a restart.
+    fn is_stale(&self, span: Span) -> bool {
+        // All ranks free a symmetric block together, so our own table speaks for a distant one.
+        let own = || {
+            self.generations(self.rank()).filter(|_| Kind::of(span.generation) == Kind::Symmetric)
+        };
+        match self.generations(span.rank as usize).or_else(own) {
+            Some(generations) => !generations.has(span.generation),
+            None => span.generation < self.presence(span.rank as usize).epoch,
+        }
     }
 
     /// Checks a span's rank, generation and bounds. It gives the memory if it is in a mapped
@@ -194,26 +239,24 @@ impl<'s> Engine<'s> {
             return Ok(Some(SharedBytes::default()));
         }
         let rank = self.peer(span.rank as usize, 0)?;
-        if self.is_gone(rank) {
-            return Err(self.loss_of(rank));
-        }
+        self.admit_rank(rank)?;
         if span.is_exposed() {
             return self.check_exposed(span).map(|()| None);
-        }
-        if span.generation < self.presence(rank).epoch {
-            return Err(Error::StalePointer { rank });
         }
         let end = span.address.checked_add(span.len);
         if end.is_none_or(|end| end > self.shared.setup.limits.segment) {
             return Err(Error::OutOfBounds);
         }
-        Ok(self.regions.get(rank).and_then(|it| it.region.bytes.part(span.address, span.len)))
+        if self.is_stale(span) {
+            return Err(Error::StalePointer { rank });
+        }
+        Ok(self.regions.get(rank).and_then(|it| it.mapped.part(span.address, span.len)))
     }
 
     /// This rank's segment, if a card may have it pinned.
     pub fn pinnable_segment(&self) -> Option<Extent> {
         let (bytes, queue) =
-            (self.upkeep.as_ref()?.own_region.bytes, self.pins.as_ref()?.queue.as_ref()?);
+            (self.upkeep.as_ref()?.own_segment, self.pins.as_ref()?.queue.as_ref()?);
         let (start, len) = (bytes.as_ptr().as_ptr().expose_provenance() as u64, bytes.len() as u64);
         let extent = Extent { start, len, access: Access::Write, offset: 0 };
         queue.limits.capabilities.contains(Capabilities::SEGMENTS).then_some(extent)
@@ -223,8 +266,8 @@ impl<'s> Engine<'s> {
     #[inline]
     pub fn resolve_own(&self, span: Span) -> Result<SharedBytes<'s>> {
         let rank = span.rank as usize;
-        let own = self.upkeep.as_ref().and_then(|it| it.own_region.open(span));
-        if let Some(bytes) = own.filter(|_| rank == self.rank()) {
+        let own = self.upkeep.as_ref().and_then(|it| it.own_segment.part(span.address, span.len));
+        if let Some(bytes) = own.filter(|_| rank == self.rank() && !self.is_stale(span)) {
             return Ok(bytes);
         }
         self.resolve(span)?.filter(|_| span.len == 0).ok_or(Error::WrongRank { rank })

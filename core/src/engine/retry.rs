@@ -75,6 +75,11 @@ impl Engine<'_> {
         before - left
     }
 
+    /// Counts the work that is still waiting as never run, before a closing context cancels it.
+    pub fn write_off_stalled(&self) {
+        self.ledger.write_off(self.upkeep.as_ref().map_or(0, |it| it.stalled.len() as u32));
+    }
+
     pub(super) fn take_off_retry_list(&mut self, ticket: Ticket) {
         if let Some(upkeep) = &mut self.upkeep
             && let Some(place) = upkeep.stalled.iter().position(|entry| entry.ticket == ticket)

@@ -147,6 +147,10 @@ pub struct Setup {
     /// A wait that has been idle for this long logs what it is waiting for, once.
     #[cfg(any(feature = "log", feature = "defmt"))]
     pub patience: Option<Duration>,
+    /// Takes the reports of long waits and of unreported errors while `log` has no logger. Those of
+    /// one kind of wait have one topic.
+    #[cfg(feature = "log")]
+    pub without_logger: Option<fn(topic: Option<&'static str>, report: core::fmt::Arguments<'_>)>,
     /// Others need the core more than a waiter does, so waits hardly spin.
     pub crowded: bool,
     /// Put and get travel by messages even where a copy or a card could do them.
@@ -171,6 +175,8 @@ impl Setup {
             timeout: None,
             #[cfg(any(feature = "log", feature = "defmt"))]
             patience: None,
+            #[cfg(feature = "log")]
+            without_logger: None,
             crowded: false,
             force_messages: false,
             shares_atomics: true,

@@ -3,12 +3,13 @@
 
 use tinyvec::SliceVec;
 
-use super::Engine;
+use super::deadlines::Deadlines;
 use super::descriptors::usable_by_one_context;
 use super::order::Order;
-use super::regions::Region;
 use super::retry::Stalled;
 use super::setup::Setup;
+use super::{Engine, notices};
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::queue::Batch;
 use crate::blocks::storage::{Carver, room_for};
 
@@ -20,11 +21,13 @@ pub struct Upkeep<'s> {
     pub(super) posted: Batch,
     pub(super) looks_since_sweep: usize,
     /// This rank's segment, which is reachable even when transfers are forced through messages.
-    pub(super) own_region: Region<'s>,
+    pub(super) own_segment: SharedBytes<'s>,
     /// For each rank.
     pub(super) orders: &'s mut [Order],
     /// How many fences there have been.
     pub(super) era: u32,
+    pub(super) deadlines: Deadlines,
+    pub(super) notices: notices::Queue,
 }
 
 impl Upkeep<'_> {
@@ -39,9 +42,9 @@ impl<'s> Engine<'s> {
     pub fn add_upkeep(&mut self, carver: &mut Carver<'s>) -> Option<()> {
         let table = carver.table(usable_by_one_context(self.shared.setup))?;
         let stalled = SliceVec::from_slice_len(table, 0);
-        let (own_region, orders) = (self.region(self.rank()), carver.table(self.ranks)?);
+        let (own_segment, orders) = (self.segment(self.rank()), carver.table(self.ranks)?);
         self.upkeep =
-            Some(carver.place(Upkeep { stalled, own_region, orders, ..Upkeep::default() })?);
+            Some(carver.place(Upkeep { stalled, own_segment, orders, ..Upkeep::default() })?);
         Some(())
     }
 }

@@ -47,7 +47,7 @@ impl Timeout {
     }
 
     #[inline]
-    fn get(self) -> Option<u64> {
+    pub(super) fn get(self) -> Option<u64> {
         (self.0 != u64::MAX).then_some(self.0)
     }
 }
@@ -208,7 +208,10 @@ impl<'s> Engine<'s> {
             self.count(Counter::Sleeps);
             let (bell, most) = (
                 self.bell,
-                [self.nap(waiter), time_left, patience_left].into_iter().flatten().min(),
+                [self.nap(waiter), time_left, patience_left, self.time_to_deadline()]
+                    .into_iter()
+                    .flatten()
+                    .min(),
             );
             if let Some(link) = self.link().filter(|link| link.can_sleep()) {
                 link.sleep(bell, most);
@@ -247,7 +250,8 @@ impl<'s> Engine<'s> {
             return Some(0);
         }
         let nap = (is_deaf || self.restless || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
-        nap.or_else(|| self.link()?.longest_sleep())
+        let most = nap.or_else(|| self.link()?.longest_sleep());
+        most.into_iter().chain(self.time_to_deadline()).min()
     }
 
     /// Calls off the sleep that [`Engine::arm`] announced, so that peers stop waking it.

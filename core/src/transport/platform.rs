@@ -7,6 +7,7 @@ use super::bell::{Bell, Reasons};
 use super::neighbours::Neighbours;
 use super::network::Network;
 use super::presence::{Life, Presence};
+use crate::blocks::generations::Generations;
 use crate::blocks::sync::AtomicU32;
 
 /// What [`Platform::now`] gives on a system that has no clock.
@@ -109,6 +110,20 @@ pub unsafe trait Platform: Sync {
     /// Says that a range of this rank's segment is free, so its contents may be dropped.
     fn unback(&self, offset: u64, len: u64) {
         let _ = (offset, len);
+    }
+
+    /// A rank's table of live blocks, with which pointers to freed blocks are refused.
+    ///
+    /// Give every rank its own or none, and only if no rank ever restarts. Give a peer's wherever its
+    /// segment is mapped. Raise its alarm when the rank is lost, so that copies fail without a poll.
+    fn generations(&self, rank: usize) -> Option<&Generations> {
+        let _ = rank;
+        None
+    }
+
+    /// The alarm in a rank's [`Generations`] is raised: brings that rank's presence up to date.
+    fn check_life(&self, rank: usize) {
+        let _ = rank;
     }
 
     /// The ranks whose exposed memory a copy may reach. Without them, only this rank's own.

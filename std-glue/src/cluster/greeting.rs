@@ -93,7 +93,7 @@ mod tests {
         let Greeting { facts, .. } = Greeting::own(&config).unwrap();
         let greeting =
             Greeting { facts: Facts { memory: 8, socket: 9, ..facts }, host: b"host".into() };
-        let words = [5_u64, 2, 32 << 10, 7, 256, 32, 512 << 10, 2, 8, 9].map(u64::to_le_bytes);
+        let words = [6_u64, 2, 32 << 10, 7, 256, 32, 512 << 10, 2, 8, 9].map(u64::to_le_bytes);
         assert_eq!(greeting.to_bytes(), [words.as_flattened(), b"host"].concat());
     }
 }

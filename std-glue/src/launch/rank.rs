@@ -129,7 +129,7 @@ impl Rank {
         let _ = self.child.kill();
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
 }

@@ -22,6 +22,9 @@ const GRACE: Duration = Duration::from_secs(3);
 /// A repeat this soon is no second Ctrl-C: `timeout` signals its child and then its group.
 const ECHO: Duration = Duration::from_millis(100);
 
+/// How often it looks at ranks whose wrappers could outlive them.
+const WRAPPER_PERIOD: Duration = Duration::from_millis(200);
+
 /// How far the ending has come. It only moves down this list.
 #[derive(Clone, Copy)]
 enum Stage {
@@ -49,6 +52,8 @@ pub struct Supervisor<'a> {
     reported: bool,
     interrupted_at: Option<Instant>,
     keep_going: bool,
+    /// When to look at wrapped ranks next, while there may be any.
+    next_look: Option<Instant>,
     /// The failure that gives the status of a job which kept going.
     outlived: Option<Cause>,
 }
@@ -71,6 +76,7 @@ impl<'a> Supervisor<'a> {
             reported: false,
             interrupted_at: None,
             keep_going,
+            next_look: Some(Instant::now() + WRAPPER_PERIOD),
             outlived: None,
         }
     }
@@ -88,6 +94,7 @@ impl<'a> Supervisor<'a> {
                 }
             }
             self.ranks_ended(&ends);
+            self.watch_wrapped_ranks();
             self.advance_stage();
             self.report_cause();
             self.flush_output();
@@ -127,7 +134,7 @@ impl<'a> Supervisor<'a> {
             watch(Event::SinkWritable, sink, PollFlags::OUT);
         }
 
-        let timeout = self.stage_ends().and_then(|until| {
+        let timeout = self.stage_ends().into_iter().chain(self.next_look).min().and_then(|until| {
             Timespec::try_from(until.saturating_duration_since(Instant::now())).ok()
         });
         match poll(&mut files, timeout.as_ref()) {
@@ -138,6 +145,18 @@ impl<'a> Supervisor<'a> {
         Ok(polled
             .filter_map(|(event, file)| (!file.revents().is_empty()).then_some(event))
             .collect())
+    }
+
+    /// A rank has died when the process that joined the job has, whatever its wrapper does.
+    fn watch_wrapped_ranks(&mut self) {
+        let now = Instant::now();
+        if self.next_look.is_some_and(|due| now >= due) {
+            let ranks = self.ranks.iter().enumerate();
+            let watched = ranks.filter(|(number, rank)| {
+                self.control.watch_wrapped(*number, rank.pid().as_raw_pid())
+            });
+            self.next_look = (watched.count() != 0).then_some(now + WRAPPER_PERIOD);
+        }
     }
 
     fn stage_ends(&self) -> Option<Instant> {

@@ -32,9 +32,13 @@ pub struct Process {
 
 impl Process {
     fn own(landmark: &Mapping) -> Self {
-        let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino());
+        let namespace = own_namespace();
         let landmark = landmark.at(0).addr().get() as u64;
         Self { id: getpid().as_raw_nonzero().get(), namespace, landmark }
+    }
+
+    pub fn is_in_our_namespace(self) -> bool {
+        self.namespace != 0 && self.namespace == own_namespace()
     }
 
     /// Whether it has exited, reaped or not. It is in our namespace.
@@ -49,6 +53,10 @@ impl Process {
             Err(_) => test_kill_process(id) == Err(Errno::SRCH),
         }
     }
+}
+
+fn own_namespace() -> u64 {
+    fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino())
 }
 
 pub type Call = unsafe extern "C" fn(

@@ -1,5 +1,5 @@
-//! Ranks on one host. A job is one anonymous, sparse file that every rank maps: a control block,
-//! each rank's board, the rings of every pair of endpoints, then each rank's segment. Only pages in
+//! Ranks on one host. A job is one anonymous, sparse file that every rank maps: a control block
+//! with each rank's generations, each rank's board, the rings of every pair of endpoints, then each rank's segment. Only pages in
 //! use take memory, and a rank holds one descriptor however large the job is.
 
 mod attach;
@@ -15,7 +15,6 @@ mod memory;
 mod pages;
 mod stats;
 
-#[cfg(feature = "ucx")]
 pub use self::birthplace::Birthplace;
 pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
 pub use self::doorbell::Doorbell;

@@ -12,9 +12,10 @@ use standpipe_core::{Client, Error};
 use super::Window;
 use super::hooks::Hooks;
 use super::memory::FileRange;
+use crate::backlog::Backlog;
 use crate::config::Pinning;
 use crate::shm::Mapping;
-use crate::{Config, JobError, Result};
+use crate::{Config, JobError, Result, reports};
 
 const RETRY: Duration = Duration::from_millis(1);
 /// The most that an agent's limits can make its host reserve.
@@ -29,6 +30,7 @@ pub struct WindowJob {
     // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
     window: &'static port::Window<'static>,
+    _backlog: Arc<Backlog>,
     _pinning: Option<Pinning>,
     _hooks: Arc<Hooks>,
     _storage: Mapping,
@@ -49,6 +51,7 @@ impl Config {
         let own = &mut setup.setup;
         (own.wait, own.timeout, own.patience) = (self.wait, self.timeout, self.patience);
         (own.force_messages, own.crowded) = (self.force_messages, false);
+        own.without_logger = Some(reports::say);
         own.limits.segment = self.segment.unwrap_or(SEGMENT);
         setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
         setup.maps_segments = as_agent.unwrap_or(false);
@@ -99,7 +102,11 @@ impl Config {
             // SAFETY: as for the hooks.
             client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
         }
+        let backlog = Arc::new(Backlog::new(client.limits().contexts, self.backlog));
+        // SAFETY: as for the hooks.
+        client.overflow_to(unsafe { &*Arc::as_ptr(&backlog) })?;
         Ok(WindowJob {
+            _backlog: backlog,
             client,
             window,
             _pinning: pinning,

@@ -286,3 +286,28 @@ fn no_wake_up_is_lost_in_a_long_ping_pong() {
     program.launched(2).succeeded();
     program.threaded(2).succeeded();
 }
+
+#[test]
+fn a_timeout_wakes_a_task_whose_context_sleeps_in_the_background() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        if job.rank() == 1 {
+            await_mark("timed out");
+            cx.world().barrier()?;
+            return Ok(cx.finish()?);
+        }
+        cx.set_timeout(Some(Duration::from_millis(50)));
+        let barrier = cx.world().start_barrier()?;
+        let outcome = job.share(&mut cx, |shared| {
+            shared.enable(Triggers::ARRIVAL);
+            // Its thread is then asleep, and has to hear that the wait has begun.
+            thread::sleep(Duration::from_millis(100));
+            tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(barrier)
+        })?;
+        assert_eq!(outcome.map_err(Error::from), Err(Error::TimedOut));
+        cx.set_timeout(None);
+        mark("timed out");
+        Ok(cx.finish()?)
+    });
+    program.with_marks(|it| it.launched(2)).succeeded();
+}

@@ -196,3 +196,28 @@ fn a_context_cannot_open_after_its_rank_has_finished() {
     });
     assert_eq!(late.unwrap(), [Some(Error::PeerFinished { rank: 0 })]);
 }
+
+/// Neither sender would ever reach its own `finish`.
+pub fn call_an_unopened_context(job: &standpipe::Client<'_>) -> standpipe::Result<()> {
+    const NOT_OPEN: Error = Error::ContextNotOpen { rank: 1 };
+    let (mut cx, to) = (job.context(())?, Endpoint { rank: 1, context: 1 });
+    if job.rank() == 0 {
+        (0..5000).try_for_each(|_| cx.send(to, NOTE, &()))?;
+        (0..5000).for_each(|_| assert_eq!(cx.wait_until(|()| false), Err(NOT_OPEN)));
+    }
+    assert_eq!(cx.finish().unwrap_err().error, NOT_OPEN);
+    Ok(())
+}
+
+#[test]
+fn a_finishing_rank_refuses_what_comes_for_a_context_that_it_never_opened() {
+    let program = Program::of_ranks(|job| call_an_unopened_context(job));
+    program.with("STANDPIPE_CONTEXTS", 2).succeeds_as_any_pair();
+}
+
+#[cfg(feature = "ucx")]
+#[test]
+fn a_finishing_rank_refuses_it_over_ucx() {
+    let program = Program::of_ranks(|job| call_an_unopened_context(job));
+    program.with("STANDPIPE_CONTEXTS", 2).over_ucx().launched(2).succeeded();
+}

@@ -19,7 +19,8 @@ pub fn memory_is_zeroed_and_reused(mut party: Party<'_>) -> Result<()> {
             let mut first = None;
             for _ in 0..2 {
                 let (symmetric, local) = allocate(cx)?;
-                assert_eq!(*first.get_or_insert((symmetric, local)), (symmetric, local));
+                let place = cx.address(symmetric.on(cx.rank()))?;
+                assert_eq!(*first.get_or_insert(place), place);
                 for memory in [symmetric.on((cx.rank() + 1) % cx.ranks()), local] {
                     let mut bytes = vec![1; len];
                     cx.get(memory, &mut bytes)?;

@@ -1,5 +1,7 @@
 //! A bad message gives its sender a typed error, and runs nothing.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use standpipe::{Counter, Endpoint, Error, Limit, MAX_ARGS, Message, Stream};
 
@@ -9,6 +11,17 @@ use crate::plots::{Plots, assert_holds};
 
 fn over(limit: Limit, most: usize) -> Error {
     Error::OverLimit { limit, asked: most + 1, most }
+}
+
+/// Waits for these errors, in any order.
+#[track_caller]
+fn assert_news(party: &mut Party<'_>, expected: impl IntoIterator<Item = Error>) {
+    let mut expected = Vec::from_iter(expected);
+    while !expected.is_empty() {
+        let error = party.news();
+        let place = expected.iter().position(|it| *it == error);
+        expected.remove(place.unwrap_or_else(|| panic!("{error:?} is not among {expected:?}")));
+    }
 }
 
 pub fn an_unknown_number_comes_back(mut party: Party<'_>) -> Result<()> {
@@ -25,14 +38,49 @@ pub fn a_wrong_state_or_payload_type_comes_back(mut party: Party<'_>) -> Result<
     const FOR_STRINGS: Message<()> = Message::new(OWN);
     party.register(|client| client.on(FOR_STRINGS, |_: &mut String, _, ()| panic!("it ran")))?;
     let (to, rank) = (party.next, party.next.rank);
-    party.cx.send(to, FOR_STRINGS, &())?;
-    assert_eq!(party.news(), Error::WrongState { rank, number: OWN });
+    // The endpoint that has the mistake hears too. Only context 0 is sure to be waiting for that.
+    if party.leads() {
+        let other = (party.me.rank + 1) % party.cx.ranks();
+        party.cx.send(other, FOR_STRINGS, &())?;
+        let ranks = BTreeSet::from([other, party.me.rank]);
+        assert_news(
+            &mut party,
+            ranks.into_iter().map(|rank| Error::WrongState { rank, number: OWN }),
+        );
+    }
     for number in [ASK.number(), LONG.number(), STREAM.number()] {
         party.cx.send(to, Message::<[u64; 3]>::new(number), &[0; 3])?;
         assert_eq!(party.news(), Error::WrongPayload { rank, number });
     }
     party.cx.send_stream(to, Message::<Stream>::new(NOTE.number()), b"piece")?;
     assert_eq!(party.news(), Error::WrongPayload { rank, number: NOTE.number() });
+    party.finish()
+}
+
+pub fn no_error_hides_another(mut party: Party<'_>) -> Result<()> {
+    let (to, numbers) = (party.next, [OWN, OWN + 1, OWN]);
+    // On rings, one poll then finds all of their refusals.
+    numbers.into_iter().try_for_each(|it| party.cx.send(to, Message::<()>::new(it), &()))?;
+    assert_news(&mut party, numbers.map(|number| Error::UnknownHandler { rank: to.rank, number }));
+    party.finish()
+}
+
+pub fn a_reply_that_cannot_be_sent_comes_back(mut party: Party<'_>) -> Result<()> {
+    const WORDY: Message<u64> = Message::new(OWN);
+    party.register(|client| {
+        client.on(WORDY, |inbox: &mut Inbox, token, &remedy| {
+            assert!(token.reply(REPLY, &vec![0; token.limits().reply() + 1]).is_err());
+            let asker = token.source();
+            match remedy {
+                0 => {}
+                1 => token.send(asker, NOTE, b"sent").expect("it can be deferred"),
+                _ => inbox.askers.push(token.asker()),
+            }
+        })
+    })?;
+    (0..3).try_for_each(|remedy| party.cx.send(party.next, WORDY, &remedy))?;
+    assert_eq!(party.news(), Error::ReplyFailed { rank: party.next.rank, number: OWN });
+    party.expect([Note::request(party.next, &[], b"sent")])?;
     party.finish()
 }
 

@@ -76,6 +76,8 @@ macro_rules! all_cases {
                 plain: [
                     an_unknown_number_comes_back,
                     a_wrong_state_or_payload_type_comes_back,
+                    no_error_hides_another,
+                    a_reply_that_cannot_be_sent_comes_back,
                     a_missing_endpoint_is_refused,
                     one_over_a_limit_is_refused,
                     a_request_has_one_reply_and_a_reply_none,
@@ -158,9 +160,16 @@ macro_rules! all_cases {
             forwarding {
                 plain: [
                     a_forwarded_flood_keeps_its_order,
-                    deferred_requests_leave_in_order_until_descriptors_run_out,
+                    deferred_requests_leave_in_order_until_their_room_runs_out,
                     a_request_that_runs_again_holds_back_those_behind_it,
+                    a_request_runs_again_only_from_a_later_poll,
                     requests_can_be_answered_later,
+                ],
+            }
+            freed_blocks {
+                plain: [
+                    a_symmetric_one_is_refused_by_every_operation,
+                    a_local_one_never_reaches_its_successor,
                 ],
             }
             handlers {

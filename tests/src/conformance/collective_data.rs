@@ -183,6 +183,10 @@ pub fn one_ranks_bad_arguments_fail_on_all(mut party: Party<'_>) -> Result<()> {
             assert_eq!(cx.world().all_gather(&mut data), outcome(Error::UnevenBlocks { ranks }));
             assert_eq!(cx.world().all_to_all(&mut data), outcome(Error::UnevenBlocks { ranks }));
         }
+        let team = cx.world().split(Some(0), 0)?.expect("it gave a colour");
+        let mut team = cx.team(team)?;
+        assert_eq!(if is_odd { team.quiesce() } else { team.barrier() }, outcome(Error::WrongTeam));
+        team.free()?;
         const WIDE: usize = 512;
         let most = cx.client().limits().medium;
         let too_wide = Error::OverLimit { limit: Limit::Element, asked: WIDE, most };

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use standpipe::{Counter, Endpoint, Error, Limit, Message, Outbox, Work};
 
+use crate::hosted::BACKLOG;
 use crate::mail::{ASK, Inbox, NOTE, Note, OWN, REPLY};
 use crate::party::Party;
 
@@ -37,7 +38,7 @@ pub fn a_forwarded_flood_keeps_its_order(mut party: Party<'_>) -> Result<()> {
     party.finish()
 }
 
-pub fn deferred_requests_leave_in_order_until_descriptors_run_out(
+pub fn deferred_requests_leave_in_order_until_their_room_runs_out(
     mut party: Party<'_>,
 ) -> Result<()> {
     let (me, client) = (party.me, party.cx.client());
@@ -60,12 +61,17 @@ pub fn deferred_requests_leave_in_order_until_descriptors_run_out(
         party.sync()?;
     }
     let capacity = client.limits().descriptors;
-    let refusal = party.cx.state_mut().errors.pop();
-    assert_eq!(refusal, Some(Error::Exhausted { limit: Limit::Descriptors, capacity }));
-    assert!(
-        (capacity as u64 / 2..=capacity as u64)
-            .contains(&party.cx.counter(Counter::MessagesDeferred))
-    );
+    let deferred = party.cx.counter(Counter::MessagesDeferred) as usize;
+    match party.cx.state_mut().errors.pop() {
+        // Each takes its header, its padded argument and its payload.
+        Some(Error::Exhausted { limit: Limit::Backlog, capacity: BACKLOG }) => {
+            assert_eq!(deferred, capacity / (2 * party.contexts()) + BACKLOG / 24);
+        }
+        refusal => {
+            assert_eq!(refusal, Some(Error::Exhausted { limit: Limit::Descriptors, capacity }));
+            assert!((capacity / 2..=capacity).contains(&deferred));
+        }
+    }
     let last = party.cx.state().tally as u32;
     party.expect((0..=last).map(|at| Note::request(me, &[at], b"deferred")))?;
     party.finish()
@@ -91,6 +97,32 @@ pub fn a_request_that_runs_again_holds_back_those_behind_it(mut party: Party<'_>
     let requests = [&b"first"[..], b"second"].map(|bytes| Note::request(from, &[], bytes));
     party.expect(requests.into_iter().chain([Note::reply(to, &[], b"first")]))?;
     assert_eq!(party.cx.state().tally, RUNS);
+    party.finish()
+}
+
+pub fn a_request_runs_again_only_from_a_later_poll(mut party: Party<'_>) -> Result<()> {
+    const RELUCTANT: Message<u64> = Message::new(OWN);
+    const RUNS: usize = 20;
+    party.register(|client| {
+        client.on(RELUCTANT, |inbox: &mut Inbox, token, &is_reluctant| {
+            inbox.tally += is_reluctant as usize;
+            if is_reluctant != 0 && inbox.tally < RUNS {
+                token.run_again().expect("it has had no reply");
+            }
+        })
+    })?;
+    // It ends a run of its own kind, which has a loop of its own.
+    let mut sent = 0;
+    while party.cx.state().tally < RUNS || sent <= 12 {
+        while sent <= 12 && party.cx.try_send(party.next, RELUCTANT, &(sent / 12)).is_ok() {
+            sent += 1;
+        }
+        let before = party.cx.state().tally;
+        if party.cx.poll()? == 0 {
+            std::thread::yield_now();
+        }
+        assert!(party.cx.state().tally <= before + 1);
+    }
     party.finish()
 }
 

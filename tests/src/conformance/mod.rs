@@ -17,6 +17,7 @@ pub mod counters;
 pub mod exposure;
 pub mod flushes;
 pub mod forwarding;
+pub mod freed_blocks;
 pub mod handlers;
 pub mod longs;
 pub mod messages;

@@ -120,6 +120,7 @@ impl Sim {
 
     /// Starts another rank's program afresh, dead or not, with a new epoch, rings and segment.
     pub fn restart(&self, rank: usize) {
+        assert!(!self.0.plan.has_generations, "a platform that has generations restarts no rank");
         self.0.halt(rank);
         let newest = self.0.state().presence.iter().map(|presence| presence.epoch).max();
         self.0.set_presence(rank, Presence { life: Life::Alive, epoch: newest.unwrap_or(0) + 1 });

@@ -22,6 +22,7 @@ pub enum Purpose {
     Half { from: Start, to: Start },
     Segment(Start),
     Board(Start),
+    Generations(usize),
 }
 
 /// Zeroed, aligned blocks that neither move nor go away before it does.

@@ -40,6 +40,10 @@ pub struct Plan {
     pub force_messages: bool,
     /// The survivors of a loss finish among themselves.
     pub keep_going: bool,
+    /// Pointers name their blocks, so no rank may restart.
+    pub has_generations: bool,
+    /// The bytes of each context's backlog, if it has one.
+    pub backlog: Option<usize>,
     /// Where [`Plots::new`](crate::plots::Plots::new) puts them.
     pub plots: Memory,
     /// The least time that a frame spends on the link.
@@ -72,6 +76,8 @@ impl Plan {
             card: None,
             force_messages,
             keep_going: false,
+            has_generations: false,
+            backlog: None,
             plots: Memory::Segment,
             latency,
         }

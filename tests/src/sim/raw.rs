@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use corosensei::{Coroutine, Yielder};
-use standpipe::port::{Bell, Neighbours, Platform, Reach, Route, Setup, Suite};
+use standpipe::internal::Backlog;
+use standpipe::port::{Bell, Generations, Neighbours, Platform, Reach, Route, Setup, Suite};
 use standpipe::{Client, Life, Presence};
 
 use super::card::SimCard;
@@ -53,6 +54,7 @@ pub struct Node {
     _storage: Vec<u8>,
     _platform: Arc<SimPlatform>,
     _pinner: Arc<SimPinner>,
+    _backlog: Option<Arc<Backlog>>,
 }
 
 impl Node {
@@ -63,6 +65,8 @@ impl Node {
         let epoch = world.state().presence[rank].epoch;
         let (budget, own) = (world.plan.budget, Client::storage_bytes(&setup, Suite::FULL));
         let pinner = Arc::new(SimPinner { world: world.clone(), start: (rank, epoch) });
+        let backlog =
+            world.plan.backlog.map(|it| Arc::new(Backlog::new(setup.limits.contexts, it)));
         let platform = Arc::new(SimPlatform { world, setup, rank, epoch });
         let mut storage =
             Vec::with_capacity(own + budget.map_or(0, |it| Client::pinning_bytes(&setup, &it)));
@@ -77,7 +81,17 @@ impl Node {
             // SAFETY: as for the platform.
             client.pin_with(budget, unsafe { &*Arc::as_ptr(&pinner) }, rest)?;
         }
-        Ok(Self { client, _storage: storage, _platform: platform, _pinner: pinner })
+        if let Some(backlog) = &backlog {
+            // SAFETY: as for the platform.
+            client.overflow_to(unsafe { &*Arc::as_ptr(backlog) })?;
+        }
+        Ok(Self {
+            client,
+            _storage: storage,
+            _platform: platform,
+            _pinner: pinner,
+            _backlog: backlog,
+        })
     }
 
     pub fn client(&self) -> &Client<'_> {
@@ -120,6 +134,16 @@ unsafe impl Platform for SimPlatform {
         let start = (rank, state.presence[rank].epoch);
         plan.maps(self.rank, rank)
             .then(|| state.memory.segment(start, plan.limits.segment as usize))
+    }
+
+    fn generations(&self, rank: usize) -> Option<&Generations> {
+        let plan = &self.world.plan;
+        (plan.has_generations && plan.maps(self.rank, rank)).then(|| {
+            let purpose = Purpose::Generations(rank);
+            let table = self.world.state().memory.block(purpose, size_of::<Generations>());
+            // SAFETY: the block is zeroed, aligned and all atomics, and lives as long as `world`.
+            unsafe { table.cast().as_ref() }
+        })
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {

@@ -49,6 +49,7 @@ fn plan(seed: u64, rng: &mut Rng) -> Plan {
     (plan.limits.segment, plan.limits.exposures) = (32 << 10, contexts + 2);
     if rng.bool() {
         plan.limits.descriptors = 2;
+        plan.backlog = seed.is_multiple_of(2).then_some(64 << 10);
     }
     plan
 }

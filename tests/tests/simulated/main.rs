@@ -16,3 +16,4 @@ mod shapes;
 mod simulator;
 mod team_faults;
 mod teams;
+mod timeouts;

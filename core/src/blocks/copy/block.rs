@@ -17,7 +17,7 @@ pub enum Private<'b> {
 
 impl Private<'_> {
     #[inline]
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match self {
             Self::Source(bytes) => bytes.len(),
             Self::Sink(bytes) => bytes.len(),

@@ -58,7 +58,7 @@ impl<'m> SharedBytes<'m> {
         Self { start, len, memory: PhantomData }
     }
 
-    pub fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         self.len
     }
 

@@ -5,12 +5,14 @@ pub mod posts;
 
 use self::exposures::Exposures;
 use self::posts::Posts;
+use super::backlog::Backlog;
 use super::counters::{Ledger, Stage};
 use super::descriptors::{Descriptors, NO_DESCRIPTORS};
 use super::frame::Handler;
 use super::hosts::Hosts;
 use super::pins::Pinning;
 use super::setup::Setup;
+use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::dispatch::{DispatchTable, Slot};
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
@@ -50,6 +52,8 @@ pub struct Shared<'s> {
     pub descriptors: &'s Descriptors<'s>,
     pub tables: Option<&'s Tables<'s>>,
     pub pinning: Option<&'s Pinning<'s>>,
+    /// Bare metal has none, which leaves its code out of firmware.
+    pub backlog: [Option<&'s dyn Backlog>; !FAVOUR_SIZE as usize],
     pub ledgers: &'s [OwnLedger],
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
@@ -86,6 +90,7 @@ impl<'s> Shared<'s> {
             descriptors: &NO_DESCRIPTORS,
             tables: None,
             pinning: None,
+            backlog: [None; _],
             life: AtomicU32::default(),
         })
     }
@@ -98,6 +103,11 @@ impl<'s> Shared<'s> {
     #[inline]
     pub fn exposures(&self) -> Option<&'s Exposures<'s>> {
         Some(self.tables?.exposures)
+    }
+
+    #[inline]
+    pub fn backlog(&self) -> Option<&'s dyn Backlog> {
+        *self.backlog.first()?
     }
 
     pub fn hosts(&self) -> Option<&'s Hosts<'s>> {
@@ -133,23 +143,51 @@ impl<'s> Shared<'s> {
     }
 
     /// Whether a context that has not been opened has messages or work waiting.
+    pub fn has_mail(&self, context: usize) -> bool {
+        let bell = self.platform.bell(self.setup.endpoint(self.setup.rank, context));
+        self.ledgers[context].is_in(Stage::Unopened)
+            && (bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
+                || self.platform.network().is_some_and(|it| it.has_unread_frames(context)))
+    }
+
+    /// Whether any context that was never opened has been sent something.
     pub fn has_unread_mail(&self) -> bool {
-        let has_unread_mail = |context: usize| {
-            let bell = self.platform.bell(self.setup.endpoint(self.setup.rank, context));
-            self.ledgers[context].is_in(Stage::Unopened)
-                && (bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
-                    || self.platform.network().is_some_and(|it| it.has_unread_frames(context)))
-        };
-        (0..self.ledgers.len()).any(has_unread_mail)
+        (0..self.ledgers.len())
+            .any(|at| self.ledgers[at].is_in(Stage::Refusing) || self.has_mail(at))
     }
 
     /// Wrapping totals of what this rank's contexts have begun and ended.
     pub fn activity(&self) -> (u32, u32) {
+        self.balance().activity()
+    }
+
+    pub fn balance(&self) -> Balance<'s> {
+        Balance { ledgers: self.ledgers, posts: self.posts() }
+    }
+}
+
+/// The counts of all of a rank's contexts.
+#[derive(Clone, Copy)]
+pub struct Balance<'s> {
+    ledgers: &'s [OwnLedger],
+    posts: Option<&'s Posts<'s>>,
+}
+
+impl Balance<'_> {
+    fn activity(self) -> (u32, u32) {
         self.ledgers
             .iter()
             .map(|ledger| ledger.activity())
-            .fold((self.posts().map_or(0, Posts::posted), 0), |total, own| {
+            .fold((self.posts.map_or(0, Posts::posted), 0), |total, own| {
                 (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
             })
+    }
+
+    /// What the rank has sent or posted, less what it has run. The wrapping sum over a job's ranks
+    /// is what never ran.
+    pub fn get(self) -> u32 {
+        let (begun, ended) = self.activity();
+        let written_off = self.ledgers.iter().map(|ledger| ledger.written_off());
+        written_off.fold(begun.wrapping_sub(ended), u32::wrapping_add)
     }
 }

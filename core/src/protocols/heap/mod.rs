@@ -4,17 +4,26 @@
 //! rank picks the same offset. Blocks of one rank fill from the top, and stay above them.
 //! A restarted rank has lost its blocks, so each era's symmetric blocks start above all older ones.
 
+mod quarantine;
+
 use tinyvec::SliceVec;
 
+use self::quarantine::Quarantine;
 use super::teams::Objection;
+use crate::blocks::generations::Generations;
+pub use crate::blocks::generations::Kind;
+use crate::blocks::storage::{Carver, room_for};
+use crate::engine::setup::Limits;
 
 const LINE: u64 = 64;
 const PAGE: u64 = 4096;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Block {
     pub offset: u64,
     pub len: u64,
+    /// That of its pointers.
+    pub generation: u32,
 }
 
 impl Block {
@@ -23,12 +32,6 @@ impl Block {
     fn end(&self) -> u64 {
         self.offset.saturating_add(self.len.max(1))
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Symmetric,
-    Local,
 }
 
 #[derive(Default)]
@@ -40,11 +43,33 @@ pub struct Heap<'s> {
     /// Symmetric blocks of earlier eras are below this on every rank, and new ones go above it.
     floor: u64,
     era: u32,
+    generations: Option<&'s Generations>,
+    /// For each kind, that of the last block whose allocation has succeeded.
+    last_generation: [u32; 2],
+    quarantine: Quarantine<'s>,
 }
 
 impl<'s> Heap<'s> {
-    pub fn new(table: &'s mut [Block], size: u64) -> Self {
-        Self { blocks: SliceVec::from_slice_len(table, 0), size, ..Self::default() }
+    pub const fn room_for(limits: &Limits) -> usize {
+        room_for::<Block>(limits.allocations) + room_for::<Block>(Self::quarantined(limits))
+    }
+
+    const fn quarantined(limits: &Limits) -> usize {
+        if limits.allocations < quarantine::BLOCKS {
+            limits.allocations
+        } else {
+            quarantine::BLOCKS
+        }
+    }
+
+    pub fn carve(
+        limits: &Limits,
+        generations: Option<&'s Generations>,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        let blocks = SliceVec::from_slice_len(carver.table(limits.allocations)?, 0);
+        let quarantine = Quarantine::new(carver.table(Self::quarantined(limits))?);
+        Some(Self { blocks, size: limits.segment, generations, quarantine, ..Self::default() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,9 +86,30 @@ impl<'s> Heap<'s> {
         (self.era, self.floor) = (era, floor.min(self.size));
     }
 
+    /// The next block of `len` bytes in this era. If there is no room, `insert` refuses it.
+    pub fn place(&self, kind: Kind, len: u64, era: u32) -> Block {
+        let (block, live) = match kind {
+            Kind::Symmetric => (self.place_symmetric(len), self.symmetric),
+            Kind::Local => (self.place_local(len), self.blocks.len() - self.symmetric),
+        };
+        let next = |all: &Generations| all.next(kind, self.last_generation[kind as usize], live);
+        Block { generation: self.generations.map_or(era, next), ..block }
+    }
+
+    /// Notes that a block's allocation has succeeded: for a symmetric one, on every rank.
+    pub fn confirm(&mut self, kind: Kind, block: Block) {
+        self.last_generation[kind as usize] = block.generation;
+    }
+
+    /// Keeps new local blocks away from one that has been freed, for a while.
+    pub fn quarantine(&mut self, block: Block) {
+        self.quarantine.add(block);
+    }
+
     /// Where the next symmetric block of `len` bytes goes, on every rank that has room.
-    pub fn place_symmetric(&self, len: u64) -> Block {
-        let after = |end: u64| Block { offset: end.next_multiple_of(alignment(len)), len };
+    fn place_symmetric(&self, len: u64) -> Block {
+        let after =
+            |end: u64| Block { offset: end.next_multiple_of(alignment(len)), len, generation: 0 };
         let mut candidate = after(self.floor);
         for block in self.blocks[..self.symmetric].iter().filter(|it| it.offset >= self.floor) {
             if candidate.end() <= block.offset {
@@ -74,14 +120,27 @@ impl<'s> Heap<'s> {
         candidate
     }
 
-    /// The highest place for a local block. If there is none, `insert` refuses the result.
-    pub fn place_local(&self, len: u64) -> Block {
+    /// The highest place for a local block, outside the quarantine if there is one.
+    fn place_local(&self, len: u64) -> Block {
+        let highest = self.place_below(self.size, len);
+        let mut candidate = highest;
+        while let Some(freed) = self.quarantine.overlap(candidate) {
+            if candidate.offset == 0 {
+                return highest;
+            }
+            candidate = self.place_below(freed.offset, len);
+        }
+        if self.position(Kind::Local, candidate).is_some() { candidate } else { highest }
+    }
+
+    fn place_below(&self, ceiling: u64, len: u64) -> Block {
         let below = |start: u64| Block {
             offset: start.saturating_sub(len.max(1)) & !(alignment(len) - 1),
             len,
+            generation: 0,
         };
-        let mut candidate = below(self.size);
-        for block in self.blocks[self.symmetric..].iter().rev() {
+        let mut candidate = below(ceiling);
+        for block in self.blocks[self.symmetric..].iter().rev().filter(|it| it.offset < ceiling) {
             if candidate.offset >= block.end() {
                 break;
             }
@@ -90,15 +149,18 @@ impl<'s> Heap<'s> {
         candidate
     }
 
-    pub fn insert(&mut self, kind: Kind, block: Block) -> Result<(), Objection> {
+    /// A block's index in the table, if its bytes are free and on its kind's side.
+    fn position(&self, kind: Kind, block: Block) -> Option<usize> {
         let place = self.blocks.partition_point(|other| other.offset < block.offset);
         let floor = place.checked_sub(1).map_or(0, |before| self.blocks[before].end());
         let ceiling = self.blocks.get(place).map_or(self.size, |after| after.offset);
         let on_its_side =
             if kind == Kind::Symmetric { place <= self.symmetric } else { place >= self.symmetric };
-        if block.offset < floor || block.end() > ceiling || !on_its_side {
-            return Err(Objection::SegmentFull);
-        }
+        (block.offset >= floor && block.end() <= ceiling && on_its_side).then_some(place)
+    }
+
+    pub fn insert(&mut self, kind: Kind, block: Block) -> Result<(), Objection> {
+        let place = self.position(kind, block).ok_or(Objection::SegmentFull)?;
         if self.blocks.len() == self.blocks.capacity() {
             return Err(Objection::TooManyAllocations);
         }
@@ -108,6 +170,7 @@ impl<'s> Heap<'s> {
         self.blocks.copy_within(place..end, place + 1);
         self.blocks[place] = block;
         self.symmetric += usize::from(kind == Kind::Symmetric);
+        self.generations.inspect(|all| all.insert(block.generation));
         Ok(())
     }
 
@@ -118,7 +181,7 @@ impl<'s> Heap<'s> {
     fn find(&self, kind: Kind, block: Block) -> Option<usize> {
         let place = self.blocks.binary_search_by_key(&block.offset, |other| other.offset).ok()?;
         let same_kind = (place < self.symmetric) == (kind == Kind::Symmetric);
-        (same_kind && self.blocks[place].len == block.len).then_some(place)
+        (same_kind && self.blocks[place] == block).then_some(place)
     }
 
     pub fn remove(&mut self, kind: Kind, block: Block) {
@@ -126,6 +189,7 @@ impl<'s> Heap<'s> {
             self.blocks.copy_within(place + 1.., place);
             self.blocks.pop();
             self.symmetric -= usize::from(kind == Kind::Symmetric);
+            self.generations.inspect(|all| all.remove(block.generation));
         }
     }
 }

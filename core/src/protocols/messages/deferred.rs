@@ -1,4 +1,5 @@
 //! Requests from callers that cannot wait: copied aside when the ring is full, and sent in order.
+//! Each takes a descriptor while there are any, and else goes to the backlog.
 
 use super::{Outgoing, try_send};
 use crate::blocks::gather::{gather, total_len};
@@ -17,9 +18,17 @@ pub fn send_or_defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>
 }
 
 fn defer(engine: &mut Engine<'_>, peer: usize, message: Outgoing<'_>) -> Result<()> {
-    let exhausted = engine.records.exhausted();
-    let (ticket, _) =
-        engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
+    let limits = &engine.shared.setup.limits;
+    // Where there is a backlog, all contexts' messages leave half of the pool to handles.
+    let is_crowded = engine.in_flight >= limits.descriptors / (2 * limits.contexts);
+    let overflows = engine.has_backlog(peer) || (is_crowded && engine.shared.backlog().is_some());
+    let opened =
+        (!overflows).then(|| engine.records.open(Source::Pool, (), |()| Lent::Nothing).ok());
+    let Some((ticket, _)) = opened.flatten() else {
+        engine.add_to_backlog(peer, message.tag(), &message.parts())?;
+        engine.count(Counter::MessagesDeferred);
+        return Ok(());
+    };
     if let Some(copy) = engine.records.spill(ticket, total_len(&message.parts())) {
         gather(copy, &message.parts());
     }

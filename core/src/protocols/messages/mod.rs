@@ -5,7 +5,7 @@ mod deferred;
 mod receive;
 
 pub use self::deferred::send_or_defer;
-pub use self::receive::{error_of, receive, split};
+pub use self::receive::{error_of, receive, send_refusal, split};
 use crate::blocks::FAVOUR_SIZE;
 use crate::engine::Engine;
 use crate::engine::frame::Tag;

@@ -4,7 +4,7 @@ use super::{PROTOCOL, REFUSAL, padded_args};
 use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
-use crate::engine::counters::Counter;
+use crate::engine::counters::{Counter, Stage};
 use crate::engine::frame::{Frame, Outcome, Refusal, Tag};
 use crate::engine::wire::Place;
 use crate::error::Error;
@@ -59,6 +59,8 @@ pub fn error_of(refusal: u8, rank: usize, number: u16) -> Error {
         code if code == Refusal::WrongPayload as u8 => Error::WrongPayload { rank, number },
         code if code == Refusal::Stale as u8 => Error::StalePointer { rank },
         code if code == Refusal::ReadOnly as u8 => Error::ReadOnly { rank },
+        code if code == Refusal::NoReply as u8 => Error::ReplyFailed { rank, number },
+        code if code == Refusal::NotOpen as u8 => Error::ContextNotOpen { rank },
         _ => Error::OutOfBounds,
     }
 }
@@ -82,8 +84,23 @@ fn refuse(engine: &mut Engine<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outco
         return Outcome::NeedsReplyRoom;
     }
     engine.count(Counter::MessagesRefused);
-    let tag = Tag::new(PROTOCOL, REFUSAL, refusal as u8, number);
-    // There is room, so this fails only if the sender is gone.
-    let _ = engine.wire.send_in_slot(frame.from, Place::Reply, tag, &[]);
+    let refusal = if engine.ledger.is_in(Stage::Refusing) { Refusal::NotOpen } else { refusal };
+    let rank = engine.rank();
+    if matches!(refusal, Refusal::WrongState)
+        && frame.from != engine.shared.setup.endpoint(rank, engine.context)
+    {
+        // The mistake is this rank's, so it hears too.
+        engine.notice(Error::WrongState { rank, number });
+    }
+    send_refusal(engine, frame, refusal);
     Outcome::Done
+}
+
+/// Answers a request that has room for its reply, and has had none, with an error.
+#[cold]
+#[inline(never)]
+pub fn send_refusal(engine: &mut Engine<'_>, request: &Frame<'_>, refusal: Refusal) {
+    let tag = Tag::new(PROTOCOL, REFUSAL, refusal as u8, request.tag.number());
+    // This fails only if the sender is gone.
+    let _ = engine.wire.send_in_slot(request.from, Place::Reply, tag, &[]);
 }

@@ -58,7 +58,10 @@ fn send(wire: &mut Wire<'_>, peer: usize, kind: u8, chunk: &Chunk, data: &[u8]) 
 
 /// Counts an answer off, and says whether its record is still open. `None` means that none was due.
 pub fn take_expected(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Option<bool> {
-    let Some(record) = engine.records.get(ticket) else { return Some(false) };
+    let Some(record) = engine.records.get(ticket) else {
+        engine.end_orphans(engine.rank_of(peer), 1);
+        return Some(false);
+    };
     cursor(record).unanswered =
         cursor(record).unanswered.checked_sub(1).filter(|_| record.peer == Some(peer))?;
     Some(true)

@@ -14,13 +14,14 @@ pub struct Cursor {
     /// Bytes that have been copied, sent or handed to a card.
     pub issued: u64,
     pub path: Path,
-    /// Non-zero if fences order it, and then its era.
-    pub is_ordered: u32,
-    pub era: u32,
-    /// A card's descriptors that still need the buffer.
-    pub borrowers: u32,
     /// Non-zero once pinning the buffer has failed.
-    pub must_bounce: u32,
+    pub must_bounce: u16,
+    /// Non-zero if fences order it, and then its era.
+    pub is_ordered: u16,
+    pub era: u32,
+    /// Its pieces on a card, and those of them that still need the buffer.
+    pub pieces: u32,
+    pub borrowers: u32,
     /// Frames that have been sent and not answered.
     pub unanswered: u32,
     /// For whatever drives the transfer, if that is not the planner alone.

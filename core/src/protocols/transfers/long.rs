@@ -39,6 +39,9 @@ pub fn try_send(
     let payload = if mapped.is_some() { &[] } else { data };
     let notice = Outgoing { header: bytes_of(&target), payload, ..message };
     notice.check(engine)?;
+    if place == Place::Request {
+        engine.await_late_puts(engine.rank_of(peer))?;
+    }
     let len = total_len(&notice.parts());
     let mut room = engine.wire.reserve(peer, place, len)?;
     if let Some(memory) = &mapped {

@@ -122,6 +122,11 @@ pub fn close(engine: &mut Engine<'_>, ticket: Ticket) {
     if state.borrowers != 0 {
         native::cancel(engine, ticket, state.transfer.rank());
     }
+    if let Some(record) = engine.records.get(ticket) {
+        let writes = state.is_ordered != 0 || !record.is_sink();
+        let Cursor { unanswered, pieces, .. } = *cursor(record);
+        engine.add_orphans(state.transfer.rank(), unanswered + pieces, writes);
+    }
 }
 
 pub(super) fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {

@@ -61,8 +61,30 @@ impl Control {
         let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
         // Also if it was lost before: it may have been killed while it was telling the others.
         if now == LOST && before != Err(FINISHED) {
+            self.generations(rank).raise_alarm();
             self.ring_all();
         }
+    }
+
+    /// For the launcher, whose child may be only a wrapper: looks whether the process that joined as
+    /// that rank has ended. Says whether that can still happen unseen.
+    pub(crate) fn watch_wrapped(&self, rank: usize, child: i32) -> bool {
+        let process = self.process(rank);
+        if self.life(rank) != Life::Alive || process.id == child {
+            return false;
+        }
+        if process.is_in_our_namespace() && process.has_exited() {
+            self.rank_ended(rank);
+        }
+        true
+    }
+
+    /// Adds a rank's balance to the job's, and gives the total if it was the last.
+    pub(crate) fn add_balance(&self, balance: u32) -> Option<i32> {
+        let own = u64::from(balance) << 32 | 1;
+        // Relaxed: the one word has all of it.
+        let all = self.header().balances.fetch_add(own, Relaxed).wrapping_add(own);
+        (all as u32 as usize == self.ranks).then_some((all >> 32) as i32)
     }
 
     /// Says that a rank cannot be reached. Unlike [`Control::rank_ended`] it rings only once.

@@ -1,4 +1,5 @@
-//! The front of a job's file: who is there, how the job ended, and every endpoint's bell.
+//! The front of a job's file: who is there, how the job ended, every endpoint's bell, and each
+//! rank's generations.
 //!
 //! Each field changes in one atomic step, so a rank killed at any moment of set-up blocks nobody.
 #![allow(unsafe_code)]
@@ -16,7 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::available_parallelism;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, memfd_create};
-use standpipe_core::port::{self, MAX_CONTEXTS};
+use standpipe_core::port::{self, Generations, MAX_CONTEXTS};
 use standpipe_core::{Counter, Limits};
 
 use super::doorbell::Doorbell;
@@ -29,7 +30,7 @@ pub const MAX_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
 /// Of this file's layout, of the rings and frames in it, and of what travels between hosts.
-pub const FORMAT: u32 = 5;
+pub const FORMAT: u32 = 6;
 /// Room for what a rank tells the others of its start.
 const NOTICE_BYTES: usize = 64 << 10;
 
@@ -55,6 +56,8 @@ struct Header {
     presence: [AtomicU32; MAX_ENDPOINTS],
     /// Non-zero if the job outlives a failed rank. It is written before any rank starts.
     keeps_going: AtomicU32,
+    /// The wrapping sum of the ranks' balances, above the 32 bits of how many have added theirs.
+    balances: AtomicU64,
 }
 
 #[repr(C, align(128))]
@@ -159,7 +162,25 @@ impl Control {
     }
 
     pub(super) fn bytes(ranks: usize) -> usize {
-        Self::notice_offset(ranks, ranks)
+        Self::generations_offset(ranks, ranks)
+    }
+
+    /// Each table starts on a page.
+    fn generations_offset(ranks: usize, rank: usize) -> usize {
+        let pages = |bytes: usize| bytes.next_multiple_of(rustix::param::page_size());
+        pages(Self::notice_offset(ranks, ranks)) + rank * pages(size_of::<Generations>())
+    }
+
+    pub(super) fn generations(&self, rank: usize) -> &Generations {
+        assert!(rank < self.ranks, "there is no rank {rank}");
+        // SAFETY: the table is inside the mapping, all atomics, and valid as any bytes.
+        unsafe { self.mapping.at(Self::generations_offset(self.ranks, rank)).cast().as_ref() }
+    }
+
+    /// Maps the start of a rank's table anew.
+    pub(super) fn map_generations_header(&self, rank: usize) -> io::Result<Mapping> {
+        let offset = Self::generations_offset(self.ranks, rank) as u64;
+        Mapping::shared_at(self.descriptor(), offset, Generations::HEADER_BYTES)
     }
 
     fn notice_offset(ranks: usize, rank: usize) -> usize {
@@ -197,6 +218,10 @@ impl Control {
 
     pub(super) fn near(&self) -> usize {
         self.header().near.load(Relaxed) as usize
+    }
+
+    pub(crate) fn has_every_rank(&self) -> bool {
+        self.near() == self.ranks
     }
 
     pub(super) fn cores(&self) -> usize {
@@ -270,7 +295,7 @@ mod tests {
         let mut words = [0_u32; 31];
         control.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), 0).unwrap();
         assert_eq!(bytemuck::cast_slice::<_, u8>(&words[..2]), b"StndPipe");
-        assert_eq!(words[2..12], [5, 3, 1 << 20, 0, 6, 2, 0x209, 3, 0, 0]);
+        assert_eq!(words[2..12], [6, 3, 1 << 20, 0, 6, 2, 0x209, 3, 0, 0]);
         assert_eq!(words[12..28], [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
         assert_eq!(words[28..], [1, 2, 3]);
         assert_eq!([offset_of!(Header, keeps_going), size_of::<Header>()], [16_496, 16_512]);

@@ -1,5 +1,6 @@
 //! One rank's part in its host's file: joining it, and what the rank keeps of it.
 
+mod death_lock;
 mod neighbours;
 mod patrol;
 mod platform;
@@ -13,11 +14,12 @@ use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use standpipe_core::port::{Network, Platform, Reasons, Setup};
 
+use self::death_lock::DeathLock;
 use super::attach::Attach;
 use super::birthplace::Birthplace;
 use super::layout::Layout;
 use super::{Control, Doorbell, Mapping, memory};
-use crate::{Config, JobError, Result};
+use crate::{Config, JobError, Result, reports};
 
 /// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
 /// instead of from the other core.
@@ -54,6 +56,7 @@ pub struct Host {
     layout: Layout,
     mapping: Arc<Mapping>,
     kind: Kind,
+    death_lock: Option<DeathLock>,
     attach: Attach,
     /// What reaches other ranks, and a description of it.
     network: Option<(Box<dyn Reaching>, String)>,
@@ -93,6 +96,7 @@ impl Host {
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
+        setup.without_logger = Some(reports::say);
         (setup.crowded, setup.keep_going) = (near > control.cores(), control.keeps_going());
 
         let layout = Layout::new(&setup)?;
@@ -107,12 +111,19 @@ impl Host {
             Attach::new(setup.ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
         control.introduce(rank, attach.own());
+        let death_lock = match kind {
+            Kind::Thread | Kind::Process => None,
+            Kind::Watchful | Kind::Joined(_) => {
+                DeathLock::take(&control, rank).map_err(JobError::system("map a page"))?
+            }
+        };
         Ok(Self {
             control,
             setup,
             layout,
             mapping,
             kind,
+            death_lock,
             attach,
             birthplace: Birthplace::here(),
             network: None,

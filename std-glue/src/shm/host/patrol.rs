@@ -9,6 +9,7 @@ use rustix::time::ClockId;
 use standpipe_core::Life;
 use standpipe_core::port::Setup;
 
+use super::death_lock::DeathLock;
 use super::{Host, Kind, nanoseconds};
 
 /// How often a rank without a launcher of ours looks for a death.
@@ -31,10 +32,31 @@ impl Host {
             return;
         }
         self.next_patrol.store(now + PATROL.as_nanos() as u64 / 2, Relaxed);
-        let Some((socket, partner)) = self.lifeline() else { return self.watch_next_process() };
-        let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
-        if poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
-            self.control.rank_ended(partner);
+        let rank = self.setup.rank;
+        let is_renewed = !self.birthplace.is_an_ancestor()
+            && self.death_lock.as_ref().is_some_and(DeathLock::renew);
+        if is_renewed && self.control.life(rank) == Life::Lost {
+            self.control.generations(rank).raise_alarm();
+        }
+        match self.lifeline() {
+            Some((_, partner)) => self.look_at(partner),
+            None => self.watch_next_process(),
+        }
+    }
+
+    /// Tells the job if a rank's process has ended.
+    pub(super) fn look_at(&self, rank: usize) {
+        let has_hung_up = |(socket, partner)| {
+            let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
+            partner == rank
+                && poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        };
+        let process = self.control.process(rank);
+        if self.control.life(rank) == Life::Alive
+            && (self.lifeline().is_some_and(has_hung_up)
+                || (self.attach.can_name(process) && process.has_exited()))
+        {
+            self.control.rank_ended(rank);
         }
     }
 

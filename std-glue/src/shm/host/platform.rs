@@ -9,7 +9,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::retry_on_intr;
 use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::ClockId;
-use standpipe_core::port::{Bell, Neighbours, Network, Platform, Route};
+use standpipe_core::port::{Bell, Generations, Neighbours, Network, Platform, Route};
 use standpipe_core::{Life, Presence};
 
 use super::{Host, Kind, PANIC_STATUS, nanoseconds};
@@ -128,6 +128,14 @@ unsafe impl Platform for Host {
                 len,
             );
         }
+    }
+
+    fn generations(&self, rank: usize) -> Option<&Generations> {
+        (!self.is_far(rank)).then(|| self.control.generations(rank))
+    }
+
+    fn check_life(&self, rank: usize) {
+        self.look_at(rank);
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {

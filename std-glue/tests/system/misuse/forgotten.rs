@@ -24,7 +24,7 @@ fn a_forgotten_contexts_transfers_keep_their_buffers_for_ever() {
     assert_eq!(Arc::strong_count(&data), 3);
 }
 
-/// Rank 1 never polls, so only the board can tell it.
+/// Rank 1 never polls. A copy that has missed the news of the loss is held up by the board.
 #[test]
 fn a_job_that_ends_closes_its_forgotten_exposures_to_a_thread_that_is_copying() {
     let (data, copying) = (Arc::<[u8]>::from(noise(1 << 20)), Barrier::new(2));
@@ -42,7 +42,10 @@ fn a_job_that_ends_closes_its_forgotten_exposures_to_a_thread_that_is_copying() 
         loop {
             assert!(*found == *data);
             if let Err(error) = cx.get(remote, &mut found) {
-                assert_eq!(error, Error::StalePointer { rank: OWNER });
+                assert!(matches!(
+                    error,
+                    Error::StalePointer { rank: OWNER } | Error::PeerLost { rank: OWNER }
+                ));
                 return Ok(());
             }
         }

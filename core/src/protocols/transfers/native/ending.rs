@@ -62,6 +62,10 @@ pub(super) fn conclude(engine: &mut Engine<'_>, id: Id, result: Result<()>) -> O
     }
     engine.fences.after_get();
     (callbacks?.free)(engine, id);
+    match engine.records.get(piece.ticket) {
+        Some(record) => cursor(record).pieces -= 1,
+        None => engine.end_orphans(piece.target.rank as usize, 1),
+    }
     engine.settle(piece.ticket, result);
     Some(())
 }

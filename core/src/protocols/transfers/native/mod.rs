@@ -16,6 +16,7 @@ use self::shape::Shape;
 use super::cursor::cursor;
 use crate::blocks::cache::{Access, Granting, Holds, Payer, Pinnable};
 use crate::blocks::copy::Update;
+use crate::blocks::generations;
 use crate::engine::Engine;
 use crate::engine::counters::Counter;
 use crate::engine::descriptors::Ticket;
@@ -62,14 +63,15 @@ pub fn issue(
     if !has_descriptors(engine, &shape) {
         return Err(Error::WouldBlock);
     }
-    let held = match moves::hold(engine, target.part(offset as u64, len as u64), None) {
-        Err(Error::Exhausted { .. }) if is_busy(engine) => return Err(Error::WouldBlock),
-        Err(Error::Exhausted { .. } | Error::OutOfBounds) if update.is_none() => {
-            open(engine, shape, Holds::default(), Holds::default());
-            return Ok(len);
-        }
-        held => held?,
-    };
+    let held =
+        match moves::hold(engine, to_pin(engine, target).part(offset as u64, len as u64), None) {
+            Err(Error::Exhausted { .. }) if is_busy(engine) => return Err(Error::WouldBlock),
+            Err(Error::Exhausted { .. } | Error::OutOfBounds) if update.is_none() => {
+                open(engine, shape, Holds::default(), Holds::default());
+                return Ok(len);
+            }
+            held => held?,
+        };
     let pinned = match local.map(|memory| pin_locally(engine, ticket, memory)) {
         None => Ok(Holds::default()),
         Some(Ok(Some(holds))) => Ok(holds),
@@ -86,6 +88,15 @@ pub fn issue(
     }
     open(engine, shape, held.holds, local);
     Ok(shape.piece.len)
+}
+
+/// The span by which a checked target is pinned. Pins are cached by generation, so symmetric
+/// blocks, which their owner need not check again, go as the whole segment and share its pins.
+fn to_pin(engine: &Engine<'_>, target: Span) -> Span {
+    let is_shared = !target.is_exposed()
+        && generations::Kind::of(target.generation) == generations::Kind::Symmetric
+        && engine.shared.platform.generations(engine.rank()).is_some();
+    if is_shared { Span { generation: 0, ..target } } else { target }
 }
 
 /// The next piece, and the local memory that it needs pinned.
@@ -164,6 +175,7 @@ fn open(engine: &mut Engine<'_>, shape: Shape, remote: Holds, local: Holds) -> O
     queue.waiting.push(id);
     let record = engine.records.get(piece.ticket)?;
     record.outstanding += 1;
+    cursor(record).pieces += 1;
     cursor(record).borrowers += 1;
     engine.ledger.begin(1);
     engine.keep_looking();

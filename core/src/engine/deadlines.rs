@@ -1,0 +1,62 @@
+//! The timeout of handles that are awaited. A future holds no context and no clock, so it marks its
+//! descriptor and rings its context, whose polls keep the time.
+
+use super::Engine;
+use super::descriptors::Ticket;
+use crate::error::Error;
+
+#[derive(Default)]
+pub struct Deadlines {
+    /// The rank's count of awaited handles at the last scan.
+    awaits_seen: u32,
+    /// The record that is due first, and when.
+    earliest: Option<(Ticket, u64)>,
+}
+
+impl Engine<'_> {
+    /// Cancels each operation that has been awaited for longer than the timeout, and counts them.
+    pub fn expire_awaited(&mut self) -> usize {
+        let Some(upkeep) = &mut self.upkeep else { return 0 };
+        let (awaits, earliest) =
+            (self.shared.descriptors.awaits(), upkeep.deadlines.earliest.take());
+        let has_new = core::mem::replace(&mut upkeep.deadlines.awaits_seen, awaits) != awaits;
+        let Some(timeout) = self.timeout.get().filter(|_| has_new || earliest.is_some()) else {
+            return 0;
+        };
+        let now = self.shared.platform.now();
+        let is_unchanged = !has_new
+            && earliest
+                .is_some_and(|(ticket, due)| now < due && self.records.get(ticket).is_some());
+        let (expired, earliest) =
+            if is_unchanged { (0, earliest) } else { self.scan(now, timeout) };
+        if let Some(upkeep) = &mut self.upkeep {
+            upkeep.deadlines.earliest = earliest;
+        }
+        // A collective that was cancelled has to find out that it has lost its buffer.
+        self.has_chores |= earliest.is_some() || expired != 0;
+        expired
+    }
+
+    fn scan(&mut self, now: u64, timeout: u64) -> (usize, Option<(Ticket, u64)>) {
+        let (mut expired, mut earliest, mut last) = (0, None, None);
+        while let Some(ticket) = self.records.find(last, |_| true) {
+            last = Some(ticket);
+            let is_awaited = self.records.is_awaited(ticket);
+            let Some(record) = self.records.get(ticket).filter(|_| is_awaited) else { continue };
+            let due = *record.deadline.get_or_insert(now.saturating_add(timeout));
+            if due <= now {
+                self.cancel(ticket, Error::TimedOut);
+                expired += 1;
+            } else if earliest.is_none_or(|(_, first)| due < first) {
+                earliest = Some((ticket, due));
+            }
+        }
+        (expired, earliest)
+    }
+
+    /// The nanoseconds until an awaited handle is due, which are at least one.
+    pub(super) fn time_to_deadline(&self) -> Option<u64> {
+        let (_, due) = self.upkeep.as_ref()?.deadlines.earliest?;
+        Some(due.saturating_sub(self.shared.platform.now()).max(1))
+    }
+}
