@@ -58,6 +58,9 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// Where in a half the mark of its first request is.
+    pub(crate) const FIRST_REQUEST_MARK: usize = 2 * CONTROL_WORDS + MARK;
+
     /// A lane of `slots` frames, a power of two from 2 to 65,536, with payloads of up to `payload`
     /// bytes, a power of two from 256 bytes to 16 MiB.
     #[inline(always)]

@@ -5,6 +5,7 @@ use core::mem::{self, MaybeUninit};
 use core::ptr::NonNull;
 
 use super::hooks::WindowHooks;
+use super::lanes;
 use super::layout::{self, AGENT, HEADER_WORDS, Memory, WindowSetup};
 use super::liaison::{self, Header, Liaison};
 use super::link::WindowLink;
@@ -249,5 +250,25 @@ unsafe impl Network for Window<'_> {
             card: None,
             card_storage: NonNull::from(&mut [] as &mut [MaybeUninit<u8>]),
         })
+    }
+
+    /// It is asked once this side is finishing, when no more contexts will open. The other side
+    /// sends nothing before a greeting, so this greets in the context's place.
+    fn has_unread_frames(&self, context: usize) -> bool {
+        let (liaison, other) = (&self.station.liaison, self.station.other());
+        let (own, caches) = (2 * context + liaison.rank(), liaison.caches());
+        let [ours, theirs] = [own, other].map(|side| liaison.presence(side).epoch);
+        let mut has_frames = false;
+        for peer in (other..liaison.memory.setup.setup.endpoints()).step_by(2) {
+            let halves @ [outgoing, incoming] = [liaison.half(own, peer), liaison.half(peer, own)];
+            if !lanes::is_greeted(incoming, [theirs, ours]) {
+                lanes::start(halves, [ours, theirs], &caches);
+                self.station.call(peer);
+            }
+            caches.invalidate(lanes::greeting(outgoing));
+            has_frames |= lanes::is_greeted(outgoing, [ours, theirs])
+                && lanes::has_first_request(incoming, &caches);
+        }
+        has_frames
     }
 }

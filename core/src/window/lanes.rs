@@ -9,6 +9,7 @@ use super::caches::Caches;
 use super::hooks::WindowHooks;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::transport::channel::ALWAYS_CALL;
+use crate::transport::ring::Geometry;
 
 /// The front of the half that an endpoint receives on: its watch flag, its epoch, and the sender's.
 pub fn greeting(half: &[AtomicU32]) -> &[AtomicU32] {
@@ -53,4 +54,16 @@ pub fn is_greeted(outgoing: &[AtomicU32], [ours, theirs]: [u32; 2]) -> bool {
 pub fn has_changed_flag(outgoing: &[AtomicU32]) -> bool {
     // Relaxed: it publishes nothing.
     outgoing.first().is_some_and(|flag| flag.load(RELAXED) != ALWAYS_CALL)
+}
+
+/// Whether a peer that has greeted has sent a request on a half that nobody reads.
+pub fn has_first_request(
+    incoming: &[AtomicU32],
+    caches: &Caches<'_, impl WindowHooks + ?Sized>,
+) -> bool {
+    incoming.get(Geometry::FIRST_REQUEST_MARK).is_some_and(|mark| {
+        caches.invalidate(slice::from_ref(mark));
+        // Relaxed: the frame is not read.
+        mark.load(RELAXED) != 0
+    })
 }

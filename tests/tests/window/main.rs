@@ -9,3 +9,4 @@ mod halted;
 mod priorities;
 mod resets;
 mod traffic;
+mod unopened;
