@@ -15,7 +15,7 @@ struct Architecture {
     triple: &'static str,
     features: &'static str,
     barrier: &'static str,
-    /// Whether a release store falls short of the barrier, so that rings need that too.
+    /// Whether a release store falls short of the barrier, so that accesses in place need that too.
     has_narrow_release: bool,
 }
 
@@ -51,14 +51,16 @@ const ON_ALL: [Expected; 3] = [
     (&["WindowLink", "9has_frame"], 1),
     (&["WindowLink", "7release"], 1),
 ];
-/// A direct window's send.
-const ON_RINGS: Expected = (&["Wire", "12send_in_slot"], 1);
+/// A direct window's send, and a put and a get on a mapped segment.
+const IN_PLACE: [Expected; 2] = [(&["Wire", "12send_in_slot"], 1), (&["7planner4copy"], 2)];
 
 pub fn check(sh: &Shell) -> Result<()> {
     for Architecture { triple, features, barrier, has_narrow_release } in ARCHITECTURES {
         let assembly = assemble(sh, triple, features)?;
         let functions = functions_of(&assembly);
-        for (parts, least) in ON_ALL.into_iter().chain(has_narrow_release.then_some(ON_RINGS)) {
+        for (parts, least) in
+            ON_ALL.into_iter().chain(IN_PLACE.into_iter().filter(|_| has_narrow_release))
+        {
             let mut symbols = functions.keys();
             let symbol = symbols.find(|symbol| parts.iter().all(|part| symbol.contains(part)));
             let symbol = symbol.with_context(|| format!("{triple} has no function {parts:?}"))?;

@@ -45,6 +45,12 @@ pub fn io_barrier() {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scope([bool; ORDERINGS_ARE_NARROW as usize]);
 
+impl Default for Scope {
+    fn default() -> Self {
+        Self::CORES
+    }
+}
+
 impl Scope {
     /// The cores that Rust's orderings cover.
     pub const CORES: Self = Self([false; _]);

@@ -37,6 +37,7 @@ use self::upkeep::Upkeep;
 use self::wait::Timeout;
 use self::wire::{Peer, Wire};
 use crate::blocks::copy::Fences;
+use crate::blocks::io_barrier::Scope;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
 use crate::transport::rings::Entry;
@@ -89,6 +90,8 @@ impl<'s> Engine<'s> {
     ) -> Self {
         let setup = shared.setup;
         let endpoint = setup.endpoint(setup.rank, context);
+        // Ranks that share no atomics are different processors, as across a window.
+        let scope = if setup.shares_atomics { Scope::CORES } else { Scope::SYSTEM };
         Self {
             shared,
             context,
@@ -97,7 +100,7 @@ impl<'s> Engine<'s> {
             wire: Wire::new(shared, endpoint, ledger, peers),
             records: Records::new(shared.descriptors, context),
             regions: Regions::default(),
-            fences: Fences::default(),
+            fences: Fences::within(scope),
             pins: None,
             wait: setup.wait,
             timeout: Timeout::new(setup.timeout),

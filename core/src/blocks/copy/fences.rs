@@ -11,6 +11,7 @@ use core::cell::Cell;
 
 use super::word::SharedWord;
 use super::{Change, SharedBytes, Update};
+use crate::blocks::io_barrier::Scope;
 use crate::blocks::sync::{
     UPDATES_ARE_FENCES, acquire_fence, fence_after_update, full_fence, release_fence,
 };
@@ -19,9 +20,16 @@ use crate::blocks::sync::{
 pub struct Fences {
     /// A put has completed since the last full fence, so a load could still pass it.
     has_unfenced_put: Cell<bool>,
+    scope: Scope,
 }
 
 impl Fences {
+    /// For memory that is shared within this scope.
+    #[inline(always)]
+    pub(crate) fn within(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
+
     /// Copies to shared memory, and completes the put.
     #[inline(always)]
     pub fn put(&self, memory: SharedBytes<'_>, data: &[u8]) {
@@ -50,6 +58,7 @@ impl Fences {
         } else {
             // Its partners are the fences in `before_get` and `Bell::doze`.
             fence_after_update();
+            self.scope.widen();
         }
         old
     }
@@ -65,6 +74,7 @@ impl Fences {
     pub fn release(&self) {
         // Its partners are the fences in `after_get` and `update`.
         release_fence();
+        self.scope.widen();
     }
 
     /// Completes the puts so far, whichever path carried them.
@@ -87,6 +97,7 @@ impl Fences {
     pub fn after_get(&self) {
         // Its partner is the fence in `release`.
         acquire_fence();
+        self.scope.widen();
     }
 
     /// Orders every earlier access before every later one.
@@ -95,5 +106,6 @@ impl Fences {
         self.has_unfenced_put.set(false);
         // Its partner is the same fence in a peer that puts and then gets.
         full_fence();
+        self.scope.widen();
     }
 }
