@@ -8,7 +8,7 @@ use super::setup::Setup;
 use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::board::{Extent, Watchers};
 use crate::blocks::cache::Access;
-use crate::blocks::copy::SharedBytes;
+use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes};
 use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
@@ -173,8 +173,23 @@ impl<'s> Engine<'s> {
         let mapped = if is_direct { self.segment(rank) } else { SharedBytes::default() };
         let (generations, watchers) =
             (self.shared.platform.generations(rank), self.shared.watchers(rank));
-        let region = Region { bytes: mapped, generations, epoch: self.presence(rank).epoch };
+        // The fast path does not ask `Engine::could_tear`.
+        let bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
+        let region = Region { bytes, generations, epoch: self.presence(rank).epoch };
         *self.regions.of(rank) = Remote { region, mapped, watchers, has_atomics };
+    }
+
+    /// Whether a copy of one aligned 8-byte value is whole against its owner's own accesses. An
+    /// owner that shares no atomics may be a 32-bit core, which takes two.
+    fn has_whole_values(&self, rank: usize) -> bool {
+        rank == self.rank() || (self.shared.setup.shares_atomics && HAS_WHOLE_VALUES)
+    }
+
+    /// Whether a span is one value that only its owner can read or write whole.
+    pub fn could_tear(&self, span: Span) -> bool {
+        span.len == 8
+            && span.address.is_multiple_of(8)
+            && !self.has_whole_values(span.rank as usize)
     }
 
     /// Follows `Fences::update` on a rank's memory, and wakes whoever may be waiting for one.

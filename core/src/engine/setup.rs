@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use crate::blocks::copy::HAS_WHOLE_VALUES;
 use crate::error::{Error, Result};
 use crate::transport::ring::Geometry;
 
@@ -214,6 +215,12 @@ impl Setup {
         }
         if self.ranks > MAX_RANKS {
             return Err(Error::InvalidSetup("a job has at most 65536 ranks"));
+        }
+        let has_memory = self.limits.segment != 0 || self.limits.exposures != 0;
+        if !HAS_WHOLE_VALUES && self.limits.contexts > 1 && has_memory {
+            return Err(Error::InvalidSetup(
+                "on this core, contexts with a segment or exposures need the feature critical-section",
+            ));
         }
         self.limits.geometry()
     }

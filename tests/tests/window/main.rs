@@ -10,3 +10,4 @@ mod priorities;
 mod resets;
 mod traffic;
 mod unopened;
+mod values;

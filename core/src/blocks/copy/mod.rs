@@ -31,6 +31,21 @@ pub use self::fences::Fences;
 pub use self::side::Walk;
 pub use self::word::{Change, Update};
 
+/// Whether a copy of one aligned 8-byte value is whole against interrupts and other threads.
+pub const HAS_WHOLE_VALUES: bool =
+    cfg!(any(target_has_atomic = "64", feature = "critical-section"));
+
+/// Runs a copy of `len` bytes. One 8-byte value takes two accesses here, so it keeps others out.
+#[inline(always)]
+fn keeping_values_whole(len: usize, copy: impl FnOnce()) {
+    #[cfg(all(not(target_has_atomic = "64"), feature = "critical-section"))]
+    if len == 8 {
+        return critical_section::with(|_| copy());
+    }
+    let _ = len;
+    copy();
+}
+
 /// A checked range of memory that peers can write.
 #[derive(Clone, Copy)]
 pub struct SharedBytes<'m> {
@@ -80,15 +95,25 @@ impl<'m> SharedBytes<'m> {
     /// Overwrites as much of the front as `source` has. An aligned word arrives whole.
     #[inline]
     pub fn write(self, source: &[u8]) {
+        let (shared, len) = (self.start.as_ptr(), source.len().min(self.len));
         // SAFETY: both ranges are valid for the shorter length.
-        unsafe { kernel::store(self.start.as_ptr(), source.as_ptr(), source.len().min(self.len)) }
+        keeping_values_whole(
+            len,
+            #[inline(always)]
+            || unsafe { kernel::store(shared, source.as_ptr(), len) },
+        );
     }
 
     /// Fills as much of `into` as the range has. An aligned word is read whole.
     #[inline]
     pub fn read(self, into: &mut [u8]) {
+        let (shared, len) = (self.start.as_ptr(), into.len().min(self.len));
         // SAFETY: both ranges are valid for the shorter length.
-        unsafe { kernel::load(into.as_mut_ptr(), self.start.as_ptr(), into.len().min(self.len)) }
+        keeping_values_whole(
+            len,
+            #[inline(always)]
+            || unsafe { kernel::load(into.as_mut_ptr(), shared, len) },
+        );
     }
 
     pub fn zero(self) {

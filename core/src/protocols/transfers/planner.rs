@@ -42,6 +42,9 @@ pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
 
 /// Says whether a copy applied, and worked.
 fn copy(engine: &Engine<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool> {
+    if engine.could_tear(target) {
+        return Ok(false);
+    }
     let access = if matches!(buffer, Lent::Sink(_)) { Access::Read } else { Access::Write };
     let counter = match (engine.open(target, access)?, buffer) {
         (Some(memory), Lent::Source(data)) => {
@@ -155,7 +158,7 @@ pub(super) fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Re
 fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return Ok(()) };
     let target = state.transfer.target;
-    let can_copy = engine.resolve(target)?.is_some()
+    let can_copy = (engine.resolve(target)?.is_some() && !engine.could_tear(target))
         || (target.is_exposed() && engine.reach(target) != Reach::None);
     let otherwise = if native::applies(engine, target) { Path::CARD } else { Path::MESSAGES };
     let path = if can_copy { Path::COPY } else { otherwise };

@@ -40,6 +40,7 @@ pub fn all<S: AsMut<Inbox> + 'static>(cx: &mut Context<'_, S>, own: Table) -> Re
     atomics(cx, u32::MAX - 1, 5, 3)?;
     // The sum carries into the upper half.
     atomics(cx, 0x7_FFFF_FFFE_u64, 0x1_0000_0005, 0x9_0000_0003)?;
+    whole_values(cx)?;
     reductions(cx, seed)?;
     moves(cx, theirs)?;
     cx.world().barrier()
@@ -159,6 +160,26 @@ where
     cx.world().barrier()?;
     for counter in counters {
         assert_eq!(cx.fetch(domain, counter, Op::Get)?, T::from(2 * ROUNDS));
+    }
+    cx.free(block)
+}
+
+/// Each side in turn counts in the other's memory, in both halves of a value that the other watches.
+fn whole_values<S: 'static>(cx: &mut Context<'_, S>) -> Result<()> {
+    const BOTH_HALVES: u64 = 1 << 32 | 1;
+    const ROUNDS: u64 = 2000;
+    let block = cx.alloc::<u64>(1)?;
+    for writer in 0..2 {
+        let value = block.on(1 - writer);
+        if cx.rank() == writer {
+            (1..=ROUNDS).try_for_each(|round| cx.put_value(value, round * BOTH_HALVES))?;
+        } else {
+            cx.wait_value(value, |seen| {
+                assert_eq!(seen >> 32, seen % (1 << 32), "a value was torn");
+                seen == ROUNDS * BOTH_HALVES
+            })?;
+        }
+        cx.world().barrier()?;
     }
     cx.free(block)
 }
