@@ -226,7 +226,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// It goes on serving until all have, and every message anywhere has run. Then it frees the
     /// segment. A finished rank is no failure to its peers. It blocks, so each context needs a
     /// thread of its own for this, and context 0 has to be open. A messages-only client waits for
-    /// no other rank.
+    /// no other rank, and a direct window's host waits only until the agent has run its messages.
     ///
     /// A lost rank makes it fail, except under `standpipe run --keep-going`, where it does all of
     /// this among the survivors. It then still reports a loss that no other call has.
@@ -279,6 +279,7 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
         }
         driver.engine.count(Counter::Quiesces);
         match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {
+            Err(Error::PeerMessagesOnly { rank }) => finish_without(driver, rank)?,
             Err(error) if !FAVOUR_SIZE && shared.setup.keep_going => outlast(driver, error)?,
             agreed => agreed?,
         }
@@ -287,6 +288,24 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
         shared.platform.unback(0, shared.setup.limits.segment);
     }
     Ok(())
+}
+
+/// Finishes without the vote of a window's agent that has only messages, once it has run this side's.
+#[cold]
+fn finish_without(driver: &mut Driver<'_, '_>, agent: usize) -> Result<()> {
+    let epoch = driver.engine.presence(agent).epoch;
+    driver.wait_for(Awaited::Other("its agent to run its messages"), |engine, _| {
+        let presence = engine.presence(agent);
+        if presence.life == Life::Lost || presence.epoch != epoch {
+            return Some(Err(Error::PeerLost { rank: agent }));
+        }
+        // The agent keeps no counts, so those that remain are of this side's own work.
+        engine.forget_activity_with(agent);
+        let (begun, ended) = engine.shared.activity();
+        let is_quiet = begun == ended
+            && (engine.has_parted_with(agent) || engine.link()?.is_quiet_with(agent));
+        departure(engine).or(is_quiet.then_some(Ok(())))
+    })
 }
 
 /// Finishes among the survivors, if it is because of a loss that the world could not agree to.

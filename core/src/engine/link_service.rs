@@ -4,7 +4,7 @@
 use super::Engine;
 use super::frame::{Frame, Outcome, Protocols, Tag};
 use crate::transport::Lane;
-use crate::transport::link::{Envelope, Link};
+use crate::transport::link::{Envelope, Link, PeerProtocols};
 
 /// With more lanes held up than this, the rest wait for the next poll.
 const MOST_HELD: usize = 8;
@@ -24,6 +24,11 @@ impl<'s> Engine<'s> {
 
     pub fn link(&mut self) -> Option<&mut (dyn Link + 's)> {
         self.wire.link.as_deref_mut()
+    }
+
+    #[inline]
+    pub fn protocols_of(&self, peer: usize) -> PeerProtocols {
+        self.wire.link.as_ref().map_or(PeerProtocols::All, |link| link.protocols_of(peer))
     }
 
     /// Runs frames for up to half of the budget, which leaves the rings their turn.

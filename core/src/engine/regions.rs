@@ -13,6 +13,7 @@ use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
 use crate::transport::card::Capabilities;
+use crate::transport::link::PeerProtocols;
 use crate::transport::presence::Life;
 
 /// Bytes in some rank's memory, as they travel.
@@ -255,6 +256,9 @@ impl<'s> Engine<'s> {
         }
         let rank = self.peer(span.rank as usize, 0)?;
         self.admit_rank(rank)?;
+        if self.protocols_of(rank) == PeerProtocols::Messages {
+            return Err(Error::PeerMessagesOnly { rank });
+        }
         if span.is_exposed() {
             return self.check_exposed(span).map(|()| None);
         }

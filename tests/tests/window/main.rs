@@ -6,6 +6,7 @@ mod direct;
 mod format;
 mod fuzz;
 mod halted;
+mod messages_only;
 mod priorities;
 mod resets;
 mod traffic;

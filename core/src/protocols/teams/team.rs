@@ -22,6 +22,7 @@ use crate::engine::frame::Frame;
 use crate::engine::setup::Setup;
 use crate::engine::wire::Place;
 use crate::error::{Error, Limit, Result};
+use crate::transport::link::PeerProtocols;
 
 /// The most collectives that can be started on a team and not complete.
 const MAX_IN_FLIGHT: usize = 8;
@@ -62,6 +63,8 @@ pub struct Team<'s> {
     /// How many of its neighbours, or of all members, have yet to hear that this one broke.
     uninformed: usize,
     informs_all: bool,
+    /// The oldest collective waits for a window's agent to show that it has collectives.
+    is_held: bool,
     pub(super) is_abandoned: bool,
 }
 
@@ -243,10 +246,18 @@ impl<'s> Team<'s> {
         let mut done = 0;
         // A restart that is known already must not fail a collective that begins after it.
         while !self.is_idle() && (self.is_under_way() || !engine.has_news_of_peers()) {
-            if let Some(rank) =
+            let (partner, protocols) = self.partner(engine);
+            if protocols == PeerProtocols::Messages {
+                self.end_call(engine, Some(Error::PeerMessagesOnly { rank: partner }));
+            } else if let Some(rank) =
                 self.broken.map(|it| it.blamed).or(engine.has_left.then(|| engine.rank()))
             {
                 self.end_call(engine, Some(engine.loss_of(rank)));
+            } else if protocols == PeerProtocols::Unknown && !engine.is_gone(partner) {
+                // A vote would end the link if it has none. If it has, its own vote comes first.
+                (self.is_held, self.awaited) = (true, partner);
+                engine.keep_looking();
+                break;
             } else {
                 match self.advance(engine, &mut done) {
                     Ok(true) => {}
@@ -262,15 +273,26 @@ impl<'s> Team<'s> {
             }
             done += 1;
         }
-        if self.uninformed != 0 {
+        if self.uninformed != 0 && self.partner(engine).1 == PeerProtocols::All {
             self.tell_of_breaking(engine);
         }
         done
     }
 
+    /// The first neighbour, and its protocols. Only across a window, where it is the only one, can
+    /// it lack any.
+    #[inline]
+    fn partner(&self, engine: &Engine<'_>) -> (usize, PeerProtocols) {
+        let first = self.tree.edges().first();
+        first.map_or((0, PeerProtocols::All), |edge| (edge.peer, engine.protocols_of(edge.peer)))
+    }
+
     #[inline]
     fn is_under_way(&self) -> bool {
-        self.waves.is_running() || self.bulk.is_running() || self.ended_by_last_wave.is_some()
+        self.is_held
+            || self.waves.is_running()
+            || self.bulk.is_running()
+            || self.ended_by_last_wave.is_some()
     }
 
     /// Takes the oldest collective further. `false` means that it needs another wave.
@@ -334,7 +356,7 @@ impl<'s> Team<'s> {
 
     #[inline]
     fn end_call(&mut self, engine: &mut Engine<'_>, error: Option<Error>) {
-        (self.last_error, self.ended_by_last_wave) = (error, None);
+        (self.last_error, self.ended_by_last_wave, self.is_held) = (error, None, false);
         if let Some(Call { ticket: Some(ticket), .. }) = self.calls.pop_front() {
             engine.settle(ticket, self.last_outcome());
         }

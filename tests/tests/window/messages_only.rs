@@ -1,0 +1,149 @@
+//! A host that asks a `DirectWindow` agent for what it lacks.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use standpipe::port::{AGENT, HOST};
+use standpipe::{Error, Message, Remote};
+use standpipe_tests::sim::seeds;
+use standpipe_tests::sim::window::{Bench, Plan, Side, simulate};
+
+use crate::courier::{self, register};
+
+const LACKING: Error = Error::PeerMessagesOnly { rank: AGENT };
+/// The word of the agent's header that says that it is direct.
+const MARKER: usize = 32 + 25;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Firmware {
+    /// Its header has the marker.
+    Marked,
+    /// It has none, but its waits change its flag.
+    Waiting,
+    /// It has none, and only polls.
+    Polling,
+}
+
+/// Gives the count of the agent's losses of its host.
+fn boot_agent(bench: &mut Bench, firmware: Firmware) -> Result<Rc<Cell<usize>>> {
+    let losses = Rc::<Cell<usize>>::default();
+    let own = losses.clone();
+    bench.boot_direct(move |client, await_doorbell| {
+        register(client)?;
+        let mut cx = courier::open(client, 0)?;
+        loop {
+            match if firmware == Firmware::Waiting {
+                Err(courier::serve(&mut cx))
+            } else {
+                cx.poll()
+            } {
+                Ok(0) => await_doorbell(),
+                Ok(_) => {}
+                Err(_) => own.set(own.get() + 1),
+            }
+        }
+    });
+    bench.run_for(200)?;
+    if firmware != Firmware::Marked {
+        ensure!(bench.machine.words()[MARKER] == u32::MAX - 1);
+        bench.machine.poke(MARKER, [0]);
+    }
+    Ok(losses)
+}
+
+/// Runs a host to its end, and checks that the agent has not lost it before that.
+fn run_host(seed: u64, firmware: Firmware, host: impl Fn(&Side, usize) -> Result<()> + 'static) {
+    simulate(Plan::new(seed, 1).coherent(), |bench| {
+        let losses = boot_agent(bench, firmware)?;
+        bench.boot(bench.machine.plan.setup(HOST), register, host);
+        bench.run_until(|bench| !bench.is_running(HOST))?;
+        bench.run_for(2000)?;
+        ensure!(losses.get() == usize::from(firmware == Firmware::Polling));
+        Ok(())
+    });
+}
+
+#[test]
+fn collectives_and_allocations_fail_and_the_link_goes_on() {
+    for seed in seeds(40) {
+        run_host(seed, [Firmware::Marked, Firmware::Waiting][seed as usize % 2], |side, _| {
+            let mut cx = courier::open(side.client(), 0)?;
+            assert_eq!(cx.world().barrier(), Err(LACKING));
+            courier::exchange(&mut cx, 3)?;
+            assert_eq!(cx.world().quiesce(), Err(LACKING));
+            assert_eq!(cx.alloc::<u32>(1).err(), Some(LACKING));
+            courier::exchange(&mut cx, 3)?;
+            Ok(cx.finish().map(drop).map_err(Error::from)?)
+        });
+    }
+}
+
+#[test]
+fn transfers_fail_and_the_link_goes_on() {
+    for seed in seeds(10) {
+        run_host(seed, Firmware::Marked, |side, _| {
+            let mut cx = courier::open(side.client(), 0)?;
+            // Such an agent hands out no pointers. This is its rank, its epoch and 8 bytes at 0.
+            let forged = [AGENT as u32, cx.state().epochs[1], 0, 0, 8, 0];
+            let word: Remote<u32> = bytemuck::pod_read_unaligned(bytemuck::bytes_of(&forged));
+            assert_eq!(cx.put_value(word, 1), Err(LACKING));
+            assert_eq!(cx.get_value(word), Err(LACKING));
+            assert_eq!(cx.pin(word).err(), Some(LACKING));
+            courier::exchange(&mut cx, 3)?;
+            Ok(cx.finish().map(drop).map_err(Error::from)?)
+        });
+    }
+}
+
+#[test]
+fn finish_ends_once_every_message_has_run() {
+    const TO_ITSELF: Message<()> = Message::new(2);
+    for seed in seeds(60) {
+        run_host(seed, [Firmware::Marked, Firmware::Waiting][seed as usize % 2], move |side, _| {
+            side.client().on(TO_ITSELF, |desk: &mut courier::Desk, _, ()| desk.notes += 1)?;
+            let (mut cx, letters) = (courier::open(side.client(), 0)?, seed as u32 / 2 % 12);
+            (0..letters).try_for_each(|_| courier::send(&mut cx))?;
+            cx.send(HOST, TO_ITSELF, &())?;
+            let desk = cx.finish().map_err(Error::from)?;
+            assert_eq!((desk.receipts, desk.notes), (letters, 1));
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn an_agent_that_never_shows_its_kind_gets_no_frame_that_would_end_the_link() {
+    for seed in seeds(10) {
+        run_host(seed, Firmware::Polling, |side, _| {
+            let mut cx = courier::open(side.client(), 0)?;
+            cx.set_timeout(Some(Duration::from_millis(5)));
+            assert_eq!(cx.world().barrier(), Err(Error::TimedOut));
+            Ok(courier::exchange(&mut cx, 3)?)
+        });
+    }
+}
+
+#[test]
+fn a_collective_that_waits_for_its_agent_fails_when_that_restarts() {
+    for seed in seeds(10) {
+        simulate(Plan::new(seed, 1), |bench| {
+            let (plan, is_waiting) = (bench.machine.plan, Rc::new(Cell::new(false)));
+            let serve =
+                |side: &Side, _| Err(courier::serve(&mut courier::open(side.client(), 0)?).into());
+            let own = is_waiting.clone();
+            bench.boot(plan.setup(AGENT), register, serve);
+            bench.boot(plan.setup(HOST), register, move |side, _| {
+                let mut cx = courier::open(side.client(), 0)?;
+                own.set(true);
+                assert_eq!(cx.world().barrier(), Err(Error::PeerLost { rank: AGENT }));
+                Ok(())
+            });
+            bench.run_until(|_| is_waiting.get())?;
+            bench.run_for(500)?;
+            bench.boot(plan.setup(AGENT), register, serve);
+            bench.run_until(|bench| !bench.is_running(HOST))
+        });
+    }
+}
