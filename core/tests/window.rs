@@ -153,6 +153,11 @@ fn a_timeout_or_a_heartbeat_without_a_clock_is_refused() {
     ];
     let no_clock = Error::InvalidSetup("a timeout or a heartbeat needs the hook `now`");
     assert_eq!(refusals, [Some(no_clock); 3]);
+    for is_direct in [false, true] {
+        let Pair { host: _host, mut agent, .. } = pair(is_direct);
+        agent.set_timeout(Some(Duration::from_secs(1)));
+        assert_eq!(agent.wait_until(|_| false), Err(no_clock));
+    }
 }
 
 #[test]

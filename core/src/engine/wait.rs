@@ -9,10 +9,14 @@ use crate::blocks::prefetch;
 use crate::error::{Error, Result};
 use crate::fmt::LOGS;
 use crate::transport::bell::Bell;
+use crate::transport::platform::NO_CLOCK;
 use crate::transport::rings::Sweep;
 
 /// Frames that one poll runs, unless its caller says otherwise.
 pub const BUDGET: usize = 256;
+
+/// The error of a limit in time that would never pass.
+pub const LACKS_CLOCK: Error = Error::InvalidSetup("a timeout or a heartbeat needs the hook `now`");
 
 /// This many frames in one wait, with nothing sent meanwhile, are a flood.
 const FLOOD: usize = 16;
@@ -280,7 +284,7 @@ impl<'s> Engine<'s> {
     fn patience_left(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
         let patience =
             self.shared.setup.patience().filter(|_| waiter.patience != Patience::Lost)?;
-        let now = self.shared.platform.now();
+        let now = Some(self.shared.platform.now()).filter(|&now| now != NO_CLOCK)?;
         let end = match waiter.patience {
             Patience::Until(end) => end,
             _ => now.saturating_add(nanoseconds(patience)),
@@ -294,6 +298,7 @@ impl<'s> Engine<'s> {
         let Some(timeout) = self.timeout.get() else { return Ok(None) };
         let now = self.shared.platform.now();
         match waiter.deadline {
+            _ if now == NO_CLOCK => Err(LACKS_CLOCK),
             Some(deadline) if now >= deadline => Err(Error::TimedOut),
             Some(deadline) => Ok(Some(deadline - now)),
             None => {

@@ -7,6 +7,7 @@ use core::slice;
 use super::hooks::WindowHooks;
 use crate::blocks::sync::AtomicU32;
 use crate::engine::setup::{Limits, Setup};
+use crate::engine::wait::LACKS_CLOCK;
 use crate::error::{Error, Result};
 use crate::transport::platform::NO_CLOCK;
 use crate::transport::ring::Geometry;
@@ -74,7 +75,7 @@ impl WindowSetup {
     #[inline(always)]
     pub(super) fn check_clock(&self, hooks: &(impl WindowHooks + ?Sized)) -> Result<()> {
         if (self.heartbeat != 0 || self.setup.timeout.is_some()) && hooks.now() == NO_CLOCK {
-            return Err(Error::InvalidSetup("a timeout or a heartbeat needs the hook `now`"));
+            return Err(LACKS_CLOCK);
         }
         Ok(())
     }
