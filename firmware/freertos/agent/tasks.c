@@ -4,7 +4,7 @@
 enum { STACK_WORDS = 4096 };
 enum { LOW_PRIORITY = 1, SERVICE_PRIORITY, HIGH_PRIORITY };
 
-static unsigned char storage[64 << 10];
+static unsigned char storage[80 << 10];
 static _Alignas(PAGE) unsigned char pages[PAGES * PAGE];
 static sp_window *window;
 static sp_client *client;
@@ -58,7 +58,7 @@ static void hold(sp_token *token, const sp_arrival *arrival, void *user) {
 
 // Only the fault path, which a panic takes too, can tell the spare window's host.
 static void abort_with_spare_window(void) {
-    static uint8_t tables[16 << 10];
+    static uint8_t tables[24 << 10];
     sp_window_setup setup = {.memory = (char *)SHARED_MEMORY + SPARE_WINDOW, .len = SPARE_WINDOW};
     sp_window *spare;
     // The second start takes over the storage of the first.

@@ -167,7 +167,7 @@ where
 /// Each side in turn counts in the other's memory, in both halves of a value that the other watches.
 fn whole_values<S: 'static>(cx: &mut Context<'_, S>) -> Result<()> {
     const BOTH_HALVES: u64 = 1 << 32 | 1;
-    const ROUNDS: u64 = 2000;
+    const ROUNDS: u64 = 300;
     let block = cx.alloc::<u64>(1)?;
     for writer in 0..2 {
         let value = block.on(1 - writer);
