@@ -92,13 +92,20 @@ impl Connections {
         }
     }
 
-    /// Connects to the ranks before and after this one, so that every death has a witness.
-    pub fn watch_neighbours(&mut self) {
+    /// As the context opens. Context 0 connects to the ranks before and after this one, so that every
+    /// death has a witness.
+    pub fn open(&mut self) {
         let (rank, ranks) = (self.terms.rank, self.terms.ranks());
         for peer in [(rank + 1) % ranks, (rank + ranks - 1) % ranks] {
-            if self.terms.is_far[peer] {
+            if self.endpoint == rank && self.terms.is_far[peer] {
                 self.send(peer, NOTHING, 0);
             }
+        }
+        // UCX 1.22 takes over 10 ms to make a worker's first endpoint, which no message should pay.
+        let far = Vec::from_iter((0..ranks).filter(|&it| self.terms.is_far[it]));
+        if !far.is_empty() && self.peers.iter().all(Option::is_none) {
+            lock(&self.worker).connect(far[rank % far.len()]);
+            self.activity.note_traffic();
         }
     }
 
@@ -287,8 +294,11 @@ impl Connections {
         packets.drain(..).for_each(|packet| self.receive(packet));
         self.packets = packets;
         for peer in failed {
-            if !self.peer(peer).has_said_farewell {
-                self.report(self.rank_of(peer));
+            match &self.peers[peer] {
+                Some(known) if known.has_said_farewell => {}
+                Some(_) => self.report(self.rank_of(peer)),
+                // One that has had no packet owes no farewell. If it is dead, the first packet fails.
+                None => lock(&self.worker).forget_failure(peer),
             }
         }
     }

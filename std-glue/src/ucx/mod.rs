@@ -164,9 +164,7 @@ pub struct Ucx {
 unsafe impl Network for Ucx {
     fn open(&self, context: usize) -> Option<Ports> {
         let Station { link, card, storage, frame, .. } = &mut *lock(&self.stations[context]);
-        if context == 0 {
-            lock(&self.connections[context]).watch_neighbours();
-        }
+        lock(&self.connections[context]).open();
         Some(Ports {
             link: NonNull::from(link as &mut dyn Link),
             frame: frame.as_mut_slice().into(),

@@ -96,6 +96,18 @@ impl Worker {
         self.is_open(peer) && self.lanes(peer).has_tcp() && !self.has_card_to(peer)
     }
 
+    /// Makes a peer's endpoint ahead of its first use.
+    pub fn connect(&mut self, peer: usize) {
+        self.endpoint(peer);
+    }
+
+    /// Lets the next use of an endpoint that has failed make a new one.
+    pub fn forget_failure(&mut self, peer: usize) {
+        if self.endpoints[peer] == Endpoint::Ended {
+            self.endpoints[peer] = Endpoint::Unmade;
+        }
+    }
+
     /// Replaces a peer's open endpoint with a new one.
     pub fn reconnect(&mut self, peer: usize) {
         self.close(peer);
