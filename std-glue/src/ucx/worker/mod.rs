@@ -253,8 +253,9 @@ impl Worker {
         self.sends.iter().any(|it| it.is_awaited && self.is_open(it.peer))
     }
 
+    /// In a forked child, the sends are its parent's.
     pub fn is_sending(&self) -> bool {
-        !self.sends.is_empty()
+        !self.sends.is_empty() && !self.library.is_inherited()
     }
 
     /// Says whether UCX had anything to do. What comes of it waits for [`Worker::take_news`].
