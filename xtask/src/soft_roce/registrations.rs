@@ -41,7 +41,8 @@ impl Account {
         for line in trace.lines().filter(|line| !line.starts_with('#')) {
             let unreadable = || format!("cannot read the trace's line `{line}`");
             let field = |name| number_after(line, name).with_context(unreadable);
-            let thread = line.split_whitespace().next().with_context(unreadable)?;
+            // A thread's name may have spaces.
+            let (thread, _) = line.split_once('(').with_context(unreadable)?;
             if line.contains(" asked: ") {
                 let (process, address, bytes) = (field("(")?, field("address=")?, field("bytes=")?);
                 let overlaps = |Table { process: owner, addresses }: &Table| {
@@ -86,7 +87,7 @@ mod tests {
     const BUDGET: u64 = 100;
 
     fn pin(process: u64, address: u64, umem: u64) -> String {
-        let head = format!("  program-{process}  (  {process}) [001] ..... 9.96:");
+        let head = format!("  ucx progress 0-{process}  (  {process}) [001] ..... 9.96:");
         format!(
             "{head} asked: (ib_umem_get+0x0) address={address} bytes={BUDGET}\n\
              {head} pinned: (rxe_mr_init_user+0x4f <- ib_umem_get) umem={umem}\n"
