@@ -57,12 +57,11 @@ impl Generations {
         self.alarm.load(ACQUIRE) & Self::ALARM != 0
     }
 
-    /// The fast path's one test: the block is live, and there is no alarm.
+    /// The fast path's test, in one branch: the block is live, and there is no alarm.
     #[inline(always)]
     pub(crate) fn admits(&self, generation: u32) -> bool {
-        (self.slot(generation).load(RELAXED) ^ generation)
-            | (self.alarm.load(RELAXED) & Self::ALARM)
-            == 0
+        let mismatch = self.slot(generation).load(RELAXED) ^ generation;
+        mismatch | self.alarm.load(RELAXED) & Self::ALARM == 0
     }
 
     #[inline]

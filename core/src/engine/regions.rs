@@ -1,6 +1,8 @@
 //! The region table, and the one way from a remote pointer into a segment.
 #![allow(unsafe_code)]
 
+use core::hint::cold_path;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::Engine;
@@ -81,17 +83,45 @@ struct Region<'s> {
     bytes: SharedBytes<'s>,
     generations: Option<&'s Generations>,
     epoch: u32,
+    /// A word that starts below this is inside `bytes`. It is zero without `generations`.
+    word_limit: u64,
 }
 
+const WORD_BYTES: u64 = 8;
+
 impl<'s> Region<'s> {
+    fn new(bytes: SharedBytes<'s>, generations: Option<&'s Generations>, epoch: u32) -> Self {
+        let word_limit =
+            generations.map_or(0, |_| (bytes.len() as u64).saturating_sub(WORD_BYTES - 1));
+        Self { bytes, generations, epoch, word_limit }
+    }
+
     /// The memory of a span whose block is live, on a rank that shows no sign of being dead.
     #[inline(always)]
     fn open(&self, span: Span) -> Option<SharedBytes<'s>> {
+        // The time of a word's put is that of its branches, and here one stands for three.
+        if !FAVOUR_SIZE && span.len <= WORD_BYTES {
+            if span.address < self.word_limit {
+                // SAFETY: by what `word_limit` promises.
+                let (generations, word) = unsafe {
+                    let start = self.bytes.as_ptr().add(span.address as usize);
+                    (
+                        self.generations.unwrap_unchecked(),
+                        SharedBytes::new(start, span.len as usize),
+                    )
+                };
+                return generations.admits(span.generation).then_some(word);
+            }
+            cold_path();
+        }
         let is_live = match self.generations {
             Some(generations) => generations.admits(span.generation),
-            None => span.generation >= self.epoch,
+            None => {
+                cold_path();
+                span.generation >= self.epoch
+            }
         };
-        if is_live { self.bytes.part(span.address, span.len) } else { None }
+        self.bytes.part(span.address, span.len).filter(|_| is_live)
     }
 }
 
@@ -128,11 +158,12 @@ impl<'s> Regions<'s> {
 
     /// Sends every transfer to a rank down the slow path, until [`Engine::refresh_region`].
     pub(super) fn shut(&mut self, rank: usize) {
-        self.of(rank).region.bytes = SharedBytes::default();
+        let region = &mut self.of(rank).region;
+        *region = Region::new(SharedBytes::default(), region.generations, region.epoch);
     }
 
     /// The fast path: the memory of a valid span that a plain copy can reach.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn direct(&self, span: Span) -> Option<SharedBytes<'s>> {
         match self.near.get(span.rank as usize) {
             Some(near) => near.region.open(span),
@@ -147,7 +178,7 @@ impl<'s> Regions<'s> {
     }
 
     /// The fast path of an atomic: its memory, and who may be waiting for it to change.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn direct_word(&self, span: Span) -> Option<(SharedBytes<'s>, Option<&'s Watchers>)> {
         let remote = self.get(span.rank as usize).filter(|it| it.has_atomics)?;
         Some((remote.region.open(span)?, remote.watchers))
@@ -176,7 +207,7 @@ impl<'s> Engine<'s> {
             (self.shared.platform.generations(rank), self.shared.watchers(rank));
         // The fast path does not ask `Engine::could_tear`.
         let bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
-        let region = Region { bytes, generations, epoch: self.presence(rank).epoch };
+        let region = Region::new(bytes, generations, self.presence(rank).epoch);
         *self.regions.of(rank) = Remote { region, mapped, watchers, has_atomics };
     }
 

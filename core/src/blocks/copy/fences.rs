@@ -81,13 +81,18 @@ impl Fences {
     #[inline(always)]
     pub fn after_put(&self) {
         self.release();
-        self.has_unfenced_put.set(true);
+        // A run of puts is bound by its stores, so it makes only the first of these.
+        if !self.has_unfenced_put.get() {
+            core::hint::cold_path();
+            self.has_unfenced_put.set(true);
+        }
     }
 
     /// Comes before a get starts, whichever path will carry it.
     #[inline(always)]
     pub fn before_get(&self) {
         if self.has_unfenced_put.get() {
+            core::hint::cold_path();
             self.flush();
         }
     }
