@@ -165,7 +165,8 @@ impl<'s> Client<'s> {
         })
     }
 
-    /// A counter of one context, which wraps at the machine's word size.
+    /// A counter of one context, which wraps at the machine's word size. Mapped puts and gets show
+    /// within 256 of its polls, and when it closes.
     #[cfg(feature = "counters")]
     pub fn counter(&self, context: usize, counter: crate::Counter) -> Result<u64> {
         self.shared.setup.admit_context(context)?;

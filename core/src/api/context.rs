@@ -172,6 +172,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// One of this context's counters, which wraps at the machine's word size.
     #[cfg(feature = "counters")]
     pub fn counter(&self, counter: Counter) -> u64 {
+        self.runtime.engine.publish_counts();
         self.runtime.engine.ledger.get(counter)
     }
 

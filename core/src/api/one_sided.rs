@@ -195,7 +195,7 @@ impl<'s, S: 'static> Context<'s, S> {
         loop {
             // Opened for each look, as exposed memory can be withdrawn meanwhile.
             let memory = driver.engine.open_own(span, Access::Read)?;
-            driver.engine.fences.get(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
+            driver.engine.fences.read(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
             drop(memory);
             if done(value) {
                 return Ok(value);

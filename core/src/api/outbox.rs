@@ -121,14 +121,15 @@ impl<'a> Outbox<'a> {
     /// Copies from this rank's own segment or exposed memory.
     pub fn read<T: Pod>(&self, from: Remote<T>, into: &mut [T]) -> Result<()> {
         let memory = self.engine.open_own(from.front(into)?, Access::Read)?;
-        self.engine.fences.get(memory.bytes(), bytemuck::cast_slice_mut(into));
+        self.engine.fences.read(memory.bytes(), bytemuck::cast_slice_mut(into));
         Ok(())
     }
 
     /// Copies to this rank's own segment or exposed memory.
     pub fn write<T: Pod>(&self, to: Remote<T>, data: &[T]) -> Result<()> {
         let memory = self.engine.open_own(to.front(data)?, Access::Write)?;
-        self.engine.fences.put(memory.bytes(), bytemuck::cast_slice(data));
+        memory.bytes().write(bytemuck::cast_slice(data));
+        self.engine.fences.after_put();
         Ok(())
     }
 

@@ -257,6 +257,7 @@ fn close(engine: &mut Engine<'_>) {
     engine.link().into_iter().for_each(|link| link.close(life));
     // After the link, whose last progress may serve a peer's put into what is granted.
     moves::close(engine);
+    engine.publish_counts();
     let counters: [u64; COUNTERS] = core::array::from_fn(|at| engine.ledger.get(Counter::ALL[at]));
     engine.shared.platform.report(engine.context, &counters);
 }

@@ -164,8 +164,13 @@ impl Default for Ledger {
 impl Ledger {
     #[inline]
     pub fn count(&self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    #[inline]
+    pub fn add(&self, counter: Counter, count: usize) {
         if let Some(counter) = self.counters.get(counter as usize) {
-            counter.store(counter.load(RELAXED).wrapping_add(1), RELAXED);
+            counter.store(counter.load(RELAXED).wrapping_add(count), RELAXED);
         }
     }
 

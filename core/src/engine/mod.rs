@@ -146,6 +146,13 @@ impl<'s> Engine<'s> {
         self.ledger.count(counter);
     }
 
+    /// Moves the counts of mapped puts and gets to the ledger, where others can read them.
+    pub fn publish_counts(&self) {
+        let [puts, gets] = self.fences.take_counts();
+        self.ledger.add(Counter::PutsMapped, puts);
+        self.ledger.add(Counter::GetsMapped, gets);
+    }
+
     /// Has the next poll do its chores, and waits nap: something is due that rings no bell.
     pub fn keep_looking(&mut self) {
         (self.restless, self.has_chores) = (true, true);

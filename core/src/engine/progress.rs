@@ -179,6 +179,7 @@ impl Engine<'_> {
         if !self.polls.is_multiple_of(POLLS_PER_TICK) {
             return;
         }
+        self.publish_counts();
         self.shared.platform.patrol();
         let watched = self.wire.rings.watched();
         let Some(upkeep) = &mut self.upkeep else { return };

@@ -16,10 +16,20 @@ use crate::blocks::sync::{
     UPDATES_ARE_FENCES, acquire_fence, fence_after_update, full_fence, release_fence,
 };
 
+const COUNTS: bool = cfg!(feature = "counters");
+#[cfg(feature = "counters")]
+type Count = u64;
+#[cfg(not(feature = "counters"))]
+type Count = u8;
+
+/// It also counts mapped puts and gets, so that one update both counts a put and marks it unfenced.
 #[derive(Default)]
 pub struct Fences {
-    /// A put has completed since the last full fence, so a load could still pass it.
-    has_unfenced_put: Cell<bool>,
+    /// It is not zero if a put has completed since the last full fence, as a load could pass that.
+    /// Above its lowest bit, it counts those of [`Fences::put`].
+    unfenced_puts: Cell<Count>,
+    fenced_puts: Cell<Count>,
+    gets: Cell<Count>,
     scope: Scope,
 }
 
@@ -30,19 +40,35 @@ impl Fences {
         Self { scope, ..Self::default() }
     }
 
-    /// Copies to shared memory, and completes the put.
+    /// Copies to shared memory, and completes and counts the put.
     #[inline(always)]
     pub fn put(&self, memory: SharedBytes<'_>, data: &[u8]) {
         memory.write(data);
-        self.after_put();
+        self.release();
+        self.unfenced_puts.update(|puts| if COUNTS { puts.wrapping_add(2) } else { 1 });
+    }
+
+    /// As [`Fences::read`], and counts the get.
+    #[inline(always)]
+    pub fn get(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
+        self.read(memory, into);
+        if COUNTS {
+            self.gets.update(|gets| gets.wrapping_add(1));
+        }
     }
 
     /// Copies from shared memory, behind every completed put.
     #[inline(always)]
-    pub fn get(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
+    pub fn read(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
         self.before_get();
         memory.read(into);
         self.after_get();
+    }
+
+    /// The puts and the gets that have been counted since the last call.
+    pub fn take_counts(&self) -> [usize; 2] {
+        let unfenced = self.unfenced_puts.replace((self.unfenced_puts.get() != 0).into());
+        [self.fenced_puts.take().wrapping_add(unfenced / 2), self.gets.take()].map(|it| it as usize)
     }
 
     /// Runs an atomic behind every completed put, and gives the word's old bits.
@@ -81,17 +107,13 @@ impl Fences {
     #[inline(always)]
     pub fn after_put(&self) {
         self.release();
-        // A run of puts is bound by its stores, so it makes only the first of these.
-        if !self.has_unfenced_put.get() {
-            core::hint::cold_path();
-            self.has_unfenced_put.set(true);
-        }
+        self.unfenced_puts.update(|puts| puts | 1);
     }
 
     /// Comes before a get starts, whichever path will carry it.
     #[inline(always)]
     pub fn before_get(&self) {
-        if self.has_unfenced_put.get() {
+        if self.unfenced_puts.get() != 0 {
             core::hint::cold_path();
             self.flush();
         }
@@ -108,7 +130,10 @@ impl Fences {
     /// Orders every earlier access before every later one.
     #[inline]
     pub fn flush(&self) {
-        self.has_unfenced_put.set(false);
+        let counted = self.unfenced_puts.take() / 2;
+        if COUNTS {
+            self.fenced_puts.update(|puts| puts.wrapping_add(counted));
+        }
         // Its partner is the same fence in a peer that puts and then gets.
         full_fence();
         self.scope.widen();

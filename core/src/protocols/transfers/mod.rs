@@ -99,7 +99,6 @@ impl Transfer {
 #[inline(always)]
 pub fn put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> bool {
     let Some(memory) = engine.regions.direct(target) else { return false };
-    engine.count(Counter::PutsMapped);
     engine.fences.put(memory, data);
     true
 }
@@ -117,7 +116,6 @@ pub fn start_put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> boo
 #[inline(always)]
 pub fn get_directly(engine: &Engine<'_>, target: Span, into: &mut [u8]) -> bool {
     let Some(memory) = engine.regions.direct(target) else { return false };
-    engine.count(Counter::GetsMapped);
     engine.fences.get(memory, into);
     true
 }

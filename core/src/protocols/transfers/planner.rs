@@ -49,11 +49,11 @@ fn copy(engine: &Engine<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool
     let counter = match (engine.open(target, access)?, buffer) {
         (Some(memory), Lent::Source(data)) => {
             engine.fences.put(memory.bytes(), data);
-            Counter::PutsMapped
+            return Ok(true);
         }
         (Some(memory), Lent::Sink(into)) => {
             engine.fences.get(memory.bytes(), into);
-            Counter::GetsMapped
+            return Ok(true);
         }
         (Some(_), Lent::Nothing) => return Ok(true),
         (None, Lent::Source(data)) if engine.write_attached(target, data)? => Counter::PutsAttached,
