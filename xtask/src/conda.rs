@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::workspace;
 
-/// Only its launcher is used, which needs just the hwloc that Open MPI brings. Debian's package
+/// Its launcher and its library run on the hwloc, libfabric and UCX of Debian, whose own package
 /// would compete for the name `mpirun`.
 pub const MPICH: Package = Package { name: "mpich", version: "5.0.2", with_dependencies: false };
 /// The newest UCX that is tested and compared with.
