@@ -142,7 +142,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// Starts a flush of what this context has in flight to one rank. It never waits.
     ///
     /// It ends once all of that has, whatever was started since, and after earlier flushes to that
-    /// rank. It fails if any of it does.
+    /// rank. It fails if any of it does. Only [`Context::flush`] waits for messages to cross a network.
     pub fn start_flush(&mut self, rank: usize) -> Result<Handle<'s, ()>> {
         let engine = &mut self.runtime.engine;
         let peer = engine.peer(rank, 0)?;

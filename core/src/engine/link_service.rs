@@ -49,7 +49,7 @@ impl<'s> Engine<'s> {
             if held.contains(&lane) {
                 skipped += 1;
                 // Lanes take turns, so no other has a frame.
-                if skipped >= held.len() {
+                if skipped > held.len() {
                     break;
                 }
                 continue;
