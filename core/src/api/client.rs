@@ -32,7 +32,7 @@ type Finished = spin::Once<Result<()>>;
 
 /// One rank of a job: the handlers and pools that its contexts share.
 ///
-/// It is `Sync` and lock-free, and has no globals, so a process can hold several.
+/// It is `Sync` and lock-free, and a process can hold several.
 pub struct Client<'s> {
     pub(super) shared: Shared<'s>,
     pub(super) suite: Suite,

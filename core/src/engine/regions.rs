@@ -211,10 +211,11 @@ impl<'s> Engine<'s> {
         *self.regions.of(rank) = Remote { region, mapped, watchers, has_atomics };
     }
 
-    /// Whether a copy of one aligned 8-byte value is whole against its owner's own accesses. An
-    /// owner that shares no atomics may be a 32-bit core, which takes two.
+    /// Whether a copy of one aligned 8-byte value is whole against its owner's own accesses.
     fn has_whole_values(&self, rank: usize) -> bool {
-        rank == self.rank() || (self.shared.setup.shares_atomics && HAS_WHOLE_VALUES)
+        let Setup { shares_atomics, splits_values, .. } = *self.shared.setup;
+        // Ranks that share atomics share the critical section too.
+        rank == self.rank() || !splits_values || (shares_atomics && HAS_WHOLE_VALUES)
     }
 
     /// Whether a span is one value that only its owner can read or write whole.

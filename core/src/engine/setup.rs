@@ -159,6 +159,9 @@ pub struct Setup {
     /// The ranks' atomic instructions are atomic against each other, on memory that both map.
     /// Otherwise atomics and signals run at their word's owner.
     pub shares_atomics: bool,
+    /// Some rank takes two accesses for an 8-byte value, so puts and gets of one run at its owner. It
+    /// starts out true on such a processor, and a window's host adopts it from its agent.
+    pub splits_values: bool,
     /// After a loss, `finish` ends the job among the survivors instead of failing. It needs a
     /// platform that shows each loss and each finish to all ranks at once, and restarts no rank
     /// during `finish`. Bare metal ignores it.
@@ -181,6 +184,7 @@ impl Setup {
             crowded: false,
             force_messages: false,
             shares_atomics: true,
+            splits_values: !cfg!(target_has_atomic = "64"),
             keep_going: false,
         }
     }

@@ -107,7 +107,7 @@ impl WindowSetup {
             ring_bytes as u32,
             medium as u32,
             segment as u32,
-            self.maps_segments as u32,
+            self.maps_segments as u32 * (1 + self.setup.splits_values as u32),
             exposures as u32,
             teams as u32,
             scratch as u32,
@@ -129,7 +129,7 @@ impl WindowSetup {
             scratch,
             ..*limits
         };
-        self.maps_segments = maps != 0;
+        (self.maps_segments, self.setup.splits_values) = (maps != 0, maps == 2);
     }
 }
 

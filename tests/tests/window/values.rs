@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use standpipe::Error;
 use standpipe::port::{AGENT, HOST};
+use standpipe::{Counter, Error};
 use standpipe_tests::sim::seeds;
 use standpipe_tests::sim::window::{Plan, simulate};
 
@@ -13,7 +13,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 fn only_its_owner_touches_an_aligned_8_byte_value() {
     for seed in seeds(16) {
         let (owner, puts) = ([HOST, AGENT][seed as usize % 2], seed / 2 % 2 == 0);
-        simulate(Plan::new(seed, 1).mapped(), |bench| {
+        simulate(Plan { splits_values: true, ..Plan::new(seed, 1).mapped() }, |bench| {
             bench.boot_both(
                 |_| Ok(()),
                 move |side, _| {
@@ -40,4 +40,26 @@ fn only_its_owner_touches_an_aligned_8_byte_value() {
             bench.run()
         });
     }
+}
+
+#[test]
+fn an_agent_that_does_not_say_that_it_splits_values_need_not_poll_for_them() {
+    simulate(Plan::new(0, 1).mapped(), |bench| {
+        bench.boot_both(
+            |_| Ok(()),
+            |side, _| {
+                let mut cx = side.client().context(())?;
+                let value = cx.alloc::<u64>(1)?.on(AGENT);
+                if cx.rank() == AGENT {
+                    side.machine().work_for(PAUSE);
+                    assert_eq!(cx.get_value(value)?, u64::MAX);
+                } else {
+                    cx.put_value(value, u64::MAX)?;
+                    assert_eq!(cx.counter(Counter::PutsByMessage), 0);
+                }
+                Ok(cx.finish().map(drop).map_err(Error::from)?)
+            },
+        )?;
+        bench.run()
+    });
 }

@@ -23,6 +23,8 @@ pub struct Plan {
     /// The bytes in a line of each side's cache. Without any, the memory is ordinary and coherent.
     pub lines: Option<[usize; 2]>,
     pub maps_segments: bool,
+    /// The agent is as a 32-bit core.
+    pub splits_values: bool,
     pub heartbeat: u32,
     pub timeout: Option<Duration>,
     /// The side that has it, and what.
@@ -46,6 +48,7 @@ impl Plan {
             budget,
             lines: Some([(); 2].map(|()| 32 << rng.u32(0..2))),
             maps_segments: false,
+            splits_values: false,
             heartbeat: 0,
             timeout: None,
             neglect: None,
@@ -62,6 +65,7 @@ impl Plan {
 
     pub fn setup(&self, rank: usize) -> WindowSetup {
         let mut side = WindowSetup::new(rank, self.limits);
+        side.setup.splits_values = self.splits_values;
         (side.maps_segments, side.heartbeat) = (self.maps_segments, self.heartbeat);
         (side.setup.crowded, side.setup.timeout) = (true, self.timeout);
         side
