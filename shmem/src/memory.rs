@@ -95,7 +95,8 @@ impl Memory {
     /// The fast path. `None` leaves all that can be wrong to [`Memory::place`].
     #[inline(always)]
     pub fn near(&self, address: *const c_void, len: usize, pe: usize) -> Option<Bytes> {
-        if let Some(offset) = self.in_heap(address, len) {
+        if self.in_segment(address, len).is_some() {
+            let offset = self.in_heap(address, len)?;
             let segment = self.mapped.get(pe).filter(|it| it.len() != 0)?;
             // SAFETY: a segment that is mapped is as long as this PE's own, which has the range.
             return Some(unsafe { Bytes::new(segment.start().byte_add(offset), len) });

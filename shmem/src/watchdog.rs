@@ -38,7 +38,8 @@ impl Watchdog {
             match (self.0.recv_timeout(PERIOD), ending::status()) {
                 (Ok(status), _) => break status,
                 (Err(RecvTimeoutError::Disconnected), _) => return,
-                (_, Some(status)) if ending::are_handlers_overdue() => {
+                // A lone PE keeps nobody waiting.
+                (_, Some(status)) if runtime.pes > 1 && ending::are_handlers_overdue() => {
                     let late = ending::HANDLER_TIME;
                     Call::own(c"exit").say(format_args!("its handlers have not ended in {late:?}"));
                     break status;

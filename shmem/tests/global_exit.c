@@ -1,16 +1,22 @@
 /* The last PE ends the job with the given status, while the others compute, wait or read. What each
- * has printed is still in its buffer, and the last PE's exit handler takes its time. */
+ * has printed is still in its buffer, and the last PE's exit handler takes its time. With a second
+ * argument it never ends. */
 #include "check.h"
+
+static bool is_stuck;
 
 static void say_farewell(void)
 {
+    while (is_stuck)
+        pause();
     sleep(1);
     printf("last words\n");
 }
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 2);
+    CHECK(argc >= 2);
+    is_stuck = argc > 2;
     int silence[2];
     CHECK(setvbuf(stdout, NULL, _IOFBF, BUFSIZ) == 0 && pipe(silence) == 0);
     atexit(say_farewell);

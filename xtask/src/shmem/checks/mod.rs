@@ -20,7 +20,7 @@ use self::programs::Programs;
 use super::install;
 use crate::debian;
 
-const PACKAGES: [&str; 14] = [
+const PACKAGES: [&str; 15] = [
     // What `ucx1-sys` builds with.
     "autoconf",
     "automake",
@@ -31,6 +31,7 @@ const PACKAGES: [&str; 14] = [
     "g++",
     "pkg-config",
     "libucx0",
+    "libfabric1",
     "openmpi-bin",
     "libopenmpi-dev",
     "iproute2",
@@ -202,6 +203,8 @@ fn early_ends(programs: &Programs) -> Vec<Job> {
             job.says(&["PE 1 has started"]).says(&["shmem_long_p:", "in a forked child"])
         };
         jobs.extend([handlers().says(&["PE 1 has cleaned"]), handlers().arg("abort").ends_with(3)]);
+        let stuck = programs.job("global_exit", 2, transport).args(["7", "stuck"]).ends_with(7);
+        jobs.push(stuck.says(&["PE 0 was here"]).says(&["PE 1 was here"]).says(&["its handlers"]));
         let mistake = |name| programs.job("mistakes", 2, transport).arg(name).ends_with(1);
         jobs.push(mistake("exit").ends_with(3).says(&["rank 1 ", "status 3"]));
         jobs.extend(MISTAKES.map(|[name, routine, cause]| mistake(name).says(&[routine, cause])));
