@@ -73,7 +73,7 @@ pub struct Engine<'s> {
     must_review: bool,
     /// The oldest error that belongs to no waiting call, and how many found no room behind it.
     next_notice: Option<Error>,
-    dropped_notices: u16,
+    dropped_notices: u8,
     unreported_losses: bool,
     /// This rank is out of the job.
     pub has_left: bool,

@@ -214,8 +214,9 @@ impl<'s> Engine<'s> {
     /// Whether a copy of one aligned 8-byte value is whole against its owner's own accesses.
     fn has_whole_values(&self, rank: usize) -> bool {
         let Setup { shares_atomics, splits_values, .. } = *self.shared.setup;
+        let are_all_wide = cfg!(target_has_atomic = "64") && !splits_values;
         // Ranks that share atomics share the critical section too.
-        rank == self.rank() || !splits_values || (shares_atomics && HAS_WHOLE_VALUES)
+        rank == self.rank() || are_all_wide || (shares_atomics && HAS_WHOLE_VALUES)
     }
 
     /// Whether a span is one value that only its owner can read or write whole.

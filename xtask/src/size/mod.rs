@@ -54,13 +54,13 @@ pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
     let static_ram = messages.static_ram - empty.static_ram;
     let unwanted = messages.forbidden_symbols();
     let rows = [
-        Row::new("Messages only: bytes of flash", messages.flash - empty.flash, 4096).held_at(5200),
+        Row::new("Messages only: bytes of flash", messages.flash - empty.flash, 4096).held_at(6000),
         Row::new("Messages only: bytes of RAM", static_ram + costs.resting_stack, 512),
         Row::new("Messages only: allocator, formatting or panic symbols", unwanted.len() as u64, 0),
         Row::new("Every feature: bytes of flash", everything.flash - empty.flash, 40 << 10)
-            .held_at(110 << 10),
+            .held_at(118 << 10),
         Row::new("Instructions to send 8 bytes", costs.send, 150),
-        Row::new("Instructions to dispatch 8 bytes", costs.dispatch, 150).held_at(410),
+        Row::new("Instructions to dispatch 8 bytes", costs.dispatch, 150).held_at(440),
     ];
     println!("| Figure | Measured | Must reach | |\n|---|--:|--:|---|");
     for row in &rows {

@@ -22,14 +22,19 @@ type Count = u64;
 #[cfg(not(feature = "counters"))]
 type Count = u8;
 
+#[derive(Default)]
+struct Counts {
+    fenced_puts: Cell<Count>,
+    gets: Cell<Count>,
+}
+
 /// It also counts mapped puts and gets, so that one update both counts a put and marks it unfenced.
 #[derive(Default)]
 pub struct Fences {
     /// It is not zero if a put has completed since the last full fence, as a load could pass that.
     /// Above its lowest bit, it counts those of [`Fences::put`].
     unfenced_puts: Cell<Count>,
-    fenced_puts: Cell<Count>,
-    gets: Cell<Count>,
+    counts: [Counts; COUNTS as usize],
     scope: Scope,
 }
 
@@ -52,9 +57,7 @@ impl Fences {
     #[inline(always)]
     pub fn get(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
         self.read(memory, into);
-        if COUNTS {
-            self.gets.update(|gets| gets.wrapping_add(1));
-        }
+        self.counts.iter().for_each(|it| it.gets.update(|gets| gets.wrapping_add(1)));
     }
 
     /// Copies from shared memory, behind every completed put.
@@ -67,8 +70,9 @@ impl Fences {
 
     /// The puts and the gets that have been counted since the last call.
     pub fn take_counts(&self) -> [usize; 2] {
+        let Some(Counts { fenced_puts, gets }) = self.counts.first() else { return [0; 2] };
         let unfenced = self.unfenced_puts.replace((self.unfenced_puts.get() != 0).into());
-        [self.fenced_puts.take().wrapping_add(unfenced / 2), self.gets.take()].map(|it| it as usize)
+        [fenced_puts.take().wrapping_add(unfenced / 2), gets.take()].map(|it| it as usize)
     }
 
     /// Runs an atomic behind every completed put, and gives the word's old bits.
@@ -131,9 +135,7 @@ impl Fences {
     #[inline]
     pub fn flush(&self) {
         let counted = self.unfenced_puts.take() / 2;
-        if COUNTS {
-            self.fenced_puts.update(|puts| puts.wrapping_add(counted));
-        }
+        self.counts.iter().for_each(|it| it.fenced_puts.update(|puts| puts.wrapping_add(counted)));
         // Its partner is the same fence in a peer that puts and then gets.
         full_fence();
         self.scope.widen();
