@@ -469,6 +469,8 @@ typedef struct sp_handle {
 
 #define SP_PANICKED 19
 
+#define SP_NO_REPLY 20
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -630,7 +632,8 @@ sp_status sp_on(struct sp_client *client,
                 sp_handler handler,
                 void *user);
 
-// Answers a request, once, with an `SP_PLAIN` message. There is always room.
+// Answers a request, once, with an `SP_PLAIN` message. There is always room. If it is
+// refused, and the handler neither replies nor sends after that, the requester gets `SP_NO_REPLY`.
 sp_status sp_reply(struct sp_token *token, const struct sp_message *message);
 
 // Answers with an `SP_LONG` message of up to `medium` bytes, which land in the requester's memory.
@@ -638,8 +641,8 @@ sp_status sp_reply_long(struct sp_token *token,
                         const struct sp_message *message,
                         struct sp_remote destination);
 
-// Sends an `SP_PLAIN` request from a handler. If there is no room it is copied aside, which takes a
-// descriptor, and leaves later in order.
+// Sends an `SP_PLAIN` request from a handler. If there is no room it is copied aside, and leaves
+// later in order. That takes a descriptor, or on Linux room in the backlog.
 sp_status sp_token_send(struct sp_token *token,
                         struct sp_endpoint to,
                         const struct sp_message *message);
@@ -686,7 +689,7 @@ size_t sp_remote_len(struct sp_remote remote);
 // Allocates zeroed bytes on every rank, aligned to 64. Each rank calls it with the same size.
 sp_status sp_alloc(struct sp_context *cx, size_t len, struct sp_symmetric *block);
 
-// Frees a symmetric allocation. Each rank calls it.
+// Frees a symmetric allocation. Each rank calls it. Pointers to it then give `SP_STALE`.
 sp_status sp_free(struct sp_context *cx, struct sp_symmetric block);
 
 // Allocates zeroed bytes on this rank alone, aligned to 64.
