@@ -50,7 +50,7 @@ impl<'a> Programs<'a> {
                 .args(by_pkg_config.split_whitespace()),
             whole(&oshcc, "-std=c11 -pthread", "stalls.c"),
             whole(&oshcc, "-std=c11", "untouched.c"),
-            whole(&oshcc, "-std=c11", "large_tls.c"),
+            whole(&oshcc, "-std=c11 -pthread", "large_tls.c"),
         ]);
         let named = |compiler: &Path, flags: &str, file: &str, name: &str| {
             compile(compiler, flags, &sources.join(file), &programs.path(name))
