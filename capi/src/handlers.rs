@@ -120,7 +120,7 @@ fn with_token(
 }
 
 /// Answers a request, once, with an `SP_PLAIN` message. There is always room. If it is
-/// refused, and the handler neither replies nor sends after that, the requester gets `SP_NO_REPLY`.
+/// refused, and the handler sends the requester nothing else, that gets `SP_NO_REPLY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_reply(
     token: Option<&mut sp_token>,

@@ -7,8 +7,8 @@ use standpipe_core::{Error, Limit, port};
 
 use crate::reports;
 
-/// The most that `STANDPIPE_BACKLOG` can be, which keeps a queue under 2^32 frames.
-pub const MOST_BYTES: u64 = 16 << 30;
+/// The most that `STANDPIPE_BACKLOG` can be, which keeps a queue under 2^31 frames.
+pub const MOST_BYTES: u64 = 8 << 30;
 /// An empty queue keeps this much room, so that steady traffic allocates nothing.
 const KEPT_BYTES: usize = 4 << 20;
 /// Each frame starts with its tag and its length.

@@ -135,7 +135,7 @@ impl Config {
     }
 
     /// Sets the bytes that each context keeps of its handlers' sends, once their rings are full and no
-    /// descriptor is left: up to 16 GiB. They take memory only as they are used.
+    /// descriptor is left: up to 8 GiB. They take memory only as they are used.
     pub fn backlog(self, bytes: usize) -> Self {
         Self { backlog: (bytes as u64).min(backlog::MOST_BYTES) as usize, ..self }
     }

@@ -64,7 +64,7 @@ const SETTINGS: &[Setting] = &[
         name: "STANDPIPE_BACKLOG",
         meaning: "bytes of handlers' sends that can wait in a context, beyond the descriptors",
         apply: |config, text| match parse_bytes(text)? {
-            bytes if bytes as u64 > backlog::MOST_BYTES => Err("it must be at most 16 GiB".into()),
+            bytes if bytes as u64 > backlog::MOST_BYTES => Err("it must be at most 8 GiB".into()),
             bytes => Ok(config.backlog(bytes)),
         },
         show: |config| config.backlog.to_string(),

@@ -107,6 +107,7 @@ impl<'s> Driver<'_, 's> {
 
     /// Ends a flush with a poll, and fails it if a rank has been lost that no call has reported.
     pub fn report_after_flush(&mut self) -> Result<()> {
+        self.engine.shared.platform.check_lives();
         self.poll_quietly(BUDGET);
         for _ in 0..POLLS_TO_PART {
             if self.engine.unparted_loss().is_some() {

@@ -158,8 +158,12 @@ impl<'s, S: 'static> Context<'s, S> {
         let (ticket, completion) =
             engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
         engine.gather(ticket, peer);
-        engine.launch(ticket, peer, |engine, _, peer| {
-            engine.send_backlog(peer)?;
+        let end = engine.backlog_end(peer);
+        engine.records.get(ticket).into_iter().for_each(|it| it.scratch[0] = end.into());
+        engine.launch(ticket, peer, |engine, ticket, peer| {
+            let Some(record) = engine.records.get(ticket) else { return Ok(()) };
+            let end = record.scratch[0] as u32;
+            engine.send_backlog(peer, end)?;
             engine.await_late_puts(peer)
         });
         Ok(Handle::pending(completion))

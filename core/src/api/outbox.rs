@@ -182,7 +182,7 @@ impl Asker {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     MayReply,
-    /// A reply has failed, and the context had this count of sends then. It may still reply.
+    /// A reply has failed, and the requester had this count of sends to it then. It may still reply.
     HasFailed(u32),
     /// A request whose handler has the `NO_REPLY` hint.
     Silent,
@@ -234,7 +234,7 @@ impl<'a> Token<'a> {
     /// Whether a reply has failed, and the handler has found no other way to answer.
     #[inline]
     pub(super) fn leaves_asker_waiting(&self) -> bool {
-        matches!(self.standing, Standing::HasFailed(sends) if sends == self.outbox.engine.ledger.begun())
+        matches!(self.standing, Standing::HasFailed(sends) if sends == self.outbox.engine.sends_to(self.from))
             && !self.is_put_off.get()
     }
 
@@ -262,7 +262,7 @@ impl<'a> Token<'a> {
     /// [`Error::PeerLost`] if the requester has died meanwhile.
     ///
     /// If it is refused, the requester gets [`Error::ReplyFailed`], unless the handler goes on to
-    /// reply or send, takes its [`Token::asker`], or runs again.
+    /// reply or send to it, takes its [`Token::asker`], or runs again.
     #[inline(always)]
     pub fn reply<T: Data + ?Sized>(
         &mut self,
@@ -287,7 +287,7 @@ impl<'a> Token<'a> {
     #[inline]
     pub fn fail_reply(&mut self) {
         if self.may_reply() {
-            self.standing = Standing::HasFailed(self.outbox.engine.ledger.begun());
+            self.standing = Standing::HasFailed(self.outbox.engine.sends_to(self.from));
         }
     }
 

@@ -15,17 +15,42 @@ pub type TakeFrame<'a> = dyn FnMut(usize, u32, [&[u8]; 2]) -> bool + 'a;
 /// A queue of frames from each of a rank's contexts to each peer. Only a context's owner uses that
 /// context's queues.
 pub trait Backlog: Sync {
-    /// Appends a frame, or fails with an error that names the limit. A queue has under 2^32 frames.
+    /// Appends a frame, or fails with an error that names the limit. A queue has under 2^31 frames.
     fn push(&self, context: usize, peer: usize, tag: u32, parts: &[&[u8]]) -> Result<()>;
 
     /// Offers each peer's frames from the oldest on, and drops each, until one is not taken.
     fn drain(&self, context: usize, take: &mut TakeFrame<'_>);
 }
 
+/// Wrapping counts of the frames that have entered and left one peer's backlog.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Backlogged {
+    added: u32,
+    taken: u32,
+}
+
 impl Engine<'_> {
     #[inline]
+    fn backlogged(&self, peer: usize) -> Backlogged {
+        self.wire.peer(peer).and_then(|entry| entry.backlog.first().copied()).unwrap_or_default()
+    }
+
+    #[inline]
     pub fn has_backlog(&self, peer: usize) -> bool {
-        self.wire.peer(peer).is_some_and(|entry| entry.backlog != [0; _])
+        let Backlogged { added, taken } = self.backlogged(peer);
+        added != taken
+    }
+
+    /// Marks the present end of a peer's backlog, for [`Engine::send_backlog`].
+    pub fn backlog_end(&self, peer: usize) -> u32 {
+        self.backlogged(peer).added
+    }
+
+    /// A count that each request to a peer changes, whether it leaves or is deferred.
+    #[cold]
+    pub fn sends_to(&self, peer: usize) -> u32 {
+        let sent = self.wire.peer(peer).map_or(0, |entry| entry.sent.wrapping_add(entry.stalled));
+        sent.wrapping_add(self.backlog_end(peer))
     }
 
     /// Keeps a request for later polls to send.
@@ -40,7 +65,9 @@ impl Engine<'_> {
             self.wire.update(peer, |entry| entry.stalled += 1);
             self.in_flight += 1;
         }
-        self.wire.update(peer, |entry| entry.backlog = entry.backlog.map(|frames| frames + 1));
+        self.wire.update(peer, |entry| {
+            entry.backlog.iter_mut().for_each(|it| it.added = it.added.wrapping_add(1))
+        });
         self.ledger.begin(1);
         self.has_chores = true;
         Ok(())
@@ -56,13 +83,15 @@ impl Engine<'_> {
         })
     }
 
-    /// For the head of a peer's retry list: fails with `WouldBlock` until its backlog has left.
-    pub fn send_backlog(&mut self, to: usize) -> Result<()> {
-        self.drain_backlogs(&|engine, peer, tag, parts| match peer == to {
+    /// For the head of a peer's retry list: fails with `WouldBlock` until its backlog has left, up to
+    /// a mark. Later frames can be behind others on that list.
+    pub fn send_backlog(&mut self, to: usize, end: u32) -> Result<()> {
+        let is_due = |engine: &Engine<'_>| end.wrapping_sub(engine.backlogged(to).taken) as i32 > 0;
+        self.drain_backlogs(&|engine, peer, tag, parts| match peer == to && is_due(engine) {
             true => engine.wire.send(peer, Place::Retry, tag, parts),
             false => Err(Error::WouldBlock),
         });
-        if self.has_backlog(to) { Err(Error::WouldBlock) } else { Ok(()) }
+        if is_due(self) { Err(Error::WouldBlock) } else { Ok(()) }
     }
 
     /// Drops the backlog of a peer that is gone or has restarted.
@@ -90,7 +119,9 @@ impl Engine<'_> {
                 Ok(()) | Err(Error::PeerLost { .. }) => {}
                 Err(error) => self.notice(error),
             }
-            self.wire.update(peer, |entry| entry.backlog = entry.backlog.map(|frames| frames - 1));
+            self.wire.update(peer, |entry| {
+                entry.backlog.iter_mut().for_each(|it| it.taken = it.taken.wrapping_add(1))
+            });
             if !self.has_backlog(peer) {
                 self.wire.update(peer, |entry| entry.stalled -= 1);
                 self.in_flight -= 1;

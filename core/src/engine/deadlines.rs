@@ -1,9 +1,12 @@
-//! The timeout of handles that are awaited. A future holds no context and no clock, so it marks its
+//! The timeout and the patience of handles that are awaited. A future holds no context and no clock, so it marks its
 //! descriptor and rings its context, whose polls keep the time.
 
 use super::Engine;
 use super::descriptors::Ticket;
+use super::wait::nanoseconds;
 use crate::error::Error;
+use crate::fmt::alert;
+use crate::transport::platform::NO_CLOCK;
 
 #[derive(Default)]
 pub struct Deadlines {
@@ -11,6 +14,9 @@ pub struct Deadlines {
     awaits_seen: u32,
     /// The record that is due first, and when.
     earliest: Option<(Ticket, u64)>,
+    /// While the context sleeps with operations in flight: its count of ended work as it began to,
+    /// and when that is reported, until it has been.
+    stall: Option<(u32, Option<u64>)>,
 }
 
 impl Engine<'_> {
@@ -52,6 +58,32 @@ impl Engine<'_> {
             }
         }
         (expired, earliest)
+    }
+
+    /// Before a sleep outside the runtime: reports operations that have been in flight for long with
+    /// nothing done, as nobody else waits for them in a call. Gives the nanoseconds until it would.
+    pub(super) fn report_stalled_handles(&mut self) -> Option<u64> {
+        let (setup, patience) = (self.shared.setup, self.shared.setup.patience()?);
+        let is_in_flight = self.records.find(None, |_| true).is_some();
+        let (now, ended) = (self.shared.platform.now(), self.ledger.activity().1);
+        let stall = &mut self.upkeep.as_mut()?.deadlines.stall;
+        let fresh = (ended, Some(now.saturating_add(nanoseconds(patience))));
+        *stall = (is_in_flight && now != NO_CLOCK)
+            .then(|| stall.filter(|it| it.0 == ended).unwrap_or(fresh));
+        let due = &mut stall.as_mut()?.1;
+        if due.take_if(|due| now >= *due).is_some() {
+            let (what, waited) = ("a handle", patience.as_millis() as u64);
+            alert!(
+                setup,
+                Some(what),
+                "rank {}, context {}, has waited {} ms for {}",
+                setup.rank,
+                self.context,
+                waited,
+                what
+            );
+        }
+        due.map(|due| due - now)
     }
 
     /// The nanoseconds until an awaited handle is due, which are at least one.

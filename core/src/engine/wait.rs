@@ -35,7 +35,7 @@ const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 const NAP_DOUBLINGS: u32 = 6;
 const ARMED_NAP_NANOSECONDS: u64 = 200_000;
 
-fn nanoseconds(duration: Duration) -> u64 {
+pub(super) fn nanoseconds(duration: Duration) -> u64 {
     let whole = duration.as_secs().saturating_mul(1_000_000_000);
     whole.saturating_add(duration.subsec_nanos().into())
 }
@@ -255,7 +255,7 @@ impl<'s> Engine<'s> {
         }
         let nap = (is_deaf || self.restless || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
         let most = nap.or_else(|| self.link()?.longest_sleep());
-        most.into_iter().chain(self.time_to_deadline()).min()
+        [most, self.time_to_deadline(), self.report_stalled_handles()].into_iter().flatten().min()
     }
 
     /// Calls off the sleep that [`Engine::arm`] announced, so that peers stop waking it.

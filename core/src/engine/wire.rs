@@ -1,6 +1,7 @@
 //! The peer table, and the sending of frames over each peer's route.
 #![allow(unsafe_code)]
 
+use super::backlog::Backlogged;
 use super::counters::{Counter, Ledger};
 use super::frame::Tag;
 use super::shared::Shared;
@@ -30,8 +31,8 @@ pub struct Peer {
     pub(super) unreported: bool,
     /// Entries on the retry list, which new requests must not overtake.
     pub(super) stalled: u32,
-    /// Frames in its [`Backlog`](super::backlog::Backlog).
-    pub(super) backlog: [u32; !FAVOUR_SIZE as usize],
+    /// Bare metal has none.
+    pub(super) backlog: [Backlogged; !FAVOUR_SIZE as usize],
     /// The retry pass in which it last had no room.
     pub(super) full_in_pass: u32,
     /// Counted frames sent to it, and run from it.

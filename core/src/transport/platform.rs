@@ -126,6 +126,10 @@ pub unsafe trait Platform: Sync {
         let _ = rank;
     }
 
+    /// For a flush: as [`Platform::check_life`] of every rank whose alarm is raised. It may pass over
+    /// those of the last fraction of a second.
+    fn check_lives(&self) {}
+
     /// The ranks whose exposed memory a copy may reach. Without them, only this rank's own.
     #[doc(hidden)]
     fn neighbours(&self) -> Option<&dyn Neighbours> {

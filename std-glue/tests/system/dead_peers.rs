@@ -80,3 +80,27 @@ fn a_rank_outlives_the_thread_that_joined_for_it() {
         side.succeeded();
     }
 }
+
+#[test]
+fn a_flush_alone_finds_the_death() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        let word = cx.alloc::<u64>(1)?.on(1);
+        if job.rank() == 1 {
+            await_mark("put");
+            kill_self();
+        }
+        cx.put_unflushed(word, &[1])?;
+        mark("put");
+        await_mark("dead");
+        assert_eq!(cx.flush(), Err(LOST));
+        Ok(())
+    });
+    let folder = tempfile::TempDir::new().unwrap();
+    let socket = folder.path().join("socket");
+    let program = program.with("SYSTEM_TEST_MARKS", folder.path().display());
+    let (mut survivor, mut victim) = (program.listening(&socket), program.connecting(&socket));
+    assert_eq!(victim.finish().status, None);
+    std::fs::write(folder.path().join("dead"), "").unwrap();
+    survivor.finish().succeeded();
+}

@@ -1,5 +1,7 @@
 //! Handlers that send more than they receive.
 
+use std::mem;
+
 use standpipe::reduce::Sum;
 use standpipe::{Error, Limit, Message, Outbox, Work};
 
@@ -74,4 +76,35 @@ fn the_backlog_keeps_order_holds_a_flush_and_names_its_limit() {
         let program = program.with("STANDPIPE_DESCRIPTORS", descriptors);
         program.with("STANDPIPE_BACKLOG", "1M").with_marks(|it| it.launched(2)).ended(0, said);
     }
+}
+
+#[test]
+fn a_flush_among_deferred_messages_keeps_their_order() {
+    let program = Program::of_ranks(|job| {
+        job.on(TASK, |count: &mut u32, _, &number| {
+            assert_eq!(mem::replace(count, number + 1), number)
+        })?;
+        let mut cx = job.context(0_u32)?;
+        let mut flushes = Vec::new();
+        // Into the ring, and then into descriptors and the backlog.
+        for numbers in [0..10, 10..1000].into_iter().filter(|_| job.rank() == 0) {
+            let end = numbers.end;
+            job.post(0, move |sent: &mut u32, outbox: &mut Outbox| {
+                numbers.clone().for_each(|number| outbox.send(1, TASK, &number).unwrap());
+                *sent = end;
+                Work::Done
+            })?;
+            cx.wait_until(|sent| *sent == end)?;
+            flushes.push(cx.start_flush(1)?);
+        }
+        if job.rank() == 0 {
+            mark("sent")
+        } else {
+            await_mark("sent")
+        }
+        flushes.into_iter().try_for_each(|flush| cx.wait(flush))?;
+        assert_eq!(cx.finish()?, 1000);
+        Ok(())
+    });
+    program.with("STANDPIPE_RING_SLOTS", 4).with_marks(|it| it.launched(2)).succeeded();
 }

@@ -1,9 +1,9 @@
 //! What a program that has no logger is told on standard error.
 
-use std::process;
 use std::time::Duration;
+use std::{process, thread};
 
-use standpipe::{Error, Message};
+use standpipe::{Error, Message, Triggers};
 
 use crate::support::*;
 
@@ -82,4 +82,26 @@ fn errors_past_those_that_a_context_keeps_are_counted() {
         Ok(cx.finish()?)
     });
     program.alone().succeeded();
+}
+
+#[test]
+fn a_handle_that_is_awaited_for_long_is_reported() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        if job.rank() == 1 {
+            await_mark("waited");
+        }
+        let barrier = cx.world().start_barrier()?;
+        if job.rank() == 0 {
+            job.share(&mut cx, |shared| {
+                shared.enable(Triggers::ARRIVAL);
+                thread::sleep(Duration::from_secs(1));
+            })?;
+            mark("waited");
+        }
+        cx.wait(barrier)?;
+        Ok(cx.finish()?)
+    });
+    let outcome = program.with("STANDPIPE_PATIENCE", 0.05).with_marks(|it| it.launched(2));
+    outcome.said(0, &["standpipe: rank 0, context 0, has waited 50 ms for a handle\n"]);
 }

@@ -72,6 +72,11 @@ pub fn a_reply_that_cannot_be_sent_comes_back(mut party: Party<'_>) -> Result<()
             assert!(token.reply(REPLY, &vec![0; token.limits().reply() + 1]).is_err());
             let asker = token.source();
             match remedy {
+                // A message to another endpoint is no answer.
+                0 if asker != token.endpoint() => {
+                    let own = token.endpoint();
+                    token.send(own, NOTE, b"onward").expect("it can be deferred");
+                }
                 0 => {}
                 1 => token.send(asker, NOTE, b"sent").expect("it can be deferred"),
                 _ => inbox.askers.push(token.asker()),
@@ -80,7 +85,8 @@ pub fn a_reply_that_cannot_be_sent_comes_back(mut party: Party<'_>) -> Result<()
     })?;
     (0..3).try_for_each(|remedy| party.cx.send(party.next, WORDY, &remedy))?;
     assert_eq!(party.news(), Error::ReplyFailed { rank: party.next.rank, number: OWN });
-    party.expect([Note::request(party.next, &[], b"sent")])?;
+    let onward = (party.next != party.me).then(|| Note::request(party.me, &[], b"onward"));
+    party.expect(onward.into_iter().chain([Note::request(party.next, &[], b"sent")]))?;
     party.finish()
 }
 

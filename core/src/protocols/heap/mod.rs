@@ -120,7 +120,8 @@ impl<'s> Heap<'s> {
         candidate
     }
 
-    /// The highest place for a local block, outside the quarantine if there is one.
+    /// The highest place for a local block that is outside the quarantine, if that takes no more than
+    /// an eighth of the segment from the room for symmetric blocks.
     fn place_local(&self, len: u64) -> Block {
         let highest = self.place_below(self.size, len);
         let mut candidate = highest;
@@ -130,7 +131,8 @@ impl<'s> Heap<'s> {
             }
             candidate = self.place_below(freed.offset, len);
         }
-        if self.position(Kind::Local, candidate).is_some() { candidate } else { highest }
+        let is_near = highest.offset - candidate.offset <= self.size / 8;
+        if is_near && self.position(Kind::Local, candidate).is_some() { candidate } else { highest }
     }
 
     fn place_below(&self, ceiling: u64, len: u64) -> Block {

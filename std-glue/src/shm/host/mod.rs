@@ -68,6 +68,7 @@ pub struct Host {
     birthplace: Birthplace,
     has_barrier: bool,
     next_patrol: AtomicU64,
+    next_look_at_alarms: AtomicU64,
     exit: fn(u8) -> !,
 }
 
@@ -132,6 +133,7 @@ impl Host {
             doorbells: vec![OnceLock::new(); setup.limits.contexts],
             has_barrier,
             next_patrol: 0.into(),
+            next_look_at_alarms: 0.into(),
             exit: config.exit,
         })
     }

@@ -1,6 +1,7 @@
 //! Looks for deaths, where no launcher of ours reports them.
 
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -22,16 +23,33 @@ impl Host {
         (watches || self.lifeline().is_some()).then_some(PATROL)
     }
 
-    pub(super) fn look_for_deaths(&self) {
+    /// Whether it has to look for deaths, and has not done so lately by this count.
+    fn is_due(&self, next: &AtomicU64) -> bool {
         if self.patrol_time().is_none() {
-            return;
+            return false;
         }
         let now = nanoseconds(ClockId::MonotonicCoarse);
         // Relaxed: it only spaces out the system calls.
-        if now < self.next_patrol.load(Relaxed) {
+        let is_due = now >= next.load(Relaxed);
+        if is_due {
+            next.store(now + PATROL.as_nanos() as u64 / 2, Relaxed);
+        }
+        is_due
+    }
+
+    /// A patrol looks only at the next rank, so that it touches no page of the others.
+    pub(super) fn look_at_alarmed(&self) {
+        if self.is_due(&self.next_look_at_alarms) {
+            let near = (0..self.setup.ranks).filter(|&rank| !self.is_far(rank));
+            near.filter(|&rank| self.control.generations(rank).is_alarmed())
+                .for_each(|rank| self.look_at(rank));
+        }
+    }
+
+    pub(super) fn look_for_deaths(&self) {
+        if !self.is_due(&self.next_patrol) {
             return;
         }
-        self.next_patrol.store(now + PATROL.as_nanos() as u64 / 2, Relaxed);
         let rank = self.setup.rank;
         let is_renewed = !self.birthplace.is_an_ancestor()
             && self.death_lock.as_ref().is_some_and(DeathLock::renew);

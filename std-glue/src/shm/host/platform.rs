@@ -138,6 +138,10 @@ unsafe impl Platform for Host {
         self.look_at(rank);
     }
 
+    fn check_lives(&self) {
+        self.look_at_alarmed();
+    }
+
     fn neighbours(&self) -> Option<&dyn Neighbours> {
         Some(self)
     }
