@@ -72,12 +72,7 @@ impl Books {
                 );
             }
         } else if let Some(unrun @ 1..) = control.add_balance(self.balance.get()) {
-            say(
-                None,
-                format_args!(
-                    "the job ended without `finish`, and {unrun} of its messages never ran"
-                ),
-            );
+            say(None, format_args!("the job ended while {unrun} of its messages had yet to run"));
         }
     }
 }

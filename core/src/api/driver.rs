@@ -134,17 +134,7 @@ impl<'s> Driver<'_, 's> {
                 what,
                 self.engine.rank_of(peer)
             ),
-            (what, None) => {
-                alert!(
-                    self.engine.shared.setup,
-                    Some(what),
-                    "rank {}, context {}, has waited {} ms for {}",
-                    rank,
-                    context,
-                    waited,
-                    what
-                )
-            }
+            (what, None) => self.engine.report_wait(what),
         }
     }
 

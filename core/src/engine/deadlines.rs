@@ -1,5 +1,5 @@
-//! The timeout and the patience of handles that are awaited. A future holds no context and no clock, so it marks its
-//! descriptor and rings its context, whose polls keep the time.
+//! The timeout and the patience of waits that no blocking call can time. A future holds no context and
+//! no clock, so it marks its descriptor and rings its context, whose polls keep the time.
 
 use super::Engine;
 use super::descriptors::Ticket;
@@ -17,6 +17,8 @@ pub struct Deadlines {
     /// While the context sleeps with operations in flight: its count of ended work as it began to,
     /// and when that is reported, until it has been.
     stall: Option<(u32, Option<u64>)>,
+    /// When a `quiesce` whose waves find nothing new is reported, until it has been.
+    quiesce_due: Option<u64>,
 }
 
 impl Engine<'_> {
@@ -63,7 +65,7 @@ impl Engine<'_> {
     /// Before a sleep outside the runtime: reports operations that have been in flight for long with
     /// nothing done, as nobody else waits for them in a call. Gives the nanoseconds until it would.
     pub(super) fn report_stalled_handles(&mut self) -> Option<u64> {
-        let (setup, patience) = (self.shared.setup, self.shared.setup.patience()?);
+        let patience = self.shared.setup.patience()?;
         let is_in_flight = self.records.find(None, |_| true).is_some();
         let (now, ended) = (self.shared.platform.now(), self.ledger.activity().1);
         let stall = &mut self.upkeep.as_mut()?.deadlines.stall;
@@ -72,18 +74,39 @@ impl Engine<'_> {
             .then(|| stall.filter(|it| it.0 == ended).unwrap_or(fresh));
         let due = &mut stall.as_mut()?.1;
         if due.take_if(|due| now >= *due).is_some() {
-            let (what, waited) = ("a handle", patience.as_millis() as u64);
-            alert!(
-                setup,
-                Some(what),
-                "rank {}, context {}, has waited {} ms for {}",
-                setup.rank,
-                self.context,
-                waited,
-                what
-            );
+            self.report_wait("a handle");
+            return None;
         }
         due.map(|due| due - now)
+    }
+
+    /// After a wave of `quiesce` that needs another. Waves keep their caller busy, so its own wait
+    /// never looks long.
+    pub fn report_stalled_quiesce(&mut self, has_more_run: bool) {
+        let Some(patience) = self.shared.setup.patience() else { return };
+        let Some(upkeep) = self.upkeep.as_mut() else { return };
+        let (now, due) = (self.shared.platform.now(), &mut upkeep.deadlines.quiesce_due);
+        if has_more_run {
+            *due = (now != NO_CLOCK).then(|| now.saturating_add(nanoseconds(patience)));
+        } else if due.take_if(|due| now >= *due).is_some() {
+            self.report_wait("work that no context is running");
+        }
+    }
+
+    #[cold]
+    pub fn report_wait(&self, what: &'static str) {
+        let setup = self.shared.setup;
+        let waited = setup.patience().unwrap_or_default().as_millis() as u64;
+        let (rank, context) = (setup.rank, self.context);
+        alert!(
+            setup,
+            Some(what),
+            "rank {}, context {}, has waited {} ms for {}",
+            rank,
+            context,
+            waited,
+            what
+        );
     }
 
     /// The nanoseconds until an awaited handle is due, which are at least one.

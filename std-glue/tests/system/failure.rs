@@ -133,8 +133,12 @@ fn an_unopened_context_fails_finish_only_if_it_has_mail() {
         );
         Ok(())
     });
-    for case in ["mail", "none"] {
-        program.with("STANDPIPE_CONTEXTS", 2).in_case(case).succeeds_as_any_pair();
+    let program = program.with("STANDPIPE_CONTEXTS", 2);
+    program.in_case("none").succeeds_as_any_pair();
+    // Unless the message has come back first, the job also says that it has not run.
+    let mail = program.in_case("mail");
+    for outcome in [mail.launched(2), mail.threaded(2)].into_iter().chain(mail.joined()) {
+        outcome.said(0, &[]);
     }
 }
 

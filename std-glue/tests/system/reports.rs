@@ -1,9 +1,9 @@
 //! What a program that has no logger is told on standard error.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use standpipe::{Error, Message, Triggers};
+use standpipe::{Endpoint, Error, Message, Triggers};
 
 use crate::support::*;
 
@@ -47,7 +47,7 @@ fn a_job_that_ends_with_messages_unrun_says_how_many() {
         }
         Ok(())
     });
-    let said = "standpipe: the job ended without `finish`, and 3 of its messages never ran\n";
+    let said = "standpipe: the job ended while 3 of its messages had yet to run\n";
     for (case, said) in [("exit", said), ("drop", said), ("none", "")] {
         program.in_case(case).with_marks(|it| it.launched(2)).ended(0, said);
     }
@@ -104,4 +104,28 @@ fn a_handle_that_is_awaited_for_long_is_reported() {
     });
     let outcome = program.with("STANDPIPE_PATIENCE", 0.05).with_marks(|it| it.launched(2));
     outcome.said(0, &["standpipe: rank 0, context 0, has waited 50 ms for a handle\n"]);
+}
+
+#[test]
+fn a_quiesce_that_waits_for_an_idle_context_is_reported() {
+    let program = Program::of_ranks(|job| {
+        job.on(NOTE, |(): &mut (), _, ()| {})?;
+        let (mut cx, mut idle) = (job.context(())?, job.context(())?);
+        cx.send(Endpoint { rank: 1, context: 1 }, NOTE, &())?;
+        let quiesce = cx.world().start_quiesce()?;
+        let end = Instant::now() + Duration::from_secs(1);
+        while Instant::now() < end {
+            cx.poll()?;
+        }
+        while !quiesce.is_done() {
+            idle.poll()?;
+            cx.poll()?;
+        }
+        thread::scope(|scope| {
+            scope.spawn(|| idle.finish().unwrap());
+            Ok(cx.finish()?)
+        })
+    });
+    let program = program.with("STANDPIPE_CONTEXTS", 2).with("STANDPIPE_PATIENCE", 0.05);
+    program.launched(2).said(0, &["has waited 50 ms for work that no context is running\n"]);
 }

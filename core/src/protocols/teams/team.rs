@@ -324,7 +324,9 @@ impl<'s> Team<'s> {
             if call.vote.counts_activity() {
                 let [begun, ended]: [u32; 2] =
                     try_pod_read_unaligned(waves.data()).unwrap_or_default();
-                if self.ended_by_last_wave.replace(ended) != Some(begun) {
+                let before = self.ended_by_last_wave.replace(ended);
+                if before != Some(begun) {
+                    engine.report_stalled_quiesce(before != Some(ended));
                     return Ok(false);
                 }
             } else if !is_small {
