@@ -633,7 +633,7 @@ sp_status sp_on(struct sp_client *client,
                 void *user);
 
 // Answers a request, once, with an `SP_PLAIN` message. There is always room. If it is
-// refused, and the handler neither replies nor sends after that, the requester gets `SP_NO_REPLY`.
+// refused, and the handler sends the requester nothing else, that gets `SP_NO_REPLY`.
 sp_status sp_reply(struct sp_token *token, const struct sp_message *message);
 
 // Answers with an `SP_LONG` message of up to `medium` bytes, which land in the requester's memory.
