@@ -55,6 +55,8 @@ static void tell(size_t task, uint16_t number, const void *payload, size_t len) 
 static Answer ask(void) {
     static unsigned questions;
     CHECK(++questions < MOST_QUESTIONS);
+    // Questions with no pause between them keep the high task awake, and the low one from running.
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     float x = (float)(questions % 997 + 1) / 1000;
     tell(HIGH, ASK, &x, sizeof x);
     OK(sp_wait_until(cx, take, &answers));
