@@ -119,6 +119,12 @@ impl Driver<'_, '_> {
         }
         self.decide(deciders, Purpose::Free, block, objection)?;
         self.give_up(kind, block);
+        if deciders == Kind::Symmetric {
+            // A neighbour may not have returned from the free yet, and its table is the one checked.
+            let platform = self.engine.shared.platform;
+            let tables = (0..self.engine.ranks).filter_map(|rank| platform.generations(rank));
+            tables.for_each(|table| table.remove(block.generation));
+        }
         if kind == Kind::Local && self.engine.pinnable_segment().is_some() {
             self.stack.upper()?.heap.quarantine(block);
         }

@@ -73,8 +73,12 @@ impl Generations {
         self.slot(generation).store(generation, RELAXED);
     }
 
+    /// Every rank of a host removes a symmetric block from every table, so the slot may be empty
+    /// already, or have its next block.
     pub(crate) fn remove(&self, generation: u32) {
-        self.slot(generation).store(0, RELAXED);
+        if self.has(generation) {
+            _ = self.slot(generation).compare_exchange(generation, 0, RELAXED, RELAXED);
+        }
     }
 
     /// The generation that follows `last` for a kind that has `live` blocks. It is zero, which is

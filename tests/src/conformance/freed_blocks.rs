@@ -28,6 +28,10 @@ pub fn a_symmetric_one_is_refused_by_every_operation(mut party: Party<'_>) -> Re
         let freed = cx.alloc::<u64>(WORDS)?;
         cx.put_value(freed.on((cx.rank() + 1) % cx.ranks()), 1)?;
         cx.free(freed)?;
+        for rank in 0..cx.ranks() {
+            // That rank may still be inside its own `free`.
+            assert_eq!(cx.put_value(freed.on(rank), 2), Err(Error::StalePointer { rank }));
+        }
         let live = cx.alloc::<u64>(WORDS)?;
         cx.put(live.on(cx.rank()), &KEPT)?;
         assert_eq!(cx.free(freed), Err(Error::NotAllocated));
