@@ -80,7 +80,7 @@ pub(crate) fn status_of(error: Error) -> sp_status {
             SP_NO_HANDLER
         }
         ReplyFailed { .. } => SP_NO_REPLY,
-        PeerMessagesOnly { .. } => SP_MISMATCH,
+        PeerLacksProtocol { .. } => SP_MISMATCH,
         PeerLost { .. } => SP_PEER_LOST,
         PeerFinished { .. } => SP_PEER_FINISHED,
         PinRefused { .. } | PeerRefused { .. } => SP_PIN_REFUSED,

@@ -2,6 +2,8 @@
 
 use thiserror::Error;
 
+use crate::protocol_set::Protocols;
+
 /// The result of a Standpipe operation.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
@@ -119,8 +121,8 @@ pub enum Error {
     WindowSilent,
     #[error("the client was set up for messages only")]
     MessagesOnly,
-    #[error("rank {rank} has messages only: no collectives, allocations, transfers or atomics")]
-    PeerMessagesOnly { rank: usize },
+    #[error("this needs the protocol {protocol}, which rank {rank} was built without")]
+    PeerLacksProtocol { protocol: Protocols, rank: usize },
     #[error("invalid set-up: {0}")]
     InvalidSetup(&'static str),
 }

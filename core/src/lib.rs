@@ -20,6 +20,7 @@ mod engine;
 mod error;
 #[cfg(not(loom))]
 mod fmt;
+mod protocol_set;
 #[cfg(not(loom))]
 mod protocols;
 mod transport;
@@ -84,11 +85,10 @@ pub mod port {
     pub use crate::blocks::sync::AtomicU32;
     pub use crate::engine::backlog::{Backlog, TakeFrame};
     pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
+    pub use crate::protocol_set::Protocols;
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
     pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
-    #[doc(hidden)]
-    pub use crate::transport::link::PeerProtocols;
     pub use crate::transport::link::{Envelope, Link, Loan};
     #[doc(hidden)]
     pub use crate::transport::neighbours::{Neighbours, Reach};

@@ -45,8 +45,8 @@ impl<S: 'static> Context<'_, S> {
     /// All of a rank's segment, for a runtime that names memory by offsets. Use only the parts that
     /// are allocated: the system may be unable to back the others.
     pub fn segment(&self, rank: usize) -> Result<Remote<u8>> {
-        let (generation, len) =
-            (self.client().presence(rank)?.epoch, self.client().limits().segment);
+        let (client, generation) = (self.client(), self.client().presence(rank)?.epoch);
+        let len = client.shared.platform.segment_bytes(rank).unwrap_or(client.limits().segment);
         Ok(Remote::new(Span { rank: rank as u32, generation, address: 0, len }))
     }
 }

@@ -280,7 +280,7 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
         }
         driver.engine.count(Counter::Quiesces);
         match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {
-            Err(Error::PeerMessagesOnly { rank }) => finish_without(driver, rank)?,
+            Err(Error::PeerLacksProtocol { rank, .. }) => finish_without(driver, rank)?,
             Err(error) if !FAVOUR_SIZE && shared.setup.keep_going => outlast(driver, error)?,
             agreed => agreed?,
         }

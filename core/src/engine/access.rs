@@ -5,6 +5,7 @@ use core::ptr::{self, NonNull};
 
 use super::Engine;
 use super::regions::Span;
+use super::setup::MAX_EXPOSURES;
 use super::shared::exposures::{EPOCH_SHIFT, board_of, name_of};
 use crate::blocks::board::Visit;
 use crate::blocks::cache::Access;
@@ -48,7 +49,7 @@ impl<'s> Engine<'s> {
     /// What can be told of a span in exposed memory without its owner's board.
     pub(super) fn check_exposed(&self, span: Span) -> Result<()> {
         let rank = span.rank as usize;
-        if usize::from(span.region()) > self.shared.setup.limits.exposures || span.end().is_none() {
+        if usize::from(span.region()) > MAX_EXPOSURES || span.end().is_none() {
             return Err(Error::OutOfBounds);
         }
         let is_current =

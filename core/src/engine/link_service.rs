@@ -3,8 +3,9 @@
 
 use super::Engine;
 use super::frame::{Frame, Outcome, Protocols, Tag};
+use crate::protocol_set::Protocols as ProtocolSet;
 use crate::transport::Lane;
-use crate::transport::link::{Envelope, Link, PeerProtocols};
+use crate::transport::link::{Envelope, Link};
 
 /// With more lanes held up than this, the rest wait for the next poll.
 const MOST_HELD: usize = 8;
@@ -27,8 +28,8 @@ impl<'s> Engine<'s> {
     }
 
     #[inline]
-    pub fn protocols_of(&self, peer: usize) -> PeerProtocols {
-        self.wire.link.as_ref().map_or(PeerProtocols::All, |link| link.protocols_of(peer))
+    pub fn protocols_of(&self, peer: usize) -> Option<ProtocolSet> {
+        self.wire.link.as_ref().map_or(Some(ProtocolSet::all()), |link| link.protocols_of(peer))
     }
 
     /// Runs frames for up to half of the budget, which leaves the rings their turn.

@@ -14,8 +14,8 @@ use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes};
 use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::storage::{Carver, room_for};
 use crate::error::{Error, Result};
+use crate::protocol_set::Protocols;
 use crate::transport::card::Capabilities;
-use crate::transport::link::PeerProtocols;
 use crate::transport::presence::Life;
 
 /// Bytes in some rank's memory, as they travel.
@@ -289,14 +289,15 @@ impl<'s> Engine<'s> {
         }
         let rank = self.peer(span.rank as usize, 0)?;
         self.admit_rank(rank)?;
-        if self.protocols_of(rank) == PeerProtocols::Messages {
-            return Err(Error::PeerMessagesOnly { rank });
+        if self.protocols_of(rank).is_some_and(|it| !it.contains(Protocols::TRANSFERS)) {
+            return Err(Error::PeerLacksProtocol { protocol: Protocols::TRANSFERS, rank });
         }
         if span.is_exposed() {
             return self.check_exposed(span).map(|()| None);
         }
         let end = span.address.checked_add(span.len);
-        if end.is_none_or(|end| end > self.shared.setup.limits.segment) {
+        let theirs = self.shared.platform.segment_bytes(rank);
+        if end.is_none_or(|end| end > theirs.unwrap_or(self.shared.setup.limits.segment)) {
             return Err(Error::OutOfBounds);
         }
         if self.is_stale(span) {

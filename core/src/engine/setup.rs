@@ -17,7 +17,7 @@ const MAX_TEAMS: usize = 64;
 /// The most of anything else that is counted.
 const MAX_COUNT: usize = 1 << 16;
 /// Higher regions are where pointers that left their range point.
-const MAX_EXPOSURES: usize = 1 << 14;
+pub const MAX_EXPOSURES: usize = 1 << 14;
 /// Offsets in a remote pointer have 48 bits.
 const MAX_SEGMENT: u64 = 1 << 48;
 

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use super::Lane;
 use super::bell::Bell;
 use super::presence::{Life, Presence};
+use crate::protocol_set::Protocols;
 
 /// What a link delivers, unchanged, with each frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,17 +43,6 @@ impl Loan {
         // SAFETY: by the two promises.
         unsafe { self.0.as_ref() }
     }
-}
-
-/// What a link knows of the protocols that a peer has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PeerProtocols {
-    /// Every protocol.
-    All,
-    /// Messages alone. A frame of any other protocol ends the link.
-    Messages,
-    /// Either of those: the peer has not shown which.
-    Unknown,
 }
 
 /// One context's end of a reliable carrier that keeps each peer's lanes apart, and each in order.
@@ -111,11 +101,11 @@ pub trait Link: Send {
         false
     }
 
-    /// The protocols that a peer has.
-    #[doc(hidden)]
-    fn protocols_of(&self, peer: usize) -> PeerProtocols {
+    /// The protocols that a peer serves, or `None` until the peer has shown them. Collectives wait
+    /// for that, and other requests are sent on trust.
+    fn protocols_of(&self, peer: usize) -> Option<Protocols> {
         let _ = peer;
-        PeerProtocols::All
+        Some(Protocols::all())
     }
 
     /// For a peer that has messages alone, and so cannot `quiesce`: whether it has run all requests

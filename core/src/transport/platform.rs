@@ -101,6 +101,12 @@ pub unsafe trait Platform: Sync {
         None
     }
 
+    /// The size of a peer's segment, if that is not the size of this rank's. A mapped one always is.
+    fn segment_bytes(&self, rank: usize) -> Option<u64> {
+        let _ = rank;
+        None
+    }
+
     /// Puts real memory behind a range of this rank's segment, or says that it cannot.
     fn back(&self, offset: u64, len: u64) -> bool {
         let _ = (offset, len);

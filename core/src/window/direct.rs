@@ -19,7 +19,7 @@ use crate::transport::platform::{Platform, Route};
 use crate::transport::presence::{Life, Presence};
 
 /// An agent with one context, that has messages and nothing else. Its host's collectives, transfers
-/// and atomics fail with [`Error::PeerMessagesOnly`].
+/// and atomics fail with [`Error::PeerLacksProtocol`].
 ///
 /// It copies nothing, so the window has to be ordinary memory that both sides see coherently. Every
 /// length and index is checked, but a handler reads its payload where the host has written it.

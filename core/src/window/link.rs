@@ -17,11 +17,12 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::AtomicU32;
 use crate::engine::frame::Tag;
 use crate::engine::setup::Setup;
+use crate::protocol_set::Protocols;
 use crate::protocols::messages;
 use crate::transport::Lane;
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::channel::Channel;
-use crate::transport::link::{Envelope, Link, Loan, PeerProtocols};
+use crate::transport::link::{Envelope, Link, Loan};
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::{Arrival, Geometry, INLINE_BYTES};
 
@@ -265,20 +266,20 @@ impl Link for WindowLink<'_> {
         }
     }
 
-    fn protocols_of(&self, peer: usize) -> PeerProtocols {
+    fn protocols_of(&self, peer: usize) -> Option<Protocols> {
         let liaison = &self.station.liaison;
         // A direct window is an agent with one context.
         let may_be_direct = (self.endpoint, peer, self.pairs.len()) == (HOST, AGENT, 2);
         if !may_be_direct || self.pairs[peer].has_all_protocols {
-            return PeerProtocols::All;
+            return Some(Protocols::all());
         }
         // Some firmware does not say in its header that it is direct.
         let outgoing = liaison.half(HOST, AGENT);
         liaison.caches().invalidate(lanes::greeting(outgoing));
         if liaison.is_other_direct() || lanes::has_changed_flag(outgoing) {
-            PeerProtocols::Messages
+            Some(Protocols::MESSAGES)
         } else {
-            PeerProtocols::Unknown
+            None
         }
     }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use standpipe::port::Protocols;
 use standpipe::port::{AGENT, HOST};
 use standpipe::{Error, Message, Remote};
 use standpipe_tests::sim::seeds;
@@ -12,7 +13,9 @@ use standpipe_tests::sim::window::{Bench, Plan, Side, simulate};
 
 use crate::courier::{self, register};
 
-const LACKING: Error = Error::PeerMessagesOnly { rank: AGENT };
+const NO_TEAMS: Error = Error::PeerLacksProtocol { protocol: Protocols::TEAMS, rank: AGENT };
+const NO_TRANSFERS: Error =
+    Error::PeerLacksProtocol { protocol: Protocols::TRANSFERS, rank: AGENT };
 /// The word of the agent's header that says that it is direct.
 const MARKER: usize = 32 + 25;
 
@@ -70,10 +73,10 @@ fn collectives_and_allocations_fail_and_the_link_goes_on() {
     for seed in seeds(40) {
         run_host(seed, [Firmware::Marked, Firmware::Waiting][seed as usize % 2], |side, _| {
             let mut cx = courier::open(side.client(), 0)?;
-            assert_eq!(cx.world().barrier(), Err(LACKING));
+            assert_eq!(cx.world().barrier(), Err(NO_TEAMS));
             courier::exchange(&mut cx, 3)?;
-            assert_eq!(cx.world().quiesce(), Err(LACKING));
-            assert_eq!(cx.alloc::<u32>(1).err(), Some(LACKING));
+            assert_eq!(cx.world().quiesce(), Err(NO_TEAMS));
+            assert_eq!(cx.alloc::<u32>(1).err(), Some(NO_TEAMS));
             courier::exchange(&mut cx, 3)?;
             Ok(cx.finish().map(drop).map_err(Error::from)?)
         });
@@ -88,9 +91,9 @@ fn transfers_fail_and_the_link_goes_on() {
             // Such an agent hands out no pointers. This is its rank, its epoch and 8 bytes at 0.
             let forged = [AGENT as u32, cx.state().epochs[1], 0, 0, 8, 0];
             let word: Remote<u32> = bytemuck::pod_read_unaligned(bytemuck::bytes_of(&forged));
-            assert_eq!(cx.put_value(word, 1), Err(LACKING));
-            assert_eq!(cx.get_value(word), Err(LACKING));
-            assert_eq!(cx.pin(word).err(), Some(LACKING));
+            assert_eq!(cx.put_value(word, 1), Err(NO_TRANSFERS));
+            assert_eq!(cx.get_value(word), Err(NO_TRANSFERS));
+            assert_eq!(cx.pin(word).err(), Some(NO_TRANSFERS));
             courier::exchange(&mut cx, 3)?;
             Ok(cx.finish().map(drop).map_err(Error::from)?)
         });

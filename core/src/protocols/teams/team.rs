@@ -22,7 +22,7 @@ use crate::engine::frame::Frame;
 use crate::engine::setup::Setup;
 use crate::engine::wire::Place;
 use crate::error::{Error, Limit, Result};
-use crate::transport::link::PeerProtocols;
+use crate::protocol_set::Protocols;
 
 /// The most collectives that can be started on a team and not complete.
 const MAX_IN_FLIGHT: usize = 8;
@@ -246,14 +246,15 @@ impl<'s> Team<'s> {
         let mut done = 0;
         // A restart that is known already must not fail a collective that begins after it.
         while !self.is_idle() && (self.is_under_way() || !engine.has_news_of_peers()) {
-            let (partner, protocols) = self.partner(engine);
-            if protocols == PeerProtocols::Messages {
-                self.end_call(engine, Some(Error::PeerMessagesOnly { rank: partner }));
+            let (partner, has_teams) = self.partner(engine);
+            if has_teams == Some(false) {
+                let lack = Error::PeerLacksProtocol { protocol: Protocols::TEAMS, rank: partner };
+                self.end_call(engine, Some(lack));
             } else if let Some(rank) =
                 self.broken.map(|it| it.blamed).or(engine.has_left.then(|| engine.rank()))
             {
                 self.end_call(engine, Some(engine.loss_of(rank)));
-            } else if protocols == PeerProtocols::Unknown && !engine.is_gone(partner) {
+            } else if has_teams.is_none() && !engine.is_gone(partner) {
                 // A vote would end the link if it has none. If it has, its own vote comes first.
                 (self.is_held, self.awaited) = (true, partner);
                 engine.keep_looking();
@@ -273,18 +274,18 @@ impl<'s> Team<'s> {
             }
             done += 1;
         }
-        if self.uninformed != 0 && self.partner(engine).1 == PeerProtocols::All {
+        if self.uninformed != 0 && self.partner(engine).1 == Some(true) {
             self.tell_of_breaking(engine);
         }
         done
     }
 
-    /// The first neighbour, and its protocols. Only across a window, where it is the only one, can
-    /// it lack any.
+    /// The first neighbour, and whether it has teams, once that is known. Only across a window, where
+    /// it is the only neighbour, can it lack them.
     #[inline]
-    fn partner(&self, engine: &Engine<'_>) -> (usize, PeerProtocols) {
-        let first = self.tree.edges().first();
-        first.map_or((0, PeerProtocols::All), |edge| (edge.peer, engine.protocols_of(edge.peer)))
+    fn partner(&self, engine: &Engine<'_>) -> (usize, Option<bool>) {
+        let Some(edge) = self.tree.edges().first() else { return (0, Some(true)) };
+        (edge.peer, engine.protocols_of(edge.peer).map(|it| it.contains(Protocols::TEAMS)))
     }
 
     #[inline]
