@@ -61,9 +61,9 @@ pub static TARGETS: &[Target] = &[
     },
     Target { name: "pmi", run: pmi::run, samples: pmi::samples, mutate: startup::mutate_text },
     Target {
-        name: "greetings",
-        run: cluster::greet,
-        samples: cluster::greetings,
+        name: "handshakes",
+        run: cluster::read_handshakes,
+        samples: cluster::handshakes,
         mutate: script::mutate,
     },
     Target {

@@ -13,18 +13,18 @@ use anyhow::{Context, Result};
 use bytemuck::{Zeroable, bytes_of};
 use standpipe::port::Lane;
 
-use self::packet::{ABORT, FAREWELL, Header, LAST_WORD, LOSS, NOTHING, Notice};
+use self::packet::{ABORT, DATA, FIN, Header, LOSS, PacketKind, RST};
 use self::peer::Peer;
 use crate::script::{Act, Script, Step};
 
-const WINDOW: usize = 1024;
+const CREDIT_LIMIT: usize = 1024;
 const RANKS: usize = 2;
 const TOKEN: u64 = 0x7E57;
 const LANES: [Lane; 2] = [Lane::Request, Lane::Reply];
 
 /// A write is a packet. At a pause, each frame runs, and is sent back if there is credit.
 pub fn run(input: &[u8]) -> Result<()> {
-    let mut peer = Peer::new(WINDOW);
+    let mut peer = Peer::new(CREDIT_LIMIT);
     for step in Script::read(input).steps {
         match step.act {
             Act::Write => receive(&mut peer, &step.bytes)?,
@@ -36,22 +36,22 @@ pub fn run(input: &[u8]) -> Result<()> {
 }
 
 fn receive(peer: &mut Peer, packet: &[u8]) -> Result<()> {
-    let header = packet::admit(packet, TOKEN, RANKS).context("it is a stranger's")?;
-    if let Some(Notice::Abort(..) | Notice::LastWord(_)) = notice_of(header) {
+    let header = packet::validate(packet, TOKEN, RANKS).context("it is a stranger's")?;
+    if let Some(PacketKind::Abort(..) | PacketKind::Rst(_)) = kind_of(header) {
         return Ok(());
     }
     let mut next = peer.order(header.sequence, packet.into());
     while let Some(packet) = next {
-        peer.accept(packet).and_then(notice_of).context("it breaks the protocol")?;
+        peer.accept(packet).and_then(kind_of).context("it breaks the protocol")?;
         next = peer.next_in_order();
     }
     Ok(())
 }
 
 /// The link indexes its tables by a notice's rank.
-fn notice_of(header: Header) -> Option<Notice> {
-    header.read_notice(RANKS).inspect(|notice| {
-        if let Notice::Loss(rank) | Notice::LastWord(rank) | Notice::Abort(rank, _) = *notice {
+fn kind_of(header: Header) -> Option<PacketKind> {
+    header.read_kind(RANKS).inspect(|kind| {
+        if let PacketKind::Loss(rank) | PacketKind::Rst(rank) | PacketKind::Abort(rank, _) = *kind {
             assert!(rank < RANKS);
         }
     })
@@ -67,9 +67,9 @@ fn echo(peer: &mut Peer) {
             peer.release(lane, frame.len());
             send(peer, lane, &frame);
         }
-        assert!(held <= WINDOW && peer.lanes[lane as usize].is_empty());
+        assert!(held <= CREDIT_LIMIT && peer.lanes[lane as usize].is_empty());
     }
-    assert!(LANES.iter().all(|&lane| !peer.has_room(lane, WINDOW)));
+    assert!(LANES.iter().all(|&lane| !peer.has_room(lane, CREDIT_LIMIT)));
 }
 
 fn send(peer: &mut Peer, lane: Lane, frame: &[u8]) {
@@ -81,19 +81,19 @@ fn send(peer: &mut Peer, lane: Lane, frame: &[u8]) {
 
 /// Packets for one lane and for both, with notices, in order and with the first one late.
 pub fn samples() -> Vec<Vec<u8>> {
-    let mut sender = Peer::new(WINDOW);
+    let mut sender = Peer::new(CREDIT_LIMIT);
     let mut steps = Vec::new();
-    let header = |notice| Header { token: TOKEN, from: 1, notice, rank: 1, ..Header::zeroed() };
-    let packets = [(&LANES[..1], NOTHING), (&LANES[1..], LOSS), (&LANES, NOTHING), (&[], FAREWELL)];
-    for (lanes, notice) in packets {
+    let header = |kind| Header { token: TOKEN, from: 1, kind, rank: 1, ..Header::zeroed() };
+    let packets = [(&LANES[..1], DATA), (&LANES[1..], LOSS), (&LANES, DATA), (&[], FIN)];
+    for (lanes, kind) in packets {
         for (&lane, len) in lanes.iter().cycle().zip([0, 13, 64]) {
             send(&mut sender, lane, &vec![1; len]);
         }
-        let packet = sender.seal(header(notice));
-        sender.restock(None);
+        let packet = sender.seal(header(kind));
+        sender.recycle(None);
         steps.extend([Step::new(Act::Write, 0, 0, &packet), Step::new(Act::Pause, 0, 0, &[])]);
     }
-    let unnumbered = [LAST_WORD, ABORT + 7].map(header);
+    let unnumbered = [RST, ABORT + 7].map(header);
     steps.extend(unnumbered.iter().map(|it| Step::new(Act::Write, 0, 0, bytes_of(it))));
     let mut script = Script { scene: [0; 2], steps };
     let in_order = script.to_bytes();

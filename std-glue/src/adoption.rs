@@ -16,7 +16,7 @@ use crate::{Job, JobError, Result};
 pub struct Adopted<'j> {
     pages: Pages,
     block: Symmetric<u8>,
-    /// The block need not start on a page.
+    /// Where the pages are in `block`, which need not start on a page.
     part: Range<usize>,
     job: PhantomData<&'j Job>,
 }
@@ -25,7 +25,8 @@ impl Job {
     /// Moves whole pages into the segment, such as those of the program's static variables. They
     /// keep their address and contents, and peers reach them as they do an allocation.
     ///
-    /// Context 0 of every rank calls it, with the same length. A forked child gets a private copy.
+    /// Context 0 of every rank calls this function, with the same length. A forked child gets a
+    /// private copy.
     ///
     /// # Safety
     /// The pages are private, readable and writable, and stay mapped until the result is dropped,
@@ -41,7 +42,7 @@ impl Job {
             return Err(Error::ForeignHandle.into());
         }
         if len == 0 || !(pages.addr().get() | len).is_multiple_of(page) {
-            // The others then fail too.
+            // Mismatches the other ranks' allocation, so that they fail too.
             let _ = context.world().barrier();
             return Err(Error::InvalidSetup("only whole pages can be adopted").into());
         }
@@ -53,13 +54,13 @@ impl Job {
         let pages = unsafe { Pages::new(pages) };
         pages
             .move_into(
-                self.host.control().descriptor(),
-                self.host.file_offset((offset + skip) as u64),
+                self.platform.control().descriptor(),
+                self.platform.file_offset((offset + skip) as u64),
             )
             .map_err(JobError::system(format_args!("move {len} bytes into the segment")))?;
         copy_for_children(pages);
         let adopted = Adopted { pages, block, part: skip..skip + len, job: PhantomData };
-        // Or a peer's first put could come before the old contents.
+        // Without the barrier, a peer's first put could be overwritten by the old contents.
         context.world().barrier()?;
         Ok(adopted)
     }
@@ -75,7 +76,7 @@ impl Adopted<'_> {
 impl Drop for Adopted<'_> {
     fn drop(&mut self) {
         if stop_copying(self.pages) {
-            // Going on would let `finish` zero them.
+            // Panics, because `finish` would zero pages that were still shared.
             let restored = self.pages.private_copy().and_then(|it| self.pages.replace_with(it));
             restored.expect("there is memory for a private copy of adopted pages");
         }

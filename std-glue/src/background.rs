@@ -6,19 +6,22 @@ use std::time::{Duration, Instant};
 
 use standpipe_core::{Context, SharedContext, Triggers};
 
-use crate::alarm::Alarm;
+use crate::progress_waker::ProgressWaker;
 use crate::{Job, JobError, Readiness, Result, ThreadBuilder};
 
-/// More requests are likely to follow one, and come sooner than a wake-up would.
-const LINGERING: Duration = Duration::from_micros(50);
-/// A user that has just had the context is likely to take it again, and arming costs both sides.
-const COURTESY: Duration = Duration::from_micros(200);
+/// How long the thread keeps polling after a request. More are likely to follow, sooner than a
+/// wake-up would come.
+const SPIN_TIME: Duration = Duration::from_micros(50);
+/// How long the thread waits before it arms a context that a user has just released. The user is
+/// likely to take the context again, and arming costs both sides.
+const BACKOFF: Duration = Duration::from_micros(200);
 
 impl Job {
     /// Shares a context for as long as `body` runs, with a thread for its background progress.
     ///
-    /// That starts out disabled: see [`SharedContext::enable`]. Context 0 is the one that serves
-    /// peers' gets, atomics and firehose moves. The timer's period is `STANDPIPE_PERIOD`.
+    /// Background progress starts out disabled: see [`SharedContext::enable`]. Context 0 is the one
+    /// that serves peers' gets, atomics and firehose moves. The timer's period is
+    /// `STANDPIPE_PERIOD`.
     ///
     /// ```
     /// use standpipe::Triggers;
@@ -40,13 +43,13 @@ impl Job {
         body: impl FnOnce(&SharedContext<'c, 's, S>) -> R,
     ) -> Result<R> {
         let (readiness, index) = (self.readiness(context)?, context.endpoint().context);
-        let (alarm, failed) =
-            (&self.alarms[index], || JobError::system("start background progress"));
-        let shared = SharedContext::new(context, alarm);
+        let (waker, failed) =
+            (&self.progress_wakers[index], || JobError::system("start background progress"));
+        let shared = SharedContext::new(context, waker);
         thread::scope(|scope| {
-            let _stops = alarm.prepare().map_err(failed())?;
+            let _stops = waker.prepare().map_err(failed())?;
             ThreadBuilder::new(format!("progress {index}"))
-                .spawn_scoped(scope, || self.serve(&shared, alarm, &readiness))
+                .spawn_scoped(scope, || self.serve(&shared, waker, &readiness))
                 .map_err(failed())?;
             Ok(body(&shared))
         })
@@ -55,12 +58,12 @@ impl Job {
     fn serve<S: 'static>(
         &self,
         shared: &SharedContext<'_, '_, S>,
-        alarm: &Alarm,
+        waker: &ProgressWaker,
         readiness: &Readiness,
     ) {
-        let lingering = if self.host.setup().crowded { Duration::ZERO } else { LINGERING };
+        let spin_time = if self.platform.setup().crowded { Duration::ZERO } else { SPIN_TIME };
         let (mut last_tick, mut last_work, mut was_alerted) = (Instant::now(), None, false);
-        while alarm.begin_turn() {
+        while waker.begin_turn() {
             let (enabled, now) = (shared.triggers(), Instant::now());
             let mut due = Triggers::ARRIVAL;
             if now - last_tick >= self.period {
@@ -71,7 +74,7 @@ impl Job {
                 last_work = Some(now);
                 continue;
             }
-            if watches && last_work.is_some_and(|then| now - then < lingering) {
+            if watches && last_work.is_some_and(|then| now - then < spin_time) {
                 thread::yield_now();
                 continue;
             }
@@ -79,16 +82,16 @@ impl Job {
                 .contains(Triggers::TIMER)
                 .then(|| self.period.saturating_sub(last_tick.elapsed()));
             was_alerted = if !watches {
-                // That undoes any arming.
+                // Taking the context's lock undoes any arming.
                 drop(shared.try_lock());
-                alarm.sleep(None, tick)
+                waker.sleep(None, tick)
             } else if was_alerted {
-                thread::sleep(tick.unwrap_or(COURTESY).min(COURTESY));
+                thread::sleep(tick.unwrap_or(BACKOFF).min(BACKOFF));
                 false
             } else {
                 match shared.arm_with(|context| readiness.arm_for(context, false)) {
                     Some(false) => false,
-                    armed => alarm.sleep(armed.map(|_| readiness.as_fd()), tick),
+                    armed => waker.sleep(armed.map(|_| readiness.as_fd()), tick),
                 }
             };
         }

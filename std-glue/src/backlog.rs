@@ -15,7 +15,8 @@ const KEPT_BYTES: usize = 4 << 20;
 const HEADER_BYTES: usize = size_of::<[u32; 2]>();
 
 pub struct Backlog {
-    /// One for each context. Only its owner takes the lock, so nobody ever waits for it.
+    /// The queues of each context. Only the context's owner takes the lock, so nobody ever waits
+    /// for it.
     contexts: Vec<Mutex<Queues>>,
     /// The most bytes in one context's queues.
     capacity: usize,

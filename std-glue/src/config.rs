@@ -23,10 +23,10 @@ use crate::{Result, backlog};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
-    /// All but the segment's size, whose default depends on the job.
+    /// Every limit but the segment's size, whose default depends on the job.
     pub(crate) limits: Limits,
     pub(crate) segment: Option<u64>,
-    /// Otherwise a large job has fewer than `limits` says.
+    /// Whether `limits.ring_slots` was given. If not, a large job has fewer slots.
     pub(crate) are_ring_slots_set: bool,
     pub(crate) backlog: usize,
     pub(crate) wait: Wait,

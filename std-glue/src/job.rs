@@ -9,50 +9,56 @@ use std::time::Duration;
 use standpipe_core::port::Suite;
 use standpipe_core::{Client, Torus};
 
-use crate::alarm::Alarm;
 use crate::backlog::Backlog;
-use crate::cluster::KeptConnection;
+use crate::cluster::LauncherGuard;
 use crate::config::Pinning;
+use crate::progress_waker::ProgressWaker;
 use crate::settings::{TORUS, wrong};
-use crate::shm::{Host, Mapping, keep_from_children};
-use crate::unrun::Account;
+use crate::shm::{LinuxPlatform, Mapping, keep_from_children};
+use crate::unrun::UnrunCheck;
 use crate::{Config, JobError, Result};
 
 /// This rank's place in a job. It is a [`Client`]: register handlers on it, then open contexts.
 ///
-/// Dropping it frees the rank's memory. If the rank has not finished, its peers hear that it is lost.
+/// Dropping the job frees the rank's memory. If the rank has not finished, its peers hear that it
+/// is lost.
 pub struct Job {
-    // Declared first, so that it is dropped before all that it borrows.
+    // Declared first, so that the client is dropped before all that it borrows.
     client: Client<'static>,
-    _account: Account,
+    _unrun_check: UnrunCheck,
     _backlog: Arc<Backlog>,
     _pinning: Option<Pinning>,
-    pub(crate) host: Arc<Host>,
+    pub(crate) platform: Arc<LinuxPlatform>,
     _storage: Mapping,
-    /// For each context's background progress.
-    pub(crate) alarms: Vec<Alarm>,
+    /// The waker of each context's background progress thread.
+    pub(crate) progress_wakers: Vec<ProgressWaker>,
     pub(crate) period: Duration,
     torus: Option<Torus>,
-    launcher: Option<KeptConnection>,
+    launcher: Option<LauncherGuard>,
 }
 
 impl Job {
-    pub(crate) fn new(host: Host, config: &Config) -> Result<Self> {
-        let (host, pinning) = (Arc::new(host), config.pinning.clone());
-        keep_from_children(&host);
-        let own = Client::storage_bytes(host.setup(), Suite::FULL);
-        let bytes =
-            own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(host.setup(), &it.budget));
+    pub(crate) fn new(platform: LinuxPlatform, config: &Config) -> Result<Self> {
+        let (platform, pinning) = (Arc::new(platform), config.pinning.clone());
+        keep_from_children(&platform);
+        let own = Client::storage_bytes(platform.setup(), Suite::FULL);
+        let bytes = own
+            + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(platform.setup(), &it.budget));
         let storage = Mapping::private(bytes)
             .map_err(JobError::system(format_args!("map {bytes} bytes for a rank's tables")))?;
-        // SAFETY: neither moves with the job, both outlive the client, and nothing else uses the
-        // storage. No method of a client lends anything for longer than the client is borrowed.
-        let (memory, platform) = unsafe {
-            (slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes), &*Arc::as_ptr(&host))
+        // SAFETY: neither the storage nor the platform moves with the job, both outlive the client,
+        // and nothing else uses the storage. No method of a client lends anything for longer than
+        // the client is borrowed.
+        let (memory, borrowed) = unsafe {
+            (
+                slice::from_raw_parts_mut(storage.at(0).as_ptr().cast(), bytes),
+                &*Arc::as_ptr(&platform),
+            )
         };
         let (memory, rest) = memory.split_at_mut(own);
-        // SAFETY: the host laid out its memory from this set-up, and has joined as its rank once.
-        let mut client = unsafe { Client::new(platform.setup(), Suite::FULL, memory, platform) }?;
+        // SAFETY: the platform laid out its memory from this set-up, and has joined as its rank
+        // once.
+        let mut client = unsafe { Client::new(borrowed.setup(), Suite::FULL, memory, borrowed) }?;
         if let Some(Pinning { budget, pinner }) = &pinning {
             // SAFETY: as for the platform.
             client.pin_with(*budget, unsafe { &*Arc::as_ptr(pinner) }, rest)?;
@@ -60,24 +66,25 @@ impl Job {
         let backlog = Arc::new(Backlog::new(client.limits().contexts, config.backlog));
         // SAFETY: as for the platform.
         client.overflow_to(unsafe { &*Arc::as_ptr(&backlog) })?;
-        let account = Account::open(client.balance(), host.clone());
-        let alarms = Vec::from_iter((0..client.limits().contexts).map(|_| Alarm::default()));
+        let unrun_check = UnrunCheck::new(client.balance(), platform.clone());
+        let progress_wakers =
+            Vec::from_iter((0..client.limits().contexts).map(|_| ProgressWaker::default()));
         let Config { period, torus, .. } = *config;
         Ok(Self {
             client,
-            _account: account,
+            _unrun_check: unrun_check,
             _backlog: backlog,
             _storage: storage,
-            host,
+            platform,
             _pinning: pinning,
-            alarms,
+            progress_wakers,
             period,
             torus,
             launcher: None,
         })
     }
 
-    pub(crate) fn connected_by(self, launcher: KeptConnection) -> Self {
+    pub(crate) fn connected_by(self, launcher: LauncherGuard) -> Self {
         Self { launcher: Some(launcher), ..self }
     }
 
@@ -86,17 +93,17 @@ impl Job {
     /// That happens by itself at exit, and when a job is dropped in a program without MPI. Call this
     /// before any other `_exit` or `exec`. MPI cannot start afterwards.
     pub fn leave_launcher(&self) {
-        self.launcher.iter().for_each(KeptConnection::finalize);
+        self.launcher.iter().for_each(LauncherGuard::finalize);
     }
 
     /// How long each wait may take, unless its context has been given a timeout of its own.
     pub fn timeout(&self) -> Option<Duration> {
-        self.host.setup().timeout
+        self.platform.setup().timeout
     }
 
     /// How long a wait is idle before it is reported.
     pub fn patience(&self) -> Option<Duration> {
-        self.host.setup().patience
+        self.platform.setup().patience
     }
 
     /// The job as a grid: the one in `STANDPIPE_TORUS`, which has to fit, or else
@@ -120,7 +127,7 @@ impl Job {
     /// Says in words what carries frames to a rank, and why. [`Client::transport`] is for programs.
     pub fn explain_transport(&self, rank: usize) -> Result<String> {
         self.transport(rank)?;
-        Ok(self.host.explain(rank))
+        Ok(self.platform.explain(rank))
     }
 }
 

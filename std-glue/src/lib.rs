@@ -29,7 +29,6 @@
 #![warn(missing_docs)]
 
 mod adoption;
-mod alarm;
 mod background;
 #[allow(missing_docs, reason = "public only through `internal`")]
 mod backlog;
@@ -40,6 +39,7 @@ mod error;
 pub mod firehose;
 mod job;
 mod launch;
+mod progress_waker;
 mod readiness;
 mod reports;
 mod settings;
@@ -69,13 +69,14 @@ pub use self::readiness::Readiness;
 pub use self::start::{connect, init, listen, spawn, threads};
 pub use self::thread::ThreadBuilder;
 
-/// For the `standpipe` command and the checks. It is outside the compatibility promise.
+/// For the `standpipe` command, OpenSHMEM and the checks. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backlog::Backlog;
     pub use crate::cluster::{Exchange, Offer, Pmi};
     pub use crate::settings::{describe, parse_bytes, read as read_settings};
     pub use crate::shm::{Control, MAX_ENDPOINTS, has_membarrier};
+    pub use crate::thread::BlockedSignals;
     #[cfg(feature = "ucx")]
     pub use crate::ucx::describe as describe_ucx;
 

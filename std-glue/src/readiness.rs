@@ -13,7 +13,7 @@ use rustix::time::{
 use standpipe_core::port::Platform;
 use standpipe_core::{Context, Error};
 
-use crate::shm::{Doorbell, Host};
+use crate::shm::{Doorbell, LinuxPlatform};
 use crate::{Job, JobError, Result};
 
 /// A descriptor for `epoll` or an executor. Once armed, it becomes readable when its context has to
@@ -24,10 +24,11 @@ use crate::{Job, JobError, Result};
 /// a signal or an atomic, read its word between the arming and the wait.
 pub struct Readiness {
     events: OwnedFd,
-    /// For what wakes nobody: a card's completions, or a death that has to be looked for.
+    /// A timer for the events that wake nobody: a card's completions, and deaths that need a
+    /// liveness check.
     timer: OwnedFd,
     doorbell: Doorbell,
-    host: Arc<Host>,
+    platform: Arc<LinuxPlatform>,
     context: usize,
 }
 
@@ -37,19 +38,20 @@ impl Job {
         if !std::ptr::addr_eq(context.client(), &**self) {
             return Err(Error::ForeignHandle.into());
         }
-        let (host, context) = (self.host.clone(), context.endpoint().context);
-        let doorbell = host.doorbell(context)?;
+        let (platform, context) = (self.platform.clone(), context.endpoint().context);
+        let doorbell = platform.doorbell(context)?;
         let open = || -> io::Result<_> {
             let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-            for source in [timer.as_fd(), doorbell.as_fd()].into_iter().chain(host.traffic(context))
+            for source in
+                [timer.as_fd(), doorbell.as_fd()].into_iter().chain(platform.traffic_fd(context))
             {
                 epoll::add(&events, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
             }
             Ok((events, timer))
         };
         let (events, timer) = open().map_err(JobError::system("make a context's descriptor"))?;
-        Ok(Readiness { events, timer, doorbell, host, context })
+        Ok(Readiness { events, timer, doorbell, platform, context })
     }
 }
 
@@ -58,7 +60,7 @@ impl Readiness {
     /// look at what you are waiting for, and poll again.
     ///
     /// # Panics
-    /// If it is not the context that this was made for.
+    /// If `context` is not the one that this descriptor was made for.
     #[must_use]
     pub fn arm<S: 'static>(&self, context: &mut Context<'_, S>) -> bool {
         self.arm_for(context, true)
@@ -69,17 +71,19 @@ impl Readiness {
         context: &mut Context<'_, S>,
         watches_memory: bool,
     ) -> bool {
-        let (own, place) = ((self.host.setup().rank, self.context), context.endpoint());
+        let (own, place) = ((self.platform.setup().rank, self.context), context.endpoint());
         assert_eq!((place.rank, place.context), own, "a descriptor serves one context");
-        self.doorbell.silence();
-        self.host.patrol();
-        self.host.expect_knock(self.context, true);
-        let most =
-            [context.arm(watches_memory), self.host.patrol_time()].into_iter().flatten().min();
+        self.doorbell.drain();
+        self.platform.patrol();
+        self.platform.set_sleeps_on_doorbell(self.context, true);
+        let most = [context.arm(watches_memory), self.platform.liveness_interval()]
+            .into_iter()
+            .flatten()
+            .min();
         if most == Some(Duration::ZERO) {
             return false;
         }
-        // Zero stops the timer. Either way it is not readable until it runs out anew.
+        // Zero stops the timer. Either way the timer is not readable until it runs out anew.
         let it_value = most.and_then(|time| time.try_into().ok()).unwrap_or_default();
         let once = Itimerspec { it_interval: Timespec::default(), it_value };
         timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).is_ok()

@@ -25,7 +25,7 @@ struct Setting {
 
 const WAITS: &[(&str, Wait)] =
     &[("spin", Wait::Spin), ("yield", Wait::Yield), ("sleep", Wait::Sleep)];
-/// Whether each forces messages, and whether a card.
+/// Each value, with whether it forces messages and whether it forces a card.
 const TRANSFERS: &[(&str, (bool, bool))] =
     &[("auto", (false, false)), ("messages", (true, false)), ("card", (false, true))];
 const TRANSPORTS: &[(&str, Option<Transport>)] =
@@ -213,7 +213,7 @@ pub fn parse_bytes(text: &str) -> Parsed<usize> {
     let number = text.trim_end_matches(char::is_alphabetic).trim_end();
     let has_multiple = !text[number.len()..].trim_end_matches(['b', 'B']).trim().is_empty();
     let is_clear = !number.contains(char::is_whitespace) && (has_multiple || !number.contains('.'));
-    // Its rounding of further digits can overflow, to zero.
+    // The parser's rounding of further digits can overflow, to zero.
     let is_short = number.bytes().filter(u8::is_ascii_digit).count() <= 20;
     let parse = || parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok();
     let bytes = (is_clear && is_short).then(parse).flatten();

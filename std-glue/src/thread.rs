@@ -112,12 +112,14 @@ fn tls_bytes() -> usize {
     sum
 }
 
-/// Blocks the calling thread's signals until it is dropped, on that thread.
+/// Blocks the calling thread's signals until the guard is dropped, which has to happen on that
+/// thread.
 pub struct BlockedSignals {
     previous: libc::sigset_t,
 }
 
 impl BlockedSignals {
+    /// Blocks every signal.
     pub fn all() -> Self {
         let (mut all, mut previous) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
         // SAFETY: a set is valid as any bytes, and both outlive the calls.
@@ -131,7 +133,7 @@ impl BlockedSignals {
 
 impl Drop for BlockedSignals {
     fn drop(&mut self) {
-        // SAFETY: it only reads the set.
+        // SAFETY: the call only reads the set.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.previous, ptr::null_mut()) };
     }
 }

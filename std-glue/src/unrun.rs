@@ -1,4 +1,4 @@
-//! Says so when a job ends with messages that never ran.
+//! Warns when a job ends with messages that never ran.
 //!
 //! As each rank drops its job or exits, it adds what it has sent, less what it has run, to a sum in
 //! its host's file. The last one to do so reads the total.
@@ -10,56 +10,62 @@ use standpipe_core::Life;
 use standpipe_core::internal::Balance;
 
 use crate::reports::say;
-use crate::shm::{Birthplace, Host};
+use crate::shm::{ForkGeneration, LinuxPlatform};
 
-/// Those that have yet to be settled.
-static OPEN: Mutex<Vec<Arc<Books>>> = Mutex::new(Vec::new());
+/// The balances of this process's ranks that have yet to be reported.
+static PENDING: Mutex<Vec<Arc<RankBalance>>> = Mutex::new(Vec::new());
 
 /// The lowest priority runs last: after exit handlers and other destructors, which may yet finish.
 #[used]
 #[unsafe(link_section = ".fini_array.00101")]
-static AT_EXIT: extern "C" fn() = settle_all;
+static AT_EXIT: extern "C" fn() = report_all;
 
-struct Books {
+struct RankBalance {
     balance: Balance<'static>,
-    host: Arc<Host>,
-    birthplace: Birthplace,
+    platform: Arc<LinuxPlatform>,
+    fork_generation: ForkGeneration,
 }
 
-/// Settles a rank's books when it is dropped, or else when the process exits.
-pub struct Account(Arc<Books>);
+/// Reports a rank's balance when this guard is dropped, or else when the process exits.
+pub struct UnrunCheck(Arc<RankBalance>);
 
-impl Account {
-    /// It has to be dropped before the storage of the balance's client.
-    pub fn open(balance: Balance<'static>, host: Arc<Host>) -> Self {
-        let books = Arc::new(Books { balance, host, birthplace: Birthplace::here() });
-        open().push(books.clone());
-        Self(books)
+impl UnrunCheck {
+    /// The result has to be dropped before the storage of the balance's client.
+    pub fn new(balance: Balance<'static>, platform: Arc<LinuxPlatform>) -> Self {
+        let entry =
+            Arc::new(RankBalance { balance, platform, fork_generation: ForkGeneration::current() });
+        pending().push(entry.clone());
+        Self(entry)
     }
 }
 
-impl Drop for Account {
+impl Drop for UnrunCheck {
     fn drop(&mut self) {
         // In a forked child, the lock may belong to a thread that the child does not have.
-        if !self.0.birthplace.is_an_ancestor() {
-            open().extract_if(.., |books| Arc::ptr_eq(books, &self.0)).for_each(|it| it.settle());
+        if !self.0.fork_generation.is_inherited() {
+            pending()
+                .extract_if(.., |entry| Arc::ptr_eq(entry, &self.0))
+                .for_each(|it| it.report());
         }
     }
 }
 
-fn open() -> MutexGuard<'static, Vec<Arc<Books>>> {
-    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+fn pending() -> MutexGuard<'static, Vec<Arc<RankBalance>>> {
+    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-extern "C" fn settle_all() {
-    if let Ok(mut open) = OPEN.try_lock() {
-        open.drain(..).filter(|it| !it.birthplace.is_an_ancestor()).for_each(|it| it.settle());
+extern "C" fn report_all() {
+    if let Ok(mut pending) = PENDING.try_lock() {
+        pending
+            .drain(..)
+            .filter(|it| !it.fork_generation.is_inherited())
+            .for_each(|it| it.report());
     }
 }
 
-impl Books {
-    fn settle(&self) {
-        let (control, rank) = (self.host.control(), self.host.setup().rank);
+impl RankBalance {
+    fn report(&self) {
+        let (control, rank) = (self.platform.control(), self.platform.setup().rank);
         if control.aborted().is_some() {
             return;
         }

@@ -16,7 +16,7 @@ use crate::script::{Act, Script, Step};
 ///
 /// It is rank 0 and uses no UCX, so it never connects to an address from the input.
 #[allow(unsafe_code, reason = "its all-gather lies")]
-pub fn greet(input: &[u8]) -> Result<()> {
+pub fn read_handshakes(input: &[u8]) -> Result<()> {
     let Script { scene: [others, _], steps } = Script::read(input);
     let mut masks = steps.into_iter().map(|step| step.bytes);
     let config = Config::default().transport(Some(Transport::Rings)).join_timeout(Duration::ZERO);
@@ -31,7 +31,7 @@ pub fn greet(input: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub fn greetings() -> Vec<Vec<u8>> {
+pub fn handshakes() -> Vec<Vec<u8>> {
     let sample = |others: u8| {
         let masks = [4, 160, 4, 4].map(|each| vec![0; each * usize::from(1 + others)]);
         let steps = masks.map(|mask| Step::new(Act::Write, 0, 0, &mask)).into();

@@ -19,9 +19,9 @@ pub fn run(input: &[u8]) -> Result<()> {
     let reads = input.split(|&byte| byte == 0).flat_map(|reply| reply.chunks(READ));
     reads.take(MOST_READS).chain([&[][..]; 2]).try_for_each(|it| launcher.send(it).map(drop))?;
     let deadline = Instant::now() + Duration::from_secs(60);
-    let mut pmi = Pmi::greet(OwnedFd::from(rank).into(), (0, 2), deadline)?;
+    let mut pmi = Pmi::init(OwnedFd::from(rank).into(), (0, 2), deadline)?;
     assert_eq!(pmi.all_gather(b"greeting", deadline)?.len(), 2);
-    pmi.say_goodbye();
+    pmi.finalize();
     Ok(())
 }
 

@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::{io, process};
 
+use standpipe::internal::BlockedSignals;
+
 use super::file::SharedFile;
 use super::image::Image;
 use super::mapping::Mapping;
-use super::signals::BlockedSignals;
 
 struct Fork {
     snapshot: io::Result<Mapping>,

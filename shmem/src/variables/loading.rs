@@ -4,10 +4,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use standpipe::internal::BlockedSignals;
+
 use super::file::SharedFile;
 use super::fork;
 use super::image::Image;
-use super::signals::BlockedSignals;
 use crate::threads;
 
 /// Relaxed: it is set before `main`.

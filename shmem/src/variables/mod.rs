@@ -10,7 +10,6 @@ mod fork;
 mod image;
 mod loading;
 mod mapping;
-mod signals;
 
 use std::ops::Range;
 use std::ptr;

@@ -14,7 +14,7 @@ use super::mpi::Mpi;
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 
-static CONNECTION: Mutex<Option<Connection>> = Mutex::new(None);
+static CONNECTION: Mutex<Option<LauncherConnection>> = Mutex::new(None);
 /// The process that has the connection. A forked child may find the lock taken for good.
 /// Relaxed: the lock orders the rest.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -24,33 +24,34 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 #[unsafe(link_section = ".fini_array")]
 static FINALIZE_LAST: extern "C" fn() = finalize;
 
-pub enum Connection {
+pub enum LauncherConnection {
     Pmi(Pmi),
     Pmix(Box<Pmix>),
 }
 
-/// A job's claim on the connection.
-pub struct KeptConnection(());
+/// A job's claim on the launcher's connection, which finalizes the connection when dropped.
+pub struct LauncherGuard(());
 
-impl Connection {
-    pub fn keep(self) -> KeptConnection {
+impl LauncherConnection {
+    pub fn keep(self) -> LauncherGuard {
         if let Self::Pmix(_) = self {
-            // SAFETY: the handler takes nothing. It has to run before libpmix's destructors.
+            // SAFETY: the handler takes nothing. The handler has to run before libpmix's
+            // destructors.
             unsafe { libc::atexit(finalize) };
         }
         *CONNECTION.lock().unwrap_or_else(PoisonError::into_inner) = Some(self);
         OWNER.store(process::id(), Relaxed);
-        KeptConnection(())
+        LauncherGuard(())
     }
 }
 
-impl KeptConnection {
+impl LauncherGuard {
     pub fn finalize(&self) {
         finalize();
     }
 }
 
-impl Drop for KeptConnection {
+impl Drop for LauncherGuard {
     fn drop(&mut self) {
         if OWNER.load(Relaxed) == process::id() && Mpi::find() == Mpi::Absent {
             finalize();
@@ -66,8 +67,8 @@ extern "C" fn finalize() {
     let mut connection = CONNECTION.lock().unwrap_or_else(PoisonError::into_inner);
     match connection.take() {
         // PMI-1 does not count its users. If MPI does not finalize, the launcher has to end the job.
-        Some(Connection::Pmi(pmi)) if Mpi::find() != Mpi::Initialized => pmi.say_goodbye(),
-        Some(Connection::Pmix(pmix)) => pmix.say_goodbye(),
+        Some(LauncherConnection::Pmi(pmi)) if Mpi::find() != Mpi::Initialized => pmi.finalize(),
+        Some(LauncherConnection::Pmix(pmix)) => pmix.finalize(),
         _ => {}
     }
     OWNER.store(0, Relaxed);

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use crate::Result;
 
-/// A length past this is not one of ours.
+/// The most bytes that one rank gives to an all-gather. A greater length is corrupt.
 pub const MOST_BYTES: usize = 1 << 20;
 
-/// A rank's line to its launcher, for start-up only.
+/// A rank's connection to its launcher, for start-up only.
 pub trait Exchange {
     /// This rank, and the ranks in the job.
     fn place(&self) -> (usize, usize);
@@ -15,7 +15,7 @@ pub trait Exchange {
     /// Gives every rank's bytes, in order of rank. They may differ in length, up to 64 KiB. Every
     /// rank calls it equally often.
     ///
-    /// Past the deadline it fails with `missing`, if it can tell who is.
+    /// Past the deadline the call fails, with `missing` if the absent ranks are known.
     fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>>;
 }
 

@@ -26,7 +26,7 @@ impl Config {
         if rank >= ranks {
             return Err(standpipe_core::Error::NoSuchRank { rank, ranks }.into());
         }
-        crate::shm::admit_size(ranks, self.limits.contexts)?;
+        crate::shm::check_job_size(ranks, self.limits.contexts)?;
         self.join_cluster(&mut Gathered { rank, ranks, all_gather }, self.join_deadline())
     }
 }

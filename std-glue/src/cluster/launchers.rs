@@ -1,7 +1,7 @@
 //! Tells from the environment which launcher has started this rank, and joins its job.
 //!
-//! Only a rank that has joined says goodbye. One that exits without it makes the launcher end the
-//! job, so the others do not wait for their deadline.
+//! Only a rank that has joined finalizes its connection. A rank that exits without finalizing makes
+//! the launcher end the job, so the others do not wait for their deadline.
 
 use std::env;
 use std::os::fd::AsFd;
@@ -11,12 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::net::sockopt::socket_type;
 
 use super::Exchange;
-use super::connection::Connection;
+use super::connection::LauncherConnection;
 use super::mpi::Mpi;
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 use crate::settings::{launcher_number, wrong};
-use crate::shm::{admit_size, copy_inherited, replace_inherited};
+use crate::shm::{check_job_size, copy_inherited, replace_inherited};
 use crate::{Config, Job, JobError, Result};
 
 const PMI_FD: &str = "PMI_FD";
@@ -52,8 +52,8 @@ impl Launcher {
 }
 
 impl Config {
-    /// Gives `None` without such a launcher, or if it has started one process: that may be a shell,
-    /// whose programs would all share its line.
+    /// Joins a job of a PMI-1 or PMIx launcher. Returns `None` without such a launcher, or if it
+    /// has started one process: that may be a shell, whose programs would all share its connection.
     pub(crate) fn join_other_launcher(&self) -> Result<Option<Job>> {
         match Launcher::find()? {
             None | Some(Launcher::Pmi { ranks: 1, .. } | Launcher::Pmix { ranks: Some(1) }) => {
@@ -67,17 +67,18 @@ impl Config {
     }
 
     fn join_by_pmi(&self, descriptor: usize, rank: usize, ranks: usize) -> Result<Job> {
-        admit_size(ranks, self.limits.contexts)?;
-        take_only_turn()?;
+        check_job_size(ranks, self.limits.contexts)?;
+        claim_only_join()?;
         let (deadline, number) = (self.join_deadline(), descriptor.try_into().unwrap_or(-1));
-        // The original stays open, or `mpiexec` would kill a rank that fails before it said why.
+        // The original descriptor stays open, or `mpiexec` would kill a rank that fails before it
+        // said why.
         let socket = copy_inherited(number).ok().filter(|it| socket_type(it).is_ok());
         let socket = socket.ok_or_else(|| {
             let problem = "it is not an open socket: a wrapper may have closed it";
             wrong(PMI_FD, &descriptor.to_string())(problem.into())
         })?;
         let is_first_client = Mpi::find() != Mpi::Initialized;
-        let open = if is_first_client { Pmi::greet } else { Pmi::resume };
+        let open = if is_first_client { Pmi::init } else { Pmi::resume };
         let mut pmi = open(socket.try_clone()?.into(), (rank, ranks), deadline)?;
         let job = self.join_cluster(&mut pmi, deadline)?;
         let needs_relay = is_first_client && env::var_os(SLURM_SIZE).is_some();
@@ -86,29 +87,30 @@ impl Config {
         for_mpi
             .and_then(|socket| replace_inherited(number, socket))
             .map_err(JobError::system("keep PMI_FD open for MPI"))?;
-        Ok(job.connected_by(Connection::Pmi(pmi).keep()))
+        Ok(job.connected_by(LauncherConnection::Pmi(pmi).keep()))
     }
 
     fn join_by_pmix(&self, stated: Option<usize>) -> Result<Job> {
-        take_only_turn()?;
+        claim_only_join()?;
         let deadline = self.join_deadline();
-        let mut pmix = Pmix::greet(deadline)?;
+        let mut pmix = Pmix::init(deadline)?;
         let (_, ranks) = pmix.place();
         // A library that finds no server may carry on as a job of one.
         if let Some(stated) = stated.filter(|&stated| stated != ranks) {
             let problem = format!("the launcher has started {stated} ranks, but PMIx has {ranks}");
             return Err(JobError::Join(problem));
         }
-        admit_size(ranks, self.limits.contexts)?;
+        check_job_size(ranks, self.limits.contexts)?;
         let job = self.join_cluster(&mut pmix, deadline)?;
-        Ok(job.connected_by(Connection::Pmix(pmix.into()).keep()))
+        Ok(job.connected_by(LauncherConnection::Pmix(pmix.into()).keep()))
     }
 }
 
-/// The launcher's keys can be put once, and the connection may since have been finalized.
-fn take_only_turn() -> Result<()> {
+/// Refuses a second join. The launcher's keys can be put once, and the connection may since have
+/// been finalized.
+fn claim_only_join() -> Result<()> {
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
-    // Relaxed: it guards no other memory.
+    // Relaxed: the flag guards no other memory.
     if IS_TAKEN.swap(true, Relaxed) {
         return Err(JobError::Join("a rank can join only once".into()));
     }

@@ -13,7 +13,8 @@ pub enum Mpi {
 }
 
 impl Mpi {
-    /// It asks each loaded object, as Python keeps its modules out of the global scope.
+    /// Finds MPI's state. Each loaded object is asked, as Python keeps its modules out of the
+    /// global scope.
     pub fn find() -> Self {
         loaded_objects().iter().map(|name| Self::in_object(name)).max().unwrap_or(Self::Absent)
     }

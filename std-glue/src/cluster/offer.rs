@@ -2,19 +2,19 @@
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 
-/// No system has larger ones.
+/// No system has larger pages.
 const LARGEST_PAGE: u64 = 1 << 20;
 
 /// The first three fields. Each address follows, behind its length.
 type Front = [u64; 3];
 
 pub struct Offer {
-    /// Rank 0's becomes the job's secret.
+    /// A random number. Rank 0's becomes the job's secret.
     pub token: u64,
     /// The most that the rank may pin.
     pub pin_bytes: u64,
     pub page: usize,
-    /// One for each context.
+    /// The address of each context's worker.
     pub addresses: Vec<Vec<u8>>,
 }
 
@@ -46,7 +46,7 @@ impl Offer {
 mod tests {
     use super::*;
 
-    /// Any change to these needs a new `FORMAT`.
+    /// Any change to these bytes needs a new `FORMAT`.
     #[test]
     fn an_offer_has_these_bytes() {
         let offer = Offer { token: 1, pin_bytes: 2, page: 4096, addresses: vec![b"ab".into()] };

@@ -59,7 +59,7 @@ mod glibc {
         }
         // The report itself was allocated, so an empty arena means that malloc has been replaced.
         let is_in_use = arenas == 1 && !report.contains(r#"<system type="current" size="0"/>"#);
-        // SAFETY: it takes malloc's lock, and the settings bear only on later calls.
+        // SAFETY: `mallopt` takes malloc's lock, and the settings bear only on later calls.
         let set = |(name, value)| unsafe { libc::mallopt(name, value) } == 1;
         if is_in_use && SETTINGS.into_iter().all(set) { Ok(()) } else { Err(NOT_GLIBC.into()) }
     }

@@ -6,18 +6,19 @@ use rustix::process::{Resource, getrlimit};
 use standpipe_core::firehose::Budget;
 use standpipe_core::{Error, Limit};
 
-/// Every rank of a host may pin this much, and the index takes 16 bytes for each page.
+/// The largest default budget. Every rank of a host may pin this much, and the index takes 16 bytes
+/// for each page.
 const MOST_BYTES: usize = 256 << 20;
 /// Each locked region can add two mappings, and `vm.max_map_count` is 65,530 by default.
 const MOST_REGIONS: usize = 1 << 14;
 
 /// A budget for local pins that follows the soft memlock limit (`ulimit -l`), in system pages.
 ///
-/// It has three quarters of the limit, which leaves some to the rest of the process, and at most
-/// 256 MiB and 16,384 regions. A pin of `region_bytes` fits, also after [`Budget::shared`]. Under a
-/// limit of less than six pages the budget is empty, and refuses every pin.
+/// The budget has three quarters of the limit, which leaves some to the rest of the process, and at
+/// most 256 MiB and 16,384 regions. A pin of `region_bytes` fits, also after [`Budget::shared`].
+/// Under a limit of less than six pages the budget is empty, and refuses every pin.
 ///
-/// It is meant for one cache in a process, and takes no account of `CAP_IPC_LOCK`.
+/// The budget is meant for one cache in a process, and takes no account of `CAP_IPC_LOCK`.
 pub fn default_budget() -> Budget {
     budget_within(limit().unwrap_or(usize::MAX), page_size())
 }
@@ -35,7 +36,8 @@ fn limit() -> Option<usize> {
     getrlimit(Resource::Memlock).current.and_then(|bytes| bytes.try_into().ok())
 }
 
-/// The error for a pin that the kernel refused. Where there is no limit, it is not to blame.
+/// The error for a pin that the kernel refused. Where there is no limit, the error does not blame
+/// one.
 pub fn refusal(errno: Errno, suggests_limit: bool) -> Error {
     match limit().filter(|_| suggests_limit) {
         Some(capacity) => Error::Exhausted { limit: Limit::LockedMemory, capacity },

@@ -12,8 +12,8 @@ use super::page_counts::{PageCounts, runs, whole_pages};
 use super::program_locks::ProgramLocks;
 use super::{locking, memlock};
 
-/// One for the process, as the kernel's locks are. It stays locked across each system call, so that
-/// an unlock cannot overtake a later lock.
+/// The state of the whole process, as the kernel's locks are. The mutex stays locked across each
+/// system call, so that an unlock cannot overtake a later lock.
 static LOCKS: Mutex<Locks> =
     Mutex::new(Locks { counts: PageCounts::new(), program: ProgramLocks::new() });
 
@@ -50,7 +50,7 @@ impl Pinner for Mlock {
         if let Err(errno) = locking::lock(&pages) {
             let error = memlock::refusal(errno, suggests_limit(errno, &pages));
             let unwanted = pages.step_by(page_size()).filter(|&page| !counts.has(page));
-            // Nothing was locked beyond a hole, so it does no harm that this stops at one.
+            // Nothing was locked beyond a hole, so it does no harm that the unlock stops at a hole.
             for run in runs(unwanted.filter(|&page| !program.take(page))) {
                 let _ = locking::unlock(&run);
             }

@@ -20,7 +20,7 @@ impl PageCounts {
         }
     }
 
-    /// Says which pages nothing wants any more, in order.
+    /// Removes a pin's bytes, and returns the pages that no pin has any more, in order.
     pub fn remove(&mut self, bytes: &Range<usize>) -> impl Iterator<Item = usize> {
         let ended = self.0.extract_if(whole_pages(bytes), |&page, count| {
             *count = count.saturating_sub(bytes_in(page, bytes));
@@ -50,7 +50,8 @@ pub fn runs(pages: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
     runs
 }
 
-/// Rounds outward. The last page of the address space, which no process has, is left out.
+/// Rounds a range outward to whole pages. The last page of the address space, which no process has,
+/// is left out.
 pub fn whole_pages(bytes: &Range<usize>) -> Range<usize> {
     let offset = page_size() - 1;
     bytes.start & !offset..bytes.end.saturating_add(offset) & !offset

@@ -47,7 +47,7 @@ impl ProgramLocks {
     /// Notes every pinned page, if the program has called `mlockall` since this last looked.
     pub fn note_lock_of_all(&mut self, pinned: &PageCounts) {
         if let Some(sentinel) = self.sentinel.as_ref().filter(|it| locking::has_locked_page(it)) {
-            // If this fails, pages stay locked that need not.
+            // If the unlock fails, some pages stay locked needlessly.
             let _ = locking::unlock(sentinel);
             self.pages.extend(pinned.pages());
         }

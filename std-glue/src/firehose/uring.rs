@@ -51,7 +51,7 @@ impl<'r> UringBuffers<'r> {
         self.vacant.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// No bytes at address zero empty the slot.
+    /// Registers a slot's buffer. No bytes at address zero empty the slot.
     fn set(&self, slot: Key, address: usize, len: usize) -> io::Result<()> {
         let buffer =
             libc::iovec { iov_base: ptr::with_exposed_provenance_mut(address), iov_len: len };

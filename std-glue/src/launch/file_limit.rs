@@ -6,9 +6,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::LaunchError;
 
-/// Two output pipes, both ends of the lifeline, and a pidfd.
+/// The descriptors for each rank: two output pipes, both ends of the lifeline, and a pidfd.
 const PER_RANK: u64 = 5;
-/// The launcher's own, and those open only while a rank starts.
+/// The launcher's own descriptors, and those open only while a rank starts.
 const SPARE: u64 = 24;
 
 /// Keeps the soft limit on open files raised until dropped.
@@ -23,7 +23,8 @@ impl FileLimit {
         if let Some(limit) = original.maximum.filter(|&limit| limit < needed) {
             return Err(LaunchError::FileLimit { ranks, needed, limit });
         }
-        // All the way, as the caller may hold any number of descriptors already.
+        // The limit is raised all the way, as the caller may hold any number of descriptors
+        // already.
         let raised = Rlimit { current: original.maximum, ..original };
         setrlimit(Resource::Nofile, raised).map_err(io::Error::from)?;
         Ok(Self { original })

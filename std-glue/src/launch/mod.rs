@@ -42,10 +42,10 @@ pub struct Launch {
 /// Which cores a rank may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Bind {
-    /// An equal share of those that the launcher may use.
+    /// An equal share of the cores that the launcher may use.
     #[default]
     Share,
-    /// All that the launcher may use.
+    /// All the cores that the launcher may use.
     None,
 }
 

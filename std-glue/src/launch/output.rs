@@ -25,7 +25,7 @@ pub enum Stream {
 struct Source {
     rank: usize,
     sink: usize,
-    /// Open until the end of the stream.
+    /// The pipe, which is open until the end of the stream.
     pipe: Option<PipeReader>,
     partial_line: Vec<u8>,
     overlong: bool,
@@ -142,7 +142,8 @@ impl Output {
     }
 
     fn drain(&mut self, number: usize) {
-        // Counted first, because a process that the rank left behind may write for ever.
+        // The bytes are counted first, because a process that the rank left behind may write for
+        // ever.
         let pipe = self.sources[number].pipe.as_ref();
         let mut left = pipe.map_or(0, |pipe| ioctl_fionread(pipe).unwrap_or(0) as usize);
         while left > 0 {

@@ -87,7 +87,8 @@ impl<'a> Starter<'a> {
 
 /// A process that leads a group of its own, which a drop kills.
 ///
-/// It is reaped only then, so that its number cannot pass to a stranger whom we might signal.
+/// The process is reaped only then, so that its number cannot pass to a stranger whom we might
+/// signal.
 pub struct Rank {
     child: Child,
     /// Open until the end has been collected. Unlike `SIGCHLD`, no other thread can take it.
@@ -100,8 +101,9 @@ impl Rank {
         self.pidfd.is_none()
     }
 
-    /// Becomes readable when it is time for [`Self::collect_end`].
-    pub fn end_notice(&self) -> Option<BorrowedFd<'_>> {
+    /// A descriptor that becomes readable when the process has ended, and [`Self::collect_end`]
+    /// will not block.
+    pub fn exit_fd(&self) -> Option<BorrowedFd<'_>> {
         self.pidfd.as_ref().map(AsFd::as_fd)
     }
 
@@ -125,7 +127,7 @@ impl Rank {
 
     pub fn kill(&mut self) {
         self.signal(Signal::KILL);
-        // It may have left its group.
+        // The rank may have left its group.
         let _ = self.child.kill();
     }
 

@@ -80,7 +80,8 @@ impl Sink {
         Ok(())
     }
 
-    /// True of a broken file too, so that the write reports how.
+    /// Whether a write would not block. That is true of a broken file too, so that the write
+    /// reports the error.
     fn is_writable(&self) -> bool {
         let mut file = [PollFd::new(&self.file, PollFlags::OUT)];
         poll(&mut file, Some(&Timespec::default())) == Ok(1)

@@ -14,18 +14,18 @@ use super::rank::Rank;
 use super::sys::Signals;
 use crate::shm::Control;
 
-/// For the survivors of a failure to say what they saw and end by themselves; and for what
+/// The time for the survivors of a failure to say what they saw and end by themselves; and for what
 /// the ranks left behind, such as a filter on their output, to finish.
 const WIND_DOWN: Duration = Duration::from_millis(500);
-/// From the signal that asks the ranks to end until `SIGKILL`.
+/// The time from the signal that asks the ranks to end until `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(3);
 /// A repeat this soon is no second Ctrl-C: `timeout` signals its child and then its group.
-const ECHO: Duration = Duration::from_millis(100);
+const DUPLICATE_SIGNAL_TIME: Duration = Duration::from_millis(100);
 
-/// How often it looks at ranks whose wrappers could outlive them.
+/// How often the launcher checks ranks whose wrappers could outlive them.
 const WRAPPER_PERIOD: Duration = Duration::from_millis(200);
 
-/// How far the ending has come. It only moves down this list.
+/// How far the ending has come. A job only moves down this list.
 #[derive(Clone, Copy)]
 enum Stage {
     Running,
@@ -123,7 +123,7 @@ impl<'a> Supervisor<'a> {
             files.push(PollFd::from_borrowed_fd(file, flags));
         };
         for (number, rank) in self.ranks.iter().enumerate() {
-            if let Some(notice) = rank.end_notice() {
+            if let Some(notice) = rank.exit_fd() {
                 watch(Event::RankEnded(number), notice, PollFlags::IN);
             }
         }
@@ -161,7 +161,8 @@ impl<'a> Supervisor<'a> {
 
     fn stage_ends(&self) -> Option<Instant> {
         match self.stage {
-            // Ending it now would lose the one message that explains the failure.
+            // Ending the rank that was lost first would lose the one message that explains the
+            // failure.
             Stage::WindingDown { until } if self.awaits_first_lost() => Some(until + GRACE),
             Stage::WindingDown { until } | Stage::Signalled { until } => Some(until),
             Stage::Running | Stage::Killed => None,
@@ -171,7 +172,7 @@ impl<'a> Supervisor<'a> {
     fn take_signals(&mut self) {
         while let Some(signal) = self.signals.take() {
             match signal {
-                // The write that raised it has failed too.
+                // The write that raised the signal has failed too.
                 Signal::PIPE => {}
                 Signal::TSTP => {
                     self.signal_ranks(Signal::TSTP);
@@ -190,7 +191,9 @@ impl<'a> Supervisor<'a> {
                 self.cause.get_or_insert(Cause::Interrupted(signal));
                 self.ask_ranks_to_end(signal);
             }
-            Some(first) if signal == Signal::INT && first.elapsed() > ECHO => self.kill_ranks(),
+            Some(first) if signal == Signal::INT && first.elapsed() > DUPLICATE_SIGNAL_TIME => {
+                self.kill_ranks()
+            }
             Some(_) => {}
         }
     }
@@ -298,7 +301,7 @@ impl<'a> Supervisor<'a> {
 
     fn ask_ranks_to_end(&mut self, signal: Signal) {
         self.signal_ranks(signal);
-        // A stopped rank cannot act on it.
+        // A stopped rank cannot act on the signal.
         self.signal_ranks(Signal::CONT);
         if matches!(self.stage, Stage::Running | Stage::WindingDown { .. }) {
             let until = Instant::now() + GRACE;

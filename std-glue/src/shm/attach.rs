@@ -3,7 +3,7 @@
 //! Containers and Yama often forbid it. The first refusal is remembered, and messages take over.
 //!
 //! The calls name a process by its id, which can pass to another program before the job hears of
-//! the rank's end. So each call first touches the rank's *landmark*: a page at a random address,
+//! the rank's end. So each call first touches the rank's *canary*: a page at a random address,
 //! where another program is all but sure to have none.
 #![allow(unsafe_code)]
 
@@ -25,23 +25,23 @@ const LARGEST_VALUE: u64 = 8;
 #[derive(Clone, Copy)]
 pub struct Process {
     pub id: i32,
-    /// Zero if it is not known.
+    /// The inode of the process's pid namespace, or zero if that is not known.
     pub namespace: u64,
-    pub landmark: u64,
+    pub canary: u64,
 }
 
 impl Process {
-    fn own(landmark: &Mapping) -> Self {
+    fn own(canary: &Mapping) -> Self {
         let namespace = own_namespace();
-        let landmark = landmark.at(0).addr().get() as u64;
-        Self { id: getpid().as_raw_nonzero().get(), namespace, landmark }
+        let canary = canary.at(0).addr().get() as u64;
+        Self { id: getpid().as_raw_nonzero().get(), namespace, canary }
     }
 
     pub fn is_in_our_namespace(self) -> bool {
         self.namespace != 0 && self.namespace == own_namespace()
     }
 
-    /// Whether it has exited, reaped or not. It is in our namespace.
+    /// Whether the process has exited, reaped or not. The process must be in our pid namespace.
     pub fn has_exited(self) -> bool {
         let Some(id) = Pid::from_raw(self.id) else { return false };
         match pidfd_open(id, PidfdFlags::empty()) {
@@ -49,7 +49,7 @@ impl Process {
                 let mut watched = [PollFd::new(&process, PollFlags::IN)];
                 poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
             }
-            // The call may be forbidden, or short of a descriptor. Then only reaping shows.
+            // `pidfd_open` may be forbidden, or short of a descriptor. Then only reaping shows.
             Err(_) => test_kill_process(id) == Err(Errno::SRCH),
         }
     }
@@ -59,7 +59,7 @@ fn own_namespace() -> u64 {
     fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino())
 }
 
-pub type Call = unsafe extern "C" fn(
+pub type VmCopy = unsafe extern "C" fn(
     libc::pid_t,
     *const libc::iovec,
     libc::c_ulong,
@@ -70,19 +70,20 @@ pub type Call = unsafe extern "C" fn(
 
 pub struct Attach {
     own: Process,
-    _landmark: Mapping,
-    /// Shorter transfers are quicker by messages.
+    _canary: Mapping,
+    /// The least bytes for which attach is tried. Shorter transfers are quicker by messages.
     least: Option<u64>,
-    /// For each rank. Relaxed: it only saves system calls.
+    /// Whether the kernel has refused access to each rank. Relaxed: the flags only save system
+    /// calls.
     is_forbidden: Vec<AtomicBool>,
 }
 
 impl Attach {
     pub fn new(ranks: usize, least: Option<u64>) -> io::Result<Self> {
-        let landmark = Mapping::private_at_random(1)?;
+        let canary = Mapping::private_at_random(1)?;
         let least = least.map(|least| least.max(LARGEST_VALUE + 1));
         let is_forbidden = (0..ranks).map(|_| AtomicBool::default()).collect();
-        Ok(Self { own: Process::own(&landmark), _landmark: landmark, least, is_forbidden })
+        Ok(Self { own: Process::own(&canary), _canary: canary, least, is_forbidden })
     }
 
     pub fn own(&self) -> Process {
@@ -97,19 +98,19 @@ impl Attach {
         self.least.is_some_and(|least| len >= least) && !self.is_forbidden[rank].load(Relaxed)
     }
 
-    /// Says whether every byte was copied.
+    /// Copies between `local` and the rank's address `remote`. Returns `true` if every byte was
+    /// copied.
     ///
     /// # Safety
     /// Both ranges may be accessed in the direction of `call`.
     pub unsafe fn copy(
         &self,
-        call: Call,
+        call: VmCopy,
         (rank, process): (usize, Process),
         local: *mut [u8],
         remote: u64,
     ) -> bool {
-        let (Ok(remote), Ok(landmark)) =
-            (usize::try_from(remote), usize::try_from(process.landmark))
+        let (Ok(remote), Ok(canary)) = (usize::try_from(remote), usize::try_from(process.canary))
         else {
             return false;
         };
@@ -123,8 +124,8 @@ impl Attach {
             };
             let here = parts(&raw mut scrap, local.cast());
             let there =
-                parts(ptr::without_provenance_mut(landmark), ptr::without_provenance_mut(remote));
-            // SAFETY: by the caller's promise, and nothing uses a landmark's contents.
+                parts(ptr::without_provenance_mut(canary), ptr::without_provenance_mut(remote));
+            // SAFETY: by the caller's promise, and nothing uses a canary's contents.
             match unsafe { call(process.id, here.as_ptr(), 2, there.as_ptr(), 2, 0) } {
                 copied @ 2.. => done += copied as usize - 1,
                 // The fault is about this memory, such as a device's, and not about the rank.

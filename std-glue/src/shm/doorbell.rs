@@ -1,4 +1,4 @@
-//! How contexts are woken that sleep on descriptors, which a futex does not end.
+//! Wakes contexts that sleep in `poll` or `epoll`, which a futex cannot wake.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,12 +15,12 @@ fn address(job: u64, endpoint: usize) -> io::Result<SocketAddr> {
 }
 
 impl Doorbell {
-    pub fn hang(job: u64, endpoint: usize) -> io::Result<Self> {
+    pub fn bind(job: u64, endpoint: usize) -> io::Result<Self> {
         Self::new(UnixDatagram::bind_addr(&address(job, endpoint)?)?)
     }
 
-    /// One that only rings others.
-    pub fn unnamed() -> io::Result<Self> {
+    /// A socket without a name, which only rings other doorbells.
+    pub fn unbound() -> io::Result<Self> {
         Self::new(UnixDatagram::unbound()?)
     }
 
@@ -29,15 +29,15 @@ impl Doorbell {
     }
 
     pub fn ring(&self, job: u64, endpoint: usize) {
-        let knock = |from: &Self| from.0.send_to_addr(&[0], &address(job, endpoint)?);
-        // Unread knocks, at any doorbell, fill this socket's buffer. So another tries, and fails only
-        // if the other has been rung enough already, or is gone.
-        if knock(self).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-            let _ = Self::unnamed().and_then(|fresh| knock(&fresh));
+        let send = |from: &Self| from.0.send_to_addr(&[0], &address(job, endpoint)?);
+        // Unread datagrams, at any doorbell, fill the sending socket's buffer. So retry on a fresh
+        // socket, which fails only if the target has wake-ups pending already, or is gone.
+        if send(self).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            let _ = Self::unbound().and_then(|fresh| send(&fresh));
         }
     }
 
-    pub fn silence(&self) {
+    pub fn drain(&self) {
         while self.0.recv(&mut [0]).is_ok() {}
     }
 }
@@ -53,11 +53,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn knocks_that_nobody_reads_keep_none_from_another_doorbell() {
-        let (job, knocker) = (crate::shm::random(), Doorbell::unnamed().unwrap());
-        let doorbells = Vec::from_iter((0..200).map(|at| Doorbell::hang(job, at).unwrap()));
-        (0..20 * 199).for_each(|knock| knocker.ring(job, knock % 199));
-        knocker.ring(job, 199);
+    fn unread_wake_ups_do_not_block_those_to_another_doorbell() {
+        let (job, ringer) = (crate::shm::random(), Doorbell::unbound().unwrap());
+        let doorbells = Vec::from_iter((0..200).map(|at| Doorbell::bind(job, at).unwrap()));
+        (0..20 * 199).for_each(|count| ringer.ring(job, count % 199));
+        ringer.ring(job, 199);
         assert_eq!(doorbells[199].0.recv(&mut [1]).unwrap(), 1);
     }
 }

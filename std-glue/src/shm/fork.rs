@@ -9,20 +9,22 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::{io, process};
 
-use super::birthplace::count_fork;
-use super::{Host, Mapping, Pages};
+use super::fork_generation::count_fork;
+use super::{LinuxPlatform, Mapping, Pages};
 
-static KEPT: Mutex<Kept> = Mutex::new(Kept { hosts: Vec::new(), adopted: Vec::new() });
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { platforms: Vec::new(), adopted: Vec::new() });
 
-struct Kept {
-    hosts: Vec<Weak<Host>>,
-    /// Each with its copy, during a fork.
+struct Registry {
+    platforms: Vec<Weak<LinuxPlatform>>,
+    /// The adopted pages, each with its private copy during a fork.
     adopted: Vec<(Pages, Option<io::Result<Mapping>>)>,
 }
 
 thread_local! {
-    /// The lock, from before a fork until after it. A destructor would have to be allocated.
-    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Kept>>>> = const { Cell::new(None) };
+    /// The registry's lock, held across a fork. `ManuallyDrop`, as a thread-local's destructor
+    /// would allocate.
+    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Registry>>>> = const { Cell::new(None) };
 }
 
 /// A child runs its handlers in the order of their installation, and the program's own may write
@@ -39,47 +41,52 @@ extern "C" fn install() {
     });
 }
 
-fn kept() -> MutexGuard<'static, Kept> {
-    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+fn registry() -> MutexGuard<'static, Registry> {
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn keep_from_children(host: &Arc<Host>) {
+pub fn keep_from_children(platform: &Arc<LinuxPlatform>) {
     install();
-    let hosts = &mut kept().hosts;
-    hosts.retain(|host| host.strong_count() != 0);
-    hosts.push(Arc::downgrade(host));
+    let platforms = &mut registry().platforms;
+    platforms.retain(|platform| platform.strong_count() != 0);
+    platforms.push(Arc::downgrade(platform));
 }
 
 pub fn copy_for_children(pages: Pages) {
-    kept().adopted.push((pages, None));
+    registry().adopted.push((pages, None));
 }
 
-/// Says whether the pages are still shared. In a child they are not.
+/// Takes adopted pages off the registry. Returns `false` in a forked child, where the pages are
+/// private already.
 pub fn stop_copying(pages: Pages) -> bool {
-    kept().adopted.extract_if(.., |(other, _)| *other == pages).count() != 0
+    registry().adopted.extract_if(.., |(other, _)| *other == pages).count() != 0
 }
 
 extern "C" fn before() {
-    let mut kept = kept();
-    kept.adopted.iter_mut().for_each(|(pages, copy)| *copy = Some(pages.private_copy()));
-    HELD.set(Some(ManuallyDrop::new(kept)));
+    let mut registry = registry();
+    registry.adopted.iter_mut().for_each(|(pages, copy)| *copy = Some(pages.private_copy()));
+    HELD.set(Some(ManuallyDrop::new(registry)));
 }
 
 extern "C" fn in_parent() {
-    let Some(mut kept) = HELD.take().map(ManuallyDrop::into_inner) else { return };
-    kept.adopted.iter_mut().for_each(|(_, copy)| *copy = None);
+    let Some(mut registry) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    registry.adopted.iter_mut().for_each(|(_, copy)| *copy = None);
 }
 
 extern "C" fn in_child() {
-    let Some(mut kept) = HELD.take().map(ManuallyDrop::into_inner) else { return };
-    // First, as this module's statics may be among them.
-    for (pages, copy) in &mut kept.adopted {
+    let Some(mut registry) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    // The adopted pages come first, as this module's statics may be among them.
+    for (pages, copy) in &mut registry.adopted {
         if copy.take().is_none_or(|copy| copy.and_then(|it| pages.replace_with(it)).is_err()) {
-            // Its next store would change its parent's memory.
+            // The child's next store would change its parent's memory.
             process::abort();
         }
     }
-    kept.adopted.clear();
+    registry.adopted.clear();
     count_fork();
-    kept.hosts.iter().filter_map(Weak::upgrade).for_each(|host| host.disown());
+    registry
+        .platforms
+        .iter()
+        .filter_map(Weak::upgrade)
+        .for_each(|platform| platform.detach_after_fork());
 }

@@ -12,7 +12,7 @@ use rustix::net::{
 
 use super::Control;
 
-pub fn admit_user(socket: &UnixStream) -> io::Result<()> {
+pub fn check_same_user(socket: &UnixStream) -> io::Result<()> {
     if sockopt::socket_peercred(socket)?.uid != rustix::process::geteuid() {
         return Err(io::Error::other("the other program belongs to another user"));
     }

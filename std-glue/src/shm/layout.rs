@@ -6,7 +6,7 @@ use super::Control;
 use crate::{JobError, Result};
 
 /// Parts start on pages of their own, so that an unused one touches none.
-pub struct Layout {
+pub struct FileLayout {
     boards: usize,
     board_stride: usize,
     rings: usize,
@@ -16,7 +16,7 @@ pub struct Layout {
     pub bytes: usize,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn new(setup: &Setup) -> Result<Self> {
         let pages = |bytes: u64| bytes.next_multiple_of(rustix::param::page_size() as u64);
         let boards = pages(Control::bytes(setup.ranks) as u64);
@@ -42,7 +42,7 @@ impl Layout {
         self.rings + (high * high + 2 * low + usize::from(from > to)) * self.half_stride
     }
 
-    /// What its bytes are for, and the settings that change them.
+    /// Describes what the file's bytes are for, and the settings that change them.
     pub fn explain(&self) -> String {
         format!(
             "{} bytes for segments (STANDPIPE_SEGMENT) and {} for rings (STANDPIPE_MEDIUM, \
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn halves_fill_the_ring_area_without_overlap() {
-        let layout = Layout::new(&Setup::new(0, 7, Config::default().limits)).unwrap();
+        let layout = FileLayout::new(&Setup::new(0, 7, Config::default().limits)).unwrap();
         let mut starts: Vec<_> = (0..49).map(|pair| layout.half(pair / 7, pair % 7)).collect();
         starts.sort_unstable();
         let expected = (layout.rings..layout.segment(0)).step_by(layout.half_stride);

@@ -16,7 +16,7 @@ pub struct Mapping {
     len: usize,
 }
 
-// SAFETY: it hands out raw pointers only.
+// SAFETY: a mapping hands out raw pointers only.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
@@ -26,7 +26,8 @@ impl Mapping {
         Self::private_near(0, len)
     }
 
-    /// At a random address in the lower half of the address space, which programs barely use.
+    /// Private pages at a random address in the lower half of the address space, which programs
+    /// barely use.
     pub fn private_at_random(len: usize) -> io::Result<Self> {
         let stack = ptr::from_ref(&len).addr();
         let address = super::random() as usize % (stack / 2);
@@ -40,7 +41,8 @@ impl Mapping {
         Self::new(unsafe { mmap_anonymous(hint, len, READ_WRITE, flags) }?.cast(), len)
     }
 
-    /// The front of a file. It is left out of core dumps, which would fill in its holes.
+    /// Maps the front of a file. The mapping is left out of core dumps, which would fill in the
+    /// file's holes.
     pub fn shared(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
         Self::shared_at(file, 0, len)
     }
@@ -116,7 +118,7 @@ pub fn claim_inherited<T, E>(
     join: impl FnOnce(io::Result<OwnedFd>) -> Result<T, E>,
 ) -> Result<T, E> {
     let joined = join(copy_inherited(number))?;
-    // SAFETY: the launcher handed it to whoever joins as this rank.
+    // SAFETY: the launcher handed the descriptor to whoever joins as this rank.
     drop(unsafe { OwnedFd::from_raw_fd(number) });
     Ok(joined)
 }
@@ -133,7 +135,7 @@ pub fn copy_inherited(number: RawFd) -> io::Result<OwnedFd> {
 /// Makes the descriptor that the launcher left open refer to `file`, for other libraries of this
 /// process. Programs that it runs do not inherit it.
 pub fn replace_inherited(number: RawFd, file: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: the launcher handed it to whoever joins as this rank, and it stays open.
+    // SAFETY: the launcher handed the descriptor to whoever joins as this rank, and it stays open.
     match unsafe { libc::dup3(file.as_raw_fd(), number, libc::O_CLOEXEC) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),

@@ -27,7 +27,7 @@ pub fn shareable() -> u64 {
 }
 
 /// Refuses segments that could never all be filled.
-pub fn admit(bytes: u64) -> Result<()> {
+pub fn check_capacity(bytes: u64) -> Result<()> {
     let most = capacity();
     if bytes > most {
         return Err(JobError::Memory { bytes, limit: "the memory of this host or cgroup", most });

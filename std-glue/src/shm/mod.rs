@@ -3,29 +3,29 @@
 //! use take memory, and a rank holds one descriptor however large the job is.
 
 mod attach;
-mod birthplace;
 mod control;
 mod doorbell;
 mod fork;
+mod fork_generation;
 mod handover;
-mod host;
 mod layout;
 mod mapping;
 mod memory;
 mod pages;
+mod platform;
 mod stats;
 
-pub use self::birthplace::Birthplace;
-pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, admit_size};
+pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, check_job_size};
 pub use self::doorbell::Doorbell;
 pub use self::fork::{copy_for_children, keep_from_children, stop_copying};
-pub use self::handover::{admit_user, receive_file, send_file};
-#[cfg(feature = "ucx")]
-pub use self::host::Reaching;
-pub use self::host::{Host, Kind, PANIC_STATUS, has_membarrier};
+pub use self::fork_generation::ForkGeneration;
+pub use self::handover::{check_same_user, receive_file, send_file};
 pub use self::mapping::{Mapping, claim_inherited, copy_inherited, replace_inherited};
 pub use self::memory::{default_segment, share_of, shareable};
 pub use self::pages::Pages;
+#[cfg(feature = "ucx")]
+pub use self::platform::PollableNetwork;
+pub use self::platform::{LinuxPlatform, PANIC_STATUS, RankKind, has_membarrier};
 
 /// A number that no other program can guess.
 pub fn random() -> u64 {

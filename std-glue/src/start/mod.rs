@@ -1,6 +1,6 @@
 //! The ways for a job to start.
 
-mod notices;
+mod file_exchange;
 mod processes;
 mod socket;
 mod threads;

@@ -6,12 +6,12 @@ use std::{env, process};
 use crate::cluster::{OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE};
 use crate::launch::{Bind, Launch};
 use crate::settings::{JOB_FD, RANK, SIZE, launcher_number, wrong};
-use crate::shm::{Control, Host, Kind, claim_inherited};
+use crate::shm::{Control, LinuxPlatform, RankKind, claim_inherited};
 use crate::{Config, Job, JobError, Result};
 
-/// How launchers say that they started several ranks.
+/// The variables in which launchers give the number of ranks.
 const SIZES: [&str; 5] = [SIZE, OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE, "FLUX_JOB_SIZE"];
-/// How they number a rank. Some say nothing else.
+/// The variables in which launchers give a rank's number. Some launchers set nothing else.
 const RANKS: [&str; 6] =
     [RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "PALS_RANKID"];
 /// All that `mpiexec -pmi-port` says of its job.
@@ -20,13 +20,18 @@ const PMI_PORT: &str = "PMI_PORT";
 impl Config {
     /// Joins the job that a launcher started, or makes a job of one.
     ///
-    /// Under `standpipe run` it waits for nobody. Under a launcher that speaks PMI-1 or PMIx it
-    /// waits for all ranks, up to [`Config::join_timeout`]. MPI may start and end before or
+    /// Under `standpipe run` the call waits for nobody. Under a launcher that speaks PMI-1 or PMIx
+    /// it waits for all ranks, up to [`Config::join_timeout`]. MPI may start and end before or
     /// after it.
     pub fn init(&self) -> Result<Job> {
         match self.join_launched()? {
             Some(job) => Ok(job),
-            None => self.enter(Host::join(Arc::new(Control::create(1)?), 0, self, Kind::Process)?),
+            None => self.enter(LinuxPlatform::join(
+                Arc::new(Control::create(1)?),
+                0,
+                self,
+                RankKind::Process,
+            )?),
         }
     }
 
@@ -64,16 +69,16 @@ impl Config {
         let Some((rank, ranks)) = rank.zip(ranks) else {
             return Err(refuse(format!("it is set without {RANK} and {SIZE}")));
         };
-        let host = claim_inherited(descriptor.try_into().unwrap_or(-1), |file| {
+        let platform = claim_inherited(descriptor.try_into().unwrap_or(-1), |file| {
             let file =
                 file.map_err(|_| refuse("it is not open: a rank can join only once".into()))?;
             let control = Control::open(file, ranks).map_err(|error| match error {
                 JobError::Join(problem) => refuse(problem),
                 error => error,
             })?;
-            Host::join(Arc::new(control), rank, self, Kind::Process)
+            LinuxPlatform::join(Arc::new(control), rank, self, RankKind::Process)
         })?;
-        self.enter(host).map(Some)
+        self.enter(platform).map(Some)
     }
 }
 

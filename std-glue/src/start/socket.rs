@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::shm::{Control, Host, Kind, admit_user, receive_file, send_file};
+use crate::shm::{Control, LinuxPlatform, RankKind, check_same_user, receive_file, send_file};
 use crate::{Config, Job, JobError, Result};
 
 const HELLO: [u8; 9] = *b"standpipe";
@@ -24,13 +24,18 @@ impl Config {
         let path = path.as_ref();
         let failed = || JobError::system(format!("listen at {}", path.display()));
         let listener = bind(path).map_err(failed())?;
-        let greeted = self.keep_trying(path, || accept(&listener));
+        let accepted = self.keep_trying(path, || accept(&listener));
         let _ = fs::remove_file(path);
-        let socket = greeted?;
+        let socket = accepted?;
         let control = Arc::new(Control::create(2)?);
-        let host = Host::join(control.clone(), 0, self, Kind::Joined(socket.try_clone()?))?;
+        let platform = LinuxPlatform::join(
+            control.clone(),
+            0,
+            self,
+            RankKind::OverSocket(socket.try_clone()?),
+        )?;
         send_file(&socket, &control).map_err(failed())?;
-        self.enter(host)
+        self.enter(platform)
     }
 
     /// Joins the program that [`listen`](Config::listen)s at a socket path, as rank 1 of two. Either
@@ -39,12 +44,17 @@ impl Config {
         let path = path.as_ref();
         let (socket, file) = self.keep_trying(path, || {
             let mut socket = UnixStream::connect(path)?;
-            admit_user(&socket)?;
+            check_same_user(&socket)?;
             socket.set_read_timeout(Some(self.join_timeout.max(RETRY)))?;
             socket.write_all(&HELLO)?;
             receive_file(&socket).map(|file| (socket, file))
         })?;
-        self.enter(Host::join(Arc::new(Control::open(file, 2)?), 1, self, Kind::Joined(socket))?)
+        self.enter(LinuxPlatform::join(
+            Arc::new(Control::open(file, 2)?),
+            1,
+            self,
+            RankKind::OverSocket(socket),
+        )?)
     }
 
     /// Repeats an attempt for as long as the other program may just not be there yet.
@@ -87,6 +97,6 @@ fn accept(listener: &UnixListener) -> io::Result<UnixStream> {
     let (mut socket, _) = listener.accept()?;
     socket.set_read_timeout(Some(HELLO_TIME))?;
     let mut hello = [0; HELLO.len()];
-    let is_ours = admit_user(&socket).is_ok() && socket.read_exact(&mut hello).is_ok();
+    let is_ours = check_same_user(&socket).is_ok() && socket.read_exact(&mut hello).is_ok();
     if is_ours && hello == HELLO { Ok(socket) } else { Err(ErrorKind::WouldBlock.into()) }
 }

@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
-use crate::shm::{Control, Host, Kind, PANIC_STATUS};
+use crate::shm::{Control, LinuxPlatform, PANIC_STATUS, RankKind};
 use crate::{Config, Job, JobError, Result, ThreadBuilder};
 
 impl Config {
@@ -19,8 +19,14 @@ impl Config {
     ) -> Result<Vec<R>> {
         let control = Arc::new(Control::create(ranks)?);
         let run = |number: usize| {
-            let body =
-                || rank(&self.enter(Host::join(control.clone(), number, self, Kind::Thread)?)?);
+            let body = || {
+                rank(&self.enter(LinuxPlatform::join(
+                    control.clone(),
+                    number,
+                    self,
+                    RankKind::Thread,
+                )?)?)
+            };
             let result = panic::catch_unwind(AssertUnwindSafe(body));
             control.rank_ended(number);
             result.unwrap_or_else(|payload| Err(explain(number, &*payload, &control)))

@@ -13,8 +13,9 @@ const BUSY: u8 = 1;
 /// The thread has stopped ticking, and sleeps until a descriptor is readable.
 const PARKED: u8 = 2;
 
-/// All of it is relaxed. The thread parks with both the connections and the worker locked, and
-/// traffic is noted with one of them locked, so no traffic misses a parking. The rest is only hints.
+/// Every access is relaxed. The thread parks with both the connections and the worker locked, and
+/// traffic is noted with one of them locked, so no traffic misses a parking. The rest is only
+/// hints.
 pub struct Activity {
     polls: AtomicU32,
     state: AtomicU8,
@@ -27,7 +28,7 @@ impl Activity {
         Ok(Self { polls: 0.into(), state: QUIET.into(), wakeup })
     }
 
-    /// Only the context calls this, so a load and a store will do.
+    /// Counts a poll. Only the context calls this, so a load and a store will do.
     pub fn note_poll(&self) {
         self.polls.store(self.polls().wrapping_add(1), Relaxed);
     }
@@ -36,7 +37,7 @@ impl Activity {
         self.polls.load(Relaxed)
     }
 
-    /// Keeps the thread ticking. It makes a system call only if the thread has parked.
+    /// Keeps the thread ticking. This makes a system call only if the thread has parked.
     pub fn note_traffic(&self) {
         if self.state.load(Relaxed) != BUSY && self.state.swap(BUSY, Relaxed) == PARKED {
             self.wake_thread();
@@ -53,12 +54,12 @@ impl Activity {
     }
 
     pub fn wake_thread(&self) {
-        // It fails only if the descriptor is readable already.
+        // The write fails only if the descriptor is readable already.
         let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
 
     pub fn clear_wakeup(&self) {
-        // It fails only if there was no wake-up.
+        // The read fails only if there was no wake-up.
         let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
     }
 }

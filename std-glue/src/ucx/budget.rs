@@ -4,12 +4,13 @@ use standpipe_core::firehose::{Amount, Budget};
 use standpipe_core::port::{Capabilities, CardLimits, Setup};
 
 const LARGEST_REGION: usize = 1 << 20;
-/// Regions shrink until each peer has this many, or they are single pages.
+/// Regions shrink until each peer's share has this many regions, or until regions are single pages.
 const WANTED_SHARE: usize = 4;
 const MOST_REGIONS: usize = 1 << 16;
 const LARGEST_KEY: usize = 512;
 
-/// The same on every rank, as `bytes` is. Without room for bounce buffers there are no cards.
+/// Returns the pin budget and the cards' limits, which are the same on every rank, as `bytes` is.
+/// Without room for bounce buffers there are no cards.
 pub fn divide(
     bytes: usize,
     page: usize,

@@ -14,7 +14,7 @@ thread_local! {
 
 /// Bytes that start at a multiple of 8, with room behind them whose contents mean nothing.
 #[derive(Default)]
-pub struct Buffer {
+pub struct PacketBuffer {
     words: Vec<u64>,
     len: usize,
 }
@@ -22,7 +22,7 @@ pub struct Buffer {
 fn take_spare(words: usize) -> Option<Vec<u64>> {
     let take = |spares: &RefCell<Vec<Vec<u64>>>| {
         let mut spares = spares.borrow_mut();
-        // The newest is the likeliest to be in the cache.
+        // The newest spare is the likeliest to be in the cache.
         let place = spares.iter().rposition(|spare| spare.len() == words)?;
         Some(spares.remove(place))
     };
@@ -37,7 +37,7 @@ fn allocate(words: usize) -> Vec<u64> {
     vec![u64::MAX; words]
 }
 
-impl Buffer {
+impl PacketBuffer {
     pub fn is_large(&self) -> bool {
         self.words.len() * 8 >= LEAST_KEPT
     }
@@ -58,7 +58,7 @@ impl Buffer {
         &mut bytemuck::cast_slice_mut(&mut self.words)[self.len..][..len]
     }
 
-    /// Bytes that this adds are what [`Buffer::room`] had.
+    /// Sets the length. Bytes that this adds keep what was written to [`PacketBuffer::room`].
     pub fn set_len(&mut self, len: usize) {
         self.reserve(len);
         self.len = len;
@@ -70,7 +70,7 @@ impl Buffer {
     }
 }
 
-impl From<&[u8]> for Buffer {
+impl From<&[u8]> for PacketBuffer {
     fn from(bytes: &[u8]) -> Self {
         let mut buffer = Self::default();
         buffer.extend(bytes);
@@ -78,7 +78,7 @@ impl From<&[u8]> for Buffer {
     }
 }
 
-impl Deref for Buffer {
+impl Deref for PacketBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -86,18 +86,18 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl DerefMut for PacketBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]
     }
 }
 
-impl Drop for Buffer {
+impl Drop for PacketBuffer {
     fn drop(&mut self) {
         if !self.is_large() {
             return;
         }
-        // It fails in a thread that is ending, which needs no spares.
+        // The access fails in a thread that is ending, which needs no spares.
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             spares.push(mem::take(&mut self.words));
@@ -114,11 +114,11 @@ mod tests {
 
     #[test]
     fn large_memory_is_used_again_and_only_so_much_is_kept() {
-        drop(Buffer::from(&[7; LEAST_KEPT][..]));
-        assert_eq!(Buffer::default().room(LEAST_KEPT), [7; LEAST_KEPT]);
+        drop(PacketBuffer::from(&[7; LEAST_KEPT][..]));
+        assert_eq!(PacketBuffer::default().room(LEAST_KEPT), [7; LEAST_KEPT]);
 
         let many =
-            (0..2 * MOST_KEPT_BYTES / LEAST_KEPT).map(|_| Buffer::from(&[0; LEAST_KEPT][..]));
+            (0..2 * MOST_KEPT_BYTES / LEAST_KEPT).map(|_| PacketBuffer::from(&[0; LEAST_KEPT][..]));
         drop(Vec::from_iter(many));
         assert_eq!(SPARES.with_borrow(Vec::len), MOST_KEPT_BYTES / LEAST_KEPT);
     }

@@ -1,5 +1,5 @@
-//! A context's packets to and from each peer, and news of ranks that are lost. The context's link
-//! and its progress thread share this under one lock, which is taken before the worker's.
+//! A context's packets to and from each peer, and reports of ranks that are lost. The context's
+//! link and its progress thread share this under one lock, which is taken before the worker's.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,21 +13,22 @@ use standpipe_core::Life;
 use standpipe_core::port::Lane;
 
 use super::activity::Activity;
-use super::buffer::Buffer;
+use super::buffer::PacketBuffer;
 use super::keepalive::Keepalive;
-use super::packet::{self, ACK_REQUEST, FAREWELL, LAST_WORD, LOSS, NOTHING, Notice};
+use super::packet::{self, ACK_REQUEST, DATA, FIN, LOSS, PacketKind, RST};
+use super::params::LinkParams;
 use super::peer::Peer;
 use super::progress::TICK;
-use super::terms::Terms;
 use super::worker::{Worker, lock};
 use crate::shm::Doorbell;
 
-/// A put of 1 MiB leaves whole, though a part of the credit has yet to come back.
-const LEAST_WINDOW: usize = 1280 << 10;
+/// The least credit of a lane, in bytes. A put of 1 MiB leaves whole, though a part of the credit
+/// has yet to come back.
+const LEAST_CREDIT: usize = 1280 << 10;
 
 /// What a progress thread that has nothing to do sleeps on.
 pub struct Parking {
-    /// The worker's and the keepalive's.
+    /// The descriptors of the worker and of the keepalive.
     pub descriptors: [Option<RawFd>; 2],
     pub timeout: Option<Duration>,
     /// Traffic will wake the context too.
@@ -36,13 +37,13 @@ pub struct Parking {
 
 pub struct Connections {
     worker: Arc<Mutex<Worker>>,
-    /// Only where UCX may use TCP.
+    /// Present only where UCX may use TCP.
     keepalive: Option<Keepalive>,
     pub activity: Arc<Activity>,
-    terms: Arc<Terms>,
+    params: Arc<LinkParams>,
     doorbell: Doorbell,
     endpoint: usize,
-    /// Each is made on first use.
+    /// Each peer's state, made on first use.
     peers: Vec<Option<Box<Peer>>>,
     /// Lanes with frames, in the order of their turns.
     ready: VecDeque<(usize, Lane)>,
@@ -52,15 +53,15 @@ pub struct Connections {
     unflushed: Vec<usize>,
     /// Peers that have been asked for an acknowledgement.
     awaited: Vec<usize>,
-    /// Kept for their room.
-    packets: Vec<Buffer>,
+    /// An empty list, kept so that a poll does not allocate one.
+    packets: Vec<PacketBuffer>,
     /// A packet has come since the context last polled.
-    has_news: bool,
+    has_new_packets: bool,
     /// The context has armed the worker, and has not polled since.
     is_context_asleep: bool,
     /// The rank that has aborted the job, and its status.
     pub abort: Option<(usize, u8)>,
-    /// The progress thread ends, and failures are no news any more.
+    /// The link is closing: the progress thread ends, and failures are no longer reported.
     pub is_closing: bool,
 }
 
@@ -68,7 +69,7 @@ impl Connections {
     pub fn new(
         (worker, keepalive): (Arc<Mutex<Worker>>, Option<Keepalive>),
         activity: Arc<Activity>,
-        terms: Arc<Terms>,
+        params: Arc<LinkParams>,
         doorbell: Doorbell,
         (endpoint, endpoints): (usize, usize),
     ) -> Self {
@@ -76,7 +77,7 @@ impl Connections {
             worker,
             keepalive,
             activity,
-            terms,
+            params,
             doorbell,
             endpoint,
             peers: (0..endpoints).map(|_| None).collect(),
@@ -85,26 +86,26 @@ impl Connections {
             unflushed: Vec::new(),
             awaited: Vec::new(),
             packets: Vec::new(),
-            has_news: false,
+            has_new_packets: false,
             is_context_asleep: false,
             abort: None,
             is_closing: false,
         }
     }
 
-    /// As the context opens. Context 0 connects to the ranks before and after this one, so that every
-    /// death has a witness.
+    /// Makes the first connections, as the context opens. Context 0 connects to the ranks before
+    /// and after this one, so that every death has a witness.
     pub fn open(&mut self) {
-        let (rank, ranks) = (self.terms.rank, self.terms.ranks());
+        let (rank, ranks) = (self.params.rank, self.params.ranks());
         for peer in [(rank + 1) % ranks, (rank + ranks - 1) % ranks] {
-            if self.endpoint == rank && self.terms.is_far[peer] {
-                self.send(peer, NOTHING, 0);
+            if self.endpoint == rank && self.params.is_remote[peer] {
+                self.send(peer, DATA, 0);
             }
         }
         // UCX 1.22 takes over 10 ms to make a worker's first endpoint, which no message should pay.
-        let far = Vec::from_iter((0..ranks).filter(|&it| self.terms.is_far[it]));
-        if !far.is_empty() && self.peers.iter().all(Option::is_none) {
-            lock(&self.worker).connect(far[rank % far.len()]);
+        let remote = Vec::from_iter((0..ranks).filter(|&it| self.params.is_remote[it]));
+        if !remote.is_empty() && self.peers.iter().all(Option::is_none) {
+            lock(&self.worker).connect(remote[rank % remote.len()]);
             self.activity.note_traffic();
         }
     }
@@ -112,20 +113,21 @@ impl Connections {
     pub fn peer(&mut self, peer: usize) -> &mut Peer {
         self.peers[peer].get_or_insert_with(|| {
             self.keepalive.iter_mut().for_each(|it| it.watch(peer));
-            Box::new(Peer::new(LEAST_WINDOW.max(4 * packet::cost(self.terms.max_frame))))
+            Box::new(Peer::new(LEAST_CREDIT.max(4 * packet::cost(self.params.max_frame))))
         })
     }
 
     fn rank_of(&self, peer: usize) -> usize {
-        peer % self.terms.ranks()
+        peer % self.params.ranks()
     }
 
-    /// Sends a peer's waiting frames, its credit, its acknowledgement and a notice.
-    pub fn send(&mut self, peer: usize, notice: u32, rank: usize) {
-        let header = self.terms.header(self.endpoint, notice, rank);
+    /// Sends a peer a packet of this kind, with its waiting frames, its credit and its
+    /// acknowledgement.
+    pub fn send(&mut self, peer: usize, kind: u32, rank: usize) {
+        let header = self.params.header(self.endpoint, kind, rank);
         let packet = self.peer(peer).seal(header);
         let used = lock(&self.worker).send(peer, packet);
-        self.peer(peer).restock(used);
+        self.peer(peer).recycle(used);
         self.activity.note_traffic();
     }
 
@@ -141,12 +143,12 @@ impl Connections {
         while let Some(peer) = self.waiting.pop() {
             self.peer(peer).is_waiting = false;
             if self.peer(peer).is_due_a_packet() {
-                self.send(peer, NOTHING, 0);
+                self.send(peer, DATA, 0);
             }
         }
     }
 
-    /// The peer's next packet has a message, which the next flush has to cover.
+    /// Notes that the peer's next packet has a message, which the next flush has to cover.
     pub fn note_message(&mut self, peer: usize) {
         let to = self.peer(peer);
         to.note_message();
@@ -165,21 +167,22 @@ impl Connections {
         }
     }
 
-    fn send_and_await(&mut self, peer: usize, notice: u32, rank: usize) {
-        self.send(peer, notice, rank);
+    fn send_and_await(&mut self, peer: usize, kind: u32, rank: usize) {
+        self.send(peer, kind, rank);
         self.peer(peer).await_ack();
         if !self.awaited.contains(&peer) {
             self.awaited.push(peer);
         }
     }
 
-    /// Whether an acknowledgement is outstanding. That of a lost peer is until the context has parted
-    /// with it, so that a flush reports the loss. But the parting waits for the rank's frames to run.
+    /// Whether an acknowledgement is outstanding. A lost peer's is outstanding until the context
+    /// has parted with the peer, so that a flush reports the loss. But it is not while that rank
+    /// has frames to run, as the parting waits for those.
     pub fn awaits_acks(&mut self) -> bool {
         let mut awaited = mem::take(&mut self.awaited);
         awaited.retain(|&peer| {
             let (rank, is_open) = (self.rank_of(peer), lock(&self.worker).is_open(peer));
-            let is_worth_waiting = match self.terms.control.life(rank) {
+            let is_worth_waiting = match self.params.control.life(rank) {
                 Life::Lost if self.is_closing => false,
                 Life::Lost => !self.ready.iter().any(|it| self.rank_of(it.0) == rank),
                 Life::Alive if !self.is_closing => true,
@@ -191,9 +194,9 @@ impl Connections {
         !self.awaited.is_empty()
     }
 
-    /// Closes a peer's endpoint, and tells it which of the two ranks is lost. The closing alone does
-    /// not reach a peer that still runs.
-    fn break_with(&mut self, peer: usize, lost: usize) {
+    /// Closes a peer's endpoint, and tells the peer which of the two ranks is lost. The closing
+    /// alone does not reach a peer that still runs.
+    fn disconnect(&mut self, peer: usize, lost: usize) {
         self.keepalive.iter_mut().for_each(|it| it.forget(peer));
         if lock(&self.worker).is_open(peer) {
             self.send(peer, LOSS, lost);
@@ -202,39 +205,38 @@ impl Connections {
                 return worker.end(peer);
             }
         }
-        let last_word = self.terms.header(self.endpoint, LAST_WORD, lost);
-        lock(&self.worker).send_last(peer, bytes_of(&last_word).into());
+        let rst = self.params.header(self.endpoint, RST, lost);
+        lock(&self.worker).send_last(peer, bytes_of(&rst).into());
         self.activity.note_traffic();
     }
 
-    /// The context has parted with a peer.
+    /// Disconnects a peer that the context has parted with, and forwards the news of its loss.
     pub fn part(&mut self, peer: usize) {
-        let terms = self.terms.clone();
-        let is_alive = terms.control.life(terms.rank) == Life::Alive;
+        let params = self.params.clone();
+        let is_alive = params.control.life(params.rank) == Life::Alive;
         self.awaited.retain(|&it| it != peer);
         self.unflushed.retain(|&it| it != peer);
-        if terms.is_far[self.rank_of(peer)] {
-            self.break_with(peer, if is_alive { self.rank_of(peer) } else { terms.rank });
+        if params.is_remote[self.rank_of(peer)] {
+            self.disconnect(peer, if is_alive { self.rank_of(peer) } else { params.rank });
         }
-        if terms.passes_on_loss(self.endpoint, peer) {
-            terms.far_neighbours().for_each(|to| self.send(to, LOSS, peer));
+        if params.passes_on_loss(self.endpoint, peer) {
+            params.remote_neighbours().for_each(|to| self.send(to, LOSS, peer));
         }
     }
 
-    fn receive(&mut self, packet: Buffer) {
-        let Some(header) = packet::admit(&packet, self.terms.token, self.peers.len()) else {
+    fn receive(&mut self, packet: PacketBuffer) {
+        let Some(header) = packet::validate(&packet, self.params.token, self.peers.len()) else {
             return;
         };
-        self.has_news = true;
+        self.has_new_packets = true;
         let (from, sequence) = (header.from as usize, header.sequence);
-        let ranks = self.terms.ranks();
-        if let Some(notice @ (Notice::Abort(..) | Notice::LastWord(_))) = header.read_notice(ranks)
-        {
-            return self.take_notice(from, notice);
+        let ranks = self.params.ranks();
+        if let Some(kind @ (PacketKind::Abort(..) | PacketKind::Rst(_))) = header.read_kind(ranks) {
+            return self.act_on(from, kind);
         }
         if self.peers[from].is_none() {
             // It takes an endpoint to hear of the peer's death.
-            self.send(from, NOTHING, 0);
+            self.send(from, DATA, 0);
         }
         let mut next = self.peer(from).order(sequence, packet);
         while let Some(packet) = next {
@@ -245,59 +247,63 @@ impl Connections {
                     self.ready.push_back((from, lane));
                 }
             }
-            match header.and_then(|it| it.read_notice(ranks)) {
-                Some(notice) => self.take_notice(from, notice),
-                None => return lock(&self.worker).sever(from),
+            match header.and_then(|it| it.read_kind(ranks)) {
+                Some(kind) => self.act_on(from, kind),
+                None => return lock(&self.worker).fail_endpoint(from),
             }
             next = self.peer(from).next_in_order();
         }
     }
 
-    fn take_notice(&mut self, from: usize, notice: Notice) {
-        match notice {
-            Notice::AckRequest => self.send(from, NOTHING, 0),
-            Notice::Farewell => {
-                self.peer(from).has_said_farewell = true;
+    fn act_on(&mut self, from: usize, kind: PacketKind) {
+        match kind {
+            PacketKind::AckRequest => self.send(from, DATA, 0),
+            PacketKind::Fin => {
+                self.peer(from).has_sent_fin = true;
                 self.keepalive.iter_mut().for_each(|it| it.forget(from));
-                self.send(from, NOTHING, 0);
+                self.send(from, DATA, 0);
             }
-            Notice::Loss(rank) | Notice::LastWord(rank) if self.believes(from, rank) => {
+            PacketKind::Loss(rank) | PacketKind::Rst(rank)
+                if self.trusts_loss_report(from, rank) =>
+            {
                 self.report(rank);
             }
-            Notice::Abort(rank, status) if !self.is_closing => {
-                self.abort = Some(self.terms.control.abort(rank, status));
+            PacketKind::Abort(rank, status) if !self.is_closing => {
+                self.abort = Some(self.params.control.abort(rank, status));
             }
             _ => {}
         }
     }
 
-    /// A rank that is lost has lost the others in turn, which is no news about them.
-    fn believes(&self, from: usize, lost: usize) -> bool {
-        let Terms { control, rank, is_far, .. } = &*self.terms;
-        (lost == *rank || is_far.get(lost) == Some(&true))
+    /// Whether to act on `from`'s report that a rank is lost. A sender that is lost itself has lost
+    /// all others in turn, which says nothing about them.
+    fn trusts_loss_report(&self, from: usize, lost: usize) -> bool {
+        let LinkParams { control, rank, is_remote, .. } = &*self.params;
+        (lost == *rank || is_remote.get(lost) == Some(&true))
             && control.life(self.rank_of(from)) != Life::Lost
     }
 
-    /// Tells every context on this host.
+    /// Marks a rank as lost, for every context on this host.
     fn report(&self, rank: usize) {
         if !self.is_closing {
-            self.terms.control.lose(rank);
+            self.params.control.lose(rank);
         }
     }
 
     /// Takes in the packets that have come, and then reports the peers that have failed.
-    pub fn take_news(&mut self, mut failed: Vec<usize>) {
+    pub fn poll_events(&mut self, mut failed: Vec<usize>) {
         let mut packets = mem::take(&mut self.packets);
-        if lock(&self.worker).take_news(&mut packets, &mut failed) {
+        if lock(&self.worker).poll_events(&mut packets, &mut failed) {
             self.activity.note_traffic();
         }
         packets.drain(..).for_each(|packet| self.receive(packet));
         self.packets = packets;
         for peer in failed {
             match &self.peers[peer] {
-                Some(known) if known.has_said_farewell => {}
+                Some(known) if known.has_sent_fin => {}
                 Some(_) => self.report(self.rank_of(peer)),
-                // One that has had no packet owes no farewell. If it is dead, the first packet fails.
+                // A peer that has had no packet owes no FIN. If the peer is dead, the first packet
+                // fails.
                 None => lock(&self.worker).forget_failure(peer),
             }
         }
@@ -305,8 +311,8 @@ impl Connections {
 
     /// Begins a poll of the context.
     pub fn progress(&mut self) {
-        self.take_news(Vec::new());
-        (self.has_news, self.is_context_asleep) = (false, false);
+        self.poll_events(Vec::new());
+        (self.has_new_packets, self.is_context_asleep) = (false, false);
     }
 
     /// One round of the progress thread. `None` means that another is needed.
@@ -316,8 +322,8 @@ impl Connections {
             keepalive.progress(|peer| lock(&self.worker).uses_tcp(peer), &mut failed);
         }
         self.send_waiting();
-        self.take_news(failed);
-        if self.has_news && mem::take(&mut self.is_context_asleep) {
+        self.poll_events(failed);
+        if self.has_new_packets && mem::take(&mut self.is_context_asleep) {
             self.wake_context();
         }
         let (keepalive, timeout) = match &mut self.keepalive {
@@ -331,16 +337,18 @@ impl Connections {
         Some(Parking { descriptors, timeout, is_context_asleep: self.is_context_asleep })
     }
 
-    /// The thread has taken the traffic that would have woken the context.
+    /// Rings the context's doorbell, as the progress thread has taken the traffic that would have
+    /// woken the context.
     fn wake_context(&self) {
-        let knock = |own| sendto(&self.doorbell, &[0], SendFlags::DONTWAIT, &own);
-        // It fails only if the doorbell has been rung already.
-        let _ = getsockname(&self.doorbell).and_then(knock);
+        let send = |own| sendto(&self.doorbell, &[0], SendFlags::DONTWAIT, &own);
+        // The send fails only if the doorbell has been rung already.
+        let _ = getsockname(&self.doorbell).and_then(send);
     }
 
-    /// The descriptor for the context to sleep on, beside its doorbell, unless there is news already.
+    /// Arms the worker. Returns the descriptor for the context to sleep on, beside its doorbell, or
+    /// `None` if events are pending.
     pub fn arm(&mut self) -> Option<RawFd> {
-        let descriptor = if self.has_news { None } else { lock(&self.worker).arm() };
+        let descriptor = if self.has_new_packets { None } else { lock(&self.worker).arm() };
         self.is_context_asleep = descriptor.is_some();
         if descriptor.is_none() {
             // The worker may be unarmed now, under a thread that has parked on it.
@@ -375,8 +383,8 @@ impl Connections {
         self.peers[peer].as_ref().is_some_and(|it| it.lanes.iter().any(|lane| !lane.is_empty()))
     }
 
-    /// Tells each peer how this rank has ended. One that has acknowledged a farewell has all that came
-    /// before it, and ignores the closing.
+    /// Tells each peer how this rank has ended. A peer that has acknowledged a FIN has all that
+    /// came before the FIN, and ignores the closing.
     pub fn start_closing(&mut self, life: Life) {
         self.send_waiting();
         self.is_closing = true;
@@ -390,11 +398,11 @@ impl Connections {
                 continue;
             }
             if life == Life::Finished {
-                self.send_and_await(peer, FAREWELL, 0);
+                self.send_and_await(peer, FIN, 0);
             } else if lock(&self.worker).is_open(peer) {
-                self.send(peer, LOSS, self.terms.rank);
+                self.send(peer, LOSS, self.params.rank);
             } else {
-                self.break_with(peer, self.terms.rank);
+                self.disconnect(peer, self.params.rank);
             }
         }
     }

@@ -5,14 +5,14 @@
 pub struct Devices(Vec<String>);
 
 impl Devices {
-    /// Those that a context may use, from `ucp_context_print_info`.
+    /// The devices that a context may use, from `ucp_context_print_info`.
     pub fn of_context(report: &str) -> Self {
         let resources = report.lines().filter(|line| line.contains(" resource "));
         let names = resources.filter_map(|line| line.split_whitespace().last());
         Self(names.map(str::to_owned).collect())
     }
 
-    /// Those that an endpoint's lanes use, from `ucp_ep_print_info`.
+    /// The devices that an endpoint's lanes use, from `ucp_ep_print_info`.
     pub fn of_endpoint(report: &str) -> Self {
         let name = |line: &str| {
             let resource = line.split_once("lane[")?.1.split_whitespace().nth(1)?;

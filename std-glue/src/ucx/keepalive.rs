@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use super::worker::Worker;
 
-/// From the first packet to the connection, so that a short job makes none. Also from the
-/// connection to the check of its handshake.
+/// The time from a peer's first packet to its keepalive connection, so that a short job makes none.
+/// Also the time from that connection to the check of its handshake.
 const DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ enum Step {
 
 pub struct Keepalive {
     worker: Worker,
-    /// With its peer, the earliest first.
+    /// The steps to take, each with its time and its peer, the earliest first.
     steps: VecDeque<(Instant, usize, Step)>,
 }
 
@@ -40,7 +40,7 @@ impl Keepalive {
         self.steps.push_back((Instant::now() + DELAY, peer, Step::Connect));
     }
 
-    /// The peer is not watched again.
+    /// Stops watching a peer, for good.
     pub fn forget(&mut self, peer: usize) {
         self.worker.end(peer);
     }
@@ -51,7 +51,7 @@ impl Keepalive {
 
     /// Takes the steps that are due, and adds the peers whose connections have failed.
     pub fn progress(&mut self, mut uses_tcp: impl FnMut(usize) -> bool, failed: &mut Vec<usize>) {
-        self.worker.take_news(&mut Vec::new(), failed);
+        self.worker.poll_events(&mut Vec::new(), failed);
         while let Some((_, peer, step)) = self.steps.pop_front_if(|it| it.0 <= Instant::now()) {
             match step {
                 Step::Connect if uses_tcp(peer) => {

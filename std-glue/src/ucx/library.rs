@@ -7,8 +7,8 @@ use std::{env, fs, mem, ptr, slice};
 use ucx1_sys::*;
 
 use super::devices::Devices;
-use super::settings::{self, Setting};
-use crate::shm::Birthplace;
+use super::settings::{self, UcxSetting};
+use crate::shm::ForkGeneration;
 use crate::{JobError, Result};
 
 /// Loading UCX takes SIGHUP, and before 1.14 the fault signals too. This runs after its constructor
@@ -25,7 +25,8 @@ static GIVE_SIGNALS_BACK: extern "C" fn() = {
     give_back
 };
 
-/// UCX warns of a signal that it does not have, so this looks first.
+/// Restores a signal's handler if UCX has taken it. UCX warns of a signal that it does not have, so
+/// this checks first.
 fn take_from_ucx(signal: c_int) {
     // SAFETY: zeroes are a valid record. The function, which is in `libucs`, takes a signal.
     unsafe {
@@ -59,7 +60,7 @@ pub fn check(status: ucs_status_t, action: &str) -> Result<()> {
 /// The major, minor and release numbers.
 pub fn version() -> [u32; 3] {
     let [mut major, mut minor, mut release] = [0; 3];
-    // SAFETY: it writes the three.
+    // SAFETY: the call writes only the three numbers.
     unsafe { ucp_get_version(&mut major, &mut minor, &mut release) };
     [major, minor, release]
 }
@@ -87,8 +88,8 @@ pub fn printed(print: impl FnOnce(*mut FILE)) -> String {
 
 pub struct Library {
     handle: ucp_context_h,
-    birthplace: Birthplace,
-    /// Those that it may use.
+    fork_generation: ForkGeneration,
+    /// The devices that this UCX context may use.
     pub devices: Devices,
     pub has_atomics: bool,
 }
@@ -127,8 +128,8 @@ impl Library {
         Self::configure(endpoints, &settings::for_keepalive(version(), has_verbs()), ucp_feature(0))
     }
 
-    /// It has messages and wake-ups beside these features.
-    fn configure(endpoints: usize, settings: &[Setting], features: ucp_feature) -> Result<Self> {
+    /// Makes a UCX context with active messages, wake-ups and `features`.
+    fn configure(endpoints: usize, settings: &[UcxSetting], features: ucp_feature) -> Result<Self> {
         let (mut config, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: zeroes are valid parameters, the mask names those that are set, and the
         // configuration is released once, after its last use.
@@ -157,15 +158,21 @@ impl Library {
         // SAFETY: the context is valid, and so is the stream.
         let report = printed(|stream| unsafe { ucp_context_print_info(context, stream) });
         let devices = Devices::of_context(&report);
-        Ok(Self { handle: context, birthplace: Birthplace::here(), devices, has_atomics: false })
+        Ok(Self {
+            handle: context,
+            fork_generation: ForkGeneration::current(),
+            devices,
+            has_atomics: false,
+        })
     }
 
-    /// In a forked child, where any call would act on the parent's sockets and registrations.
+    /// Whether this is a forked child, where any call to UCX would act on the parent's sockets and
+    /// registrations.
     pub fn is_inherited(&self) -> bool {
-        self.birthplace.is_an_ancestor()
+        self.fork_generation.is_inherited()
     }
 
-    /// Its version, file and devices.
+    /// Names UCX's version, its file and its devices.
     pub fn describe(&self) -> String {
         let [major, minor, release] = version();
         let file = file_of(ucp_get_version as *const c_void).unwrap_or_default();

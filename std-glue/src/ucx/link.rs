@@ -11,62 +11,63 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use standpipe_core::port::{Bell, Envelope, Lane, Link, Loan};
 use standpipe_core::{Life, Presence};
 
-use super::buffer::Buffer;
+use super::abort::AbortBroadcast;
+use super::buffer::PacketBuffer;
 use super::connections::Connections;
-use super::herald::Herald;
-use super::packet::{self, NOTHING};
+use super::packet::{self, DATA};
+use super::params::LinkParams;
 use super::progress::TICK;
-use super::terms::Terms;
 use super::worker::{Worker, lock};
 use crate::shm::Doorbell;
 
-/// Within one segment of UCX's transports.
+/// The size at which a packet is full. Such a packet is within one segment of UCX's transports.
 const FULL_PACKET: usize = 7 << 10;
-/// For long frames over TCP, where each packet costs a system call. It is within our segments there.
+/// The size of a packet of long frames over TCP, where each packet costs a system call. Such a
+/// packet is within the TCP segments that Standpipe configures.
 const BULK_PACKET: usize = 255 << 10;
 /// How long a rank that has finished waits for its peers to hear of it.
-const FAREWELL_TIME: Duration = Duration::from_secs(10);
+const FIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rank that is lost waits for its last messages to arrive.
-const PARTING_TIME: Duration = Duration::from_secs(1);
+const LOSS_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn is_long(len: usize) -> bool {
     packet::cost(len) > FULL_PACKET / 2
 }
 
 /// Whether a frame is so long that it is likely to be one of a transfer's many.
-fn is_chunk(len: usize, terms: &Terms) -> bool {
-    is_long(len) && len > terms.max_frame / 2
+fn is_chunk(len: usize, params: &LinkParams) -> bool {
+    is_long(len) && len > params.max_frame / 2
 }
 
 /// When a frame leaves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Urgency {
     Now,
-    /// It may wait for other short frames.
+    /// The frame may wait for other short frames.
     Lazy,
-    /// It may wait for the next chunks of its transfer.
+    /// The frame may wait for the next chunks of its transfer.
     Bulk,
 }
 
 pub struct UcxLink {
     connections: Arc<Mutex<Connections>>,
     worker: Arc<Mutex<Worker>>,
-    terms: Arc<Terms>,
-    herald: Arc<Herald>,
+    params: Arc<LinkParams>,
+    abort_broadcast: Arc<AbortBroadcast>,
     doorbell: Doorbell,
     /// Where a short frame is written, as the progress thread may send its packet meanwhile.
-    scratch: Buffer,
+    scratch: PacketBuffer,
     /// A peer and its packet, while a long frame is written there in place. The progress thread
     /// cannot send that packet, so it has no frames but chunks of transfers.
-    borrowed: Option<(usize, Buffer)>,
+    borrowed: Option<(usize, PacketBuffer)>,
     /// The size up to which long frames share a packet.
     bulk_packet: usize,
-    /// The last for which a chunk was left waiting.
+    /// The last peer for which a chunk was left waiting.
     bulk_peer: Option<usize>,
     /// The last long frame was a chunk, and no message, which would hold a bulk packet's room alone.
     expects_bulk: bool,
     flushes: u64,
-    /// These two save an idle poll its locks.
+    /// Hints, which save an idle poll its locks.
     may_have_frames: bool,
     may_have_waiting: bool,
     can_sleep: bool,
@@ -76,8 +77,8 @@ impl UcxLink {
     pub fn new(
         connections: Arc<Mutex<Connections>>,
         worker: Arc<Mutex<Worker>>,
-        terms: Arc<Terms>,
-        herald: Arc<Herald>,
+        params: Arc<LinkParams>,
+        abort_broadcast: Arc<AbortBroadcast>,
         doorbell: Doorbell,
     ) -> Self {
         let (registers_nothing, can_sleep) = {
@@ -85,14 +86,14 @@ impl UcxLink {
             let devices = &worker.library().devices;
             (devices.registers_nothing(), devices.signals_traffic())
         };
-        let is_bulky = terms.shares_packets && registers_nothing;
+        let is_bulky = params.shares_packets && registers_nothing;
         Self {
             connections,
             worker,
-            terms,
-            herald,
+            params,
+            abort_broadcast,
             doorbell,
-            scratch: Buffer::default(),
+            scratch: PacketBuffer::default(),
             borrowed: None,
             bulk_packet: if is_bulky { BULK_PACKET } else { FULL_PACKET },
             bulk_peer: None,
@@ -104,7 +105,7 @@ impl UcxLink {
         }
     }
 
-    /// Also gives a borrowed packet back.
+    /// Locks the connections, and gives any borrowed packet back to its peer.
     fn connections(&mut self) -> MutexGuard<'_, Connections> {
         let mut connections = lock(&self.connections);
         if let Some((peer, packet)) = self.borrowed.take() {
@@ -117,16 +118,16 @@ impl UcxLink {
     }
 
     /// Takes a peer's packet, with room for a long frame.
-    fn borrow_packet(&mut self, peer: usize, len: usize) -> Buffer {
+    fn borrow_packet(&mut self, peer: usize, len: usize) -> PacketBuffer {
         let most = self.bulk_packet;
         let mut connections = self.connections();
         let to = connections.peer(peer);
         if to.has_lazy_frames || to.would_exceed(most, len) {
-            connections.send(peer, NOTHING, 0);
+            connections.send(peer, DATA, 0);
         }
         let mut packet = mem::take(&mut connections.peer(peer).packet);
         drop(connections);
-        if self.expects_bulk && is_chunk(len, &self.terms) {
+        if self.expects_bulk && is_chunk(len, &self.params) {
             // Growing later would copy the chunks again.
             packet.reserve(most);
         }
@@ -149,7 +150,7 @@ impl UcxLink {
             let to = connections.peer(peer);
             let most = if to.packet.len() > FULL_PACKET { self.bulk_packet } else { FULL_PACKET };
             if to.would_exceed(most, len) {
-                connections.send(peer, NOTHING, 0);
+                connections.send(peer, DATA, 0);
             }
             let room = packet::room(&mut connections.peer(peer).packet, len);
             room[..len].copy_from_slice(self.scratch.room(len));
@@ -161,14 +162,14 @@ impl UcxLink {
         let (to, flushes) = (connections.peer(peer), Some(self.flushes));
         let may_wait = match urgency {
             Urgency::Now => false,
-            // The first to a peer since the last poll leaves at once.
+            // The first frame to a peer since the last poll leaves at once.
             Urgency::Lazy => {
                 mem::replace(&mut to.last_sent_in, flushes) == flushes && !is_long(len)
             }
             Urgency::Bulk => !envelope.is_message() && !to.would_exceed(self.bulk_packet, len),
         };
-        if !may_wait || !self.terms.shares_packets {
-            return connections.send(peer, NOTHING, 0);
+        if !may_wait || !self.params.shares_packets {
+            return connections.send(peer, DATA, 0);
         }
         to.has_lazy_frames |= urgency == Urgency::Lazy;
         connections.send_later(peer);
@@ -177,14 +178,15 @@ impl UcxLink {
 
     fn wait(&mut self, most: Option<Duration>) {
         let Some(traffic) = self.connections().arm() else { return };
-        // SAFETY: it is open for as long as the worker lives, which this link keeps.
+        // SAFETY: the descriptor is open for as long as the worker lives, and this link keeps the
+        // worker.
         let traffic = unsafe { BorrowedFd::borrow_raw(traffic) };
         let mut watched =
             [PollFd::new(&traffic, PollFlags::IN), PollFd::new(&self.doorbell, PollFlags::IN)];
         // Every way of returning is a wake-up, after which the caller looks again.
         let _ = poll(&mut watched, most.and_then(|time| Timespec::try_from(time).ok()).as_ref());
         if !watched[1].revents().is_empty() {
-            self.doorbell.silence();
+            self.doorbell.drain();
         }
     }
 }
@@ -221,7 +223,7 @@ impl Link for UcxLink {
         let Some(peer) = self.bulk_peer.take() else { return };
         let mut connections = self.connections();
         if connections.peer(peer).has_frames_to_send() {
-            connections.send(peer, NOTHING, 0);
+            connections.send(peer, DATA, 0);
         }
     }
 
@@ -232,10 +234,11 @@ impl Link for UcxLink {
         let (has_frames, abort) = (connections.has_frames(), connections.abort.take());
         drop(connections);
         self.may_have_frames = has_frames;
-        // At once, or the failure of the sender's endpoint could reach the user first.
+        // An abort ends the process at once, or the failure of the sender's endpoint could reach
+        // the user first.
         if let Some((rank, status)) = abort {
-            self.herald.spread(rank, status);
-            (self.terms.exit)(status);
+            self.abort_broadcast.send(rank, status);
+            (self.params.exit)(status);
         }
     }
 
@@ -265,9 +268,9 @@ impl Link for UcxLink {
 
     fn sleep(&mut self, bell: Bell<'_>, nanoseconds: Option<u64>) {
         self.flush();
-        // Relaxed: whoever changes it next leaves a datagram at the doorbell.
+        // Relaxed: whoever changes the bell's state next leaves a datagram at the doorbell.
         if bell.state().load(Relaxed) == Bell::ASLEEP {
-            let limits = [nanoseconds.map(Duration::from_nanos), self.terms.patrol];
+            let limits = [nanoseconds.map(Duration::from_nanos), self.params.liveness_interval];
             self.wait(limits.into_iter().flatten().min());
         }
     }
@@ -289,7 +292,7 @@ impl Link for UcxLink {
         let (peer, lane) = connections.next_ready()?;
         let from = connections.peer(peer);
         let (header, frame) = from.lanes[lane as usize].oldest()?;
-        if is_chunk(frame.len(), &self.terms) {
+        if is_chunk(frame.len(), &self.params) {
             // The answers to a run of chunks share one packet, at the end of the poll.
             from.last_sent_in = Some(self.flushes);
         }
@@ -313,7 +316,7 @@ impl Link for UcxLink {
 
     fn close(&mut self, life: Life) {
         self.connections().start_closing(life);
-        let time = if life == Life::Finished { FAREWELL_TIME } else { PARTING_TIME };
+        let time = if life == Life::Finished { FIN_TIMEOUT } else { LOSS_TIMEOUT };
         let deadline = Instant::now() + time;
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
             self.connections().progress();

@@ -11,13 +11,14 @@ use ucx1_sys::ucs_status_t;
 
 use super::activity::Activity;
 use super::library::Library;
-use super::terms::Terms;
+use super::params::LinkParams;
 use super::worker::{Worker, lock};
 
-/// Keys are UCX's handles. Only the client's cache calls it, with the keys that it gave.
+/// Registers memory with UCX. Keys are UCX's handles. Only the client's cache calls the pinner, and
+/// only with the pinner's own keys.
 pub struct UcxPinner {
     pub library: Arc<Library>,
-    /// For each context, as a key works only on the endpoint that unpacked it.
+    /// Each context's worker, as a key works only on the endpoint that unpacked it.
     pub workers: Vec<Arc<Mutex<Worker>>>,
     pub budget_bytes: usize,
 }
@@ -63,7 +64,7 @@ pub struct UcxCard {
     pub worker: Arc<Mutex<Worker>>,
     pub activity: Arc<Activity>,
     pub limits: CardLimits,
-    pub terms: Arc<Terms>,
+    pub params: Arc<LinkParams>,
 }
 
 // SAFETY: an operation is reaped once its requests have ended, and `abort` waits for that. On a
@@ -75,7 +76,8 @@ unsafe impl Card for UcxCard {
     }
 
     fn reaches(&self, rank: usize) -> bool {
-        self.terms.is_far[rank] && (self.terms.force_card || lock(&self.worker).has_card_to(rank))
+        self.params.is_remote[rank]
+            && (self.params.force_card || lock(&self.worker).has_card_to(rank))
     }
 
     unsafe fn post(&mut self, operation: Operation) -> bool {

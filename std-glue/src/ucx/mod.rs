@@ -1,23 +1,23 @@
 //! Ranks on other hosts, over UCX: a worker for each context, with a link and a card on it.
 #![allow(unsafe_code)]
 
+mod abort;
 mod activity;
 mod budget;
 mod buffer;
 mod connections;
 mod devices;
-mod gate;
-mod herald;
+mod fork_guard;
 mod keepalive;
 mod library;
 mod link;
 mod memory;
 mod packet;
+mod params;
 mod peer;
 mod progress;
 mod request;
 mod settings;
-mod terms;
 mod worker;
 
 use std::mem::MaybeUninit;
@@ -28,25 +28,25 @@ use std::sync::{Arc, Mutex};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use standpipe_core::port::{Card, Link, Network, Ports, Setup};
 
+use self::abort::AbortBroadcast;
 use self::activity::Activity;
 use self::connections::Connections;
-use self::herald::Herald;
 use self::keepalive::Keepalive;
 use self::library::Library;
 use self::link::UcxLink;
 use self::memory::{UcxCard, UcxPinner};
+pub use self::params::LinkParams;
 use self::progress::ProgressThread;
-pub use self::terms::Terms;
 use self::worker::{Worker, lock};
 use crate::config::Pinning;
-use crate::shm::{Doorbell, Reaching};
+use crate::shm::{Doorbell, PollableNetwork};
 use crate::thread::with_foreign_threads;
 use crate::{JobError, Result};
 
 /// A rank's workers, before it knows its peers' addresses.
 pub struct Workers {
     library: Arc<Library>,
-    /// For each context. The second worker is its keepalive's.
+    /// Each context's worker, its keepalive's worker, and its doorbell.
     each: Vec<(Worker, Option<Worker>, Doorbell)>,
 }
 
@@ -67,27 +67,31 @@ impl Workers {
         })
     }
 
-    /// One for each context.
+    /// The address of each context's worker.
     pub fn addresses(&mut self) -> Result<Vec<Vec<u8>>> {
         self.each.iter_mut().map(|(worker, ..)| worker.address()).collect()
     }
 
-    /// `addresses` has every endpoint's. It pins in pages of `page`, and at most `bytes`.
+    /// Makes the links, cards and progress threads. `addresses` has every endpoint's address. The
+    /// rank pins at most `bytes`, in pages of `page`.
     pub fn connect(
         self,
         setup: &Setup,
-        terms: Terms,
+        params: LinkParams,
         addresses: Arc<[Vec<u8>]>,
         (bytes, page): (usize, usize),
     ) -> Result<(Ucx, Pinning)> {
         if addresses.len() != setup.endpoints() {
             return Err(JobError::Join("the ranks' addresses do not fit their contexts".into()));
         }
-        let (terms, (budget, limits)) =
-            (Arc::new(terms), budget::divide(bytes, page, setup, self.library.has_atomics));
-        let limits = limits.filter(|_| terms.force_card || self.library.devices.has_card());
+        let (params, (budget, limits)) =
+            (Arc::new(params), budget::divide(bytes, page, setup, self.library.has_atomics));
+        let limits = limits.filter(|_| params.force_card || self.library.devices.has_card());
         let share = |(mut worker, mut second, doorbell): (Worker, Option<Worker>, _)| {
-            second.iter_mut().chain([&mut worker]).for_each(|it| it.introduce(addresses.clone()));
+            second
+                .iter_mut()
+                .chain([&mut worker])
+                .for_each(|it| it.set_addresses(addresses.clone()));
             (Arc::new(Mutex::new(worker)), (second.map(Keepalive::new), doorbell))
         };
         let (workers, rest): (Vec<_>, Vec<_>) = self.each.into_iter().map(share).unzip();
@@ -95,8 +99,8 @@ impl Workers {
             threads: Mutex::default(),
             connections: Vec::new(),
             workers: workers.clone(),
-            stations: Vec::new(),
-            herald: Arc::new(Herald::new(terms.clone(), &workers)),
+            contexts: Vec::new(),
+            abort_broadcast: Arc::new(AbortBroadcast::new(params.clone(), &workers)),
             description: self.library.describe(),
         };
         let failed = || JobError::system("start UCX's progress thread");
@@ -105,18 +109,24 @@ impl Workers {
             let connections = Arc::new(Mutex::new(Connections::new(
                 (worker.clone(), keepalive),
                 activity.clone(),
-                terms.clone(),
+                params.clone(),
                 doorbell.clone(),
                 (setup.endpoint(setup.rank, context), setup.endpoints()),
             )));
-            let (worker, terms, herald) = (worker.clone(), terms.clone(), ucx.herald.clone());
-            let frame = vec![0; terms.max_frame.div_ceil(8)];
-            let link =
-                UcxLink::new(connections.clone(), worker.clone(), terms.clone(), herald, doorbell);
-            let card = limits.map(|limits| UcxCard { worker, activity, limits, terms });
+            let (worker, params, abort_broadcast) =
+                (worker.clone(), params.clone(), ucx.abort_broadcast.clone());
+            let frame = vec![0; params.max_frame.div_ceil(8)];
+            let link = UcxLink::new(
+                connections.clone(),
+                worker.clone(),
+                params.clone(),
+                abort_broadcast,
+                doorbell,
+            );
+            let card = limits.map(|limits| UcxCard { worker, activity, limits, params });
             let storage =
                 Box::new_uninit_slice(limits.map_or(0, |it| it.storage_bytes(setup.ranks)));
-            ucx.stations.push(Mutex::new(Station { link, card, storage, frame }));
+            ucx.contexts.push(Mutex::new(ContextResources { link, card, storage, frame }));
             let thread = ProgressThread::start(context, connections.clone()).map_err(failed())?;
             lock(&ucx.threads).push(thread);
             ucx.connections.push(connections);
@@ -134,13 +144,13 @@ fn allow_sockets(setup: &Setup) {
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < wanted) {
         let current = Some(limit.maximum.map_or(wanted, |most| most.min(wanted)));
-        // If it fails, UCX names the limit when it reaches it.
+        // If the limit cannot be raised, UCX names it on running out.
         let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
     }
 }
 
 /// What one context borrows. The fields that lead to its worker are dropped first.
-struct Station {
+struct ContextResources {
     link: UcxLink,
     card: Option<UcxCard>,
     storage: Box<[MaybeUninit<u8>]>,
@@ -148,22 +158,25 @@ struct Station {
 }
 
 pub struct Ucx {
-    /// These three are dropped first, so that each station is its worker's last owner.
+    /// These three fields are dropped first, so that each context's resources are the last owner of
+    /// its worker.
     threads: Mutex<Vec<ProgressThread>>,
     connections: Vec<Arc<Mutex<Connections>>>,
     workers: Vec<Arc<Mutex<Worker>>>,
-    stations: Vec<Mutex<Station>>,
-    herald: Arc<Herald>,
+    contexts: Vec<Mutex<ContextResources>>,
+    abort_broadcast: Arc<AbortBroadcast>,
     /// The library and its devices.
     pub description: String,
 }
 
-// SAFETY: each station is opened once, by the core's promise, and nothing else touches it until the
-// platform is dropped. A job drops its pinner, the other owner of the workers, before that. A worker
-// whose endpoints are closed is not polled again: its progress thread has ended, or is about to.
+// SAFETY: each context's resources are opened once, by the core's promise, and nothing else touches
+// them until the platform is dropped. A job drops its pinner, the other owner of the workers,
+// before that. A worker whose endpoints are closed is not polled again: its progress thread has
+// ended, or is about to.
 unsafe impl Network for Ucx {
     fn open(&self, context: usize) -> Option<Ports> {
-        let Station { link, card, storage, frame, .. } = &mut *lock(&self.stations[context]);
+        let ContextResources { link, card, storage, frame, .. } =
+            &mut *lock(&self.contexts[context]);
         lock(&self.connections[context]).open();
         Some(Ports {
             link: NonNull::from(link as &mut dyn Link),
@@ -175,7 +188,7 @@ unsafe impl Network for Ucx {
 
     fn has_unread_frames(&self, context: usize) -> bool {
         let mut connections = lock(&self.connections[context]);
-        connections.take_news(Vec::new());
+        connections.poll_events(Vec::new());
         connections.has_frames()
     }
 
@@ -185,13 +198,14 @@ unsafe impl Network for Ucx {
     }
 
     fn spread_abort(&self, rank: usize, status: u8) {
-        self.herald.spread(rank, status);
+        self.abort_broadcast.send(rank, status);
     }
 }
 
-impl Reaching for Ucx {
-    fn traffic(&self, context: usize) -> BorrowedFd<'_> {
-        // SAFETY: it is open for as long as the worker lives, which this keeps.
+impl PollableNetwork for Ucx {
+    fn traffic_fd(&self, context: usize) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the worker lives, and `self` keeps the
+        // worker.
         unsafe { BorrowedFd::borrow_raw(lock(&self.workers[context]).descriptor) }
     }
 }

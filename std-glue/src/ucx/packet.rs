@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use standpipe_core::port::Lane;
 
-use super::buffer::Buffer;
+use super::buffer::PacketBuffer;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -17,50 +17,50 @@ pub struct Header {
     pub received: u32,
     /// Bytes of each lane that the sender has run, and has room for again.
     pub credits: [u32; 2],
-    pub notice: u32,
-    /// Whom a notice of loss or of an abort is about.
+    pub kind: u32,
+    /// The rank that a `LOSS`, an `RST` or an `ABORT` is about.
     pub rank: u32,
     pub padding: u32,
 }
 
-/// What a header says beside its credit. Each rank is one of the job's.
+/// What a packet says beside its frames and its credit. Each rank is one of the job's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
-    Nothing,
-    Farewell,
+pub enum PacketKind {
+    Data,
+    Fin,
     AckRequest,
     Loss(usize),
-    LastWord(usize),
+    Rst(usize),
     Abort(usize, u8),
 }
 
 impl Header {
-    /// `None` means that it breaks the protocol.
+    /// Decodes the packet's kind. Returns `None` if the header breaks the protocol.
     #[inline]
-    pub fn read_notice(self, ranks: usize) -> Option<Notice> {
+    pub fn read_kind(self, ranks: usize) -> Option<PacketKind> {
         let rank = Some(self.rank as usize).filter(|&rank| rank < ranks);
-        Some(match self.notice {
-            NOTHING => Notice::Nothing,
-            FAREWELL => Notice::Farewell,
-            ACK_REQUEST => Notice::AckRequest,
-            LOSS => Notice::Loss(rank?),
-            LAST_WORD => Notice::LastWord(rank?),
-            other => Notice::Abort(rank?, other.checked_sub(ABORT)?.try_into().ok()?),
+        Some(match self.kind {
+            DATA => PacketKind::Data,
+            FIN => PacketKind::Fin,
+            ACK_REQUEST => PacketKind::AckRequest,
+            LOSS => PacketKind::Loss(rank?),
+            RST => PacketKind::Rst(rank?),
+            other => PacketKind::Abort(rank?, other.checked_sub(ABORT)?.try_into().ok()?),
         })
     }
 }
 
-pub const NOTHING: u32 = 0;
-/// The sender has finished, so its endpoint's failure means nothing from now on. It is acknowledged
-/// at once.
-pub const FAREWELL: u32 = 1;
+pub const DATA: u32 = 0;
+/// The sender has finished, so its endpoint's failure means nothing from now on. A FIN is
+/// acknowledged at once.
+pub const FIN: u32 = 1;
 /// The sender is in a flush, and asks for an acknowledgement at once.
 pub const ACK_REQUEST: u32 = 2;
 pub const LOSS: u32 = 3;
-/// As [`LOSS`], but it is outside the sequence, as packets before it may have been cancelled.
-pub const LAST_WORD: u32 = 4;
-/// A rank has aborted the job, with the status in the low byte. It is outside the sequence, as any
-/// thread may send it.
+/// As [`LOSS`], but outside the sequence, as earlier packets may have been cancelled.
+pub const RST: u32 = 4;
+/// A rank has aborted the job, with the status in the low byte. The packet is outside the sequence,
+/// as any thread may send it.
 pub const ABORT: u32 = 1 << 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -68,16 +68,16 @@ pub const ABORT: u32 = 1 << 8;
 pub struct FrameHeader {
     pub tag: u32,
     /// The length, above one bit for the lane.
-    shape: u32,
+    len_and_lane: u32,
 }
 
 impl FrameHeader {
     pub fn len(self) -> usize {
-        self.shape as usize >> 1
+        self.len_and_lane as usize >> 1
     }
 
     pub fn lane(self) -> Lane {
-        if self.shape & 1 == 0 { Lane::Request } else { Lane::Reply }
+        if self.len_and_lane & 1 == 0 { Lane::Request } else { Lane::Reply }
     }
 }
 
@@ -87,14 +87,17 @@ pub const fn cost(len: usize) -> usize {
 }
 
 /// Where the packet's next frame is written.
-pub fn room(packet: &mut Buffer, len: usize) -> &mut [u8] {
+pub fn room(packet: &mut PacketBuffer, len: usize) -> &mut [u8] {
     &mut packet.room(cost(len))[size_of::<FrameHeader>()..]
 }
 
 /// Adds the frame that has been written to [`room`].
-pub fn append(packet: &mut Buffer, lane: Lane, tag: u32, len: usize) {
+pub fn append(packet: &mut PacketBuffer, lane: Lane, tag: u32, len: usize) {
     let (header, frame) = packet.room(cost(len)).split_at_mut(size_of::<FrameHeader>());
-    header.copy_from_slice(bytes_of(&FrameHeader { tag, shape: (len as u32) << 1 | lane as u32 }));
+    header.copy_from_slice(bytes_of(&FrameHeader {
+        tag,
+        len_and_lane: (len as u32) << 1 | lane as u32,
+    }));
     frame[len..].fill(0);
     packet.set_len(packet.len() + cost(len));
 }
@@ -110,7 +113,7 @@ pub fn header_of(packet: &[u8]) -> Option<Header> {
 }
 
 /// The header, if the packet is from one of the endpoints of the job that has this token.
-pub fn admit(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
+pub fn validate(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
     header_of(packet).filter(|it| it.token == token && (it.from as usize) < endpoints)
 }
 
@@ -118,35 +121,35 @@ pub fn admit(packet: &[u8], token: u64, endpoints: usize) -> Option<Header> {
 mod tests {
     use super::*;
 
-    /// Any change to these needs a new `FORMAT`.
+    /// Any change to these bytes needs a new `FORMAT`.
     #[test]
     fn a_packet_has_these_bytes() {
         let header = Header { token: 1, from: 2, sequence: 3, received: 4, ..Header::zeroed() };
-        let header = Header { credits: [5, 6], notice: LOSS, rank: 7, ..header };
+        let header = Header { credits: [5, 6], kind: LOSS, rank: 7, ..header };
         let words: [u32; 10] = bytemuck::cast(header);
         assert_eq!(words, [1, 0, 2, 3, 4, 5, 6, 3, 7, 0]);
-        let mut frames = Buffer::default();
+        let mut frames = PacketBuffer::default();
         room(&mut frames, 3)[..3].copy_from_slice(b"abc");
         append(&mut frames, Lane::Reply, 0x1122_3344, 3);
         assert_eq!(&frames[..], b"\x44\x33\x22\x11\x07\0\0\0abc\0\0\0\0\0");
     }
 
     #[test]
-    fn an_unknown_notice_and_one_about_no_rank_are_refused() {
-        let read = |notice, rank| Header { notice, rank, ..Header::zeroed() }.read_notice(4);
-        assert_eq!(read(LOSS, 3), Some(Notice::Loss(3)));
-        assert_eq!(read(ABORT + 255, 0), Some(Notice::Abort(0, 255)));
-        assert_eq!([LOSS, LAST_WORD, ABORT].map(|notice| read(notice, 4)), [None; 3]);
-        assert_eq!([LAST_WORD + 1, ABORT - 1, ABORT + 256].map(|it| read(it, 0)), [None; 3]);
+    fn an_unknown_kind_and_one_about_no_rank_are_refused() {
+        let read = |kind, rank| Header { kind, rank, ..Header::zeroed() }.read_kind(4);
+        assert_eq!(read(LOSS, 3), Some(PacketKind::Loss(3)));
+        assert_eq!(read(ABORT + 255, 0), Some(PacketKind::Abort(0, 255)));
+        assert_eq!([LOSS, RST, ABORT].map(|kind| read(kind, 4)), [None; 3]);
+        assert_eq!([RST + 1, ABORT - 1, ABORT + 256].map(|it| read(it, 0)), [None; 3]);
     }
 
     #[test]
     fn a_wrong_token_an_unknown_sender_and_a_cut_header_are_dropped() {
         let header = Header { token: 7, from: 3, ..Header::zeroed() };
         let packet = bytes_of(&header);
-        assert!(admit(packet, 7, 4).is_some());
-        assert!((0..64).all(|bit| admit(packet, 7 ^ 1 << bit, 4).is_none()));
-        assert!(admit(packet, 7, 3).is_none());
-        assert!(admit(&packet[..packet.len() - 1], 7, 4).is_none());
+        assert!(validate(packet, 7, 4).is_some());
+        assert!((0..64).all(|bit| validate(packet, 7 ^ 1 << bit, 4).is_none()));
+        assert!(validate(packet, 7, 3).is_none());
+        assert!(validate(&packet[..packet.len() - 1], 7, 4).is_none());
     }
 }

@@ -1,4 +1,5 @@
-//! What a link keeps for one peer: order, credit and acknowledgements. It knows nothing of UCX.
+//! What a link keeps for one peer: order, credit and acknowledgements. This module knows nothing of
+//! UCX.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -6,32 +7,32 @@ use std::mem;
 use bytemuck::bytes_of;
 use standpipe_core::port::Lane;
 
-use super::buffer::Buffer;
+use super::buffer::PacketBuffer;
 use super::packet::{self, FrameHeader, Header};
 
 const HEADER: usize = size_of::<Header>();
 
 /// Frames that have arrived on one lane and have yet to run.
 #[derive(Default)]
-pub struct Arrivals {
-    /// Each has frames of this lane alone, from the offset beside it on.
-    runs: VecDeque<(Buffer, usize)>,
+pub struct ReceiveQueue {
+    /// Buffers, each with frames of this lane alone from the offset beside it.
+    runs: VecDeque<(PacketBuffer, usize)>,
     bytes: usize,
 }
 
-impl Arrivals {
+impl ReceiveQueue {
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
 
-    /// It stays where it is until it is released.
+    /// The oldest frame, which stays in place until it is released.
     pub fn oldest(&self) -> Option<(FrameHeader, &[u8])> {
         let (run, start) = self.runs.front()?;
         let (header, whole) = packet::first_frame(&run[*start..])?;
         Some((header, &whole[size_of::<FrameHeader>()..][..header.len()]))
     }
 
-    fn push(&mut self, run: Buffer, start: usize) {
+    fn push(&mut self, run: PacketBuffer, start: usize) {
         if start < run.len() {
             self.bytes += run.len() - start;
             self.runs.push_back((run, start));
@@ -60,9 +61,9 @@ fn visit_frames(packet: &[u8], mut visit: impl FnMut(Lane, &[u8])) -> Option<()>
 
 pub struct Peer {
     /// The bytes that each lane may have on their way or waiting, each way.
-    window: usize,
+    credit_limit: usize,
     /// The next packet, behind room for its header. It is empty while the link has borrowed it.
-    pub packet: Buffer,
+    pub packet: PacketBuffer,
     /// The packet has short frames that are waiting for others.
     pub has_lazy_frames: bool,
     /// Counts of packets: those sent, those of them that the peer has acknowledged, those up to the
@@ -75,27 +76,27 @@ pub struct Peer {
     owed: [usize; 2],
     expected: u32,
     /// Packets that have overtaken another.
-    early: BTreeMap<u32, Buffer>,
-    pub lanes: [Arrivals; 2],
+    early: BTreeMap<u32, PacketBuffer>,
+    pub lanes: [ReceiveQueue; 2],
     /// The link's count of flushes when a packet last left.
     pub last_sent_in: Option<u64>,
-    /// Whether it is on the lists of these names.
+    /// Whether the peer is on the lists `waiting` and `unflushed` of its connections.
     pub is_waiting: bool,
     pub is_unflushed: bool,
-    pub has_said_farewell: bool,
+    pub has_sent_fin: bool,
 }
 
 impl Peer {
-    pub fn new(window: usize) -> Self {
+    pub fn new(credit_limit: usize) -> Self {
         Self {
-            window,
-            packet: Buffer::from(&[0; HEADER][..]),
+            credit_limit,
+            packet: PacketBuffer::from(&[0; HEADER][..]),
             has_lazy_frames: false,
             sent: 0,
             acked: 0,
             messages_end: 0,
             awaited_end: 0,
-            credit: [window; 2],
+            credit: [credit_limit; 2],
             owed: [0; 2],
             expected: 0,
             early: BTreeMap::new(),
@@ -103,7 +104,7 @@ impl Peer {
             last_sent_in: None,
             is_waiting: false,
             is_unflushed: false,
-            has_said_farewell: false,
+            has_sent_fin: false,
         }
     }
 
@@ -116,7 +117,7 @@ impl Peer {
         self.has_frames_to_send() && self.packet.len() + packet::cost(len) > most
     }
 
-    /// The frame has been written to the packet's [`packet::room`].
+    /// Adds the frame that has been written to the packet's [`packet::room`].
     pub fn add(&mut self, lane: Lane, tag: u32, len: usize) {
         self.credit[lane as usize] -= packet::cost(len);
         packet::append(&mut self.packet, lane, tag, len);
@@ -126,7 +127,7 @@ impl Peer {
         self.packet.len() > HEADER
     }
 
-    /// The next packet has a message.
+    /// Notes that the next packet has a message.
     pub fn note_message(&mut self) {
         self.messages_end = self.sent + 1;
     }
@@ -140,13 +141,14 @@ impl Peer {
         self.awaited_end = self.sent;
     }
 
-    /// One that has said farewell may have stopped polling, and has had all that it needs.
+    /// Whether an awaited acknowledgement is outstanding. A peer that has sent a FIN owes none: it
+    /// may have stopped polling, and has had all that it needs.
     pub fn owes_ack(&self) -> bool {
-        self.acked < self.awaited_end && !self.has_said_farewell
+        self.acked < self.awaited_end && !self.has_sent_fin
     }
 
-    /// Takes the next packet, with the credit that is owed. [`Peer::restock`] follows.
-    pub fn seal(&mut self, header: Header) -> Buffer {
+    /// Takes the next packet, with the credit that is owed. [`Peer::recycle`] follows.
+    pub fn seal(&mut self, header: Header) -> PacketBuffer {
         let credits = mem::take(&mut self.owed).map(|bytes| bytes as u32);
         let header =
             Header { sequence: self.sent as u32, received: self.expected, credits, ..header };
@@ -156,14 +158,14 @@ impl Peer {
         mem::take(&mut self.packet)
     }
 
-    pub fn restock(&mut self, used: Option<Buffer>) {
-        // A large one is for whichever peer needs it next.
+    pub fn recycle(&mut self, used: Option<PacketBuffer>) {
+        // A large buffer is kept for whichever peer needs it next.
         self.packet = used.filter(|it| !it.is_large()).unwrap_or_default();
         self.packet.set_len(HEADER);
     }
 
     /// Gives the packet back if it is the next one, and else keeps it.
-    pub fn order(&mut self, sequence: u32, packet: Buffer) -> Option<Buffer> {
+    pub fn order(&mut self, sequence: u32, packet: PacketBuffer) -> Option<PacketBuffer> {
         if sequence == self.expected {
             return Some(packet);
         }
@@ -171,30 +173,32 @@ impl Peer {
         None
     }
 
-    pub fn next_in_order(&mut self) -> Option<Buffer> {
+    pub fn next_in_order(&mut self) -> Option<PacketBuffer> {
         self.early.remove(&self.expected)
     }
 
-    /// Takes the next packet's acknowledgement, credit and frames. `None` means that it breaks the protocol.
-    pub fn accept(&mut self, packet: Buffer) -> Option<Header> {
+    /// Takes the next packet's acknowledgement, credit and frames. `None` means that the packet
+    /// breaks the protocol.
+    pub fn accept(&mut self, packet: PacketBuffer) -> Option<Header> {
         let header = packet::header_of(&packet)?;
         self.expected = self.expected.wrapping_add(1);
         let acked = self.acked + u64::from(header.received.wrapping_sub(self.acked as u32));
         self.acked = (acked <= self.sent).then_some(acked)?;
         for (credit, more) in self.credit.iter_mut().zip(header.credits) {
-            *credit = credit.checked_add(more as usize).filter(|&sum| sum <= self.window)?;
+            *credit = credit.checked_add(more as usize).filter(|&sum| sum <= self.credit_limit)?;
         }
         let mut bytes = [0; 2];
         visit_frames(&packet, |lane, whole| bytes[lane as usize] += whole.len())?;
-        if self.lanes.iter().zip(bytes).any(|(lane, more)| lane.bytes + more > self.window) {
+        if self.lanes.iter().zip(bytes).any(|(lane, more)| lane.bytes + more > self.credit_limit) {
             return None;
         }
         match bytes {
             [_, 0] => self.lanes[0].push(packet, HEADER),
             [0, _] => self.lanes[1].push(packet, HEADER),
-            // Or a frame that is held up would keep memory whose credit has gone back.
+            // Each lane gets a buffer of its own. Otherwise a frame that is held up would keep
+            // memory whose credit has gone back.
             _ => {
-                let mut runs: [Buffer; 2] = Default::default();
+                let mut runs: [PacketBuffer; 2] = Default::default();
                 runs.iter_mut().zip(bytes).for_each(|(run, bytes)| run.reserve(bytes));
                 visit_frames(&packet, |lane, whole| runs[lane as usize].extend(whole))?;
                 self.lanes.iter_mut().zip(runs).for_each(|(lane, run)| lane.push(run, 0));
@@ -209,9 +213,9 @@ impl Peer {
         self.owed[lane as usize] += packet::cost(len);
     }
 
-    /// Whether it has frames, or enough credit to be worth a packet.
+    /// Whether the peer has frames, or enough credit to be worth a packet.
     pub fn is_due_a_packet(&self) -> bool {
-        self.has_frames_to_send() || self.owed.iter().any(|&owed| owed >= self.window / 4)
+        self.has_frames_to_send() || self.owed.iter().any(|&owed| owed >= self.credit_limit / 4)
     }
 }
 
@@ -226,14 +230,14 @@ mod tests {
         sender.add(lane, frame.len() as u32, frame.len());
     }
 
-    fn packet_of(sender: &mut Peer, frames: &[&[u8]]) -> Buffer {
+    fn packet_of(sender: &mut Peer, frames: &[&[u8]]) -> PacketBuffer {
         frames.iter().for_each(|frame| add(sender, Lane::Request, frame));
         let packet = sender.seal(Header::zeroed());
-        sender.restock(None);
+        sender.recycle(None);
         packet
     }
 
-    fn deliver(receiver: &mut Peer, packet: Buffer) -> Option<()> {
+    fn deliver(receiver: &mut Peer, packet: PacketBuffer) -> Option<()> {
         let mut next = receiver.order(packet::header_of(&packet)?.sequence, packet);
         while let Some(packet) = next {
             receiver.accept(packet)?;
@@ -277,7 +281,7 @@ mod tests {
             assert_eq!(receiver.lanes[lane as usize].oldest().unwrap().1, frame);
             receiver.release(lane, frame.len());
         }
-        assert!(receiver.lanes.iter().all(Arrivals::is_empty));
+        assert!(receiver.lanes.iter().all(ReceiveQueue::is_empty));
     }
 
     #[test]

@@ -14,41 +14,41 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::activity::Activity;
 use super::connections::{Connections, Parking};
-use super::gate;
+use super::fork_guard;
 use super::worker::{lock, try_lock};
 use crate::ThreadBuilder;
-use crate::shm::Birthplace;
+use crate::shm::ForkGeneration;
 
-/// A frame waits for two of these at most.
+/// The thread's period while there is traffic. A frame waits for two ticks at most.
 pub const TICK: Duration = Duration::from_millis(2);
 /// A context that polls does not look after its keepalive, so the thread steps in this often anyway.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(1);
 /// A worker that is still busy after this many rounds waits for the next tick.
 const ROUNDS: usize = 64;
 
-/// Dropping it ends the thread.
+/// Dropping this handle ends the thread.
 pub struct ProgressThread {
     thread: Option<JoinHandle<()>>,
     connections: Arc<Mutex<Connections>>,
     activity: Arc<Activity>,
-    birthplace: Birthplace,
+    fork_generation: ForkGeneration,
 }
 
 impl ProgressThread {
     pub fn start(context: usize, connections: Arc<Mutex<Connections>>) -> io::Result<Self> {
-        gate::install();
+        fork_guard::install();
         let activity = lock(&connections).activity.clone();
         let shared = (connections.clone(), activity.clone());
         let builder = ThreadBuilder::new(format!("ucx progress {context}")).block_signals();
         let thread = Some(builder.spawn(move || run(&shared.0, &shared.1))?);
-        Ok(Self { thread, connections, activity, birthplace: Birthplace::here() })
+        Ok(Self { thread, connections, activity, fork_generation: ForkGeneration::current() })
     }
 }
 
 impl Drop for ProgressThread {
     fn drop(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        if self.birthplace.is_an_ancestor() {
+        if self.fork_generation.is_inherited() {
             // A forked child has only the handle, which must be neither joined nor detached.
             return std::mem::forget(thread);
         }
@@ -93,7 +93,7 @@ fn run(connections: &Mutex<Connections>, activity: &Activity) {
 
 fn step_in(connections: &Mutex<Connections>, last_visit: &mut Instant) -> Next {
     for _ in 0..ROUNDS {
-        let Some(_inside) = gate::enter() else { return Next::Exit };
+        let Some(_inside) = fork_guard::enter() else { return Next::Exit };
         // A context that holds the lock is at work itself, and waiting would slow it.
         let Some(mut connections) = try_lock(connections) else { break };
         if connections.is_closing {
@@ -107,10 +107,11 @@ fn step_in(connections: &Mutex<Connections>, last_visit: &mut Instant) -> Next {
     Next::Tick
 }
 
-/// Says whether the context ended the sleep.
+/// Sleeps on the parking's descriptors. Returns `true` if the context ended the sleep.
 #[allow(unsafe_code)]
 fn park(activity: &Activity, parking: &Parking) -> bool {
-    // SAFETY: each is open for as long as its worker lives, which the thread's connections keep.
+    // SAFETY: each descriptor is open for as long as its worker lives, which the thread's
+    // connections keep.
     let workers =
         parking.descriptors.iter().flatten().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
     let sources = [activity.as_fd()].into_iter().chain(workers);

@@ -6,7 +6,7 @@ use std::mem;
 
 use ucx1_sys::*;
 
-/// It belongs to its worker's lock. Dropping it does not stop the operation.
+/// A request is used only under its worker's lock. Dropping a request does not stop the operation.
 pub enum Request {
     Ended { has_succeeded: bool },
     Running(*mut c_void),
@@ -16,7 +16,7 @@ impl Request {
     pub const FAILED: Self = Self::Ended { has_succeeded: false };
 
     /// # Safety
-    /// A non-blocking call has just returned this, and its worker outlives the result.
+    /// A non-blocking call has just returned this pointer, and its worker outlives the result.
     pub unsafe fn new(returned: ucs_status_ptr_t) -> Self {
         if returned.is_null() || UCS_PTR_IS_ERR(returned) {
             return Self::Ended { has_succeeded: returned.is_null() };
@@ -24,7 +24,7 @@ impl Request {
         Self::Running(returned)
     }
 
-    /// Whether it succeeded, once it has ended.
+    /// Whether the operation succeeded, or `None` while it is running.
     pub fn outcome(&self) -> Option<bool> {
         match *self {
             Self::Ended { has_succeeded } => Some(has_succeeded),
@@ -40,7 +40,7 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         if let Self::Running(request) = *self {
-            // SAFETY: it is freed once.
+            // SAFETY: the request is freed once.
             unsafe { ucp_request_free(request) }
         }
     }
@@ -74,7 +74,7 @@ impl Parameters {
         self
     }
 
-    /// For an atomic on a word of `len` bytes, whose old value goes to `reply`.
+    /// The parameters of an atomic on a word of `len` bytes, whose old value goes to `reply`.
     pub fn fetching(len: usize, reply: *mut c_void) -> Self {
         let mut parameters = Self::none();
         parameters.known.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_DATATYPE as u32
@@ -84,7 +84,7 @@ impl Parameters {
         parameters
     }
 
-    /// For a library that has the field.
+    /// Parameters with the local memory's handle, for UCX 1.13 and later.
     pub fn with_memory(memory: ucp_mem_h) -> Self {
         let mut parameters = Self { memory, ..Self::none() };
         parameters.known.op_attr_mask = FIELD_MEMH;

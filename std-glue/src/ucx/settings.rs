@@ -6,14 +6,15 @@ use std::ffi::CStr;
 use super::devices::Devices;
 
 #[derive(PartialEq)]
-pub struct Setting {
-    /// Its variable's name after `UCX_`.
+pub struct UcxSetting {
+    /// The name of the setting's variable, after `UCX_`.
     name: &'static str,
     pub value: &'static CStr,
 }
 
-impl Setting {
-    /// What `ucp_config_modify` calls it. Before 1.17 that is without its transport's prefix.
+impl UcxSetting {
+    /// The setting's name for `ucp_config_modify`. Before 1.17 that is without its transport's
+    /// prefix.
     pub fn name_in(&self, version: [u32; 3]) -> &str {
         let bare = ["TCP_", "IB_"].iter().find_map(|prefix| self.name.strip_prefix(prefix));
         bare.filter(|_| version < [1, 17, 0]).unwrap_or(self.name)
@@ -24,38 +25,43 @@ fn is_set(name: &str) -> bool {
     env::var_os(format!("UCX_{name}")).is_some()
 }
 
-/// Those that apply, and whose variables the user has not set.
-fn defaults<const N: usize>(table: [(bool, &'static str, &'static CStr); N]) -> Vec<Setting> {
+/// The settings that apply, and whose variables the user has not set.
+fn defaults<const N: usize>(table: [(bool, &'static str, &'static CStr); N]) -> Vec<UcxSetting> {
     let chosen = table.into_iter().filter(|&(applies, name, _)| applies && !is_set(name));
-    chosen.map(|(_, name, value)| Setting { name, value }).collect()
+    chosen.map(|(_, name, value)| UcxSetting { name, value }).collect()
 }
 
-/// Ours is the one cache of registrations, and without its own UCX installs no memory hooks.
-fn without_cache(version: [u32; 3], has_verbs: bool) -> Vec<Setting> {
+/// Turns off UCX's registration cache. Firehose is the one cache, and UCX without a cache installs
+/// no memory hooks.
+fn without_cache(version: [u32; 3], has_verbs: bool) -> Vec<UcxSetting> {
     defaults([
         (version >= [1, 13, 0], "RCACHE_ENABLE", c"n"),
-        // Before 1.16 the verbs driver has another, whose setting is an error without a device.
+        // Before 1.16 the verbs driver has another cache, whose setting is an error without a
+        // device.
         (version < [1, 16, 0] && has_verbs, "IB_REG_METHODS", c"direct"),
     ])
 }
 
-/// For the context that carries packets and transfers. `has_verbs` says whether the host has an RDMA
-/// device, which UCX opens even if it will not use it.
-pub fn for_data(version: [u32; 3], has_verbs: bool, devices: &Devices) -> Vec<Setting> {
+/// The settings of the UCX context that carries packets and transfers. `has_verbs` says whether the
+/// host has an RDMA device, which UCX opens even if it will not use it.
+pub fn for_data(version: [u32; 3], has_verbs: bool, devices: &Devices) -> Vec<UcxSetting> {
     let has_tcp = devices.has_tcp();
     let mut settings = defaults([
         // No rank starts a rendezvous. While one might, UCX 1.22 gives an endpoint that reports
         // failures no zero-copy over TCP.
         (true, "RNDV_THRESH", c"inf"),
-        // Or an endpoint that its peer connected first does not cancel its gets when it closes.
+        // Otherwise an endpoint that its peer connected first does not cancel its gets when it
+        // closes.
         (true, "PROTO_INDIRECT_ID", c"on"),
-        // Or only 128 idle endpoints are checked in each 20 s, and a cut link can take minutes.
+        // Otherwise only 128 idle endpoints are checked in each 20 s, and a cut link can take
+        // minutes.
         (true, "KEEPALIVE_NUM_EPS", c"inf"),
         // Over TCP alone our keepalive does that job, and UCX's would wake the progress thread.
         (has_tcp && devices.registers_nothing(), "KEEPALIVE_INTERVAL", c"inf"),
-        // Or a later write, such as a flag or a packet, can reach memory before a put's data.
+        // Otherwise a later write, such as a flag or a packet, can reach memory before a put's
+        // data.
         (devices.has_card(), "IB_PCI_RELAXED_ORDERING", c"no"),
-        // Or the first send to a silent host waits for minutes in `connect`.
+        // Otherwise the first send to a silent host waits for minutes in `connect`.
         (has_tcp, "TCP_CONN_NB", c"y"),
         // TCP's own puts write to a bare address, even once their endpoint has been closed, so one
         // that was held up would land in memory that has been withdrawn.
@@ -69,8 +75,8 @@ pub fn for_data(version: [u32; 3], has_verbs: bool, devices: &Devices) -> Vec<Se
     settings
 }
 
-/// For the context of the keepalive's connections.
-pub fn for_keepalive(version: [u32; 3], has_verbs: bool) -> Vec<Setting> {
+/// The settings of the UCX context that has the keepalive's connections.
+pub fn for_keepalive(version: [u32; 3], has_verbs: bool) -> Vec<UcxSetting> {
     let mut settings = defaults([
         // With UCX's 10 s before the first probe and 2 s between probes, that is 30 s of silence.
         (true, "TCP_KEEPCNT", c"10"),
@@ -84,10 +90,11 @@ pub fn for_keepalive(version: [u32; 3], has_verbs: bool) -> Vec<Setting> {
         ("KEEPALIVE_INTERVAL", c"inf"),
         ("TCP_CONN_NB", c"y"),
         ("TCP_PORT_RANGE", c"0"),
-        // Its default. Old versions store `SYN_CNT` in a field that is too short, and over this one.
+        // This is the setting's default. Old versions store `SYN_CNT` in a field that is too short,
+        // and over this one.
         ("TCP_TX_MAX_BUFS", c"-1"),
     ];
-    settings.extend(fixed.map(|(name, value)| Setting { name, value }));
+    settings.extend(fixed.map(|(name, value)| UcxSetting { name, value }));
     settings
 }
 

@@ -118,6 +118,6 @@ fn every_context_of_the_survivors_finishes_over_ucx() {
         program.in_case(victim).with_marks(|program| {
             program.launched_with(&["-n", "4", "--keep-going"]).ended(status, stderr)
         });
-        assert!(start.elapsed() < Duration::from_secs(10), "a farewell went unheard");
+        assert!(start.elapsed() < Duration::from_secs(10), "a FIN went unacknowledged");
     }
 }

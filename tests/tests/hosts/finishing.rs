@@ -22,17 +22,17 @@ fn a_message_to_a_context_that_is_never_opened_fails_every_finish() {
 }
 
 #[test]
-fn a_rank_does_not_wait_for_a_peer_that_has_said_farewell_and_polls_no_more() {
+fn a_rank_does_not_wait_for_a_peer_that_has_sent_its_fin_and_polls_no_more() {
     let program = Program::of_ranks(|job| {
         let cx = job.context(())?;
         let start = Instant::now();
         cx.finish()?;
         marks().set(&format!("finished {}", job.rank()));
         (0..job.ranks()).for_each(|rank| marks().wait_for(&format!("finished {rank}")));
-        // The wait for a farewell to be heard gives up after ten seconds.
+        // The wait for a FIN to be acknowledged gives up after ten seconds.
         assert!(start.elapsed() < Duration::from_secs(8));
         Ok(())
     });
-    // Whether a farewell comes ahead of a rank's own is a race.
+    // Whether a FIN comes ahead of a rank's own is a race.
     (0..8).for_each(|_| program.succeeds(&[0, 1, 1]));
 }

@@ -18,17 +18,17 @@ use super::exchange::{Exchange, MOST_BYTES, everyone, missing};
 use crate::{JobError, Result};
 
 /// A request, and the reply that it gets.
-type Call = (&'static str, &'static str);
+type Command = (&'static str, &'static str);
 
-const INIT: Call = ("init", "response_to_init");
-const MAXES: Call = ("get_maxes", "maxes");
-const STORE_NAME: Call = ("get_my_kvsname", "my_kvsname");
-const PUT: Call = ("put", "put_result");
-const BARRIER: Call = ("barrier_in", "barrier_out");
-const GET: Call = ("get", "get_result");
-const FINALIZE: Call = ("finalize", "finalize_ack");
+const INIT: Command = ("init", "response_to_init");
+const MAXES: Command = ("get_maxes", "maxes");
+const STORE_NAME: Command = ("get_my_kvsname", "my_kvsname");
+const PUT: Command = ("put", "put_result");
+const BARRIER: Command = ("barrier_in", "barrier_out");
+const GET: Command = ("get", "get_result");
+const FINALIZE: Command = ("finalize", "finalize_ack");
 
-/// Each piece starts with one of these.
+/// Each piece of a value starts with `MORE` or `LAST`.
 const MORE: char = '+';
 const LAST: char = '.';
 
@@ -37,19 +37,19 @@ const KEY_ROOM: usize = 32;
 /// What a put needs beside the store's name and its piece.
 const PUT_ROOM: usize = "cmd=put kvsname= key= value=+\n".len() + KEY_ROOM;
 const LONGEST_STORE_NAME: usize = LONGEST_REQUEST / 2;
-const GOODBYE: Duration = Duration::from_secs(5);
+const FINALIZE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Pmi {
     wire: Wire,
     place: (usize, usize),
     store: String,
     piece_len: usize,
-    /// A key can be put only once.
+    /// Counts the all-gathers, as a key can be put only once.
     round: usize,
 }
 
 impl Pmi {
-    pub fn greet(socket: UnixStream, place: (usize, usize), deadline: Instant) -> Result<Self> {
+    pub fn init(socket: UnixStream, place: (usize, usize), deadline: Instant) -> Result<Self> {
         let mut wire = Wire(socket);
         let init = demand(&mut wire, INIT, " pmi_version=1 pmi_subversion=1", deadline)?;
         if init.field("pmi_version").is_some_and(|version| version != "1") {
@@ -86,9 +86,9 @@ impl Pmi {
         Ok(&self.wire.0)
     }
 
-    /// The launcher closes the connection. Its answer changes nothing.
-    pub fn say_goodbye(mut self) {
-        let _ = self.wire.ask(FINALIZE, "", Instant::now() + GOODBYE);
+    /// Has the launcher close the connection. The launcher's reply is ignored.
+    pub fn finalize(mut self) {
+        let _ = self.wire.ask(FINALIZE, "", Instant::now() + FINALIZE_TIMEOUT);
     }
 
     fn address(&self, rank: usize, piece: usize) -> String {
@@ -116,7 +116,7 @@ impl Pmi {
         let (mut text, mut index) = (String::new(), 0);
         loop {
             let address = self.address(rank, index);
-            let reply = self.wire.ask(GET, &address, deadline)?.ok_or_else(|| silence(GET))?;
+            let reply = self.wire.ask(GET, &address, deadline)?.ok_or_else(|| timed_out(GET))?;
             if reply.is_refusal()? {
                 return if index == 0 { Ok(None) } else { Err(reply.fault("is a refusal")) };
             }
@@ -157,15 +157,15 @@ impl Exchange for Pmi {
     }
 }
 
-fn demand(wire: &mut Wire, call: Call, arguments: &str, deadline: Instant) -> Result<Reply> {
-    accept(wire.ask(call, arguments, deadline)?.ok_or_else(|| silence(call))?)
+fn demand(wire: &mut Wire, call: Command, arguments: &str, deadline: Instant) -> Result<Reply> {
+    accept(wire.ask(call, arguments, deadline)?.ok_or_else(|| timed_out(call))?)
 }
 
 fn accept(reply: Reply) -> Result<Reply> {
     if reply.is_refusal()? { Err(reply.fault("is a refusal")) } else { Ok(reply) }
 }
 
-fn silence((command, _): Call) -> JobError {
+fn timed_out((command, _): Command) -> JobError {
     JobError::Join(format!(
         "the launcher did not answer PMI's `{command}` in time (STANDPIPE_JOIN_TIMEOUT)"
     ))

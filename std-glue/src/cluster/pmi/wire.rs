@@ -10,18 +10,18 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::{JobError, Result};
 
-/// With its newline. Slurm reads no more of a request.
+/// The longest request, with its newline. Slurm reads no more.
 pub const LONGEST_REQUEST: usize = 1024;
-/// A value of ours, and ample room for whatever else a launcher adds.
+/// The longest reply: a value of ours, and ample room for whatever else a launcher adds.
 const LONGEST_REPLY: usize = 4 * LONGEST_REQUEST;
 /// How much of a bad reply an error shows.
 const MOST_QUOTED: usize = 120;
 
-/// MPI may use the same socket, so its options and flags stay as they are.
+/// The launcher's socket. MPI may use the same socket, so its options and flags stay as they are.
 pub struct Wire(pub UnixStream);
 
 pub struct Reply {
-    /// Of the request.
+    /// The command of the request.
     command: &'static str,
     line: String,
 }
@@ -90,14 +90,14 @@ impl Wire {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 outcome => return Ok(outcome?),
             }
-            // However it returns, the next try tells.
+            // However `poll` returns, the next attempt shows the socket's state.
             let _ = poll(&mut [PollFd::new(&self.0, event)], left.try_into().ok().as_ref());
         }
     }
 }
 
 impl Reply {
-    /// Words come in any order, and some are unknown to us.
+    /// A field's value. A reply's fields come in any order, and some are unknown to us.
     pub fn field(&self, key: &str) -> Option<&str> {
         self.line.split_ascii_whitespace().find_map(|it| it.strip_prefix(key)?.strip_prefix('='))
     }
@@ -107,7 +107,7 @@ impl Reply {
         value.ok_or_else(|| self.fault(&format!("has no valid `{key}`")))
     }
 
-    /// Success need not be stated.
+    /// Whether the reply has an error code. A reply need not state success.
     pub fn is_refusal(&self) -> Result<bool> {
         Ok(self.field("rc").is_some() && self.parse::<i64>("rc")? != 0)
     }

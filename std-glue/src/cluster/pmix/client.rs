@@ -16,7 +16,7 @@ const LIBRARY: &str = "libpmix.so.2";
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
-/// Done already, so there will be no callback.
+/// The status of a call that is complete already, and so has no callback.
 const OPERATION_SUCCEEDED: Status = -157;
 /// The rank that has the facts about the whole job.
 pub const RANK_WILDCARD: u32 = u32::MAX - 1;
@@ -43,7 +43,7 @@ union Data {
     flag: bool,
     uint32: u32,
     bytes: ByteObject,
-    /// These two give it the size and alignment of the members that are left out.
+    /// These two members give the union the size and alignment of the members that are left out.
     widest: [usize; 3],
     uint64: u64,
 }
@@ -133,7 +133,7 @@ impl Client {
             ))
         })?;
         let mut client = Self { functions, own: Proc { namespace: [0; _], rank: 0 } };
-        // SAFETY: it fills in a `Proc`, and takes null for no directives.
+        // SAFETY: the call fills in a `Proc`, and takes null for no directives.
         let init = || unsafe { (client.functions.init)(&mut client.own, ptr::null_mut(), 0) };
         let status = with_foreign_threads(init);
         client.check("PMIx_Init", status).map(|()| client)
@@ -148,7 +148,7 @@ impl Client {
     }
 
     pub fn error(&self, call: &str, status: Status) -> JobError {
-        // SAFETY: it gives a static string for any number.
+        // SAFETY: the call gives a static string for any number.
         let name = unsafe { CStr::from_ptr((self.functions.error_string)(status)) };
         JobError::Join(format!("{call} failed: {} ({status})", name.to_string_lossy()))
     }
@@ -157,7 +157,7 @@ impl Client {
     pub fn publish(&self, key: &CStr, bytes: &[u8]) -> Result<()> {
         let bytes = ByteObject { start: bytes.as_ptr(), len: bytes.len() };
         let mut value = Value { kind: BYTE_OBJECT, data: Data { bytes } };
-        // SAFETY: it copies the key and the bytes before it returns.
+        // SAFETY: the call copies the key and the bytes before it returns.
         let status = unsafe { (self.functions.put)(SCOPE_GLOBAL, key.as_ptr(), &mut value) };
         self.check("PMIx_Put", status)?;
         // SAFETY: the library is initialised.
@@ -203,7 +203,7 @@ impl Client {
     }
 
     pub fn finalize(self) {
-        // SAFETY: it matches the one `PMIx_Init`, and takes null for no directives.
+        // SAFETY: the call matches the one `PMIx_Init`, and takes null for no directives.
         unsafe { (self.functions.finalize)(ptr::null(), 0) };
     }
 }

@@ -1,7 +1,7 @@
 //! An all-gather over PMIx, which Open MPI's `mpirun` and `srun --mpi=pmix` serve.
 //!
-//! Launchers may ignore PMIx's own timeouts, so it makes the calls that do not block, and waits here.
-//! The calls that have no such form run on a thread.
+//! Launchers may ignore PMIx's own timeouts, so this module makes the calls that do not block, and
+//! waits here. The calls that have no such form run on a thread.
 
 mod client;
 
@@ -15,17 +15,17 @@ use crate::{JobError, Result, ThreadBuilder};
 
 const JOB_SIZE: &CStr = c"pmix.job.size";
 /// How long the launcher has, after a fence that failed, to find what the ranks have published.
-const ROLL_CALL: Duration = Duration::from_secs(1);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Pmix {
     client: Client,
     ranks: u32,
-    /// A key of an earlier round might be answered from a cache.
+    /// Counts the all-gathers, as a key of an earlier round might be answered from a cache.
     round: usize,
 }
 
 impl Pmix {
-    pub fn greet(deadline: Instant) -> Result<Self> {
+    pub fn init(deadline: Instant) -> Result<Self> {
         let client = by_deadline("PMIx_Init", deadline, Client::connect)?;
         match answer(&client.get(RANK_WILDCARD, JOB_SIZE), deadline) {
             Some(Ok(Found::Number(ranks))) if client.rank() < ranks => {
@@ -33,11 +33,11 @@ impl Pmix {
             }
             Some(Err(status)) => Err(client.error("PMIx_Get of the job's size", status)),
             Some(Ok(_)) => Err(JobError::Join("PMIx gives no valid size for the job".into())),
-            None => Err(silence("PMIx_Get")),
+            None => Err(timed_out("PMIx_Get")),
         }
     }
 
-    pub fn say_goodbye(self) {
+    pub fn finalize(self) {
         self.client.finalize();
     }
 
@@ -62,15 +62,17 @@ impl Exchange for Pmix {
         let key = CString::new(format!("standpipe.{}", self.round)).expect("it has no NUL");
         let (client, own_key, own) = (self.client, key.clone(), own.to_vec());
         // A late rank still publishes, so that the others do not name it as missing.
-        let published_by = deadline.max(Instant::now() + ROLL_CALL);
+        let published_by = deadline.max(Instant::now() + STRAGGLER_TIMEOUT);
         by_deadline("PMIx_Commit", published_by, move || client.publish(&own_key, &own))?;
         let failure = match answer(&self.client.fence(), deadline) {
-            Some(SUCCESS) => return self.collect(&key, deadline.max(Instant::now() + ROLL_CALL)),
+            Some(SUCCESS) => {
+                return self.collect(&key, deadline.max(Instant::now() + STRAGGLER_TIMEOUT));
+            }
             Some(status) => self.client.error("PMIx_Fence", status),
-            None => silence("PMIx_Fence"),
+            None => timed_out("PMIx_Fence"),
         };
-        // Who is missing says more.
-        self.collect(&key, Instant::now() + ROLL_CALL).and(Err(failure))
+        // An error that names the missing ranks is more useful than the fence's.
+        self.collect(&key, Instant::now() + STRAGGLER_TIMEOUT).and(Err(failure))
     }
 }
 
@@ -83,7 +85,7 @@ fn by_deadline<T: Send + 'static>(
     let (sender, outcome) = channel();
     let thread = ThreadBuilder::new("pmix").block_signals().spawn(move || _ = sender.send(call()));
     let thread = thread.map_err(JobError::system(format_args!("start a thread for {name}")))?;
-    let outcome = answer(&outcome, deadline).ok_or_else(|| silence(name))?;
+    let outcome = answer(&outcome, deadline).ok_or_else(|| timed_out(name))?;
     let _ = thread.join();
     outcome
 }
@@ -92,6 +94,6 @@ fn answer<T>(asked: &Receiver<T>, deadline: Instant) -> Option<T> {
     asked.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
 }
 
-fn silence(call: &str) -> JobError {
+fn timed_out(call: &str) -> JobError {
     JobError::Join(format!("the launcher did not answer {call} in time (STANDPIPE_JOIN_TIMEOUT)"))
 }

@@ -85,7 +85,7 @@ impl AsFd for Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        // These came too late for the job; unblocked, they would replace its status.
+        // Pending signals came too late for the job; unblocked, they would replace its status.
         while self.take().is_some() {}
         change_mask(libc::SIG_SETMASK, &self.original_mask);
         if self.sigchld_was_ignored {
@@ -99,7 +99,7 @@ pub struct ChildSetup {
     pub lifeline: Arc<Lifeline>,
     /// The launcher's controlling terminal, which the rank gives up.
     pub terminal: Option<Arc<File>>,
-    /// Stays open across `exec`.
+    /// The job's file, which stays open across `exec`.
     pub job_descriptor: RawFd,
     pub cores: Option<CpuSet>,
     pub file_limit: Rlimit,
@@ -120,7 +120,7 @@ impl ChildSetup {
         self.lifeline.tie_own_group()?;
         // Covers a rank that moves to another group.
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        // Under Yama, this lets the launcher's other ranks attach. Without Yama it fails.
+        // Under Yama, this lets the launcher's other ranks attach. Without Yama the call fails.
         let _ = getppid().map(|launcher| set_ptracer(PTracer::ProcessID(launcher)));
         if let Some(terminal) = &self.terminal {
             // A background group is stopped for reading a terminal only if that is its

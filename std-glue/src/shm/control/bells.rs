@@ -14,19 +14,19 @@ use crate::shm::{Doorbell, random};
 use crate::{JobError, Result};
 
 impl Control {
-    /// What the contexts' doorbells are named after.
+    /// Prepares this process to ring doorbells, and returns the job's id in the doorbells' names.
     pub(in crate::shm) fn use_doorbells(&self) -> Result<u64> {
         let failed = |error: &io::Error| JobError::system("make a socket")(error.kind());
-        self.knocker.get_or_init(Doorbell::unnamed).as_ref().map_err(failed)?;
+        self.ringer.get_or_init(Doorbell::unbound).as_ref().map_err(failed)?;
         let own = random().max(1);
-        // Relaxed: `expect_knock` publishes it.
+        // Relaxed: `set_sleeps_on_doorbell` publishes the id.
         Ok(self.header().doorbells.compare_exchange(0, own, Relaxed, Relaxed).err().unwrap_or(own))
     }
 
-    /// The bell of an endpoint, in a job with that many.
+    /// The bell of an endpoint, in a job of `endpoints`.
     pub(in crate::shm) fn bell(&self, endpoint: usize, endpoints: usize) -> Bell<'_> {
-        let station = self.station(endpoint);
-        Bell::new(&station.state, &station.callers[..endpoints.div_ceil(32)])
+        let block = self.endpoint_block(endpoint);
+        Bell::new(&block.state, &block.callers[..endpoints.div_ceil(32)])
     }
 
     pub(super) fn ring_all(&self) {
@@ -37,23 +37,27 @@ impl Control {
         }
     }
 
-    /// Says how an endpoint's next sleep ends. It then looks at its bell once more.
-    pub(in crate::shm) fn expect_knock(&self, endpoint: usize, is_expected: bool) {
-        self.station(endpoint).expects_knock.store(is_expected.into(), Release);
-        // Its partner is the fence in `wake`: that sees this, or the look sees the ringing.
+    /// Sets whether an endpoint is woken at its doorbell or at its futex. The endpoint must then
+    /// check its bell once more.
+    pub(in crate::shm) fn set_sleeps_on_doorbell(&self, endpoint: usize, is_on_doorbell: bool) {
+        self.endpoint_block(endpoint).sleeps_on_doorbell.store(is_on_doorbell.into(), Release);
+        // Pairs with the fence in `wake`: either the waker sees the flag, or the sleeper's next
+        // check sees the bell rung.
         fence(SeqCst);
     }
 
     pub(in crate::shm) fn wake(&self, endpoint: usize) {
-        // Follows the ringer's look at the bell. Its partner is the fence in `expect_knock`.
+        // Orders the ringer's read of the bell before the read of the flag. Pairs with the fence in
+        // `set_sleeps_on_doorbell`.
         fence(SeqCst);
-        if self.station(endpoint).expects_knock.load(Acquire) != 0 {
+        if self.endpoint_block(endpoint).sleeps_on_doorbell.load(Acquire) != 0 {
             let doorbells = self.header().doorbells.load(Relaxed);
-            let knocker = self.knocker.get_or_init(Doorbell::unnamed);
-            return knocker.iter().for_each(|knocker| knocker.ring(doorbells, endpoint));
+            let ringer = self.ringer.get_or_init(Doorbell::unbound);
+            return ringer.iter().for_each(|ringer| ringer.ring(doorbells, endpoint));
         }
-        // It fails only for a bad address.
-        let _ = futex::wake(futex_word(&self.station(endpoint).state), futex::Flags::empty(), 1);
+        // The wake fails only for a bad address.
+        let _ =
+            futex::wake(futex_word(&self.endpoint_block(endpoint).state), futex::Flags::empty(), 1);
     }
 
     pub(in crate::shm) fn sleep(bell: Bell<'_>, at_most: Option<Duration>) {

@@ -5,8 +5,8 @@
 #![allow(unsafe_code)]
 
 mod bells;
-mod lives;
-mod notices;
+mod presence;
+mod published;
 
 use std::fs::File;
 use std::io;
@@ -29,10 +29,11 @@ use crate::{JobError, Result};
 pub const MAX_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
-/// Of this file's layout, of the rings and frames in it, and of what travels between hosts.
+/// The version of this file's layout, of the rings and frames in the file, and of what travels
+/// between hosts.
 pub const FORMAT: u32 = 6;
-/// Room for what a rank tells the others of its start.
-const NOTICE_BYTES: usize = 64 << 10;
+/// Room for each rank's start-up data.
+const STARTUP_DATA_BYTES: usize = 64 << 10;
 
 #[repr(C, align(128))]
 struct Header {
@@ -42,37 +43,38 @@ struct Header {
     ranks: AtomicU32,
     default_segment: AtomicU64,
     cores: AtomicU32,
-    /// The ranks on this host. The others have places in the file, and never use them.
-    near: AtomicU32,
+    /// The number of ranks on this host. Remote ranks have places in the file, and never use them.
+    local_ranks: AtomicU32,
 
-    /// Zero, or the rank plus one above the 8 bits of its status.
+    /// Zero, or the aborting rank plus one, above the 8 bits of its status.
     abort: AtomicU32,
-    /// Zero, or the rank plus one.
+    /// Zero, or the first rank that was lost, plus one.
     first_lost: AtomicU32,
-    /// Zero, or what the contexts' doorbells are named after.
+    /// Zero, or the job's id in the doorbells' names.
     doorbells: AtomicU64,
-    /// What the first rank to join asked for, each plus one.
+    /// The limits that the first rank to join asked for, each plus one.
     agreed: [AtomicU64; 8],
     presence: [AtomicU32; MAX_ENDPOINTS],
-    /// Non-zero if the job outlives a failed rank. It is written before any rank starts.
+    /// Non-zero if the job outlives a failed rank. The launcher writes the flag before any rank
+    /// starts.
     keeps_going: AtomicU32,
     /// The wrapping sum of the ranks' balances, above the 32 bits of how many have added theirs.
     balances: AtomicU64,
 }
 
 #[repr(C, align(128))]
-struct Station {
+struct EndpointBlock {
     state: port::AtomicU32,
     callers: [port::AtomicU32; MAX_ENDPOINTS / 32],
-    /// Non-zero while it is woken at its doorbell, and not at its futex.
-    expects_knock: AtomicU32,
+    /// Non-zero while the endpoint is woken at its doorbell, and not at its futex.
+    sleeps_on_doorbell: AtomicU32,
     has_reported: AtomicU32,
-    /// In the station of a rank's context 0: its [`Process`](super::attach::Process).
+    /// The rank's [`Process`](super::attach::Process), in the block of context 0 only.
     process: AtomicU32,
     namespace: AtomicU64,
-    landmark: AtomicU64,
-    /// There too: zero, or the length of its notice plus one.
-    notice: AtomicU32,
+    canary: AtomicU64,
+    /// Zero, or the length of the rank's start-up data plus one. In the block of context 0 only.
+    startup_data_len: AtomicU32,
     counters: [AtomicU64; 56],
 }
 
@@ -86,19 +88,23 @@ pub struct Control {
     whole: Mutex<Weak<Mapping>>,
     ranks: usize,
     /// Rings others' doorbells, in a job that has them.
-    knocker: OnceLock<io::Result<Doorbell>>,
+    ringer: OnceLock<io::Result<Doorbell>>,
 }
 
 impl Control {
     /// Makes the file of a new job.
     pub fn create(ranks: usize) -> Result<Self> {
-        admit_size(ranks, 1)?;
+        check_job_size(ranks, 1)?;
         Self::create_part(ranks, ranks, memory::default_segment(ranks))
     }
 
-    /// Makes the file of a host that has `near` of a job's ranks.
-    pub(crate) fn create_part(ranks: usize, near: usize, default_segment: u64) -> Result<Self> {
-        admit_size(ranks, 1)?;
+    /// Makes the file of a host that has `local_ranks` of a job's ranks.
+    pub(crate) fn create_part(
+        ranks: usize,
+        local_ranks: usize,
+        default_segment: u64,
+    ) -> Result<Self> {
+        check_job_size(ranks, 1)?;
         let file = memfd_create("standpipe", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(JobError::system("create shared memory"))?;
         memory::grow(file.as_fd(), Self::bytes(ranks) as u64)?;
@@ -111,14 +117,14 @@ impl Control {
         header.format.store(FORMAT, Relaxed);
         header.ranks.store(ranks as u32, Relaxed);
         header.default_segment.store(default_segment, Relaxed);
-        header.near.store(near as u32, Relaxed);
+        header.local_ranks.store(local_ranks as u32, Relaxed);
         header.cores.store(available_parallelism().map_or(1, |cores| cores.get() as u32), Relaxed);
         Ok(control)
     }
 
     /// Opens a file that should be a job of `ranks`.
     pub(crate) fn open(file: OwnedFd, ranks: usize) -> Result<Self> {
-        admit_size(ranks, 1)?;
+        check_job_size(ranks, 1)?;
         let foreign = || JobError::Join(format!("the descriptor is no job of {ranks} ranks"));
         let is_sealed = fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
         if !is_sealed
@@ -145,7 +151,7 @@ impl Control {
             mapping,
             whole: Mutex::default(),
             ranks,
-            knocker: OnceLock::new(),
+            ringer: OnceLock::new(),
         })
     }
 
@@ -165,10 +171,10 @@ impl Control {
         Self::generations_offset(ranks, ranks)
     }
 
-    /// Each table starts on a page.
+    /// Where a rank's [`Generations`] are in the file. Each table starts on a page.
     fn generations_offset(ranks: usize, rank: usize) -> usize {
         let pages = |bytes: usize| bytes.next_multiple_of(rustix::param::page_size());
-        pages(Self::notice_offset(ranks, ranks)) + rank * pages(size_of::<Generations>())
+        pages(Self::startup_data_offset(ranks, ranks)) + rank * pages(size_of::<Generations>())
     }
 
     pub(super) fn generations(&self, rank: usize) -> &Generations {
@@ -183,11 +189,13 @@ impl Control {
         Mapping::shared_at(self.descriptor(), offset, Generations::HEADER_BYTES)
     }
 
-    fn notice_offset(ranks: usize, rank: usize) -> usize {
-        rank * NOTICE_BYTES + size_of::<Header>() + Self::stations(ranks) * size_of::<Station>()
+    fn startup_data_offset(ranks: usize, rank: usize) -> usize {
+        rank * STARTUP_DATA_BYTES
+            + size_of::<Header>()
+            + Self::endpoint_blocks(ranks) * size_of::<EndpointBlock>()
     }
 
-    fn stations(ranks: usize) -> usize {
+    fn endpoint_blocks(ranks: usize) -> usize {
         MAX_ENDPOINTS.min(ranks * MAX_CONTEXTS)
     }
 
@@ -196,10 +204,10 @@ impl Control {
         unsafe { self.mapping.at(0).cast().as_ref() }
     }
 
-    fn station(&self, endpoint: usize) -> &Station {
-        assert!(endpoint < Self::stations(self.ranks), "there is no endpoint {endpoint}");
-        let offset = size_of::<Header>() + endpoint * size_of::<Station>();
-        // SAFETY: the station is inside the mapping, all atomics, and valid as any bytes.
+    fn endpoint_block(&self, endpoint: usize) -> &EndpointBlock {
+        assert!(endpoint < Self::endpoint_blocks(self.ranks), "there is no endpoint {endpoint}");
+        let offset = size_of::<Header>() + endpoint * size_of::<EndpointBlock>();
+        // SAFETY: the block is inside the mapping, all atomics, and valid as any bytes.
         unsafe { self.mapping.at(offset).cast().as_ref() }
     }
 
@@ -216,12 +224,12 @@ impl Control {
         self.mapping.privatise(self.descriptor());
     }
 
-    pub(super) fn near(&self) -> usize {
-        self.header().near.load(Relaxed) as usize
+    pub(super) fn local_ranks(&self) -> usize {
+        self.header().local_ranks.load(Relaxed) as usize
     }
 
     pub(crate) fn has_every_rank(&self) -> bool {
-        self.near() == self.ranks
+        self.local_ranks() == self.ranks
     }
 
     pub(super) fn cores(&self) -> usize {
@@ -234,7 +242,7 @@ impl Control {
 
     /// Fixes the limits that shape the file, or checks them against those that another rank fixed.
     pub(super) fn agree(&self, limits: &Limits) -> Result<()> {
-        admit_size(self.ranks, limits.contexts)?;
+        check_job_size(self.ranks, limits.contexts)?;
         let asked = [
             ("STANDPIPE_CONTEXTS", limits.contexts as u64),
             ("STANDPIPE_RING_SLOTS", limits.ring_slots as u64),
@@ -246,7 +254,8 @@ impl Control {
             ("STANDPIPE_SCRATCH", limits.scratch as u64),
         ];
         for ((name, value), agreed) in asked.into_iter().zip(&self.header().agreed) {
-            // Partners the update in `ring_all`: it sees us, or we see what it has to tell.
+            // Pairs with the update in `contexts`: either `ring_all` sees this rank's contexts and
+            // rings them, or this rank sees the change that `ring_all` announces.
             match agreed.compare_exchange(0, value + 1, AcqRel, Acquire) {
                 Err(theirs) if theirs != value + 1 => {
                     let theirs = theirs - 1;
@@ -260,13 +269,13 @@ impl Control {
     }
 
     pub(super) fn contexts(&self) -> usize {
-        // An update rather than a load, to partner the one in `agree`.
+        // A read-modify-write rather than a load, to pair with the one in `agree`.
         let contexts = self.header().agreed[0].fetch_add(0, AcqRel).saturating_sub(1);
-        (contexts as usize).min(Self::stations(self.ranks) / self.ranks)
+        (contexts as usize).min(Self::endpoint_blocks(self.ranks) / self.ranks)
     }
 }
 
-pub fn admit_size(ranks: usize, contexts: usize) -> Result<()> {
+pub fn check_job_size(ranks: usize, contexts: usize) -> Result<()> {
     if !(1..=MAX_ENDPOINTS).contains(&ranks.saturating_mul(contexts)) {
         return Err(JobError::Size { ranks, contexts, most: MAX_ENDPOINTS });
     }
@@ -282,7 +291,7 @@ mod tests {
 
     use super::*;
 
-    /// Any change to these needs a new [`FORMAT`].
+    /// Any change to these bytes needs a new [`FORMAT`].
     #[test]
     fn the_control_block_has_these_bytes() {
         let control = Control::create_part(3, 2, 1 << 20).unwrap();
@@ -299,6 +308,6 @@ mod tests {
         assert_eq!(words[12..28], [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
         assert_eq!(words[28..], [1, 2, 3]);
         assert_eq!([offset_of!(Header, keeps_going), size_of::<Header>()], [16_496, 16_512]);
-        assert_eq!([offset_of!(Station, counters), size_of::<Station>()], [552, 1024]);
+        assert_eq!([offset_of!(EndpointBlock, counters), size_of::<EndpointBlock>()], [552, 1024]);
     }
 }

@@ -8,43 +8,46 @@ use std::{mem, ptr};
 
 use ucx1_sys::*;
 
-use super::{Mailbox, Worker, lock};
+use super::{Events, Worker, lock};
 use crate::ucx::devices::Devices;
 use crate::ucx::library::printed;
 use crate::ucx::request::{Parameters, Request};
 
 /// Closing by force needs nothing of the peer, so this is only a guard against a fault.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Endpoint {
+pub enum EndpointState {
     Unmade,
     Open(ucp_ep_h),
-    /// By this side. The peer may not know: TCP keeps the socket for as long as the worker lives.
+    /// Closed by this side. The peer may not know: TCP keeps the socket for as long as the worker
+    /// lives.
     Closed,
-    /// A new one, which carries a last packet and nothing else.
-    Parting(ucp_ep_h),
+    /// A new endpoint, which carries an RST and nothing else.
+    Resetting(ucp_ep_h),
     /// Nothing more can be sent.
     Ended,
 }
 
-unsafe extern "C" fn on_failure(mailbox: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
-    // SAFETY: the mailbox outlives the worker.
-    lock(unsafe { &*mailbox.cast::<Mutex<Mailbox>>() }).broken.push(endpoint);
+unsafe extern "C" fn on_failure(events: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
+    // SAFETY: the events outlive the worker.
+    lock(unsafe { &*events.cast::<Mutex<Events>>() }).broken.push(endpoint);
 }
 
 impl Worker {
-    /// Each came from [`Worker::address`] in a rank of this job.
-    pub fn introduce(&mut self, addresses: Arc<[Vec<u8>]>) {
-        (self.endpoints, self.addresses) = (vec![Endpoint::Unmade; addresses.len()], addresses);
+    /// Sets every endpoint's address. Each address came from [`Worker::address`] in a rank of this
+    /// job.
+    pub fn set_addresses(&mut self, addresses: Arc<[Vec<u8>]>) {
+        (self.endpoints, self.addresses) =
+            (vec![EndpointState::Unmade; addresses.len()], addresses);
     }
 
-    /// Makes it on first use.
+    /// A peer's open endpoint, which is made on first use.
     pub(super) fn endpoint(&mut self, peer: usize) -> Option<ucp_ep_h> {
         if self.library.is_inherited() {
             return None;
         }
-        if self.endpoints[peer] == Endpoint::Unmade {
+        if self.endpoints[peer] == EndpointState::Unmade {
             let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -57,43 +60,45 @@ impl Worker {
                     err_mode: ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_PEER,
                     err_handler: ucp_err_handler {
                         cb: Some(on_failure),
-                        arg: self.mailbox_address(),
+                        arg: self.events_address(),
                     },
                     ..mem::zeroed()
                 };
                 ucp_ep_create(self.handle, &params, &mut endpoint)
             };
-            self.endpoints[peer] = Endpoint::Open(endpoint);
+            self.endpoints[peer] = EndpointState::Open(endpoint);
             if status != ucs_status_t::UCS_OK {
-                self.endpoints[peer] = Endpoint::Ended;
+                self.endpoints[peer] = EndpointState::Ended;
                 self.failed.push(peer);
             }
         }
-        let Endpoint::Open(endpoint) = self.endpoints[peer] else { return None };
+        let EndpointState::Open(endpoint) = self.endpoints[peer] else { return None };
         Some(endpoint)
     }
 
     pub fn is_open(&self, peer: usize) -> bool {
-        matches!(self.endpoints[peer], Endpoint::Open(_)) && !self.library.is_inherited()
+        matches!(self.endpoints[peer], EndpointState::Open(_)) && !self.library.is_inherited()
     }
 
-    /// What UCX has chosen for a peer, which takes its endpoint. It is empty if there can be none.
-    fn lanes(&mut self, peer: usize) -> &Devices {
+    /// The devices that UCX has chosen for a peer. Asking makes the peer's endpoint. The list is
+    /// empty if there can be no endpoint.
+    fn endpoint_devices(&mut self, peer: usize) -> &Devices {
         let endpoint = self.endpoint(peer);
-        self.lanes.entry(peer).or_insert_with(|| {
+        self.endpoint_devices.entry(peer).or_insert_with(|| {
             // SAFETY: the endpoint is open, and so is the stream.
             let print = |it| printed(|stream| unsafe { ucp_ep_print_info(it, stream) });
             Devices::of_endpoint(&endpoint.map(print).unwrap_or_default())
         })
     }
 
-    /// Whether a device puts to this peer by itself. One that we have may not reach the peer.
+    /// Whether a device puts to this peer by itself. A device that this host has may not reach the
+    /// peer.
     pub fn has_card_to(&mut self, peer: usize) -> bool {
-        self.library.devices.has_card() && self.lanes(peer).has_card()
+        self.library.devices.has_card() && self.endpoint_devices(peer).has_card()
     }
 
     pub fn uses_tcp(&mut self, peer: usize) -> bool {
-        self.is_open(peer) && self.lanes(peer).has_tcp() && !self.has_card_to(peer)
+        self.is_open(peer) && self.endpoint_devices(peer).has_tcp() && !self.has_card_to(peer)
     }
 
     /// Makes a peer's endpoint ahead of its first use.
@@ -103,22 +108,22 @@ impl Worker {
 
     /// Lets the next use of an endpoint that has failed make a new one.
     pub fn forget_failure(&mut self, peer: usize) {
-        if self.endpoints[peer] == Endpoint::Ended {
-            self.endpoints[peer] = Endpoint::Unmade;
+        if self.endpoints[peer] == EndpointState::Ended {
+            self.endpoints[peer] = EndpointState::Unmade;
         }
     }
 
     /// Replaces a peer's open endpoint with a new one.
     pub fn reconnect(&mut self, peer: usize) {
         self.close(peer);
-        self.endpoints[peer] = Endpoint::Unmade;
+        self.endpoints[peer] = EndpointState::Unmade;
         self.endpoint(peer);
     }
 
     pub(super) fn end_broken_endpoints(&mut self) {
-        let broken = mem::take(&mut lock(&self.mailbox).broken);
+        let broken = mem::take(&mut lock(&self.events).broken);
         for endpoint in broken {
-            let states = [Endpoint::Open(endpoint), Endpoint::Parting(endpoint)];
+            let states = [EndpointState::Open(endpoint), EndpointState::Resetting(endpoint)];
             if let Some(peer) = self.endpoints.iter().position(|it| states.contains(it)) {
                 self.end(peer);
                 self.failed.push(peer);
@@ -127,7 +132,7 @@ impl Worker {
     }
 
     /// Closes a peer's endpoint for good, and reports the peer as failed.
-    pub fn sever(&mut self, peer: usize) {
+    pub fn fail_endpoint(&mut self, peer: usize) {
         self.close(peer);
         self.failed.push(peer);
     }
@@ -135,7 +140,7 @@ impl Worker {
     /// Closes a peer's endpoint, with no last packet to follow.
     pub fn end(&mut self, peer: usize) {
         self.close(peer);
-        self.endpoints[peer] = Endpoint::Ended;
+        self.endpoints[peer] = EndpointState::Ended;
     }
 
     pub fn close_all(&mut self) {
@@ -145,10 +150,10 @@ impl Worker {
     /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
     pub fn close(&mut self, peer: usize) {
         let (endpoint, next) = match self.endpoints[peer] {
-            Endpoint::Open(endpoint) => (Some(endpoint), Endpoint::Closed),
-            Endpoint::Parting(endpoint) => (Some(endpoint), Endpoint::Ended),
-            Endpoint::Closed => (None, Endpoint::Closed),
-            Endpoint::Unmade | Endpoint::Ended => (None, Endpoint::Ended),
+            EndpointState::Open(endpoint) => (Some(endpoint), EndpointState::Closed),
+            EndpointState::Resetting(endpoint) => (Some(endpoint), EndpointState::Ended),
+            EndpointState::Closed => (None, EndpointState::Closed),
+            EndpointState::Unmade | EndpointState::Ended => (None, EndpointState::Ended),
         };
         self.endpoints[peer] = next;
         let Some(endpoint) = endpoint.filter(|_| !self.library.is_inherited()) else { return };
@@ -157,7 +162,7 @@ impl Worker {
         let closing = unsafe { Request::new(ucp_ep_close_nbx(endpoint, force.as_ptr())) };
         let start = Instant::now();
         while closing.outcome().is_none() || self.has_running_transfers(peer) {
-            if start.elapsed() >= CLOSING_TIME {
+            if start.elapsed() >= CLOSE_TIMEOUT {
                 // A panic would give buffers back to their owners while UCX may write them.
                 eprintln!("standpipe: UCX does not close the link to endpoint {peer}");
                 std::process::abort();
@@ -165,7 +170,7 @@ impl Worker {
             // SAFETY: the worker is valid, and this is no callback.
             unsafe { ucp_worker_progress(self.handle) };
         }
-        // Its address may be another's next.
-        lock(&self.mailbox).broken.retain(|&broken| broken != endpoint);
+        // UCX may give the closed endpoint's address to the next one.
+        lock(&self.events).broken.retain(|&broken| broken != endpoint);
     }
 }

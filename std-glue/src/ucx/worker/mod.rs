@@ -1,6 +1,6 @@
 //! One context's UCX worker, with its endpoints. Its link, card, keys and progress thread share it.
 //!
-//! Callbacks run only inside `ucp_worker_progress`, and only leave news for the caller to take.
+//! Callbacks run only inside `ucp_worker_progress`, and only queue events for the caller to take.
 #![allow(unsafe_code)]
 
 mod endpoints;
@@ -14,9 +14,9 @@ use std::{mem, ptr, slice};
 
 use ucx1_sys::*;
 
-use self::endpoints::Endpoint;
+use self::endpoints::EndpointState;
 use self::transfers::Transfer;
-use super::buffer::Buffer;
+use super::buffer::PacketBuffer;
 use super::devices::Devices;
 use super::library::{Library, check, version};
 use super::request::{Parameters, Request};
@@ -27,12 +27,12 @@ const PACKET: u32 = 0;
 const LAST_READS: usize = 64;
 
 #[derive(Default)]
-struct Mailbox {
-    packets: Vec<Buffer>,
+struct Events {
+    packets: Vec<PacketBuffer>,
     broken: Vec<ucp_ep_h>,
 }
 
-impl Mailbox {
+impl Events {
     fn is_empty(&self) -> bool {
         self.packets.is_empty() && self.broken.is_empty()
     }
@@ -42,25 +42,25 @@ impl Mailbox {
 struct Sending {
     peer: usize,
     request: Request,
-    /// UCX reads it until the request has ended.
-    packet: Buffer,
+    /// UCX reads the packet until the request has ended.
+    packet: PacketBuffer,
     is_awaited: bool,
 }
 
 pub struct Worker {
     handle: ucp_worker_h,
     pub descriptor: RawFd,
-    mailbox: Arc<Mutex<Mailbox>>,
-    /// Of every endpoint of the job.
+    events: Arc<Mutex<Events>>,
+    /// The address of every endpoint of the job.
     addresses: Arc<[Vec<u8>]>,
-    endpoints: Vec<Endpoint>,
-    /// What the endpoints use, for the peers that have been asked about.
-    lanes: HashMap<usize, Devices>,
+    endpoints: Vec<EndpointState>,
+    /// The devices that the endpoints use, for the peers that have been asked about.
+    endpoint_devices: HashMap<usize, Devices>,
     sends: VecDeque<Sending>,
     transfers: VecDeque<Transfer>,
     has_unflushed_puts: bool,
     has_been_busy: bool,
-    /// Peers whose endpoints have failed since the last call of `take_news`.
+    /// Peers whose endpoints have failed since the last call of `poll_events`.
     failed: Vec<usize>,
     takes_memory_handles: bool,
     library: Arc<Library>,
@@ -82,21 +82,21 @@ pub fn try_lock<T>(shared: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 }
 
 unsafe extern "C" fn on_packet(
-    mailbox: *mut c_void,
+    events: *mut c_void,
     _header: *const c_void,
     _header_len: size_t,
     data: *mut c_void,
     len: size_t,
     details: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the mailbox outlives the worker. Unless it is a rendezvous, which no rank of ours
-    // starts, the data is valid during this call.
+    // SAFETY: the events outlive the worker. Unless the message is a rendezvous, which no rank of
+    // ours starts, the data is valid during this call.
     unsafe {
         if (*details).recv_attr & ucp_am_recv_attr_t::UCP_AM_RECV_ATTR_FLAG_RNDV as u64 == 0
             && len != 0
         {
-            let packet = Buffer::from(slice::from_raw_parts(data.cast(), len as usize));
-            lock(&*mailbox.cast::<Mutex<Mailbox>>()).packets.push(packet);
+            let packet = PacketBuffer::from(slice::from_raw_parts(data.cast(), len as usize));
+            lock(&*events.cast::<Mutex<Events>>()).packets.push(packet);
         }
     }
     ucs_status_t::UCS_OK
@@ -119,10 +119,10 @@ impl Worker {
         let mut worker = Self {
             handle,
             descriptor: -1,
-            mailbox: Arc::default(),
+            events: Arc::default(),
             addresses: Arc::default(),
             endpoints: Vec::new(),
-            lanes: HashMap::new(),
+            endpoint_devices: HashMap::new(),
             sends: VecDeque::new(),
             transfers: VecDeque::new(),
             has_unflushed_puts: false,
@@ -140,7 +140,7 @@ impl Worker {
             id: PACKET,
             flags: ucp_am_cb_flags::UCP_AM_FLAG_WHOLE_MSG.0,
             cb: Some(on_packet),
-            arg: worker.mailbox_address(),
+            arg: worker.events_address(),
         };
         // SAFETY: the worker is valid.
         unsafe {
@@ -150,8 +150,8 @@ impl Worker {
         Ok(worker)
     }
 
-    fn mailbox_address(&self) -> *mut c_void {
-        Arc::as_ptr(&self.mailbox).cast_mut().cast()
+    fn events_address(&self) -> *mut c_void {
+        Arc::as_ptr(&self.events).cast_mut().cast()
     }
 
     pub fn address(&mut self) -> Result<Vec<u8>> {
@@ -169,8 +169,8 @@ impl Worker {
         &self.library
     }
 
-    /// Sends a packet without a rendezvous. It comes back if UCX has no more use for it.
-    pub fn send(&mut self, peer: usize, packet: Buffer) -> Option<Buffer> {
+    /// Sends a packet without a rendezvous. Returns the buffer if UCX has finished with it.
+    pub fn send(&mut self, peer: usize, packet: PacketBuffer) -> Option<PacketBuffer> {
         let Some(endpoint) = self.endpoint(peer) else { return Some(packet) };
         let eager = Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0);
         let is_lent = packet.is_large() && self.library.devices.registers_nothing();
@@ -191,7 +191,7 @@ impl Worker {
         match request.outcome() {
             Some(true) => {}
             // A gap in the sequence would hold up all that follows.
-            Some(false) => self.sever(peer),
+            Some(false) => self.fail_endpoint(peer),
             None => {
                 self.sends.push_back(Sending { peer, request, packet, is_awaited: false });
                 return None;
@@ -200,26 +200,26 @@ impl Worker {
         Some(packet)
     }
 
-    /// Closes a peer's endpoint, and sends one packet on a new one, unless it has ended or was
-    /// never made.
-    pub fn send_last(&mut self, peer: usize, packet: Buffer) {
-        if matches!(self.endpoints[peer], Endpoint::Unmade | Endpoint::Open(_)) {
+    /// Closes a peer's endpoint, and sends one packet on a new one, unless the endpoint has ended
+    /// or was never made.
+    pub fn send_last(&mut self, peer: usize, packet: PacketBuffer) {
+        if matches!(self.endpoints[peer], EndpointState::Unmade | EndpointState::Open(_)) {
             self.close(peer);
         }
-        if self.endpoints[peer] == Endpoint::Closed {
-            self.endpoints[peer] = Endpoint::Unmade;
+        if self.endpoints[peer] == EndpointState::Closed {
+            self.endpoints[peer] = EndpointState::Unmade;
             self.send(peer, packet);
             self.endpoints[peer] = match self.endpoints[peer] {
-                Endpoint::Open(endpoint) => Endpoint::Parting(endpoint),
-                _ => Endpoint::Ended,
+                EndpointState::Open(endpoint) => EndpointState::Resetting(endpoint),
+                _ => EndpointState::Ended,
             };
         }
     }
 
     /// Sends a packet, on a new endpoint if the old one is closed, and awaits its arrival.
-    pub fn deliver(&mut self, peer: usize, packet: Buffer) {
-        if self.endpoints[peer] == Endpoint::Closed {
-            self.endpoints[peer] = Endpoint::Unmade;
+    pub fn deliver(&mut self, peer: usize, packet: PacketBuffer) {
+        if self.endpoints[peer] == EndpointState::Closed {
+            self.endpoints[peer] = EndpointState::Unmade;
         }
         self.send(peer, packet);
         self.await_arrival(peer);
@@ -231,12 +231,12 @@ impl Worker {
         self.sends.push_back(Sending {
             peer,
             request,
-            packet: Buffer::default(),
+            packet: PacketBuffer::default(),
             is_awaited: true,
         });
     }
 
-    /// Ends once all that was sent to a peer has arrived.
+    /// Returns a request that ends once all that was sent to a peer has arrived.
     fn flush(&mut self, peer: usize) -> Request {
         self.endpoint(peer).map_or(Request::FAILED, |to| {
             // SAFETY: the endpoint is open.
@@ -248,17 +248,20 @@ impl Worker {
         self.is_open(peer) && self.sends.iter().any(|it| it.is_awaited && it.peer == peer)
     }
 
-    /// Those to a peer that has failed, or has been parted with, do not count.
+    /// Whether any send is awaited. Sends to a peer that has failed, or has been parted with, do
+    /// not count.
     pub fn has_awaited_sends(&self) -> bool {
         self.sends.iter().any(|it| it.is_awaited && self.is_open(it.peer))
     }
 
-    /// In a forked child, the sends are its parent's.
+    /// Whether UCX has sends in flight. In a forked child there are none, as the sends are the
+    /// parent's.
     pub fn is_sending(&self) -> bool {
         !self.sends.is_empty() && !self.library.is_inherited()
     }
 
-    /// Says whether UCX had anything to do. What comes of it waits for [`Worker::take_news`].
+    /// Lets UCX make progress, and returns `true` if UCX had anything to do. The resulting events
+    /// wait for [`Worker::poll_events`].
     pub fn progress(&mut self) -> bool {
         if self.library.is_inherited() {
             return false;
@@ -274,33 +277,37 @@ impl Worker {
     }
 
     /// As [`Worker::progress`], and adds the packets that have come and the peers that have failed.
-    pub fn take_news(&mut self, packets: &mut Vec<Buffer>, failed: &mut Vec<usize>) -> bool {
+    pub fn poll_events(
+        &mut self,
+        packets: &mut Vec<PacketBuffer>,
+        failed: &mut Vec<usize>,
+    ) -> bool {
         let is_busy = self.progress();
         if !failed.is_empty() || !self.failed.is_empty() {
             // A peer's last packets may wait on another socket than the one that has failed.
             (0..LAST_READS).all(|_| self.progress());
         }
-        packets.append(&mut lock(&self.mailbox).packets);
+        packets.append(&mut lock(&self.events).packets);
         failed.append(&mut self.failed);
         is_busy
     }
 
-    /// Since the last call.
+    /// Whether UCX has had anything to do since the last call.
     pub fn has_been_busy(&mut self) -> bool {
         mem::take(&mut self.has_been_busy)
     }
 
-    /// The descriptor to sleep on, unless there is news already.
+    /// Arms the worker. Returns the descriptor to sleep on, or `None` if events are pending.
     pub fn arm(&mut self) -> Option<RawFd> {
         let is_quiet = !self.library.is_inherited()
             && !self.has_unflushed_puts
             && self.failed.is_empty()
-            && lock(&self.mailbox).is_empty();
+            && lock(&self.events).is_empty();
         // SAFETY: the worker is valid, and this is no callback.
         unsafe {
             let is_armed = is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK;
             // Verbs need not signal a completion that came before the arming, so look once more.
-            (is_armed && ucp_worker_progress(self.handle) == 0 && lock(&self.mailbox).is_empty())
+            (is_armed && ucp_worker_progress(self.handle) == 0 && lock(&self.events).is_empty())
                 .then_some(self.descriptor)
         }
     }
@@ -315,7 +322,7 @@ impl Drop for Worker {
         self.transfers.clear();
         // The packets stay until the worker has gone.
         let _packets = Vec::from_iter(self.sends.drain(..).map(|it| it.packet));
-        // SAFETY: it has no endpoint or request left, and is not used again.
+        // SAFETY: the worker has no endpoint or request left, and is not used again.
         unsafe { ucp_worker_destroy(self.handle) }
     }
 }

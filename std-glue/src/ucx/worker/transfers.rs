@@ -9,7 +9,7 @@ use std::{mem, ptr};
 use standpipe_core::port::{Action, Change, Operation, Update};
 use ucx1_sys::*;
 
-use super::{Endpoint, Worker};
+use super::{EndpointState, Worker};
 use crate::ucx::request::{Parameters, Request};
 
 /// A put, a get or an atomic.
@@ -19,9 +19,9 @@ pub struct Transfer {
     data: Request,
     /// A put's last byte at its target, and the key to it.
     last_byte: (u64, ucp_rkey_h),
-    /// A put has none until the next poll.
-    arrival: Option<Rc<RefCell<Arrival>>>,
-    /// UCX may read that of an atomic until it has ended.
+    /// Shows when the data is at its target. A put has none until the next poll.
+    completion: Option<Rc<RefCell<RemoteCompletion>>>,
+    /// An atomic's operand, which UCX may read until the atomic has ended.
     _operand: Option<Box<u64>>,
 }
 
@@ -29,17 +29,17 @@ pub struct Transfer {
 ///
 /// A flush shows only that the peer's card has the data, which may still be crossing its bus. So
 /// where a card puts, a get of one byte follows the flush: on PCIe a read does not pass a write.
-struct Arrival {
+struct RemoteCompletion {
     /// The flush, and then the get.
     request: Request,
     /// What the get will read, until it has started.
     read_back: Option<(u64, ucp_rkey_h)>,
     is_reading: bool,
-    /// Where the get writes. It stays in place, inside its `Rc`.
+    /// Where the get writes. The byte stays in place, inside its `Rc`.
     byte: UnsafeCell<u8>,
 }
 
-impl Arrival {
+impl RemoteCompletion {
     fn after(request: Request, read_back: Option<(u64, ucp_rkey_h)>) -> Rc<RefCell<Self>> {
         Rc::new(RefCell::new(Self { request, read_back, is_reading: false, byte: 0.into() }))
     }
@@ -69,15 +69,15 @@ impl Worker {
     pub fn unpack(&mut self, peer: usize, packed: &[u8]) -> Result<ucp_rkey_h, ucs_status_t> {
         let (endpoint, mut key) =
             (self.endpoint(peer).ok_or(ucs_status_t::UCS_ERR_NOT_CONNECTED)?, ptr::null_mut());
-        // SAFETY: a rank of this job has packed it.
+        // SAFETY: a rank of this job has packed the key.
         match unsafe { ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), &mut key) } {
             ucs_status_t::UCS_OK => Ok(key),
             status => Err(status),
         }
     }
 
-    /// The header asks for this before the endpoint closes, which a failure does not allow. The
-    /// source needs only the worker.
+    /// Destroys a remote key. UCX's header asks for that before the endpoint closes, which a
+    /// failure does not allow. UCX's source needs only the worker.
     ///
     /// # Safety
     /// The key came from [`Worker::unpack`], no operation is using it, and it is not used again.
@@ -133,8 +133,8 @@ impl Worker {
             }
         };
         let is_put = action == Action::Put;
-        let arrival =
-            (!is_put).then(|| Arrival::after(Request::Ended { has_succeeded: true }, None));
+        let completion = (!is_put)
+            .then(|| RemoteCompletion::after(Request::Ended { has_succeeded: true }, None));
         let last_byte = (remote + operation.len.saturating_sub(1) as u64, key);
         self.has_unflushed_puts |= is_put;
         self.transfers.push_back(Transfer {
@@ -142,7 +142,7 @@ impl Worker {
             peer: rank,
             data,
             last_byte,
-            arrival,
+            completion,
             _operand: operand,
         });
     }
@@ -152,29 +152,31 @@ impl Worker {
         if !mem::take(&mut self.has_unflushed_puts) {
             return;
         }
-        while let Some(last) = self.transfers.iter().rfind(|it| it.arrival.is_none()) {
+        while let Some(last) = self.transfers.iter().rfind(|it| it.completion.is_none()) {
             let (peer, last_byte) = (last.peer, last.last_byte);
             let read_back = self.has_card_to(peer).then_some(last_byte);
-            let arrival = Arrival::after(self.flush(peer), read_back);
+            let completion = RemoteCompletion::after(self.flush(peer), read_back);
             for transfer in self.transfers.iter_mut().filter(|it| it.peer == peer) {
-                transfer.arrival.get_or_insert_with(|| arrival.clone());
+                transfer.completion.get_or_insert_with(|| completion.clone());
             }
         }
     }
 
     /// Starts the get behind each flush that has ended.
     pub(super) fn read_back_puts(&mut self) {
-        for Transfer { peer, arrival, .. } in &self.transfers {
-            let Some(mut arrival) = arrival.as_ref().map(|it| it.borrow_mut()) else { continue };
-            if arrival.read_back.is_none() || arrival.request.outcome() != Some(true) {
+        for Transfer { peer, completion, .. } in &self.transfers {
+            let Some(mut completion) = completion.as_ref().map(|it| it.borrow_mut()) else {
+                continue;
+            };
+            if completion.read_back.is_none() || completion.request.outcome() != Some(true) {
                 continue;
             }
-            let (byte, parameters) = (arrival.byte.get().cast(), Parameters::none());
-            arrival.is_reading = true;
-            arrival.request = match (self.endpoints[*peer], arrival.read_back.take()) {
+            let (byte, parameters) = (completion.byte.get().cast(), Parameters::none());
+            completion.is_reading = true;
+            completion.request = match (self.endpoints[*peer], completion.read_back.take()) {
                 // SAFETY: the key is that of a put which is reaped after this get, and the byte is
                 // kept until then, or until `close` has seen the get end.
-                (Endpoint::Open(from), Some((address, key))) => unsafe {
+                (EndpointState::Open(from), Some((address, key))) => unsafe {
                     Request::new(ucp_get_nbx(from, byte, 1, address, key, parameters.as_ptr()))
                 },
                 _ => Request::FAILED,
@@ -182,27 +184,28 @@ impl Worker {
         }
     }
 
-    /// Whether UCX may still touch the buffer of one to this peer.
+    /// Whether UCX may still touch the buffer of a transfer to this peer.
     pub(super) fn has_running_transfers(&self, peer: usize) -> bool {
-        let is_reading_back = |arrival: &Rc<RefCell<Arrival>>| {
-            let arrival = arrival.borrow();
-            arrival.is_reading && arrival.request.outcome().is_none()
+        let is_reading_back = |completion: &Rc<RefCell<RemoteCompletion>>| {
+            let completion = completion.borrow();
+            completion.is_reading && completion.request.outcome().is_none()
         };
         let mut transfers = self.transfers.iter().filter(|it| it.peer == peer);
-        transfers.any(|it| it.data.outcome().is_none() || it.arrival.iter().any(is_reading_back))
+        transfers.any(|it| it.data.outcome().is_none() || it.completion.iter().any(is_reading_back))
     }
 
     pub fn reap(&mut self) -> Option<(u32, bool)> {
         let (place, has_succeeded) =
             self.transfers.iter().enumerate().find_map(|(place, it)| {
-                Some((place, it.data.outcome()? & it.arrival.as_ref()?.borrow().outcome()?))
+                Some((place, it.data.outcome()? & it.completion.as_ref()?.borrow().outcome()?))
             })?;
         Some((self.transfers.remove(place)?.id, has_succeeded))
     }
 
-    /// Only tagged receives can be cancelled, so this takes closing the endpoint.
+    /// Ends every transfer to a peer. UCX can cancel only tagged receives, so this closes the
+    /// endpoint.
     pub fn abort(&mut self, peer: usize) {
-        self.sever(peer);
+        self.fail_endpoint(peer);
         self.transfers.retain(|transfer| transfer.peer != peer);
     }
 }

@@ -32,8 +32,8 @@ pub fn keep_to_core(index: usize) -> Result<()> {
 
 /// Nanoseconds for each of the [`BATCH`] operations that `batch` does.
 ///
-/// It runs for a set time, so threads that start together contend throughout, however unevenly
-/// they fare. The warm-up covers the gap between their starts.
+/// The measurement runs for a set time, so threads that start together contend throughout, however
+/// unevenly they fare. The warm-up covers the gap between their starts.
 pub fn time(mut batch: impl FnMut() -> Result<()>) -> Result<f64> {
     time_for(WARM_UP, BATCH, &mut batch)?;
     time_for(MEASURE, BATCH, &mut batch)

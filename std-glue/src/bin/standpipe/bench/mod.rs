@@ -208,7 +208,7 @@ fn collect(args: &BenchArgs) -> anyhow::Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// It leaves the screen when it is dropped.
+/// A bar that leaves the screen when it is dropped.
 fn progress_bar(steps: usize) -> anyhow::Result<ProgressBar> {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
     Ok(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear))

@@ -15,7 +15,7 @@ impl Lru {
         Self { capacity, ..Self::default() }
     }
 
-    /// Says whether it was a hit.
+    /// Uses a region, and returns `true` if it was cached.
     pub fn visit(&mut self, region: usize) -> bool {
         self.now += 1;
         let previous = self.last_use.insert(region, self.now);

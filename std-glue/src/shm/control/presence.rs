@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use standpipe_core::Life;
 
-use super::{Control, Station};
+use super::{Control, EndpointBlock};
 use crate::shm::attach::Process;
 use crate::{JobError, Result};
 
@@ -26,18 +26,19 @@ impl Control {
         }
     }
 
-    /// After the rank has joined, and before it exposes anything.
-    pub(in crate::shm) fn introduce(&self, rank: usize, process: Process) {
-        self.station(rank).process.store(process.id as u32, Relaxed);
-        self.station(rank).landmark.store(process.landmark, Relaxed);
-        // Releases the rest to the acquire in `process`.
-        self.station(rank).namespace.store(process.namespace, Release);
+    /// Publishes a rank's process. Call this after the rank has joined, and before it exposes
+    /// anything.
+    pub(in crate::shm) fn publish_process(&self, rank: usize, process: Process) {
+        self.endpoint_block(rank).process.store(process.id as u32, Relaxed);
+        self.endpoint_block(rank).canary.store(process.canary, Relaxed);
+        // Releases the id and the canary to the acquire in `process`.
+        self.endpoint_block(rank).namespace.store(process.namespace, Release);
     }
 
     pub(in crate::shm) fn process(&self, rank: usize) -> Process {
-        let Station { process, namespace, landmark, .. } = self.station(rank);
+        let EndpointBlock { process, namespace, canary, .. } = self.endpoint_block(rank);
         let namespace = namespace.load(Acquire);
-        Process { id: process.load(Relaxed) as i32, namespace, landmark: landmark.load(Relaxed) }
+        Process { id: process.load(Relaxed) as i32, namespace, canary: canary.load(Relaxed) }
     }
 
     pub(crate) fn life(&self, rank: usize) -> Life {
@@ -53,21 +54,23 @@ impl Control {
     pub(crate) fn leave(&self, rank: usize, life: Life) {
         let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
         let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
-        // Ahead of the loss itself, or a peer that fails of it could take the blame.
+        // Recorded before the loss itself, or a peer that fails because of the loss could take the
+        // blame.
         if now == LOST && header.presence[rank].load(Relaxed) != FINISHED {
             let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
         }
-        // Releases to `life`.
+        // Releases the rank's last frames to the acquire in `life`.
         let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
-        // Also if it was lost before: it may have been killed while it was telling the others.
+        // Also for a rank that was lost before, which may have been killed while it was ringing the
+        // others.
         if now == LOST && before != Err(FINISHED) {
             self.generations(rank).raise_alarm();
             self.ring_all();
         }
     }
 
-    /// For the launcher, whose child may be only a wrapper: looks whether the process that joined as
-    /// that rank has ended. Says whether that can still happen unseen.
+    /// For the launcher, whose child may be only a wrapper: checks whether the process that joined
+    /// as `rank` has ended. Returns `true` while that process could still end unseen.
     pub(crate) fn watch_wrapped(&self, rank: usize, child: i32) -> bool {
         let process = self.process(rank);
         if self.life(rank) != Life::Alive || process.id == child {
@@ -79,15 +82,16 @@ impl Control {
         true
     }
 
-    /// Adds a rank's balance to the job's, and gives the total if it was the last.
+    /// Adds a rank's balance to the job's. Returns the total to the last rank that does so.
     pub(crate) fn add_balance(&self, balance: u32) -> Option<i32> {
         let own = u64::from(balance) << 32 | 1;
-        // Relaxed: the one word has all of it.
+        // Relaxed: the sum and the count are in one word.
         let all = self.header().balances.fetch_add(own, Relaxed).wrapping_add(own);
         (all as u32 as usize == self.ranks).then_some((all >> 32) as i32)
     }
 
-    /// Says that a rank cannot be reached. Unlike [`Control::rank_ended`] it rings only once.
+    /// Marks an unreachable rank as lost. Unlike [`Control::rank_ended`], a repeated call rings no
+    /// bell.
     #[cfg(feature = "ucx")]
     pub(crate) fn lose(&self, rank: usize) {
         if self.life(rank) == Life::Alive {
@@ -95,7 +99,7 @@ impl Control {
         }
     }
 
-    /// Says that a rank's process or thread is gone. Unless it had finished, it is lost.
+    /// Records that a rank's process or thread is gone. The rank is lost, unless it had finished.
     pub fn rank_ended(&self, rank: usize) {
         self.leave(rank, Life::Lost);
     }
@@ -105,10 +109,10 @@ impl Control {
         (self.header().first_lost.load(Relaxed) as usize).checked_sub(1)
     }
 
-    /// Only the first abort counts, and this gives its rank and status.
+    /// Records an abort. Only the job's first abort counts, and its rank and status are returned.
     pub(crate) fn abort(&self, rank: usize, status: u8) -> (usize, u8) {
         let word = (rank as u32 + 1) << 8 | u32::from(status);
-        // Relaxed: the bells publish it.
+        // Relaxed: the bells publish the abort.
         let _ = self.header().abort.compare_exchange(0, word, Relaxed, Relaxed);
         self.ring_all();
         self.aborted().unwrap_or((rank, status))
@@ -120,7 +124,7 @@ impl Control {
         Some((((word >> 8) as usize).checked_sub(1)?, word as u8))
     }
 
-    /// Has the survivors of a loss finish among themselves. It comes before any rank starts.
+    /// Has the survivors of a loss finish among themselves. Call this before any rank starts.
     pub(crate) fn keep_going(&self) {
         self.header().keeps_going.store(1, Relaxed);
     }

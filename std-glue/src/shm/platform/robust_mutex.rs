@@ -2,8 +2,8 @@
 //!
 //! The rank holds a robust mutex whose word is the first of its [`Generations`]. The kernel sets
 //! `FUTEX_OWNER_DIED` there when the thread that holds it ends. So peers that only put and get hear
-//! of a death with no poll, and with no thread of ours. As a thread can end before its process does,
-//! they check, and the rank takes the mutex again at its next patrol.
+//! of a death with no poll, and with no thread of ours. As a thread can end before its process
+//! does, peers check the process, and the rank takes the mutex again at its next liveness check.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -17,11 +17,12 @@ use crate::shm::{Control, Mapping};
 
 const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= Generations::HEADER_BYTES);
 
-/// It has a mapping of its own, which can outlive the job's.
-pub struct DeathLock(ManuallyDrop<Mapping>);
+/// A rank's robust mutex, in a mapping of its own that can outlive the job's.
+pub struct RobustMutex(ManuallyDrop<Mapping>);
 
-impl DeathLock {
-    /// `None` means that the C library or the kernel has no such mutex.
+impl RobustMutex {
+    /// Makes and locks the rank's mutex. Returns `None` if the C library or the kernel has no
+    /// robust mutexes.
     pub fn take(control: &Control, rank: usize) -> io::Result<Option<Self>> {
         // Only glibc has a mutex's word at its start.
         if !cfg!(target_env = "gnu") {
@@ -41,7 +42,8 @@ impl DeathLock {
         Ok(is_held.then_some(lock))
     }
 
-    /// Takes the mutex over from a thread that has ended, which lowers the alarm. Says whether it did.
+    /// Takes the mutex over from a thread that has ended, which lowers the alarm. Returns `true` if
+    /// the mutex was taken.
     pub fn renew(&self) -> bool {
         // SAFETY: `take` has made the mutex, and no thread has it on its list.
         !self.has_holder()
@@ -66,16 +68,17 @@ impl DeathLock {
     }
 }
 
-impl Drop for DeathLock {
+impl Drop for RobustMutex {
     fn drop(&mut self) {
         // SAFETY: `take` has made the mutex. A robust one refuses any caller but its holder.
         if self.has_holder() && unsafe { libc::pthread_mutex_unlock(self.mutex()) } != 0 {
-            // It is on another thread's list of robust mutexes, so its page has to stay.
+            // The mutex is on another thread's list of robust mutexes, so its page has to stay.
             return;
         }
-        // Unlocking has cleared the alarm of a rank that is lost. Relaxed: it only prompts a check.
+        // Unlocking has cleared the alarm of a rank that is lost. Relaxed: the alarm only prompts a
+        // check.
         self.word().fetch_or(Generations::ALARM, Relaxed);
-        // SAFETY: nothing points into it any more, and it is not used again.
+        // SAFETY: nothing points into the mapping any more, and the mapping is not used again.
         unsafe { ManuallyDrop::drop(&mut self.0) }
     }
 }

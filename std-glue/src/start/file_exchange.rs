@@ -7,47 +7,48 @@ use std::time::{Duration, Instant};
 use standpipe_core::{Life, Transport};
 
 use crate::cluster::{Exchange, missing};
-use crate::shm::{Control, Host};
+use crate::shm::{Control, LinuxPlatform};
 use crate::{Config, Job, JobError, Result};
 
 const RETRY: Duration = Duration::from_millis(1);
 
 impl Config {
     /// Makes the job of a rank that has joined its file.
-    pub(super) fn enter(&self, host: Host) -> Result<Job> {
+    pub(super) fn enter(&self, platform: LinuxPlatform) -> Result<Job> {
         if self.transport != Some(Transport::Link) {
-            return Job::new(host, self);
+            return Job::new(platform, self);
         }
-        let (control, place) = (host.control().clone(), (host.setup().rank, host.setup().ranks));
+        let (control, place) =
+            (platform.control().clone(), (platform.setup().rank, platform.setup().ranks));
         self.link_up(
-            Ok(host),
+            Ok(platform),
             vec![false; place.1],
-            &mut Notices { control, place },
+            &mut FileExchange { control, place },
             self.join_deadline(),
         )
     }
 }
 
-/// It serves once.
-struct Notices {
+/// An exchange that serves for one all-gather.
+struct FileExchange {
     control: Arc<Control>,
     place: (usize, usize),
 }
 
-impl Exchange for Notices {
+impl Exchange for FileExchange {
     fn place(&self) -> (usize, usize) {
         self.place
     }
 
     fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>> {
-        self.control.post_notice(self.place.0, own)?;
+        self.control.publish_startup_data(self.place.0, own)?;
         let mut all = vec![None; self.place.1];
         loop {
-            for (rank, notice) in all.iter_mut().enumerate().filter(|(_, it)| it.is_none()) {
-                // In this order, or a rank could post and end in between.
+            for (rank, startup_data) in all.iter_mut().enumerate().filter(|(_, it)| it.is_none()) {
+                // The life is read before the data, or a rank could publish and end in between.
                 let life = self.control.life(rank);
-                *notice = self.control.notice(rank)?;
-                if notice.is_none() && life != Life::Alive {
+                *startup_data = self.control.startup_data(rank)?;
+                if startup_data.is_none() && life != Life::Alive {
                     return Err(JobError::Join(format!("rank {rank} ended before it had started")));
                 }
             }

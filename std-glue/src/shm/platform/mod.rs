@@ -1,9 +1,9 @@
-//! One rank's part in its host's file: joining it, and what the rank keeps of it.
+//! A rank's platform on Linux: joining the host's file, and what the rank keeps of that file.
 
-mod death_lock;
+mod liveness;
 mod neighbours;
-mod patrol;
-mod platform;
+mod port;
+mod robust_mutex;
 
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
@@ -14,10 +14,10 @@ use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use standpipe_core::port::{Network, Platform, Reasons, Setup};
 
-use self::death_lock::DeathLock;
+use self::robust_mutex::RobustMutex;
 use super::attach::Attach;
-use super::birthplace::Birthplace;
-use super::layout::Layout;
+use super::fork_generation::ForkGeneration;
+use super::layout::FileLayout;
 use super::{Control, Doorbell, Mapping, memory};
 use crate::{Config, JobError, Result, reports};
 
@@ -26,49 +26,49 @@ use crate::{Config, JobError, Result, reports};
 const FASTEST_AREA: usize = 2 << 20;
 /// By default a context's request lanes have this much area together, until they reach their least.
 const AREA_BUDGET: usize = 8 << 20;
-/// Likewise for slots. A lane goes round all of them, so a job in which all ranks talk to all would
-/// otherwise take 64 KiB for each pair.
+/// By default a context's lanes have this many slots together. A lane goes round all of its slots,
+/// so a job in which all ranks talk to all would otherwise take 64 KiB for each pair.
 const SLOT_BUDGET: usize = 1 << 15;
-/// With fewer, a receiver cannot keep its distance from a flooding sender.
+/// With fewer slots, a receiver cannot keep its distance from a flooding sender.
 const LEAST_SLOTS: usize = 128;
 /// What a panicking Rust program exits with.
 pub const PANIC_STATUS: u8 = 101;
 
-/// What a rank is, which says who notices its death and what ending the job means.
-pub enum Kind {
+/// How a rank runs, which decides who notices its death and what ending the job means.
+pub enum RankKind {
     Thread,
     /// A process that a launcher watches, or a job of one.
     Process,
     /// One of a host's processes under another launcher. Each watches the next one that is alive.
-    Watchful,
+    UnderOtherLauncher,
     /// One of two processes, each of which watches the socket between them.
-    Joined(UnixStream),
+    OverSocket(UnixStream),
 }
 
 /// A network whose links have descriptors.
-pub trait Reaching: Network + Send {
-    fn traffic(&self, context: usize) -> BorrowedFd<'_>;
+pub trait PollableNetwork: Network + Send {
+    fn traffic_fd(&self, context: usize) -> BorrowedFd<'_>;
 }
 
-pub struct Host {
+pub struct LinuxPlatform {
     control: Arc<Control>,
     setup: Setup,
-    layout: Layout,
+    layout: FileLayout,
     mapping: Arc<Mapping>,
-    kind: Kind,
-    death_lock: Option<DeathLock>,
+    kind: RankKind,
+    robust_mutex: Option<RobustMutex>,
     attach: Attach,
-    /// What reaches other ranks, and a description of it.
-    network: Option<(Box<dyn Reaching>, String)>,
-    /// Empty without a network.
-    is_far: Arc<[bool]>,
-    /// Empty if the job has one host.
-    firsts: Vec<usize>,
+    /// The network that reaches remote ranks, and its description.
+    network: Option<(Box<dyn PollableNetwork>, String)>,
+    /// Whether the network reaches each rank. Empty without a network.
+    is_remote: Arc<[bool]>,
+    /// For each rank, the lowest rank on its host. Empty if the job has one host.
+    host_leaders: Vec<usize>,
     doorbells: Vec<OnceLock<Doorbell>>,
-    birthplace: Birthplace,
+    fork_generation: ForkGeneration,
     has_barrier: bool,
-    next_patrol: AtomicU64,
-    next_look_at_alarms: AtomicU64,
+    next_liveness_check: AtomicU64,
+    next_alarm_check: AtomicU64,
     exit: fn(u8) -> !,
 }
 
@@ -77,30 +77,36 @@ pub fn has_membarrier() -> bool {
     membarrier_query().contains_command(MembarrierCommand::GlobalExpedited)
 }
 
-impl Host {
-    pub fn join(control: Arc<Control>, rank: usize, config: &Config, kind: Kind) -> Result<Self> {
+impl LinuxPlatform {
+    pub fn join(
+        control: Arc<Control>,
+        rank: usize,
+        config: &Config,
+        kind: RankKind,
+    ) -> Result<Self> {
         let mut setup = Setup::new(rank, control.ranks(), config.limits);
         setup.limits.segment = config.segment.unwrap_or_else(|| control.default_segment());
         if let Some(segment) = config.segment {
-            memory::admit(segment.saturating_mul(control.near() as u64))?;
+            memory::check_capacity(segment.saturating_mul(control.local_ranks() as u64))?;
         }
         setup.limits.geometry()?;
-        let near = control.near() * setup.limits.contexts;
+        let local_endpoints = control.local_ranks() * setup.limits.contexts;
         if setup.limits.ring_bytes == 0 {
-            let share = AREA_BUDGET / near.next_power_of_two();
+            let share = AREA_BUDGET / local_endpoints.next_power_of_two();
             setup.limits.ring_bytes = share.min(FASTEST_AREA);
         }
         if !config.are_ring_slots_set {
-            let share = SLOT_BUDGET / near.next_power_of_two();
+            let share = SLOT_BUDGET / local_endpoints.next_power_of_two();
             setup.limits.ring_slots = share.clamp(LEAST_SLOTS, setup.limits.ring_slots);
         }
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
         setup.without_logger = Some(reports::say);
-        (setup.crowded, setup.keep_going) = (near > control.cores(), control.keeps_going());
+        (setup.crowded, setup.keep_going) =
+            (local_endpoints > control.cores(), control.keeps_going());
 
-        let layout = Layout::new(&setup)?;
+        let layout = FileLayout::new(&setup)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
         let mapping = control.map_whole(layout.bytes, layout.segment(rank)).map_err(|source| {
             JobError::System { action: format!("map {}", layout.explain()), source }
@@ -111,11 +117,11 @@ impl Host {
         let attach =
             Attach::new(setup.ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
-        control.introduce(rank, attach.own());
-        let death_lock = match kind {
-            Kind::Thread | Kind::Process => None,
-            Kind::Watchful | Kind::Joined(_) => {
-                DeathLock::take(&control, rank).map_err(JobError::system("map a page"))?
+        control.publish_process(rank, attach.own());
+        let robust_mutex = match kind {
+            RankKind::Thread | RankKind::Process => None,
+            RankKind::UnderOtherLauncher | RankKind::OverSocket(_) => {
+                RobustMutex::take(&control, rank).map_err(JobError::system("map a page"))?
             }
         };
         Ok(Self {
@@ -124,16 +130,16 @@ impl Host {
             layout,
             mapping,
             kind,
-            death_lock,
+            robust_mutex,
             attach,
-            birthplace: Birthplace::here(),
+            fork_generation: ForkGeneration::current(),
             network: None,
-            is_far: Arc::default(),
-            firsts: Vec::new(),
+            is_remote: Arc::default(),
+            host_leaders: Vec::new(),
             doorbells: vec![OnceLock::new(); setup.limits.contexts],
             has_barrier,
-            next_patrol: 0.into(),
-            next_look_at_alarms: 0.into(),
+            next_liveness_check: 0.into(),
+            next_alarm_check: 0.into(),
             exit: config.exit,
         })
     }
@@ -146,66 +152,70 @@ impl Host {
         &self.control
     }
 
-    /// For each rank, the lowest one on its host.
-    pub fn among_hosts(self, firsts: Vec<usize>) -> Self {
-        Self { firsts, ..self }
+    /// Sets, for each rank, the lowest rank on its host.
+    pub fn with_host_leaders(self, host_leaders: Vec<usize>) -> Self {
+        Self { host_leaders, ..self }
     }
 
-    /// Hangs it on first use, by its context's one owner.
+    /// A context's doorbell, which the context's one owner binds on first use.
     pub fn doorbell(&self, context: usize) -> Result<Doorbell> {
         if let Some(doorbell) = self.doorbells[context].get() {
             return Ok(doorbell.clone());
         }
         let endpoint = self.setup.endpoint(self.setup.rank, context);
-        let doorbell = Doorbell::hang(self.control.use_doorbells()?, endpoint);
+        let doorbell = Doorbell::bind(self.control.use_doorbells()?, endpoint);
         let doorbell = doorbell.map_err(JobError::system("make a context's socket"))?;
         Ok(self.doorbells[context].get_or_init(|| doorbell).clone())
     }
 
-    /// Says whether a context's next sleep ends at its doorbell, or at its futex.
-    pub fn expect_knock(&self, context: usize, is_expected: bool) {
-        self.control.expect_knock(self.setup.endpoint(self.setup.rank, context), is_expected);
+    /// Sets whether a context's next sleep is on its doorbell, or on its futex.
+    pub fn set_sleeps_on_doorbell(&self, context: usize, is_on_doorbell: bool) {
+        self.control
+            .set_sleeps_on_doorbell(self.setup.endpoint(self.setup.rank, context), is_on_doorbell);
     }
 
-    /// One for each context, which sleeps nowhere else from now on.
+    /// Binds a doorbell for each context, and has the contexts sleep on them from now on.
     #[cfg(feature = "ucx")]
-    pub fn hang_doorbells(&self) -> Result<Vec<Doorbell>> {
-        let hang = |context| self.doorbell(context).inspect(|_| self.expect_knock(context, true));
-        (0..self.setup.limits.contexts).map(hang).collect()
+    pub fn bind_doorbells(&self) -> Result<Vec<Doorbell>> {
+        let bind = |context| {
+            self.doorbell(context).inspect(|_| self.set_sleeps_on_doorbell(context, true))
+        };
+        (0..self.setup.limits.contexts).map(bind).collect()
     }
 
-    /// What becomes readable when a context's link has traffic, once that is armed.
-    pub fn traffic(&self, context: usize) -> Option<BorrowedFd<'_>> {
-        self.network.as_ref().map(|(network, _)| network.traffic(context))
+    /// The descriptor that becomes readable when a context's armed link has traffic.
+    pub fn traffic_fd(&self, context: usize) -> Option<BorrowedFd<'_>> {
+        self.network.as_ref().map(|(network, _)| network.traffic_fd(context))
     }
 
     #[cfg(feature = "ucx")]
-    pub fn reach_by(
+    pub fn set_network(
         &mut self,
         description: String,
-        network: Box<dyn Reaching>,
-        is_far: Arc<[bool]>,
+        network: Box<dyn PollableNetwork>,
+        is_remote: Arc<[bool]>,
     ) {
-        (self.network, self.is_far) = (Some((network, description)), is_far);
+        (self.network, self.is_remote) = (Some((network, description)), is_remote);
     }
 
-    fn is_far(&self, rank: usize) -> bool {
-        self.is_far.get(rank) == Some(&true)
+    fn is_remote(&self, rank: usize) -> bool {
+        self.is_remote.get(rank) == Some(&true)
     }
 
     /// What carries frames to a rank, and why.
     pub fn explain(&self, rank: usize) -> String {
-        let is_near = self.attach.can_name(self.control.process(rank));
-        match self.network.as_ref().filter(|_| self.is_far(rank)) {
+        let is_local = self.attach.can_name(self.control.process(rank));
+        match self.network.as_ref().filter(|_| self.is_remote(rank)) {
             None if rank == self.setup.rank => "rings: it is this rank".into(),
             None => "rings: it is on this host".into(),
-            Some((_, network)) if is_near => format!("{network}: STANDPIPE_TRANSPORT is ucx"),
+            Some((_, network)) if is_local => format!("{network}: STANDPIPE_TRANSPORT is ucx"),
             Some((_, network)) => format!("{network}: it is on another host"),
         }
     }
 
-    /// In a forked child: stops sharing the job's memory, and tells the contexts that it is over.
-    pub(super) fn disown(&self) {
+    /// In a forked child: stops sharing the job's memory, and tells the contexts that every rank is
+    /// lost.
+    pub(super) fn detach_after_fork(&self) {
         self.control.privatise();
         self.mapping.privatise(self.control.descriptor());
         for context in 0..self.setup.limits.contexts {

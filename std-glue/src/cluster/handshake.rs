@@ -21,23 +21,25 @@ const AGREED: [&str; 7] = [
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Facts {
-    /// First, so that any version can tell.
+pub struct HandshakeHeader {
+    /// The format comes first, so that any version can read it.
     format: u64,
     agreed: [u64; AGREED.len()],
-    /// What the segments on its host can have together.
+    /// What the segments on the sender's host can have together.
     pub memory: u64,
-    /// Names the socket at which it hands out its host's file, if it is the first rank there.
+    /// Names the socket at which the sender hands out its host's file, if the sender is the first
+    /// rank there.
     pub socket: u64,
 }
 
-pub struct Greeting {
-    pub facts: Facts,
-    /// Equal for ranks that can pass a file over a socket, and watch each other's processes.
+pub struct Handshake {
+    pub header: HandshakeHeader,
+    /// Identifies the host. The bytes are equal for ranks that can pass a file over a socket, and
+    /// watch each other's processes.
     pub host: Vec<u8>,
 }
 
-impl Greeting {
+impl Handshake {
     pub fn own(config: &Config) -> Result<Self> {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
         let namespace = |kind| fs::metadata(format!("/proc/self/ns/{kind}")).map(|link| link.ino());
@@ -56,28 +58,34 @@ impl Greeting {
             limits.scratch as u64,
             transport.unwrap_or(0),
         ];
-        let facts = Facts { format: FORMAT.into(), agreed, memory: shareable(), socket: random() };
+        let header = HandshakeHeader {
+            format: FORMAT.into(),
+            agreed,
+            memory: shareable(),
+            socket: random(),
+        };
         Ok(Self {
-            facts,
+            header,
             host: host.map_err(JobError::system("tell this host from /proc"))?.into(),
         })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        [bytes_of(&self.facts), &self.host].concat()
+        [bytes_of(&self.header), &self.host].concat()
     }
 
-    /// Reads another rank's, and checks that it agrees with this one.
+    /// Reads another rank's handshake, and checks that it agrees with this one.
     pub fn read(&self, rank: usize, bytes: &[u8]) -> Result<Self> {
         let clash =
             |what: &str| JobError::Join(format!("{what} is not the same here and on rank {rank}"));
-        let parts = bytes.split_at_checked(size_of::<Facts>());
-        let parts = parts.map(|(facts, host)| (pod_read_unaligned::<Facts>(facts), host));
-        let (facts, host) = (parts.filter(|(facts, _)| facts.format == self.facts.format))
+        let parts = bytes.split_at_checked(size_of::<HandshakeHeader>());
+        let parts =
+            parts.map(|(header, host)| (pod_read_unaligned::<HandshakeHeader>(header), host));
+        let (header, host) = (parts.filter(|(header, _)| header.format == self.header.format))
             .ok_or_else(|| clash("the version of Standpipe"))?;
-        match (0..AGREED.len()).find(|&at| facts.agreed[at] != self.facts.agreed[at]) {
+        match (0..AGREED.len()).find(|&at| header.agreed[at] != self.header.agreed[at]) {
             Some(at) => Err(clash(AGREED[at])),
-            None => Ok(Self { facts, host: host.into() }),
+            None => Ok(Self { header, host: host.into() }),
         }
     }
 }
@@ -86,14 +94,16 @@ impl Greeting {
 mod tests {
     use super::*;
 
-    /// Any change to these needs a new [`FORMAT`].
+    /// Any change to these bytes needs a new [`FORMAT`].
     #[test]
-    fn a_greeting_has_these_bytes() {
+    fn a_handshake_has_these_bytes() {
         let config = Config::default().contexts(2).segment(7).transport(Some(Transport::Link));
-        let Greeting { facts, .. } = Greeting::own(&config).unwrap();
-        let greeting =
-            Greeting { facts: Facts { memory: 8, socket: 9, ..facts }, host: b"host".into() };
+        let Handshake { header, .. } = Handshake::own(&config).unwrap();
+        let handshake = Handshake {
+            header: HandshakeHeader { memory: 8, socket: 9, ..header },
+            host: b"host".into(),
+        };
         let words = [6_u64, 2, 32 << 10, 7, 256, 32, 512 << 10, 2, 8, 9].map(u64::to_le_bytes);
-        assert_eq!(greeting.to_bytes(), [words.as_flattened(), b"host"].concat());
+        assert_eq!(handshake.to_bytes(), [words.as_flattened(), b"host"].concat());
     }
 }

@@ -9,34 +9,35 @@ use standpipe_core::Life;
 use super::packet::Header;
 use crate::shm::Control;
 
-pub struct Terms {
+pub struct LinkParams {
     pub control: Arc<Control>,
     pub token: u64,
     pub rank: usize,
     /// For each rank, whether links reach it.
-    pub is_far: Arc<[bool]>,
+    pub is_remote: Arc<[bool]>,
     pub max_frame: usize,
     pub shares_packets: bool,
     /// Put and get are UCX's own even where no card does them.
     pub force_card: bool,
-    /// The longest sleep, if the rank has to look for deaths on its host.
-    pub patrol: Option<Duration>,
+    /// The longest sleep, if the rank has to make liveness checks on its host.
+    pub liveness_interval: Option<Duration>,
     pub exit: fn(u8) -> !,
 }
 
-impl Terms {
+impl LinkParams {
     pub fn ranks(&self) -> usize {
-        self.is_far.len()
+        self.is_remote.len()
     }
 
-    /// For a packet from one of this rank's endpoints, with a notice about `rank`.
-    pub fn header(&self, from: usize, notice: u32, rank: usize) -> Header {
+    /// The header of a packet from this rank's endpoint `from`, whose kind is about `rank`.
+    pub fn header(&self, from: usize, kind: u32, rank: usize) -> Header {
         let (token, from, rank) = (self.token, from as u32, rank as u32);
-        Header { token, from, notice, rank, ..Header::zeroed() }
+        Header { token, from, kind, rank, ..Header::zeroed() }
     }
 
-    /// Context 0 passes the loss of a rank on, to those that never talked to it. A context also
-    /// parts with a rank that has finished, which is no news.
+    /// Whether `endpoint` forwards the loss of `parted`. Context 0 does, for the ranks that never
+    /// talked to the lost one. A context also parts with a rank that has finished, which is not
+    /// forwarded.
     pub fn passes_on_loss(&self, endpoint: usize, parted: usize) -> bool {
         endpoint < self.ranks()
             && parted < self.ranks()
@@ -45,13 +46,13 @@ impl Terms {
     }
 
     /// The nearest living rank on each side of this one, where that is on another host.
-    pub fn far_neighbours(&self) -> impl Iterator<Item = usize> {
+    pub fn remote_neighbours(&self) -> impl Iterator<Item = usize> {
         let ranks = self.ranks();
         let nearest = move |step| {
             let mut others = (1..ranks).map(|steps| (self.rank + steps * step) % ranks);
             others.find(|&rank| self.control.life(rank) == Life::Alive)
         };
-        [1, ranks - 1].into_iter().filter_map(nearest).filter(|&rank| self.is_far[rank])
+        [1, ranks - 1].into_iter().filter_map(nearest).filter(|&rank| self.is_remote[rank])
     }
 }
 
@@ -61,21 +62,21 @@ mod tests {
 
     #[test]
     fn a_loss_is_passed_on_to_the_nearest_living_ranks_and_a_finish_is_not() {
-        let terms = Terms {
+        let params = LinkParams {
             control: Arc::new(Control::create(5).unwrap()),
             token: 0,
             rank: 0,
-            is_far: [false, false, true, true, false].into(),
+            is_remote: [false, false, true, true, false].into(),
             max_frame: 0,
             shares_packets: true,
             force_card: false,
-            patrol: None,
+            liveness_interval: None,
             exit: |_| unreachable!(),
         };
-        terms.control.leave(1, Life::Finished);
-        terms.control.leave(4, Life::Lost);
-        assert!(!terms.passes_on_loss(0, 1));
-        assert!(terms.passes_on_loss(0, 4));
-        assert_eq!(Vec::from_iter(terms.far_neighbours()), [2, 3]);
+        params.control.leave(1, Life::Finished);
+        params.control.leave(4, Life::Lost);
+        assert!(!params.passes_on_loss(0, 1));
+        assert!(params.passes_on_loss(0, 4));
+        assert_eq!(Vec::from_iter(params.remote_neighbours()), [2, 3]);
     }
 }

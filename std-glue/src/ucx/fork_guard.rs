@@ -1,6 +1,7 @@
 //! Keeps the progress threads out of UCX while the process forks, and once it exits.
 //!
-//! A child would inherit their locks without them, and an exit runs UCX's destructors.
+//! A child would inherit the threads' locks without the threads, and an exit runs UCX's
+//! destructors.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -10,12 +11,14 @@ use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 static IS_OPEN: RwLock<bool> = RwLock::new(true);
 
 thread_local! {
-    /// The lock, from before a fork until after it. A destructor would have to be allocated.
+    /// The write lock, held across a fork. `ManuallyDrop`, as a thread-local's destructor would
+    /// allocate.
     static HELD: Cell<Option<ManuallyDrop<RwLockWriteGuard<'static, bool>>>> =
         const { Cell::new(None) };
 }
 
-/// UCX has been loaded by now, so the exit handler runs before its destructors.
+/// Installs the fork and exit handlers. UCX has been loaded by now, so the exit handler runs before
+/// its destructors.
 pub fn install() {
     static INSTALL: Once = Once::new();
     // SAFETY: the C library forgets the handlers if this library is unloaded.

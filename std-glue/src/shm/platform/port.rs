@@ -12,25 +12,25 @@ use rustix::time::ClockId;
 use standpipe_core::port::{Bell, Generations, Neighbours, Network, Platform, Route};
 use standpipe_core::{Life, Presence};
 
-use super::{Host, Kind, PANIC_STATUS, nanoseconds};
+use super::{LinuxPlatform, PANIC_STATUS, RankKind, nanoseconds};
 use crate::shm::{Control, memory};
 
 /// Smaller allocations are not worth a look at the host's free memory.
 const LARGE_ALLOCATION: u64 = 1 << 20;
-/// How much is backed between two such looks.
+/// How many bytes are backed between two checks of the host's free memory.
 const BACKING_STEP: u64 = 16 << 20;
 
-impl Host {
+impl LinuxPlatform {
     /// Ends this process, as `rank` has aborted the job.
     fn exit(&self, rank: usize, status: u8) -> ! {
-        if let Some(network) = self.network().filter(|_| !self.birthplace.is_an_ancestor()) {
+        if let Some(network) = self.network().filter(|_| !self.fork_generation.is_inherited()) {
             network.spread_abort(rank, status);
         }
         (self.exit)(status)
     }
 
     fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
-        if self.birthplace.is_an_ancestor() {
+        if self.fork_generation.is_inherited() {
             return false;
         }
         let start = self.file_offset(offset);
@@ -38,12 +38,12 @@ impl Host {
     }
 }
 
-// SAFETY: `Layout` gives each direction of each pair, and each rank's segment, pages of its own in
+// SAFETY: `FileLayout` gives each direction of each pair, and each rank's segment, pages of its own in
 // a new file that cannot shrink. All ranks have agreed on it, and each joins once, so every epoch
 // is zero. The mapping lives as long as `self`.
-unsafe impl Platform for Host {
+unsafe impl Platform for LinuxPlatform {
     fn route(&self, from: usize, to: usize, _epoch: u32) -> Route {
-        if self.is_far(to % self.setup.ranks) {
+        if self.is_remote(to % self.setup.ranks) {
             return Route::Link;
         }
         let half = |from, to| self.mapping.at(self.layout.half(from, to));
@@ -77,10 +77,10 @@ unsafe impl Platform for Host {
                 self.bell(self.setup.endpoint(self.setup.rank, context)).state(),
                 bell.state(),
             ) {
-                self.expect_knock(context, false);
+                self.set_sleeps_on_doorbell(context, false);
             }
         }
-        let limits = [nanoseconds.map(Duration::from_nanos), self.patrol_time()];
+        let limits = [nanoseconds.map(Duration::from_nanos), self.liveness_interval()];
         Control::sleep(bell, limits.into_iter().flatten().min());
         self.patrol();
     }
@@ -98,12 +98,12 @@ unsafe impl Platform for Host {
     }
 
     fn system_barrier(&self) {
-        // Its only failure after registration is a lack of kernel memory, which passes.
+        // After registration, `membarrier` fails only for a lack of kernel memory, which passes.
         while membarrier(MembarrierCommand::GlobalExpedited) == Err(rustix::io::Errno::NOMEM) {}
     }
 
     fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
-        (!self.is_far(rank)).then(|| self.mapping.at(self.layout.segment(rank)))
+        (!self.is_remote(rank)).then(|| self.mapping.at(self.layout.segment(rank)))
     }
 
     fn back(&self, offset: u64, len: u64) -> bool {
@@ -131,15 +131,15 @@ unsafe impl Platform for Host {
     }
 
     fn generations(&self, rank: usize) -> Option<&Generations> {
-        (!self.is_far(rank)).then(|| self.control.generations(rank))
+        (!self.is_remote(rank)).then(|| self.control.generations(rank))
     }
 
     fn check_life(&self, rank: usize) {
-        self.look_at(rank);
+        self.check_rank(rank);
     }
 
     fn check_lives(&self) {
-        self.look_at_alarmed();
+        self.check_alarmed_ranks();
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {
@@ -152,20 +152,20 @@ unsafe impl Platform for Host {
 
     fn presence(&self, rank: usize) -> Presence {
         let life = match (self.control.aborted(), &self.kind) {
-            _ if self.birthplace.is_an_ancestor() => Life::Lost,
+            _ if self.fork_generation.is_inherited() => Life::Lost,
             (None, _) => self.control.life(rank),
-            (Some(_), Kind::Thread) => Life::Lost,
+            (Some(_), RankKind::Thread) => Life::Lost,
             (Some((rank, status)), _) => self.exit(rank, status),
         };
-        // The last frames of a far rank that has finished may still be on their way. A job that
+        // The last frames of a remote rank that has finished may still be on their way. A job that
         // keeps going does not need them: that one rank has finished lets the others finish.
-        let is_early = life == Life::Finished && self.is_far(rank) && !self.setup.keep_going;
+        let is_early = life == Life::Finished && self.is_remote(rank) && !self.setup.keep_going;
         let life = if is_early { Life::Alive } else { life };
         Presence { life, epoch: 0 }
     }
 
     fn patrol(&self) {
-        self.look_for_deaths();
+        self.check_liveness();
     }
 
     fn leave(&self, life: Life) {
@@ -179,7 +179,7 @@ unsafe impl Platform for Host {
     fn handler_panicked(&self) {
         match self.kind {
             // The panic goes on to whoever started the threads, with its message.
-            Kind::Thread => _ = self.control.abort(self.setup.rank, PANIC_STATUS),
+            RankKind::Thread => _ = self.control.abort(self.setup.rank, PANIC_STATUS),
             // The panic hook has printed the message.
             _ => self.abort(PANIC_STATUS),
         }
@@ -188,7 +188,7 @@ unsafe impl Platform for Host {
     fn abort(&self, status: u8) -> ! {
         self.control.abort(self.setup.rank, status);
         match self.kind {
-            Kind::Thread => panic::resume_unwind(Box::new(())),
+            RankKind::Thread => panic::resume_unwind(Box::new(())),
             _ => self.exit(self.setup.rank, status),
         }
     }

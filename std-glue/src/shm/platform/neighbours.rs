@@ -6,24 +6,24 @@ use std::ptr::{self, NonNull};
 use standpipe_core::Life;
 use standpipe_core::port::{Neighbours, Platform, Reach};
 
-use super::{Host, Kind};
+use super::{LinuxPlatform, RankKind};
 
-// SAFETY: `Layout` gives each rank's board pages of its own, which every rank maps. Ranks that are
-// threads have one address space, and a thread that ends leaves its visit.
-unsafe impl Neighbours for Host {
+// SAFETY: `FileLayout` gives each rank's board pages of its own, which every rank maps. Ranks that
+// are threads have one address space, and a thread that ends clears its hazard pointer.
+unsafe impl Neighbours for LinuxPlatform {
     fn board(&self, rank: usize) -> Option<NonNull<u8>> {
-        (!self.is_far(rank)).then(|| self.mapping.at(self.layout.board(rank)))
+        (!self.is_remote(rank)).then(|| self.mapping.at(self.layout.board(rank)))
     }
 
     fn first_on_host(&self, rank: usize) -> usize {
-        self.firsts.get(rank).copied().unwrap_or(0)
+        self.host_leaders.get(rank).copied().unwrap_or(0)
     }
 
     fn reach(&self, rank: usize, len: u64) -> Reach {
-        if self.is_far(rank) || self.birthplace.is_an_ancestor() {
+        if self.is_remote(rank) || self.fork_generation.is_inherited() {
             return Reach::None;
         }
-        if matches!(self.kind, Kind::Thread) {
+        if matches!(self.kind, RankKind::Thread) {
             return Reach::Pointers;
         }
         if !self.attach.is_worth_trying(rank, len) {

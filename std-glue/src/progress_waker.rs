@@ -12,20 +12,21 @@ use standpipe_core::port::Server;
 
 /// How others get the attention of a context's thread.
 ///
-/// Each side writes its own flag and then reads the other's, so all of it is sequentially consistent.
+/// The waker and the thread each write their own flag and then read the other's, so every access is
+/// sequentially consistent.
 #[derive(Default)]
-pub struct Alarm {
+pub struct ProgressWaker {
     event: OnceLock<OwnedFd>,
     is_alerted: AtomicBool,
     is_asleep: AtomicBool,
     is_stopping: AtomicBool,
 }
 
-impl Server for Alarm {
+impl Server for ProgressWaker {
     fn alert(&self) {
         self.is_alerted.store(true, SeqCst);
         if let Some(event) = self.event.get().filter(|_| self.is_asleep.swap(false, SeqCst)) {
-            // It fails only if its count is full, which wakes the thread too.
+            // The write fails only if the eventfd's count is full, which wakes the thread too.
             let _ = rustix::io::write(event, &1_u64.to_ne_bytes());
         }
     }
@@ -35,24 +36,24 @@ impl Server for Alarm {
     }
 }
 
-impl Alarm {
-    /// Comes before each start of the thread.
-    pub fn prepare(&self) -> io::Result<Stops<'_>> {
+impl ProgressWaker {
+    /// Resets the waker. Call this before each start of the thread.
+    pub fn prepare(&self) -> io::Result<StopGuard<'_>> {
         if self.event.get().is_none() {
             let event = eventfd(0, EventfdFlags::CLOEXEC)?;
             self.event.get_or_init(|| event);
         }
         self.is_stopping.store(false, SeqCst);
-        Ok(Stops(self))
+        Ok(StopGuard(self))
     }
 
-    /// Begins a turn of the thread, unless it has to stop.
+    /// Clears the alert for one more turn of the thread. Returns `false` if the thread has to stop.
     pub fn begin_turn(&self) -> bool {
         self.is_alerted.store(false, SeqCst);
         !self.is_stopping.load(SeqCst)
     }
 
-    /// Says whether an alert ended the sleep.
+    /// Sleeps until an alert, `traffic` or the timeout. Returns `true` if an alert ended the sleep.
     pub fn sleep(&self, traffic: Option<BorrowedFd<'_>>, most: Option<Duration>) -> bool {
         self.is_asleep.store(true, SeqCst);
         if let Some(event) = self.event.get().filter(|_| !self.is_alerted.load(SeqCst)) {
@@ -70,9 +71,9 @@ impl Alarm {
 }
 
 /// Stops the thread when it is dropped.
-pub struct Stops<'a>(&'a Alarm);
+pub struct StopGuard<'a>(&'a ProgressWaker);
 
-impl Drop for Stops<'_> {
+impl Drop for StopGuard<'_> {
     fn drop(&mut self) {
         self.0.is_stopping.store(true, SeqCst);
         self.0.alert();
