@@ -1,1 +1,1 @@
-/* The images take no interrupts, so there are no default handlers to name. */
+/* `board/mps2.rs` has the table of interrupts, so there are no default handlers to name. */

@@ -77,12 +77,8 @@ enum Task {
     Shmem,
     /// Install OpenSHMEM: headers, library, pkg-config file, `oshcc` and `oshrun`.
     InstallShmem(shmem::install::Options),
-    /// Check the flash, RAM and instruction counts of Cortex-M3 images.
-    Size {
-        /// Also list each image's largest symbols.
-        #[arg(long)]
-        symbols: bool,
-    },
+    /// Check the flash, RAM and instruction counts of Cortex-M3 images, each run in QEMU.
+    Size(size::Options),
     /// Count the steps of each collective in large simulated jobs.
     Scale {
         /// The ranks in the largest job.
@@ -144,7 +140,7 @@ fn main() -> anyhow::Result<()> {
         Task::InstallC(options) => capi::install::run(sh, options),
         Task::Shmem => shmem::checks::run(sh),
         Task::InstallShmem(options) => shmem::install::run(sh, &options),
-        Task::Size { symbols } => size::run(sh, symbols),
+        Task::Size(options) => size::run(sh, &options),
         Task::Scale { ranks } => scale::run(sh, ranks),
         #[cfg(target_os = "linux")]
         Task::Growth => growth::run(sh),

@@ -1,6 +1,8 @@
 //! Emulated boards whose memory is a file, with a serial port on a socket for a doorbell.
 
 use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
@@ -14,7 +16,7 @@ use crate::debian::{self, Tree};
 use crate::workspace;
 
 /// The size of a guest's memory file, which the MPS2 boards fix.
-const MEMORY: &str = "16M";
+const MEMORY_BYTES: u64 = 16 << 20;
 const START_TIME: Duration = Duration::from_secs(30);
 const NAP: Duration = Duration::from_millis(10);
 
@@ -47,7 +49,7 @@ pub const VIRT_RV32IMC: Machine = Machine {
 };
 
 pub struct Emulator {
-    machine: Machine,
+    pub machine: Machine,
     /// Where it was unpacked, unless it is installed.
     tree: Option<Tree>,
 }
@@ -77,17 +79,40 @@ impl Emulator {
 
     /// Starts an ELF image, and returns once the guest's file and sockets are there.
     pub fn boot(&self, image: &Path) -> Result<Guest> {
-        let (Machine { program, board, arguments, .. }, folder) = (self.machine, TempDir::new()?);
+        self.boot_in(TempDir::new()?, image, &[])
+    }
+
+    /// As `boot`, one instruction at a time, and with the guest's memory starting as `contents`.
+    pub fn boot_stepping(&self, image: &Path, contents: &[u8]) -> Result<Guest> {
+        let folder = TempDir::new()?;
+        let mut memory = File::create(folder.path().join("memory"))?;
+        memory.write_all(contents)?;
+        memory.set_len(MEMORY_BYTES)?;
+        self.boot_in(folder, image, &["-singlestep", "-D", "log"])
+    }
+
+    fn boot_in(&self, folder: TempDir, image: &Path, options: &[&str]) -> Result<Guest> {
+        let Machine { program, board, arguments, .. } = self.machine;
         let mut command = self.command();
-        let memory = format!("memory-backend-file,id=m,size={MEMORY},mem-path=memory,share=on");
+        let memory =
+            format!("memory-backend-file,id=m,size={MEMORY_BYTES},mem-path=memory,share=on");
         command
             .current_dir(folder.path())
-            .args(["-nodefaults", "-nic", "none", "-display", "none", "-m", MEMORY])
+            .args([
+                "-nodefaults",
+                "-nic",
+                "none",
+                "-display",
+                "none",
+                "-m",
+                &format!("{MEMORY_BYTES}B"),
+            ])
             .args(["-object", &memory, "-M", &format!("{board},memory-backend=m")])
             .args(["-serial", "unix:doorbell,server=on,wait=off"])
             .args(["-monitor", "unix:monitor,server=on,wait=off"])
             .args(["-semihosting-config", "enable=on,target=native"])
             .args(arguments)
+            .args(options)
             .arg("-kernel")
             .arg(image.canonicalize()?)
             .stdin(Stdio::null())
@@ -124,6 +149,26 @@ impl Guest {
     /// The socket of QEMU's monitor, where the line `system_reset` resets the board.
     pub fn monitor(&self) -> PathBuf {
         self.folder.path().join("monitor")
+    }
+
+    /// Where the monitor's command `log` writes, after `boot_stepping`.
+    pub fn log(&self) -> PathBuf {
+        self.folder.path().join("log")
+    }
+
+    /// Gives the monitor a command, and waits until the monitor has taken it.
+    pub fn tell(&self, command: &str) -> Result<()> {
+        let mut monitor = UnixStream::connect(self.monitor())?;
+        monitor.set_read_timeout(Some(START_TIME))?;
+        writeln!(monitor, "{command}")?;
+        let (mut said, mut piece) = (String::new(), [0; 4096]);
+        // The monitor prompts once before the command, and once after.
+        while said.matches("(qemu) ").count() < 2 {
+            let len = monitor.read(&mut piece)?;
+            ensure!(len != 0, "the emulator ended at `{command}`");
+            said += &String::from_utf8_lossy(&piece[..len]);
+        }
+        Ok(())
     }
 
     /// What the guest has written to its standard output, by semihosting.

@@ -2,6 +2,8 @@
 
 pub mod agent;
 mod freertos;
+pub mod probe;
+mod release;
 pub mod rig;
 
 use std::time::Instant;
@@ -28,6 +30,10 @@ enum Name {
     Freertos,
     /// What `cargo xtask agent` runs, on the generated picture.
     Agent,
+    /// Agents built from the last release, against today's host.
+    Release,
+    /// That release's sources of agents, built against today's core.
+    ReleaseSources,
 }
 
 #[derive(clap::Args)]
@@ -50,6 +56,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Name::Embassy => embassy(sh),
             Name::Freertos => freertos::run(sh),
             Name::Agent => agent::run(sh, &agent::Options::default()),
+            Name::Release => release::flashed(sh),
+            Name::ReleaseSources => release::rebuilt(sh),
         }
         .with_context(|| format!("{title} failed"))?;
         println!("  passed in {:.1?}, with its build", start.elapsed());
@@ -57,10 +65,13 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The first host resets the guest, and then exits in mid-traffic. The second takes over.
 fn exercise(sh: &Shell, board: Board, segments: &str) -> Result<()> {
-    let runs: [&[&str]; 2] = [&["first", segments], &["second", segments]];
-    let logs = Rig::start(sh, board, segments)?.run(&runs)?;
+    exercise_on(Rig::start(sh, board, segments)?, segments)
+}
+
+/// The first host resets the guest, and then exits in mid-traffic. The second takes over.
+fn exercise_on(rig: Rig, segments: &str) -> Result<()> {
+    let logs = rig.run(&[&["first", segments], &["second", segments]])?;
     expect(&logs, "INFO met the host", 2)?;
     expect(&logs, "WARN news: PeerLost { rank: 0 }, number 1", 1)
 }

@@ -10,10 +10,11 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::bare_metal::{self, CORTEX_M3, RISCV32, Target};
 use crate::qemu::{self, Emulator, Guest, Machine};
+use crate::workspace;
 
-const WORKSPACE_DIR: &str = "firmware/agents";
-const IMAGES_PACKAGE: &str = "standpipe-agents";
-const HOST_PACKAGE: &str = "standpipe-agent-host";
+pub const WORKSPACE_DIR: &str = "firmware/agents";
+pub const IMAGES_PACKAGE: &str = "standpipe-agents";
+pub const HOST_PACKAGE: &str = "standpipe-agent-host";
 const LOGS_PACKAGE: &str = "standpipe-agent-logs";
 const HOST_TIME: Duration = Duration::from_secs(90);
 
@@ -31,6 +32,7 @@ pub struct Rig {
     guest: Guest,
     memory_address: u32,
     image: PathBuf,
+    host: PathBuf,
     /// For each run of the host program.
     pub time_limit: Duration,
 }
@@ -43,12 +45,16 @@ impl Rig {
             let built = build(sh, board, image);
             (emulator.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), built)
         });
-        let image = built?;
-        let guest = emulator?.boot(&image)?;
+        Self::boot(&emulator?, built?, host_program(HOST_PACKAGE))
+    }
+
+    /// Boots an image that is built, for a host program that is built.
+    pub fn boot(emulator: &Emulator, image: PathBuf, host: PathBuf) -> Result<Self> {
         Ok(Self {
-            guest,
-            memory_address: board.machine.memory_address,
+            guest: emulator.boot(&image)?,
+            memory_address: emulator.machine.memory_address,
             image,
+            host,
             time_limit: HOST_TIME,
         })
     }
@@ -57,7 +63,8 @@ impl Rig {
     /// happens, and gives them.
     pub fn run<A: AsRef<OsStr>>(mut self, runs: &[&[A]]) -> Result<Vec<String>> {
         let outcome = runs.iter().try_for_each(|arguments| self.run_host(arguments));
-        let (sh, decoder, image) = (Shell::new()?, host_program(LOGS_PACKAGE), &self.image);
+        let sh = Shell::new()?;
+        let (decoder, image) = (build_host_program(&sh, LOGS_PACKAGE)?, &self.image);
         let logs = cmd!(sh, "{decoder} {image}").stdin(self.guest.output()?).read()?;
         let lines = Vec::from_iter(logs.lines().map(str::to_owned));
         lines.iter().for_each(|line| println!("  agent: {line}"));
@@ -65,7 +72,7 @@ impl Rig {
     }
 
     fn run_host(&mut self, arguments: &[impl AsRef<OsStr>]) -> Result<()> {
-        let mut host = Command::new(host_program(HOST_PACKAGE));
+        let mut host = Command::new(&self.host);
         host.args([self.guest.memory(), self.guest.doorbell(), self.guest.monitor()]);
         host.arg(self.memory_address.to_string()).args(arguments);
         self.guest.run_host(&mut host, self.time_limit)
@@ -80,15 +87,23 @@ pub fn lint(sh: &Shell, clippy_arguments: &[&str]) -> Result<()> {
         let clippy = Target::prepare(sh, triple)?.cargo(sh, "clippy");
         clippy.args(["-p", IMAGES_PACKAGE, "--features", features]).args(clippy_arguments).run()?;
     }
-    Ok(host_cargo(sh, "clippy").args(clippy_arguments).run()?)
+    let clippy = host_cargo(sh, "clippy").args(["--locked", "--workspace"]);
+    Ok(clippy.args(["--exclude", IMAGES_PACKAGE]).args(clippy_arguments).run()?)
 }
 
-fn host_cargo<'a>(sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
-    cmd!(sh, "cargo {subcommand} --locked --profile host -p {HOST_PACKAGE} -p {LOGS_PACKAGE}")
-        .env("CARGO_TARGET_DIR", bare_metal::target_dir())
+/// Cargo for the programs that run on Linux, in a workspace under `firmware/`.
+pub fn host_cargo<'a>(sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
+    cmd!(sh, "cargo {subcommand} --profile host").env("CARGO_TARGET_DIR", bare_metal::target_dir())
 }
 
-fn host_program(package: &str) -> PathBuf {
+/// Builds one such program, by itself so that each caller finds the same features built.
+pub fn build_host_program(sh: &Shell, package: &str) -> Result<PathBuf> {
+    let _inside = sh.push_dir(workspace::root().join(WORKSPACE_DIR));
+    host_cargo(sh, "build").args(["--quiet", "--locked", "-p", package]).quiet().run()?;
+    Ok(host_program(package))
+}
+
+pub fn host_program(package: &str) -> PathBuf {
     bare_metal::target_dir().join("host").join(package)
 }
 
@@ -98,6 +113,6 @@ fn build(sh: &Shell, board: Board, image: &str) -> Result<PathBuf> {
     let _inside = sh.push_dir(WORKSPACE_DIR);
     let selection = ["-p", IMAGES_PACKAGE, "--bin", image, "--features", board.features];
     target.cargo(sh, "build").args(["--quiet", "--locked"]).args(selection).quiet().run()?;
-    host_cargo(sh, "build").arg("--quiet").quiet().run()?;
+    build_host_program(sh, HOST_PACKAGE)?;
     Ok(target.binary(image))
 }

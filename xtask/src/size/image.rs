@@ -3,22 +3,28 @@
 use std::{cmp::Reverse, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use object::elf::{SHF_ALLOC, SHF_WRITE, SHT_NOBITS};
+use object::elf::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS};
 use object::read::elf::{ElfFile32, SectionHeader};
 use object::{Endianness, Object, ObjectSymbol};
 use xshell::Shell;
+
+const RAM_ADDRESS: u64 = 0x2000_0000;
+const WFI: [u8; 2] = 0xBF30_u16.to_le_bytes();
 
 pub struct Image {
     pub flash: u64,
     pub static_ram: u64,
     /// Largest first.
     pub symbols: Vec<Symbol>,
+    /// The addresses of the instruction `wfi`.
+    pub sleeps: Vec<u64>,
 }
 
 pub struct Symbol {
     pub name: String,
     pub address: u64,
     pub size: u64,
+    pub is_in_flash: bool,
 }
 
 impl Image {
@@ -28,7 +34,7 @@ impl Image {
             .with_context(|| format!("{} is not a 32-bit ELF file", path.display()))?;
         let endian = elf.endian();
 
-        let (mut flash, mut static_ram) = (0, 0);
+        let (mut flash, mut static_ram, mut sleeps) = (0, 0, Vec::new());
         for section in elf.elf_section_table().iter() {
             let flags = section.sh_flags(endian);
             if flags & SHF_ALLOC == 0 {
@@ -42,6 +48,11 @@ impl Image {
             if flags & SHF_WRITE != 0 {
                 static_ram += size;
             }
+            if flags & SHF_EXECINSTR != 0 {
+                let addresses = (u64::from(section.sh_addr(endian))..).step_by(2);
+                let halfwords = addresses.zip(section.data(endian, &*bytes)?.chunks(2));
+                sleeps.extend(halfwords.filter(|(_, code)| *code == WFI).map(|(at, _)| at));
+            }
         }
 
         let mut symbols = Vec::new();
@@ -51,48 +62,18 @@ impl Image {
                 // The low bit only says that it is Thumb code.
                 address: symbol.address() & !1,
                 size: symbol.size(),
+                is_in_flash: symbol.address() < RAM_ADDRESS,
             });
         }
         ensure!(!symbols.is_empty(), "{} has no symbols: is it stripped?", path.display());
-        symbols.sort_by_key(|symbol| Reverse(symbol.size));
-        Ok(Self { flash, static_ram, symbols })
+        symbols.sort_by_key(|symbol| (Reverse(symbol.size), symbol.address));
+        // The compiler gives functions with the same code one address.
+        symbols.dedup_by_key(|symbol| symbol.address);
+        Ok(Self { flash, static_ram, symbols, sleeps })
     }
 
-    pub fn address_of(&self, name: &str) -> Result<u64> {
-        let symbol = self.symbols.iter().find(|symbol| symbol.name == name);
-        Ok(symbol.with_context(|| format!("the image has no function {name}"))?.address)
-    }
-
-    /// Those of an allocator, of formatting and of panics.
-    pub fn forbidden_symbols(&self) -> Vec<&Symbol> {
-        self.symbols.iter().filter(|symbol| is_forbidden(&symbol.name)).collect()
-    }
-}
-
-fn is_forbidden(symbol: &str) -> bool {
-    const MODULES: [&str; 3] = ["alloc::", "core::fmt::", "core::panicking::"];
-    const ALLOCATORS: [&str; 4] = ["__rust_alloc", "__rust_dealloc", "__rust_realloc", "malloc"];
-    // Whole paths, because `standpipe_core::fmt` also contains `core::fmt`.
-    let mut paths = symbol.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-    paths.any(|path| MODULES.iter().any(|module| path.starts_with(module)))
-        || ALLOCATORS.iter().any(|name| symbol.contains(name))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_forbidden;
-
-    #[test]
-    fn finds_allocation_formatting_and_panics() {
-        assert!(is_forbidden("core::panicking::panic_bounds_check"));
-        assert!(is_forbidden("<u32 as core::fmt::Display>::fmt"));
-        assert!(is_forbidden("alloc::raw_vec::finish_grow"));
-        assert!(is_forbidden("__rustc::__rust_alloc"));
-    }
-
-    #[test]
-    fn allows_our_modules_of_the_same_names() {
-        assert!(!is_forbidden("standpipe_core::fmt::log"));
-        assert!(!is_forbidden("standpipe_core::alloc::Heap::take"));
+    /// The function that has this address.
+    pub fn symbol_at(&self, address: u64) -> Option<&Symbol> {
+        self.symbols.iter().find(|it| (it.address..it.address + it.size).contains(&address))
     }
 }

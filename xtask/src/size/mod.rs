@@ -1,99 +1,136 @@
-//! The footprint on a Cortex-M3, over an empty image and with logs off.
+//! The footprint on a Cortex-M3. `docs/performance.md` has the method.
 
-mod calls;
+mod build;
 mod image;
+mod listings;
+mod rows;
+mod run;
+mod symbols;
 mod trace;
 
-use anyhow::{Result, ensure};
+use std::fs::File;
+use std::io::{Write, stderr, stdout};
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
 use xshell::Shell;
 
-use self::calls::Costs;
 use self::image::Image;
-use crate::bare_metal::{CORTEX_M3, Target};
+use self::rows::{Limit, ROWS, Row};
+use crate::firmware::probe::Prober;
+use crate::qemu::{Emulator, MPS2_AN385};
 
 pub const PACKAGE_DIR: &str = "firmware/size";
-const LISTED_SYMBOLS: usize = 40;
 
-/// A figure that is checked.
-struct Row {
-    name: &'static str,
-    measured: u64,
-    goal: u64,
-    /// The most that passes. It is above the goal only where that has not been reached.
-    held: u64,
+#[derive(clap::Args)]
+pub struct Options {
+    /// The images to measure. By default all of them, which then also run on this PC.
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
+    images: Vec<String>,
+    /// Also list each image's bytes by module and by symbol, and its instructions by function.
+    #[arg(long)]
+    symbols: bool,
+    /// Print one JSON object for each image, and all else on standard error.
+    #[arg(long)]
+    json: bool,
+    /// Only copy the images' sources into the manual's listings.
+    #[arg(long, exclusive = true)]
+    write_listings: bool,
 }
 
-impl Row {
-    fn new(name: &'static str, measured: u64, goal: u64) -> Self {
-        Self { name, measured, goal, held: goal }
-    }
+struct Figures {
+    flash: u64,
+    static_ram: u64,
+    stack: u64,
+    instructions: u64,
+}
 
-    fn held_at(self, held: u64) -> Self {
-        Self { held, ..self }
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if options.write_listings {
+        return listings::write(sh);
     }
-
-    fn verdict(&self) -> String {
-        match self.measured {
-            measured if measured <= self.goal => "reached".to_owned(),
-            measured if measured <= self.held => format!("short, held at {}", self.held),
-            _ => format!("over the limit of {}", self.held),
+    let mut json = options.json.then(take_stdout).transpose()?;
+    let (emulator, prober) = (Emulator::prepare(sh, MPS2_AN385)?, Prober::build(sh)?);
+    let is_all = options.images.is_empty();
+    let (mut table, mut faults) = (Vec::new(), Vec::new());
+    for row in ROWS.iter().filter(|row| is_all || options.images.iter().any(|it| it == row.name)) {
+        let name = row.name;
+        let figures = measure(sh, (&emulator, &prober), row, options.symbols, &mut faults);
+        let Figures { flash, static_ram, stack, instructions } =
+            figures.with_context(|| format!("{name} failed"))?;
+        let ram = static_ram + stack;
+        if let Some(json) = &mut json {
+            let line = format!(r#""flash":{flash},"ram":{ram},"instructions":{instructions}"#);
+            writeln!(json, r#"{{"image":"{name}",{line}}}"#)?;
         }
+        let [flash, ram, instructions] = [
+            ("bytes of flash", flash, row.flash),
+            ("bytes of RAM", ram, row.ram),
+            ("instructions", instructions, row.instructions),
+        ]
+        .map(|(unit, figure, limit)| {
+            if figure > limit.held {
+                faults.push(format!("{name} takes {figure} {unit}, over its {}", limit.held));
+            }
+            cell(figure, limit)
+        });
+        table.push(format!("| {name} | {flash} | {ram} | {stack} | {instructions} |"));
     }
-}
-
-pub fn run(sh: &Shell, list_symbols: bool) -> Result<()> {
-    let target = Target::prepare(sh, CORTEX_M3)?;
-    // From inside, so that the package's own Cargo configuration applies.
-    let _inside = sh.push_dir(PACKAGE_DIR);
-    target.cargo(sh, "build").arg("--bins").run()?;
-    let read = |name| Image::read(sh, &target.binary(name));
-    let (empty, messages, everything) = (read("empty")?, read("messages")?, read("everything")?);
-    let steps = trace::run(sh, &target.binary("messages"), &target.binary("host"))?;
-    let costs = Costs::measure(&messages, steps)?;
-
-    let static_ram = messages.static_ram - empty.static_ram;
-    let unwanted = messages.forbidden_symbols();
-    let rows = [
-        Row::new("Messages only: bytes of flash", messages.flash - empty.flash, 4096).held_at(6000),
-        Row::new("Messages only: bytes of RAM", static_ram + costs.resting_stack, 512),
-        Row::new("Messages only: allocator, formatting or panic symbols", unwanted.len() as u64, 0),
-        Row::new("Every feature: bytes of flash", everything.flash - empty.flash, 40 << 10)
-            .held_at(118 << 10),
-        Row::new("Instructions to send 8 bytes", costs.send, 150),
-        Row::new("Instructions to dispatch 8 bytes", costs.dispatch, 150).held_at(440),
-    ];
-    println!("| Figure | Measured | Must reach | |\n|---|--:|--:|---|");
-    for row in &rows {
-        println!("| {} | {} | {} | {} |", row.name, row.measured, row.goal, row.verdict());
-    }
-    let Costs { resting_stack, deepest_stack, reply, doorbell, .. } = costs;
-    println!("\nRAM is {static_ram} static bytes, and {resting_stack} in the frame of `main`.");
     println!(
-        "Start-up and calls take up to {} more bytes of stack.",
-        deepest_stack - resting_stack
+        "\n| Image | Flash | RAM | Stack in that | Instructions an echo |\n|---|--:|--:|--:|--:|"
     );
-    println!("A dispatch is a whole poll that finds one message, less its handler's reply.");
-    println!("A reply takes {reply} instructions, and `doorbell` takes {doorbell}.");
-    let remaining = everything.forbidden_symbols();
-    println!(
-        "With every feature, {} symbols of {} bytes are allocator, formatting or panic code.",
-        remaining.len(),
-        remaining.iter().map(|symbol| symbol.size).sum::<u64>()
-    );
-    unwanted.iter().for_each(|symbol| println!("The messages-only image links {}", symbol.name));
-    if list_symbols {
-        print_symbols("Messages only", &messages);
-        print_symbols("Every feature", &everything);
+    table.iter().for_each(|line| println!("{line}"));
+    ensure!(faults.is_empty(), "\n{}", faults.join("\n"));
+    if is_all {
+        listings::check(sh)?;
+        for row in ROWS {
+            let ran = run::on_pc(&prober, row, &mut build::for_pc(sh, row.name)?);
+            ran.with_context(|| format!("{} failed on this PC", row.name))?;
+        }
+        println!("\nEach image's source also ran on this PC, against a file.");
     }
-    let over =
-        Vec::from_iter(rows.iter().filter(|row| row.measured > row.held).map(|row| row.name));
-    ensure!(over.is_empty(), "over the limit: {}", over.join("; "));
     Ok(())
 }
 
-fn print_symbols(title: &str, image: &Image) {
-    println!("\n{title}:");
-    for symbol in image.symbols.iter().take(LISTED_SYMBOLS) {
-        println!("{:6} {}", symbol.size, symbol.name);
+fn measure(
+    sh: &Shell,
+    tools: (&Emulator, &Prober),
+    row: &Row,
+    lists_symbols: bool,
+    faults: &mut Vec<String>,
+) -> Result<Figures> {
+    let [path, empty] = build::for_cortex_m3(sh, row.name)?;
+    let (image, empty) = (Image::read(sh, &path)?, Image::read(sh, &empty)?);
+    faults.extend(symbols::faults(row, &image));
+    if lists_symbols {
+        symbols::print_bytes(row.name, &image);
     }
+    let measured = run::in_emulator(tools, row, (&path, &image))?;
+    if lists_symbols {
+        symbols::print_instructions(row.name, &image, &measured);
+    }
+    Ok(Figures {
+        flash: image.flash - empty.flash,
+        static_ram: image.static_ram - empty.static_ram,
+        stack: measured.stack,
+        instructions: measured.instructions(),
+    })
+}
+
+fn cell(figure: u64, limit: Limit) -> String {
+    match limit.goal {
+        Some(goal) if figure > goal => {
+            format!("{figure}, {} over the goal of {goal}", figure - goal)
+        }
+        Some(goal) => format!("{figure} of {goal}"),
+        None => figure.to_string(),
+    }
+}
+
+/// Returns standard output, and sends to standard error what this process and its children print.
+fn take_stdout() -> Result<File> {
+    let own = stdout().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdout(stderr())?;
+    Ok(own.into())
 }

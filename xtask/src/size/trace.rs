@@ -1,61 +1,81 @@
-//! Runs an agent in QEMU one instruction at a time, against a host in a second QEMU.
+//! Counts the instructions that a single-stepped guest runs, from QEMU's log.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use xshell::Shell;
+use anyhow::{Result, ensure};
 
-use crate::qemu::{Emulator, MPS2_AN385, Process};
+use crate::qemu::Guest;
 
-const SHARED_BYTES: u64 = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(30);
+const NAP: Duration = Duration::from_micros(500);
 
-/// The registers before one instruction.
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub stack: u64,
-    pub link: u64,
-    pub address: u64,
+/// How often the instruction at each address has run.
+pub type Counts = HashMap<u64, u64>;
+
+pub struct Trace {
+    log: BufReader<File>,
+    /// The start of a line whose end QEMU has yet to write.
+    line: String,
+    last: Option<u64>,
+    pub counts: Counts,
 }
 
-impl Step {
-    fn parse(line: &str) -> Option<Self> {
-        let mut registers = line.strip_prefix("R12=")?.split(' ').skip(1);
-        let mut next = || u64::from_str_radix(registers.next()?.split_once('=')?.1, 16).ok();
-        Some(Self { stack: next()?, link: next()?, address: next()? })
+impl Trace {
+    pub fn start(guest: &Guest) -> Result<Self> {
+        guest.tell("log exec,nochain")?;
+        let log = BufReader::new(File::open(guest.log())?);
+        Ok(Self { log, line: String::new(), last: None, counts: Counts::new() })
+    }
+
+    /// Counts until the guest has stayed at one of these `wfi` instructions for a moment.
+    pub fn until_asleep(&mut self, sleeps: &[u64]) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while self.read()? || !self.last.is_some_and(|address| sleeps.contains(&address)) {
+            ensure!(Instant::now() < deadline, "the agent does not go to sleep");
+            std::thread::sleep(NAP);
+        }
+        Ok(())
+    }
+
+    /// Returns whether there were new lines. It stops after many, as a guest may spin for ever.
+    fn read(&mut self) -> Result<bool> {
+        let mut lines = 0;
+        while lines < 100_000 && self.log.read_line(&mut self.line)? != 0 {
+            if self.line.ends_with('\n') {
+                self.last = count(&self.line, &mut self.counts);
+                self.line.clear();
+            }
+            lines += 1;
+        }
+        Ok(lines != 0)
     }
 }
 
-/// The agent's steps from its reset, for up to a minute. Dropping them ends both guests.
-pub fn run(sh: &Shell, agent: &Path, host: &Path) -> Result<impl Iterator<Item = Step> + use<>> {
-    let qemu = Emulator::prepare(sh, MPS2_AN385)?;
-    let folder = tempfile::tempdir()?;
-    let memory = folder.path().join("memory");
-    File::create(&memory)?.set_len(SHARED_BYTES)?;
-    let machine = |image: &Path| {
-        let mut command = qemu.command();
-        command.stdin(Stdio::null());
-        command.args(["-M", "mps2-an385,memory-backend=m", "-nic", "none", "-display", "none"]);
-        command.args(["-serial", "none", "-monitor", "none", "-object"]);
-        let file = memory.display();
-        command
-            .arg(format!("memory-backend-file,id=m,size={SHARED_BYTES},mem-path={file},share=on"));
-        command.arg("-kernel").arg(image);
-        command
-    };
-    let host = Process::start(machine(host).stderr(Stdio::null()))?;
-    let mut agent = machine(agent);
-    agent.args(["-singlestep", "-d", "cpu,nochain"]).stderr(Stdio::piped());
-    let mut agent = Process::start(&mut agent)?;
-    let log = BufReader::new(agent.0.stderr.take().context("QEMU has no log")?);
-    let (running, deadline) = ((agent, host, folder), Instant::now() + PATIENCE);
-    let steps = log.lines().map_while(Result::ok).filter_map(|line| Step::parse(&line));
-    Ok(steps.take_while(move |_| {
-        let _kept = &running;
-        Instant::now() < deadline
-    }))
+/// Returns the address of the instruction that a line says has run.
+fn count(line: &str, counts: &mut Counts) -> Option<u64> {
+    let mut fields = line.split_once('[')?.1.split(['/', ']']);
+    let has_run = line.starts_with("Trace");
+    let address = u64::from_str_radix(fields.nth(has_run.into())?, 16).ok()?;
+    let times = counts.entry(address).or_default();
+    // The other kind of line takes back an instruction that an interrupt has put off.
+    *times = if has_run { *times + 1 } else { times.saturating_sub(1) };
+    has_run.then_some(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Counts, count};
+
+    #[test]
+    fn counts_an_interrupted_instruction_once() {
+        let ran = "Trace 0: 0x7f10 [00800400/000001a4/00000110/ff200201] main\n";
+        let put_off = "Stopped execution of TB chain before 0x7f10 [000001a4] main\n";
+        let mut counts = Counts::new();
+        let addresses = [ran, put_off, ran].map(|line| count(line, &mut counts));
+        assert_eq!(addresses, [Some(0x1A4), None, Some(0x1A4)]);
+        assert_eq!(counts, Counts::from([(0x1A4, 1)]));
+    }
 }

@@ -1,8 +1,13 @@
-//! Start-up code alone.
-#![no_std]
-#![no_main]
+//! Start-up code and the doorbell, which the other images are measured over.
+#![cfg_attr(target_os = "none", no_std, no_main)]
 
-#[cortex_m_rt::entry]
+use standpipe_size::board;
+
+#[cfg_attr(target_os = "none", cortex_m_rt::entry)]
 fn main() -> ! {
-    standpipe_size::halt()
+    board::start();
+    loop {
+        board::sleep();
+        board::ring();
+    }
 }

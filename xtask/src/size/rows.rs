@@ -1,0 +1,79 @@
+//! The images, and the figures that each is held to.
+
+/// A figure's goal, and the most that passes.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub goal: Option<u64>,
+    pub held: u64,
+}
+
+/// A goal that has been reached.
+const fn goal(goal: u64) -> Limit {
+    Limit { goal: Some(goal), held: goal }
+}
+
+/// A figure that has no goal, and may not grow.
+const fn held(held: u64) -> Limit {
+    Limit { goal: None, held }
+}
+
+impl Limit {
+    /// For a goal that has not been reached.
+    const fn held_at(self, held: u64) -> Self {
+        Self { held, ..self }
+    }
+}
+
+pub struct Row {
+    pub name: &'static str,
+    pub flash: Limit,
+    pub ram: Limit,
+    pub instructions: Limit,
+    /// The modules of `core/src/protocols` that the image may link. `None` is all of them.
+    pub protocols: Option<&'static [&'static str]>,
+    /// The image has no allocator, formatting or panic code.
+    pub is_small: bool,
+    /// What each host asks, beside echoes.
+    pub commands: &'static [&'static str],
+    /// What the last host asks at the end.
+    pub last_command: Option<&'static str>,
+}
+
+const KIB: u64 = 1024;
+
+const fn messages(name: &'static str, [flash, ram, instructions]: [Limit; 3]) -> Row {
+    let protocols: Option<&[&str]> = Some(&["messages"]);
+    Row {
+        name,
+        flash,
+        ram,
+        instructions,
+        protocols,
+        is_small: true,
+        commands: &[],
+        last_command: None,
+    }
+}
+
+const fn transfers(name: &'static str, limits: [Limit; 3]) -> Row {
+    let protocols: Option<&[&str]> = Some(&["messages", "transfers"]);
+    Row { protocols, commands: &["transfers"], ..messages(name, limits) }
+}
+
+/// Flash, RAM and instructions.
+pub const ROWS: &[Row] = &[
+    Row {
+        is_small: false,
+        ..messages("client-messages", [held(80 * KIB), held(16 * KIB), held(13_000)])
+    },
+    Row {
+        is_small: false,
+        ..transfers("client-transfers", [held(96 * KIB), held(20 * KIB), held(13_000)])
+    },
+    Row {
+        protocols: None,
+        is_small: false,
+        last_command: Some("everything"),
+        ..messages("everything", [goal(64 * KIB).held_at(140 * KIB), held(48 * KIB), held(13_000)])
+    },
+];
