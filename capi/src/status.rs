@@ -84,7 +84,7 @@ pub(crate) fn status_of(error: Error) -> sp_status {
         PeerLost { .. } => SP_PEER_LOST,
         PeerFinished { .. } => SP_PEER_FINISHED,
         PinRefused { .. } | PeerRefused { .. } => SP_PIN_REFUSED,
-        CardFailed { .. } | WindowCorrupt | WindowSilent => SP_LINK_FAILED,
+        CardFailed { .. } | WindowCorrupt | WindowDamaged | WindowSilent => SP_LINK_FAILED,
         _ => SP_INVALID,
     }
 }

@@ -117,6 +117,8 @@ pub enum Error {
     WindowMismatch,
     #[error("the window's contents make no sense")]
     WindowCorrupt,
+    #[error("a frame in the window failed its checksum: check the cache hooks of both sides")]
+    WindowDamaged,
     #[error("the other side of the window has missed its heartbeat")]
     WindowSilent,
     #[error("the client was set up for messages only")]

@@ -97,7 +97,8 @@ pub mod port {
     pub use crate::transport::platform::{NO_CLOCK, Platform, Route};
     pub use crate::transport::ring::Geometry;
     pub use crate::window::{
-        AGENT, DirectWindow, HOST, WINDOW_FORMAT, Window, WindowHooks, WindowSetup,
+        AGENT, Agent, AgentPayload, AgentSetup, AgentWindow, DirectWindow, Event, HOST, Incoming,
+        WINDOW_FORMAT, Window, WindowHooks, WindowMemory, WindowSetup,
     };
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use standpipe_core::port::{
-    AGENT, AtomicU32, Bell, DirectWindow, HOST, Server, Window, WindowHooks, WindowSetup,
+    AGENT, AtomicU32, Bell, DirectWindow, HOST, NO_CLOCK, Server, Window, WindowHooks, WindowSetup,
 };
 use standpipe_core::{Client, Context, Error, Life, Limits, Message, SharedContext};
 
@@ -19,6 +19,8 @@ static SETUPS: [WindowSetup; 2] =
 thread_local! {
     /// What a task of lower priority does, once the running one sleeps.
     static LOWER_TASK: RefCell<Option<Box<dyn FnOnce()>>> = RefCell::default();
+    /// The clock stands still, if there is one.
+    static HAS_CLOCK: Cell<bool> = Cell::default();
     static YIELDS: Cell<usize> = Cell::default();
 }
 
@@ -30,6 +32,10 @@ impl WindowHooks for Rtos {
 
     fn abort(&self, status: u8) -> ! {
         panic!("aborted with {status}")
+    }
+
+    fn now(&self) -> u64 {
+        if HAS_CLOCK.get() { 0 } else { NO_CLOCK }
     }
 
     fn give_way(&self) {
@@ -97,8 +103,12 @@ struct Pair {
 }
 
 fn pair(is_direct: bool) -> Pair {
+    pair_with(&SETUPS[HOST], is_direct)
+}
+
+fn pair_with(host: &WindowSetup, is_direct: bool) -> Pair {
     let memory = memory();
-    let host = open(&SETUPS[HOST], memory).unwrap();
+    let host = open(host, memory).unwrap();
     assert_eq!(host.client().err(), Some(Error::WouldBlock));
     if !is_direct {
         let agent = open(&SETUPS[AGENT], memory).unwrap();
@@ -183,8 +193,8 @@ fn a_direct_agent_that_only_polls_follows_its_hosts_restart() {
 
 #[test]
 fn a_direct_agent_tells_a_host_whose_frame_or_header_is_corrupt() {
-    /// The length of the first request to the agent, and the host's epoch.
-    const WORDS: [usize; 2] = [(256 + 256) / 4 + 1, 2];
+    /// The length of the first request to the agent, and the host's state.
+    const WORDS: [usize; 2] = [(256 + 256) / 4 + 1, 6];
     for at in WORDS {
         let Pair { memory, mut host, mut agent, .. } = pair(true);
         host.try_send(AGENT, NOTE, &()).unwrap();
@@ -213,7 +223,10 @@ fn a_context_that_only_sends_is_refused_once_its_side_knows_of_a_restart() {
 fn each_poll_of_a_direct_agent_is_a_beat() {
     /// The agent's count of looks.
     const BEAT: usize = 32 + 7;
-    let Pair { memory, mut host, mut agent, .. } = pair(true);
+    let mut watching = SETUPS[HOST];
+    watching.heartbeat = 1000;
+    HAS_CLOCK.set(true);
+    let Pair { memory, mut host, mut agent, .. } = pair_with(&watching, true);
     // SAFETY: the window is leaked atomics, and has that word.
     let beats = || unsafe { memory.cast::<AtomicU32>().add(BEAT).as_ref() }.load(Relaxed);
     for _ in 0..3 {

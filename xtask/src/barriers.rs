@@ -51,8 +51,8 @@ const ON_ALL: [Expected; 3] = [
     (&["WindowLink", "9has_frame"], 1),
     (&["WindowLink", "7release"], 1),
 ];
-/// A direct window's send, and a put and a get on a mapped segment.
-const IN_PLACE: [Expected; 2] = [(&["Wire", "12send_in_slot"], 1), (&["7planner4copy"], 2)];
+/// A put and a get on a mapped segment.
+const IN_PLACE: [Expected; 1] = [(&["7planner4copy"], 2)];
 
 pub fn check(sh: &Shell) -> Result<()> {
     for Architecture { triple, features, barrier, has_narrow_release } in ARCHITECTURES {

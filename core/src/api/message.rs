@@ -62,7 +62,7 @@ impl<T: Payload + ?Sized, A: AsRef<[u32]>> Message<T, A> {
     }
 
     #[inline]
-    pub(super) fn outgoing<'a>(&'a self, payload: &'a [u8]) -> Outgoing<'a> {
+    pub(crate) fn outgoing<'a>(&'a self, payload: &'a [u8]) -> Outgoing<'a> {
         Outgoing {
             kind: T::KIND,
             number: self.number,
@@ -171,7 +171,16 @@ pub struct Piece<'a> {
     pub bytes: &'a [u8],
 }
 
-impl Piece<'_> {
+impl<'a> Piece<'a> {
+    /// The piece that a frame holds behind its arguments.
+    #[inline]
+    pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let (header, bytes) = bytes.split_first_chunk::<16>()?;
+        let [offset, total]: [u64; 2] = bytemuck::must_cast(*header);
+        let is_inside = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= total);
+        is_inside.then_some(Piece { offset, total, bytes })
+    }
+
     /// Whether the stream ends with this piece.
     pub fn is_last(&self) -> bool {
         self.total.saturating_sub(self.offset) <= self.bytes.len() as u64
@@ -184,9 +193,6 @@ impl Payload for Stream {
 
     #[inline]
     fn view<'a>(_: &Engine<'_>, bytes: &'a [u8]) -> Result<Piece<'a>, Refusal> {
-        let (header, bytes) = bytes.split_first_chunk::<16>().ok_or(Refusal::WrongPayload)?;
-        let [offset, total]: [u64; 2] = bytemuck::cast(*header);
-        let is_inside = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= total);
-        is_inside.then_some(Piece { offset, total, bytes }).ok_or(Refusal::WrongPayload)
+        Piece::decode(bytes).ok_or(Refusal::WrongPayload)
     }
 }

@@ -57,6 +57,7 @@ impl Suite {
 
     /// That of a direct window. The compiler sees through a function, and not through a constant.
     #[inline(always)]
+    #[allow(dead_code)]
     pub(crate) const fn agent() -> Self {
         Self {
             work: |engine, stack, budget| {

@@ -115,6 +115,12 @@ mod stepped {
     #[repr(transparent)]
     pub struct Stepped<A>(A);
 
+    impl AtomicU32 {
+        pub const fn new(value: u32) -> Self {
+            Self(portable_atomic::AtomicU32::new(value))
+        }
+    }
+
     impl<A> core::ops::Deref for Stepped<A> {
         type Target = A;
 

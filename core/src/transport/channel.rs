@@ -18,8 +18,6 @@ const WATCHED: u32 = 1;
 const WATCHED_WITH_FENCES: u32 = 2;
 /// No flag ever has this value.
 const NEVER: u32 = 3;
-/// The receiver wants a call for every frame.
-pub const ALWAYS_CALL: u32 = 6;
 /// An unwatched flag counts the times that it was cleared, in steps of this.
 const SPELL: u32 = 4;
 
@@ -35,22 +33,6 @@ impl Geometry {
     #[doc(hidden)]
     pub const fn half_words(self) -> usize {
         CONTROL_WORDS + 2 * self.lane_words()
-    }
-
-    /// The words in an endpoint's two halves that it writes, and that are zero in new lanes.
-    #[cfg(not(loom))]
-    pub(crate) fn each_own_counter(
-        self,
-        outgoing: &[Word],
-        incoming: &[Word],
-        mut each: impl FnMut(&Word),
-    ) {
-        for lane in 0..2 {
-            let start = CONTROL_WORDS + lane * self.lane_words();
-            self.each_counter(|at, is_consumers| {
-                if is_consumers { incoming } else { outgoing }.get(start + at).map(&mut each);
-            });
-        }
     }
 }
 
@@ -168,8 +150,7 @@ impl WatchFlags {
         // Its partner is the fence or barrier in `Rings::sweep`.
         full_fence();
         let flag = self.theirs();
-        flag == ALWAYS_CALL
-            || (flag.is_multiple_of(SPELL) && core::mem::replace(&mut self.called_in, flag) != flag)
+        flag.is_multiple_of(SPELL) && core::mem::replace(&mut self.called_in, flag) != flag
     }
 
     pub(super) fn watch(&self) {

@@ -15,13 +15,14 @@
 use core::ptr::NonNull;
 use core::slice;
 
-use crate::blocks::io_barrier::Scope;
 use crate::blocks::power::PowerOfTwo;
 use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 
 /// The unit of ring memory.
 pub type Word = AtomicU32;
+/// The longest cache line. Each line of a lane has one writer.
+pub type Line = [Word; LINE_WORDS];
 
 /// The longest frame that travels inside its slot.
 pub const INLINE_BYTES: usize = 48;
@@ -29,9 +30,9 @@ pub const INLINE_BYTES: usize = 48;
 pub const FRAME_OVERHEAD: usize = 128;
 
 const LINE: u32 = 64;
-const LINE_WORDS: usize = 16;
+pub(crate) const LINE_WORDS: usize = 16;
 /// Two lines, because processors fetch lines in pairs.
-pub(super) const CONTROL_WORDS: usize = 2 * LINE_WORDS;
+pub(crate) const CONTROL_WORDS: usize = 2 * LINE_WORDS;
 
 const SLOT_CREDIT: usize = 0;
 const AREA_CREDIT: usize = 1;
@@ -54,13 +55,9 @@ pub struct Geometry {
     slot_mask: u16,
     area: PowerOfTwo,
     payload: PowerOfTwo,
-    scope: Scope,
 }
 
 impl Geometry {
-    /// Where in a half the mark of its first request is.
-    pub(crate) const FIRST_REQUEST_MARK: usize = 2 * CONTROL_WORDS + MARK;
-
     /// A lane of `slots` frames, a power of two from 2 to 65,536, with payloads of up to `payload`
     /// bytes, a power of two from 256 bytes to 16 MiB.
     #[inline(always)]
@@ -74,7 +71,7 @@ impl Geometry {
         // at most two of the largest. So a drained lane has room for any frame.
         let (area, payload) =
             (PowerOfTwo::new(4 * payload as u32), PowerOfTwo::new(payload as u32));
-        Some(Self { slot_mask: (slots - 1) as u16, area, payload, scope: Scope::CORES })
+        Some(Self { slot_mask: (slots - 1) as u16, area, payload })
     }
 
     /// The same, with an area of at least `bytes`: zero, or a power of two up to 64 MiB.
@@ -86,12 +83,6 @@ impl Geometry {
         let area =
             if bytes as u32 > self.area() { PowerOfTwo::new(bytes as u32) } else { self.area };
         Some(Self { area, ..self })
-    }
-
-    /// The same, for a lane whose other end is another processor, such as across a window.
-    #[inline(always)]
-    pub(crate) const fn across_processors(self) -> Self {
-        Self { scope: Scope::SYSTEM, ..self }
     }
 
     /// The longest frame.
@@ -113,20 +104,6 @@ impl Geometry {
     #[doc(hidden)]
     pub const fn lane_words(self) -> usize {
         self.area_start() + self.area() as usize / 4
-    }
-
-    /// Where in a lane the credits and the marks are, and whether it is the consumer that writes each.
-    #[inline]
-    pub(super) fn each_counter(self, mut each: impl FnMut(usize, bool)) {
-        let mut at = SLOT_CREDIT;
-        while at < self.area_start() {
-            each(at, at <= AREA_CREDIT);
-            at = match at {
-                SLOT_CREDIT => AREA_CREDIT,
-                AREA_CREDIT => CONTROL_WORDS + MARK,
-                mark => mark + LINE_WORDS,
-            };
-        }
     }
 
     const fn area_start(self) -> usize {
@@ -157,14 +134,19 @@ impl End {
         Self { start, geometry, slots: 0, area: 0, credited_slots: 0, credited_area: 0 }
     }
 
+    #[inline(always)]
+    fn rewind(&mut self) {
+        (self.slots, self.area, self.credited_slots, self.credited_area) = (0, 0, 0, 0);
+    }
+
     fn at_credit(self) -> Self {
         let [slots, area] = [SLOT_CREDIT, AREA_CREDIT].map(|at| self.credit()[at].load(RELAXED));
         Self { slots, area, credited_slots: slots, credited_area: area, ..self }
     }
 
-    #[inline]
-    fn credit(&self) -> &[Word; 2] {
-        // SAFETY: the lane starts with these words.
+    #[inline(always)]
+    fn credit(&self) -> &Line {
+        // SAFETY: the lane starts with this line.
         unsafe { self.start.cast().as_ref() }
     }
 
@@ -179,6 +161,30 @@ impl End {
     fn slot(&self) -> &[Word; INLINE] {
         // SAFETY: a slot starts with these words, which are only ever used as atomics.
         unsafe { self.slot_start().cast().as_ref() }
+    }
+
+    /// The next slot with its payload, which nobody reaches as bytes.
+    #[inline(always)]
+    fn slot_line(&self) -> &Line {
+        // SAFETY: a slot is one line.
+        unsafe { self.slot_start().cast().as_ref() }
+    }
+
+    /// Where the next frame's payload is, as words, if `length` bytes were reserved for it.
+    #[inline(always)]
+    fn extent(&self, length: u32) -> Option<Extent<'_>> {
+        let Payload { start, len, area_end } = self.payload(length)?;
+        let lines = if len <= INLINE_BYTES { 0 } else { len.div_ceil(LINE as usize) };
+        // SAFETY: `payload` checked that the range is inside the lane. In the area it starts on a
+        // line, and the area is whole lines.
+        let (words, lines) = unsafe {
+            let first = start.as_ptr();
+            (
+                slice::from_raw_parts(first, len.div_ceil(4)),
+                slice::from_raw_parts(first.cast(), lines),
+            )
+        };
+        Some(Extent { words, lines, area_end })
     }
 
     /// For the producer: whether there is a slot, and the area is free up to `area_end`.
@@ -238,6 +244,24 @@ impl Payload {
     }
 }
 
+/// A payload's place, for a carrier that copies words and maintains caches.
+pub struct Extent<'a> {
+    pub words: &'a [Word],
+    /// The lines of the area that hold the words. There are none for a payload inside its slot.
+    pub lines: &'a [Line],
+    /// The area position after the payload.
+    pub area_end: u32,
+}
+
+/// The words of a slot between its mark and its payload.
+#[derive(Clone, Copy)]
+pub struct SlotFields {
+    pub len: u32,
+    pub tag: u32,
+    /// The length that was reserved, or a checksum where that length is always `len`.
+    pub extra: u32,
+}
+
 /// The sending side of a lane. If it stalls, only its own unpublished frame waits.
 pub struct Producer(End);
 
@@ -267,22 +291,69 @@ impl Producer {
         }
     }
 
-    /// The words that the consumer writes.
-    pub fn credit(&self) -> &[Word] {
+    /// The line that the consumer writes.
+    #[inline(always)]
+    pub fn credit(&self) -> &Line {
         self.0.credit()
     }
 
-    /// The words that publish the next frame.
-    pub fn slot(&self) -> &[Word] {
-        self.0.slot()
+    /// The line that publishes the next frame.
+    #[inline(always)]
+    pub fn slot(&self) -> &Line {
+        self.0.slot_line()
     }
 
-    /// Whether a frame fits by the credit that was read last.
-    pub fn knows_of_room(&self, len: usize) -> bool {
-        self.0.payload(len as u32).is_some_and(|payload| self.0.knows_of_room(payload.area_end))
+    /// Goes back to the start of the lane, as if nothing had been sent.
+    #[inline(always)]
+    pub(crate) fn rewind(&mut self) {
+        self.0.rewind();
+    }
+
+    /// Frames sent so far.
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.0.slots
+    }
+
+    /// Zeroes the marks of a lane whose memory may hold anything, and calls `written` for each slot.
+    #[inline(always)]
+    pub fn clear(&self, mut written: impl FnMut(&Line)) {
+        let mut end = End { slots: 0, ..self.0 };
+        while end.slots <= end.geometry.slot_mask() {
+            // Relaxed: the caller publishes the cleared lane.
+            end.slot()[MARK].store(0, RELAXED);
+            written(end.slot_line());
+            end.slots += 1;
+        }
+    }
+
+    /// Where a frame of `len` bytes goes next, whether or not there is room yet.
+    #[inline(always)]
+    pub fn extent(&self, len: u32) -> Option<Extent<'_>> {
+        self.0.extent(len)
+    }
+
+    /// Whether there is a slot, and the area is free up to `area_end`, by the credit last read.
+    #[inline(always)]
+    pub fn knows_of_room(&self, area_end: u32) -> bool {
+        self.0.knows_of_room(area_end)
+    }
+
+    /// Publishes the frame that was written to [`Producer::extent`]. `write_back` runs before the
+    /// slot's mark is stored, and again after.
+    #[inline(always)]
+    pub fn publish(&mut self, fields: SlotFields, area_end: u32, write_back: impl Fn(&Line)) {
+        let (slot, position) = (self.0.slot_line(), self.0.slots);
+        write_fields(self.0.slot(), fields);
+        write_back(slot);
+        // Releases the frame to the acquire in `Consumer::is_ready_or_corrupt`.
+        slot[MARK].store(mark(position), RELEASE);
+        write_back(slot);
+        (self.0.slots, self.0.area) = (position.wrapping_add(1), area_end);
     }
 
     /// Whether the credit that was read last is one that a consumer could have given.
+    #[inline(always)]
     pub fn has_sound_credit(&self) -> bool {
         let End { slots, area, credited_slots, credited_area, geometry, .. } = self.0;
         slots.wrapping_sub(credited_slots) <= geometry.slot_mask() + 1
@@ -325,18 +396,29 @@ impl Producer {
     }
 
     /// Whether there is a slot, and the area is free up to `area_end`.
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline]
     fn has_room(&mut self, area_end: u32) -> bool {
-        let end = &mut self.0;
-        // Room that is known stays so: without coherence, a second read of the credit can be stale.
-        end.knows_of_room(area_end) || {
-            // Both acquire from `Consumer::write_credit`: its reads end before we overwrite.
-            end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
-            end.credited_area = end.credit()[AREA_CREDIT].load(ACQUIRE);
-            end.knows_of_room(area_end)
+        self.0.knows_of_room(area_end) || {
+            self.read_credit();
+            self.0.knows_of_room(area_end)
         }
     }
+
+    #[inline(always)]
+    pub fn read_credit(&mut self) {
+        let end = &mut self.0;
+        // Both acquire from `Consumer::write_credit`: its reads end before we overwrite.
+        end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
+        end.credited_area = end.credit()[AREA_CREDIT].load(ACQUIRE);
+    }
+}
+
+/// Relaxed: the slot's mark publishes the fields.
+#[inline(always)]
+fn write_fields(slot: &[Word; INLINE], SlotFields { len, tag, extra }: SlotFields) {
+    slot[RESERVED].store(extra, RELAXED);
+    slot[LENGTH].store(len, RELAXED);
+    slot[TAG].store(tag, RELAXED);
 }
 
 /// Reserved room in a lane.
@@ -360,25 +442,15 @@ impl Vacancy<'_> {
     }
 
     /// Sends the first `len` bytes.
-    #[inline]
-    pub fn publish(self, tag: u32, len: usize) {
-        let scope = self.end.geometry.scope;
-        self.publish_after(tag, len, || scope.widen());
-    }
-
-    /// As [`Vacancy::publish`]. `barrier` runs once all of the frame is written but its mark.
     #[inline(always)]
-    pub fn publish_after(self, tag: u32, len: usize, barrier: impl FnOnce()) {
+    pub fn publish(self, tag: u32, len: usize) {
         self.end.slots = self.position.wrapping_add(1);
         if self.payload.len > INLINE_BYTES {
             self.end.area = self.payload.area_end;
         }
         // SAFETY: `reserve` took it from the lane, as `End::slot` does.
         let slot = unsafe { self.slot.as_ref() };
-        slot[RESERVED].store(self.payload.len as u32, RELAXED);
-        slot[LENGTH].store(len as u32, RELAXED);
-        slot[TAG].store(tag, RELAXED);
-        barrier();
+        write_fields(slot, SlotFields { len: len as u32, tag, extra: self.payload.len as u32 });
         // Releases the frame to the acquire in `Consumer::is_ready`.
         slot[MARK].store(mark(self.position), RELEASE);
     }
@@ -414,17 +486,46 @@ impl Consumer {
         self.0.slot()[MARK].load(ACQUIRE) == mark(self.0.slots)
     }
 
-    /// The words that this side writes.
-    pub fn credit(&self) -> &[Word] {
+    /// The line that this side writes.
+    #[inline(always)]
+    pub fn credit(&self) -> &Line {
         self.0.credit()
     }
 
-    /// The words that publish the next frame.
-    pub fn slot(&self) -> &[Word] {
-        self.0.slot()
+    /// The line that publishes the next frame.
+    #[inline(always)]
+    pub fn slot(&self) -> &Line {
+        self.0.slot_line()
+    }
+
+    /// Goes back to the start of the lane, as if nothing had been sent.
+    #[inline(always)]
+    pub(crate) fn rewind(&mut self) {
+        self.0.rewind();
+    }
+
+    /// Frames released so far.
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.0.slots
+    }
+
+    /// The fields of the oldest frame, once it is ready. Each is read once.
+    #[inline(always)]
+    pub fn fields(&self) -> SlotFields {
+        let slot = self.0.slot();
+        let (len, tag) = (slot[LENGTH].load(RELAXED), slot[TAG].load(RELAXED));
+        SlotFields { len, tag, extra: slot[RESERVED].load(RELAXED) }
+    }
+
+    /// Where the oldest frame's payload is, unless no frame can reserve that many bytes.
+    #[inline(always)]
+    pub fn extent(&self, reserved: u32) -> Option<Extent<'_>> {
+        self.0.extent(reserved)
     }
 
     /// As [`Consumer::is_ready`], unless the mark is none that the producer could have left.
+    #[inline(always)]
     pub fn is_ready_or_corrupt(&self) -> Result<bool, Corrupt> {
         let (position, lap) = (self.0.slots, self.0.geometry.slot_mask() + 1);
         // Acquires as `is_ready` does.
@@ -452,19 +553,23 @@ impl Consumer {
         if !self.is_ready() {
             return Ok(None);
         }
-        self.0.geometry.scope.widen();
-        let slot = self.0.slot();
-        let (len, tag) = (slot[LENGTH].load(RELAXED) as usize, slot[TAG].load(RELAXED));
-        let room = self.0.payload(slot[RESERVED].load(RELAXED));
-        let room = room.filter(|room| len <= room.len).ok_or(Corrupt)?;
+        let SlotFields { len, tag, extra: reserved } = self.fields();
+        let len = len as usize;
+        let room = self.0.payload(reserved).filter(|room| len <= room.len).ok_or(Corrupt)?;
         Ok(Some(Arrival { tag, payload: Payload { len, ..room } }))
     }
 
     /// Gives up the frame that `peek` showed, and says whether a batch of credit went back.
     #[inline]
     pub fn release(&mut self, frame: Arrival) -> bool {
+        self.release_to(frame.payload.area_end)
+    }
+
+    /// As [`Consumer::release`], for the frame whose [`Extent`] ends at `area_end`.
+    #[inline(always)]
+    pub fn release_to(&mut self, area_end: u32) -> bool {
         let end = &mut self.0;
-        (end.slots, end.area) = (end.slots.wrapping_add(1), frame.payload.area_end);
+        (end.slots, end.area) = (end.slots.wrapping_add(1), area_end);
         let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask() / 4
             || end.area.wrapping_sub(end.credited_area) >= end.geometry.area() / 4;
         if is_due {
@@ -482,13 +587,12 @@ impl Consumer {
         is_held
     }
 
+    /// Writes this side's positions, which are zero in a new lane.
     #[inline]
-    fn write_credit(&mut self) {
+    pub fn write_credit(&mut self) {
         let end = &mut self.0;
         (end.credited_slots, end.credited_area) = (end.slots, end.area);
-        end.geometry.scope.widen();
-        // Both release to `Producer::has_room`. Its stores depend on a branch on what it has read,
-        // and so come later in any scope.
+        // Both release to `Producer::has_room`.
         end.credit()[AREA_CREDIT].store(end.area, RELEASE);
         end.credit()[SLOT_CREDIT].store(end.slots, RELEASE);
     }

@@ -1,4 +1,4 @@
-//! Finds out whether an agent that has only messages has run all of its host's requests.
+//! Finds out whether an agent without teams has run all of its host's requests.
 //!
 //! Credit cannot tell, as it comes back in batches. But requests run in order, and every agent
 //! answers a request of the kind that is meant for refusals with a refusal, and runs no handler.
@@ -10,9 +10,9 @@ pub const ECHO: u32 = 0x0300_FFFF;
 pub enum Echo {
     /// Some request has been sent since the last echo request.
     Due,
-    /// An echo request is on its way. It is stale once another request has followed it.
+    /// An echo request is on its way, and is stale once another request has followed it.
     Awaited { is_stale: bool },
-    /// Every request has run. This many more of the agent's own can be older than its answer.
+    /// Every request has run. This many more requests from the agent can be older than the answer.
     Answered { older_requests: usize },
 }
 
@@ -36,7 +36,7 @@ impl Echo {
         }
     }
 
-    /// Says whether a reply with this tag is the awaited answer. A lane has `slots` frames.
+    /// Returns whether a reply with this tag is the awaited answer. A lane has `slots` frames.
     pub fn take_answer(&mut self, tag: u32, slots: usize) -> bool {
         *self = match (*self, tag) {
             (Self::Awaited { is_stale: true }, ECHO) => Self::Due,

@@ -1,17 +1,24 @@
 //! What a window needs from the system around it.
 
+use core::slice;
+
+use crate::blocks::io_barrier::io_barrier;
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Bell;
 use crate::transport::platform::NO_CLOCK;
+use crate::transport::ring::Line;
 
 /// The doorbells, caches and clock of one side of a window. Any of its contexts may call them, and
 /// none but `sleep` waits.
 pub trait WindowHooks: Sync {
-    /// Interrupts the other side. If that is still pending, or the other side polls, it does nothing.
+    /// Interrupts the other side. It can do nothing if that interrupt is pending, or that side polls.
     fn ring(&self);
 
-    /// Ends this side, after `Client::abort`.
-    fn abort(&self, status: u8) -> !;
+    /// Ends this side, after `Client::abort`. The default panics.
+    fn abort(&self, status: u8) -> ! {
+        let _ = status;
+        panic!("the client has aborted")
+    }
 
     /// A monotonic clock in nanoseconds. Only timeouts and the heartbeat read it. Without one,
     /// setting either of those is an error.
@@ -20,8 +27,8 @@ pub trait WindowHooks: Sync {
     }
 
     /// Sleeps while the bell's state is [`Bell::ASLEEP`], for at most `nanoseconds` if given.
-    /// Returning early is always allowed. It says whether it has itself taken a ring from the other
-    /// side, where no interrupt calls `doorbell`.
+    /// Returning early is always allowed. Returns `true` if the hook has itself taken a ring from
+    /// the other side, where no interrupt calls `doorbell`.
     ///
     /// Tasks that wait for the lock of a [`SharedContext`](crate::SharedContext) call it too, with
     /// that context's number. All sleeps for such a context have a limit.
@@ -52,22 +59,38 @@ pub trait WindowHooks: Sync {
     }
 
     /// Copies a frame into the window. The default stores one aligned word at a time, as device
-    /// memory demands.
+    /// memory demands. An [`Agent`](super::Agent) always does that, and calls neither this nor `read`.
     fn write(&self, to: &[AtomicU32], from: &[u32]) {
-        write_words(to, from);
+        // Relaxed: the frame's mark publishes the words.
+        to.iter().zip(from).for_each(|(to, &word)| to.store(word, RELAXED));
     }
 
     /// Copies a frame out of the window, likewise.
     fn read(&self, from: &[AtomicU32], into: &mut [u32]) {
-        read_words(from, into);
+        into.iter_mut().zip(from).for_each(|(word, from)| *word = from.load(RELAXED));
     }
 }
 
-pub(super) fn write_words(to: &[AtomicU32], from: &[u32]) {
-    // Relaxed: the frame's mark publishes them.
-    to.iter().zip(from).for_each(|(to, &word)| to.store(word, RELAXED));
+/// The other side sees these lines before any later store, and before the doorbell rings.
+#[inline(always)]
+pub fn clean(hooks: &(impl WindowHooks + ?Sized), lines: &[Line]) {
+    hooks.clean(lines.as_flattened());
+    io_barrier();
 }
 
-pub(super) fn read_words(from: &[AtomicU32], into: &mut [u32]) {
-    into.iter_mut().zip(from).for_each(|(word, from)| *word = from.load(RELAXED));
+/// Later loads of these lines are no older than any earlier load.
+#[inline(always)]
+pub fn invalidate(hooks: &(impl WindowHooks + ?Sized), lines: &[Line]) {
+    hooks.invalidate(lines.as_flattened());
+    io_barrier();
+}
+
+#[inline(always)]
+pub fn clean_line(hooks: &(impl WindowHooks + ?Sized), line: &Line) {
+    clean(hooks, slice::from_ref(line));
+}
+
+#[inline(always)]
+pub fn invalidate_line(hooks: &(impl WindowHooks + ?Sized), line: &Line) {
+    invalidate(hooks, slice::from_ref(line));
 }

@@ -1,69 +1,259 @@
-//! How two endpoints start their lanes afresh, whatever the memory held.
+//! The four lanes between two endpoints: frames in and out, with cache maintenance and checksums.
 //!
-//! Each clears the words that it writes, and then *greets* the other with both of their epochs.
-//! Neither uses a lane until it has that greeting. So no word has two writers, even across a reset.
+//! To start lanes afresh, each endpoint clears the words that it writes, and then *acknowledges*
+//! both epochs in its control line. Neither uses a lane before the other has done so. So no word has
+//! two writers, even across a reset.
+//!
+//! The control line also has the endpoint's sleep flag. A sleeper stores it and then looks at its
+//! lanes; a sender publishes and then reads it. Each has a full barrier in between, so one of the two
+//! sees the other.
 
-use core::slice;
+use super::format::control::{RECEIVER_EPOCH, SENDER_EPOCH, SLEEP_FLAG};
+use super::format::{AWAKE, Checksum, MAY_SLEEP};
+use super::hooks::{WindowHooks, clean, clean_line, invalidate, invalidate_line};
+use super::memory::{Half, LaneEnd};
+use crate::blocks::io_barrier::io_barrier;
+use crate::blocks::sync::RELAXED;
+use crate::error::Error;
+use crate::transport::Lane;
+use crate::transport::ring::{Consumer, Line, Producer, SlotFields, Word};
 
-use super::caches::Caches;
-use super::hooks::WindowHooks;
-use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
-use crate::transport::channel::ALWAYS_CALL;
-use crate::transport::ring::Geometry;
-
-/// The front of the half that an endpoint receives on: its watch flag, its epoch, and the sender's.
-pub fn greeting(half: &[AtomicU32]) -> &[AtomicU32] {
-    half.get(..3).unwrap_or_default()
+/// Why a side gives its peer up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Corrupt,
+    Damaged,
+    Silent,
 }
 
-#[cfg_attr(target_os = "none", inline(never))]
-pub fn greet(
-    incoming: &[AtomicU32],
-    [ours, theirs]: [u32; 2],
-    caches: &Caches<'_, impl WindowHooks + ?Sized>,
-) {
-    if let [flag, own, peer] = greeting(incoming) {
-        // Each releases the clearing to the acquires in `is_greeted`.
-        flag.store(ALWAYS_CALL, RELEASE);
-        own.store(ours, RELEASE);
-        peer.store(theirs, RELEASE);
+impl From<Fault> for Error {
+    #[inline(always)]
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Corrupt => Self::WindowCorrupt,
+            Fault::Damaged => Self::WindowDamaged,
+            Fault::Silent => Self::WindowSilent,
+        }
     }
-    caches.clean(greeting(incoming));
 }
 
-/// `epochs` are this endpoint's and the peer's.
-pub fn start(
-    [outgoing, incoming]: [&[AtomicU32]; 2],
-    epochs: [u32; 2],
-    caches: &Caches<'_, impl WindowHooks + ?Sized>,
-) {
-    caches.memory.geometry.each_own_counter(outgoing, incoming, |word| {
-        word.store(0, RELAXED);
-        caches.clean(slice::from_ref(word));
-    });
-    greet(incoming, epochs, caches);
+/// Writes the control line of the half that an endpoint receives on. Zeroes acknowledge nothing.
+#[inline(never)]
+pub fn acknowledge(hooks: &(impl WindowHooks + ?Sized), control: &Line, own: u32, peer: u32) {
+    // Relaxed: the cleared words have been cleaned, with a barrier.
+    control[SLEEP_FLAG].store(MAY_SLEEP, RELAXED);
+    control[RECEIVER_EPOCH].store(own, RELAXED);
+    control[SENDER_EPOCH].store(peer, RELAXED);
+    clean_line(hooks, control);
 }
 
-/// Whether the peer has started its side for these epochs. Its greeting is not in the cache.
-pub fn is_greeted(outgoing: &[AtomicU32], [ours, theirs]: [u32; 2]) -> bool {
-    matches!(greeting(outgoing), [_, peer, own] if peer.load(ACQUIRE) == theirs && own.load(ACQUIRE) == ours)
-}
-
-/// Whether the receiver of a half has changed the flag of its greeting. Only a direct window does,
-/// when a wait first finds nothing to do.
-pub fn has_changed_flag(outgoing: &[AtomicU32]) -> bool {
-    // Relaxed: it publishes nothing.
-    outgoing.first().is_some_and(|flag| flag.load(RELAXED) != ALWAYS_CALL)
-}
-
-/// Whether a peer that has greeted has sent a request on a half that nobody reads.
-pub fn has_first_request(
-    incoming: &[AtomicU32],
-    caches: &Caches<'_, impl WindowHooks + ?Sized>,
+/// Whether the receiver of a half has started its lanes for these epochs.
+#[inline(always)]
+pub fn is_acknowledged(
+    hooks: &(impl WindowHooks + ?Sized),
+    control: &Line,
+    sender: u32,
+    receiver: u32,
 ) -> bool {
-    incoming.get(Geometry::FIRST_REQUEST_MARK).is_some_and(|mark| {
-        caches.invalidate(slice::from_ref(mark));
-        // Relaxed: the frame is not read.
-        mark.load(RELAXED) != 0
-    })
+    invalidate_line(hooks, control);
+    // Relaxed: each later look at the peer's words has a barrier of its own.
+    control[RECEIVER_EPOCH].load(RELAXED) == receiver
+        && control[SENDER_EPOCH].load(RELAXED) == sender
+}
+
+/// A frame that has been copied out and checked, and is still in its lane.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub tag: u32,
+    pub len: usize,
+    area_end: u32,
+}
+
+/// One endpoint's side of a pair.
+pub struct Lanes<'s> {
+    /// The lanes are of format 2, which has checksums and sleep flags.
+    is_format_2: bool,
+    is_awake: bool,
+    own_control: &'s Line,
+    peer_control: &'s Line,
+    outgoing: [LaneEnd<'s, Producer>; 2],
+    incoming: [LaneEnd<'s, Consumer>; 2],
+}
+
+impl<'s> Lanes<'s> {
+    /// It touches nothing.
+    #[inline(always)]
+    pub fn new(outgoing: Half<'s>, incoming: Half<'s>, is_format_2: bool) -> Self {
+        Self {
+            is_format_2,
+            is_awake: false,
+            own_control: incoming.control(),
+            peer_control: outgoing.control(),
+            outgoing: [outgoing.producer(0), outgoing.producer(1)],
+            incoming: [incoming.consumer(0), incoming.consumer(1)],
+        }
+    }
+
+    /// Makes the lanes as new, and withdraws this endpoint's acknowledgement of any epochs.
+    #[inline(always)]
+    pub fn reset(&mut self, hooks: &(impl WindowHooks + ?Sized)) {
+        for lane in 0..2 {
+            self.outgoing[lane].rewind();
+            self.incoming[lane].rewind();
+        }
+        self.is_awake = false;
+        acknowledge(hooks, self.own_control, 0, 0);
+    }
+
+    /// Clears this endpoint's words of new lanes, and acknowledges the epochs. A ring follows.
+    #[inline(always)]
+    pub fn start(&mut self, hooks: &(impl WindowHooks + ?Sized), own: u32, peer: u32) {
+        for lane in 0..2 {
+            self.outgoing[lane].clear(|slot| clean_line(hooks, slot));
+            self.incoming[lane].write_credit();
+            clean_line(hooks, self.incoming[lane].credit());
+        }
+        acknowledge(hooks, self.own_control, own, peer);
+    }
+
+    /// Whether the peer has started its side of the lanes for these epochs.
+    pub fn is_started(&self, hooks: &(impl WindowHooks + ?Sized), own: u32, peer: u32) -> bool {
+        is_acknowledged(hooks, self.peer_control, own, peer)
+    }
+
+    /// Sets this endpoint's sleep flag, and returns whether that changed it. After a change to
+    /// `false`, the endpoint looks at all that it waits for once more before it sleeps.
+    #[inline(always)]
+    pub fn set_awake(&mut self, hooks: &(impl WindowHooks + ?Sized), is_awake: bool) -> bool {
+        let is_change = self.is_format_2 && self.is_awake != is_awake;
+        if is_change {
+            self.is_awake = is_awake;
+            // Relaxed: the barrier that follows has its partner in `peer_flag`.
+            self.own_control[SLEEP_FLAG].store(if is_awake { AWAKE } else { MAY_SLEEP }, RELAXED);
+            clean_line(hooks, self.own_control);
+        }
+        is_change
+    }
+
+    #[inline(always)]
+    pub fn peer_flag(&self, hooks: &(impl WindowHooks + ?Sized)) -> u32 {
+        invalidate_line(hooks, self.peer_control);
+        // Relaxed: the barrier before it has its partner in `set_awake`.
+        self.peer_control[SLEEP_FLAG].load(RELAXED)
+    }
+
+    /// After a frame or a batch of credit: whether the peer has to be rung.
+    #[inline(always)]
+    pub fn peer_may_sleep(&self, hooks: &(impl WindowHooks + ?Sized)) -> bool {
+        !self.is_format_2 || self.peer_flag(hooks) != AWAKE
+    }
+
+    /// Whether a frame of `len` bytes fits now.
+    #[inline(never)]
+    pub fn has_room(
+        &mut self,
+        hooks: &(impl WindowHooks + ?Sized),
+        lane: Lane,
+        len: usize,
+    ) -> Result<bool, Fault> {
+        let producer = &mut *self.outgoing[lane as usize];
+        let Some(area_end) = producer.extent(len as u32).map(|it| it.area_end) else {
+            return Ok(false);
+        };
+        if producer.knows_of_room(area_end) {
+            return Ok(true);
+        }
+        invalidate_line(hooks, producer.credit());
+        producer.read_credit();
+        // The peer's reads of the freed slots end before this side overwrites them.
+        io_barrier();
+        if producer.has_sound_credit() {
+            Ok(producer.knows_of_room(area_end))
+        } else {
+            Err(Fault::Corrupt)
+        }
+    }
+
+    /// Sends a frame for which [`Lanes::has_room`] has said yes. `fill` stores every word of the
+    /// payload, and adds each to the checksum.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        hooks: &(impl WindowHooks + ?Sized),
+        lane: Lane,
+        tag: u32,
+        len: usize,
+        fill: impl FnOnce(&[Word], Checksum) -> Checksum,
+    ) {
+        let (producer, len) = (&mut *self.outgoing[lane as usize], len as u32);
+        let Some(extent) = producer.extent(len) else { return };
+        let Checksum(sum) = fill(extent.words, Checksum::new(producer.position(), tag, len));
+        if !extent.lines.is_empty() {
+            clean(hooks, extent.lines);
+        }
+        let fields = SlotFields { len, tag, extra: if self.is_format_2 { sum } else { len } };
+        // A line need not be written back all at once, so the mark goes in a write-back of its own.
+        producer.publish(fields, extent.area_end, |slot| clean_line(hooks, slot));
+    }
+
+    #[inline(never)]
+    pub fn has_frame(
+        &self,
+        hooks: &(impl WindowHooks + ?Sized),
+        lane: Lane,
+    ) -> Result<bool, Fault> {
+        let consumer = &*self.incoming[lane as usize];
+        invalidate_line(hooks, consumer.slot());
+        consumer.is_ready_or_corrupt().map_err(|_| Fault::Corrupt)
+    }
+
+    /// Copies out and checks the frame for which [`Lanes::has_frame`] has said yes. `copy` loads each
+    /// word of the payload once, and adds it to the checksum.
+    #[inline(always)]
+    pub fn read(
+        &self,
+        hooks: &(impl WindowHooks + ?Sized),
+        lane: Lane,
+        copy: impl FnOnce(&[Word], Checksum) -> Checksum,
+    ) -> Result<Received, Fault> {
+        let consumer = &*self.incoming[lane as usize];
+        // The rest of the slot may have been fetched before its mark.
+        invalidate_line(hooks, consumer.slot());
+        let SlotFields { len, tag, extra } = consumer.fields();
+        let reserved = if self.is_format_2 { len } else { extra };
+        let extent = consumer.extent(reserved).ok_or(Fault::Corrupt)?;
+        let words = extent.words.get(..len.div_ceil(4) as usize).filter(|_| len <= reserved);
+        if !extent.lines.is_empty() {
+            invalidate(hooks, extent.lines);
+        }
+        let Checksum(sum) =
+            copy(words.ok_or(Fault::Corrupt)?, Checksum::new(consumer.position(), tag, len));
+        if self.is_format_2 {
+            if sum != extra {
+                return Err(Fault::Damaged);
+            }
+        } else if !self.has_frame(hooks, lane)? {
+            // A peer that resets may wipe the window, and the mark goes before the payload.
+            return Err(Fault::Corrupt);
+        }
+        Ok(Received { tag, len: len as usize, area_end: extent.area_end })
+    }
+
+    /// Frees a frame's room, and returns whether a batch of credit went back to the peer.
+    #[inline(always)]
+    pub fn release(
+        &mut self,
+        hooks: &(impl WindowHooks + ?Sized),
+        lane: Lane,
+        frame: Received,
+    ) -> bool {
+        let consumer = &mut *self.incoming[lane as usize];
+        // This side's reads of the frame end before the peer can hear that its room is free.
+        io_barrier();
+        let has_credited = consumer.release_to(frame.area_end);
+        if has_credited {
+            clean_line(hooks, consumer.credit());
+        }
+        has_credited
+    }
 }

@@ -1,231 +1,228 @@
-//! A context's frames through a window: copied whole before they are looked at, with the cache
-//! maintained around each access.
-#![allow(unsafe_code)]
+//! A context's [`Link`] through a window. Frames are copied whole before they are looked at.
 
 use core::mem;
-use core::ptr::NonNull;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::caches::Caches;
 use super::echo::{ECHO, Echo};
-use super::hooks::{WindowHooks, read_words, write_words};
-use super::lanes;
-use super::layout::{AGENT, HOST};
-use super::station::{Fault, Station};
+use super::format::{AGENT, HOST, MAY_SLEEP};
+use super::heartbeat::{self, Watchdog};
+use super::hooks::WindowHooks;
+use super::lanes::{Fault, Lanes, Received};
+use super::memory::Half;
+use super::peer::Profile;
+use super::side::{FaultRecord, Side};
+use super::sleep::SharedContexts;
 use crate::blocks::storage::{Carver, room_for};
-use crate::blocks::sync::AtomicU32;
+use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::Tag;
 use crate::engine::setup::Setup;
 use crate::protocol_set::Protocols;
 use crate::protocols::messages;
 use crate::transport::Lane;
 use crate::transport::bell::{Bell, Reasons};
-use crate::transport::channel::Channel;
 use crate::transport::link::{Envelope, Link, Loan};
 use crate::transport::presence::{Life, Presence};
-use crate::transport::ring::{Arrival, Geometry, INLINE_BYTES};
+use crate::transport::ring::Geometry;
 
-const MILLISECOND: u64 = 1_000_000;
-/// A side that sleeps wakes this often in the other's patience, or in its own.
-const BEATS: u64 = 4;
+/// What the links of one side share.
+pub struct Links<'s> {
+    pub side: Side<'s>,
+    pub shared_contexts: SharedContexts,
+    pub fault: FaultRecord,
+    /// The bytes in the peer's segment, as of the last start of a pair. Relaxed: it stands alone.
+    pub peer_segment: AtomicU32,
+    /// Between this side's contexts. They are not in the window, where the peer could wipe them.
+    local_halves: &'s [AtomicU32],
+}
+
+impl<'s> Links<'s> {
+    pub const fn room_for(contexts: usize, geometry: Geometry) -> usize {
+        room_for::<AtomicU32>(contexts * contexts * geometry.half_words())
+    }
+
+    pub fn carve(side: Side<'s>, carver: &mut Carver<'s>) -> Option<Self> {
+        let words = side.bells.len().pow(2) * side.handshake.layout.geometry().half_words();
+        let (shared_contexts, fault, peer_segment) = Default::default();
+        Some(Self {
+            side,
+            shared_contexts,
+            fault,
+            peer_segment,
+            local_halves: carver.table(words)?,
+        })
+    }
+
+    /// The profile of an epoch of the peer, unless that epoch is over.
+    pub fn profile_of(&self, epoch: u32) -> Option<Profile> {
+        let (_, profile) = self.side.read_peer().ok().filter(|it| it.0 == epoch)?;
+        self.peer_segment.store(profile.segment, RELAXED);
+        Some(profile)
+    }
+
+    /// Why the peer's present epoch was given up, if it was.
+    pub fn present_fault(&self) -> Option<Fault> {
+        let (epoch, fault) = self.fault.get()?;
+        (epoch == self.side.handshake.peer().epoch).then_some(fault)
+    }
+
+    fn local_half(&self, from: usize, to: usize) -> Option<Half<'s>> {
+        let index = from / 2 * self.side.bells.len() + to / 2;
+        Half::within(self.local_halves, self.side.handshake.layout.geometry(), index)
+    }
+}
+
+/// The hooks between the endpoints of one side, which share their caches and have ordinary memory.
+struct Local;
+
+impl WindowHooks for Local {
+    fn ring(&self) {}
+}
 
 #[derive(Default)]
-struct Pair {
-    /// The peer's, for which this side has started the lanes.
+struct Pair<'s> {
+    /// The peer's epoch that this pair is for.
     epoch: u32,
-    /// There is one from the peer's greeting until either gives up.
-    channel: Option<Channel>,
+    /// There are none before the peer's profile has been read, or after either side has given up.
+    lanes: Option<Lanes<'s>>,
+    /// The peer has started its side of the lanes.
+    is_open: bool,
     is_over: bool,
-    /// The peer has sent a frame that is no message.
-    has_all_protocols: bool,
+    protocols: Option<Protocols>,
     echo: Echo,
 }
 
 pub struct WindowLink<'s> {
-    station: &'s Station<'s>,
+    links: &'s Links<'s>,
     endpoint: usize,
-    pairs: &'s mut [Pair],
+    pairs: &'s mut [Pair<'s>],
     outgoing: &'s mut [u64],
     /// Twice the peer, plus the lane, that was looked at last.
     turn: usize,
     /// The frame that `peek` showed last.
-    shown: Option<Arrival>,
-    /// The other side's count of looks, and when that was first seen.
-    pulse: (u32, u64),
+    shown: Option<Received>,
+    watchdog: Watchdog,
     /// Of both sides, as of the last poll.
     presences: [Presence; 2],
 }
 
-/// The memory between two endpoints. Those of one side share their caches, and have ordinary memory.
-struct Path<'s>(Option<Caches<'s, dyn WindowHooks + 's>>);
-
-impl Path<'_> {
-    fn clean(&self, words: &[AtomicU32]) {
-        self.0.as_ref().inspect(|caches| caches.clean(words));
-    }
-
-    fn invalidate(&self, words: &[AtomicU32]) {
-        self.0.as_ref().inspect(|caches| caches.invalidate(words));
-    }
-
-    fn write(&self, to: &[AtomicU32], from: &[u32]) {
-        match &self.0 {
-            Some(caches) => caches.hooks.write(to, from),
-            None => write_words(to, from),
-        }
-    }
-
-    fn read(&self, from: &[AtomicU32], into: &mut [u32]) {
-        match &self.0 {
-            Some(caches) => caches.hooks.read(from, into),
-            None => read_words(from, into),
-        }
-    }
-}
-
-// SAFETY: the frame that it has shown is in the window, which belongs to no thread.
-unsafe impl Send for WindowLink<'_> {}
-
 impl<'s> WindowLink<'s> {
     pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
         room_for::<Self>(1)
-            + room_for::<Pair>(setup.endpoints())
+            + room_for::<Pair<'_>>(setup.endpoints())
             + 2 * room_for::<u64>(geometry.max_frame() / 8)
     }
 
-    /// Greets the other side's endpoints. It also gives room for a frame that has arrived.
+    /// Starts the lanes to every endpoint. It also gives room for a frame that has arrived.
     pub fn carve(
-        station: &'s Station<'s>,
+        links: &'s Links<'s>,
         context: usize,
         carver: &mut Carver<'s>,
     ) -> Option<(&'s mut Self, &'s mut [u64])> {
-        let memory = &station.liaison.memory;
-        let (setup, words) = (&memory.setup.setup, memory.geometry.max_frame() / 8);
+        let (setup, handshake) = (&links.side.setup.setup, links.side.handshake);
+        let words = handshake.layout.geometry().max_frame() / 8;
         let (pairs, outgoing) = (carver.table(setup.endpoints())?, carver.table(words)?);
-        let (endpoint, pulse) =
-            (setup.endpoint(setup.rank, context), (0, station.liaison.hooks.now()));
         let link = carver.place(Self {
-            station,
-            endpoint,
+            links,
+            endpoint: setup.endpoint(setup.rank, context),
             pairs,
             outgoing,
             turn: 0,
             shown: None,
-            pulse,
+            watchdog: Watchdog::new(handshake.hooks),
             presences: Default::default(),
         })?;
-        (0..setup.endpoints())
-            .for_each(|peer| link.start(peer, station.liaison.presence(peer).epoch));
+        (0..setup.endpoints()).for_each(|peer| link.restart(peer, handshake.presence(peer).epoch));
         Some((link, carver.table(words)?))
     }
 
-    fn path(&self, peer: usize) -> Path<'s> {
-        Path((peer % 2 == self.station.other()).then_some(self.station.liaison.caches()))
+    fn hooks(&self, peer: usize) -> &'s dyn WindowHooks {
+        if self.links.side.is_remote(peer) { self.links.side.hooks() } else { &Local }
     }
 
     /// This side's epoch, and the peer's.
     fn epochs(&self, peer: usize) -> [u32; 2] {
-        [self.station.liaison.presence(self.endpoint).epoch, self.pairs[peer].epoch]
+        [self.links.side.handshake.epoch(), self.pairs[peer].epoch]
     }
 
-    fn start(&mut self, peer: usize, epoch: u32) {
-        let liaison = &self.station.liaison;
+    fn restart(&mut self, peer: usize, epoch: u32) {
         self.pairs[peer] = Pair { epoch, ..Pair::default() };
-        if peer % 2 == self.station.other() {
-            let halves = [liaison.half(self.endpoint, peer), liaison.half(peer, self.endpoint)];
-            lanes::start(halves, self.epochs(peer), &liaison.caches());
-            self.station.call(peer);
-        }
+        self.start(peer);
     }
 
-    fn channel(&mut self, peer: usize) -> Option<&mut Channel> {
-        if self.pairs.get(peer).is_some_and(|pair| pair.channel.is_none() && !pair.is_over) {
-            let memory = &self.station.liaison.memory;
-            let (outgoing, incoming) =
-                (self.station.half(self.endpoint, peer), self.station.half(peer, self.endpoint));
-            self.path(peer).invalidate(lanes::greeting(outgoing));
-            let is_ready =
-                peer % 2 != self.station.other() || lanes::is_greeted(outgoing, self.epochs(peer));
-            self.pairs[peer].channel = is_ready.then(|| {
-                let [outgoing, incoming] =
-                    [outgoing, incoming].map(|half| NonNull::from(half).cast());
-                // SAFETY: both ends' words have been cleared, and the halves outlive the link. Their
-                // frames are reached as words alone, so nothing relies on the peer.
-                unsafe { Channel::attach(outgoing, incoming, memory.geometry, false) }
-            });
+    /// Starts this endpoint's side of the lanes to a peer, unless the peer's header is unreadable.
+    fn start(&mut self, peer: usize) -> Option<()> {
+        let (links, own, [ours, theirs]) = (self.links, self.endpoint, self.epochs(peer));
+        let (side, pair) = (&links.side, &mut self.pairs[peer]);
+        if !side.is_remote(peer) {
+            let (outgoing, incoming) = (links.local_half(own, peer)?, links.local_half(peer, own)?);
+            pair.lanes = Some(Lanes::new(outgoing, incoming, false));
+            (pair.is_open, pair.protocols) = (true, Some(side.setup.protocols()));
+            return Some(());
         }
-        self.pairs.get_mut(peer)?.channel.as_mut()
+        let Profile { is_format_2, protocols, .. } = links.profile_of(theirs)?;
+        let lanes = Lanes::new(side.half(own, peer), side.half(peer, own), is_format_2);
+        pair.lanes.insert(lanes).start(side.hooks(), ours, theirs);
+        pair.protocols = protocols;
+        side.call(peer);
+        Some(())
     }
 
-    /// A lane makes no sense. A peer that has reset has cleared its words, which is no fault.
-    fn give_up(&mut self, peer: usize) {
+    /// The lanes to a peer, once both sides have started them.
+    fn lanes(&mut self, peer: usize) -> Option<&mut Lanes<'s>> {
+        let pair = self.pairs.get(peer).filter(|pair| !pair.is_over)?;
+        if !pair.is_open {
+            if pair.lanes.is_none() {
+                self.start(peer)?;
+            }
+            let ([ours, theirs], hooks) = (self.epochs(peer), self.hooks(peer));
+            let pair = &mut self.pairs[peer];
+            pair.is_open = pair.lanes.as_ref()?.is_started(hooks, ours, theirs);
+        }
         let pair = &mut self.pairs[peer];
-        (pair.channel, pair.is_over) = (None, true);
-        let other = self.station.liaison.presence(self.station.other()).epoch;
-        let epoch = if peer % 2 == self.station.other() { pair.epoch } else { other };
-        self.station.dismiss(epoch, Fault::Corrupt);
-        if peer % 2 != self.station.other() {
+        pair.lanes.as_mut().filter(|_| pair.is_open)
+    }
+
+    /// Ends a pair whose lanes make no sense. A peer that has reset is no fault.
+    fn give_up(&mut self, peer: usize, fault: Fault) {
+        let (side, pair) = (&self.links.side, &mut self.pairs[peer]);
+        (pair.lanes, pair.is_over) = (None, true);
+        let epoch = if side.is_remote(peer) { pair.epoch } else { side.handshake.peer().epoch };
+        side.give_up(epoch, fault, &self.links.fault);
+        if !side.is_remote(peer) {
             // No restart of the other side would mend this side's own lanes.
-            self.station.liaison.leave(Life::Lost);
+            side.handshake.leave(Life::Lost);
         }
+    }
+
+    /// Runs a step on a peer's lanes if they are open, and gives the peer up if the step fails.
+    fn with_lanes<T>(
+        &mut self,
+        peer: usize,
+        step: impl FnOnce(&mut Lanes<'s>, &'s dyn WindowHooks) -> Result<T, Fault>,
+    ) -> Option<T> {
+        let hooks = self.hooks(peer);
+        step(self.lanes(peer)?, hooks).inspect_err(|&fault| self.give_up(peer, fault)).ok()
     }
 
     fn has_frame(&mut self, peer: usize, lane: Lane) -> bool {
-        let path = self.path(peer);
-        let Some(consumer) = self.channel(peer).map(|it| &it.incoming[lane as usize]) else {
-            return false;
-        };
-        path.invalidate(consumer.slot());
-        let is_ready = consumer.is_ready_or_corrupt();
-        if is_ready.is_err() {
-            self.give_up(peer);
-        }
-        is_ready.unwrap_or(false)
+        self.with_lanes(peer, |lanes, hooks| lanes.has_frame(hooks, lane)) == Some(true)
     }
 
-    /// Looks at the other side's header, and at whether that still changes.
-    fn check_pulse(&mut self) {
-        let liaison = &self.station.liaison;
-        let patience = u64::from(liaison.memory.setup.heartbeat) * MILLISECOND;
-        if patience == 0 {
-            return self.station.look();
-        }
-        // The time first, so that a pause of this side in between does not count against the other.
-        let (now, other) = (liaison.hooks.now(), liaison.presence(self.station.other()));
-        self.station.look();
-        match liaison.pulse() {
-            [beat, _] if beat != self.pulse.0 || other.life != Life::Alive => {
-                self.pulse = (beat, liaison.hooks.now())
-            }
-            _ if now.saturating_sub(self.pulse.1) > patience => {
-                self.station.dismiss(other.epoch, Fault::Silent)
-            }
-            _ => {}
+    /// Follows a frame or a batch of credit.
+    fn notify(&mut self, peer: usize) {
+        if self.with_lanes(peer, |lanes, hooks| Ok(lanes.peer_may_sleep(hooks))) == Some(true) {
+            self.links.side.call(peer);
         }
     }
 }
 
 impl Link for WindowLink<'_> {
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
-        let (path, epoch) = (self.path(peer), self.station.liaison.presence(peer).epoch);
-        // The peer has restarted, and the next poll says so. Until then a frame would be lost.
-        if self.pairs.get(peer).is_some_and(|pair| pair.epoch != epoch) {
-            return false;
-        }
-        let Some(producer) = self.channel(peer).map(|it| &mut it.outgoing[lane as usize]) else {
-            return false;
-        };
-        if producer.knows_of_room(len) {
-            return true;
-        }
-        path.invalidate(producer.credit());
-        let has_room = producer.reserve(len).is_some();
-        if !producer.has_sound_credit() {
-            self.give_up(peer);
-            return false;
-        }
-        has_room
+        // If the peer has restarted, the next poll says so. Until then a frame would be lost.
+        let epoch = self.links.side.handshake.presence(peer).epoch;
+        self.pairs.get(peer).is_some_and(|pair| pair.epoch == epoch)
+            && self.with_lanes(peer, |lanes, hooks| lanes.has_room(hooks, lane, len)) == Some(true)
     }
 
     fn buffer(&mut self, _: Envelope) -> &mut [u8] {
@@ -233,54 +230,43 @@ impl Link for WindowLink<'_> {
     }
 
     fn commit(&mut self, Envelope { peer, lane, epochs, tag, len }: Envelope) {
-        let path = self.path(peer);
-        // One for an epoch that has ended is dropped, and so is one that a corrupt lane refuses.
-        let pair = self.pairs.get_mut(peer).filter(|pair| pair.epoch == epochs[1]);
-        let Some(producer) =
-            pair.and_then(|it| it.channel.as_mut()).map(|it| &mut it.outgoing[lane as usize])
-        else {
-            return;
-        };
-        // SAFETY: the slot is in a half, which outlives the link.
-        let slot = unsafe { NonNull::from(producer.slot()).as_ref() };
-        let Some(vacancy) = producer.reserve(len) else { return };
-        path.write(vacancy.words(), &cast_slice(self.outgoing)[..len.div_ceil(4)]);
-        if len > INLINE_BYTES {
-            path.clean(vacancy.words());
-        }
-        // A line need not be written back all at once, so the mark goes in a write-back of its own.
-        vacancy.publish_after(tag, len, || path.clean(slot));
-        path.clean(slot);
+        let hooks = self.hooks(peer);
+        // A frame for an epoch that has ended is dropped.
+        let pair = self.pairs.get_mut(peer).filter(|pair| pair.is_open && pair.epoch == epochs[1]);
+        let Some(Pair { lanes: Some(lanes), echo, .. }) = pair else { return };
+        let frame = &cast_slice(self.outgoing)[..len.div_ceil(4)];
+        lanes.send(hooks, lane, tag, len, |words, checksum| {
+            hooks.write(words, frame);
+            checksum.add_all(frame)
+        });
         if lane == Lane::Request {
-            self.pairs[peer].echo.note_request_sent();
+            echo.note_request_sent();
         }
-        self.station.call(peer);
+        self.notify(peer);
     }
 
     fn progress(&mut self) {
-        self.check_pulse();
+        let Links { side, fault, .. } = self.links;
+        let watched = side.handshake.peer();
+        let is_silent = watched.life == Life::Alive && self.watchdog.has_expired(side.handshake);
+        side.follow();
         // Whoever saw a change first may be stopped before it has rung this context.
-        let presences = [HOST, AGENT].map(|rank| self.station.liaison.presence(rank));
+        let presences = [HOST, AGENT].map(|rank| side.handshake.presence(rank));
         if mem::replace(&mut self.presences, presences) != presences {
-            self.station.ring(self.endpoint / 2, Reasons::PRESENCE);
+            self.watchdog = Watchdog::new(side.hooks());
+            side.ring(self.endpoint / 2, Reasons::PRESENCE);
+        } else if is_silent {
+            side.give_up(watched.epoch, Fault::Silent, fault);
         }
     }
 
     fn protocols_of(&self, peer: usize) -> Option<Protocols> {
-        let liaison = &self.station.liaison;
-        // A direct window is an agent with one context.
-        let may_be_direct = (self.endpoint, peer, self.pairs.len()) == (HOST, AGENT, 2);
-        if !may_be_direct || self.pairs[peer].has_all_protocols {
-            return Some(Protocols::all());
-        }
-        // Some firmware does not say in its header that it is direct.
-        let outgoing = liaison.half(HOST, AGENT);
-        liaison.caches().invalidate(lanes::greeting(outgoing));
-        if liaison.is_other_direct() || lanes::has_changed_flag(outgoing) {
-            Some(Protocols::MESSAGES)
-        } else {
-            None
-        }
+        let pair = self.pairs.get(peer)?;
+        // In format 1, only an agent that has nothing but messages ever changes its sleep flag.
+        let has_changed_flag = |lanes: &Lanes<'_>| lanes.peer_flag(self.hooks(peer)) != MAY_SLEEP;
+        pair.protocols.or_else(|| {
+            pair.lanes.as_ref().is_some_and(has_changed_flag).then_some(Protocols::MESSAGES)
+        })
     }
 
     fn is_quiet_with(&mut self, peer: usize) -> bool {
@@ -300,63 +286,69 @@ impl Link for WindowLink<'_> {
     }
 
     fn sleep(&mut self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        if !self.arm() {
+            return;
+        }
         let context = self.endpoint / 2;
-        let nanoseconds = self.station.shared_contexts.limit(context, nanoseconds);
+        let nanoseconds = self.links.shared_contexts.limit(context, nanoseconds);
         let limits = [nanoseconds, self.longest_sleep()].into_iter().flatten();
-        if self.station.liaison.hooks.sleep(context, bell, limits.min()) {
-            self.station.ring_all(Reasons::NUDGE);
+        if self.links.side.hooks().sleep(context, bell, limits.min()) {
+            self.links.side.ring_all(Reasons::NUDGE);
         }
     }
 
+    /// Asks every peer for rings. If that is news to one, its frames or its credit may have come
+    /// without a ring, so the context polls once more.
+    fn arm(&mut self) -> bool {
+        let (hooks, mut was_armed) = (self.links.side.hooks(), true);
+        for lanes in self.pairs.iter_mut().filter_map(|pair| pair.lanes.as_mut()) {
+            was_armed &= !lanes.set_awake(hooks, false);
+        }
+        was_armed
+    }
+
     fn longest_sleep(&self) -> Option<u64> {
-        let liaison = &self.station.liaison;
-        let patiences = [liaison.memory.setup.heartbeat, liaison.pulse()[1]].into_iter();
-        patiences.filter(|&it| it != 0).min().map(|it| u64::from(it) * MILLISECOND / BEATS)
+        heartbeat::longest_sleep(self.links.side.handshake)
     }
 
     fn part(&mut self, peer: usize, presence: Presence) {
         if presence.life == Life::Alive {
             if self.pairs[peer].epoch != presence.epoch {
-                self.start(peer, presence.epoch);
+                self.restart(peer, presence.epoch);
             }
-        } else if self.station.liaison.presence(self.endpoint).life == Life::Alive
+        } else if self.links.side.handshake.life() == Life::Alive
             && self.pairs[peer].epoch == presence.epoch
         {
-            // If the other side has not gone, one of its frames made no sense.
-            self.give_up(peer);
+            // If the peer has not gone, one of its frames made no sense.
+            self.give_up(peer, Fault::Corrupt);
         }
     }
 
     fn peek(&mut self, into: &mut [u8]) -> Option<(Envelope, Option<Loan>)> {
+        let longest = self.links.side.handshake.layout.geometry().max_frame();
+        let into: &mut [u32] = cast_slice_mut(into.get_mut(..longest)?);
         for _ in 0..2 * self.pairs.len() {
             self.turn = (self.turn + 1) % (2 * self.pairs.len());
             let (peer, lane) = (self.turn / 2, [Lane::Request, Lane::Reply][self.turn % 2]);
             if !self.has_frame(peer, lane) {
                 continue;
             }
-            let ([ours, theirs], path) = (self.epochs(peer), self.path(peer));
-            let consumer = &self.channel(peer)?.incoming[lane as usize];
-            // The rest of the slot may have been fetched before its mark.
-            path.invalidate(consumer.slot());
-            let Ok(Some(arrival)) = consumer.peek() else {
-                self.give_up(peer);
-                continue;
-            };
-            // SAFETY: the half outlives the link.
-            let words = unsafe { arrival.words() };
-            path.invalidate(words);
-            path.read(words, cast_slice_mut(into.get_mut(..4 * words.len())?));
-            if !self.has_frame(peer, lane) {
-                // A peer that resets may clear the window, and the mark goes before the payload.
-                self.give_up(peer);
-                continue;
-            }
-            let (tag, len) = (arrival.tag, arrival.len());
-            self.shown = Some(arrival);
+            self.shown = self.with_lanes(peer, |lanes, hooks| {
+                lanes.read(hooks, lane, |words, checksum| {
+                    let into = &mut into[..words.len()];
+                    hooks.read(words, into);
+                    checksum.add_all(into)
+                })
+            });
+            let Some(Received { tag, len, .. }) = self.shown else { continue };
+            let [ours, theirs] = self.epochs(peer);
             let envelope = Envelope { peer, lane, epochs: [theirs, ours], tag, len };
-            let (pair, setup) = (&mut self.pairs[peer], self.station.liaison.memory.setup);
-            pair.has_all_protocols |= Tag(tag).protocol() != messages::PROTOCOL;
-            if lane == Lane::Reply && pair.echo.take_answer(tag, setup.setup.limits.ring_slots) {
+            let (pair, limits) = (&mut self.pairs[peer], &self.links.side.setup.setup.limits);
+            if Tag(tag).protocol() != messages::PROTOCOL {
+                // In format 1, a side that has more than messages has every protocol.
+                pair.protocols.get_or_insert(Protocols::all());
+            }
+            if lane == Lane::Reply && pair.echo.take_answer(tag, limits.ring_slots) {
                 self.release(envelope);
                 continue;
             }
@@ -366,22 +358,23 @@ impl Link for WindowLink<'_> {
     }
 
     fn release(&mut self, Envelope { peer, lane, .. }: Envelope) {
-        let (path, shown) = (self.path(peer), self.shown.take());
+        let Some(frame) = self.shown.take() else { return };
         if let Some(pair) = self.pairs.get_mut(peer).filter(|_| lane == Lane::Request) {
             pair.echo.note_request_released();
         }
-        let consumer = self.channel(peer).map(|it| &mut it.incoming[lane as usize]);
-        if let Some((consumer, arrival)) = consumer.zip(shown)
-            && consumer.release(arrival)
-        {
-            path.clean(consumer.credit());
-            self.station.call(peer);
+        let is_awake = self.links.side.setup.announces_sleep;
+        let has_credited = self.with_lanes(peer, |lanes, hooks| {
+            lanes.set_awake(hooks, is_awake);
+            Ok(lanes.release(hooks, lane, frame))
+        });
+        if has_credited == Some(true) {
+            self.notify(peer);
         }
     }
 
     fn has_frames_from(&mut self, peer: usize) -> bool {
-        // Those of a side that was dismissed are not run.
-        self.station.fault().is_none()
+        // The frames of a side that was given up are not run.
+        self.links.present_fault().is_none()
             && (self.has_frame(peer, Lane::Request) || self.has_frame(peer, Lane::Reply))
     }
 }

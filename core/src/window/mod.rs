@@ -1,22 +1,35 @@
-//! A client of two ranks that share one range of memory: a host, and an agent such as a
-//! co-processor. It is a platform, and so sits beside the API, on top of the other layers.
+//! Two ranks that share one range of memory: a host, and an agent such as a co-processor.
 //!
 //! The two need have nothing else in common: no word size, no atomics across cores, no coherent
 //! caches and no order of booting. `docs/window-format.md` gives the format.
+//!
+//! | Layer | Files |
+//! |---|---|
+//! | The format, and checked views of the memory | `format`, `memory`, `hooks` |
+//! | What every side does | `handshake`, `heartbeat`, `lanes` |
+//! | [`Agent`], which needs nothing more | `agent` |
+//! | [`Window`], the platform of a full client | `setup`, `peer`, `side`, `link`, `echo`, `sleep`, `platform`, `direct` |
 
-mod caches;
-mod copying;
+mod agent;
 mod direct;
 mod echo;
+mod format;
+mod handshake;
+mod heartbeat;
 mod hooks;
 mod lanes;
-mod layout;
-mod liaison;
 mod link;
+mod memory;
+mod peer;
+mod platform;
+mod setup;
+mod side;
 mod sleep;
-mod station;
 
-pub use self::copying::Window;
+pub use self::agent::{Agent, AgentPayload, AgentSetup, AgentWindow, Event, Incoming};
 pub use self::direct::DirectWindow;
+pub use self::format::{AGENT, HOST, WINDOW_FORMAT};
 pub use self::hooks::WindowHooks;
-pub use self::layout::{AGENT, HOST, WINDOW_FORMAT, WindowSetup};
+pub use self::memory::WindowMemory;
+pub use self::platform::Window;
+pub use self::setup::WindowSetup;

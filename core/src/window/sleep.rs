@@ -1,4 +1,4 @@
-//! Lets those that wait for a shared context's lock use the `sleep` hook, beside its holder.
+//! Lets tasks that wait for a shared context's lock use the `sleep` hook, beside the lock's holder.
 
 use super::hooks::WindowHooks;
 use crate::blocks::sync::{AtomicU32, RELAXED};
@@ -26,7 +26,7 @@ impl SharedContexts {
     }
 }
 
-/// Sleeps on a bell that nobody rings, and says whether the hook has taken the other side's ring.
+/// Sleeps on a bell that nobody rings, and returns whether the hook has taken the other side's ring.
 pub fn pause(hooks: &(impl WindowHooks + ?Sized), context: usize, nanoseconds: u64) -> bool {
     let state = AtomicU32::default();
     state.store(Bell::ASLEEP, RELAXED);

@@ -14,6 +14,8 @@ use super::Doorbell;
 /// The longest that a side without a doorbell sleeps between two looks.
 const NAP: Duration = Duration::from_micros(200);
 
+/// The [`WindowHooks`] of a Linux program. [`Window::into_agent_parts`](super::Window::into_agent_parts)
+/// makes them.
 pub struct Hooks {
     doorbell: Box<dyn Doorbell>,
     /// For each context, once the agent has said how many there are.
@@ -23,11 +25,11 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn new(doorbell: Box<dyn Doorbell>, exit: fn(u8) -> !) -> Self {
+    pub(super) fn new(doorbell: Box<dyn Doorbell>, exit: fn(u8) -> !) -> Self {
         Self { doorbell, alarms: OnceLock::new(), start: Instant::now(), exit }
     }
 
-    pub fn make_alarms(&self, contexts: usize) -> io::Result<()> {
+    pub(super) fn make_alarms(&self, contexts: usize) -> io::Result<()> {
         let alarms =
             (0..contexts).map(|_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK));
         let alarms = alarms.collect::<Result<_, _>>()?;

@@ -4,9 +4,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{slice, thread};
+use std::{mem, process, slice, thread};
 
-use standpipe_core::port::{self, AGENT, HOST, WindowSetup};
+use standpipe_core::port::{self, AGENT, HOST, WindowMemory, WindowSetup};
 use standpipe_core::{Client, Error};
 
 use super::Window;
@@ -20,7 +20,7 @@ use crate::{Config, JobError, Result, reports};
 const RETRY: Duration = Duration::from_millis(1);
 /// The most that an agent's limits can make its host reserve.
 const MOST_STORAGE: usize = 1 << 30;
-/// An agent's, unless it is set.
+/// The segment's bytes, unless they are set.
 const SEGMENT: u64 = 1 << 20;
 
 /// This program's side of a window. It is a [`Client`] of two ranks, [`HOST`] and [`AGENT`].
@@ -41,8 +41,8 @@ impl Config {
     /// Joins the other side of a window, which may start before or after, within
     /// [`Config::join_timeout`].
     ///
-    /// A host takes from its agent the limits that both have to have: contexts, exposures, teams,
-    /// and the sizes of rings, mediums, scratch areas and segments.
+    /// A host takes from its agent the limits that both have to have: contexts, teams, and the sizes
+    /// of rings, mediums and scratch areas. Its segment is its own, unless the agent maps both.
     pub fn window(&self, window: Window) -> Result<WindowJob> {
         let Window { memory, doorbell, heartbeat, as_agent } = window;
         let (hooks, deadline) = (Arc::new(Hooks::new(doorbell, self.exit)), self.join_deadline());
@@ -55,6 +55,8 @@ impl Config {
         own.limits.segment = self.segment.unwrap_or(SEGMENT);
         setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
         setup.maps_segments = as_agent.unwrap_or(false);
+        // Only blocking calls wait for the doorbell here.
+        setup.announces_sleep = true;
         let memory = Arc::new(memory);
         loop {
             match self.meet(setup, &memory, &hooks, deadline) {
@@ -137,11 +139,33 @@ impl Config {
     }
 }
 
+impl Window {
+    /// The memory and the hooks for firmware's own [`Agent`](port::Agent), so that it can run on a
+    /// PC against a file. Both last for the rest of the program.
+    pub fn into_agent_parts(self) -> Result<(WindowMemory<'static>, &'static Hooks)> {
+        let bytes = self.memory.bytes();
+        if !bytes.addr().get().is_multiple_of(align_of::<u32>()) {
+            return Err(Error::Misaligned.into());
+        }
+        let hooks = Hooks::new(self.doorbell, |status| process::exit(status.into()));
+        hooks.make_alarms(1)?;
+        mem::forget(self.memory);
+        // SAFETY: the range is aligned, is never unmapped, and only the window has it.
+        Ok((unsafe { WindowMemory::new(bytes) }, Box::leak(Box::new(hooks))))
+    }
+}
+
 impl WindowJob {
     /// Why the other side counts as gone, if it does: it has left, hangs, has other limits or
     /// another format, or the window is corrupt.
     pub fn status(&self) -> Result<(), Error> {
         self.window.status()
+    }
+
+    /// Why this side last gave the other up, even if that has come back since: a damaged frame, a
+    /// corrupt window, or a missed heartbeat.
+    pub fn last_fault(&self) -> Option<Error> {
+        self.window.last_fault()
     }
 
     /// Shows the other side that this one is running, as each poll does. Any thread can call it.

@@ -25,6 +25,7 @@ use std::time::Duration;
 pub use standpipe_core::port::{AGENT, HOST};
 
 pub use self::doorbell::{Doorbell, Polling, Register, Uio};
+pub use self::hooks::Hooks;
 pub use self::job::WindowJob;
 use self::memory::FileRange;
 use crate::Result;
@@ -53,8 +54,8 @@ impl Window {
     }
 
     /// Has the other side count as lost once it has not polled for this long.
-    pub fn heartbeat(self, patience: Duration) -> Self {
-        Self { heartbeat: Some(patience), ..self }
+    pub fn heartbeat(self, timeout: Duration) -> Self {
+        Self { heartbeat: Some(timeout), ..self }
     }
 
     /// Makes this program the agent, whose limits shape the window. With `maps_segments` both

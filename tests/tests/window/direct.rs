@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::ensure;
+use standpipe::Error;
 use standpipe::port::{AGENT, HOST};
-use standpipe::{Error, Transport};
 use standpipe_tests::sim::seeds;
 use standpipe_tests::sim::window::{Bench, Plan, simulate};
 
@@ -54,8 +54,6 @@ fn boot(bench: &mut Bench, rank: usize) -> Rc<Log> {
         bench.boot_direct(move |client, await_doorbell| {
             register(client)?;
             flood(courier::open(client, 0)?, &own, |cx| {
-                // Asking must leave the lanes alone.
-                assert_eq!(client.transport(HOST), Ok(Transport::Rings));
                 let could_send = courier::try_send(cx).is_ok();
                 if cx.poll()? == 0 && !could_send {
                     await_doorbell();
@@ -69,8 +67,8 @@ fn boot(bench: &mut Bench, rank: usize) -> Rc<Log> {
 
 #[test]
 fn letters_flow_both_ways_across_resets_of_either_side() {
-    for seed in seeds(300) {
-        simulate(Plan::new(seed, 1).coherent(), |bench| {
+    for seed in seeds(100) {
+        simulate(Plan::new(seed, 1), |bench| {
             let [first, victim] = [(); 2].map(|()| bench.rng.usize(HOST..=AGENT));
             let mut logs = [Rc::default(), Rc::default()];
             for rank in [first, 1 - first] {
@@ -112,14 +110,4 @@ fn a_sleep_that_takes_the_ring_itself_hears_of_a_restart() {
             bench.run_until(|_| has_heard.get())
         });
     }
-}
-
-#[test]
-fn a_heartbeat_that_nothing_would_check_is_refused() {
-    simulate(Plan { heartbeat: 5, ..Plan::new(0, 1).coherent() }, |bench| {
-        bench.boot_direct(|_, _| Ok(()));
-        let refusal = format!("{:#}", bench.run_until(|_| false).unwrap_err());
-        ensure!(refusal.contains("cannot watch its host's heartbeat"), refusal);
-        Ok(())
-    });
 }

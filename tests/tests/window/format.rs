@@ -15,7 +15,7 @@ const BYTES: Message<[u8]> = Message::new(5);
 const HOST_TO_AGENT: usize = 256;
 
 fn plan() -> Plan {
-    let mut plan = Plan::new(0, 1).coherent();
+    let mut plan = Plan::new(0, 1).coherent().in_format(2);
     plan.limits.ring_slots = 4;
     plan
 }
@@ -41,22 +41,47 @@ fn error_of(outcome: Result<()>) -> Option<Error> {
 /// Any change to these needs a new `WINDOW_FORMAT`. They do not depend on the size of a pointer.
 #[test]
 fn format_1_has_these_bytes() {
-    #[rustfmt::skip]
-    const AGENTS_HEADER: [[u8; 28]; 2] = [
-        // Magic, format, epoch, its complement, the host's epoch, dismissed, life.
-        *b"Stnd\x01\0\0\0\x01\0\0\0\xFE\xFF\xFF\xFF\x02\0\0\0\0\0\0\0\0\0\0\0",
-        // Contexts, slots, ring bytes, medium, segment, whether that is mapped, exposures.
-        *b"\x01\0\0\0\x04\0\0\0\0\0\0\0\0\x01\0\0\0\x20\0\0\0\0\0\0\x04\0\0\0",
-    ];
-    // Teams, scratch, heartbeat.
-    const REST: &[u8] = b"\x02\0\0\0\0\0\0\0\xE8\x03\0\0";
-    // The watch flag, the receiver's epoch, the sender's.
-    const GREETING: &[u8] = b"\x06\0\0\0\x01\0\0\0\x02\0\0\0";
-    const HOSTS_GREETING: &[u8] = b"\x06\0\0\0\x02\0\0\0\x01\0\0\0";
-    // Mark, length, tag, reserved length, an argument, padding, the payload.
-    const SLOT: &[u8] = b"\x01\0\0\0\x0C\0\0\0\x05\0\x01\0\x0C\0\0\0\x44\x33\x22\x11\0\0\0\0ping";
+    // Magic, format, epoch, its complement, the host's epoch, the fenced epoch, state.
+    let agent = b"Stnd\x01\0\0\0\x01\0\0\0\xFE\xFF\xFF\xFF\x02\0\0\0\0\0\0\0\0\0\0\0";
+    let host = b"Stnd\x01\0\0\0\x02\0\0\0\xFD\xFF\xFF\xFF\x01\0\0\0\0\0\0\0\0\0\0\0";
+    // The slot's fourth word is the length that was reserved.
+    check_bytes(1, &[(0, host), (128, agent), (HOST_TO_AGENT + 268, b"\x0C\0\0\0")]);
+}
 
-    let plan = Plan { heartbeat: 1000, ..plan() };
+#[test]
+fn format_2_has_these_bytes() {
+    // The state is a session. The host's format stays 1.
+    let agent = b"Stnd\x02\0\0\0\x01\0\0\0\xFE\xFF\xFF\xFF\x02\0\0\0\0\0\0\0\x04\0\x04\x80";
+    let host = b"Stnd\x01\0\0\0\x02\0\0\0\xFD\xFF\xFF\xFF\x01\0\0\0\0\0\0\0\x08\0\x02\x80";
+    // Protocols, the side's own segment, a log ring and a crash record.
+    let rest = b"\x3F\0\0\0\0\x20\0\0\0\0\0\0\0\0\0\0";
+    // As the format's page says: the tag, the length and the payload, from the position's complement.
+    let words = [0x0001_0005, 12, 0x1122_3344, 0, u32::from_le_bytes(*b"ping")];
+    let checksum = words.iter().fold(!0_u32, |sum, &word| sum.rotate_left(7).wrapping_add(word));
+    let checksum = &checksum.to_le_bytes();
+    check_bytes(
+        2,
+        &[(0, host), (104, rest), (128, agent), (232, rest), (HOST_TO_AGENT + 268, checksum)],
+    );
+}
+
+/// Checks what all formats have, and these samples, once the host has sent one message.
+fn check_bytes(format: u32, samples: &[(usize, &[u8])]) {
+    // Contexts, slots, ring bytes, medium, segment, whether that is mapped, exposures.
+    let limits = b"\x01\0\0\0\x04\0\0\0\0\0\0\0\0\x01\0\0\0\x20\0\0\0\0\0\0\x04\0\0\0";
+    let common: [(usize, &[u8]); 7] = [
+        (64, limits),
+        (192, limits),
+        // Teams, scratch, heartbeat.
+        (220, b"\x02\0\0\0\0\0\0\0\xE8\x03\0\0"),
+        // The sleep flag, the receiver's epoch, the sender's.
+        (HOST_TO_AGENT, b"\x06\0\0\0\x01\0\0\0\x02\0\0\0"),
+        (HOST_TO_AGENT + 2944, b"\x06\0\0\0\x02\0\0\0\x01\0\0\0"),
+        // Mark, length, tag. After the fourth word come an argument, padding and the payload.
+        (HOST_TO_AGENT + 256, b"\x01\0\0\0\x0C\0\0\0\x05\0\x01\0"),
+        (HOST_TO_AGENT + 272, b"\x44\x33\x22\x11\0\0\0\0ping"),
+    ];
+    let plan = Plan { heartbeat: 1000, format, ..plan() };
     simulate(plan, |bench| {
         bench.boot(plan.setup(AGENT), register, |side, _| {
             let _cx = courier::open(side.client(), 0)?;
@@ -68,20 +93,14 @@ fn format_1_has_these_bytes() {
             while cx.try_send(AGENT, BYTES.with([0x1122_3344]), b"ping").is_err() {
                 cx.poll()?;
             }
+            side.machine().work_for(std::time::Duration::from_secs(1));
             Ok(())
         });
-        bench.run_until(|bench| !bench.is_running(HOST))?;
+        bench.run_until(|bench| bench.machine.words()[(HOST_TO_AGENT + 256) / 4] == 1)?;
         let words = bench.machine.words();
         let bytes: &[u8] = bytemuck::cast_slice(&words);
         assert_eq!(bytes.len(), 256 + 2 * 2944);
-        for (at, sample) in [
-            (128, &AGENTS_HEADER[0][..]),
-            (192, &AGENTS_HEADER[1]),
-            (220, REST),
-            (HOST_TO_AGENT, GREETING),
-            (HOST_TO_AGENT + 256, SLOT),
-            (HOST_TO_AGENT + 2944, HOSTS_GREETING),
-        ] {
+        for &(at, sample) in common.iter().chain(samples) {
             assert_eq!(&bytes[at..][..sample.len()], sample, "at {at}");
         }
         Ok(())
@@ -90,15 +109,15 @@ fn format_1_has_these_bytes() {
 
 #[test]
 fn another_format_is_refused_by_both_numbers() {
-    let newer = Error::WindowFormat { ours: 1, theirs: 2 };
-    assert_eq!(newer.to_string(), "this side has window format 1, and the other has format 2");
+    let newer = Error::WindowFormat { ours: 2, theirs: 3 };
+    assert_eq!(newer.to_string(), "this side has window format 2, and the other has format 3");
     for rank in [HOST, AGENT] {
         simulate(plan(), |bench| {
             let status = serve(bench, plan(), rank);
             serve(bench, plan(), 1 - rank);
             bench.run_for(5000)?;
             bench.halt(1 - rank);
-            bench.machine.poke(32 * (1 - rank) + 1, [2]);
+            bench.machine.poke(32 * (1 - rank) + 1, [3, 0, 0, 0, 0, 0]);
             bench.machine.ring(rank);
             bench.run_for(5000)?;
             assert_eq!(status.get(), Err(newer));

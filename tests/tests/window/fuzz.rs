@@ -44,7 +44,7 @@ fn persist(
     }
 }
 
-fn fuzz(runs: u64, disturb: impl Fn(&mut Bench) -> Result<()>) {
+fn fuzz(runs: u64, plan: fn(u64) -> Plan, disturb: impl Fn(&mut Bench) -> Result<()>) {
     let (failures, seeds) = (Rc::default(), seeds(runs));
     for &seed in &seeds {
         simulate(plan(seed), |bench| {
@@ -60,7 +60,7 @@ fn fuzz(runs: u64, disturb: impl Fn(&mut Bench) -> Result<()>) {
 
 #[test]
 fn any_word_of_the_window_may_change() {
-    fuzz(300, |bench| {
+    fuzz(300, plan, |bench| {
         let gap = 16 << bench.rng.u32(0..6);
         for _ in 0..40 {
             bench.run_for_up_to(gap)?;
@@ -72,24 +72,30 @@ fn any_word_of_the_window_may_change() {
 
 #[test]
 fn any_field_of_a_real_frame_may_be_wrong() {
-    fuzz(300, |bench| {
-        bench.run_for_up_to(600)?;
-        let (mut rng, one_in) = (bench.rng.fork(), 2 << bench.rng.u32(0..4));
-        bench.machine.tamper(move |frame| {
-            if !frame.is_empty() && rng.u32(..one_in) == 0 {
-                let at = rng.usize(..frame.len().min(2 * FIELDS));
-                frame[at] = edge_value(&mut rng, frame[at]);
-            }
-        });
-        Ok(())
-    });
+    // A checksum would keep the frames from the protocols.
+    fuzz(
+        300,
+        |seed| plan(seed).in_format(1),
+        |bench| {
+            bench.run_for_up_to(600)?;
+            let (mut rng, one_in) = (bench.rng.fork(), 2 << bench.rng.u32(0..4));
+            bench.machine.tamper(move |frame| {
+                if !frame.is_empty() && rng.u32(..one_in) == 0 {
+                    let at = rng.usize(..frame.len().min(2 * FIELDS));
+                    frame[at] = edge_value(&mut rng, frame[at]);
+                }
+            });
+            Ok(())
+        },
+    );
 }
 
 /// Chance seldom fills all 64 bits, and those are the values whose sums overflow.
 #[test]
 fn each_field_of_each_frame_may_be_the_largest_number() {
     for task in 0..TASKS.len() as u64 {
-        let plan = Plan { timeout: Some(Duration::from_micros(200)), ..Plan::new(task, 1) };
+        let plan =
+            Plan { timeout: Some(Duration::from_micros(200)), format: 1, ..Plan::new(task, 1) };
         for target in 0.. {
             let fields = Arc::new(AtomicUsize::new(0));
             simulate(plan, |bench| {
@@ -177,11 +183,12 @@ fn a_peer_may_send_any_frame() {
     assert!(sent.get() > 2 * seeds.len());
 }
 
-/// Each word of a header, of a greeting, of a lane's credit and of its slots' fronts.
+/// Each word of a header, of a control line, of a lane's credit and of its slots' fronts.
 #[test]
 fn a_corrupt_link_comes_back_once_the_sides_that_are_out_have_restarted() {
     for seed in seeds(2) {
-        let plan = Plan { timeout: Some(Duration::from_millis(5)), ..Plan::new(seed, 1) };
+        let (timeout, format) = (Some(Duration::from_millis(5)), 1 + seed as u32 % 2);
+        let plan = Plan { timeout, format, ..Plan::new(seed, 1) };
         // The host's half to the agent follows the headers.
         let half = 64;
         let fronts = [0, 32, 64, 80].into_iter().flat_map(|at| half + at..half + at + 2);

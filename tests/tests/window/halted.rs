@@ -12,7 +12,7 @@ use standpipe_tests::sim::window::{Plan, simulate};
 
 use crate::courier::{self, register};
 
-const PATIENCE: Duration = Duration::from_millis(4);
+const TIMEOUT: Duration = Duration::from_millis(4);
 
 #[test]
 fn the_heartbeat_reports_a_halted_side_in_time() {
@@ -32,7 +32,7 @@ fn the_heartbeat_reports_a_halted_side_in_time() {
                 }
                 // Its rank is over once context 0 has ended.
                 ensure!(context != 0, "{error:?}, {:?}", side.status());
-                side.machine().work_for(PATIENCE / 2);
+                side.machine().work_for(TIMEOUT / 2);
                 Ok(())
             })?;
             bench.run_until(|_| answered.get() == 2 * plan.limits.contexts)?;
@@ -42,7 +42,7 @@ fn the_heartbeat_reports_a_halted_side_in_time() {
             let halted = bench.machine.now();
             bench.run()?;
             let taken = bench.machine.now() - halted;
-            ensure!(PATIENCE * 9 / 10 < taken && taken < 2 * PATIENCE, "{taken:?}");
+            ensure!(TIMEOUT * 9 / 10 < taken && taken < 2 * TIMEOUT, "{taken:?}");
             Ok(())
         });
     }
@@ -57,8 +57,8 @@ fn the_heartbeat_spares_a_side_that_is_slow_or_asleep() {
             bench.boot(Plan { heartbeat: 4, ..plan }.setup(watcher), register, |side, _| {
                 let mut cx = courier::open(side.client(), 0)?;
                 cx.world().barrier()?;
-                side.machine().work_for(5 * PATIENCE);
-                cx.set_timeout(Some(5 * PATIENCE));
+                side.machine().work_for(5 * TIMEOUT);
+                cx.set_timeout(Some(5 * TIMEOUT));
                 assert_eq!(courier::serve(&mut cx), Error::TimedOut);
                 courier::exchange(&mut cx, 3)?;
                 Ok(cx.finish().map(drop).map_err(Error::from)?)
@@ -66,7 +66,7 @@ fn the_heartbeat_spares_a_side_that_is_slow_or_asleep() {
             bench.boot(plan.setup(1 - watcher), register, |side, _| {
                 let mut cx = courier::open(side.client(), 0)?;
                 for _ in 0..10 {
-                    side.machine().work_for(PATIENCE * 9 / 10);
+                    side.machine().work_for(TIMEOUT * 9 / 10);
                     cx.poll()?;
                 }
                 cx.world().barrier()?;
@@ -91,16 +91,16 @@ fn full_lanes_to_a_halted_side_hold_no_caller_past_its_deadline() {
                 let (mut cx, machine) = (courier::open(side.client(), 0)?, side.machine());
                 courier::exchange(&mut cx, 1)?;
                 own.set("filling");
-                machine.work_for(PATIENCE);
+                machine.work_for(TIMEOUT);
                 while courier::try_send(&mut cx).is_ok() {}
                 own.set("trying");
                 assert_eq!(courier::try_send(&mut cx), Err(Error::WouldBlock));
                 own.set("waiting");
-                cx.set_timeout(Some(PATIENCE));
+                cx.set_timeout(Some(TIMEOUT));
                 let start = machine.now();
                 assert_eq!(courier::send(&mut cx), Err(Error::TimedOut));
                 let taken = machine.now() - start;
-                ensure!(PATIENCE <= taken && taken < PATIENCE * 11 / 10, "{taken:?}");
+                ensure!(TIMEOUT <= taken && taken < TIMEOUT * 11 / 10, "{taken:?}");
                 Ok(())
             });
             bench.run_until(|_| stage.get() == "filling")?;

@@ -16,49 +16,53 @@ use crate::courier::{self, register};
 const NO_TEAMS: Error = Error::PeerLacksProtocol { protocol: Protocols::TEAMS, rank: AGENT };
 const NO_TRANSFERS: Error =
     Error::PeerLacksProtocol { protocol: Protocols::TRANSFERS, rank: AGENT };
-/// The word of the agent's header that says that it is direct.
-const MARKER: usize = 32 + 25;
+/// The agent's, in the host's half.
+const SLEEP_FLAG: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Firmware {
-    /// Its header has the marker.
+    /// Its header says so, in either format.
     Marked,
-    /// It has none, but its waits change its flag.
+    /// Its header is of format 1 and has no marker, but its waits change its sleep flag.
     Waiting,
-    /// It has none, and only polls.
+    /// Its header has no marker, and it only polls.
     Polling,
+}
+
+fn count_losses(mut cx: courier::Cx<'_>, losses: &Cell<usize>) -> ! {
+    loop {
+        courier::serve(&mut cx);
+        losses.set(losses.get() + 1);
+    }
 }
 
 /// Gives the count of the agent's losses of its host.
 fn boot_agent(bench: &mut Bench, firmware: Firmware) -> Result<Rc<Cell<usize>>> {
     let losses = Rc::<Cell<usize>>::default();
     let own = losses.clone();
-    bench.boot_direct(move |client, await_doorbell| {
-        register(client)?;
-        let mut cx = courier::open(client, 0)?;
-        loop {
-            match if firmware == Firmware::Waiting {
-                Err(courier::serve(&mut cx))
-            } else {
-                cx.poll()
-            } {
-                Ok(0) => await_doorbell(),
-                Ok(_) => {}
-                Err(_) => own.set(own.get() + 1),
+    if firmware == Firmware::Marked {
+        bench.boot_direct(move |client, _| {
+            register(client)?;
+            count_losses(courier::open(client, 0)?, &own)
+        });
+    } else {
+        // Its header is that of an unmarked agent, and it sends nothing but messages.
+        bench.boot(bench.machine.plan.setup(AGENT), register, move |side, _| {
+            let cx = courier::open(side.client(), 0)?;
+            if firmware == Firmware::Waiting {
+                side.machine().poke(SLEEP_FLAG, [4]);
             }
-        }
-    });
-    bench.run_for(200)?;
-    if firmware != Firmware::Marked {
-        ensure!(bench.machine.words()[MARKER] == u32::MAX - 1);
-        bench.machine.poke(MARKER, [0]);
+            count_losses(cx, &own)
+        });
     }
+    bench.run_for(200)?;
     Ok(losses)
 }
 
 /// Runs a host to its end, and checks that the agent has not lost it before that.
 fn run_host(seed: u64, firmware: Firmware, host: impl Fn(&Side, usize) -> Result<()> + 'static) {
-    simulate(Plan::new(seed, 1).coherent(), |bench| {
+    let plan = Plan::new(seed, 1).coherent();
+    simulate(if firmware == Firmware::Marked { plan } else { plan.in_format(1) }, |bench| {
         let losses = boot_agent(bench, firmware)?;
         bench.boot(bench.machine.plan.setup(HOST), register, host);
         bench.run_until(|bench| !bench.is_running(HOST))?;

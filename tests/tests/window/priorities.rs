@@ -65,7 +65,12 @@ fn interrupt_after(bench: &mut Bench, hooks: usize) -> Result<()> {
                 courier::exchange(&mut cx, LETTERS)?;
                 own.set(Stage::Answered);
             }
-            _ => {}
+            // A side that finishes refuses the mail of a context that has yet to open.
+            _ => {
+                while own.get() < Stage::Ready {
+                    cx.poll()?;
+                }
+            }
         }
         Ok(cx.finish().map(drop).map_err(Error::from)?)
     })?;

@@ -22,7 +22,7 @@ pub const LONG: u8 = 1;
 /// The header places the payload in its stream.
 pub const PIECE: u8 = 2;
 /// A reply that says why a request did not run, in the tag's count.
-const REFUSAL: u8 = 3;
+pub const REFUSAL: u8 = 3;
 
 /// No set of limits refuses this much, so a check against a constant size compiles away.
 const ALWAYS_FITS: usize = 256;

@@ -27,15 +27,15 @@ use crate::error::{Error, Result};
 pub const PROTOCOL: u8 = 1;
 
 /// A [`Chunk`] and its data.
-const PUT: u8 = 0;
+pub const PUT: u8 = 0;
 /// A [`Chunk`] and a 64-bit length. Its answer carries the data.
-const GET: u8 = 1;
+pub const GET: u8 = 1;
 /// A [`Chunk`] that names the data before it, and a [`Flag`].
-const SIGNAL: u8 = 2;
+pub const SIGNAL: u8 = 2;
 /// The request's [`Chunk`], and the data of a get.
-const ANSWER: u8 = 3;
+pub const ANSWER: u8 = 3;
 /// The request's [`Chunk`]. The tag's count is a [`Refusal`].
-const REFUSAL: u8 = 4;
+pub const REFUSAL: u8 = 4;
 /// A [`Chunk`] that names the hull, a [`shaped::Sketch`], and the data.
 const SHAPED_PUT: u8 = 5;
 /// The same without data, which its answer carries.
@@ -46,9 +46,9 @@ const SHAPED_GET: u8 = 6;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Chunk {
-    ticket: Ticket,
-    target: Span,
-    offset: u64,
+    pub ticket: Ticket,
+    pub target: Span,
+    pub offset: u64,
 }
 
 /// The word that a put updates after its data. An empty word means none.

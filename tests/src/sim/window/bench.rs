@@ -10,9 +10,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use corosensei::CoroutineResult;
 use fastrand::Rng;
 use standpipe::Client;
-use standpipe::port::{AGENT, HOST, WindowSetup};
+use standpipe::port::{AGENT, AgentSetup, HOST, WindowSetup};
 
-use super::boot::{Side, run_direct};
+use super::boot::{Firmware, Side, run_agent, run_direct};
 use super::machine::{ENDPOINTS, Machine};
 use super::plan::Plan;
 use crate::conformance::Case;
@@ -93,6 +93,18 @@ impl Bench {
     ) {
         let (machine, setup) = (self.machine.clone(), self.machine.plan.setup(AGENT));
         self.start(AGENT, move || run_direct(machine, setup, program));
+    }
+
+    /// Starts an `Agent`, which offers a segment of that many bytes if there are any.
+    pub fn boot_agent(
+        &mut self,
+        setup: AgentSetup,
+        segment: usize,
+        program: impl FnOnce(Firmware<'_>) -> Result<()> + 'static,
+    ) {
+        assert!(!self.machine.plan.copies_by_hooks, "the plan is not `with_agent`");
+        let machine = self.machine.clone();
+        self.start(AGENT, move || run_agent(machine, setup, segment, program));
     }
 
     /// Boots both sides, in either order and some way apart.

@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use standpipe::firehose::{Key, Pinner, Region};
-use standpipe::port::{DirectWindow, HOST, Link, Network, Window, WindowSetup};
+use standpipe::port::{
+    AGENT, Agent, AgentSetup, AgentWindow, DirectWindow, HOST, Link, Network, Window, WindowMemory,
+    WindowSetup,
+};
 use standpipe::{Client, Error};
 
 use super::hooks::Hooks;
@@ -81,6 +84,10 @@ impl Side {
         self.window.status()
     }
 
+    pub fn last_fault(&self) -> Option<Error> {
+        self.window.last_fault()
+    }
+
     pub fn machine(&self) -> &Machine {
         &self.hooks.machine
     }
@@ -97,9 +104,11 @@ impl Side {
 /// Runs a direct agent. Its program gets what sleeps until the doorbell, and serves that.
 pub(super) fn run_direct(
     machine: Arc<Machine>,
-    setup: WindowSetup,
+    mut setup: WindowSetup,
     program: impl FnOnce(&Client<'_>, &dyn Fn()) -> Result<()>,
 ) -> Result<()> {
+    // The program sleeps outside the runtime.
+    setup.announces_sleep = false;
     let hooks = Hooks { machine, side: setup.setup.rank };
     // SAFETY: the hooks keep the memory, and the host is a real one.
     let window = unsafe { DirectWindow::open(&setup, hooks.memory(), &hooks) }?;
@@ -112,4 +121,36 @@ pub(super) fn run_direct(
         hooks.machine.sleep(hooks.side, None);
         window.doorbell();
     })
+}
+
+/// An `Agent`, with what its interrupts reach.
+pub struct Firmware<'s> {
+    pub agent: Agent<'s, Hooks>,
+    pub window: &'s AgentWindow<'s, Hooks>,
+    pub machine: &'s Machine,
+}
+
+impl Firmware<'_> {
+    /// Sleeps until the doorbell, as firmware that does not use the `sleep` hook.
+    pub fn await_doorbell(&self) {
+        self.machine.sleep(AGENT, None);
+        self.window.doorbell();
+    }
+}
+
+/// Runs an `Agent`, which offers a segment of that many bytes if there are any.
+pub(super) fn run_agent(
+    machine: Arc<Machine>,
+    setup: AgentSetup,
+    segment: usize,
+    program: impl FnOnce(Firmware<'_>) -> Result<()>,
+) -> Result<()> {
+    let (hooks, mut words) = (Hooks { machine, side: AGENT }, vec![0_u64; segment / 8]);
+    // SAFETY: the hooks keep the memory, which is aligned and is reached as atomics.
+    let window = AgentWindow::new(setup, unsafe { WindowMemory::new(hooks.memory()) }, &hooks);
+    let mut agent = Agent::open(&window)?;
+    if segment != 0 {
+        agent.offer(bytemuck::cast_slice_mut(&mut words));
+    }
+    program(Firmware { agent, window: &window, machine: &hooks.machine })
 }

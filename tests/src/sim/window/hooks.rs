@@ -11,8 +11,8 @@ use super::plan::Neglect;
 use crate::sim::world::Turn;
 
 pub struct Hooks {
-    pub machine: Arc<Machine>,
-    pub side: usize,
+    pub(super) machine: Arc<Machine>,
+    pub(super) side: usize,
 }
 
 impl Hooks {
@@ -51,13 +51,17 @@ impl Hooks {
 
     /// What a frame's word at this place is scrambled with.
     fn key(&self, at: usize) -> u32 {
-        self.machine.plan.lines.map_or(0, |_| (at as u32).wrapping_mul(0x9E37_79B9) | 1)
+        let lines = self.machine.plan.lines.filter(|_| self.machine.plan.copies_by_hooks);
+        lines.map_or(0, |_| (at as u32).wrapping_mul(0x9E37_79B9) | 1)
     }
 }
 
 impl WindowHooks for Hooks {
     fn ring(&self) {
-        self.step(|state| state.ring(1 - self.side));
+        self.step(|state| {
+            state.rings[1 - self.side] += 1;
+            state.ring(1 - self.side);
+        });
     }
 
     fn abort(&self, status: u8) -> ! {
@@ -87,7 +91,9 @@ impl WindowHooks for Hooks {
         let (place, is_done) = (self.place_of_lines(lines), !self.neglects(Neglect::Clean));
         if let State { caches: Some(caches), memory, rng, .. } = &mut *self.machine.state() {
             // A plain store shows only if it changes a word. The first is sure to have had one.
-            caches[self.side].note_store(place.start..place.start + 1);
+            // Without the hook `write`, so is each line of a frame.
+            let stored = if self.machine.plan.copies_by_hooks { 1 } else { place.len() };
+            caches[self.side].note_store(place.start..place.start + stored);
             // Others may run when only some words have been written back.
             caches[self.side]
                 .clean_in_part(place.clone(), memory.words(), || is_done && rng.bool());

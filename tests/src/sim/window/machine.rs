@@ -43,6 +43,8 @@ pub(super) struct State {
     pub turns: [Turn; ENDPOINTS],
     pub running: usize,
     pub is_rung: [bool; 2],
+    /// How often each side has been rung by the other.
+    pub rings: [usize; 2],
     pub has_met: [bool; 2],
     pub tamper: Tamper,
     /// Stacks are being unwound, so nothing may give way.
@@ -107,6 +109,7 @@ impl Machine {
             turns: [Turn::Never; ENDPOINTS],
             running: 0,
             is_rung: [false; 2],
+            rings: [0; 2],
             has_met: [false; 2],
             tamper: Box::new(|_| ()),
             is_over: false,
@@ -137,6 +140,11 @@ impl Machine {
             self.wait(|state| Turn::Asleep { until: nanoseconds.map(|time| state.now + time) });
         }
         mem::take(&mut self.state().is_rung[side])
+    }
+
+    /// How often a side has been rung by the other.
+    pub fn rings(&self, side: usize) -> usize {
+        self.state().rings[side]
     }
 
     pub fn now(&self) -> Duration {

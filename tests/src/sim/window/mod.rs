@@ -1,4 +1,4 @@
-//! Both sides of a real `port::Window` in one thread, on hardware that forgives nothing.
+//! Both sides of a real window in one thread, on hardware that forgives nothing.
 //!
 //! Each context is a coroutine that gives way at every hook. Each side sees the window through a
 //! cache of its own, and frames are scrambled in it, so only the hooks can carry them. A sleeper runs
@@ -13,7 +13,7 @@ mod plan;
 pub mod workload;
 
 pub use self::bench::{Bench, simulate, try_simulate};
-pub use self::boot::{FreePinner, RawLink, Side};
+pub use self::boot::{Firmware, FreePinner, RawLink, Side};
 pub use self::machine::{Machine, edge_value};
 pub use self::memory::Guarded;
 pub use self::plan::{Neglect, Plan};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use standpipe::Limits;
 use standpipe::firehose::{Amount, Budget, Mode};
-use standpipe::port::WindowSetup;
+use standpipe::port::{AgentSetup, WINDOW_FORMAT, WindowSetup};
 
 /// A hook that a careless port has left to its default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,13 +26,18 @@ pub struct Plan {
     /// The agent is as a 32-bit core.
     pub splits_values: bool,
     pub heartbeat: u32,
+    /// The format that a `Window` agent writes.
+    pub format: u32,
+    pub announces_sleep: bool,
+    /// Both sides copy frames through the hooks `write` and `read`, which an `Agent` does not.
+    pub copies_by_hooks: bool,
     pub timeout: Option<Duration>,
     /// The side that has it, and what.
     pub neglect: Option<(usize, Neglect)>,
 }
 
 impl Plan {
-    /// Tiny rings, cache lines and a pin budget that the seed picks.
+    /// Tiny rings, cache lines, a format and a pin budget that the seed picks.
     pub fn new(seed: u64, contexts: usize) -> Self {
         let (mut rng, mut limits) = (Rng::with_seed(seed), Limits::SMALL);
         (limits.contexts, limits.ring_slots, limits.segment) = (contexts, 2 << rng.u32(0..3), 8192);
@@ -50,9 +55,27 @@ impl Plan {
             maps_segments: false,
             splits_values: false,
             heartbeat: 0,
+            format: if rng.u32(0..3) == 0 { 1 } else { WINDOW_FORMAT },
+            announces_sleep: rng.u32(0..4) != 0,
+            copies_by_hooks: true,
             timeout: None,
             neglect: None,
         }
+    }
+
+    /// For a run in which the agent is an `Agent` at some time.
+    pub fn with_agent(seed: u64) -> Self {
+        Self { copies_by_hooks: false, ..Self::new(seed, 1) }
+    }
+
+    pub fn in_format(self, format: u32) -> Self {
+        Self { format, ..self }
+    }
+
+    pub fn agent_setup(&self) -> AgentSetup {
+        let mut setup = AgentSetup::SMALL;
+        (setup.ring_slots, setup.heartbeat) = (self.limits.ring_slots, self.heartbeat);
+        setup
     }
 
     pub fn coherent(self) -> Self {
@@ -68,6 +91,7 @@ impl Plan {
         side.setup.splits_values = self.splits_values;
         (side.maps_segments, side.heartbeat) = (self.maps_segments, self.heartbeat);
         (side.setup.crowded, side.setup.timeout) = (true, self.timeout);
+        (side.format, side.announces_sleep) = (self.format, self.announces_sleep);
         side
     }
 }

@@ -1,0 +1,205 @@
+//! An [`Agent`]'s requests and replies.
+
+use bytemuck::bytes_of;
+
+use super::{Agent, End, Incoming, State, copy};
+use crate::api::message::{Data, Message, Stream};
+use crate::engine::frame::{Refusal, Tag};
+use crate::engine::setup::MAX_ARGS;
+use crate::error::{Error, Limit, Result};
+use crate::protocols::messages::{Outgoing, PROTOCOL, REFUSAL};
+use crate::transport::Lane;
+use crate::transport::presence::Life;
+use crate::transport::ring::FRAME_OVERHEAD;
+use crate::window::format::HOST;
+use crate::window::hooks::WindowHooks;
+
+/// Why a frame was not sent. It is one byte, where an [`Error`] is several words.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unsent {
+    NoRoom,
+    NoHost,
+    NoRequest,
+}
+
+impl From<Unsent> for Error {
+    #[inline(always)]
+    fn from(unsent: Unsent) -> Self {
+        match unsent {
+            Unsent::NoRoom => Self::WouldBlock,
+            Unsent::NoHost => Self::PeerLost { rank: HOST },
+            Unsent::NoRequest => Self::CannotReply,
+        }
+    }
+}
+
+/// A frame's bytes. Each part but the last is a whole number of words.
+type Parts<'a> = &'a [&'a [u8]];
+
+impl<H: WindowHooks> Agent<'_, H> {
+    /// Sends a request, or fails with `WouldBlock` if its lane is full. Without a host it fails with
+    /// `PeerLost`, and [`Agent::receive`] has the news.
+    #[inline(always)]
+    pub fn try_send<T: Data + ?Sized>(
+        &mut self,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        self.send_by(Self::try_request, message.outgoing(payload.as_payload()))
+    }
+
+    /// As [`Agent::try_send`], but waits for room. It fails with `WouldBlock` only if a reply waits
+    /// to be received, since the host may need that reply's room before it can make any.
+    #[inline(always)]
+    pub fn send<T: Data + ?Sized>(
+        &mut self,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        self.send_by(Self::request, message.outgoing(payload.as_payload()))
+    }
+
+    /// Sends any number of bytes as ordered pieces, each as [`Agent::send`] does. After an error,
+    /// the host has had only some of the pieces.
+    pub fn send_stream(
+        &mut self,
+        message: Message<Stream, impl AsRef<[u32]>>,
+        data: &[u8],
+    ) -> Result<()> {
+        let mut rest = data;
+        loop {
+            let header = [(data.len() - rest.len()) as u64, data.len() as u64];
+            let (piece, after) = rest.split_at_checked(self.medium()).unwrap_or((rest, &[]));
+            self.send_by(
+                Self::request,
+                Outgoing { header: bytes_of(&header), ..message.outgoing(piece) },
+            )?;
+            if after.is_empty() {
+                return Ok(());
+            }
+            rest = after;
+        }
+    }
+
+    /// Answers the request that was received last. It never waits. It fails with `CannotReply` if the
+    /// last event was no request, or has had its answer.
+    #[inline(always)]
+    pub fn reply<T: Data + ?Sized>(
+        &mut self,
+        message: Message<T, impl AsRef<[u32]>>,
+        payload: &T,
+    ) -> Result<()> {
+        self.send_by(Self::answer, message.outgoing(payload.as_payload()))
+    }
+
+    /// Tells the host that the agent has no use for the request that was received last. The host
+    /// gets `WrongPayload` if [`Incoming::read`] knew the number, and else `UnknownHandler`.
+    #[inline(always)]
+    pub fn refuse(&mut self, request: &Incoming<'_>) {
+        self.send_refusal(request.refusal(), request.number());
+    }
+
+    /// As [`Agent::refuse`], by the request's number alone. The host gets `UnknownHandler`.
+    #[inline(always)]
+    pub fn refuse_number(&mut self, number: u16) {
+        self.send_refusal(Refusal::Unknown, number);
+    }
+
+    /// Does nothing if there is no request to answer, or no host.
+    #[inline(always)]
+    pub(super) fn send_refusal(&mut self, refusal: Refusal, number: u16) {
+        let _ = self.answer(Tag::new(PROTOCOL, REFUSAL, refusal as u8, number), &[]);
+    }
+
+    #[inline(always)]
+    pub(super) fn medium(&self) -> usize {
+        self.longest_frame() - FRAME_OVERHEAD
+    }
+
+    #[inline(always)]
+    fn send_by(
+        &mut self,
+        send: fn(&mut Self, Tag, Parts<'_>) -> Result<(), Unsent>,
+        message: Outgoing<'_>,
+    ) -> Result<()> {
+        Limit::Arguments.admit(message.args.len(), MAX_ARGS)?;
+        Limit::Payload.admit(message.payload.len(), self.medium())?;
+        if message.args.is_empty() && message.header.is_empty() {
+            return Ok(send(self, message.tag(), &[message.payload])?);
+        }
+        Ok(send(self, message.tag(), &message.parts())?)
+    }
+
+    #[inline(never)]
+    pub(super) fn answer(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
+        if !core::mem::take(&mut self.can_reply) {
+            return Err(Unsent::NoRequest);
+        }
+        // There is room, unless the host had left when its request was received.
+        self.write(Lane::Reply, tag, parts).map_err(|_| Unsent::NoHost)
+    }
+
+    #[inline(never)]
+    pub(super) fn try_request(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
+        self.check_host()?;
+        self.write(Lane::Request, tag, parts)
+    }
+
+    #[inline(never)]
+    fn request(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
+        loop {
+            match self.try_request(tag, parts) {
+                Err(Unsent::NoRoom) if !self.has_reply()? => self.wait(None),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Beats, and fails unless the host is connected and alive.
+    pub(super) fn check_host(&mut self) -> Result<(), Unsent> {
+        if self.state != State::Connected || self.check_life().is_err() {
+            return Err(Unsent::NoHost);
+        }
+        match self.host_life() {
+            Ok(Life::Alive) => Ok(()),
+            // The connection ends once the host's last frames have been received.
+            Ok(_) => Err(Unsent::NoHost),
+            Err(end) => Err(self.fail(end)),
+        }
+    }
+
+    pub(super) fn has_reply(&mut self) -> Result<bool, Unsent> {
+        self.lanes
+            .has_frame(self.handshake.hooks, Lane::Reply)
+            .map_err(|fault| self.fail(fault.into()))
+    }
+
+    #[inline(always)]
+    pub(super) fn fail(&mut self, end: End) -> Unsent {
+        self.end(end);
+        Unsent::NoHost
+    }
+
+    #[inline(never)]
+    fn write(&mut self, lane: Lane, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
+        let (hooks, mut len) = (self.handshake.hooks, 0);
+        for part in parts {
+            len += part.len();
+        }
+        if self.state != State::Connected {
+            return Err(Unsent::NoHost);
+        }
+        if !self.lanes.has_room(hooks, lane, len).map_err(|fault| self.fail(fault.into()))? {
+            return Err(Unsent::NoRoom);
+        }
+        self.lanes.send(hooks, lane, tag.0, len, |mut words, mut checksum| {
+            for part in parts {
+                checksum = copy::store(words, part, checksum);
+                words = words.get(part.len() / 4..).unwrap_or_default();
+            }
+            checksum
+        });
+        self.notify();
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! Finds out that the peer has stopped, and keeps this side from seeming so.
+
+use super::format::word::BEAT;
+use super::format::{self, parameter};
+use super::handshake::Handshake;
+use super::hooks::{WindowHooks, invalidate_line};
+use crate::blocks::sync::RELAXED;
+use crate::transport::platform::NO_CLOCK;
+
+const MILLISECOND: u64 = 1_000_000;
+/// Wake-ups per heartbeat timeout, using the shorter of the two sides' timeouts.
+const WAKE_UPS: u64 = 4;
+
+/// Watches the peer's count of beats.
+pub struct Watchdog {
+    count: u32,
+    /// When that count was first seen.
+    since: u64,
+}
+
+impl Watchdog {
+    #[inline(always)]
+    pub fn new(hooks: &(impl WindowHooks + ?Sized)) -> Self {
+        Self { count: 0, since: hooks.now() }
+    }
+
+    /// Whether the count has stood still for longer than this side's heartbeat timeout.
+    #[inline(always)]
+    pub fn has_expired(&mut self, handshake: &Handshake<'_, impl WindowHooks + ?Sized>) -> bool {
+        let (timeout, hooks) = (handshake.own_heartbeat(), handshake.hooks);
+        // The time first, so that a pause of this side in between does not count against the peer.
+        let now = if timeout == 0 { NO_CLOCK } else { hooks.now() };
+        if now == NO_CLOCK {
+            return false;
+        }
+        let line = &handshake.peer_header()[0];
+        invalidate_line(hooks, line);
+        // Relaxed: the count publishes nothing.
+        let count = line[BEAT].load(RELAXED);
+        if count != self.count {
+            *self = Self { count, since: hooks.now() };
+        }
+        now.saturating_sub(self.since) > u64::from(timeout) * MILLISECOND
+    }
+}
+
+/// The nanoseconds for which this side may sleep without missing a heartbeat, either way.
+#[inline(always)]
+pub fn longest_sleep(handshake: &Handshake<'_, impl WindowHooks + ?Sized>) -> Option<u64> {
+    let own = handshake.own_heartbeat();
+    let peer = format::heartbeat(handshake.peer_parameter(parameter::HEARTBEAT));
+    // Zero, which is no timeout, wraps to the greatest number and back.
+    let shorter = own.wrapping_sub(1).min(peer.wrapping_sub(1)).wrapping_add(1);
+    (shorter != 0).then(|| u64::from(shorter) * (MILLISECOND / WAKE_UPS))
+}
