@@ -15,6 +15,15 @@
 #define SP_FIRMWARE
 #endif
 
+// The bytes of shared memory in a window without `maps_segments`. The arguments are as in
+// `sp_limits`, where only `ring_bytes` may be left at zero. An `sp_agent` has one context.
+#define SP_WINDOW_BYTES(contexts, ring_slots, ring_bytes, medium) \
+  (256 + (size_t)(contexts) * (contexts) * \
+             (768 + 256 * (ring_slots) + 4 * ((ring_bytes) > 4 * (medium) ? (ring_bytes) : 4 * (medium))))
+
+// The `uint64_t` words of the buffer that `sp_agent_receive` copies a message to.
+#define SP_AGENT_FRAME_WORDS(medium) (((medium) + 128) / 8)
+
 // The ranks of a window's two sides.
 #define SP_HOST 0
 
@@ -49,6 +58,74 @@ typedef struct sp_window sp_window;
 // `SP_OK`, or the kind of failure. `sp_last_error` has the details.
 typedef int32_t sp_status;
 
+// An agent with messages and, if it calls them, puts and gets. It has one owner, and does not move
+// once it is open.
+typedef struct sp_agent {
+  uint64_t alignment;
+  size_t opaque[96];
+} sp_agent;
+
+// The doorbell, clock and caches of an agent. Any can be null, and only `sleep` may wait.
+typedef struct sp_agent_hooks {
+  void *user;
+  // Interrupts the host.
+  void (*ring)(void *user);
+  // Blocks until the host's interrupt, or for at most that long unless it is `SP_FOREVER`. An
+  // interrupt that came first has to end it, as a task notification does. It may return early.
+  void (*sleep)(void *user, uint64_t nanoseconds);
+  // A monotonic clock in nanoseconds, which only `heartbeat_ms` needs.
+  uint64_t (*now)(void *user);
+  // As in `sp_window_hooks`, for caches that are not coherent.
+  void (*clean)(void *user, const void *start, size_t len);
+  void (*invalidate)(void *user, const void *start, size_t len);
+} sp_agent_hooks;
+
+// An agent's window, and its sizes, which the host adopts. It is copied.
+typedef struct sp_agent_setup {
+  // The shared memory, at a multiple of 64 bytes. `SP_WINDOW_BYTES` says how much is used.
+  void *memory;
+  size_t len;
+  // As in `sp_limits`. Zero means 8.
+  size_t ring_slots;
+  size_t ring_bytes;
+  // The most bytes in a payload. Zero means 256.
+  size_t medium;
+  // Unless it is zero, the host is lost once it has not polled for this long.
+  uint32_t heartbeat_ms;
+  struct sp_agent_hooks hooks;
+} sp_agent_setup;
+
+typedef uint32_t sp_event_kind;
+
+// A number that names a handler, a payload, and up to 16 arguments. Empty arrays can be null.
+typedef struct sp_message {
+  uint16_t number;
+  const void *payload;
+  size_t len;
+  const uint32_t *args;
+  size_t arg_count;
+} sp_message;
+
+// A run of bytes in some rank's memory. It can travel in a message, also to Rust as a `Remote`, and
+// is checked at each use.
+typedef struct sp_remote {
+  uint64_t bits[3];
+} sp_remote;
+
+// Something that has happened to an agent. Only the fields of its kind are set.
+typedef struct sp_event {
+  sp_event_kind kind;
+  // For the first three kinds. The payload is in the frame, aligned to 8 bytes.
+  struct sp_message message;
+  // Likewise: the message can be answered.
+  bool is_request;
+  // For a piece: where it starts in its stream, and the stream's length.
+  uint64_t offset;
+  uint64_t total;
+  // For a long message. See `sp_agent_local`.
+  struct sp_remote landed;
+} sp_event;
+
 // Names a team on one of its members. It can be copied. A null pointer to one is the world.
 typedef struct sp_team {
   // This rank's place in it.
@@ -73,12 +150,6 @@ typedef uint32_t sp_order;
 typedef struct sp_domain {
   uint64_t opaque[3];
 } sp_domain;
-
-// A run of bytes in some rank's memory. It can travel in a message, also to Rust as a `Remote`, and
-// is checked at each use.
-typedef struct sp_remote {
-  uint64_t bits[3];
-} sp_remote;
 
 // A rank's capacities: see docs/settings.md. Zero leaves the default, which on Linux follows the
 // `STANDPIPE_*` settings, and on firmware is just enough for messages.
@@ -227,15 +298,6 @@ typedef struct sp_endpoint {
   size_t context;
 } sp_endpoint;
 
-// A number that names a handler, a payload, and up to 16 arguments. Empty arrays can be null.
-typedef struct sp_message {
-  uint16_t number;
-  const void *payload;
-  size_t len;
-  const uint32_t *args;
-  size_t arg_count;
-} sp_message;
-
 // A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
 typedef struct sp_arrival {
   struct sp_endpoint source;
@@ -352,6 +414,24 @@ typedef struct sp_layout {
 typedef struct sp_handle {
   uint64_t opaque[12];
 } sp_handle;
+
+// An `SP_PLAIN` request or reply.
+#define SP_EVENT_MESSAGE 0
+
+// A piece of an `SP_STREAM` request.
+#define SP_EVENT_PIECE 1
+
+// An `SP_LONG` request or reply, whose payload has landed in the buffer of `sp_agent_offer`.
+#define SP_EVENT_LONG 2
+
+// The host's put has updated a signal in that buffer.
+#define SP_EVENT_SIGNAL 3
+
+// A host is there. Sends work until `SP_EVENT_DISCONNECTED`.
+#define SP_EVENT_CONNECTED 4
+
+// The host is gone, and the agent waits for the next. `sp_agent_last_error` has the cause.
+#define SP_EVENT_DISCONNECTED 5
 
 #define SP_ACQUIRE 1
 
@@ -474,6 +554,70 @@ typedef struct sp_handle {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Opens an agent, or starts it anew. The first receive announces it to its host.
+sp_status sp_agent_open(struct sp_agent *agent, const struct sp_agent_setup *setup);
+
+// Shows the host that the agent is running, as each receive does. An interrupt can call it.
+sp_status sp_agent_beat(struct sp_agent *agent);
+
+// Tells the host that the agent is lost, until it is opened again. A fault handler can call it.
+sp_status sp_agent_fail(struct sp_agent *agent);
+
+// As `sp_last_error`, for an agent. It links the code that formats text.
+size_t sp_agent_last_error(struct sp_agent *agent, char *text, size_t len);
+
+// Waits for the next event. A message is copied to `frame`, which has `SP_AGENT_FRAME_WORDS`. An
+// error can be the host's refusal of an earlier request, after which the connection goes on.
+sp_status sp_agent_receive(struct sp_agent *agent,
+                           uint64_t *frame,
+                           size_t words,
+                           struct sp_event *event);
+
+// As `sp_agent_receive`, but gives `SP_WOULD_BLOCK` instead of waiting. From then on the host rings
+// for whatever comes next, so the program can sleep in a way of its own, or in `sp_agent_wait`.
+sp_status sp_agent_try_receive(struct sp_agent *agent,
+                               uint64_t *frame,
+                               size_t words,
+                               struct sp_event *event);
+
+// After `SP_WOULD_BLOCK` from `sp_agent_try_receive`: calls the hook `sleep` for at most this long,
+// and no longer than the heartbeats allow.
+sp_status sp_agent_wait(struct sp_agent *agent, uint64_t nanoseconds);
+
+// Answers the request that was received last, once, with an `SP_PLAIN` message. It never waits.
+sp_status sp_agent_reply(struct sp_agent *agent, const struct sp_message *message);
+
+// Answers the request that was received last, which had this number, with `SP_NO_HANDLER`.
+sp_status sp_agent_refuse(struct sp_agent *agent, uint16_t number);
+
+// Sends an `SP_PLAIN` request, and waits for room. It gives `SP_WOULD_BLOCK` if a reply has to be
+// received first, and `SP_PEER_LOST` without a host.
+sp_status sp_agent_send(struct sp_agent *agent, const struct sp_message *message);
+
+// As `sp_agent_send`, but gives `SP_WOULD_BLOCK` instead of waiting.
+sp_status sp_agent_try_send(struct sp_agent *agent, const struct sp_message *message);
+
+// Sends an `SP_STREAM` request of any size, each piece as `sp_agent_send` does.
+sp_status sp_agent_send_stream(struct sp_agent *agent, const struct sp_message *message);
+
+// Makes a buffer the agent's segment, for the host's puts, gets, signals and long messages. Those
+// happen inside the agent's receives, so the program can use the buffer between its calls. Call it
+// before the first receive. Later, it ends the connection, and the host sees a restart.
+sp_status sp_agent_offer(struct sp_agent *agent, void *buffer, size_t len);
+
+// Gives a pointer to that buffer, for the host. It is good until the next `SP_EVENT_DISCONNECTED`.
+sp_status sp_agent_remote(struct sp_agent *agent, struct sp_remote *remote);
+
+// Gives the address of the part of that buffer that a pointer names, such as an event's `landed`.
+sp_status sp_agent_local(struct sp_agent *agent, struct sp_remote remote, void **address);
+
+// Writes to the host's segment or exposed memory, and waits until the data is there. It gives
+// `SP_WOULD_BLOCK` if a reply to a message is in the way: receive that, and put again.
+sp_status sp_agent_put(struct sp_agent *agent, struct sp_remote to, const void *data, size_t len);
+
+// Reads from there, as `sp_agent_put` writes.
+sp_status sp_agent_get(struct sp_agent *agent, struct sp_remote from, void *into, size_t len);
 
 // Makes a domain for a team's atomics. Every member calls it, with the same type and operations.
 sp_status sp_domain_create(struct sp_context *cx,

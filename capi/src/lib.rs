@@ -12,6 +12,7 @@
 #![cfg_attr(target_os = "none", no_std)]
 #![allow(unsafe_code, non_camel_case_types)]
 
+mod agent;
 mod arguments;
 mod atomics;
 mod client;

@@ -34,6 +34,14 @@ pub struct sp_message {
     pub arg_count: usize,
 }
 
+impl sp_message {
+    #[inline(always)]
+    pub(crate) fn new(number: u16, args: &[u32], payload: &[u8]) -> Self {
+        let (len, arg_count) = (payload.len(), args.len());
+        Self { number, payload: payload.as_ptr().cast(), len, args: args.as_ptr(), arg_count }
+    }
+}
+
 type Parts<'a, T> = (Message<T, &'a [u32]>, &'a [u8]);
 
 /// # Safety

@@ -30,7 +30,7 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    fn status(&self) -> sp_status {
+    pub(crate) fn status(&self) -> sp_status {
         match self {
             Self::Operation(error) => status_of(*error),
             Self::Null(_) => SP_NULL,

@@ -61,12 +61,23 @@ pub fn for_firmware(sh: &Shell, prefix: &Path, triple: &'static str) -> Result<(
     target
         .cargo(sh, "rustc")
         .args(["--quiet", "--locked", "-p", PACKAGE, "--crate-type", "staticlib"])
-        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s")
-        .env("CARGO_PROFILE_RELEASE_LTO", "false")
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "z")
+        // This also hides the panic handler and `core` from any other Rust library in the image.
+        .env("CARGO_PROFILE_RELEASE_LTO", "fat")
+        .quiet()
         .run()?;
-    let built = target.binary("libstandpipe_c.a");
-    cmd!(sh, "install -D -m 644 {built} {prefix}/lib/libstandpipe.a").quiet().run()?;
+    let (built, lib) = (target.binary("libstandpipe_c.a"), sh.create_dir(prefix.join("lib"))?);
+    // Such a library may have critical sections of its own, which have these names too.
+    let (objcopy, own) = (objcopy(sh)?, "--localize-symbol=_critical_section_*");
+    cmd!(sh, "{objcopy} --wildcard {own} {built} {lib}/libstandpipe.a").quiet().run()?;
     describe(sh, prefix)
+}
+
+/// Rust's own, which knows every target, or else LLVM's.
+fn objcopy(sh: &Shell) -> Result<PathBuf> {
+    let libraries = PathBuf::from(cmd!(sh, "rustc --print target-libdir").read()?);
+    let own = libraries.with_file_name("bin").join("rust-objcopy");
+    Ok(if own.exists() { own } else { "llvm-objcopy".into() })
 }
 
 /// Installs the header and the pkg-config file.

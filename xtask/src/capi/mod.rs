@@ -14,7 +14,7 @@ use crate::debian;
 
 const PACKAGE: &str = "standpipe-c";
 const CORTEX_R5: &str = "armv7r-none-eabihf";
-const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-Werror", "-O2"];
+const STRICT: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 const SECONDS_PER_RUN: &str = "60";
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     install::for_linux(sh, prefix)?;
     let (checks, from_cpp) = (prefix.join("checks"), prefix.join("from_cpp"));
     let files = sources(sh, "capi/tests/linux")?;
-    build(sh, cmd!(sh, "cc -std=c11 -pedantic -pthread {files...}"), prefix, &checks)?;
+    build(sh, cmd!(sh, "cc -std=c11 -O2 -pedantic -pthread {files...}"), prefix, &checks)?;
     build(sh, cmd!(sh, "c++ -std=c++11 -pedantic capi/tests/from_cpp.cpp"), prefix, &from_cpp)?;
     let ring = build_manual_program(sh, prefix)?;
     cmd!(sh, "cargo build --quiet -p standpipe --bin standpipe").run()?;
@@ -107,7 +107,7 @@ fn link_for_cortex_r5(sh: &Shell) -> Result<()> {
     install::for_firmware(sh, prefix, CORTEX_R5)?;
     let compiler = cmd!(
         sh,
-        "arm-none-eabi-gcc -std=c11 -pedantic -mcpu=cortex-r5 -mfloat-abi=hard -mfpu=vfpv3-d16"
+        "arm-none-eabi-gcc -std=c11 -O2 -pedantic -mcpu=cortex-r5 -mfloat-abi=hard -mfpu=vfpv3-d16"
     )
     .args(["-ffreestanding", "-nostdlib", "-Wl,--entry=start,--gc-sections,-z,noexecstack"])
     .arg("capi/tests/cortex_r5.c");

@@ -18,7 +18,7 @@ const CORTEX_M4F: &str = "thumbv7em-none-eabihf";
 const MPS2_AN386: Machine = Machine { board: "mps2-an386", ..MPS2_AN385 };
 const HOST_TIME: Duration = Duration::from_secs(60);
 /// Both sides have to round alike, so neither may fuse a multiplication and an addition.
-const LANGUAGE: [&str; 2] = ["-std=c11", "-ffp-contract=off"];
+const LANGUAGE: [&str; 3] = ["-std=c11", "-O2", "-ffp-contract=off"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     capi::install_compilers(sh)?;

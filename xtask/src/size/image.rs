@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use object::elf::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS};
 use object::read::elf::{ElfFile32, SectionHeader};
 use object::{Endianness, Object, ObjectSymbol};
-use xshell::Shell;
 
 const RAM_ADDRESS: u64 = 0x2000_0000;
 const WFI: [u8; 2] = 0xBF30_u16.to_le_bytes();
@@ -28,8 +27,8 @@ pub struct Symbol {
 }
 
 impl Image {
-    pub fn read(sh: &Shell, path: &Path) -> Result<Self> {
-        let bytes = sh.read_binary_file(path)?;
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| format!("could not read {path:?}"))?;
         let elf = ElfFile32::<Endianness>::parse(&*bytes)
             .with_context(|| format!("{} is not a 32-bit ELF file", path.display()))?;
         let endian = elf.endian();

@@ -1,6 +1,6 @@
 //! The footprint on a Cortex-M3. `docs/performance.md` has the method.
 
-mod build;
+pub mod build;
 mod image;
 mod listings;
 mod rows;
@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use xshell::Shell;
 
+use self::build::Builder;
 use self::image::Image;
 use self::rows::{Limit, ROWS, Row};
 use crate::firmware::probe::Prober;
@@ -52,11 +53,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     let mut json = options.json.then(take_stdout).transpose()?;
     let (emulator, prober) = (Emulator::prepare(sh, MPS2_AN385)?, Prober::build(sh)?);
+    let builder = Builder::new(sh);
     let is_all = options.images.is_empty();
     let (mut table, mut faults) = (Vec::new(), Vec::new());
     for row in ROWS.iter().filter(|row| is_all || options.images.iter().any(|it| it == row.name)) {
         let name = row.name;
-        let figures = measure(sh, (&emulator, &prober), row, options.symbols, &mut faults);
+        let figures = measure(&builder, (&emulator, &prober), row, options.symbols, &mut faults);
         let Figures { flash, static_ram, stack, instructions } =
             figures.with_context(|| format!("{name} failed"))?;
         let ram = static_ram + stack;
@@ -85,7 +87,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if is_all {
         listings::check(sh)?;
         for row in ROWS {
-            let ran = run::on_pc(&prober, row, &mut build::for_pc(sh, row.name)?);
+            let ran = run::on_pc(&prober, row, &mut builder.for_pc(row.name)?);
             ran.with_context(|| format!("{} failed on this PC", row.name))?;
         }
         println!("\nEach image's source also ran on this PC, against a file.");
@@ -94,14 +96,14 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 }
 
 fn measure(
-    sh: &Shell,
+    builder: &Builder<'_>,
     tools: (&Emulator, &Prober),
     row: &Row,
     lists_symbols: bool,
     faults: &mut Vec<String>,
 ) -> Result<Figures> {
-    let [path, empty] = build::for_cortex_m3(sh, row.name)?;
-    let (image, empty) = (Image::read(sh, &path)?, Image::read(sh, &empty)?);
+    let [path, empty] = builder.for_cortex_m3(row.name)?;
+    let (image, empty) = (Image::read(&path)?, Image::read(&empty)?);
     faults.extend(symbols::faults(row, &image));
     if lists_symbols {
         symbols::print_bytes(row.name, &image);

@@ -62,6 +62,12 @@ const fn transfers(name: &'static str, limits: [Limit; 3]) -> Row {
 
 /// Flash, RAM and instructions.
 pub const ROWS: &[Row] = &[
+    messages("smallest", [goal(4400), goal(KIB), goal(900)]),
+    messages("messages", [goal(8 * KIB), goal(2560), goal(1500)]),
+    transfers("transfers", [goal(14 * KIB), goal(4 * KIB), held(1500)]),
+    messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900)]),
+    messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500)]),
+    transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1500)]),
     Row {
         is_small: false,
         ..messages("client-messages", [held(80 * KIB), held(16 * KIB), held(13_000)])

@@ -1,0 +1,35 @@
+// An echo in memory that is cached without coherence, with a watch on the host's heartbeat.
+#include <standpipe.h>
+
+#include "board.h"
+
+enum { ECHO, ECHOED };
+enum { SLOTS = 8, MEDIUM = 256, WORDS = SP_AGENT_FRAME_WORDS(MEDIUM) };
+_Static_assert(SP_WINDOW_BYTES(1, SLOTS, 0, MEDIUM) <= BOARD_WINDOW_BYTES, "the window is too small");
+
+static sp_agent agent;
+static uint64_t frame[WORDS];
+
+void run(void *window) {
+    static sp_agent_setup setup = {
+        .len = BOARD_WINDOW_BYTES,
+        .ring_slots = SLOTS,
+        .medium = MEDIUM,
+        .heartbeat_ms = 10000,
+        .hooks = {.ring = board_ring, .sleep = board_sleep, .now = board_now,
+                  .clean = board_clean, .invalidate = board_invalidate},
+    };
+    setup.memory = window;
+    board_start_ticks();
+    if (sp_agent_open(&agent, &setup) != SP_OK) return;
+    for (;;) {
+        sp_event event;
+        if (sp_agent_receive(&agent, frame, WORDS, &event) != SP_OK || event.kind > SP_EVENT_LONG) continue;
+        if (event.kind == SP_EVENT_MESSAGE && event.message.number == ECHO) {
+            event.message.number = ECHOED;
+            sp_agent_reply(&agent, &event.message); // it fails only without a host
+        } else {
+            sp_agent_refuse(&agent, event.message.number);
+        }
+    }
+}
