@@ -2,6 +2,8 @@
 
 use thiserror::Error;
 
+use crate::advice::Advice;
+
 use crate::protocol_set::Protocols;
 
 /// The result of a Standpipe operation.
@@ -19,17 +21,17 @@ pub enum Error {
     WouldBlock,
     #[error("the wait passed the context's timeout")]
     TimedOut,
-    #[error("{asked} is over the limit of {most} {limit}")]
+    #[error("{asked} is over the limit of {most} {limit}{}", Advice(self))]
     OverLimit { limit: Limit, asked: usize, most: usize },
-    #[error("all {capacity} {limit} are in use")]
+    #[error("all {capacity} {limit} are in use{}", Advice(self))]
     Exhausted { limit: Limit, capacity: usize },
-    #[error("rank {rank} has no room for {bytes} more bytes in its segment (STANDPIPE_SEGMENT)")]
+    #[error("rank {rank} has no room for {bytes} more bytes in its segment{}", Advice(self))]
     SegmentFull { rank: usize, bytes: usize },
     #[error("the system cannot back {bytes} more bytes of shared memory")]
     OutOfMemory { bytes: usize },
     #[error("there is no rank {rank} in a job or a team of {ranks}")]
     NoSuchRank { rank: usize, ranks: usize },
-    #[error("there is no context {context} in a rank of {contexts} (STANDPIPE_CONTEXTS)")]
+    #[error("there is no context {context} in a rank of {contexts}{}", Advice(self))]
     NoSuchContext { context: usize, contexts: usize },
     #[error("context {context} has been opened before")]
     ContextTaken { context: usize },
@@ -87,7 +89,7 @@ pub enum Error {
     NoPinner { rank: usize },
     #[error("rank {rank} has another pin budget than this one")]
     BudgetMismatch { rank: usize },
-    #[error("rank {rank} cannot pin the memory: it has run out of {limit}")]
+    #[error("rank {rank} cannot pin the memory: it has run out of {limit}{}", Advice(self))]
     PeerExhausted { rank: usize, limit: Limit },
     #[error("the pinner of rank {rank} refused the memory")]
     PeerRefused { rank: usize },
@@ -129,33 +131,33 @@ pub enum Error {
     InvalidSetup(&'static str),
 }
 
-/// A fixed capacity. Its text names the setting that raises it, if there is one.
+/// A fixed capacity. On Linux, the text of an error about one names the setting that would raise it.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message explains its variant")]
 pub enum Limit {
-    #[error("bytes in a medium message or reply (STANDPIPE_MEDIUM)")]
+    #[error("bytes in a medium message or reply")]
     Payload,
     #[error("arguments of a message")]
     Arguments,
-    #[error("as a message number (STANDPIPE_HANDLERS)")]
+    #[error("as a message number")]
     MessageNumber,
     #[error("elements that were prepared")]
     Prepared,
-    #[error("descriptors (STANDPIPE_DESCRIPTORS)")]
+    #[error("descriptors")]
     Descriptors,
-    #[error("bytes for a context's deferred messages (STANDPIPE_BACKLOG)")]
+    #[error("bytes for a context's deferred messages")]
     Backlog,
-    #[error("slots for posted work (STANDPIPE_POSTS)")]
+    #[error("slots for posted work")]
     Posts,
-    #[error("live allocations (STANDPIPE_ALLOCATIONS)")]
+    #[error("live allocations")]
     Allocations,
     #[error("collectives in flight")]
     Collectives,
-    #[error("teams (STANDPIPE_TEAMS)")]
+    #[error("teams")]
     Teams,
-    #[error("bytes in an element of a reduction (STANDPIPE_MEDIUM)")]
+    #[error("bytes in an element of a reduction")]
     Element,
     #[error("dimensions of a strided layout")]
     Dimensions,
@@ -167,7 +169,7 @@ pub enum Limit {
     Window,
     #[error("bytes of storage that were given")]
     Storage,
-    #[error("exposures (STANDPIPE_EXPOSURES)")]
+    #[error("exposures")]
     Exposures,
     #[error("regions in this context's share of that rank's pin budget")]
     Share,
@@ -187,7 +189,7 @@ pub enum Limit {
     HeldPages,
     #[error("holders of the cache")]
     Holders,
-    #[error("bytes that the process may lock (ulimit -l)")]
+    #[error("bytes that the process may lock")]
     LockedMemory,
     #[error("registrations that the device has room for")]
     Registrations,

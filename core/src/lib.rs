@@ -11,6 +11,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("Standpipe's rings and frames are little-endian");
 
+mod advice;
 #[cfg(not(loom))]
 mod api;
 #[allow(missing_docs, reason = "public only through `internal`")]
@@ -78,6 +79,7 @@ pub mod reduce {
 /// What it takes to run the core on a system of your own.
 #[cfg(not(loom))]
 pub mod port {
+    pub use crate::advice::set_advisor;
     pub use crate::api::background::Server;
     pub use crate::api::suite::Suite;
     pub use crate::blocks::copy::{Change, Update};

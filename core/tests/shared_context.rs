@@ -2,55 +2,19 @@
 #![allow(unsafe_code)]
 
 use std::mem::{self, MaybeUninit};
-use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use standpipe_core::port::{AtomicU32, Bell, Platform, Route, Server, Setup, Suite};
-use standpipe_core::{Client, Life, Limits, Message, Presence, Progress, SharedContext, Triggers};
+use standpipe_core::port::{Server, Setup, Suite};
+use standpipe_core::{Client, Limits, Message, Progress, SharedContext, Triggers};
+use standpipe_test_support::platform::{MemoryPlatform, SharedMemory};
 
 const TICK: Message<()> = Message::new(0);
 static SETUP: Setup = Setup::new(0, 1, Limits::SMALL);
 
 /// Its state counts ticks.
 type Shared<'c, 's> = SharedContext<'c, 's, u32>;
-
-#[repr(C, align(64))]
-struct Alone {
-    half: [AtomicU32; 1024],
-    bell: AtomicU32,
-}
-
-// SAFETY: the one endpoint has a zeroed, aligned half, whose size `with_shared` checks.
-unsafe impl Platform for Alone {
-    fn route(&self, _from: usize, _to: usize, _epoch: u32) -> Route {
-        let half = NonNull::from(&self.half).cast();
-        Route::Rings { outgoing: half, incoming: half }
-    }
-
-    fn bell(&self, _endpoint: usize) -> Bell<'_> {
-        Bell::new(&self.bell, &[])
-    }
-
-    fn call(&self, from: usize, to: usize) {
-        let _nobody_sleeps = self.bell(to).call(from);
-    }
-
-    fn now(&self) -> u64 {
-        0
-    }
-
-    fn presence(&self, _rank: usize) -> Presence {
-        Presence::default()
-    }
-
-    fn leave(&self, _life: Life) {}
-
-    fn abort(&self, status: u8) -> ! {
-        panic!("aborted with {status}")
-    }
-}
 
 #[derive(Default)]
 struct Interrupt(AtomicBool);
@@ -106,8 +70,7 @@ impl Progress<u32> for Recorder {
 }
 
 fn with_shared(test: impl FnOnce(&Shared<'_, '_>, &Interrupt, &Recorder)) {
-    let platform = Alone { half: std::array::from_fn(|_| 0.into()), bell: 0.into() };
-    assert!(SETUP.limits.geometry().unwrap().half_bytes() <= size_of_val(&platform.half));
+    let platform = MemoryPlatform::new(&SharedMemory::new(1, SETUP.limits), 0, ());
     let mut storage = vec![MaybeUninit::uninit(); Client::storage_bytes(&SETUP, Suite::MESSAGES)];
     // SAFETY: the platform follows these limits, and has no other client.
     let client = unsafe { Client::new(&SETUP, Suite::MESSAGES, &mut storage, &platform) }.unwrap();

@@ -38,7 +38,9 @@ fn allocate(call: &Call, len: usize, alignment: usize) -> Option<Bytes> {
                 return allocate(call, len, alignment);
             }
             if settings::is_debugging() {
-                call.say(format_args!("{full}; see SHMEM_SYMMETRIC_SIZE"));
+                let is_too_small = matches!(full, Error::SegmentFull { .. });
+                let advice = if is_too_small { "; see SHMEM_SYMMETRIC_SIZE" } else { "" };
+                call.say(format_args!("{full}{advice}"));
             }
             return None;
         }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use standpipe_core::firehose::{Budget, Pinner};
 use standpipe_core::{Limits, Torus, Transport, Wait};
 
+use crate::advice::{Variable, Variables};
 use crate::{Result, backlog};
 
 /// Capacities and policies, and the ways to start a job with them.
@@ -43,6 +44,8 @@ pub struct Config {
     pub(crate) period: Duration,
     pub(crate) torus: Option<Torus>,
     pub(crate) exit: fn(u8) -> !,
+    /// The variables that have no effect on these settings, and that errors therefore do not name.
+    pub(crate) ignored: Variables,
 }
 
 #[derive(Clone)]
@@ -80,6 +83,7 @@ impl Default for Config {
             period: Duration::from_millis(10),
             torus: None,
             exit: |status| std::process::exit(status.into()),
+            ignored: Variables::ALL,
         }
         .handlers(256)
         .medium(32 << 10)
@@ -98,70 +102,76 @@ impl Config {
         crate::settings::read(std::env::vars_os())
     }
 
+    /// Notes that the program has set a value, which overrides its variable.
+    fn ignoring(self, variable: Variable) -> Self {
+        Self { ignored: self.ignored.with(variable), ..self }
+    }
+
     /// Sets [`Limits::contexts`].
     pub fn contexts(mut self, count: usize) -> Self {
         self.limits.contexts = count;
-        self
+        self.ignoring(Variable::Contexts)
     }
 
     /// Sets [`Limits::handlers`].
     pub fn handlers(mut self, count: usize) -> Self {
         self.limits.handlers = count;
-        self
+        self.ignoring(Variable::Handlers)
     }
 
     /// Sets [`Limits::ring_slots`]. By default it follows the job's size.
     pub fn ring_slots(mut self, count: usize) -> Self {
         (self.limits.ring_slots, self.are_ring_slots_set) = (count, true);
-        self
+        self.ignoring(Variable::RingSlots)
     }
 
     /// Sets [`Limits::ring_bytes`]. Zero, the default, picks it from the job's size.
     pub fn ring_bytes(mut self, bytes: usize) -> Self {
         self.limits.ring_bytes = bytes;
-        self
+        self.ignoring(Variable::RingBytes)
     }
 
     /// Sets [`Limits::medium`].
     pub fn medium(mut self, bytes: usize) -> Self {
         self.limits.medium = bytes;
-        self
+        self.ignoring(Variable::Medium)
     }
 
     /// Sets [`Limits::descriptors`].
     pub fn descriptors(mut self, count: usize) -> Self {
         self.limits.descriptors = count;
-        self
+        self.ignoring(Variable::Descriptors)
     }
 
     /// Sets the bytes that each context keeps of its handlers' sends, once their rings are full and no
     /// descriptor is left: up to 8 GiB. They take memory only as they are used.
     pub fn backlog(self, bytes: usize) -> Self {
         Self { backlog: (bytes as u64).min(backlog::MOST_BYTES) as usize, ..self }
+            .ignoring(Variable::Backlog)
     }
 
     /// Sets [`Limits::posts`].
     pub fn posts(mut self, count: usize) -> Self {
         self.limits.posts = count;
-        self
+        self.ignoring(Variable::Posts)
     }
 
     /// Sets [`Limits::allocations`].
     pub fn allocations(mut self, count: usize) -> Self {
         self.limits.allocations = count;
-        self
+        self.ignoring(Variable::Allocations)
     }
 
     /// Sets [`Limits::exposures`].
     pub fn exposures(mut self, count: usize) -> Self {
         self.limits.exposures = count;
-        self
+        self.ignoring(Variable::Exposures)
     }
 
     /// Sets [`Limits::teams`].
     pub fn teams(mut self, count: usize) -> Self {
         self.limits.teams = count;
-        self
+        self.ignoring(Variable::Teams)
     }
 
     /// Sets [`Limits::scratch`].
@@ -172,7 +182,7 @@ impl Config {
 
     /// Sets [`Limits::segment`]. Only what is allocated in it takes memory.
     pub fn segment(self, bytes: u64) -> Self {
-        Self { segment: Some(bytes), ..self }
+        Self { segment: Some(bytes), ..self }.ignoring(Variable::Segment)
     }
 
     /// Sets what blocking calls do while nothing happens.
@@ -208,7 +218,7 @@ impl Config {
 
     /// Sets how long start-up waits for other ranks, wherever it has to.
     pub fn join_timeout(self, join_timeout: Duration) -> Self {
-        Self { join_timeout, ..self }
+        Self { join_timeout, ..self }.ignoring(Variable::JoinTimeout)
     }
 
     pub(crate) fn join_deadline(&self) -> Instant {

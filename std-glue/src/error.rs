@@ -4,6 +4,8 @@ use std::{fmt, io};
 
 use standpipe_core::{Error, Failed};
 
+use crate::advice::{self, Variable};
+
 /// The result of starting a job. `?` turns an operation's [`Error`] into it too.
 pub type Result<T, E = JobError> = std::result::Result<T, E>;
 
@@ -19,7 +21,8 @@ pub enum JobError {
     #[error("a job has 1 to {most} contexts in all, not {ranks} ranks of {contexts}")]
     Size { ranks: usize, contexts: usize, most: usize },
     #[error(
-        "{bytes} bytes of shared memory are asked for, but {limit} is {most} (STANDPIPE_SEGMENT)"
+        "{bytes} bytes of shared memory are asked for, but {limit} is {most}{}",
+ advice::names(&[Variable::Segment])
     )]
     Memory { bytes: u64, limit: &'static str, most: u64 },
     #[error("cannot join the job: {0}")]
@@ -35,6 +38,11 @@ pub enum JobError {
 }
 
 impl JobError {
+    /// The error for a wait in start-up that has passed the join timeout.
+    pub(crate) fn join_timed_out(problem: impl fmt::Display) -> Self {
+        Self::Join(format!("{problem}{}", advice::names(&[Variable::JoinTimeout])))
+    }
+
     pub(crate) fn system<E: Into<io::Error>>(action: impl fmt::Display) -> impl FnOnce(E) -> Self {
         move |source| Self::System { action: action.to_string(), source: source.into() }
     }

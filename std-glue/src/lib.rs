@@ -29,6 +29,7 @@
 #![warn(missing_docs)]
 
 mod adoption;
+mod advice;
 mod background;
 #[allow(missing_docs, reason = "public only through `internal`")]
 mod backlog;

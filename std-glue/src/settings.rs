@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use standpipe_core::{Error, Torus, Transport, Wait};
 
+use crate::advice::Variables;
 use crate::firehose::default_budget;
 use crate::shm::default_segment;
 use crate::{Config, JobError, Result, backlog};
@@ -171,7 +172,7 @@ pub fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Con
             config = apply(config, &name, value.trim()).map_err(wrong(&name, &value))?;
         }
     }
-    Ok(config)
+    Ok(Config { ignored: Variables::NONE, ..config })
 }
 
 fn apply(config: Config, name: &str, text: &str) -> Parsed<Config> {

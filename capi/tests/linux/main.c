@@ -61,6 +61,19 @@ static void start(void) {
     OK(sp_open(client, 1, &spare));
 }
 
+/* A limit that the program leaves to the environment is named with its variable. */
+static void check_advice(void) {
+    static sp_remote blocks[1 << 16];
+    size_t count = 0;
+    while (sp_alloc_local(cx, 1, &blocks[count]) == SP_OK) {
+        count++;
+    }
+    CHECK(last_error_has(cx, "(raise STANDPIPE_ALLOCATIONS)"));
+    while (count != 0) {
+        OK(sp_free_local(cx, blocks[--count]));
+    }
+}
+
 static void check_errors(void) {
     char text[5];
     FAILS(SP_NULL, sp_poll(NULL, NULL));
@@ -83,6 +96,7 @@ int main(int count, char **arguments) {
     } else {
         start();
         check_errors();
+        check_advice();
         check_messages();
         check_transfers();
         check_atomics();

@@ -104,6 +104,8 @@ static void check_refusals(sp_endpoint to, const uint8_t *data) {
     FAILS(SP_OVER_LIMIT, sp_send(cx, to, &(sp_message){.args = args, .arg_count = 17}));
     FAILS(SP_OVER_LIMIT, sp_send(cx, to, &(sp_message){.payload = data, .len = LARGE}));
     CHECK(last_error_has(cx, "5000 is over the limit of 1024"));
+    /* The program has set `medium` itself, so its variable would not help. */
+    CHECK(!last_error_has(cx, "STANDPIPE_"));
     OK(sp_send(cx, to, &(sp_message){.number = UNHANDLED}));
     FAILS(SP_NO_HANDLER, sp_wait_until(cx, is_set, &(bool){false}));
     OK(sp_send(cx, to, &(sp_message){.number = SQUARE}));

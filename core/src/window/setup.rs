@@ -31,7 +31,7 @@ pub struct WindowSetup {
     /// `Context::arm`. Leave it off if the doorbell's interrupt is what makes this side poll.
     pub announces_sleep: bool,
     /// The format that an agent writes: [`WINDOW_FORMAT`], or 1 for a host that knows no other. A
-    /// host answers in its agent's.
+    /// host answers in its agent's, which [`Window::adopt`](super::Window::adopt) stores here.
     pub format: u32,
     pub(super) protocols: Protocols,
 }
@@ -147,6 +147,7 @@ impl WindowSetup {
         if format == OLDEST_FORMAT {
             limits.exposures = value(parameter::EXPOSURES);
         }
+        self.format = format;
         (self.maps_segments, self.setup.splits_values) = (maps != 0, maps == 2);
     }
 

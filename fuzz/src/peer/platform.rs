@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use anyhow::Result;
-use standpipe::port::{
-    AtomicU32, Bell, Link, Network, Platform, Ports, Reasons, Route, Setup, Suite,
-};
+use standpipe::port::{Bell, Link, Network, Ports, Reasons, Setup, Suite};
 use standpipe::{Client, Life, Presence};
+use standpipe_test_support::platform::{Hooks, MemoryPlatform, Purpose, SharedMemory};
 use standpipe_tests::sim::window::{FreePinner, Guarded};
 
 use super::link::StageLink;
@@ -18,9 +18,7 @@ use crate::script::Act;
 struct Rank<'s> {
     scene: &'s Scene,
     seat: Seat<'s>,
-    bell: [AtomicU32; 2],
-    /// The half on which it sends to itself, and then its segment.
-    own: Guarded,
+    memory: &'s SharedMemory,
     link: NonNull<dyn Link + 's>,
     frame: NonNull<[u64]>,
 }
@@ -40,63 +38,63 @@ pub fn run(scene: &Scene, seat: Seat<'_>) -> Result<()> {
     setup.crowded = scene.carrier == Carrier::Link || !scene.program.is_collective();
     let mut frame = vec![0; limits.geometry()?.max_frame() / 8];
     let mut link = StageLink { seat, outgoing: frame.clone(), turn: 0 };
-    let rank = Rank {
-        scene,
-        seat,
-        bell: Default::default(),
-        own: Guarded::new(&vec![0; (half_bytes(scene) + limits.segment as usize) / 4], true),
-        link: NonNull::from(&mut link),
-        frame: NonNull::from(frame.as_mut_slice()),
-    };
+    let own = Guarded::new(&vec![0; (half_bytes(scene) + limits.segment as usize) / 4], true);
+    let memory = shared_memory(scene, seat, &own);
+    let (link, frame) = (NonNull::from(&mut link), NonNull::from(frame.as_mut_slice()));
+    let rank = Rank { scene, seat, memory: &memory, link, frame };
+    let platform = MemoryPlatform::new(&memory, seat.rank, rank);
     let mut storage = Box::new_uninit_slice(Client::storage_bytes(&setup, Suite::FULL));
     let mut pins = Box::new_uninit_slice(Client::pinning_bytes(&setup, &scene.plan.budget));
     // SAFETY: the platform's memory follows this set-up, and it has no other client.
-    let mut client = unsafe { Client::new(&setup, Suite::FULL, &mut storage, &rank) }?;
+    let mut client = unsafe { Client::new(&setup, Suite::FULL, &mut storage, &platform) }?;
     // SAFETY: the storage outlives the client, which is dropped and not forgotten.
     let pins = unsafe { NonNull::from(&mut *pins).as_mut() };
     client.pin_with(scene.plan.budget, &FreePinner, pins)?;
     scene.program.run(&client)
 }
 
+/// Memory that ends at pages that fault: the stage's halves, and in `own` the half on which the rank
+/// sends to itself, and then its segment.
+fn shared_memory(scene: &Scene, seat: Seat<'_>, own: &Guarded) -> Arc<SharedMemory> {
+    let memory = SharedMemory::new(scene.ranks, scene.plan.limits);
+    let half = |from, to| Purpose::Half { from: (from, 0), to: (to, 0) };
+    // SAFETY: each block is zeroed, aligned and long enough, and outlives the client. A script does
+    // not follow the protocol, which is what is being tested, but it writes only while the rank is
+    // in one of its hooks.
+    unsafe {
+        memory.provide(half(seat.rank, seat.rank), own.bytes().cast());
+        memory.provide(Purpose::Segment((seat.rank, 0)), own.bytes().cast().add(half_bytes(scene)));
+        if scene.carrier == Carrier::Rings {
+            for sender in 0..2 {
+                let block = seat.memory().cast().add(sender * half_bytes(scene));
+                memory.provide(half(sender, 1 - sender), block);
+            }
+        }
+    }
+    memory
+}
+
 impl Rank<'_> {
     fn idle(&self) {
         self.seat.idle();
-        let bell = self.bell(self.seat.rank);
+        let bell = self.memory.bell(self.seat.rank);
         let _nobody_sleeps = bell.ring(Reasons::PRESENCE);
         (0..self.scene.ranks).for_each(|peer| _ = bell.call(peer));
     }
 }
 
-// SAFETY: the memory is zeroed and aligned, and outlives the client. A script does not follow the
-// protocol, which is what is being tested, but it writes only while the rank is in one of these calls.
-unsafe impl Platform for Rank<'_> {
-    fn route(&self, from: usize, to: usize, _epoch: u32) -> Route {
-        if self.scene.carrier == Carrier::Link {
-            return Route::Link;
-        }
-        let half = |sender: usize| match from == to {
-            true => self.own.bytes().cast(),
-            // SAFETY: the stage has a half for each of the two ranks.
-            false => unsafe { self.seat.memory().cast().add(sender * half_bytes(self.scene)) },
-        };
-        Route::Rings { outgoing: half(from), incoming: half(to) }
+impl Hooks for Rank<'_> {
+    fn has_rings_to(&self, _rank: usize) -> bool {
+        self.scene.carrier != Carrier::Link
     }
 
-    fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
-        // SAFETY: it is behind the half.
-        let segment = unsafe { self.own.bytes().cast().add(half_bytes(self.scene)) };
-        (rank == self.seat.rank).then_some(segment)
+    fn maps_segment_of(&self, rank: usize) -> bool {
+        rank == self.seat.rank
     }
 
     fn network(&self) -> Option<&dyn Network> {
         (self.scene.carrier == Carrier::Link).then_some(self)
     }
-
-    fn bell(&self, _endpoint: usize) -> Bell<'_> {
-        Bell::new(&self.bell[0], &self.bell[1..])
-    }
-
-    fn call(&self, _from: usize, _to: usize) {}
 
     fn give_way(&self) {
         self.idle();
@@ -123,10 +121,6 @@ unsafe impl Platform for Rank<'_> {
         let act = if life == Life::Finished { Act::Finish } else { Act::Die };
         let peers = (0..self.scene.ranks).filter(|&peer| peer != self.seat.rank);
         peers.for_each(|peer| self.seat.tell(peer, act, 0, &[]));
-    }
-
-    fn abort(&self, status: u8) -> ! {
-        panic!("the rank aborted with status {status}")
     }
 }
 

@@ -36,5 +36,5 @@ pub fn missing(ranks: impl IntoIterator<Item = usize>) -> crate::JobError {
         names += &format!(" and {} more", ranks.len() - MOST_NAMED);
     }
     let who = if ranks.len() == 1 { "rank" } else { "ranks" };
-    crate::JobError::Join(format!("{who} {names} did not arrive in time (STANDPIPE_JOIN_TIMEOUT)"))
+    crate::JobError::join_timed_out(format!("{who} {names} did not arrive in time"))
 }

@@ -23,6 +23,7 @@ impl Config {
         ranks: usize,
         all_gather: impl FnMut(&[u8], &mut [u8]) -> io::Result<()>,
     ) -> Result<Job> {
+        self.note_start();
         if rank >= ranks {
             return Err(standpipe_core::Error::NoSuchRank { rank, ranks }.into());
         }

@@ -6,6 +6,8 @@ use rustix::process::{Resource, getrlimit};
 use standpipe_core::firehose::Budget;
 use standpipe_core::{Error, Limit};
 
+use crate::advice;
+
 /// The largest default budget. Every rank of a host may pin this much, and the index takes 16 bytes
 /// for each page.
 const MOST_BYTES: usize = 256 << 20;
@@ -20,7 +22,7 @@ const MOST_REGIONS: usize = 1 << 14;
 ///
 /// The budget is meant for one cache in a process, and takes no account of `CAP_IPC_LOCK`.
 pub fn default_budget() -> Budget {
-    budget_within(limit().unwrap_or(usize::MAX), page_size())
+    budget_within(memlock_limit().unwrap_or(usize::MAX), page_size())
 }
 
 fn budget_within(limit: usize, page: usize) -> Budget {
@@ -32,14 +34,17 @@ fn budget_within(limit: usize, page: usize) -> Budget {
     budget
 }
 
-fn limit() -> Option<usize> {
+/// The soft limit on locked memory, if there is one.
+pub fn memlock_limit() -> Option<usize> {
     getrlimit(Resource::Memlock).current.and_then(|bytes| bytes.try_into().ok())
 }
 
 /// The error for a pin that the kernel refused. Where there is no limit, the error does not blame
 /// one.
 pub fn refusal(errno: Errno, suggests_limit: bool) -> Error {
-    match limit().filter(|_| suggests_limit) {
+    // A cache can run without a job.
+    advice::install();
+    match memlock_limit().filter(|_| suggests_limit) {
         Some(capacity) => Error::Exhausted { limit: Limit::LockedMemory, capacity },
         None => Error::PinRefused { code: errno.raw_os_error() },
     }

@@ -32,6 +32,7 @@ pub use standpipe_core::firehose::*;
 
 pub use self::malloc::keep_malloc_mapped;
 pub use self::memlock::default_budget;
+pub(crate) use self::memlock::memlock_limit;
 pub use self::mlock::Mlock;
 #[cfg(feature = "io-uring")]
 pub use self::uring::UringBuffers;

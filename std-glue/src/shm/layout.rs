@@ -3,6 +3,7 @@
 use standpipe_core::port::Setup;
 
 use super::Control;
+use crate::advice::{self, Variable};
 use crate::{JobError, Result};
 
 /// Parts start on pages of their own, so that an unused one touches none.
@@ -45,10 +46,11 @@ impl FileLayout {
     /// Describes what the file's bytes are for, and the settings that change them.
     pub fn explain(&self) -> String {
         format!(
-            "{} bytes for segments (STANDPIPE_SEGMENT) and {} for rings (STANDPIPE_MEDIUM, \
-             STANDPIPE_RING_BYTES and STANDPIPE_RING_SLOTS)",
+            "{} bytes for segments{} and {} for rings{}",
             self.bytes - self.segments,
+            advice::names(&[Variable::Segment]),
             self.segments - self.rings,
+            advice::names(&[Variable::Medium, Variable::RingBytes, Variable::RingSlots]),
         )
     }
 

@@ -55,6 +55,7 @@ impl Config {
     }
 
     fn join_launched(&self) -> Result<Option<Job>> {
+        self.note_start();
         let [rank, ranks, descriptor] = [RANK, SIZE, JOB_FD].map(launcher_number);
         let (rank, ranks, Some(descriptor)) = (rank?, ranks?, descriptor?) else {
             let job = self.join_other_launcher()?;

@@ -21,6 +21,7 @@ impl Config {
     /// Waits at a socket path for a program of the same user to [`connect`](Config::connect), and
     /// becomes rank 0 of two. The socket is removed again. One that a dead program left is replaced.
     pub fn listen(&self, path: impl AsRef<Path>) -> Result<Job> {
+        self.note_start();
         let path = path.as_ref();
         let failed = || JobError::system(format!("listen at {}", path.display()));
         let listener = bind(path).map_err(failed())?;
@@ -41,6 +42,7 @@ impl Config {
     /// Joins the program that [`listen`](Config::listen)s at a socket path, as rank 1 of two. Either
     /// may start first.
     pub fn connect(&self, path: impl AsRef<Path>) -> Result<Job> {
+        self.note_start();
         let path = path.as_ref();
         let (socket, file) = self.keep_trying(path, || {
             let mut socket = UnixStream::connect(path)?;
@@ -71,9 +73,8 @@ impl Config {
             }
             if start.elapsed() >= self.join_timeout {
                 let waited = self.join_timeout;
-                let problem =
-                    format!("nobody came to {path} in {waited:?} (STANDPIPE_JOIN_TIMEOUT)");
-                return Err(JobError::Join(problem));
+                let problem = format!("nobody came to {path} in {waited:?}");
+                return Err(JobError::join_timed_out(problem));
             }
             thread::sleep(RETRY);
         }

@@ -17,6 +17,7 @@ impl Config {
         ranks: usize,
         rank: impl Fn(&Job) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        self.note_start();
         let control = Arc::new(Control::create(ranks)?);
         let run = |number: usize| {
             let body = || {

@@ -15,7 +15,7 @@ use super::memory::FileRange;
 use crate::backlog::Backlog;
 use crate::config::Pinning;
 use crate::shm::Mapping;
-use crate::{Config, JobError, Result, reports};
+use crate::{Config, JobError, Result, advice, reports};
 
 const RETRY: Duration = Duration::from_millis(1);
 /// The most that an agent's limits can make its host reserve.
@@ -45,6 +45,7 @@ impl Config {
     /// of rings, mediums and scratch areas. Its segment is its own, unless the agent maps both.
     pub fn window(&self, window: Window) -> Result<WindowJob> {
         let Window { memory, doorbell, heartbeat, as_agent } = window;
+        self.note_start();
         let (hooks, deadline) = (Arc::new(Hooks::new(doorbell, self.exit)), self.join_deadline());
         let mut setup =
             WindowSetup::new(if as_agent.is_some() { AGENT } else { HOST }, self.limits);
@@ -81,6 +82,7 @@ impl Config {
                 unsafe { port::Window::adopt(&mut setup, memory.bytes(), &**hooks) }
             })?;
         }
+        advice::note_window(&setup);
         let (own, pinning) = (port::Window::storage_bytes(&setup), self.pinning.clone());
         let bytes =
             own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(&setup.setup, &it.budget));
@@ -128,10 +130,8 @@ impl Config {
                 Err(Error::WouldBlock) if Instant::now() < deadline => thread::sleep(RETRY),
                 Err(Error::WouldBlock) => {
                     let waited = self.join_timeout;
-                    let problem = format!(
-                        "nobody answered in the window in {waited:?} (STANDPIPE_JOIN_TIMEOUT)"
-                    );
-                    return Err(JobError::Join(problem));
+                    let problem = format!("nobody answered in the window in {waited:?}");
+                    return Err(JobError::join_timed_out(problem));
                 }
                 outcome => return Ok(outcome?),
             }

@@ -87,13 +87,13 @@ fn visit_a_rank_that_never_polls(job: &Job) -> Result<()> {
                     shared.disable(triggers_of_case());
                     recorder.await_last(Call::Suspend);
                 }
-                mark(phase);
-                await_mark(&format!("visited {phase}"));
+                marks().set(phase);
+                marks().wait_for(&format!("visited {phase}"));
             }
         })?;
     } else {
         for (at, (phase, is_enabled)) in PHASES.into_iter().enumerate() {
-            await_mark(phase);
+            marks().wait_for(phase);
             cx.set_timeout(Some(if is_enabled { LOST_AFTER } else { Duration::from_millis(30) }));
             let mut found = vec![0; remote.len()];
             let outcomes = [
@@ -105,7 +105,7 @@ fn visit_a_rank_that_never_polls(job: &Job) -> Result<()> {
                 }),
             ];
             assert_eq!(outcomes, [is_enabled.then_some(()).ok_or(Error::TimedOut); 3], "{phase}");
-            mark(&format!("visited {phase}"));
+            marks().set(&format!("visited {phase}"));
         }
     }
     cx.world().barrier()?;
@@ -292,7 +292,7 @@ fn a_timeout_wakes_a_task_whose_context_sleeps_in_the_background() {
     let program = Program::of_ranks(|job| {
         let mut cx = job.context(())?;
         if job.rank() == 1 {
-            await_mark("timed out");
+            marks().wait_for("timed out");
             cx.world().barrier()?;
             return Ok(cx.finish()?);
         }
@@ -306,7 +306,7 @@ fn a_timeout_wakes_a_task_whose_context_sleeps_in_the_background() {
         })?;
         assert_eq!(outcome.map_err(Error::from), Err(Error::TimedOut));
         cx.set_timeout(None);
-        mark("timed out");
+        marks().set("timed out");
         Ok(cx.finish()?)
     });
     program.with_marks(|it| it.launched(2)).succeeded();

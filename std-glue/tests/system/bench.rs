@@ -198,7 +198,7 @@ fn bad_arguments_are_named() {
         ("put-strided --pieces 0", 2, "--pieces"),
         ("put-strided --algorithm fastest", 2, "per-piece"),
         ("put-strided --algorithm degenerate", 1, "cannot serve"),
-        ("put-strided --piece 1G --pieces 1000000", 1, "STANDPIPE_SEGMENT"),
+        ("put-strided --piece 1G --pieces 1000000", 1, "has no room"),
         ("--plot", 2, "--plot"),
         ("put --plot missing/figures.svg", 1, "missing/figures.svg"),
         ("put --size 1000T", 1, "1099511627776000"),

@@ -14,11 +14,11 @@ fn outlive_a_peer(job: &Job) -> Result<()> {
     let mut cx = job.context(())?;
     let (word, domain) = (cx.alloc::<u64>(1)?.on(1), cx.world().domain::<u64>(Ops::ADD)?);
     if job.rank() == 1 {
-        await_mark("put");
+        marks().wait_for("put");
         kill_self();
     }
     cx.put_value(word, 1)?;
-    mark("put");
+    marks().set("put");
     eventually("a put fails", || cx.put_unflushed(word, &[2]) == Err(LOST));
     assert_eq!(cx.put_value(word, 3), Err(LOST));
     assert_eq!(cx.get_value(word), Err(LOST));
@@ -28,14 +28,14 @@ fn outlive_a_peer(job: &Job) -> Result<()> {
     assert_eq!(cx.start_flush(1).err(), Some(LOST));
     assert_eq!((cx.flush(), cx.flush()), (Err(LOST), Ok(())));
     println!("= refused");
-    mark("refused");
+    marks().set("refused");
     Ok(())
 }
 
 #[test]
 fn under_the_launcher_even_if_a_wrapper_outlives_the_rank() {
     let program = Program::of_ranks(outlive_a_peer);
-    let outliving = r#""$@"; until [ -e "$SYSTEM_TEST_MARKS/refused" ]; do sleep 0.05; done; exit"#;
+    let outliving = r#""$@"; until [ -e "$TEST_MARKS/refused" ]; do sleep 0.05; done; exit"#;
     for program in [program.clone(), program.after_shell(outliving)] {
         let outcome = program.with_marks(|it| it.launched_with(&["-n", "2", "--keep-going"]));
         assert_eq!(outcome.results(), ["refused"], "{}", outcome.stderr);
@@ -67,10 +67,10 @@ fn a_rank_outlives_the_thread_that_joined_for_it() {
             cx.world().barrier()?;
         }
         if job.rank() == 1 {
-            await_mark("through");
+            marks().wait_for("through");
             process::exit(0);
         }
-        mark("through");
+        marks().set("through");
         eventually("a put fails", || cx.put_value(word.on(1), 1) == Err(LOST));
         Ok(())
     });
@@ -87,18 +87,18 @@ fn a_flush_alone_finds_the_death() {
         let mut cx = job.context(())?;
         let word = cx.alloc::<u64>(1)?.on(1);
         if job.rank() == 1 {
-            await_mark("put");
+            marks().wait_for("put");
             kill_self();
         }
         cx.put_unflushed(word, &[1])?;
-        mark("put");
-        await_mark("dead");
+        marks().set("put");
+        marks().wait_for("dead");
         assert_eq!(cx.flush(), Err(LOST));
         Ok(())
     });
     let folder = tempfile::TempDir::new().unwrap();
     let socket = folder.path().join("socket");
-    let program = program.with("SYSTEM_TEST_MARKS", folder.path().display());
+    let program = program.with(MARKS_FOLDER, folder.path().display());
     let (mut survivor, mut victim) = (program.listening(&socket), program.connecting(&socket));
     assert_eq!(victim.finish().status, None);
     std::fs::write(folder.path().join("dead"), "").unwrap();

@@ -42,7 +42,7 @@ fn the_backlog_keeps_order_holds_a_flush_and_names_its_limit() {
         })?;
         let mut cx = job.context(0_u32)?;
         if job.rank() == 1 {
-            await_mark("full");
+            marks().wait_for("full");
             let sent = cx.world().all_reduce(Sum, 0_u32)?;
             assert_eq!(cx.finish()?, sent);
             return Ok(());
@@ -64,14 +64,14 @@ fn the_backlog_keeps_order_holds_a_flush_and_names_its_limit() {
         cx.wait_until(|sent| *sent != 0)?;
         let (flush, sent) = (cx.start_flush(1)?, *cx.state());
         assert!(sent > 9000 && !flush.is_done());
-        mark("full");
+        marks().set("full");
         cx.wait(flush)?;
         cx.send(1, NUMBERED, &vec![sent; 1 + sent as usize % 50])?;
         cx.world().all_reduce(Sum, sent + 1)?;
         Ok(cx.finish().map(drop)?)
     });
     let said = "standpipe: a handler's send was refused: all 1048576 bytes for a context's deferred \
-                messages (STANDPIPE_BACKLOG) are in use\n";
+                messages are in use (raise STANDPIPE_BACKLOG)\n";
     for descriptors in [1, 256] {
         let program = program.with("STANDPIPE_DESCRIPTORS", descriptors);
         program.with("STANDPIPE_BACKLOG", "1M").with_marks(|it| it.launched(2)).ended(0, said);
@@ -98,9 +98,9 @@ fn a_flush_among_deferred_messages_keeps_their_order() {
             flushes.push(cx.start_flush(1)?);
         }
         if job.rank() == 0 {
-            mark("sent")
+            marks().set("sent")
         } else {
-            await_mark("sent")
+            marks().wait_for("sent")
         }
         flushes.into_iter().try_for_each(|flush| cx.wait(flush))?;
         assert_eq!(cx.finish()?, 1000);

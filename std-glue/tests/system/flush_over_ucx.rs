@@ -14,9 +14,9 @@ fn flushed_messages_run_before_the_launchers_news_is_reported() {
         job.on(NOTE, |notes: &mut usize, _, _| *notes += 1)?;
         let mut cx = job.context(0_usize)?;
         cx.world().quiesce()?;
-        mark(&format!("ready {}", job.rank()));
+        marks().set(&format!("ready {}", job.rank()));
         if job.rank() == 2 {
-            (0..job.ranks()).for_each(|rank| await_mark(&format!("ready {rank}")));
+            (0..job.ranks()).for_each(|rank| marks().wait_for(&format!("ready {rank}")));
             (0..NOTES).try_for_each(|_| cx.send(0, NOTE, &[0; 400]))?;
             cx.flush()?;
             kill_self();

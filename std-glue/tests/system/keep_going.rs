@@ -108,8 +108,8 @@ fn every_context_of_the_survivors_finishes_over_ucx() {
         };
         thread::scope(|scope| contexts.into_iter().for_each(|cx| _ = scope.spawn(|| work(cx))));
         // No rank needs another's process to end first.
-        mark(&format!("finished {}", job.rank()));
-        survivors.iter().for_each(|rank| await_mark(&format!("finished {rank}")));
+        marks().set(&format!("finished {}", job.rank()));
+        survivors.iter().for_each(|rank| marks().wait_for(&format!("finished {rank}")));
         Ok(())
     });
     let program = program.over_ucx().with("STANDPIPE_CONTEXTS", 2);

@@ -4,6 +4,7 @@ mod support;
 
 mod abort;
 mod adoption;
+mod advice;
 mod allocator;
 mod attach;
 mod background;

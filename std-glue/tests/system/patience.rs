@@ -61,21 +61,21 @@ fn wait_on_a_silent_rank(job: &Job) -> Result<()> {
             _ => (0..).take_while(|_| LOG.is_empty()).try_for_each(|_| cx.send(SILENT, TICK, &())),
         };
         if is_waiter {
-            await_mark(&silent);
+            marks().wait_for(&silent);
             LOG.take();
             thread::scope(|threads| {
                 threads.spawn(|| {
                     eventually("it logs", || !LOG.is_empty());
                     thread::sleep(3 * PATIENCE);
-                    mark(&logged);
+                    marks().set(&logged);
                 });
                 act()
             })?;
             let line = format!("rank 1, context 0, has waited 30 ms for {what}, on rank 2");
             assert_eq!(LOG.take(), [line]);
         } else {
-            mark(&silent);
-            await_mark(&logged);
+            marks().set(&silent);
+            marks().wait_for(&logged);
             act()?;
         }
         cx.team(pair)?.barrier()?;

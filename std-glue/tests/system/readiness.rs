@@ -40,7 +40,7 @@ impl EventLoop {
         eventually("quiet", || {
             self.readiness.arm(cx) && !self.wakes_within(Duration::from_millis(5))
         });
-        mark(name);
+        marks().set(name);
         let mut is_armed = true;
         loop {
             assert!(!is_armed || self.wakes_within(LOST_AFTER), "{name} woke nobody");
@@ -59,13 +59,13 @@ fn it_wakes_for_a_message_a_post_and_an_atomic_and_blocking_calls_still_wake() {
         let mut cx = job.context(0_u64)?;
         let (domain, word) = (cx.world().domain::<u64>(Ops::ADD)?, cx.alloc::<u64>(1)?.on(0));
         if job.rank() == 1 {
-            await_mark("a message");
+            marks().wait_for("a message");
             cx.send(0, TICK, &())?;
-            await_mark("an atomic");
+            marks().wait_for("an atomic");
             cx.fetch(domain, word, Op::Inc)?;
-            await_mark("asleep");
+            marks().wait_for("asleep");
             cx.send(0, TICK, &())?;
-            await_mark("a message again");
+            marks().wait_for("a message again");
             cx.send(0, TICK, &())?;
             return Ok(cx.finish().map(drop)?);
         }
@@ -74,7 +74,7 @@ fn it_wakes_for_a_message_a_post_and_an_atomic_and_blocking_calls_still_wake() {
         events.run(&mut cx, "a message", has(1));
         thread::scope(|threads| {
             threads.spawn(|| {
-                await_mark("a post");
+                marks().wait_for("a post");
                 let tick = |ticks: &mut u64, _: &mut standpipe::Outbox<'_>| {
                     *ticks += 1;
                     Work::Done
@@ -89,7 +89,7 @@ fn it_wakes_for_a_message_a_post_and_an_atomic_and_blocking_calls_still_wake() {
         thread::scope(|threads| {
             threads.spawn(|| {
                 eventually("it sleeps", || job.counter(0, Counter::Sleeps).unwrap() > sleeps);
-                mark("asleep");
+                marks().set("asleep");
             });
             cx.wait_until(|ticks| *ticks == 3)
         })?;
@@ -109,7 +109,7 @@ fn it_wakes_for_a_death() {
         let mut cx = job.context(0_u64)?;
         cx.world().barrier()?;
         if job.rank() == 1 {
-            await_mark("a death");
+            marks().wait_for("a death");
             return if case() == "killed" { kill_self() } else { Ok(()) };
         }
         let has_heard = |cx: &mut Cx<'_>| cx.poll() == Err(Error::PeerLost { rank: 1 });

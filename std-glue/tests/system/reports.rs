@@ -34,13 +34,13 @@ fn a_job_that_ends_with_messages_unrun_says_how_many() {
         let mut cx = job.context(0_u32)?;
         if job.rank() == 0 {
             cx.send(1, NOTE, &())?;
-            await_mark("ran");
+            marks().wait_for("ran");
             (0..if case() == "none" { 0 } else { 3 }).try_for_each(|_| cx.send(1, NOTE, &()))?;
-            mark("sent");
+            marks().set("sent");
         } else {
             cx.wait_until(|ran| *ran == 1)?;
-            mark("ran");
-            await_mark("sent");
+            marks().set("ran");
+            marks().wait_for("sent");
         }
         if case() == "exit" {
             process::exit(0);
@@ -89,7 +89,7 @@ fn a_handle_that_is_awaited_for_long_is_reported() {
     let program = Program::of_ranks(|job| {
         let mut cx = job.context(())?;
         if job.rank() == 1 {
-            await_mark("waited");
+            marks().wait_for("waited");
         }
         let barrier = cx.world().start_barrier()?;
         if job.rank() == 0 {
@@ -97,7 +97,7 @@ fn a_handle_that_is_awaited_for_long_is_reported() {
                 shared.enable(Triggers::ARRIVAL);
                 thread::sleep(Duration::from_secs(1));
             })?;
-            mark("waited");
+            marks().set("waited");
         }
         cx.wait(barrier)?;
         Ok(cx.finish()?)

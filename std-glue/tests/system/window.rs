@@ -218,7 +218,7 @@ fn a_window_that_cannot_work_says_why() {
     for is_agent in [false, true] {
         says(8, LEN, is_agent, "a window starts at a multiple of 64 bytes");
         says(0, 128, is_agent, "is over the limit of 128 bytes in the window");
-        says(0, LEN, is_agent, "nobody answered in the window in 20ms (STANDPIPE_JOIN_TIMEOUT)");
+        says(0, LEN, is_agent, "nobody answered in the window in 20ms");
     }
     // By now an agent has left its limits there.
     says(0, 4096, false, "7168 is over the limit of 4096 bytes in the window");

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use standpipe::Life;
 use standpipe::firehose::{Mode, Region};
 use standpipe::port::{Action, Capabilities, Card, CardLimits, Change, Operation, Update};
+use standpipe_test_support::platform::Start;
 
-use super::memory::Start;
 use super::world::{State, World};
 
 struct InFlight {

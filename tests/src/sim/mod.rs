@@ -8,7 +8,6 @@ mod card;
 mod control;
 mod heap;
 mod link;
-mod memory;
 mod plan;
 mod raw;
 mod registry;

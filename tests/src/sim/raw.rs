@@ -9,11 +9,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use corosensei::{Coroutine, Yielder};
 use standpipe::internal::Backlog;
-use standpipe::port::{Bell, Generations, Neighbours, Platform, Reach, Route, Setup, Suite};
+use standpipe::port::{Bell, Neighbours, Reach, Setup, Suite};
 use standpipe::{Client, Life, Presence};
+use standpipe_test_support::platform::{Hooks, MemoryPlatform, Purpose};
 
 use super::card::SimCard;
-use super::memory::Purpose;
 use super::registry::SimPinner;
 use super::world::World;
 use crate::party::Cx;
@@ -52,7 +52,7 @@ pub struct Node {
     // Declared first, so that it is dropped before all that it borrows.
     client: Client<'static>,
     _storage: Vec<u8>,
-    _platform: Arc<SimPlatform>,
+    _platform: Arc<MemoryPlatform<SimHooks>>,
     _pinner: Arc<SimPinner>,
     _backlog: Option<Arc<Backlog>>,
 }
@@ -67,7 +67,8 @@ impl Node {
         let pinner = Arc::new(SimPinner { world: world.clone(), start: (rank, epoch) });
         let backlog =
             world.plan.backlog.map(|it| Arc::new(Backlog::new(setup.limits.contexts, it)));
-        let platform = Arc::new(SimPlatform { world, setup, rank, epoch });
+        let hooks = SimHooks { world: world.clone(), setup, rank, epoch };
+        let platform = Arc::new(MemoryPlatform::new(&world.memory, rank, hooks));
         let mut storage =
             Vec::with_capacity(own + budget.map_or(0, |it| Client::pinning_bytes(&setup, &it)));
         let spare: *mut [MaybeUninit<u8>] = storage.spare_capacity_mut();
@@ -76,7 +77,8 @@ impl Node {
         let (memory, borrowed) = unsafe { (&mut *spare, &*Arc::as_ptr(&platform)) };
         let (memory, rest) = memory.split_at_mut(own);
         // SAFETY: the world's blocks follow the plan's limits, and each start boots one node.
-        let mut client = unsafe { Client::new(&borrowed.setup, Suite::FULL, memory, borrowed) }?;
+        let mut client =
+            unsafe { Client::new(&borrowed.hooks.setup, Suite::FULL, memory, borrowed) }?;
         if let Some(budget) = budget {
             // SAFETY: as for the platform.
             client.pin_with(budget, unsafe { &*Arc::as_ptr(&pinner) }, rest)?;
@@ -108,65 +110,36 @@ pub fn attach_card<'s>(
     Ok(unsafe { cx.attach_card(card, storage) }?)
 }
 
-struct SimPlatform {
+struct SimHooks {
     world: Arc<World>,
     setup: Setup,
     rank: usize,
     epoch: u32,
 }
 
-// SAFETY: `Memory` gives each pair of starts, and each start's segment, a zeroed and aligned block
-// of its own, and makes no reference to the words in it. The blocks live as long as `world`.
-unsafe impl Platform for SimPlatform {
-    fn route(&self, from: usize, to: usize, epoch: u32) -> Route {
-        let plan = &self.world.plan;
-        if !plan.shares_rings(self.rank, to % plan.ranks) {
-            return Route::Link;
-        }
-        let bytes = plan.limits.geometry().expect("the client checked it").half_bytes();
-        let half = |from, to| self.world.state().memory.block(Purpose::Half { from, to }, bytes);
-        let (ours, theirs) = ((from, self.epoch), (to, epoch));
-        Route::Rings { outgoing: half(ours, theirs), incoming: half(theirs, ours) }
+impl Hooks for SimHooks {
+    fn has_rings_to(&self, rank: usize) -> bool {
+        self.world.plan.shares_rings(self.rank, rank)
     }
 
-    fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
-        let (plan, mut state) = (&self.world.plan, self.world.state());
-        let start = (rank, state.presence[rank].epoch);
-        plan.maps(self.rank, rank)
-            .then(|| state.memory.segment(start, plan.limits.segment as usize))
+    fn maps_segment_of(&self, rank: usize) -> bool {
+        self.world.plan.maps(self.rank, rank)
     }
 
-    fn generations(&self, rank: usize) -> Option<&Generations> {
-        let plan = &self.world.plan;
-        (plan.has_generations && plan.maps(self.rank, rank)).then(|| {
-            let purpose = Purpose::Generations(rank);
-            let table = self.world.state().memory.block(purpose, size_of::<Generations>());
-            // SAFETY: the block is zeroed, aligned and all atomics, and lives as long as `world`.
-            unsafe { table.cast().as_ref() }
-        })
+    fn has_generations(&self) -> bool {
+        self.world.plan.has_generations
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {
         Some(self)
     }
 
-    fn bell(&self, endpoint: usize) -> Bell<'_> {
-        self.world.bell(endpoint)
-    }
-
-    fn call(&self, from: usize, to: usize) {
+    fn preempt(&self) {
         self.world.preempt();
-        self.world.ring(to, |bell| bell.call(from));
     }
 
     fn wake(&self, endpoint: usize) {
-        self.world.preempt();
         self.world.wake(endpoint);
-    }
-
-    fn nudge(&self, rank: usize) {
-        self.world.preempt();
-        self.world.endpoints_of(rank).for_each(|at| self.world.ring(at, |bell| bell.nudge()));
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
@@ -185,10 +158,6 @@ unsafe impl Platform for SimPlatform {
         self.world.plan.seed.is_multiple_of(2)
     }
 
-    fn system_barrier(&self) {
-        self.world.preempt();
-    }
-
     fn now(&self) -> u64 {
         self.world.state().now
     }
@@ -202,20 +171,16 @@ unsafe impl Platform for SimPlatform {
     fn leave(&self, life: Life) {
         self.world.set_presence(self.rank, Presence { life, epoch: self.epoch });
     }
-
-    fn abort(&self, status: u8) -> ! {
-        panic!("rank {} aborted with status {status}", self.rank)
-    }
 }
 
 // SAFETY: boards are blocks like the others, being neighbours is mutual, all ranks have one address
 // space, and a halted rank never runs again.
-unsafe impl Neighbours for SimPlatform {
+unsafe impl Neighbours for SimHooks {
     fn board(&self, rank: usize) -> Option<NonNull<u8>> {
-        let (plan, mut state) = (&self.world.plan, self.world.state());
+        let (plan, state) = (&self.world.plan, self.world.state());
         let epoch = if rank == self.rank { self.epoch } else { state.presence[rank].epoch };
         plan.are_neighbours(self.rank, rank)
-            .then(|| state.memory.block(Purpose::Board((rank, epoch)), plan.limits.board_bytes()))
+            .then(|| self.world.memory.block(Purpose::Board((rank, epoch))))
     }
 
     fn first_on_host(&self, rank: usize) -> usize {
@@ -250,7 +215,7 @@ unsafe impl Neighbours for SimPlatform {
     }
 }
 
-impl SimPlatform {
+impl SimHooks {
     /// Others run during the system call, which sometimes fails.
     fn attach(&self, copy: impl FnOnce()) -> bool {
         self.world.give_way();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use standpipe::firehose::{Key, Mode, PeerRegion, Pinner, Region};
 use standpipe::{Error, Limit};
+use standpipe_test_support::platform::Start;
 
-use super::memory::Start;
 use super::world::World;
 
 /// A call to a pinner that succeeded, with the rank that made it.

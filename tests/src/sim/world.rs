@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use standpipe::port::{AtomicU32, Bell, Reasons};
+use standpipe::port::{Bell, Reasons};
 use standpipe::{Life, Presence};
+use standpipe_test_support::platform::{SharedMemory, Start};
 
 use super::control::Blow;
 use super::link::Lanes;
-use super::memory::{Memory, Start};
 use super::plan::Plan;
 use super::raw::suspend;
 use super::registry::Registry;
@@ -33,7 +33,6 @@ pub struct State {
     pub booting: Vec<usize>,
     /// What is yet to be done to ranks, and when.
     pub blows: Vec<(u64, Blow)>,
-    pub memory: Memory,
     pub lanes: Vec<Lanes>,
     /// For each endpoint, those that it has sent to over the link.
     pub link_receivers: Vec<BTreeSet<usize>>,
@@ -58,15 +57,13 @@ impl State {
 
 pub struct World {
     pub plan: Plan,
-    /// For each endpoint, the state word and then the callers.
-    bells: Vec<Vec<AtomicU32>>,
+    pub memory: Arc<SharedMemory>,
     state: Mutex<State>,
 }
 
 impl World {
     pub fn new(plan: Plan) -> Self {
         let endpoints = plan.endpoints();
-        let bell = |_| (0..=endpoints.div_ceil(32)).map(|_| AtomicU32::default()).collect();
         let state = State {
             now: 0,
             rng: Rng::with_seed(!plan.seed),
@@ -75,7 +72,6 @@ impl World {
             presence: vec![Presence::default(); plan.ranks],
             booting: (0..plan.ranks).collect(),
             blows: Vec::new(),
-            memory: Memory::default(),
             lanes: (0..endpoints).map(|_| Lanes::default()).collect(),
             link_receivers: vec![BTreeSet::new(); endpoints],
             cues: HashMap::new(),
@@ -85,7 +81,7 @@ impl World {
             halted: Vec::new(),
             is_over: false,
         };
-        Self { plan, bells: (0..endpoints).map(bell).collect(), state: Mutex::new(state) }
+        Self { memory: SharedMemory::new(plan.ranks, plan.limits), plan, state: Mutex::new(state) }
     }
 
     /// There is one thread. The lock is here because platforms have to be `Sync`.
@@ -94,11 +90,11 @@ impl World {
     }
 
     pub fn endpoints_of(&self, rank: usize) -> impl Iterator<Item = usize> + use<> {
-        (rank..self.plan.endpoints()).step_by(self.plan.ranks)
+        self.memory.endpoints_of(rank)
     }
 
     pub fn bell(&self, endpoint: usize) -> Bell<'_> {
-        Bell::new(&self.bells[endpoint][0], &self.bells[endpoint][1..])
+        self.memory.bell(endpoint)
     }
 
     /// Suspends the running endpoint until the turn that `next` gives.
@@ -158,7 +154,8 @@ impl World {
     }
 
     pub fn announce(&self) {
-        (0..self.bells.len()).for_each(|at| self.ring(at, |bell| bell.ring(Reasons::PRESENCE)));
+        (0..self.plan.endpoints())
+            .for_each(|at| self.ring(at, |bell| bell.ring(Reasons::PRESENCE)));
     }
 
     /// Stops a rank wherever it is. None of its code runs again, destructors included.
@@ -169,7 +166,7 @@ impl World {
         for endpoint in self.endpoints_of(rank) {
             assert_ne!(endpoint, state.running, "a rank is stopped by another");
             state.turns[endpoint] = Turn::Never;
-            self.bells[endpoint].iter().for_each(|word| word.store(0, Relaxed));
+            self.memory.clear_bell(endpoint);
         }
     }
 }

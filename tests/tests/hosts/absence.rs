@@ -16,7 +16,7 @@ const SETTLING: Duration = Duration::from_secs(4);
 /// Waits for a mark for as long as the longest of these tests takes.
 fn wait_long_for(mark: &str) {
     while !marks().has(mark) {
-        assert!(marks().0.exists(), "the test has ended");
+        assert!(marks().folder().exists(), "the test has ended");
         thread::sleep(Duration::from_millis(20));
     }
 }
@@ -55,7 +55,7 @@ fn check(program: &Program, limit: Duration, absence: Duration) {
         (case, job)
     };
     // Says when the case's silence began.
-    let begin = |(case, job): (&'static str, Running)| {
+    let begin = |(case, job): (&'static str, Cluster)| {
         let (is_stopped, is_cut) = (case.contains("stopped"), case.contains("cut"));
         if is_stopped {
             job.stop(1);

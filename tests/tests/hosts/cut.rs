@@ -58,7 +58,7 @@ fn fails_in_time<T: Debug>(operation: impl FnOnce() -> Result<T, Error>) {
     assert!(matches!(error, Error::TimedOut | Error::PeerLost { .. }), "{error:?}");
 }
 
-fn cut(program: &Program, hosts: &[usize]) -> Running {
+fn cut(program: &Program, hosts: &[usize]) -> Cluster {
     let mut job = program.with("STANDPIPE_TIMEOUT", TIMEOUT.as_secs_f64()).start(hosts);
     job.wait_for_all("ready");
     job.network.cut();

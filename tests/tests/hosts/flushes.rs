@@ -57,7 +57,7 @@ fn flushed_messages_run_before_their_senders_death_is_reported() {
 }
 
 /// Rank 0 flushes one short message, which its socket takes, while rank 1 is stopped.
-fn flush_to_a_stopped_rank(program: &Program) -> Running {
+fn flush_to_a_stopped_rank(program: &Program) -> Cluster {
     let mut job = program.start(ONE_ON_EACH);
     job.wait_for_all("ready");
     job.stop(1);

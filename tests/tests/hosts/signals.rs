@@ -63,7 +63,7 @@ fn an_ignored_hang_up_stays_ignored() {
         unsafe { libc::raise(SIGHUP) };
         Ok(job.context(())?.finish()?)
     });
-    program.under("nohup").succeeds(ONE_ON_EACH);
+    program.under(&["nohup"]).succeeds(ONE_ON_EACH);
 }
 
 #[test]

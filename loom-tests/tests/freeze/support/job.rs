@@ -4,8 +4,10 @@ use std::mem::MaybeUninit;
 
 use standpipe_core::port::{Setup, Suite};
 use standpipe_core::{Client, Endpoint, Error, Limits, Message, Outbox, Token, Work};
+use standpipe_loom_tests::zeroed;
+use standpipe_test_support::platform::{MemoryPlatform, SharedMemory};
 
-use super::platform::{Host, Rank};
+use super::platform::Rank;
 
 pub const SLOTS: u32 = 2;
 pub const DESCRIPTORS: usize = 3;
@@ -27,15 +29,19 @@ pub struct Job {
 impl Job {
     /// Gives `test` the contexts, by rank and then by index.
     pub fn run(self, test: impl FnOnce([[Context<'_>; 2]; 2])) {
-        let host = Host::new(self.setup(0));
-        let platforms = self.has_barrier.map(|has_barrier| Rank { host: &host, has_barrier });
+        let memory = &SharedMemory::new(2, self.setup(0).limits);
+        let woken = &zeroed(memory.endpoints());
+        let platforms = [0, 1].map(|rank| {
+            let hooks = Rank { memory, woken, has_barrier: self.has_barrier[rank] };
+            MemoryPlatform::new(memory, rank, hooks)
+        });
         let bytes = Client::storage_bytes(&self.setup(0), Suite::FULL);
         let mut storage = vec![MaybeUninit::uninit(); 2 * bytes];
         let mut shares = storage.chunks_mut(bytes);
         let setups = [0, 1].map(|rank| self.setup(rank));
         let clients = [0, 1].map(|rank| {
             let share = shares.next().unwrap();
-            // SAFETY: the host's rings follow this set-up, and each rank gets one client.
+            // SAFETY: the memory follows this set-up, and each rank gets one client.
             #[allow(unsafe_code)]
             let client =
                 unsafe { Client::new(&setups[rank], Suite::FULL, share, &platforms[rank]) }

@@ -146,8 +146,8 @@ impl Exchange for Pmi {
         // Nothing can be asked during a barrier, and no put shows before its end.
         let barrier = self.wire.ask(BARRIER, "", deadline)?.ok_or_else(|| match ranks {
             2 => missing([1 - rank]),
-            _ => JobError::Join(format!(
-                "not all {ranks} ranks arrived in time (STANDPIPE_JOIN_TIMEOUT), and PMI-1 does \
+            _ => JobError::join_timed_out(format!(
+                "not all {ranks} ranks arrived in time, and PMI-1 does \
                  not say which; rank {rank} did"
             )),
         })?;
@@ -166,7 +166,5 @@ fn accept(reply: Reply) -> Result<Reply> {
 }
 
 fn timed_out((command, _): Command) -> JobError {
-    JobError::Join(format!(
-        "the launcher did not answer PMI's `{command}` in time (STANDPIPE_JOIN_TIMEOUT)"
-    ))
+    JobError::join_timed_out(format!("the launcher did not answer PMI's `{command}` in time"))
 }

@@ -95,5 +95,5 @@ fn answer<T>(asked: &Receiver<T>, deadline: Instant) -> Option<T> {
 }
 
 fn timed_out(call: &str) -> JobError {
-    JobError::Join(format!("the launcher did not answer {call} in time (STANDPIPE_JOIN_TIMEOUT)"))
+    JobError::join_timed_out(format!("the launcher did not answer {call} in time"))
 }

@@ -19,7 +19,7 @@ use super::attach::Attach;
 use super::fork_generation::ForkGeneration;
 use super::layout::FileLayout;
 use super::{Control, Doorbell, Mapping, memory};
-use crate::{Config, JobError, Result, reports};
+use crate::{Config, JobError, Result, advice, reports};
 
 /// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
 /// instead of from the other core.
@@ -86,6 +86,7 @@ impl LinuxPlatform {
     ) -> Result<Self> {
         let mut setup = Setup::new(rank, control.ranks(), config.limits);
         setup.limits.segment = config.segment.unwrap_or_else(|| control.default_segment());
+        advice::note_size(setup.ranks, control.local_ranks(), setup.limits.segment);
         if let Some(segment) = config.segment {
             memory::check_capacity(segment.saturating_mul(control.local_ranks() as u64))?;
         }

@@ -4,53 +4,30 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use standpipe::port::{
-    AtomicU32, Bell, Envelope, Lane, Link, Loan, Network, Platform, Ports, Route, Setup, Suite,
-};
-use standpipe::{Client, Error, Life, Limits, Message, Presence};
+use standpipe::port::{Envelope, Lane, Link, Loan, Network, Ports, Setup, Suite};
+use standpipe::{Client, Error, Limits, Message};
+use standpipe_test_support::platform::{Hooks, MemoryPlatform, SharedMemory};
 
 type Diary = Arc<Mutex<Vec<&'static str>>>;
 
 /// Rank 0 of two, which has no rings.
 #[derive(Default)]
 struct Bare {
-    bell: AtomicU32,
     has_network: bool,
     diary: Diary,
 }
 
-// SAFETY: it has no rings and no segments.
-unsafe impl Platform for Bare {
-    fn route(&self, _: usize, _: usize, _: u32) -> Route {
-        Route::Link
-    }
-
-    fn bell(&self, _: usize) -> Bell<'_> {
-        Bell::new(&self.bell, &[])
-    }
-
-    fn call(&self, _: usize, _: usize) {}
-
-    fn now(&self) -> u64 {
-        0
+impl Hooks for Bare {
+    fn has_rings_to(&self, _: usize) -> bool {
+        false
     }
 
     fn network(&self) -> Option<&dyn Network> {
         self.has_network.then_some(self)
     }
-
-    fn presence(&self, _: usize) -> Presence {
-        Presence::default()
-    }
-
-    fn leave(&self, _: Life) {}
-
-    fn abort(&self, status: u8) -> ! {
-        panic!("aborted with {status}")
-    }
 }
 
-// SAFETY: it gives nothing.
+// SAFETY: the network gives nothing.
 unsafe impl Network for Bare {
     fn open(&self, _: usize) -> Option<Ports> {
         None
@@ -62,12 +39,13 @@ unsafe impl Network for Bare {
 }
 
 impl Bare {
-    fn run(&self, program: impl FnOnce(&Client<'_>)) {
+    fn run(self, program: impl FnOnce(&Client<'_>)) {
         let mut setup = Setup::new(0, 2, Limits::SMALL);
         setup.limits.exposures = 1;
         let mut storage = Box::new_uninit_slice(Client::storage_bytes(&setup, Suite::FULL));
-        // SAFETY: there is no memory to agree on.
-        program(&unsafe { Client::new(&setup, Suite::FULL, &mut storage, self) }.unwrap());
+        let platform = MemoryPlatform::new(&SharedMemory::new(2, setup.limits), 0, self);
+        // SAFETY: the platform follows this set-up, and has no other client.
+        program(&unsafe { Client::new(&setup, Suite::FULL, &mut storage, &platform) }.unwrap());
     }
 }
 
@@ -88,12 +66,12 @@ impl Drop for Memory {
 /// Or UCX would serve a peer's put into it while its worker closes.
 #[test]
 fn a_forgotten_contexts_network_stops_before_exposed_memory_goes() {
-    let platform = Bare { has_network: true, ..Bare::default() };
-    platform.run(|client| {
-        let exposed = client.expose(Memory(vec![0], platform.diary.clone())).unwrap();
+    let diary = Diary::default();
+    Bare { has_network: true, diary: diary.clone() }.run(|client| {
+        let exposed = client.expose(Memory(vec![0], diary.clone())).unwrap();
         mem::forget((client.context(()).unwrap(), exposed));
     });
-    assert_eq!(*platform.diary.lock().unwrap(), ["the network stops", "the memory goes"]);
+    assert_eq!(*diary.lock().unwrap(), ["the network stops", "the memory goes"]);
 }
 
 /// It lends one byte whatever it is asked for, and shows frames that it does not have.

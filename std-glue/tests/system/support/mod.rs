@@ -1,10 +1,8 @@
 //! What the topics share.
 
 mod exposing;
-mod marks;
+mod launch;
 mod pmi;
-mod process;
-mod program;
 mod seccomp;
 mod traffic;
 
@@ -12,12 +10,11 @@ use std::path::PathBuf;
 use std::{env, fs, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
+pub use standpipe_test_support::process::*;
 
 pub use self::exposing::*;
-pub use self::marks::*;
+pub use self::launch::*;
 pub use self::pmi::*;
-pub use self::process::*;
-pub use self::program::*;
 pub use self::seccomp::*;
 pub use self::traffic::*;
 

@@ -178,3 +178,20 @@ impl<'j> Traffic<'j> {
         })
     }
 }
+
+/// A rank that checks a message and a put from its left neighbour, and prints its place.
+pub fn pass_round_the_ring(job: &Job) -> Result<()> {
+    const RANK: standpipe::Message<usize> = standpipe::Message::new(0);
+    job.on(RANK, |heard: &mut Vec<usize>, _, &rank| heard.push(rank))?;
+    let mut cx = job.context(Vec::<usize>::new())?;
+    let (rank, ranks) = (job.rank(), job.ranks());
+    let (left, right) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
+    let cell = cx.alloc::<usize>(1)?;
+    cx.put_value(cell.on(right), rank + 1)?;
+    cx.send(right, RANK, &rank)?;
+    cx.world().barrier()?;
+    assert_eq!(cx.get_value(cell.on(rank))?, left + 1);
+    assert_eq!(cx.finish()?, [left]);
+    println!("= {rank} of {ranks}");
+    Ok(())
+}

@@ -40,10 +40,15 @@ impl Network {
         network
     }
 
-    /// Runs its arguments on a host, in the same process.
+    /// The words that run a command on a host, in the same process.
+    pub fn wrapper(&self, host: usize) -> [&str; 4] {
+        ["ip", "netns", "exec", &self.hosts[host]]
+    }
+
     pub fn command(&self, host: usize) -> Command {
-        let mut command = Command::new("ip");
-        command.args(["netns", "exec", &self.hosts[host]]);
+        let [program, arguments @ ..] = self.wrapper(host);
+        let mut command = Command::new(program);
+        command.args(arguments);
         command
     }
 

@@ -163,9 +163,13 @@ fn variables(programs: &Programs) -> Vec<Job> {
 
 fn settings(programs: &Programs) -> Vec<Job> {
     let heap = |bytes: usize| programs.job("heap_size", 2, Rings).arg(bytes.to_string());
+    let debugged = |job: Job| job.env("SHMEM_DEBUG", "1");
     let mut jobs = vec![
         heap(20 << 20).env("SHMEM_SYMMETRIC_SIZE", "20m").env("SMA_SYMMETRIC_SIZE", "1G"),
         heap(20 << 20).env("SHMEM_SYMMETRIC_SIZE", "20m").env("STANDPIPE_TRANSPORT", "ucx"),
+        // The variable for the segment helps only where OpenSHMEM's own does not override it.
+        debugged(heap(16 << 20)).env("STANDPIPE_SEGMENT", "20M").says(&["raise STANDPIPE_SEGMENT"]),
+        debugged(heap(16 << 20)).env("SHMEM_SYMMETRIC_SIZE", "16M").says(&["segment; see SHMEM_"]),
     ];
     let sizes = [("16777216", 16 << 20), ("20000k", 20_000 << 10), ("0.03125G", 32 << 20)];
     for family in ["SHMEM", "SMA"] {

@@ -9,23 +9,28 @@ use std::{env, thread};
 use standpipe::{Config, Job, Result};
 use tempfile::TempDir;
 
-use super::{Outcome, Running, STANDPIPE, command, run};
+use super::{MARKS_FOLDER, Outcome, Running, command, marks, run};
 
-/// Set in a program's process: how it gets its job, and then a size or a socket path.
-const START: &str = "SYSTEM_TEST_START";
-const CASE: &str = "SYSTEM_TEST_CASE";
+/// Set in a program's process: how it gets its job, and then a size, a place or a socket path.
+const START: &str = "TEST_START";
+const CASE: &str = "TEST_CASE";
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Program {
     words: Vec<String>,
     variables: Vec<(String, String)>,
 }
 
 impl Program {
-    /// A program with this `main`. It has to be the first thing in its test.
+    /// A program with this `main`. The call has to be the first thing in its test.
+    ///
+    /// A process that has marks, and whose `main` succeeds, sets the mark `ended PID`.
     pub fn new(main: impl FnOnce() -> Result<()>) -> Self {
         if env::var_os(START).is_some() {
             let result = panic::catch_unwind(AssertUnwindSafe(main));
+            if matches!(result, Ok(Ok(()))) && env::var_os(MARKS_FOLDER).is_some() {
+                marks().set(&format!("ended {}", process::id()));
+            }
             let report = |result: Result<()>| result.inspect_err(|e| eprintln!("Error: {e}"));
             process::exit(result.map_or(101, |result| report(result).is_err().into()));
         }
@@ -46,6 +51,13 @@ impl Program {
         program
     }
 
+    /// As [`Program::with`], unless the program has that variable already.
+    pub fn with_default(&self, name: &str, value: impl ToString) -> Self {
+        let mut program = self.clone();
+        program.variables.insert(0, (name.into(), value.to_string()));
+        program
+    }
+
     /// Gives the program a value to read with [`case`].
     pub fn in_case(&self, case: impl ToString) -> Self {
         self.with(CASE, case)
@@ -56,10 +68,21 @@ impl Program {
         self.with("STANDPIPE_TRANSPORT", "ucx").with("UCX_TLS", "tcp").with("UCX_NET_DEVICES", "lo")
     }
 
-    /// Runs a line of shell first, in each of its processes.
+    /// Has a command, such as `nohup` or a launcher, start the program.
+    pub fn under(&self, wrapper: &[&str]) -> Self {
+        let words = wrapper.iter().map(|&word| word.into()).chain(self.words.clone());
+        Self { words: words.collect(), ..self.clone() }
+    }
+
+    /// Runs a line of shell first, in each of the program's processes.
     pub fn after_shell(&self, line: &str) -> Self {
-        let wrapper = ["sh".into(), "-c".into(), format!(r#"{line}; exec "$@""#), "sh".into()];
-        Self { words: [&wrapper[..], &self.words].concat(), ..self.clone() }
+        self.under(&["sh", "-c", &format!(r#"{line}; exec "$@""#), "sh"])
+    }
+
+    /// Gives one run a folder for its [`marks`].
+    pub fn with_marks<R>(&self, run: impl FnOnce(Self) -> R) -> R {
+        let folder = TempDir::new().unwrap();
+        run(self.with(MARKS_FOLDER, folder.path().display()))
     }
 
     pub fn alone(&self) -> Outcome {
@@ -67,40 +90,30 @@ impl Program {
     }
 
     pub fn unstarted(&self) -> Command {
-        self.command(&[], "init 1")
+        self.starting_by("init 1")
     }
 
-    /// A command that gets its job as in `spawn 3` or `threads 3`.
+    /// A command that gets its job as in `spawn 3`, `threads 3` or, as rank 0 of 3, `gather 0 3`.
     pub fn starting_by(&self, start: &str) -> Command {
-        self.command(&[], start)
-    }
-
-    pub fn launched(&self, ranks: usize) -> Outcome {
-        self.launched_with(&["-n", &ranks.to_string()])
-    }
-
-    pub fn launched_with(&self, options: &[&str]) -> Outcome {
-        self.launching(options).finish()
-    }
-
-    pub fn launching(&self, options: &[&str]) -> Running {
-        Running::start(&mut self.command(&[&[STANDPIPE, "run"], options].concat(), "init 1"))
+        let mut command = command(&self.words);
+        command.envs(self.variables.iter().cloned()).env(START, start);
+        command
     }
 
     pub fn spawned(&self, ranks: usize) -> Outcome {
-        run(&mut self.command(&[], &format!("spawn {ranks}")))
+        run(&mut self.starting_by(&format!("spawn {ranks}")))
     }
 
     pub fn threaded(&self, ranks: usize) -> Outcome {
-        run(&mut self.command(&[], &format!("threads {ranks}")))
+        run(&mut self.starting_by(&format!("threads {ranks}")))
     }
 
     pub fn listening(&self, socket: &Path) -> Running {
-        Running::start(&mut self.command(&[], &format!("listen {}", socket.display())))
+        Running::start(&mut self.starting_by(&format!("listen {}", socket.display())))
     }
 
     pub fn connecting(&self, socket: &Path) -> Running {
-        Running::start(&mut self.command(&[], &format!("connect {}", socket.display())))
+        Running::start(&mut self.starting_by(&format!("connect {}", socket.display())))
     }
 
     /// The outcomes of a listener and of the program that connects to it.
@@ -110,39 +123,6 @@ impl Program {
 
     pub fn joined_at(&self, socket: &Path) -> [Outcome; 2] {
         [self.listening(socket), self.connecting(socket)].map(|mut side| side.finish())
-    }
-
-    /// Checks that a job succeeds when launched, spawned and threaded.
-    #[track_caller]
-    pub fn succeeds_with(&self, ranks: usize) {
-        self.launched(ranks).succeeded();
-        self.spawned(ranks).succeeded();
-        self.threaded(ranks).succeeded();
-    }
-
-    /// Checks that a job of two succeeds, in each way that it can start.
-    #[track_caller]
-    pub fn succeeds_as_any_pair(&self) {
-        self.succeeds_with(2);
-        for side in self.joined() {
-            side.succeeded();
-        }
-    }
-
-    /// Checks that a job of two processes succeeds, when launched and when joined.
-    #[track_caller]
-    pub fn succeeds_as_two_processes(&self) {
-        self.launched(2).succeeded();
-        for side in self.joined() {
-            side.succeeded();
-        }
-    }
-
-    fn command(&self, front: &[&str], start: &str) -> Command {
-        let words = front.iter().copied().chain(self.words.iter().map(String::as_str));
-        let mut command = command(&words.collect::<Vec<_>>());
-        command.envs(self.variables.iter().cloned()).env(START, start);
-        command
     }
 }
 
@@ -163,31 +143,31 @@ pub fn start_job(rank: impl Fn(&Job) -> Result<()> + Sync) -> Result<()> {
 }
 
 pub fn start_job_with(config: &Config, rank: impl Fn(&Job) -> Result<()> + Sync) -> Result<()> {
-    let start = env::var(START).unwrap();
-    rank(&match start.split_once(' ').unwrap() {
-        ("threads", ranks) => return config.threads(ranks.parse().unwrap(), rank).map(drop),
-        ("spawn", ranks) => config.spawn(ranks.parse().unwrap())?,
-        ("listen", socket) => config.listen(socket)?,
-        ("connect", socket) => config.connect(socket)?,
-        _ => config.init()?,
-    })
+    match env::var(START).unwrap().strip_prefix("threads ") {
+        Some(ranks) => config.threads(ranks.parse().unwrap(), rank).map(drop),
+        None => rank(&join_with(config)?),
+    }
 }
 
-/// A rank that checks a message and a put from its left neighbour, and prints its place.
-pub fn pass_round_the_ring(job: &Job) -> Result<()> {
-    const RANK: standpipe::Message<usize> = standpipe::Message::new(0);
-    job.on(RANK, |heard: &mut Vec<usize>, _, &rank| heard.push(rank))?;
-    let mut cx = job.context(Vec::<usize>::new())?;
-    let (rank, ranks) = (job.rank(), job.ranks());
-    let (left, right) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
-    let cell = cx.alloc::<usize>(1)?;
-    cx.put_value(cell.on(right), rank + 1)?;
-    cx.send(right, RANK, &rank)?;
-    cx.world().barrier()?;
-    assert_eq!(cx.get_value(cell.on(rank))?, left + 1);
-    assert_eq!(cx.finish()?, [left]);
-    println!("= {rank} of {ranks}");
-    Ok(())
+/// In a program whose ranks are processes: joins the job in the way that the test chose.
+pub fn join() -> Result<Job> {
+    join_with(&Config::from_env()?)
+}
+
+#[allow(unsafe_code, reason = "it vouches for the marks")]
+fn join_with(config: &Config) -> Result<Job> {
+    match env::var(START).unwrap().split_once(' ').unwrap() {
+        ("spawn", ranks) => config.spawn(ranks.parse().unwrap()),
+        ("listen", socket) => config.listen(socket),
+        ("connect", socket) => config.connect(socket),
+        ("gather", place) => {
+            let (rank, ranks) = place.split_once(' ').unwrap();
+            let (rank, ranks) = (rank.parse().unwrap(), ranks.parse().unwrap());
+            // SAFETY: each rank's mark has the bytes that the rank gave.
+            unsafe { config.gather(rank, ranks, marks().all_gather(rank)) }
+        }
+        _ => config.init(),
+    }
 }
 
 impl Outcome {

@@ -1,17 +1,15 @@
-//! Runs commands, with a bound on every wait.
+//! Runs a command, and collects what it printed.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-pub const STANDPIPE: &str = env!("CARGO_BIN_EXE_standpipe");
-const HANG_GUARD: Duration = Duration::from_secs(60);
+use super::eventually;
 
 /// A command with its output piped, and none of the developer's own settings.
 pub fn command(words: &[impl AsRef<OsStr>]) -> Command {
@@ -24,22 +22,6 @@ pub fn command(words: &[impl AsRef<OsStr>]) -> Command {
         }
     }
     command
-}
-
-pub fn launcher(args: &[&str]) -> Command {
-    launcher_behind(&[], args)
-}
-
-pub fn launcher_behind(wrapper: &[&str], args: &[&str]) -> Command {
-    command(&[wrapper, &[STANDPIPE, "run"], args].concat())
-}
-
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < HANG_GUARD, "never happened: {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 pub fn read_in_background(stream: Option<impl Read + Send + 'static>) -> JoinHandle<Vec<u8>> {
@@ -102,6 +84,10 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn live_processes(&self) -> usize {
         let directory = self.directory.path().canonicalize().unwrap();
         let processes = fs::read_dir("/proc").unwrap().flatten();
@@ -115,7 +101,7 @@ impl Running {
     pub fn finish(&mut self) -> Outcome {
         let stdout = read_in_background(self.child.stdout.take());
         let stderr = read_in_background(self.child.stderr.take());
-        eventually("the command ends", || self.child.try_wait().unwrap().is_some());
+        eventually("the command ends", || self.has_ended());
         eventually("every process ends", || self.live_processes() == 0);
         Outcome {
             status: self.child.wait().unwrap().code(),
