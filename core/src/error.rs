@@ -125,6 +125,8 @@ pub enum Error {
     WindowSilent,
     #[error("the client was set up for messages only")]
     MessagesOnly,
+    #[error("this needs Suite::{0}, which the client was set up without")]
+    MissingProtocol(&'static str),
     #[error("this needs the protocol {protocol}, which rank {rank} was built without")]
     PeerLacksProtocol { protocol: Protocols, rank: usize },
     #[error("invalid set-up: {0}")]

@@ -17,6 +17,8 @@ mod api;
 #[allow(missing_docs, reason = "public only through `internal`")]
 mod blocks;
 #[cfg(not(loom))]
+mod counter;
+#[cfg(not(loom))]
 mod engine;
 mod error;
 #[cfg(not(loom))]
@@ -50,10 +52,10 @@ pub use self::{
     blocks::layout::{MAX_DIMENSIONS, Statistics},
     blocks::number::Number,
     blocks::torus::{Coordinates, Torus},
-    engine::counters::Counter,
-    engine::hosts::Location,
+    counter::Counter,
     engine::setup::{Limits, MAX_ARGS, Wait},
-    protocols::transfers::shaped::Algorithm,
+    protocols::shapes::Algorithm,
+    protocols::teams::Location,
     transport::presence::{Life, Presence},
 };
 
@@ -85,16 +87,15 @@ pub mod port {
     pub use crate::blocks::copy::{Change, Update};
     pub use crate::blocks::generations::Generations;
     pub use crate::blocks::sync::AtomicU32;
-    pub use crate::engine::backlog::{Backlog, TakeFrame};
     pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
+    pub use crate::engine::shared::Balance;
     pub use crate::protocol_set::Protocols;
+    pub use crate::protocols::deferred::backlog::{Backlog, TakeFrame};
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
     pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
     pub use crate::transport::link::{Envelope, Link, Loan};
-    #[doc(hidden)]
     pub use crate::transport::neighbours::{Neighbours, Reach};
-    #[doc(hidden)]
     pub use crate::transport::network::{Network, Ports};
     pub use crate::transport::platform::{NO_CLOCK, Platform, Route};
     pub use crate::transport::ring::Geometry;
@@ -109,7 +110,5 @@ pub mod port {
 pub mod internal {
     pub use crate::blocks::cache::{Granting, Holds, Payer};
     pub use crate::blocks::{board, copy, dispatch, pool, queue, stock, sync};
-    #[cfg(not(loom))]
-    pub use crate::engine::shared::Balance;
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

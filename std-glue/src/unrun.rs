@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use standpipe_core::Life;
-use standpipe_core::internal::Balance;
+use standpipe_core::port::Balance;
 
 use crate::reports::say;
 use crate::shm::{ForkGeneration, LinuxPlatform};

@@ -5,7 +5,6 @@ use xshell::Shell;
 
 use crate::bare_metal::{CORTEX_M3, Target};
 use crate::barriers;
-use crate::workspace::cargo_with_cfgs;
 
 /// Each target with the features it needs: without compare-and-swap, a critical section.
 const TARGETS: [(&str, &[&str]); 3] = [
@@ -26,9 +25,5 @@ pub fn run(sh: &Shell) -> Result<()> {
                 .run()?;
         }
     }
-    barriers::check(sh)?;
-    // The emulated images run few cases, so the simulator runs all of them on the same code paths.
-    let test = || cargo_with_cfgs(sh, &["favour_size"]).args(["test", "-p", "standpipe-tests"]);
-    test().args(["--test", "conformance", "--", "::simulated_"]).run()?;
-    Ok(test().args(["--test", "simulated", "--test", "window"]).run()?)
+    barriers::check(sh)
 }

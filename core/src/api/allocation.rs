@@ -5,12 +5,12 @@ use bytemuck::Pod;
 use super::context::Context;
 use super::driver::Driver;
 use super::pointer::{Remote, Symmetric};
-use super::suite::Upper;
 use crate::blocks::erased::Combiner;
-use crate::engine::counters::Counter;
-use crate::engine::regions::Span;
+use crate::counter::Counter;
 use crate::error::{Error, Result};
-use crate::protocols::heap::{Block, Kind};
+use crate::protocols::Part;
+use crate::protocols::heap::{Block, Heap, Kind};
+use crate::protocols::memory::Span;
 use crate::protocols::teams::{Call, Objection, Pattern, Purpose, Vote, WORLD};
 
 impl<S: 'static> Context<'_, S> {
@@ -46,7 +46,8 @@ impl<S: 'static> Context<'_, S> {
     /// are allocated: the system may be unable to back the others.
     pub fn segment(&self, rank: usize) -> Result<Remote<u8>> {
         let (client, generation) = (self.client(), self.client().presence(rank)?.epoch);
-        let len = client.shared.platform.segment_bytes(rank).unwrap_or(client.limits().segment);
+        let len =
+            client.state.shared.platform.segment_bytes(rank).unwrap_or(client.limits().segment);
         Ok(Remote::new(Span { rank: rank as u32, generation, address: 0, len }))
     }
 }
@@ -57,15 +58,23 @@ fn bytes<T>(len: usize) -> u64 {
     (len as u64).saturating_mul(size_of::<T>() as u64)
 }
 
-impl Driver<'_, '_> {
+impl<'s> Driver<'_, 's> {
+    /// The heap, which only context 0 has, and the highest epoch of any rank.
+    fn heap(&mut self) -> Result<(&mut Heap<'s>, u32)> {
+        self.worker.table.require(Part::Heap)?;
+        let era = self.teams()?.0.era();
+        Ok((self.worker.heap.as_mut().ok_or(Error::NotContextZero)?, era))
+    }
+
     fn allocate(&mut self, kind: Kind, len: u64) -> Result<Span> {
         if kind == Kind::Symmetric {
             self.rebase_after_restart()?;
         }
-        let Upper { teams, heap, .. } = self.stack.upper()?;
-        let block = heap.place(kind, len, teams.era());
+        let rank = self.worker.rank() as u32;
+        let (heap, era) = self.heap()?;
+        let block = heap.place(kind, len, era);
         let Block { offset: address, generation, .. } = block;
-        let span = Span { rank: self.engine.rank() as u32, generation, address, len };
+        let span = Span { rank, generation, address, len };
         let claimed = heap.insert(kind, block).and_then(|()| self.back(kind, block, span));
         let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());
         // After a timeout, some peers may have got the block and be using it.
@@ -74,27 +83,26 @@ impl Driver<'_, '_> {
             self.give_up(kind, block);
         }
         decided?;
-        self.stack.upper()?.heap.confirm(kind, block);
-        self.engine.count(Counter::Allocations);
+        self.heap()?.0.confirm(kind, block);
+        self.worker.count(Counter::Allocations);
         // A symmetric pointer is the same value on every rank.
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
     }
 
     fn rebase_after_restart(&mut self) -> Result<()> {
-        let Upper { teams, heap, .. } = self.stack.upper()?;
-        let era = teams.era();
+        let (heap, era) = self.heap()?;
         let Some(mut top) = heap.top_before(era) else { return Ok(()) };
         let highest =
             Pattern::Combine { combiner: Combiner::new(u64::max), element: 8, root: None };
         let call = Call::new(Vote::new(Purpose::Rebase, [era.into(), 0]), highest, 8);
         self.collective(WORLD, &call, bytemuck::bytes_of_mut(&mut top))?;
-        self.stack.upper()?.heap.rebase(era, top);
+        self.heap()?.0.rebase(era, top);
         Ok(())
     }
 
     fn back(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), Objection> {
-        let is_backed = self.engine.shared.platform.back(block.offset, block.len);
-        match self.engine.resolve_own(span) {
+        let is_backed = self.worker.shared.platform.back(block.offset, block.len);
+        match self.worker.memory.resolve_own(self.worker, span) {
             Ok(memory) if is_backed => memory.zero(),
             _ => {
                 self.give_up(kind, block);
@@ -106,14 +114,14 @@ impl Driver<'_, '_> {
 
     fn free(&mut self, kind: Kind, span: Span) -> Result<()> {
         let block = Block { offset: span.address, len: span.len, generation: span.generation };
-        let Upper { teams, heap, .. } = self.stack.upper()?;
+        let (heap, era) = self.heap()?;
         // A block from before a restart is not on every rank.
-        let deciders = if span.generation < teams.era() { Kind::Local } else { kind };
+        let deciders = if span.generation < era { Kind::Local } else { kind };
         let objection = (!heap.contains(kind, block)).then_some(Objection::NotAllocated);
         if let Err(timeout) = self.drain() {
             if deciders == Kind::Symmetric {
                 // The others would take this rank's next collective for its part in the free.
-                self.stack.upper()?.teams.give_up(self.engine, WORLD);
+                self.break_team(WORLD)?;
             }
             return Err(timeout);
         }
@@ -121,12 +129,12 @@ impl Driver<'_, '_> {
         self.give_up(kind, block);
         if deciders == Kind::Symmetric {
             // A neighbour may not have returned from the free yet, and its table is the one checked.
-            let platform = self.engine.shared.platform;
-            let tables = (0..self.engine.ranks).filter_map(|rank| platform.generations(rank));
+            let platform = self.worker.shared.platform;
+            let tables = (0..self.worker.ranks).filter_map(|rank| platform.generations(rank));
             tables.for_each(|table| table.remove(block.generation));
         }
-        if kind == Kind::Local && self.engine.pinnable_segment().is_some() {
-            self.stack.upper()?.heap.quarantine(block);
+        if kind == Kind::Local && self.worker.memory.pinnable_segment().is_some() {
+            self.heap()?.0.quarantine(block);
         }
         Ok(())
     }
@@ -141,18 +149,18 @@ impl Driver<'_, '_> {
     ) -> Result<()> {
         let mut vote = Vote::new(purpose, [block.offset, block.len]);
         if let Some(objection) = objection {
-            vote.object(objection, self.engine.rank());
+            vote.object(objection, self.worker.rank());
         }
         match kind {
             Kind::Symmetric => self.agree(WORLD, vote),
-            Kind::Local => vote.objection(&self.engine.shared.setup.limits).map_or(Ok(()), Err),
+            Kind::Local => vote.objection(&self.worker.shared.setup.limits).map_or(Ok(()), Err),
         }
     }
 
     fn give_up(&mut self, kind: Kind, block: Block) {
-        if let Some(upper) = &mut self.stack.upper {
-            upper.heap.remove(kind, block);
+        if let Some(heap) = &mut self.worker.heap {
+            heap.remove(kind, block);
         }
-        self.engine.shared.platform.unback(block.offset, block.len);
+        self.worker.shared.platform.unback(block.offset, block.len);
     }
 }

@@ -9,11 +9,11 @@ use super::handle::Handle;
 use super::pointer::Remote;
 use super::scope::Scope;
 use crate::blocks::copy::Update;
-use crate::engine::Engine;
-use crate::engine::descriptors::{Lent, Source, Ticket};
-use crate::engine::regions::Span;
+use crate::engine::operations::{Lent, Source, Ticket};
 use crate::error::Result;
+use crate::protocols::Worker;
 use crate::protocols::atomics;
+use crate::protocols::memory::Span;
 
 /// An operation with its type hidden.
 #[derive(Clone, Copy)]
@@ -26,30 +26,30 @@ struct Request {
 impl Request {
     #[inline(always)]
     fn new<T: AtomicWord>(
-        engine: &Engine<'_>,
+        worker: &Worker<'_>,
         domain: Domain<T>,
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<Self> {
         let (word, update) = (word.front(&[T::ONE])?, domain.update(op)?);
         if domain.releases {
-            engine.fences.release();
+            worker.memory.fences.release();
         }
         Ok(Self { word, update, by_card: domain.by_card })
     }
 
     #[inline(always)]
-    fn apply_directly(&self, engine: &Engine<'_>) -> Option<u64> {
-        (!self.by_card).then(|| atomics::apply_directly(engine, self.word, self.update))?
+    fn apply_directly(&self, worker: &Worker<'_>) -> Option<u64> {
+        (!self.by_card).then(|| atomics::apply_directly(worker, self.word, self.update))?
     }
 
     /// Checks it, and carries it out if this processor can, now.
-    fn try_apply(&self, engine: &Engine<'_>) -> Result<Option<u64>> {
-        atomics::try_apply(engine, self.word, self.update, self.by_card)
+    fn try_apply(&self, worker: &Worker<'_>) -> Result<Option<u64>> {
+        atomics::try_apply(worker, self.word, self.update, self.by_card)
     }
 
-    fn launch(&self, engine: &mut Engine<'_>, ticket: Ticket) {
-        atomics::launch(engine, ticket, self.word, self.update, self.by_card);
+    fn launch(&self, worker: &mut Worker<'_>, ticket: Ticket) {
+        atomics::launch(worker, ticket, self.word, self.update, self.by_card);
     }
 }
 
@@ -64,8 +64,8 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<T> {
-        let request = Request::new(&self.runtime.engine, domain, word, op)?;
-        match request.apply_directly(&self.runtime.engine) {
+        let request = Request::new(&self.worker, domain, word, op)?;
+        match request.apply_directly(&self.worker) {
             Some(old) => Ok(from_bits(old)),
             None => self.driver().fetch(request).map(from_bits),
         }
@@ -80,8 +80,8 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<()> {
-        let request = Request::new(&self.runtime.engine, domain, word, op)?;
-        match request.apply_directly(&self.runtime.engine) {
+        let request = Request::new(&self.worker, domain, word, op)?;
+        match request.apply_directly(&self.worker) {
             Some(_) => Ok(()),
             None => self.driver().update(request, None),
         }
@@ -94,15 +94,15 @@ impl<'s, S: 'static> Context<'s, S> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<Handle<'s, T>> {
-        let engine = &mut self.runtime.engine;
-        let request = Request::new(engine, domain, word, op)?;
-        if let Some(old) = request.try_apply(engine)? {
+        let worker = &mut self.worker;
+        let request = Request::new(worker, domain, word, op)?;
+        if let Some(old) = request.try_apply(worker)? {
             return Ok(Handle::done(from_bits(old)));
         }
-        let exhausted = engine.records.exhausted();
-        let opened = engine.records.open(Source::Pool, T::ONE, |old| Lent::Sink(bytes_of_mut(old)));
+        let exhausted = worker.records.exhausted();
+        let opened = worker.records.open(Source::Pool, T::ONE, |old| Lent::Sink(bytes_of_mut(old)));
         let (ticket, completion) = opened.map_err(|_| exhausted)?;
-        request.launch(engine, ticket);
+        request.launch(worker, ticket);
         Ok(Handle::pending(completion))
     }
 }
@@ -117,16 +117,16 @@ impl<'env> Scope<'_, '_, 'env> {
         op: Op<T>,
         old: &'env mut T,
     ) -> Result<()> {
-        let engine = &*self.driver.engine;
-        let request = Request::new(engine, domain, word, op)?;
+        let worker = &*self.driver.worker;
+        let request = Request::new(worker, domain, word, op)?;
         match request
-            .apply_directly(engine)
-            .map_or_else(|| request.try_apply(engine), |old| Ok(Some(old)))?
+            .apply_directly(worker)
+            .map_or_else(|| request.try_apply(worker), |old| Ok(Some(old)))?
         {
             Some(bits) => *old = from_bits(bits),
             None => {
                 let ticket = self.open(Lent::Sink(bytes_of_mut(old)))?;
-                request.launch(self.driver.engine, ticket);
+                request.launch(self.driver.worker, ticket);
             }
         }
         Ok(())
@@ -140,8 +140,8 @@ impl<'env> Scope<'_, '_, 'env> {
         word: Remote<T>,
         op: Op<T>,
     ) -> Result<()> {
-        let request = Request::new(self.driver.engine, domain, word, op)?;
-        if request.apply_directly(self.driver.engine).is_some() {
+        let request = Request::new(self.driver.worker, domain, word, op)?;
+        if request.apply_directly(self.driver.worker).is_some() {
             return Ok(());
         }
         let parent = self.group()?;
@@ -153,13 +153,13 @@ impl Driver<'_, '_> {
     #[cold]
     #[inline(never)]
     fn fetch(&mut self, request: Request) -> Result<u64> {
-        if let Some(old) = request.try_apply(self.engine)? {
+        if let Some(old) = request.try_apply(self.worker)? {
             return Ok(old);
         }
         let mut old = [0; 8];
         let into = Lent::Sink(&mut old[..request.word.len as usize]);
-        self.with_record(into, None, Until::Done, |driver, ticket| {
-            request.launch(driver.engine, ticket);
+        self.with_record(into, None, Until::Done, &mut |driver, ticket| {
+            request.launch(driver.worker, ticket);
             Ok(())
         })?;
         Ok(u64::from_le_bytes(old))
@@ -168,13 +168,13 @@ impl Driver<'_, '_> {
     #[cold]
     #[inline(never)]
     fn update(&mut self, request: Request, parent: Option<Ticket>) -> Result<()> {
-        if request.try_apply(self.engine)?.is_none() {
+        if request.try_apply(self.worker)?.is_none() {
             let unwanted = ([0_u8; 8], request.word.len as usize);
             let (ticket, completion) =
                 self.open_record(unwanted, |(old, len)| Lent::Sink(&mut old[..*len]), parent)?;
             // First, so that a failure at once is reported as one that nobody waits for.
             drop(completion);
-            request.launch(self.engine, ticket);
+            request.launch(self.worker, ticket);
         }
         Ok(())
     }

@@ -10,8 +10,7 @@ use super::context::Context;
 use super::driver::Driver;
 use super::message::Endpoint;
 use crate::blocks::sync::{AtomicU32, RELAXED, full_fence};
-use crate::engine::Engine;
-use crate::engine::wait::BUDGET;
+use crate::engine::wait::{self, BUDGET};
 use crate::transport::platform::Platform;
 
 /// A waiter for a lock gives way this often, and then sleeps between tries.
@@ -133,9 +132,9 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
     /// For a server of your own. On Linux, `Job::share` does this.
     pub fn new(context: &'c mut Context<'s, S>, server: &'c dyn Server) -> Self {
         let (platform, [enabled, raised, is_suspended, is_awaited, was_taken]) =
-            (context.client().shared.platform, Default::default());
+            (context.client().state.shared.platform, Default::default());
         let Endpoint { rank, context: index } = context.endpoint();
-        let endpoint = context.client().shared.setup.endpoint(rank, index);
+        let endpoint = context.client().state.shared.setup.endpoint(rank, index);
         platform.expect_pauses(endpoint);
         let inner = SpinMutex::new(Inner { context, is_armed: false });
         let functions = SpinMutex::new(Functions { all: &(), told: Told::Nothing });
@@ -163,7 +162,7 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
     pub fn try_lock(&self) -> Option<ContextGuard<'_, 'c, 's, S>> {
         let mut inner = self.inner.try_lock()?;
         if core::mem::take(&mut inner.is_armed) {
-            inner.context.runtime.engine.disarm();
+            inner.context.worker.disarm();
         }
         Some(ContextGuard { inner, _alerts: Alerts(self) })
     }
@@ -308,13 +307,10 @@ impl<'s, S: 'static> Context<'s, S> {
     /// they cost their callers a look at this rank's bells. Read such a word once more after arming,
     /// which a read of this rank's own memory does not undo. On Linux, use `Readiness`.
     pub fn arm(&mut self, watches_memory: bool) -> Option<Duration> {
-        let Driver { engine, mut stack } = self.driver();
-        if let Some(watchers) = engine.shared.watchers(engine.rank()).filter(|_| watches_memory) {
+        let Driver { worker, mut state } = self.driver();
+        if let Some(watchers) = worker.memory.watchers(worker.rank()).filter(|_| watches_memory) {
             watchers.watch_for_good();
         }
-        let poll = |engine: &mut Engine<'s>| {
-            engine.poll(|engine| (stack.suite.work)(engine, &mut stack, BUDGET))
-        };
-        engine.arm(poll).map(Duration::from_nanos)
+        wait::arm(worker, |worker| worker.poll(&mut state, BUDGET)).map(Duration::from_nanos)
     }
 }

@@ -8,8 +8,8 @@ use super::handle::Handle;
 use super::operator::Operator;
 use super::team::Team;
 use crate::blocks::erased::Combiner;
-use crate::engine::counters::Counter;
-use crate::engine::descriptors::{Lent, Source};
+use crate::counter::Counter;
+use crate::engine::operations::{Lent, Source};
 use crate::engine::wait::Waiter;
 use crate::error::{Error, Limit, Result};
 use crate::protocols::teams::{self, Buffer, Call, Objection, Pattern, Purpose, Vote, WORLD};
@@ -49,7 +49,7 @@ impl<'s> Team<'_, 's> {
     /// Waits until every member has arrived. Puts that were complete before it are then visible to
     /// all. It does not wait for messages: [`Team::quiesce`] does.
     pub fn barrier(&mut self) -> Result<()> {
-        self.driver.engine.count(Counter::Barriers);
+        self.driver.worker.count(Counter::Barriers);
         self.driver.agree(self.slot, Vote::new(Purpose::Barrier, [0; 2]))
     }
 
@@ -65,9 +65,9 @@ impl<'s> Team<'_, 's> {
     /// next messages can run inside another rank's `quiesce`.
     pub fn quiesce(&mut self) -> Result<()> {
         self.admit_world().map_err(|refusal| self.refuse_for(refusal))?;
-        self.driver.engine.count(Counter::Quiesces);
+        self.driver.worker.count(Counter::Quiesces);
         self.driver.agree(WORLD, Vote::new(Purpose::Quiesce, [0; 2]))?;
-        self.driver.engine.take_notice()
+        self.driver.worker.take_error()
     }
 
     /// As [`Team::quiesce`], without waiting.
@@ -198,7 +198,7 @@ impl<'s> Team<'_, 's> {
             Pattern::Broadcast { root } => self.admit(root)?,
             Pattern::Combine { root, .. } => {
                 root.map_or(Ok(()), |root| self.admit(root))?;
-                Limit::Element.admit(element, self.driver.engine.shared.setup.limits.medium)?;
+                Limit::Element.admit(element, self.driver.worker.shared.setup.limits.medium)?;
             }
             _ if (len / element).is_multiple_of(self.ranks()) => {}
             _ => return Err(Error::UnevenBlocks { ranks: self.ranks() }),
@@ -207,9 +207,8 @@ impl<'s> Team<'_, 's> {
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
     fn run(&mut self, kind: Kind, data: &mut [u8]) -> Result<()> {
-        self.driver.engine.count(Counter::Collectives);
+        self.driver.worker.count(Counter::Collectives);
         match self.call(kind, data.len()) {
             Ok(call) => self.driver.collective(self.slot, &call, data),
             Err(refusal) => Err(self.refuse_for(refusal)),
@@ -246,24 +245,23 @@ impl<'s> Team<'_, 's> {
         call: impl FnOnce(&Self, usize) -> Result<Call>,
         counter: Counter,
     ) -> Result<Handle<'s, B>, Failed<B>> {
-        if let Err(error) = self.driver.stack.upper() {
+        if let Err(error) = self.driver.teams() {
             return Err(Failed::new(error, data));
         }
-        let (records, slot) = (&mut self.driver.engine.records, self.slot);
+        let (records, slot) = (&mut self.driver.worker.records, self.slot);
         let exhausted = records.exhausted();
         let (ticket, mut completion) =
             records.open(Source::Pool, data, lend).map_err(|data| Failed::new(exhausted, data))?;
         let len = records.get(ticket).map_or(0, |record| record.len());
         let call = call(self, len).map(|call| Call { ticket: Some(ticket), ..call });
-        let Driver { engine, stack } = &mut self.driver;
-        let queued = stack.upper().and_then(|upper| {
-            upper.teams.start(engine, slot, &call.unwrap_or_else(|_| Call::bare(objection())))
-        });
+        let queued =
+            self.driver.start_on_team(slot, &call.unwrap_or_else(|_| Call::bare(objection())));
+        let worker = &mut *self.driver.worker;
         if let Err(error) = queued.and(call) {
-            engine.cancel(ticket, error);
+            worker.complete(ticket, Err(error));
             return Err(Failed { error, buffer: completion.take() });
         }
-        engine.count(counter);
+        worker.count(counter);
         Ok(Handle::pending(completion))
     }
 }
@@ -276,9 +274,16 @@ fn objection() -> Vote {
 
 /// Blocking collectives. A timeout breaks the team.
 impl<'s> Driver<'_, 's> {
+    fn start_on_team(&mut self, slot: usize, call: &Call) -> Result<()> {
+        self.teams().and_then(|(teams, engine)| teams.start(engine, slot, call))
+    }
+
+    pub(super) fn break_team(&mut self, slot: usize) -> Result<()> {
+        self.teams().map(|(teams, engine)| teams.give_up(engine, slot))
+    }
+
     /// Runs one that has no data.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn agree(&mut self, slot: usize, vote: Vote) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
         self.see_through(slot, &Call::bare(vote))
@@ -286,27 +291,27 @@ impl<'s> Driver<'_, 's> {
 
     /// Small data is copied, and so needs no descriptor.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn collective(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
-        let team = self.stack.upper()?.teams.at(slot);
+        let team = self.teams()?.0.at(slot);
         if !team.is_small(call) {
             return self.collective_on_loan(slot, call, data);
         }
         team.load(call, data);
         self.see_through(slot, call)?;
-        self.stack.upper()?.teams.at(slot).unload(call, data);
+        self.teams()?.0.at(slot).unload(call, data);
         Ok(())
     }
 
     #[inline(never)]
     fn collective_on_loan(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
-        let outcome = self.with_record(Lent::Sink(data), None, Until::Done, |driver, ticket| {
-            let call = Call { buffer: Buffer::Loan, ticket: Some(ticket), ..*call };
-            driver.stack.upper()?.teams.start(driver.engine, slot, &call)
-        });
+        let outcome =
+            self.with_record(Lent::Sink(data), None, Until::Done, &mut |driver, ticket| {
+                let call = Call { buffer: Buffer::Loan, ticket: Some(ticket), ..*call };
+                driver.start_on_team(slot, &call)
+            });
         if outcome == Err(Error::TimedOut) {
-            self.stack.upper()?.teams.give_up(self.engine, slot);
+            self.break_team(slot)?;
         }
         outcome
     }
@@ -314,7 +319,8 @@ impl<'s> Driver<'_, 's> {
     /// On a team that is idle.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn see_through(&mut self, slot: usize, call: &Call) -> Result<()> {
-        match self.stack.upper()?.teams.at(slot).sprint(self.engine, call) {
+        let (teams, engine) = self.teams()?;
+        match teams.at(slot).sprint(engine, call) {
             Some(outcome) => outcome,
             None => self.queue_and_wait(slot, call),
         }
@@ -322,19 +328,18 @@ impl<'s> Driver<'_, 's> {
 
     #[inline(never)]
     fn queue_and_wait(&mut self, slot: usize, call: &Call) -> Result<()> {
-        self.stack.upper()?.teams.start(self.engine, slot, call)?;
+        self.start_on_team(slot, call)?;
         self.wait_for_team(slot, teams::Team::is_idle)?;
-        self.stack.upper()?.teams.at(slot).last_outcome()
+        self.teams()?.0.at(slot).last_outcome()
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn wait_for_team(
         &mut self,
         slot: usize,
         is_ready: fn(&teams::Team<'s>) -> bool,
     ) -> Result<()> {
-        if is_ready(self.stack.upper()?.teams.at(slot)) {
+        if is_ready(self.teams()?.0.at(slot)) {
             return Ok(());
         }
         self.wait_longer_for_team(slot, is_ready)
@@ -347,9 +352,9 @@ impl<'s> Driver<'_, 's> {
         is_ready: fn(&teams::Team<'s>) -> bool,
     ) -> Result<()> {
         let mut waiter = Waiter::default();
-        while !is_ready(self.stack.upper()?.teams.at(slot)) {
+        while !is_ready(self.teams()?.0.at(slot)) {
             if let Err(timeout) = self.advance(&mut waiter, Awaited::Team(slot)) {
-                self.stack.upper()?.teams.give_up(self.engine, slot);
+                self.break_team(slot)?;
                 return Err(timeout);
             }
         }

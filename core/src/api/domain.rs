@@ -179,10 +179,10 @@ impl Team<'_, '_> {
             return Err(self.refuse_for(Error::NotInDomain));
         }
         let mut changes = Change::ALL.into_iter().filter(|&change| ops.has(change));
-        let engine = &self.driver.engine;
+        let worker = &self.driver.worker;
         let has_card =
-            atomics::has_card(engine) && changes.all(|it| atomics::suits_a_card(it, T::CLASS));
-        let mut wishes = [u8::from(!has_card), u8::from(atomics::has_use_for_card(engine))];
+            atomics::has_card(worker) && changes.all(|it| atomics::suits_a_card(it, T::CLASS));
+        let mut wishes = [u8::from(!has_card), u8::from(atomics::has_use_for_card(worker))];
         let vote = Vote::new(
             Purpose::Domain,
             [ops.bits().into(), (size_of::<T>() as u64) << 8 | T::CLASS as u64],

@@ -1,15 +1,18 @@
 //! A context with its state's type hidden: what every blocking call runs on.
 
-use super::suite::Stack;
+use crate::blocks::erased::AnyState;
 use crate::engine::Engine;
-use crate::engine::descriptors::Ticket;
-use crate::engine::wait::{BUDGET, Waiter};
+use crate::engine::operations::Ticket;
+use crate::engine::wait::{self, BUDGET, Waiter};
 use crate::error::{Error, Result};
 use crate::fmt::alert;
+use crate::protocols::Part;
+use crate::protocols::Worker;
+use crate::protocols::teams::Teams;
 
-/// The further polls that the engine takes to part with a lost rank whose messages have run: one for
+/// The further polls that the engine takes to disconnect a lost rank whose messages have run: one for
 /// its other contexts, and one for its context 0.
-const POLLS_TO_PART: usize = 2;
+const POLLS_TO_DISCONNECT: usize = 2;
 
 /// How far an operation has to come.
 #[derive(Clone, Copy)]
@@ -38,32 +41,38 @@ pub enum Awaited {
 }
 
 pub struct Driver<'a, 's> {
-    pub engine: &'a mut Engine<'s>,
-    pub stack: Stack<'a, 's>,
+    pub worker: &'a mut Worker<'s>,
+    pub state: AnyState<'a>,
 }
 
 impl<'s> Driver<'_, 's> {
+    /// The teams, which only context 0 has, and the engine that they run on.
+    #[inline]
+    pub fn teams(&mut self) -> Result<(&mut Teams<'s>, &mut Engine<'s>)> {
+        match &mut self.worker.teams {
+            Some(teams) => Ok((teams, &mut self.worker.engine)),
+            None => self.worker.table.require(Part::Teams).and(Err(Error::NotContextZero)),
+        }
+    }
+
     #[inline]
     pub fn poll(&mut self, budget: usize) -> Result<usize> {
         let done = self.poll_quietly(budget);
-        self.engine.take_notice().map(|()| done)
+        self.worker.take_error().map(|()| done)
     }
 
     /// Leaves any news for a later call.
     #[inline]
     pub fn poll_quietly(&mut self, budget: usize) -> usize {
-        self.engine.poll(|engine| (self.stack.suite.work)(engine, &mut self.stack, budget))
+        self.worker.poll(&mut self.state, budget)
     }
 
     #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
     pub fn advance(&mut self, waiter: &mut Waiter<'s>, awaited: Awaited) -> Result<()> {
-        if waiter.has_just_lost_patience() {
-            self.complain(awaited);
+        if waiter.take_stall() {
+            self.report_stall(awaited);
         }
-        self.engine.advance(waiter, |engine, budget| {
-            (self.stack.suite.work)(engine, &mut self.stack, budget)
-        })
+        wait::advance(self.worker, waiter, |worker, budget| worker.poll(&mut self.state, budget))
     }
 
     /// Makes progress until `ready` has a result, or the timeout passes.
@@ -71,11 +80,11 @@ impl<'s> Driver<'_, 's> {
     pub fn wait_for<T>(
         &mut self,
         awaited: Awaited,
-        mut ready: impl FnMut(&mut Engine<'s>, &mut Stack<'_, 's>) -> Option<Result<T>>,
+        mut ready: impl FnMut(&mut Worker<'s>) -> Option<Result<T>>,
     ) -> Result<T> {
         let mut waiter = Waiter::default();
         loop {
-            if let Some(result) = ready(self.engine, &mut self.stack) {
+            if let Some(result) = ready(self.worker) {
                 return result;
             }
             self.advance(&mut waiter, awaited)?;
@@ -87,66 +96,66 @@ impl<'s> Driver<'_, 's> {
     pub fn insist<T>(
         &mut self,
         peer: usize,
-        mut attempt: impl FnMut(&mut Engine<'s>) -> Result<T>,
+        mut attempt: impl FnMut(&mut Worker<'s>) -> Result<T>,
     ) -> Result<T> {
-        let epoch = self.engine.presence(peer).epoch;
-        self.wait_for(Awaited::Room(peer), |engine, _| {
-            if engine.presence(peer).epoch != epoch {
-                return Some(Err(Error::PeerLost { rank: engine.rank_of(peer) }));
+        let epoch = self.worker.presence(peer).epoch;
+        self.wait_for(Awaited::Room(peer), |worker| {
+            if worker.presence(peer).epoch != epoch {
+                return Some(Err(Error::PeerLost { rank: worker.rank_of(peer) }));
             }
-            Some(attempt(engine)).filter(|result| !matches!(result, Err(Error::WouldBlock)))
+            Some(attempt(worker)).filter(|result| !matches!(result, Err(Error::WouldBlock)))
         })
     }
 
     /// Waits until every transfer has completed, and every deferred message has left.
     pub fn drain(&mut self) -> Result<()> {
-        self.wait_for(Awaited::InFlight("a flush"), |engine, _| {
-            engine.is_flushed().then_some(Ok(()))
+        self.wait_for(Awaited::InFlight("a flush"), |worker| {
+            (worker.records.in_flight() == 0).then_some(Ok(()))
         })
     }
 
     /// Ends a flush with a poll, and fails it if a rank has been lost that no call has reported.
     pub fn report_after_flush(&mut self) -> Result<()> {
-        self.engine.shared.platform.check_lives();
+        self.worker.shared.platform.check_lives();
         self.poll_quietly(BUDGET);
-        for _ in 0..POLLS_TO_PART {
-            if self.engine.unparted_loss().is_some() {
+        for _ in 0..POLLS_TO_DISCONNECT {
+            if self.worker.undisconnected_loss().is_some() {
                 self.poll_quietly(BUDGET);
             }
         }
-        self.engine.take_notice()?;
+        self.worker.take_error()?;
         // Its last messages are still running, so the report by a poll is yet to come.
-        self.engine.unparted_loss().map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
+        self.worker.undisconnected_loss().map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
     }
 
     #[cold]
-    fn complain(&mut self, awaited: Awaited) {
-        let (rank, context) = (self.engine.rank(), self.engine.context);
-        let waited = self.engine.shared.setup.patience().unwrap_or_default().as_millis() as u64;
+    fn report_stall(&mut self, awaited: Awaited) {
+        let (rank, context) = (self.worker.rank(), self.worker.context);
+        let waited = self.worker.shared.setup.patience().unwrap_or_default().as_millis() as u64;
         match self.blame(awaited) {
             (what, Some(peer)) => alert!(
-                self.engine.shared.setup,
+                self.worker.shared.setup,
                 Some(what),
                 "rank {}, context {}, has waited {} ms for {}, on rank {}",
                 rank,
                 context,
                 waited,
                 what,
-                self.engine.rank_of(peer)
+                self.worker.rank_of(peer)
             ),
-            (what, None) => self.engine.report_wait(what),
+            (what, None) => self.worker.report_stall(what),
         }
     }
 
     /// What is awaited, in words, and an endpoint that it depends on.
     fn blame(&mut self, awaited: Awaited) -> (&'static str, Option<usize>) {
-        let (records, teams) =
-            (&mut self.engine.records, self.stack.upper.as_ref().map(|it| &it.teams));
+        let (records, teams) = (&mut self.worker.engine.records, self.worker.teams.as_deref());
         let mut peer_where = |parent: Option<Ticket>| {
-            let own = parent.and_then(|ticket| records.get(ticket)?.peer);
-            let found = records
-                .find(None, |it| it.peer.is_some() && parent.is_none_or(|_| it.parent == parent));
-            own.or_else(|| records.get(found?)?.peer)
+            let own = parent.and_then(|ticket| records.get(ticket)?.peer());
+            let found = records.find(None, &|it| {
+                it.peer().is_some() && parent.is_none_or(|_| it.parent() == parent)
+            });
+            own.or_else(|| records.get(found?)?.peer())
         };
         let team =
             |slot| ("a collective", teams.and_then(|all| all.get(slot)).map(|it| it.awaited));
@@ -167,10 +176,10 @@ impl<'s> Driver<'_, 's> {
 
     /// Waits until the frames that a link has taken need no more polls to leave.
     pub fn drain_link(&mut self) -> Result<()> {
-        let Some(link) = self.engine.link() else { return Ok(()) };
+        let Some(link) = self.worker.wire.link() else { return Ok(()) };
         link.start_draining();
-        self.wait_for(Awaited::Other("its link to drain"), |engine, _| {
-            (!engine.link()?.is_draining()).then_some(Ok(()))
+        self.wait_for(Awaited::Other("its link to drain"), |worker| {
+            (!worker.wire.link()?.is_draining()).then_some(Ok(()))
         })
     }
 }

@@ -16,9 +16,9 @@ use super::failed::Failed;
 use super::pointer::Remote;
 use crate::blocks::board::Extent;
 use crate::blocks::cache::{Access, Pinnable, Space};
-use crate::engine::regions::Span;
-use crate::engine::shared::exposures::Exposure;
 use crate::error::{Error, Result};
+use crate::protocols::memory::Span;
+use crate::protocols::memory::exposures::Exposure;
 
 /// Memory that this rank has opened to its peers, and owns until it is withdrawn.
 ///
@@ -45,7 +45,7 @@ impl Client<'_> {
     {
         let lend = |memory: &mut B| NonNull::from(bytemuck::cast_slice_mut(memory.as_mut()));
         // SAFETY: the bytes are borrowed exclusively from the memory.
-        Exposed::new(unsafe { Exposure::open(&self.shared, memory, Access::Write, lend) })
+        Exposed::new(unsafe { Exposure::open(&self.state, memory, Access::Write, lend) })
     }
 
     /// As [`Client::expose`], for gets alone. So the memory can also be an `Arc` or a constant.
@@ -56,7 +56,7 @@ impl Client<'_> {
     {
         let lend = |memory: &mut B| NonNull::from(bytemuck::cast_slice(B::as_ref(memory)));
         // SAFETY: the bytes are borrowed from the memory, so nothing writes them.
-        Exposed::new(unsafe { Exposure::open(&self.shared, memory, Access::Read, lend) })
+        Exposed::new(unsafe { Exposure::open(&self.state, memory, Access::Read, lend) })
     }
 }
 
@@ -77,8 +77,9 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
 
     /// A range of the elements, to pin or prepin in the client's own cache.
     pub fn pinnable(&self, range: impl RangeBounds<usize>) -> Result<Pinnable<'_>> {
-        let (shared, span) = (self.exposure.shared(), self.remote.slice(range).span);
-        let firehose = &shared.pinning.ok_or(Error::NoPinner { rank: shared.setup.rank })?.firehose;
+        let (client, span) = (self.exposure.client(), self.remote.slice(range).span);
+        let firehose =
+            &client.pinning.ok_or(Error::NoPinner { rank: client.shared.setup.rank })?.firehose;
         if span.region() != self.remote.span.region() {
             return Err(Error::OutOfBounds);
         }
@@ -133,8 +134,8 @@ impl<S: 'static> Context<'_, S> {
     ) -> Result<B, Failed<Exposed<'c, T, B>>> {
         let waited = self.driver().wait_for(
             Awaited::Other("peers to let go of withdrawn memory"),
-            |engine, _| {
-                engine.keep_looking();
+            |worker| {
+                worker.keep_polling();
                 exposed.is_vacant().then_some(Ok(()))
             },
         );

@@ -7,7 +7,7 @@ use core::{fmt, mem};
 use super::context::Context;
 use super::driver::{Awaited, Driver, Until};
 use super::failed::Failed;
-use crate::engine::descriptors::Completion;
+use crate::engine::operations::{Complete, Completion};
 use crate::error::Error;
 
 /// An operation in flight that owns a `B`, and gives it back.
@@ -113,7 +113,7 @@ impl Driver<'_, '_> {
     fn wait<B>(&mut self, mut completion: Completion<'_, B>) -> Result<B, Failed<B>> {
         self.reach(&completion, Until::Done).map_err(|_| Failed::FOREIGN)?;
         let result = conclude(&mut completion);
-        self.engine.records.retire(completion);
+        self.worker.records.retire(completion);
         result
     }
 
@@ -131,14 +131,14 @@ impl Driver<'_, '_> {
         if has_reached() {
             return Ok(());
         }
-        let ticket = self.engine.records.ticket_of(completion).ok_or(Error::ForeignHandle)?;
-        self.engine.records.stop_awaiting(ticket);
+        let ticket = self.worker.records.ticket_of(completion).ok_or(Error::ForeignHandle)?;
+        self.worker.records.stop_awaiting(ticket);
         if let Err(error) =
-            self.wait_for(Awaited::Operation(ticket), |_, _| has_reached().then_some(Ok(())))
+            self.wait_for(Awaited::Operation(ticket), |_| has_reached().then_some(Ok(())))
         {
-            self.engine.cancel(ticket, error);
+            self.worker.cancel(ticket, error);
             // A collective finds out that it has lost its buffer.
-            self.engine.has_chores = true;
+            self.worker.has_pending_work = true;
         }
         Ok(())
     }

@@ -8,13 +8,14 @@ use bitflags::bitflags;
 use super::client::{Client, Transport};
 use super::message::{Message, Payload};
 use super::outbox::Token;
-use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::Captureless;
-use crate::engine::Engine;
-use crate::engine::counters::Counter;
-use crate::engine::frame::{Frame, Handler, Outcome, Protocols, Refusal, Repeat, Tag};
+use crate::counter::Counter;
+use crate::engine::frame::{Frame, Outcome};
+use crate::engine::receive::from_ring;
 use crate::error::{Error, Limit, Result};
-use crate::protocols::messages;
+use crate::protocols::Worker;
+use crate::protocols::messages::{self, Handler, Refusal, Repeat};
 use crate::transport::Lane;
 
 bitflags! {
@@ -90,7 +91,7 @@ impl Client<'_> {
         number: u16,
         record: &'static Handler,
     ) -> Result<usize> {
-        let setup = self.shared.setup;
+        let setup = self.state.shared.setup;
         match bounds {
             (Bound::Unbounded, Bound::Unbounded) => return self.install(None, number, record),
             (_, Bound::Included(last)) => setup.admit_context(last)?,
@@ -98,7 +99,7 @@ impl Client<'_> {
             (Bound::Included(first) | Bound::Excluded(first), _) => setup.admit_context(first)?,
         }
         let mut contexts = (0..setup.limits.contexts).filter(|context| bounds.contains(context));
-        let slot = |context| self.shared.handlers.slot(Some(context), number);
+        let slot = |context| self.state.handlers.slot(Some(context), number);
         if contexts.clone().filter_map(slot).any(|slot| slot.get().is_some()) {
             return Err(Error::HandlerTaken { number });
         }
@@ -114,7 +115,7 @@ impl Client<'_> {
     ) -> Result<usize> {
         let limits = self.limits();
         Limit::MessageNumber.admit(number.into(), limits.handlers - 1)?;
-        let slot = self.shared.handlers.slot(context, number);
+        let slot = self.state.handlers.slot(context, number);
         if slot.is_some_and(|slot| slot.set(record)) {
             Ok(limits.medium)
         } else {
@@ -130,45 +131,41 @@ where
     F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
 {
     const {
-        let repeat: Repeat = |state, engine, peer, tag, budget| {
-            let Some(state) = state.get::<S>() else { return 0 };
-            let each = |engine: &mut Engine<'_>, frame: &Frame<'_>| {
-                run::<T, S, F, MAY_REPLY>(state, engine, frame)
+        // All that is unusual is left to the general loop.
+        let repeat: Repeat = |state, worker, peer, tag, budget| {
+            let (Some(state), mut is_put_off) = (state.get::<S>(), false) else {
+                return (0, false);
             };
-            engine.serve(&mut Repeats(tag, each), peer, Lane::Request, budget)
+            let ran = from_ring(
+                worker,
+                (peer, Lane::Request),
+                budget,
+                #[inline(always)]
+                |worker, frame| {
+                    if frame.tag.0 != tag.0 || !frame.has_reply_room {
+                        return Outcome::Again;
+                    }
+                    let outcome = run::<T, S, F, MAY_REPLY>(state, worker, frame);
+                    is_put_off = matches!(outcome, Ok(Outcome::Again));
+                    outcome.unwrap_or(Outcome::Again)
+                },
+            );
+            (ran, is_put_off)
         };
         &Handler {
-            call: |state, engine, frame| {
-                run::<T, S, F, MAY_REPLY>(state.get().ok_or(Refusal::WrongState)?, engine, frame)
+            call: |state, worker, frame| {
+                run::<T, S, F, MAY_REPLY>(state.get().ok_or(Refusal::WrongState)?, worker, frame)
             },
-            repeat: if FAVOUR_SIZE { None } else { Some(repeat) },
+            repeat: if FAST_PATHS { Some(repeat) } else { None },
             may_reply: MAY_REPLY,
         }
-    }
-}
-
-/// Runs the frames of one tag, and leaves all that is unusual to the general loop.
-struct Repeats<R>(Tag, R);
-
-impl<R> Protocols for Repeats<R>
-where
-    R: FnMut(&mut Engine<'_>, &Frame<'_>) -> Result<Outcome, Refusal>,
-{
-    const IS_FULL: bool = true;
-
-    #[inline(always)]
-    fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
-        if frame.tag.0 != self.0.0 || !frame.has_reply_room {
-            return Outcome::Again;
-        }
-        (self.1)(engine, frame).unwrap_or(Outcome::Again)
     }
 }
 
 #[inline(always)]
 fn run<T, S, F, const MAY_REPLY: bool>(
     state: &mut S,
-    engine: &mut Engine<'_>,
+    worker: &mut Worker<'_>,
     frame: &Frame<'_>,
 ) -> Result<Outcome, Refusal>
 where
@@ -176,21 +173,19 @@ where
     S: 'static,
     F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
 {
-    let ledger = engine.ledger;
+    let ledger = worker.ledger;
     let parts = messages::split(frame).filter(|_| frame.tag.kind() == T::KIND);
     let (args, bytes) = parts.ok_or(Refusal::WrongPayload)?;
-    let payload = T::view(engine, bytes)?;
-    let mut token = Token::new(engine, frame, args, MAY_REPLY);
+    let payload = T::view(worker, bytes)?;
+    let mut token = Token::new(worker, frame, args, MAY_REPLY);
     // SAFETY: only `record` names this function, and it was given an `F`.
     let handler = unsafe { Captureless::<F>::conjure() };
     handler(state, &mut token, payload);
     if token.runs_again() {
-        // That ends a run of this message, which would otherwise offer it again in this poll.
-        engine.recent_handler.set(None);
         return Ok(Outcome::Again);
     }
     if token.leaves_asker_waiting() {
-        messages::send_refusal(engine, frame, Refusal::NoReply);
+        messages::send_refusal(worker, frame, Refusal::NoReply);
     }
     ledger.count(Counter::HandlersRun);
     Ok(Outcome::Done)

@@ -1,25 +1,10 @@
-//! Operations on borrowed buffers, with guards that end each loan before its borrow.
-#![allow(unsafe_code)]
+//! Blocking operations on borrowed buffers.
 
 use super::driver::{Awaited, Driver, Until};
-use crate::engine::descriptors::{Completion, Lent, Source, Ticket};
-use crate::error::{Error, Result};
+use crate::engine::operations::{Completion, Lent, Source, Ticket, lending};
+use crate::error::Result;
+use crate::protocols::Part;
 use crate::protocols::transfers::{self, Transfer};
-
-/// Cancels a record and its children unless it is defused, so that a panic or a timeout in the
-/// middle of a wait leaves no loan behind.
-struct Cancels<'d, 'a, 's>(&'d mut Driver<'a, 's>, Option<Ticket>);
-
-impl Drop for Cancels<'_, '_, '_> {
-    fn drop(&mut self) {
-        if let Some(ticket) = self.1 {
-            self.0.engine.ending_loans(|engine| {
-                engine.cancel_where(Error::TimedOut, &|record| record.parent == Some(ticket));
-                engine.cancel(ticket, Error::TimedOut);
-            });
-        }
-    }
-}
 
 impl<'s> Driver<'_, 's> {
     /// Runs a transfer until it has come that far, by whichever path applies.
@@ -31,23 +16,11 @@ impl<'s> Driver<'_, 's> {
         parent: Option<Ticket>,
         until: Until,
     ) -> Result<()> {
-        if transfers::try_copy(self.engine, &transfer, &mut buffer)? {
+        if transfers::try_copy(self.worker, &transfer, &mut buffer)? {
             return Ok(());
         }
-        self.lend(transfer.rank(), transfer, buffer, parent, until)
-    }
-
-    /// Runs a checked transfer with a record, served by `peer`, until it has come that far.
-    pub(super) fn lend(
-        &mut self,
-        peer: usize,
-        transfer: Transfer,
-        buffer: Lent<'_>,
-        parent: Option<Ticket>,
-        until: Until,
-    ) -> Result<()> {
-        self.with_record(buffer, parent, until, |driver, ticket| {
-            transfers::launch(driver.engine, ticket, peer, transfer);
+        self.with_record(buffer, parent, until, &mut |driver, ticket| {
+            transfers::launch(driver.worker, ticket, transfer.rank(), transfer);
             Ok(())
         })
     }
@@ -59,30 +32,18 @@ impl<'s> Driver<'_, 's> {
         buffer: Lent<'_>,
         parent: Option<Ticket>,
         until: Until,
-        launch: impl FnOnce(&mut Self, Ticket) -> Result<()>,
+        launch: &mut dyn FnMut(&mut Driver<'_, 's>, Ticket) -> Result<()>,
     ) -> Result<()> {
-        // SAFETY: `reach` returns once the record is released or closed; else the guard closes it.
-        let (ticket, completion) = unsafe { self.open_on(buffer, parent) }?;
-        let mut guard = Cancels(self, Some(ticket));
-        launch(guard.0, ticket)?;
-        guard.0.reach(&completion, until)?;
-        guard.1 = None;
-        let outcome = completion.outcome().unwrap_or(Ok(()));
-        guard.0.engine.records.retire(completion);
-        outcome
-    }
-
-    /// Waits for a scope's group and its children, which are all closed however this ends.
-    pub(super) fn join(&mut self, ticket: Ticket, group: &Completion<'s, ()>) -> Result<()> {
-        let mut guard = Cancels(self, Some(ticket));
-        guard.0.engine.settle(ticket, Ok(()));
-        let outcome = guard.0.wait_for(Awaited::Operation(ticket), |engine, _| {
-            // A panic that ended the rank may have left a child that was never launched.
-            let departure = engine.has_left.then(|| Err(Error::PeerLost { rank: engine.rank() }));
-            group.outcome().map(Ok).or(departure)
-        })?;
-        guard.1 = None;
-        outcome
+        let (ticket, completion) = self.open_record((), |()| Lent::Nothing, parent)?;
+        lending(self.worker, |worker, lender| {
+            lender.set_root(&worker.records, completion);
+            lender.lend(&mut worker.records, ticket, buffer);
+            let mut driver = Driver { worker, state: self.state.reborrow() };
+            launch(&mut driver, ticket)?;
+            let Some((_, completion)) = lender.root() else { return Ok(()) };
+            driver.reach(completion, until)?;
+            completion.outcome().unwrap_or(Ok(()))
+        })
     }
 
     /// Opens a record that owns a value, and lends it what `lend` picks from there.
@@ -92,26 +53,13 @@ impl<'s> Driver<'_, 's> {
         lend: fn(&mut B) -> Lent<'_>,
         parent: Option<Ticket>,
     ) -> Result<(Ticket, Completion<'s, B>)> {
-        self.stack.suite.extras.ok_or(Error::MessagesOnly)?;
+        self.worker.table.require(Part::Operations)?;
         // If the spare descriptor is taken too, it is in flight on this context and will come back.
-        let opened = self.wait_for(Awaited::InFlight("a descriptor"), |engine, _| {
-            engine.records.open(Source::PoolOrSpare, value, lend).ok().map(Ok)
+        let opened = self.wait_for(Awaited::InFlight("a descriptor"), |worker| {
+            worker.records.open(Source::PoolOrSpare, value, lend).ok().map(Ok)
         })?;
-        parent.into_iter().for_each(|parent| self.engine.adopt(parent, opened.0));
-        Ok(opened)
-    }
-
-    /// # Safety
-    /// The record is released or closed before the borrow of `buffer` ends.
-    pub(super) unsafe fn open_on(
-        &mut self,
-        buffer: Lent<'_>,
-        parent: Option<Ticket>,
-    ) -> Result<(Ticket, Completion<'s, ()>)> {
-        let opened = self.open_record((), |()| Lent::Nothing, parent)?;
-        if let Some(record) = self.engine.records.get(opened.0) {
-            // SAFETY: by the caller's promise.
-            unsafe { record.lend(buffer) };
+        if let Some(parent) = parent {
+            self.worker.records.adopt(parent, opened.0);
         }
         Ok(opened)
     }

@@ -6,8 +6,8 @@ use core::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::pointer::Remote;
-use crate::engine::Engine;
-use crate::engine::frame::Refusal;
+use crate::protocols::Worker;
+use crate::protocols::messages::Refusal;
 use crate::protocols::messages::{LONG, Outgoing, PIECE, PLAIN};
 use crate::protocols::transfers::long;
 
@@ -96,7 +96,7 @@ pub trait Payload: 'static {
     const KIND: u8;
 
     #[doc(hidden)]
-    fn view<'a>(engine: &Engine<'_>, bytes: &'a [u8]) -> Result<Self::View<'a>, Refusal>;
+    fn view<'a>(worker: &Worker<'_>, bytes: &'a [u8]) -> Result<Self::View<'a>, Refusal>;
 }
 
 /// A payload that travels inside its message: plain data aligned to at most 8 bytes, or a slice.
@@ -115,7 +115,7 @@ impl<T: Pod> Payload for T {
     const KIND: u8 = plain::<T>();
 
     #[inline]
-    fn view<'a>(_: &Engine<'_>, bytes: &'a [u8]) -> Result<&'a T, Refusal> {
+    fn view<'a>(_: &Worker<'_>, bytes: &'a [u8]) -> Result<&'a T, Refusal> {
         bytemuck::try_from_bytes(bytes).map_err(|_| Refusal::WrongPayload)
     }
 }
@@ -132,7 +132,7 @@ impl<T: Pod> Payload for [T] {
     const KIND: u8 = plain::<T>();
 
     #[inline]
-    fn view<'a>(_: &Engine<'_>, bytes: &'a [u8]) -> Result<&'a [T], Refusal> {
+    fn view<'a>(_: &Worker<'_>, bytes: &'a [u8]) -> Result<&'a [T], Refusal> {
         bytemuck::try_cast_slice(bytes).map_err(|_| Refusal::WrongPayload)
     }
 }
@@ -151,8 +151,8 @@ impl<E: Pod> Payload for Long<E> {
     type View<'a> = Remote<E>;
     const KIND: u8 = LONG;
 
-    fn view(engine: &Engine<'_>, bytes: &[u8]) -> Result<Remote<E>, Refusal> {
-        long::land(engine, bytes, size_of::<E>()).map(Remote::new)
+    fn view(worker: &Worker<'_>, bytes: &[u8]) -> Result<Remote<E>, Refusal> {
+        long::land(worker, bytes, size_of::<E>()).map(Remote::new)
     }
 }
 
@@ -192,7 +192,7 @@ impl Payload for Stream {
     const KIND: u8 = PIECE;
 
     #[inline]
-    fn view<'a>(_: &Engine<'_>, bytes: &'a [u8]) -> Result<Piece<'a>, Refusal> {
+    fn view<'a>(_: &Worker<'_>, bytes: &'a [u8]) -> Result<Piece<'a>, Refusal> {
         Piece::decode(bytes).ok_or(Refusal::WrongPayload)
     }
 }

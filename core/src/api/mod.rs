@@ -1,4 +1,4 @@
-//! What users hold. These types compose the layers below, and contain no protocol.
+//! What users hold. These types compose the layers below, and sequence the steps of blocking calls.
 
 pub mod allocation;
 mod atomics;
@@ -10,6 +10,7 @@ pub mod domain;
 mod driver;
 pub mod exposed;
 pub mod failed;
+mod finish;
 pub mod handle;
 pub mod handler;
 mod loan;
@@ -28,5 +29,4 @@ pub mod signal;
 pub mod suite;
 pub mod team;
 mod topology;
-mod unopened;
 mod view;

@@ -12,12 +12,12 @@ use super::pointer::Remote;
 use super::signal::{Signal, SignalWord};
 use crate::blocks::board::Watchers;
 use crate::blocks::cache::Access;
-use crate::engine::descriptors::{Lent, Source};
-use crate::engine::regions::Span;
+use crate::engine::operations::{Lent, Source};
 use crate::engine::wait::Waiter;
 use crate::error::Result;
 use crate::protocols::atomics;
-use crate::protocols::transfers::{self, Flag, Transfer};
+use crate::protocols::memory::Span;
+use crate::protocols::transfers::{self, Flag, Transfer, flush, order};
 
 /// Each operation uses as much of the front of the remote range as its buffer holds. One that is
 /// refused leaves the target untouched, and an empty one does nothing.
@@ -38,7 +38,7 @@ impl<'s, S: 'static> Context<'s, S> {
     #[inline(always)]
     pub fn put_value<T: Pod>(&mut self, to: Remote<T>, value: T) -> Result<()> {
         let target = to.front(&[value])?;
-        if transfers::put_directly(&self.runtime.engine, target, bytemuck::bytes_of(&value)) {
+        if transfers::put_directly(&self.worker, target, bytemuck::bytes_of(&value)) {
             return Ok(());
         }
         self.put_value_slowly(Remote::new(target), value)
@@ -54,7 +54,7 @@ impl<'s, S: 'static> Context<'s, S> {
     #[inline(always)]
     pub fn get<T: Pod>(&mut self, from: Remote<T>, into: &mut [T]) -> Result<()> {
         let (target, into) = (from.front(into)?, bytemuck::cast_slice_mut(into));
-        if transfers::get_directly(&self.runtime.engine, target, into) {
+        if transfers::get_directly(&self.worker, target, into) {
             return Ok(());
         }
         self.transfer_slowly(target, Lent::Sink(into), Until::Done)
@@ -65,8 +65,7 @@ impl<'s, S: 'static> Context<'s, S> {
     pub fn get_value<T: Pod>(&mut self, from: Remote<T>) -> Result<T> {
         let mut value = T::zeroed();
         let target = from.front(&[value])?;
-        if transfers::get_directly(&self.runtime.engine, target, bytemuck::bytes_of_mut(&mut value))
-        {
+        if transfers::get_directly(&self.worker, target, bytemuck::bytes_of_mut(&mut value)) {
             return Ok(value);
         }
         self.get_value_slowly(Remote::new(target))
@@ -126,7 +125,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// At each target, orders this context's earlier puts before its later ones. It never waits.
     #[inline]
     pub fn fence(&mut self) {
-        self.runtime.engine.fence();
+        order::fence(&mut self.worker);
     }
 
     /// Waits until all of this context's transfers have completed, and its messages have
@@ -135,7 +134,7 @@ impl<'s, S: 'static> Context<'s, S> {
         let mut driver = self.driver();
         driver.drain()?;
         driver.drain_link()?;
-        driver.engine.fences.flush();
+        driver.worker.memory.fences.flush();
         driver.report_after_flush()
     }
 
@@ -144,29 +143,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// It ends once all of that has, whatever was started since, and after earlier flushes to that
     /// rank. It fails if any of it does. Only [`Context::flush`] waits for messages to cross a network.
     pub fn start_flush(&mut self, rank: usize) -> Result<Handle<'s, ()>> {
-        let engine = &mut self.runtime.engine;
-        let peer = engine.peer(rank, 0)?;
-        engine.admit_rank(peer)?;
-        engine.fences.flush();
-        let is_held = engine.has_backlog(peer) || engine.await_late_puts(peer).is_err();
-        if engine.is_flushed()
-            || !(is_held || engine.records.find(None, |it| it.peer == Some(peer)).is_some())
-        {
-            return Ok(Handle::done(()));
-        }
-        let exhausted = engine.records.exhausted();
-        let (ticket, completion) =
-            engine.records.open(Source::Pool, (), |()| Lent::Nothing).map_err(|()| exhausted)?;
-        engine.gather(ticket, peer);
-        let end = engine.backlog_end(peer);
-        engine.records.get(ticket).into_iter().for_each(|it| it.scratch[0] = end.into());
-        engine.launch(ticket, peer, |engine, ticket, peer| {
-            let Some(record) = engine.records.get(ticket) else { return Ok(()) };
-            let end = record.scratch[0] as u32;
-            engine.send_backlog(peer, end)?;
-            engine.await_late_puts(peer)
-        });
-        Ok(Handle::pending(completion))
+        Ok(flush::start(&mut self.worker, rank)?.map_or(Handle::done(()), Handle::pending))
     }
 
     /// Waits until signals or atomics have made `done` true of a word in this rank's memory, and returns the
@@ -177,7 +154,7 @@ impl<'s, S: 'static> Context<'s, S> {
         done: impl FnMut(W) -> bool,
     ) -> Result<W> {
         // An atomic by card wakes nobody.
-        let naps = atomics::has_card(&self.runtime.engine);
+        let naps = atomics::has_card(&self.worker);
         self.watch(word, if naps { Waiter::napping() } else { Waiter::default() }, done)
     }
 
@@ -195,18 +172,18 @@ impl<'s, S: 'static> Context<'s, S> {
     ) -> Result<T> {
         let mut value = T::zeroed();
         let (span, mut driver) = (at.front(&[value])?, self.driver());
-        let (watchers, mut watch) = (driver.engine.shared.watchers(driver.engine.rank()), None);
+        let (watchers, mut watch) = (driver.worker.memory.watchers(driver.worker.rank()), None);
         loop {
             // Opened for each look, as exposed memory can be withdrawn meanwhile.
-            let memory = driver.engine.open_own(span, Access::Read)?;
-            driver.engine.fences.read(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
+            let memory = driver.worker.memory.open_own(driver.worker, span, Access::Read)?;
+            driver.worker.memory.fences.read(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
             drop(memory);
             if done(value) {
                 return Ok(value);
             }
-            driver.engine.take_notice()?;
+            driver.worker.take_error()?;
             // Not before, as updaters would then fetch that cache line anew for each wait.
-            if watch.is_none() && driver.engine.has_spun_out(&waiter) {
+            if watch.is_none() && driver.worker.has_spun_out(&waiter) {
                 watch = watchers.map(Watchers::watch);
             }
             driver.advance(&mut waiter, Awaited::Other("a value in memory"))?;
@@ -217,8 +194,8 @@ impl<'s, S: 'static> Context<'s, S> {
     fn put_until<T: Pod>(&mut self, to: Remote<T>, data: &[T], until: Until) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
         let has_copied = match until {
-            Until::Done => transfers::put_directly(&self.runtime.engine, target, data),
-            Until::Released => transfers::start_put_directly(&self.runtime.engine, target, data),
+            Until::Done => transfers::put_directly(&self.worker, target, data),
+            Until::Released => transfers::start_put_directly(&self.worker, target, data),
         };
         if has_copied {
             return Ok(());
@@ -252,21 +229,21 @@ impl<'s, S: 'static> Context<'s, S> {
         mut buffer: B,
         lend: fn(&mut B) -> Lent<'_>,
     ) -> Result<Handle<'s, B>, Failed<B>> {
-        let engine = &mut self.runtime.engine;
+        let worker = &mut self.worker;
         let mut bytes = lend(&mut buffer);
         let planned = Remote::<u8>::new(remote).front(bytes.as_slice()).and_then(|target| {
             let transfer = Signal(flag).after(target)?;
-            Ok((!transfers::try_copy(engine, &transfer, &mut bytes)?).then_some(transfer))
+            Ok((!transfers::try_copy(worker, &transfer, &mut bytes)?).then_some(transfer))
         });
         let transfer = match planned {
             Ok(Some(transfer)) => transfer,
             Ok(None) => return Ok(Handle::done(buffer)),
             Err(error) => return Err(Failed::new(error, buffer)),
         };
-        let exhausted = engine.records.exhausted();
-        let (ticket, completion) = (engine.records.open(Source::Pool, buffer, lend))
+        let exhausted = worker.records.exhausted();
+        let (ticket, completion) = (worker.records.open(Source::Pool, buffer, lend))
             .map_err(|buffer| Failed::new(exhausted, buffer))?;
-        transfers::launch(engine, ticket, transfer.rank(), transfer);
+        transfers::launch(worker, ticket, transfer.rank(), transfer);
         Ok(Handle::pending(completion))
     }
 }

@@ -10,13 +10,14 @@ use bytemuck::Pod;
 use super::message::{Data, Endpoint, Long, Message};
 use super::pointer::Remote;
 use crate::blocks::cache::Access;
-use crate::engine::Engine;
-use crate::engine::counters::Counter;
+use crate::counter::Counter;
 use crate::engine::frame::Frame;
 use crate::engine::setup::Limits;
-use crate::engine::shared::Shared;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
+use crate::protocols::ClientState;
+use crate::protocols::Worker;
+use crate::protocols::deferred::{self, backlog};
 use crate::protocols::messages;
 use crate::protocols::transfers::long;
 use crate::transport::Lane;
@@ -33,35 +34,35 @@ pub enum Work {
 
 /// A context as posted work and handlers see it.
 pub struct Outbox<'a> {
-    engine: &'a mut Engine<'a>,
+    worker: &'a mut Worker<'a>,
 }
 
 impl<'a> Outbox<'a> {
     #[inline]
-    pub(super) fn new(engine: &'a mut Engine<'_>) -> Self {
-        // SAFETY: this shortens the lifetime of what the engine borrows, to spare users a second
+    pub(super) fn new(worker: &'a mut Worker<'_>) -> Self {
+        // SAFETY: this shortens the lifetime of what the worker borrows, to spare users a second
         // one. That is sound as long as no borrow is stored in it, and no method here does so.
-        Self { engine: unsafe { &mut *ptr::from_mut(engine).cast() } }
+        Self { worker: unsafe { &mut *ptr::from_mut(worker).cast() } }
     }
 
     /// The address of the context that this runs on.
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { rank: self.engine.rank(), context: self.engine.context }
+        Endpoint { rank: self.worker.rank(), context: self.worker.context }
     }
 
     /// The rank that this runs on.
     pub fn rank(&self) -> usize {
-        self.engine.rank()
+        self.worker.rank()
     }
 
     /// The ranks in the job.
     pub fn ranks(&self) -> usize {
-        self.engine.ranks
+        self.worker.ranks
     }
 
     /// The capacities in force.
     pub fn limits(&self) -> &Limits {
-        &self.engine.shared.setup.limits
+        &self.worker.shared.setup.limits
     }
 
     /// Sends a request now, or fails with [`Error::WouldBlock`] and does nothing.
@@ -73,8 +74,8 @@ impl<'a> Outbox<'a> {
         payload: &T,
     ) -> Result<()> {
         let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
-        let ledger = self.engine.ledger;
-        messages::try_send(self.engine, peer, Place::Request, message.outgoing(payload))?;
+        let ledger = self.worker.ledger;
+        messages::try_send(self.worker, peer, Place::Request, message.outgoing(payload))?;
         ledger.count(request_counter(payload));
         Ok(())
     }
@@ -91,8 +92,8 @@ impl<'a> Outbox<'a> {
         payload: &T,
     ) -> Result<()> {
         let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
-        messages::send_or_defer(self.engine, peer, message.outgoing(payload))?;
-        self.engine.count(request_counter(payload));
+        deferred::send_or_defer(self.worker, peer, message.outgoing(payload))?;
+        self.worker.count(request_counter(payload));
         Ok(())
     }
 
@@ -115,31 +116,31 @@ impl<'a> Outbox<'a> {
         message: Message<T, impl AsRef<[u32]>>,
         payload: &T,
     ) -> Result<()> {
-        self.send(asker.endpoint(self.engine)?, message, payload)
+        self.send(asker.endpoint(self.worker)?, message, payload)
     }
 
     /// Copies from this rank's own segment or exposed memory.
     pub fn read<T: Pod>(&self, from: Remote<T>, into: &mut [T]) -> Result<()> {
-        let memory = self.engine.open_own(from.front(into)?, Access::Read)?;
-        self.engine.fences.read(memory.bytes(), bytemuck::cast_slice_mut(into));
+        let memory = self.worker.memory.open_own(self.worker, from.front(into)?, Access::Read)?;
+        self.worker.memory.fences.read(memory.bytes(), bytemuck::cast_slice_mut(into));
         Ok(())
     }
 
     /// Copies to this rank's own segment or exposed memory.
     pub fn write<T: Pod>(&self, to: Remote<T>, data: &[T]) -> Result<()> {
-        let memory = self.engine.open_own(to.front(data)?, Access::Write)?;
+        let memory = self.worker.memory.open_own(self.worker, to.front(data)?, Access::Write)?;
         memory.bytes().write(bytemuck::cast_slice(data));
-        self.engine.fences.after_put();
+        self.worker.memory.fences.after_put();
         Ok(())
     }
 
-    pub(super) fn shared(&self) -> &Shared<'_> {
-        self.engine.shared
+    pub(super) fn client(&self) -> &ClientState<'_> {
+        self.worker.client
     }
 
     #[inline]
     fn peer(&self, to: Endpoint) -> Result<usize> {
-        self.engine.peer(to.rank, to.context)
+        self.worker.peer(to.rank, to.context)
     }
 
     fn send_long<E: Pod>(
@@ -152,8 +153,8 @@ impl<'a> Outbox<'a> {
     ) -> Result<()> {
         let outgoing = message.outgoing(bytemuck::cast_slice(data));
         // The limit is the same on every path, though a mapped copy would need none.
-        outgoing.check(self.engine)?;
-        long::try_send(self.engine, peer, place, outgoing, destination.front(data)?)
+        outgoing.check(self.worker)?;
+        long::try_send(self.worker, peer, place, outgoing, destination.front(data)?)
     }
 }
 
@@ -170,9 +171,9 @@ pub struct Asker {
 }
 
 impl Asker {
-    pub(super) fn endpoint(self, engine: &Engine<'_>) -> Result<Endpoint> {
+    pub(super) fn endpoint(self, worker: &Worker<'_>) -> Result<Endpoint> {
         let rank = self.endpoint.rank;
-        if engine.presence(rank).epoch != self.epoch {
+        if worker.presence(rank).epoch != self.epoch {
             return Err(Error::PeerLost { rank });
         }
         Ok(self.endpoint)
@@ -205,7 +206,7 @@ pub struct Token<'a> {
 impl<'a> Token<'a> {
     #[inline]
     pub(super) fn new(
-        engine: &'a mut Engine<'_>,
+        worker: &'a mut Worker<'_>,
         frame: &Frame<'_>,
         args: &'a [u32],
         may_reply: bool,
@@ -217,7 +218,7 @@ impl<'a> Token<'a> {
         };
         let (from, number) = (frame.from, frame.tag.number());
         Self {
-            outbox: Outbox::new(engine),
+            outbox: Outbox::new(worker),
             from,
             number,
             args,
@@ -234,16 +235,16 @@ impl<'a> Token<'a> {
     /// Whether a reply has failed, and the handler has found no other way to answer.
     #[inline]
     pub(super) fn leaves_asker_waiting(&self) -> bool {
-        matches!(self.standing, Standing::HasFailed(sends) if sends == self.outbox.engine.sends_to(self.from))
+        matches!(self.standing, Standing::HasFailed(sends) if sends == backlog::sends_to(self.outbox.worker, self.from))
             && !self.is_put_off.get()
     }
 
     /// Who sent the message.
     #[inline]
     pub fn source(&self) -> Endpoint {
-        let engine = &self.outbox.engine;
-        let context = self.from.checked_div(engine.ranks).unwrap_or(0);
-        Endpoint { rank: engine.rank_of(self.from), context }
+        let worker = &self.outbox.worker;
+        let context = self.from.checked_div(worker.ranks).unwrap_or(0);
+        Endpoint { rank: worker.rank_of(self.from), context }
     }
 
     /// The message's number, for a handler that serves several.
@@ -270,7 +271,7 @@ impl<'a> Token<'a> {
         payload: &T,
     ) -> Result<()> {
         let outgoing = message.outgoing(payload.as_payload());
-        self.reply_by(|outbox, to| messages::try_send(outbox.engine, to, Place::Reply, outgoing))
+        self.reply_by(|outbox, to| messages::try_send(outbox.worker, to, Place::Reply, outgoing))
     }
 
     /// Replies with up to `Limits::reply` bytes that land in the requester's segment.
@@ -287,7 +288,7 @@ impl<'a> Token<'a> {
     #[inline]
     pub fn fail_reply(&mut self) {
         if self.may_reply() {
-            self.standing = Standing::HasFailed(self.outbox.engine.sends_to(self.from));
+            self.standing = Standing::HasFailed(backlog::sends_to(self.outbox.worker, self.from));
         }
     }
 
@@ -300,7 +301,7 @@ impl<'a> Token<'a> {
     pub fn asker(&self) -> Asker {
         self.is_put_off.set(true);
         let endpoint = self.source();
-        Asker { endpoint, epoch: self.outbox.engine.presence(endpoint.rank).epoch }
+        Asker { endpoint, epoch: self.outbox.worker.presence(endpoint.rank).epoch }
     }
 
     /// Leaves an unanswered request in its ring, to run again from a later poll. Requests behind it
@@ -320,7 +321,7 @@ impl<'a> Token<'a> {
         }
         send(&mut self.outbox, self.from).inspect_err(|_| self.fail_reply())?;
         self.standing = Standing::Answered;
-        self.outbox.engine.count(Counter::RepliesSent);
+        self.outbox.worker.count(Counter::RepliesSent);
         Ok(())
     }
 }

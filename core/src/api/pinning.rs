@@ -10,13 +10,11 @@ use stable_deref_trait::StableDeref;
 use super::client::Client;
 use super::context::Context;
 use crate::blocks::cache::{Budget, Buffer, Firehose, Pinner};
-use crate::blocks::storage::Carver;
-use crate::engine::pins::Pinning;
-use crate::engine::pins::queue::Queue;
 use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
-use crate::protocols::moves;
-use crate::transport::card::Card;
+use crate::protocols::firehose::pins::Pinning;
+use crate::protocols::{Part, card, firehose};
+use crate::transport::card::{Card, CardPort};
 
 impl<'s> Client<'s> {
     /// The bytes of storage that [`Client::pin_with`] needs, or zero if it would refuse the rest.
@@ -38,22 +36,25 @@ impl<'s> Client<'s> {
         pinner: &'s dyn Pinner,
         storage: &'static mut [MaybeUninit<u8>],
     ) -> Result<()> {
-        self.suite.extras.ok_or(Error::MessagesOnly)?;
+        self.state.table.require(Part::Firehose)?;
         budget.check()?;
-        if self.shared.pinning.is_some() {
+        if self.state.pinning.is_some() {
             return Err(Error::InvalidSetup("the client has a pinner already"));
         }
-        if moves::most_items(&budget, self.shared.geometry.max_frame()) == 0 {
+        if firehose::most_items(&budget, self.state.shared.geometry.max_frame()) == 0 {
             return Err(Error::InvalidSetup("the budget's key_bytes must fit a medium message"));
         }
-        let (setup, frame) = (self.shared.setup, self.shared.geometry.max_frame());
-        self.shared.pinning = Some(Pinning::carve(setup, frame, budget, pinner, storage)?);
+        let (setup, frame) = (self.state.shared.setup, self.state.shared.geometry.max_frame());
+        let pinning = Pinning::carve(setup, frame, budget, pinner, storage)?;
+        self.state.pinning = Some(pinning);
+        self.state.pin_cache = Some(pinning);
+        self.state.table.install(&firehose::HOOKS_WITH_PINNER);
         Ok(())
     }
 
     /// The cache of this rank's own registrations. It has one spare holder for each context.
     pub fn firehose(&self) -> Result<&Firehose<'_>> {
-        Ok(&self.shared.pinning.ok_or(Error::NoPinner { rank: self.rank() })?.firehose)
+        Ok(&self.state.pinning.ok_or(Error::NoPinner { rank: self.rank() })?.firehose)
     }
 
     /// Takes over memory, so that a card's transfers from and to it can cache their pins. Other
@@ -79,13 +80,7 @@ impl<'s, S: 'static> Context<'s, S> {
         card: &'s mut dyn Card,
         storage: &'s mut [MaybeUninit<u8>],
     ) -> Result<()> {
-        let (rank, ranks) = (self.rank(), self.ranks());
-        let pins = self.runtime.engine.pins.as_deref_mut().ok_or(Error::NoPinner { rank })?;
-        if pins.queue.is_some() {
-            return Err(Error::InvalidSetup("the context has a card already"));
-        }
-        // SAFETY: the context's end closes the queue, by the caller's promise.
-        pins.queue = Some(unsafe { Queue::open(card, ranks, &mut pins.holder, Carver(storage)) }?);
-        Ok(())
+        // SAFETY: by the caller's promise, the context closes while the storage is still borrowed.
+        card::attach(&mut self.worker, unsafe { CardPort::new(card, storage) })
     }
 }

@@ -5,8 +5,8 @@ use core::ops::{Bound, RangeBounds};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::engine::regions::Span;
 use crate::error::{Error, Result};
+use crate::protocols::memory::Span;
 
 /// An address in no region, far enough from both ends that no slice of it comes back.
 const NOWHERE: u64 = 1 << 63;

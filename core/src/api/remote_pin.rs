@@ -15,15 +15,16 @@ use super::pointer::Remote;
 use crate::blocks::cache::table::{Pages, Table};
 use crate::blocks::cache::{Access, Holds, Key, Mode};
 use crate::blocks::erased::AnyState;
-use crate::engine::Engine;
-use crate::engine::counters::Counter;
-use crate::engine::pins::registry::ClientId;
-use crate::engine::pins::remote::{RemotePins, Status};
-use crate::engine::pins::waiter::{Awaited, PinCallback, PinWaiter};
-use crate::engine::regions::Span;
-use crate::engine::shared::Shared;
+use crate::counter::Counter;
+use crate::engine::unwinding::leave_on_panic;
 use crate::error::{Error, Limit, Result};
-use crate::protocols::moves::{self, Call};
+use crate::protocols::Worker;
+use crate::protocols::firehose::registry::ClientId;
+use crate::protocols::firehose::remote::{RemotePins, Status};
+use crate::protocols::firehose::waiter::{Awaited, PinCallback, PinWaiter};
+use crate::protocols::firehose::{self, Call};
+use crate::protocols::memory::Span;
+use crate::protocols::{ClientState, card};
 
 bitflags! {
     /// How [`Context::start_pin`] completes.
@@ -82,21 +83,21 @@ impl RemotePin {
         !self.sent_move
     }
 
-    fn hit(engine: &Engine<'_>, span: Span) -> Result<Option<Self>> {
-        let (remote, wanted) = moves::check(engine, span)?;
-        let Some(holds) = moves::find(remote, wanted, span.generation) else { return Ok(None) };
-        let pin = Self::conclude(engine, Awaited { holds, span, sent_move: false }).transpose()?;
+    fn hit(worker: &Worker<'_>, span: Span) -> Result<Option<Self>> {
+        let (remote, wanted) = firehose::check(worker, span)?;
+        let Some(holds) = firehose::find(remote, wanted, span.generation) else { return Ok(None) };
+        let pin = Self::conclude(worker, Awaited { holds, span, sent_move: false }).transpose()?;
         match pin {
-            Some(_) => engine.count(Counter::RemoteHits),
+            Some(_) => worker.count(Counter::RemoteHits),
             None => remote.release(holds),
         }
         Ok(pin)
     }
 
     /// `None` while a move is pending. An error releases the holds.
-    fn conclude(engine: &Engine<'_>, awaited: Awaited) -> Option<Result<Self>> {
-        let (remote, client) = (&engine.pins.as_ref()?.remote, engine.shared.pinning?.client);
-        let (Awaited { holds, span, sent_move }, context) = (awaited, engine.context);
+    fn conclude(worker: &Worker<'_>, awaited: Awaited) -> Option<Result<Self>> {
+        let (remote, client) = (&worker.pins.as_ref()?.remote, worker.client.pinning?.client);
+        let (Awaited { holds, span, sent_move }, context) = (awaited, worker.context);
         let found =
             remote.locate(holds, span, Access::Read)?.inspect_err(|_| remote.release(holds));
         Some(found.map(|at| {
@@ -106,8 +107,8 @@ impl RemotePin {
     }
 
     /// As `drop`, but the client's own pins are spared the way through the registry.
-    fn release(self, shared: &Shared<'_>) {
-        if let Some(pinning) = shared.pinning.filter(|pinning| pinning.client == self.client) {
+    fn release(self, client: &ClientState<'_>) {
+        if let Some(pinning) = client.pinning.filter(|pinning| pinning.client == self.client) {
             self.release_in(&pinning.remote_tables[self.context]);
             mem::forget(self);
         }
@@ -129,14 +130,14 @@ impl Drop for RemotePin {
 impl Client<'_> {
     /// Drops remote pins. For this client's own, that takes fewer atomic steps than `drop` does.
     pub fn release_pins(&self, pins: impl IntoIterator<Item = RemotePin>) {
-        pins.into_iter().for_each(|pin| pin.release(&self.shared));
+        pins.into_iter().for_each(|pin| pin.release(&self.state));
     }
 }
 
 impl Outbox<'_> {
     /// As [`Client::release_pins`].
     pub fn release_pins(&self, pins: impl IntoIterator<Item = RemotePin>) {
-        pins.into_iter().for_each(|pin| pin.release(self.shared()));
+        pins.into_iter().for_each(|pin| pin.release(self.client()));
     }
 }
 
@@ -152,22 +153,21 @@ impl<S: 'static> Context<'_, S> {
         let mut driver = self.driver();
         let awaited = driver.hold(range.span, None)?;
         let reason = Reason::Pin(range.rank());
-        let waited =
-            driver.wait_for(reason, |engine, _| RemotePin::conclude(engine, awaited).map(Ok));
-        waited.inspect_err(|_| release(driver.engine, awaited.holds))?
+        let waited = driver.wait_for(reason, |worker| RemotePin::conclude(worker, awaited).map(Ok));
+        waited.inspect_err(|_| release(driver.worker, awaited.holds))?
     }
 
     /// Holds a range if all of it is pinned already. It neither sends nor waits.
     pub fn try_pin<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
-        RemotePin::hit(&self.runtime.engine, range.span)
+        RemotePin::hit(&self.worker, range.span)
     }
 
     /// As [`Context::try_pin`] for a piece that starts at the lowest pinned byte of a range, which
     /// can be of any size. [`RemotePin::range`] says what it is.
     pub fn try_pin_partial<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
-        let (engine, span) = (&self.runtime.engine, range.span);
-        let (remote, wanted) = moves::check(engine, span)?;
-        let most = moves::most_pages(remote, engine.shared.geometry.max_frame());
+        let (worker, span) = (&self.worker, range.span);
+        let (remote, wanted) = firehose::check(worker, span)?;
+        let most = firehose::most_pages(remote, worker.shared.geometry.max_frame());
         let Some(pages) = lowest_run(remote, span, wanted, most) else { return Ok(None) };
         let [start, end] =
             [pages.first, pages.end].map(|page| page as u64 * remote.budget.page as u64);
@@ -200,15 +200,15 @@ impl<S: 'static> Context<'_, S> {
         (message, arguments): (Message<A>, &A),
         done: impl FnOnce(&mut S, &mut Outbox<'_>, Result<RemotePin>) + Send + 'static,
     ) -> Result<Option<RemotePin>> {
-        Limit::CallbackArguments.admit(size_of::<A>(), moves::MAX_ARGUMENT_BYTES)?;
+        Limit::CallbackArguments.admit(size_of::<A>(), firehose::MAX_ARGUMENT_BYTES)?;
         let is_eager = flags.contains(PinFlags::CALL_IN_HANDLER);
         let call = Call::new(message.number(), bytemuck::bytes_of(arguments), is_eager);
         self.driver().start_pin(range.span, flags, Some(call), Done(done, PhantomData))
     }
 }
 
-fn release(engine: &Engine<'_>, holds: Holds) {
-    engine.pins.iter().for_each(|pins| pins.remote.release(holds));
+fn release(worker: &Worker<'_>, holds: Holds) {
+    worker.pins.iter().for_each(|pins| pins.remote.release(holds));
 }
 
 /// The bound pages that start at the lowest one of `wanted`, as far as one pin can have them.
@@ -231,18 +231,16 @@ impl Driver<'_, '_> {
     /// Polls while the ring is full, or while work in flight has the whole share.
     fn hold(&mut self, span: Span, call: Option<Call<'_>>) -> Result<Awaited> {
         let rank = span.rank as usize;
-        let awaited = self.insist(rank, |engine| {
-            match engine.calling_hooks(|engine| moves::hold(engine, span, call)) {
-                Err(Error::Exhausted { .. })
-                    if engine.pins.as_ref().is_some_and(|it| it.is_busy_with(rank)) =>
-                {
+        let awaited = self.insist(rank, |worker| {
+            match leave_on_panic(worker.shared, || firehose::hold(worker, span, call)) {
+                Err(Error::Exhausted { .. }) if card::is_busy_with(worker, rank) => {
                     Err(Error::WouldBlock)
                 }
                 held => held,
             }
         })?;
         if !awaited.sent_move {
-            self.engine.count(Counter::RemoteHits);
+            self.worker.count(Counter::RemoteHits);
         }
         Ok(awaited)
     }
@@ -254,19 +252,19 @@ impl Driver<'_, '_> {
         call: Option<Call<'_>>,
         done: impl PinCallback,
     ) -> Result<Option<RemotePin>> {
-        moves::check(self.engine, span)?;
+        firehose::check(self.worker, span)?;
         // A hit that is returned needs no room among the waiters.
         if flags.contains(PinFlags::RETURN_IF_PINNED)
-            && let Some(pin) = RemotePin::hit(self.engine, span)?
+            && let Some(pin) = RemotePin::hit(self.worker, span)?
         {
             return Ok(Some(pin));
         }
-        if self.engine.shared.setup.limits.descriptors == 0 {
+        if self.worker.shared.setup.limits.descriptors == 0 {
             return Err(Limit::Descriptors.exhausted(0));
         }
         // Only this call adds a waiter, so the room lasts.
-        self.wait_for(Reason::Other("room among the pins that wait"), |engine, _| {
-            engine
+        self.wait_for(Reason::Other("room among the pins that wait"), |worker| {
+            worker
                 .pins
                 .as_ref()
                 .is_none_or(|it| it.waiters.len() < it.waiters.capacity())
@@ -275,12 +273,12 @@ impl Driver<'_, '_> {
         let awaited = self.hold(span, call)?;
         // The waits may have brought it.
         if flags.contains(PinFlags::RETURN_IF_PINNED)
-            && let Some(pin) = RemotePin::conclude(self.engine, awaited)
+            && let Some(pin) = RemotePin::conclude(self.worker, awaited)
         {
             return pin.map(Some);
         }
         let is_eager = flags.contains(PinFlags::COMPLETE_IN_HANDLER);
-        moves::await_pin(self.engine, PinWaiter::new(awaited, is_eager, done));
+        firehose::await_pin(self.worker, PinWaiter::new(awaited, is_eager, done));
         Ok(None)
     }
 }
@@ -292,10 +290,10 @@ where
     S: 'static,
     F: FnOnce(&mut S, &mut Outbox<'_>, Result<RemotePin>) + Send + 'static,
 {
-    fn run(self, state: &mut AnyState<'_>, engine: &mut Engine<'_>, awaited: Awaited) {
+    fn run(self, state: &mut AnyState<'_>, worker: &mut Worker<'_>, awaited: Awaited) {
         // It runs on the context that started it, and once no move is pending.
-        if let Some((state, pin)) = state.get().zip(RemotePin::conclude(engine, awaited)) {
-            (self.0)(state, &mut Outbox::new(engine), pin);
+        if let Some((state, pin)) = state.get().zip(RemotePin::conclude(worker, awaited)) {
+            (self.0)(state, &mut Outbox::new(worker), pin);
         }
     }
 }

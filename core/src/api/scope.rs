@@ -1,30 +1,29 @@
 //! Scopes: operations on borrowed buffers, which a guard that users cannot reach completes.
-#![allow(unsafe_code)]
 
-use core::marker::PhantomData;
 use core::slice;
 
 use bytemuck::Pod;
 
 use super::context::Context;
-use super::driver::{Driver, Until};
+use super::driver::{Awaited, Driver, Until};
 use super::message::{Data, Endpoint, Message};
 use super::outbox::request_counter;
 use super::pointer::Remote;
 use super::signal::Signal;
-use crate::engine::descriptors::{Completion, Lent, Source, Ticket};
+use crate::engine::operations::{Complete, Lender, Lent, Source, Ticket, lending};
 use crate::engine::wait::BUDGET;
 use crate::error::{Error, Result};
-use crate::protocols::transfers::{self, Transfer};
+use crate::protocols::Part;
+use crate::protocols::transfers::{self, Transfer, order};
 
 /// Transfers that have all completed when the closure given to [`Context::scope`] has returned.
 ///
 /// They borrow their buffers for `'env`, and wait only when every descriptor is in use.
 pub struct Scope<'a, 's, 'env> {
     pub(super) driver: Driver<'a, 's>,
-    /// The transfers' parent. Mapped copies need none, so it opens with the first that does.
-    group: Option<(Ticket, Completion<'s, ()>)>,
-    buffers: PhantomData<&'env mut &'env ()>,
+    /// Its root is the transfers' parent. Mapped copies need none, so that opens with the first
+    /// transfer that does.
+    lender: &'a mut Lender<'s, 'env>,
 }
 
 impl<'s, S: 'static> Context<'s, S> {
@@ -35,10 +34,19 @@ impl<'s, S: 'static> Context<'s, S> {
         &mut self,
         body: impl FnOnce(&mut Scope<'_, 's, 'env>) -> Result<R>,
     ) -> Result<R> {
-        let mut guard = Joins(Scope { driver: self.driver(), group: None, buffers: PhantomData });
-        let result = body(&mut guard.0);
-        let joined = guard.0.join();
-        result.and_then(|value| joined.map(|()| value))
+        let Driver { worker, mut state } = self.driver();
+        lending(
+            worker,
+            #[inline(always)]
+            |worker, lender| {
+                let scope = Scope { driver: Driver { worker, state: state.reborrow() }, lender };
+                let mut guard = Joins { scope, has_joined: false };
+                let result = body(&mut guard.scope);
+                guard.has_joined = true;
+                let joined = guard.scope.join();
+                result.and_then(|value| joined.map(|()| value))
+            },
+        )
     }
 }
 
@@ -47,7 +55,7 @@ impl<'env> Scope<'_, '_, 'env> {
     #[inline]
     pub fn put<T: Pod>(&mut self, to: Remote<T>, data: &'env [T]) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
-        if transfers::start_put_directly(self.driver.engine, target, data) {
+        if transfers::start_put_directly(self.driver.worker, target, data) {
             return Ok(());
         }
         self.start(Transfer::plain(target), Lent::Source(data))
@@ -67,7 +75,7 @@ impl<'env> Scope<'_, '_, 'env> {
     #[inline]
     pub fn put_copied<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
-        if transfers::start_put_directly(self.driver.engine, target, data) {
+        if transfers::start_put_directly(self.driver.worker, target, data) {
             return Ok(());
         }
         let parent = Some(self.group()?);
@@ -84,7 +92,7 @@ impl<'env> Scope<'_, '_, 'env> {
     #[inline]
     pub fn get<T: Pod>(&mut self, from: Remote<T>, into: &'env mut [T]) -> Result<()> {
         let (target, into) = (from.front(into)?, bytemuck::cast_slice_mut(into));
-        if transfers::get_directly(self.driver.engine, target, into) {
+        if transfers::get_directly(self.driver.worker, target, into) {
             return Ok(());
         }
         self.start(Transfer::plain(target), Lent::Sink(into))
@@ -98,7 +106,7 @@ impl<'env> Scope<'_, '_, 'env> {
 
     /// As [`Context::fence`].
     pub fn fence(&mut self) {
-        self.driver.engine.fence();
+        order::fence(self.driver.worker);
     }
 
     /// As [`Context::send`].
@@ -109,8 +117,8 @@ impl<'env> Scope<'_, '_, 'env> {
         payload: &T,
     ) -> Result<()> {
         let (to, outgoing) = (to.into(), message.outgoing(payload.as_payload()));
-        self.driver.send(self.driver.engine.peer(to.rank, to.context)?, outgoing)?;
-        self.driver.engine.count(request_counter(outgoing.payload));
+        self.driver.send(self.driver.worker.peer(to.rank, to.context)?, outgoing)?;
+        self.driver.worker.count(request_counter(outgoing.payload));
         Ok(())
     }
 
@@ -121,43 +129,65 @@ impl<'env> Scope<'_, '_, 'env> {
 
     #[inline(never)]
     fn start(&mut self, transfer: Transfer, mut buffer: Lent<'env>) -> Result<()> {
-        if transfers::try_copy(self.driver.engine, &transfer, &mut buffer)? {
+        if transfers::try_copy(self.driver.worker, &transfer, &mut buffer)? {
             return Ok(());
         }
         let ticket = self.open(buffer)?;
-        transfers::launch(self.driver.engine, ticket, transfer.rank(), transfer);
+        transfers::launch(self.driver.worker, ticket, transfer.rank(), transfer);
         Ok(())
     }
 
     /// Opens a record on a buffer, which the scope waits for once it has been launched.
     pub(super) fn open(&mut self, buffer: Lent<'env>) -> Result<Ticket> {
         let parent = self.group()?;
-        // SAFETY: `'env` outlives `Joins`, which ends every child of the group.
-        Ok(unsafe { self.driver.open_on(buffer, Some(parent)) }?.0)
+        let (ticket, _) = self.driver.open_record((), |()| Lent::Nothing, Some(parent))?;
+        self.lender.lend(&mut self.driver.worker.records, ticket, buffer);
+        Ok(ticket)
     }
 
     pub(super) fn group(&mut self) -> Result<Ticket> {
-        if self.group.is_none() {
-            self.group =
-                self.driver.engine.records.open(Source::Scope, (), |()| Lent::Nothing).ok();
+        let worker = &mut *self.driver.worker;
+        if self.lender.root().is_none()
+            && let Some((_, group)) = worker.records.open_empty(Source::Scope)
+        {
+            self.lender.set_root(&worker.records, group);
         }
-        self.group.as_ref().map(|(ticket, _)| *ticket).ok_or(Error::MessagesOnly)
+        self.lender
+            .root()
+            .map(|(ticket, _)| ticket)
+            .ok_or_else(|| worker.table.missing(Part::Transfers))
     }
 
     #[inline]
     fn join(&mut self) -> Result<()> {
-        self.driver.engine.fences.after_put();
-        self.group.take().map_or(Ok(()), |(ticket, group)| self.driver.join(ticket, &group))
+        self.driver.worker.memory.fences.after_put();
+        if self.lender.root().is_none() { Ok(()) } else { self.wait_for_group() }
+    }
+
+    /// If the wait fails, the lender cancels the group.
+    fn wait_for_group(&mut self) -> Result<()> {
+        let Some((ticket, group)) = self.lender.root() else { return Ok(()) };
+        self.driver.worker.settle(ticket, Ok(()));
+        self.driver.wait_for(Awaited::Operation(ticket), |worker| {
+            // A panic that ended the rank may have left a child that was never launched.
+            let departure = worker.has_left.then(|| Err(Error::PeerLost { rank: worker.rank() }));
+            group.outcome().or(departure)
+        })
     }
 }
 
 /// Completes a scope that a panic leaves.
-struct Joins<'a, 's, 'env>(Scope<'a, 's, 'env>);
+struct Joins<'a, 's, 'env> {
+    scope: Scope<'a, 's, 'env>,
+    has_joined: bool,
+}
 
 impl Drop for Joins<'_, '_, '_> {
     #[inline]
     fn drop(&mut self) {
-        // The panic is the news.
-        let _ = self.0.join();
+        if !self.has_joined {
+            // The panic is the news.
+            let _ = self.scope.join();
+        }
     }
 }

@@ -10,15 +10,17 @@ use super::message::{Data, Endpoint, Long, Message, Stream};
 use super::outbox::{Asker, Outbox, request_counter};
 use super::pointer::Remote;
 use crate::blocks::gather::{gather, total_len};
-use crate::engine::Engine;
-use crate::engine::counters::{Counter, Ledger};
-use crate::engine::descriptors::Lent;
+use crate::counter::Counter;
 use crate::engine::frame::Tag;
-use crate::engine::regions::Span;
+use crate::engine::ledger::Ledger;
+use crate::engine::operations::Lent;
 use crate::engine::wire::{Place, Room};
 use crate::error::{Error, Limit, Result};
+use crate::protocols::Part;
+use crate::protocols::Worker;
+use crate::protocols::memory::Span;
 use crate::protocols::messages::{self, Outgoing};
-use crate::protocols::transfers::{Transfer, long, native};
+use crate::protocols::transfers::{self, Transfer, backend_for, long, order};
 
 impl<S: 'static> Context<'_, S> {
     /// Sends a short or medium request, and polls while there is no room for it. The payload is
@@ -34,11 +36,11 @@ impl<S: 'static> Context<'_, S> {
         payload: &T,
     ) -> Result<()> {
         let (to, payload) = (to.into(), payload.as_payload());
-        let engine = &mut self.runtime.engine;
-        let (peer, outgoing) = (engine.peer(to.rank, to.context)?, message.outgoing(payload));
-        let ledger = engine.ledger;
-        if !messages::send_quickly(engine, peer, Place::Request, outgoing)? {
-            self.send_slowly(peer, message, payload)?;
+        let worker = &mut self.worker;
+        let (peer, outgoing) = (worker.peer(to.rank, to.context)?, message.outgoing(payload));
+        let ledger = worker.ledger;
+        if !messages::send_quickly(worker, peer, Place::Request, outgoing)? {
+            self.send_on_any_route(peer, message, payload)?;
         }
         ledger.count(request_counter(payload));
         Ok(())
@@ -52,7 +54,7 @@ impl<S: 'static> Context<'_, S> {
         message: Message<T, impl AsRef<[u32]>>,
         payload: &T,
     ) -> Result<()> {
-        Outbox::new(&mut self.runtime.engine).try_send(to, message, payload)
+        Outbox::new(&mut self.worker).try_send(to, message, payload)
     }
 
     /// Answers a request that a handler put off. It fails if the asker has restarted since.
@@ -62,7 +64,7 @@ impl<S: 'static> Context<'_, S> {
         message: Message<T, impl AsRef<[u32]>>,
         payload: &T,
     ) -> Result<()> {
-        self.send(asker.endpoint(&self.runtime.engine)?, message, payload)
+        self.send(asker.endpoint(&self.worker)?, message, payload)
     }
 
     /// Sends a long request: `data`, of any size, lands at the front of `destination` in the
@@ -87,7 +89,7 @@ impl<S: 'static> Context<'_, S> {
         destination: Remote<E>,
         data: &[E],
     ) -> Result<()> {
-        Outbox::new(&mut self.runtime.engine).try_send_long(to, message, destination, data)
+        Outbox::new(&mut self.worker).try_send_long(to, message, destination, data)
     }
 
     /// Sends any number of bytes, which reach the handler as ordered pieces, each with the
@@ -113,8 +115,8 @@ impl<S: 'static> Context<'_, S> {
     ) -> Result<Prepared<'_, E>> {
         let (peer, front) = (self.peer(to.into())?, message.outgoing(&[]));
         self.driver()
-            .insist(peer, |engine| Prepared::<E>::new(engine, peer, front, most).map(drop))?;
-        Prepared::new(&mut self.runtime.engine, peer, front, most)
+            .insist(peer, |worker| Prepared::<E>::new(worker, peer, front, most).map(drop))?;
+        Prepared::new(&mut self.worker, peer, front, most)
     }
 
     /// As [`Context::prepare`], but fails with [`Error::WouldBlock`] instead of waiting.
@@ -126,13 +128,12 @@ impl<S: 'static> Context<'_, S> {
         most: usize,
     ) -> Result<Prepared<'_, E>> {
         let peer = self.peer(to.into())?;
-        Prepared::new(&mut self.runtime.engine, peer, message.outgoing(&[]), most)
+        Prepared::new(&mut self.worker, peer, message.outgoing(&[]), most)
     }
 
-    /// Apart, so that the fast path keeps its message in registers.
-    #[cold]
+    /// The send on any route. It is apart so that the inlined one keeps its message in registers.
     #[inline(never)]
-    fn send_slowly<T: Data + ?Sized>(
+    fn send_on_any_route<T: Data + ?Sized>(
         &mut self,
         peer: usize,
         message: Message<T, impl AsRef<[u32]>>,
@@ -143,40 +144,49 @@ impl<S: 'static> Context<'_, S> {
 
     #[inline]
     fn peer(&self, to: Endpoint) -> Result<usize> {
-        self.runtime.engine.peer(to.rank, to.context)
+        self.worker.peer(to.rank, to.context)
     }
 }
 
 impl Driver<'_, '_> {
     /// Sends a request, and polls while there is no room.
     pub(super) fn send(&mut self, peer: usize, message: Outgoing<'_>) -> Result<()> {
-        message.check(self.engine)?;
-        self.insist(peer, |engine| message.send_on(&mut engine.wire, peer, Place::Request))
+        message.check(self.worker)?;
+        let send =
+            |worker: &mut Worker<'_>| message.send_on(&mut worker.wire, peer, Place::Request);
+        match send(self.worker) {
+            Err(Error::WouldBlock) => self.insist(peer, send),
+            sent => sent,
+        }
     }
 
     fn send_long(&mut self, peer: usize, mut message: Outgoing<'_>, target: Span) -> Result<()> {
-        Outgoing { payload: &[], ..message }.check(self.engine)?;
-        let is_mapped = long::resolve(self.engine, peer, target)?.is_some();
-        if !is_mapped && message.check(self.engine).is_err() {
+        Outgoing { payload: &[], ..message }.check(self.worker)?;
+        let is_mapped = long::resolve(self.worker, peer, target)?.is_some();
+        if !is_mapped && message.check(self.worker).is_err() {
+            self.worker.table.require(Part::Transfers)?;
             let data = Lent::Source(core::mem::take(&mut message.payload));
-            if target.is_exposed() || native::applies(self.engine, target) {
+            if target.is_exposed() || backend_for(self.worker, target).is_some() {
                 self.transfer(Transfer::plain(target), data, None, Until::Done)?;
             } else {
-                self.insist(peer, |engine| engine.await_late_puts(target.rank as usize))?;
-                self.lend(peer, Transfer::plain(target), data, None, Until::Released)?;
+                self.insist(peer, |worker| order::await_late_puts(worker, target.rank as usize))?;
+                self.with_record(data, None, Until::Released, &mut |driver, ticket| {
+                    transfers::launch(driver.worker, ticket, peer, Transfer::plain(target));
+                    Ok(())
+                })?;
             }
         }
-        self.insist(peer, |engine| long::try_send(engine, peer, Place::Request, message, target))
+        self.insist(peer, |worker| long::try_send(worker, peer, Place::Request, message, target))
     }
 
     fn send_stream(&mut self, peer: usize, stream: Outgoing<'_>) -> Result<()> {
-        let (total, most) = (stream.payload.len(), self.engine.shared.setup.limits.medium);
+        let (total, most) = (stream.payload.len(), self.worker.shared.setup.limits.medium);
         for offset in (0..total.max(1)).step_by(most) {
             let header = [offset as u64, total as u64];
             let payload = &stream.payload[offset..total.min(offset + most)];
             let piece = Outgoing { header: bytes_of(&header), payload, ..stream };
             self.send(peer, piece)?;
-            self.engine.count(Counter::PiecesSent);
+            self.worker.count(Counter::PiecesSent);
         }
         Ok(())
     }
@@ -197,17 +207,18 @@ pub struct Prepared<'a, E> {
 impl<'a, E: Pod> Prepared<'a, E> {
     #[inline]
     fn new(
-        engine: &'a mut Engine<'_>,
+        worker: &'a mut Worker<'_>,
         peer: usize,
         args: Outgoing<'_>,
         most: usize,
     ) -> Result<Self> {
         let (front, len) = (total_len(&args.parts()), most.saturating_mul(size_of::<E>()));
-        args.check(engine)?;
-        messages::admit_payload(engine, len)?;
-        let mut room = engine.wire.reserve(peer, Place::Request, front + len)?;
+        args.check(worker)?;
+        messages::admit_payload(worker, len)?;
+        let ledger = worker.ledger;
+        let mut room = worker.wire.reserve(peer, Place::Request, front + len)?;
         gather(room.bytes(), &args.parts());
-        Ok(Self { room, ledger: engine.ledger, tag: args.tag(), front, most, element: PhantomData })
+        Ok(Self { room, ledger, tag: args.tag(), front, most, element: PhantomData })
     }
 
     /// The reserved elements. They start out as whatever was sent to this peer before.

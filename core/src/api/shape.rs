@@ -6,7 +6,7 @@ use super::message::{Data, Message};
 use crate::blocks::layout::{Dimension, Lattice, List, MAX_DIMENSIONS, Pieces, Runs, Statistics};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::messages::Outgoing;
-use crate::protocols::transfers::shaped::Algorithm;
+use crate::protocols::shapes::Algorithm;
 
 /// Some of the elements of a buffer or of a remote range, in an order. The crate has all of its
 /// implementations.

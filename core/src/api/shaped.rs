@@ -13,12 +13,13 @@ use super::pointer::Remote;
 use super::scope::Scope;
 use super::shape::{Layout, Shape};
 use crate::blocks::layout::Runs;
-use crate::engine::Engine;
-use crate::engine::descriptors::{Lent, Source, Ticket};
-use crate::engine::regions::Span;
+use crate::engine::operations::{Complete, Lent, Source, Ticket, with_loan};
+use crate::engine::unwinding::{abort_on_panic, leave_on_panic};
 use crate::error::{Error, Result};
+use crate::protocols::Worker;
+use crate::protocols::memory::Span;
 use crate::protocols::messages::Outgoing;
-use crate::protocols::transfers::shaped::{self, Algorithm, PeerCompletion, Plan, State};
+use crate::protocols::shapes::{self, Algorithm, PeerCompletion, Plan, State};
 
 type Layouts<'a> = (&'a dyn Layout, &'a dyn Layout);
 
@@ -53,15 +54,15 @@ impl<'a> Request<'a> {
     /// Checks it, and carries it out if a copy can, now. `false` leaves it for `launch`.
     fn try_copy(
         &self,
-        engine: &Engine<'_>,
+        worker: &Worker<'_>,
         layouts: Layouts<'_>,
         buffer: &mut Lent<'_>,
     ) -> Result<bool> {
         let mut plan = self.draft(layouts, buffer)?;
-        plan.check(engine, buffer, self.unit, self.algorithm)?;
-        let Some(completion) = self.completion else { return plan.try_copy(engine, buffer) };
+        plan.check(worker, buffer, self.unit, self.algorithm)?;
+        let Some(completion) = self.completion else { return plan.try_copy(worker, buffer) };
         // Even an empty transfer then needs its rank.
-        engine.peer(plan.rank(), 0).and(PeerCompletion::new(completion)).map(|_| false)
+        worker.peer(plan.rank(), 0).and(PeerCompletion::new(completion)).map(|_| false)
     }
 
     /// Moves the layouts into a record that has the buffer, and starts the transfer.
@@ -71,40 +72,40 @@ impl<'a> Request<'a> {
     /// are `Send`.
     unsafe fn launch(
         &self,
-        engine: &mut Engine<'_>,
+        worker: &mut Worker<'_>,
         ticket: Ticket,
         layouts: (impl Layout, impl Layout),
     ) {
-        let launch = |engine: &mut Engine<'_>| {
+        let launch = |worker: &mut Worker<'_>| {
             let completion = self.completion.map(PeerCompletion::new).transpose()?;
+            let (records, slots) = (&mut worker.engine.records, worker.client.slots.shapes);
             let state =
-                engine.records.attach(ticket, State::new(completion)).ok_or(Error::MessagesOnly)?;
+                records.attach(slots, ticket, State::new(completion)).ok_or(Error::OutOfBounds)?;
             // SAFETY: they stay there, untouched, until the record closes and drops them.
             let (remote, local) = unsafe { &*ptr::from_ref(state.layouts.put_borrowing(layouts)) };
-            self.plan_and_launch(engine, ticket, (remote, local))
+            self.plan_and_launch(worker, ticket, (remote, local))
         };
-        if let Err(error) = engine.calling_hooks(launch) {
-            engine.ending_loans(|engine| {
-                let annex = engine.records.with_annex::<State>(ticket);
-                annex.into_iter().for_each(|(_, state)| state.layouts.clear());
-            });
-            engine.cancel(ticket, error);
+        if let Err(error) = leave_on_panic(worker.shared, || launch(worker)) {
+            if let Some((_, state)) = shapes::with_state(worker, ticket) {
+                abort_on_panic(|| state.layouts.clear());
+            }
+            worker.cancel(ticket, error);
         }
     }
 
     /// The buffer and the lists may have moved, so they are looked at again where they stay.
     fn plan_and_launch(
         &self,
-        engine: &mut Engine<'_>,
+        worker: &mut Worker<'_>,
         ticket: Ticket,
         layouts: Layouts<'_>,
     ) -> Result<()> {
-        let plan = engine.with_loan(ticket, |engine, buffer| {
+        let plan = with_loan(worker, ticket, |worker, buffer| {
             let mut plan = self.draft(layouts, &buffer)?;
-            plan.check(engine, &buffer, self.unit, self.algorithm).map(|()| plan)
+            plan.check(worker, &buffer, self.unit, self.algorithm).map(|()| plan)
         })?;
-        // SAFETY: only `launch` calls this, with layouts that last as long as the annex does.
-        shaped::launch(engine, ticket, unsafe { mem::transmute::<Plan<'_>, Plan<'static>>(plan) });
+        // SAFETY: only `launch` calls this, with layouts that last as long as the state does.
+        shapes::launch(worker, ticket, unsafe { mem::transmute::<Plan<'_>, Plan<'static>>(plan) });
         Ok(())
     }
 }
@@ -171,12 +172,12 @@ impl<'s, S: 'static> Context<'s, S> {
         layouts: Layouts<'_>,
         mut buffer: Lent<'_>,
     ) -> Result<()> {
-        if request.try_copy(&self.runtime.engine, layouts, &mut buffer)? {
+        if request.try_copy(&self.worker, layouts, &mut buffer)? {
             return Ok(());
         }
-        self.driver().with_record(buffer, None, Until::Done, |driver, ticket| {
+        self.driver().with_record(buffer, None, Until::Done, &mut |driver, ticket| {
             // SAFETY: the record is done, or has been cancelled, when `with_record` ends.
-            unsafe { request.launch(driver.engine, ticket, layouts) };
+            unsafe { request.launch(driver.worker, ticket, layouts) };
             Ok(())
         })
     }
@@ -188,17 +189,17 @@ impl<'s, S: 'static> Context<'s, S> {
         shape: Shape<'_, impl Layout + Send + 'static, impl Layout + Send + 'static>,
         lend: fn(&mut B) -> Lent<'_>,
     ) -> Result<Handle<'s, B>, Failed<B>> {
-        let (engine, request) = (&mut self.runtime.engine, Request::new(at, &shape));
-        match request.try_copy(engine, shape.borrow(), &mut lend(&mut buffer)) {
+        let (worker, request) = (&mut self.worker, Request::new(at, &shape));
+        match request.try_copy(worker, shape.borrow(), &mut lend(&mut buffer)) {
             Ok(false) => {}
             Ok(true) => return Ok(Handle::done(buffer)),
             Err(error) => return Err(Failed::new(error, buffer)),
         }
-        let exhausted = engine.records.exhausted();
-        let (ticket, completion) = (engine.records.open(Source::Pool, buffer, lend))
+        let exhausted = worker.records.exhausted();
+        let (ticket, completion) = (worker.records.open(Source::Pool, buffer, lend))
             .map_err(|buffer| Failed::new(exhausted, buffer))?;
         // SAFETY: the layouts borrow nothing, and are `Send`.
-        unsafe { request.launch(engine, ticket, shape.layouts) };
+        unsafe { request.launch(worker, ticket, shape.layouts) };
         Ok(Handle::pending(completion))
     }
 }
@@ -233,10 +234,10 @@ impl<'env> Scope<'_, '_, 'env> {
         shape: Shape<'_, impl Layout + 'env, impl Layout + 'env>,
     ) -> Result<()> {
         let request = Request::new(at, &shape);
-        if !request.try_copy(self.driver.engine, shape.borrow(), &mut buffer)? {
+        if !request.try_copy(self.driver.worker, shape.borrow(), &mut buffer)? {
             let ticket = self.open(buffer)?;
             // SAFETY: the scope closes its records on this thread, before `'env` ends.
-            unsafe { request.launch(self.driver.engine, ticket, shape.layouts) };
+            unsafe { request.launch(self.driver.worker, ticket, shape.layouts) };
         }
         Ok(())
     }

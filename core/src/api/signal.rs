@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 
 use super::pointer::Remote;
-use crate::engine::regions::Span;
 use crate::error::Result;
+use crate::protocols::memory::Span;
 use crate::protocols::transfers::{Flag, Transfer};
 
 /// A type that a [`Signal`] can update: `u32`, and `u64` where the processor has 64-bit atomics.

@@ -38,7 +38,7 @@ impl<'s, S: 'static> Context<'s, S> {
     #[inline]
     pub fn team(&mut self, id: TeamId) -> Result<Team<'_, 's>> {
         let mut driver = self.driver();
-        let team = driver.stack.upper()?.teams.get(id.slot);
+        let team = driver.teams()?.0.get(id.slot);
         team.filter(|team| id.slot == WORLD || team.identity() == id.identity)
             .ok_or(Error::NoSuchTeam)?;
         Ok(Team { driver, slot: id.slot })
@@ -49,19 +49,19 @@ impl<'s> Team<'_, 's> {
     /// `None` is the world, which every context knows.
     #[inline]
     fn subteam(&self) -> Option<&teams::Team<'s>> {
-        self.driver.stack.upper.as_ref().filter(|_| self.slot != WORLD)?.teams.get(self.slot)
+        self.driver.worker.teams.as_ref().filter(|_| self.slot != WORLD)?.get(self.slot)
     }
 
     /// This member's rank in the team.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.subteam().map_or(self.driver.engine.rank(), |team| team.roster.rank)
+        self.subteam().map_or(self.driver.worker.rank(), |team| team.roster.rank)
     }
 
     /// How many members it has.
     #[inline]
     pub fn ranks(&self) -> usize {
-        self.subteam().map_or(self.driver.engine.ranks, |team| team.roster.len())
+        self.subteam().map_or(self.driver.worker.ranks, |team| team.roster.len())
     }
 
     /// A member's rank in the job, for its rank in the team.
@@ -104,7 +104,7 @@ impl<'s> Team<'_, 's> {
             return Err(Error::WrongTeam);
         }
         self.driver.wait_for_team(self.slot, |team| !team.is_busy())?;
-        self.driver.stack.upper()?.teams.at(self.slot).dissolve();
+        self.driver.teams()?.0.at(self.slot).dissolve();
         Ok(())
     }
 
@@ -117,20 +117,21 @@ impl<'s> Team<'_, 's> {
     ) -> Result<Option<TeamId>> {
         let (driver, parent) = (&mut self.driver, self.slot);
         driver.wait_for_team(parent, teams::Team::is_idle)?;
-        let wishes = driver.stack.upper()?.teams.apply(parent, purpose, colour, key);
+        let wishes = driver.teams()?.0.apply(parent, purpose, colour, key);
         driver.see_through(parent, &wishes)?;
-        let teams = &mut driver.stack.upper()?.teams;
+        let teams = driver.teams()?.0;
         let chosen = teams.shortlist(parent);
         let (vote, mut vacancy) = teams.propose(parent, chosen.clone(), list);
         driver.collective(parent, &vote, bytemuck::bytes_of_mut(&mut vacancy))?;
-        let teams = &mut driver.stack.upper()?.teams;
-        let slot = teams.seat(driver.engine, parent, chosen, vacancy)?;
+        let (teams, engine) = driver.teams()?;
+        let slot = teams.seat(engine, parent, chosen, vacancy)?;
         let id = slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() });
         // A wave can fail on some members only. Whoever passes this one knows that all have their
         // teams, and so that those who fail can say so.
         let confirmed = driver.agree(parent, Vote::new(Purpose::Confirm, [0; 2]));
         if let Some(slot) = slot.filter(|_| confirmed.is_err()) {
-            driver.stack.upper()?.teams.abandon(driver.engine, slot);
+            let (teams, engine) = driver.teams()?;
+            teams.abandon(engine, slot);
         }
         confirmed.map(|()| id)
     }

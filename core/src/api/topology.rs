@@ -1,19 +1,20 @@
 //! Where the ranks of a job run.
 
 use super::client::Client;
-use crate::engine::hosts::Location;
 use crate::error::{Error, Result};
+use crate::protocols::Part;
+use crate::protocols::teams::Location;
 
 /// Each takes constant time.
 impl Client<'_> {
-    /// How many hosts the job has. A messages-only client knows of none.
+    /// How many hosts the job has. A client without teams knows of none.
     pub fn hosts(&self) -> usize {
-        self.shared.hosts().map_or(0, |hosts| hosts.count)
+        self.state.hosts.map_or(0, |hosts| hosts.count)
     }
 
     /// A rank's host, and its place there.
     pub fn locate(&self, rank: usize) -> Result<Location> {
-        let hosts = self.shared.hosts().ok_or(Error::MessagesOnly)?;
+        let hosts = self.state.hosts.ok_or_else(|| self.state.table.missing(Part::Teams))?;
         hosts.locate(rank).ok_or(Error::NoSuchRank { rank, ranks: self.ranks() })
     }
 

@@ -8,8 +8,8 @@ use bytemuck::Pod;
 use super::context::Context;
 use super::pointer::Remote;
 use crate::blocks::cache::Access;
-use crate::engine::access::Local;
 use crate::error::{Error, Result};
+use crate::protocols::memory::Local;
 
 impl<'s, S: 'static> Context<'s, S> {
     /// The elements themselves, in this rank's memory or in a segment that is mapped here.
@@ -40,11 +40,13 @@ impl<'s, S: 'static> Context<'s, S> {
     }
 
     fn locate<T: Pod>(&self, at: Remote<T>, access: Access) -> Result<NonNull<[T]>> {
-        let (engine, rank) = (&self.runtime.engine, at.rank());
+        let (worker, rank) = (&self.worker, at.rank());
         let memory = if rank == self.rank() {
-            engine.open_own(at.span, access)?
+            worker.memory.open_own(worker, at.span, access)?
         } else {
-            Local::Segment(engine.resolve(at.span)?.ok_or(Error::NotMapped { rank })?)
+            Local::Segment(
+                worker.memory.resolve(worker, at.span)?.ok_or(Error::NotMapped { rank })?,
+            )
         };
         let memory = memory.bytes();
         let start = if at.is_empty() { NonNull::dangling() } else { memory.as_ptr().cast::<T>() };

@@ -23,6 +23,11 @@ impl<'a> AnyState<'a> {
     }
 
     #[inline]
+    pub fn reborrow(&mut self) -> AnyState<'_> {
+        AnyState { value: self.value, id: self.id, borrow: PhantomData }
+    }
+
+    #[inline]
     pub fn get<S: 'static>(&mut self) -> Option<&mut S> {
         // SAFETY: the pointer came from a `&'a mut` of the type with this id.
         (*self.id == TypeId::of::<S>()).then(|| unsafe { self.value.cast().as_mut() })
@@ -45,25 +50,25 @@ impl<F: Copy + Send + Sync + 'static> Captureless<F> {
 }
 
 /// Room for one value, such as an owned buffer or a closure. By default it has up to 48 bytes.
-pub struct Parcel<const WORDS: usize = 6> {
+pub struct InlineBox<const WORDS: usize = 6> {
     bytes: MaybeUninit<[u64; WORDS]>,
     drop: Option<unsafe fn(*mut ())>,
 }
 
-impl<const WORDS: usize> Default for Parcel<WORDS> {
+impl<const WORDS: usize> Default for InlineBox<WORDS> {
     fn default() -> Self {
         Self { bytes: MaybeUninit::uninit(), drop: None }
     }
 }
 
-impl<const WORDS: usize> Parcel<WORDS> {
+impl<const WORDS: usize> InlineBox<WORDS> {
     /// Stores `value`, and says where it is until the parcel is next used.
     pub fn put<T: Send + 'static>(&mut self, value: T) -> &mut T {
         // SAFETY: it borrows nothing, and may be dropped anywhere.
         unsafe { self.put_borrowing(value) }
     }
 
-    /// As [`Parcel::put`].
+    /// As [`InlineBox::put`].
     ///
     /// # Safety
     /// The parcel is not used or cleared once a borrow in the value has ended, nor on another thread

@@ -34,8 +34,8 @@ pub fn gather_by<'f>(
 /// Copies between slices of one length. A word or two is worth no call to `memcpy`.
 #[inline(always)]
 fn copy(to: &mut [u8], from: &[u8], copy_long: &mut impl FnMut(&mut [u8], &[u8])) {
-    if super::FAVOUR_SIZE {
-        to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+    if !super::FAST_PATHS {
+        copy_long(to, from);
     } else if from.len() == 8 {
         to.copy_from_slice(&from[..8]);
     } else if (9..=16).contains(&from.len()) {
@@ -44,17 +44,5 @@ fn copy(to: &mut [u8], from: &[u8], copy_long: &mut impl FnMut(&mut [u8], &[u8])
         to[last..].copy_from_slice(&from[last..]);
     } else if !from.is_empty() {
         copy_long(to, from);
-    }
-}
-
-/// Copies between short slices of one length, in little code and few steps.
-#[inline(always)]
-pub fn copy_by_words(to: &mut [u8], from: &[u8]) {
-    let ((to_words, to_rest), (words, rest)) = (to.as_chunks_mut::<4>(), from.as_chunks());
-    for (to, word) in to_words.iter_mut().zip(words) {
-        *to = *word;
-    }
-    for (to, byte) in to_rest.iter_mut().zip(rest) {
-        *to = *byte;
     }
 }

@@ -14,7 +14,6 @@ pub mod io_barrier;
 pub mod layout;
 pub mod number;
 pub mod pool;
-pub mod power;
 pub mod prefetch;
 pub mod queue;
 pub mod stock;
@@ -29,6 +28,6 @@ pub mod sync;
 #[cfg(not(loom))]
 pub mod torus;
 
-/// On bare metal, flash is scarcer than cycles: short cuts that repeat code are left out there.
-/// `--cfg favour_size` lets a host test those paths.
-pub const FAVOUR_SIZE: bool = cfg!(any(target_os = "none", favour_size));
+/// Whether to compile the fast paths that repeat general code for speed. They change no result, and
+/// on bare metal flash is scarcer than cycles.
+pub const FAST_PATHS: bool = cfg!(not(target_os = "none"));

@@ -1,8 +1,5 @@
 //! What passes between the engine and the protocols above it.
 
-use super::Engine;
-use crate::blocks::FAVOUR_SIZE;
-use crate::blocks::erased::AnyState;
 use crate::transport::Lane;
 
 /// The word that travels with each frame: from the low bits up, a 16-bit number, an 8-bit count,
@@ -62,72 +59,9 @@ pub enum Outcome {
     Corrupt,
 }
 
-/// Why a handler did not run.
-#[derive(Clone, Copy)]
-pub enum Refusal {
-    Unknown = 0,
-    WrongState = 1,
-    WrongPayload = 2,
-    Stale = 3,
-    OutOfBounds = 4,
-    ReadOnly = 5,
-    NoWord = 6,
-    /// It ran, and its reply could not be sent.
-    NoReply = 7,
-    NotOpen = 8,
-}
-
-pub type Repeat = fn(&mut AnyState<'_>, &mut Engine<'_>, usize, Tag, usize) -> usize;
-
-/// The fixed record that a dispatch slot points to.
-pub struct Handler {
-    pub call: fn(&mut AnyState<'_>, &mut Engine<'_>, &Frame<'_>) -> Result<Outcome, Refusal>,
-    /// Runs a peer's oldest requests for as long as they have this tag, within a budget.
-    pub repeat: Option<Repeat>,
-    pub may_reply: bool,
-}
-
-/// The last tag that this poll dispatched, and its handler. Built for size, it keeps nothing.
-#[derive(Default)]
-pub struct RecentHandler([Option<(u32, &'static Handler)>; !FAVOUR_SIZE as usize]);
-
-impl RecentHandler {
+impl Outcome {
     #[inline(always)]
-    pub fn get(&self) -> Option<(u32, &'static Handler)> {
-        *self.0.first()?
+    pub fn is_done(self) -> bool {
+        matches!(self, Self::Done | Self::DoneUncounted)
     }
-
-    #[inline(always)]
-    pub fn set(&mut self, recent: Option<(u32, &'static Handler)>) {
-        self.0 = [recent; _];
-    }
-}
-
-/// The protocols of a context, together.
-pub trait Protocols {
-    /// Whether to keep the books that a large job needs: who has called, and what `quiesce` counts.
-    const IS_FULL: bool = false;
-    /// Endpoint 0 is the only peer. Each poll looks at its lanes, whatever the watch list says.
-    const HAS_ONE_PEER: bool = false;
-
-    fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome;
-
-    /// Runs a peer's requests for as long as they repeat the last message, and says how many.
-    fn repeat(&mut self, _engine: &mut Engine<'_>, _peer: usize, _budget: usize) -> usize {
-        0
-    }
-
-    /// Runs after [`Engine::has_chores`] was set, and says how many things it got done.
-    /// Frames that it runs come out of the budget instead.
-    fn poll(&mut self, _engine: &mut Engine<'_>, _budget: &mut usize) -> usize {
-        0
-    }
-
-    /// Whether frames from a peer wait anywhere but in its rings.
-    fn has_frames_from(&mut self, _engine: &mut Engine<'_>, _peer: usize) -> bool {
-        false
-    }
-
-    /// The engine has parted with a peer, which is gone or has restarted.
-    fn peer_lost(&mut self, _engine: &mut Engine<'_>, _peer: usize) {}
 }

@@ -1,24 +1,54 @@
 //! Follows the peers' lives. Endpoint `r` is context 0 of rank `r`, and stands for the rank.
 //!
 //! A peer that is gone takes no more frames, but those that it sent still run. Then the engine
-//! *parts* with it: the route is dropped and the protocols hear. A restart skips the running.
-//! It parts with a rank's context 0 last, as that is when the rank's loss is reported.
+//! *disconnects* it: the route is dropped and the protocols hear. A restart skips the running.
+//! A rank's context 0 is disconnected last, as that is when the rank's loss is reported.
 
 use core::mem;
 
 use super::Engine;
-use super::frame::Protocols;
+use super::progress::Stack;
 use super::wire::Peer;
-use crate::blocks::FAVOUR_SIZE;
 use crate::error::{Error, Result};
 use crate::fmt::warning;
 use crate::transport::bell::Reasons;
 use crate::transport::channel::Channel;
 use crate::transport::presence::{Life, Presence};
 
+/// What a review did with a peer.
+#[derive(PartialEq, Eq)]
+enum Step {
+    None,
+    Noticed,
+    Disconnected,
+}
+
+/// Takes each peer a step further, and says how many moved.
+#[cold]
+pub(super) fn review<'s>(stack: &mut impl Stack<'s>) -> usize {
+    stack.must_review = false;
+    stack.has_left = stack.shared.presence_of(stack.rank()).life == Life::Lost;
+    stack.errors.has_any |= stack.has_left;
+    let mut moved = 0;
+    for peer in 0..stack.wire.rings.entries().len() {
+        let step = stack.review_peer(peer);
+        moved += usize::from(step != Step::None);
+        if step == Step::Disconnected {
+            stack.forget_activity_with(peer);
+            stack.cancel_towards(peer);
+            let presence = stack.presence(peer);
+            if let Some(link) = stack.wire.link() {
+                link.part(peer, presence);
+            }
+            stack.peer_lost(peer);
+            stack.count_disconnections();
+        }
+    }
+    moved
+}
+
 impl Engine<'_> {
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline]
     pub fn presence(&self, peer: usize) -> Presence {
         self.wire.peer(peer).map(|entry| entry.presence).unwrap_or_default()
     }
@@ -29,95 +59,79 @@ impl Engine<'_> {
     }
 
     #[inline]
-    pub fn has_parted_with(&self, peer: usize) -> bool {
-        self.wire.peer(peer).is_some_and(|entry| entry.parted)
+    pub fn is_disconnected(&self, peer: usize) -> bool {
+        self.wire.peer(peer).is_some_and(|entry| entry.is_disconnected)
     }
 
     /// Whether the next poll will hear of a change of presence.
     #[inline]
-    pub fn has_news_of_peers(&self) -> bool {
+    pub fn has_presence_change(&self) -> bool {
         self.bell.is_rung_for(Reasons::PRESENCE)
     }
 
-    /// A rank that is known to be lost, and that the engine has yet to part with.
-    pub fn unparted_loss(&self) -> Option<usize> {
-        let is_unparted = |it: &Peer| it.presence.life == Life::Lost && !it.parted;
+    /// A rank that is known to be lost, and that the engine has yet to disconnect.
+    pub fn undisconnected_loss(&self) -> Option<usize> {
+        let is_due = |it: &Peer| it.presence.life == Life::Lost && !it.is_disconnected;
         let mut ranks = 0..if self.must_review { self.ranks } else { 0 };
-        ranks.find(|&rank| self.wire.peer(rank).is_some_and(is_unparted))
+        ranks.find(|&rank| self.wire.peer(rank).is_some_and(is_due))
     }
 
-    /// Takes each peer a step further, and says how many moved.
-    pub(super) fn review_presence<P: Protocols>(&mut self, protocols: &mut P) -> usize {
-        self.review_self();
-        (0..self.wire.rings.entries().len()).filter(|&peer| self.review(protocols, peer)).count()
-    }
-
-    /// Begins a review.
-    #[inline]
-    pub(super) fn review_self(&mut self) {
-        self.must_review = false;
-        self.has_left = self.shared.presence_of(self.rank()).life == Life::Lost;
-        self.unreported_losses |= self.has_left;
-    }
-
-    /// Takes one peer a step further, and says whether it moved.
-    pub(super) fn review<P: Protocols>(&mut self, protocols: &mut P, peer: usize) -> bool {
+    fn review_peer(&mut self, peer: usize) -> Step {
         let now = self.shared.presence_of(peer);
-        let is_busy = protocols.has_frames_from(self, peer);
-        let (has_left, stands_for_rank) = (self.has_left, P::HAS_ONE_PEER || peer < self.ranks);
-        let awaits_others =
-            !P::HAS_ONE_PEER && stands_for_rank && self.has_others_to_part_with(peer);
-        let Some(entry) = self.wire.entry(peer) else { return false };
+        let has_link_frames = self.wire.link().is_some_and(|link| link.has_frames_from(peer));
+        let (has_left, stands_for_rank) = (self.has_left, peer < self.ranks);
+        let awaits_others = stands_for_rank && self.has_others_to_disconnect(peer);
+        let Some(entry) = self.wire.entry(peer) else { return Step::None };
         let known = &mut entry.peer;
         let has_restarted = now.epoch > known.presence.epoch && !has_left;
-        if has_restarted || (has_left && !known.parted) {
+        if has_restarted || (has_left && !known.is_disconnected) {
             if known.presence.life == Life::Alive {
                 known.presence.life = Life::Lost;
             }
         } else if known.presence.life == Life::Alive {
             if now.life == Life::Alive {
-                return false;
+                return Step::None;
             }
-            // Its last call may still be in the bell, so parting waits for the next poll.
+            // The peer's last call may still be in the bell, so the rest waits for the next poll.
             known.presence.life = now.life;
-            return self.review_again();
-        } else if known.parted {
-            return false;
+            self.review_again();
+            return Step::Noticed;
+        } else if known.is_disconnected {
+            return Step::None;
         } else if awaits_others
-            || is_busy
+            || has_link_frames
             || entry.channel.as_ref().is_some_and(Channel::has_frames)
         {
             self.review_again();
-            if !P::HAS_ONE_PEER {
-                self.wire.rings.watch(peer);
-            }
-            return false;
+            self.wire.rings.watch(peer);
+            return Step::None;
         }
-        known.unreported |= stands_for_rank && !known.parted && known.presence.life == Life::Lost;
-        (known.parted, known.routed) = (!has_restarted, !has_restarted);
+        known.unreported |=
+            stands_for_rank && !known.is_disconnected && known.presence.life == Life::Lost;
+        (known.is_disconnected, known.routed) = (!has_restarted, !has_restarted);
         entry.channel = None;
         if has_restarted {
             known.presence = Presence { life: Life::Alive, epoch: now.epoch };
-            if !P::HAS_ONE_PEER {
-                // It may have called already, and will not call twice.
-                self.wire.watch(peer);
-            }
+            // The new life may have called already, and will not call twice.
+            self.wire.watch(peer);
             self.review_again();
         }
-        self.unreported_losses = true;
-        protocols.peer_lost(self, peer);
-        if !FAVOUR_SIZE && self.shared.setup.keep_going {
+        self.errors.has_any = true;
+        Step::Disconnected
+    }
+
+    fn count_disconnections(&self) {
+        if self.shared.setup.keep_going {
             let entries = self.wire.rings.entries().iter();
-            self.ledger.set_partings(entries.filter(|entry| entry.peer.parted).count());
+            self.ledger.set_disconnections(entries.filter(|it| it.peer.is_disconnected).count());
         }
-        true
     }
 
     /// Whether a rank has a context other than 0 that is gone, and whose frames may have yet to run.
-    fn has_others_to_part_with(&self, rank: usize) -> bool {
+    fn has_others_to_disconnect(&self, rank: usize) -> bool {
         let mut peer = rank + self.ranks;
         while let Some(other) = self.wire.peer(peer) {
-            if other.presence.life != Life::Alive && !other.parted {
+            if other.presence.life != Life::Alive && !other.is_disconnected {
                 return true;
             }
             peer += self.ranks;
@@ -125,9 +139,8 @@ impl Engine<'_> {
         false
     }
 
-    fn review_again(&mut self) -> bool {
-        (self.must_review, self.has_chores) = (true, true);
-        true
+    fn review_again(&mut self) {
+        (self.must_review, self.has_pending_work) = (true, true);
     }
 
     /// Ends all dealings with a peer that sent nonsense.
@@ -140,7 +153,7 @@ impl Engine<'_> {
         self.review_again();
     }
 
-    /// Takes a parted peer's frames out of the activity counts, since its own counts are gone too.
+    /// Takes the frames to and from a peer out of the activity counts, as its own counts are gone.
     pub fn forget_activity_with(&mut self, peer: usize) {
         let ledger = self.ledger;
         self.wire.update(peer, |entry| {
@@ -159,12 +172,11 @@ impl Engine<'_> {
         }
     }
 
-    #[cold]
-    pub(super) fn report_loss(&mut self) -> Result<()> {
+    /// Returns one loss that the user has yet to hear of. This rank's own is returned every time.
+    pub(super) fn take_loss(&mut self) -> Result<()> {
         let mut peers = self.wire.rings.entries_mut().iter_mut();
         let lost = peers.position(|entry| mem::take(&mut entry.peer.unreported));
         let lost = if self.has_left { Some(self.rank()) } else { lost };
-        self.unreported_losses = lost.is_some();
         lost.map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
     }
 }

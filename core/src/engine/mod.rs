@@ -1,48 +1,33 @@
-//! The engine: progress, completion, descriptors, peers and regions. It names no protocol.
+//! The engine: peers, one send, one receive loop, waiting and completion. It knows no protocol, and
+//! reaches those above it through [`Stack`](progress::Stack) and [`Owner`](operations::Owner).
 
-pub mod access;
-pub mod backlog;
-mod completion;
-pub mod counters;
-mod deadlines;
-pub mod descriptors;
+mod errors;
 pub mod frame;
-pub mod hosts;
-mod link_service;
+pub mod ledger;
 mod liveness;
-mod network;
-mod notices;
-mod one_peer;
-mod order;
-pub mod pins;
-mod progress;
-mod record;
-pub mod regions;
-mod retry;
+pub mod operations;
+pub mod progress;
+pub mod receive;
 pub mod setup;
 pub mod shared;
-mod unwinding;
-pub mod upkeep;
+pub mod unwinding;
 pub mod wait;
 pub mod wire;
 
-use self::counters::{Counter, Ledger};
-use self::descriptors::Records;
-use self::frame::RecentHandler;
-use self::pins::Pins;
-use self::regions::Regions;
-use self::setup::Wait;
-use self::shared::Shared;
-use self::upkeep::Upkeep;
+use self::errors::AsyncErrors;
+use self::ledger::Ledger;
+use self::operations::Records;
+use self::setup::{Setup, Wait};
+use self::shared::{Claim, Shared};
 use self::wait::Timeout;
-use self::wire::{Peer, Wire};
-use crate::blocks::copy::Fences;
-use crate::blocks::io_barrier::Scope;
+use self::wire::Wire;
+use crate::blocks::storage::Carver;
+use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
-use crate::transport::rings::Entry;
+use crate::transport::card::CardPort;
 
-/// The private state of one context.
+/// The part of one context that every protocol uses.
 pub struct Engine<'s> {
     pub shared: &'s Shared<'s>,
     pub context: usize,
@@ -51,75 +36,65 @@ pub struct Engine<'s> {
     pub ledger: &'s Ledger,
     pub wire: Wire<'s>,
     pub records: Records<'s>,
-    pub regions: Regions<'s>,
-    pub fences: Fences,
-    pub pins: Option<&'s mut Pins<'s>>,
     pub wait: Wait,
     pub timeout: Timeout,
-    /// The next poll has more to do than look at the rings. Whoever still needs that sets it again.
-    pub has_chores: bool,
-    pub recent_handler: RecentHandler,
+    /// The next poll has to poll the protocols too. That clears it, so one that still has work sets
+    /// it again.
+    pub has_pending_work: bool,
+    /// This rank is out of the job.
+    pub has_left: bool,
 
     bell: Bell<'s>,
-    upkeep: Option<&'s mut Upkeep<'s>>,
-    /// Records that involve a peer and have not completed.
-    pub in_flight: usize,
-    /// Something is due that rings no bell.
-    restless: bool,
+    errors: AsyncErrors<'s>,
+    /// Something is due that rings no bell, so waits nap instead of sleeping.
+    needs_polling: bool,
+    /// Some peer's presence has changed, or one that is gone still has frames to run.
+    must_review: bool,
     /// The lane in the watch list that was served last.
     turn: usize,
     polls: u32,
-    /// Some peer's presence has changed, or one that is gone still has frames to run.
-    must_review: bool,
-    /// The oldest error that belongs to no waiting call, and how many found no room behind it.
-    next_notice: Option<Error>,
-    dropped_notices: u8,
-    unreported_losses: bool,
-    /// This rank is out of the job.
-    pub has_left: bool,
+    looks_since_sweep: usize,
 }
 
 impl<'s> Engine<'s> {
-    /// Its regions and its upkeep start out empty, for the layer above to add.
-    #[inline(always)]
+    pub const fn room_for(setup: &Setup) -> usize {
+        Wire::room_for(setup.endpoints()) + AsyncErrors::room_for(setup)
+    }
+
+    /// It also gives the card that the platform has for the context.
+    #[inline]
     pub fn new(
         shared: &'s Shared<'s>,
-        context: usize,
-        ledger: &'s Ledger,
-        peers: &'s mut [Entry<Peer>],
-    ) -> Self {
-        let setup = shared.setup;
+        claim: Claim,
+        carver: &mut Carver<'s>,
+    ) -> Option<(Self, Option<CardPort<'s>>)> {
+        let (setup, context) = (shared.setup, claim.context());
+        let ledger = shared.ledgers.get(context)?;
         let endpoint = setup.endpoint(setup.rank, context);
-        // Ranks that share no atomics are different processors, as across a window.
-        let scope = if setup.shares_atomics { Scope::CORES } else { Scope::SYSTEM };
-        Self {
+        let mut engine = Self {
             shared,
             context,
             ranks: setup.ranks,
             ledger,
-            wire: Wire::new(shared, endpoint, ledger, peers),
-            records: Records::new(shared.descriptors, context),
-            regions: Regions::default(),
-            fences: Fences::within(scope),
-            pins: None,
+            wire: Wire::new(shared, endpoint, ledger, carver.table(setup.endpoints())?),
+            records: Records::default(),
             wait: setup.wait,
             timeout: Timeout::new(setup.timeout),
-            has_chores: true,
-            recent_handler: RecentHandler::default(),
+            has_pending_work: true,
+            has_left: false,
             bell: shared.platform.bell(endpoint),
-            upkeep: None,
-            in_flight: 0,
-            restless: false,
+            errors: AsyncErrors::carve(setup, carver)?,
+            needs_polling: false,
+            must_review: true,
             turn: 0,
             polls: 0,
-            must_review: true,
-            next_notice: None,
-            dropped_notices: 0,
-            unreported_losses: false,
-            has_left: false,
-        }
+            looks_since_sweep: 0,
+        };
+        let card = engine.wire.join_network(claim);
+        Some((engine, card))
     }
 
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shared.setup.rank
     }
@@ -146,15 +121,8 @@ impl<'s> Engine<'s> {
         self.ledger.count(counter);
     }
 
-    /// Moves the counts of mapped puts and gets to the ledger, where others can read them.
-    pub fn publish_counts(&self) {
-        let [puts, gets] = self.fences.take_counts();
-        self.ledger.add(Counter::PutsMapped, puts);
-        self.ledger.add(Counter::GetsMapped, gets);
-    }
-
-    /// Has the next poll do its chores, and waits nap: something is due that rings no bell.
-    pub fn keep_looking(&mut self) {
-        (self.restless, self.has_chores) = (true, true);
+    /// Has the next poll reach the protocols, and waits nap: something is due that rings no bell.
+    pub fn keep_polling(&mut self) {
+        (self.needs_polling, self.has_pending_work) = (true, true);
     }
 }

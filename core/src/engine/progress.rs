@@ -1,16 +1,18 @@
-//! The progress loop: one fair poll with a budget.
-#![allow(unsafe_code)]
+//! One poll: presence, the protocols' pending work, and then each peer's frames in turn.
 
-use core::mem;
+use core::ops::DerefMut;
 
 use super::Engine;
-use super::frame::{Frame, Outcome, Protocols, Tag};
-use super::unwinding::Unwinding;
-use crate::blocks::FAVOUR_SIZE;
+use super::frame::{Frame, Outcome};
+use super::liveness;
+use super::receive::{from_link, from_ring};
+use super::unwinding::leave_on_panic;
+use crate::blocks::FAST_PATHS;
+use crate::blocks::erased::AnyState;
 use crate::blocks::sync::full_fence;
 use crate::transport::Lane;
 use crate::transport::bell::Reasons;
-use crate::transport::rings::{Entry, Sweep};
+use crate::transport::rings::Sweep;
 
 /// After this many requests in a row, more of the last one are likely.
 const RUN: usize = 8;
@@ -18,174 +20,63 @@ const POLLS_PER_TICK: u32 = 256;
 /// A sweep costs a system-wide barrier, so it waits until looking has cost far more than one.
 const LOOKS_PER_SWEEP: usize = 1 << 17;
 
+/// An engine with the protocols above it. `state` is the user's, for the handlers.
+pub trait Stack<'s>: DerefMut<Target = Engine<'s>> + Sized {
+    fn receive(&mut self, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome;
+
+    /// Runs a peer's requests for as long as they repeat the last one. It says how many, and whether
+    /// a handler has put one off, which ends the peer's turn.
+    fn repeat(&mut self, _state: &mut AnyState<'_>, _peer: usize, _budget: usize) -> (usize, bool) {
+        (0, false)
+    }
+
+    /// Runs after [`Engine::has_pending_work`] was set, and every few hundred polls. It says how
+    /// many things got done.
+    fn poll_protocols(&mut self, _state: &mut AnyState<'_>, _budget: usize) -> usize {
+        0
+    }
+
+    /// Fails the work towards a peer that is being disconnected, before the link hears.
+    fn cancel_towards(&mut self, _peer: usize) {}
+
+    /// The engine has disconnected a peer, which is gone or has restarted.
+    fn peer_lost(&mut self, _peer: usize) {}
+}
+
 impl Engine<'_> {
-    /// Calls `work`, which runs [`Engine::work`], unless there is plainly nothing to do.
+    /// Counts a poll, and says whether [`poll`] could find anything to do.
     #[inline]
-    pub fn poll(&mut self, work: impl FnOnce(&mut Self) -> usize) -> usize {
-        if FAVOUR_SIZE {
-            return work(self);
-        }
-        self.count_poll();
-        let is_idle = !(self.wire.rings.has_frames() || self.has_chores || self.bell.is_rung());
-        if is_idle { 0 } else { work(self) }
-    }
-
-    #[inline(always)]
-    fn count_poll(&mut self) {
+    pub fn needs_poll(&mut self) -> bool {
         self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(POLLS_PER_TICK) {
-            self.has_chores = true;
+        if self.is_at_tick() {
+            self.has_pending_work = true;
         }
+        !FAST_PATHS
+            || self.wire.rings.has_frames()
+            || self.has_pending_work
+            || self.bell.is_rung()
+            || self.wire.link.is_some()
     }
 
-    /// Whether the next poll would have nothing to do but look at the rings.
+    /// Whether this is one of the few polls that also do periodic work.
+    #[inline(always)]
+    pub fn is_at_tick(&self) -> bool {
+        self.polls.is_multiple_of(POLLS_PER_TICK)
+    }
+
+    /// Whether the next poll would have nothing to do but look for frames.
     #[inline]
     pub fn is_undisturbed(&self) -> bool {
-        !(self.has_chores || self.has_left || self.bell.is_rung())
+        !(self.has_pending_work || self.has_left || self.bell.is_rung())
     }
 
-    /// Runs at most `budget` frames, and says how many things got done.
-    #[inline(always)]
-    pub fn work<P: Protocols>(&mut self, protocols: &mut P, budget: usize) -> usize {
-        let unwinding = Unwinding(self.shared);
-        let (mut done, mut left) = (0, budget);
-        self.recent_handler.set(None);
-        if FAVOUR_SIZE && P::IS_FULL {
-            self.count_poll();
-        }
-        if self.has_chores || self.bell.is_rung() {
-            done = self.do_chores(protocols, &mut left);
-        }
-        // Lanes take turns, and the one that used up the last budget goes last.
-        let lanes = 2 * self.wire.rings.watched();
-        for _ in 0..lanes {
-            if left == 0 {
-                break;
-            }
-            self.turn = if self.turn + 1 < lanes { self.turn + 1 } else { 0 };
-            let peer = self.wire.rings.watched_at(self.turn / 2);
-            let lane = if self.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply };
-            left -= match lane {
-                Lane::Request if !FAVOUR_SIZE => self.serve_requests(protocols, peer, left),
-                lane => self.serve(protocols, peer, lane, left),
-            };
-        }
-        mem::forget(unwinding);
-        done + (budget - left)
-    }
-
-    #[cold]
-    #[cfg_attr(target_os = "none", inline(never))]
-    fn do_chores<P: Protocols>(&mut self, protocols: &mut P, budget: &mut usize) -> usize {
-        let (bell, mut done) = (self.bell, 0);
-        self.has_chores = false;
-        if bell.is_rung() {
-            self.must_review |= bell.answer().contains(Reasons::PRESENCE);
-            if P::IS_FULL {
-                bell.take_callers(|peer| self.wire.watch(peer));
-            } else if self.wire.rings.watched() < self.wire.rings.entries().len() {
-                (0..self.wire.rings.entries().len()).for_each(|peer| self.wire.watch(peer));
-            }
-        }
-        if self.must_review {
-            done = self.review_presence(protocols);
-        }
-        done + protocols.poll(self, budget)
-    }
-
-    /// As [`Engine::serve`]. A run of one message goes to a loop that is compiled for its handler.
-    #[inline(always)]
-    fn serve_requests(
-        &mut self,
-        protocols: &mut impl Protocols,
-        peer: usize,
-        budget: usize,
-    ) -> usize {
-        let mut left = budget;
-        while left > 0 {
-            let step = left.min(RUN);
-            let ran = self.serve(protocols, peer, Lane::Request, step);
-            left -= ran;
-            if ran < step || left == 0 {
-                break;
-            }
-            let had_handler = self.recent_handler.get().is_some();
-            left -= protocols.repeat(self, peer, left);
-            if had_handler && self.recent_handler.get().is_none() {
-                // A handler has put its request off.
-                break;
-            }
-        }
-        budget - left
-    }
-
-    /// Runs up to `budget` frames of a lane, which is at least one, and says how many.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
-    pub fn serve<P: Protocols>(
-        &mut self,
-        protocols: &mut P,
-        peer: usize,
-        lane: Lane,
-        budget: usize,
-    ) -> usize {
-        let (mut ran, mut outcome, mut finished) = (0, Outcome::Done, None);
-        // Room for a reply lasts until something is sent to the peer.
-        let mut has_room_since = None;
-        while let Some(Entry { channel: Some(channel), peer: entry, .. }) =
-            self.wire.rings.entries_mut().get_mut(peer)
-        {
-            let consumer = &mut channel.incoming[lane as usize];
-            if let Some(arrival) = finished.take() {
-                ran += 1;
-                if consumer.release(arrival) {
-                    self.wire.sender.notify(&mut channel.flags, peer);
-                }
-            }
-            // After a vote, a look at the next slot would only take it from its writer.
-            let next =
-                if outcome == Outcome::Done && ran < budget { consumer.peek() } else { Ok(None) };
-            let Ok(Some(arrival)) = next else {
-                if ran > 0 || outcome != Outcome::Done {
-                    if P::IS_FULL {
-                        let counted = ran as u32 - u32::from(outcome == Outcome::DoneUncounted);
-                        entry.ran = entry.ran.wrapping_add(counted);
-                        self.ledger.end(counted);
-                    }
-                    channel.active = true;
-                    channel.awaits_room = outcome == Outcome::NeedsReplyRoom;
-                }
-                if next.is_err() || outcome == Outcome::Corrupt {
-                    self.sever(peer);
-                }
-                break;
-            };
-            if lane == Lane::Request && (FAVOUR_SIZE || has_room_since != Some(entry.sent)) {
-                has_room_since = entry.has_reply_room(channel).then_some(entry.sent);
-            }
-            let has_reply_room = has_room_since.is_some();
-            // SAFETY: the platform keeps the memory mapped. The frame is released only by this
-            // loop, because protocols cannot poll.
-            let bytes = unsafe { arrival.bytes() };
-            let frame = Frame { from: peer, lane, tag: Tag(arrival.tag), bytes, has_reply_room };
-            outcome = protocols.receive(self, &frame);
-            finished = matches!(outcome, Outcome::Done | Outcome::DoneUncounted).then_some(arrival);
-        }
-        ran
-    }
-
-    /// The upkeep of a large job, which does something every few hundred polls.
-    pub fn tick(&mut self) {
-        if !self.polls.is_multiple_of(POLLS_PER_TICK) {
-            return;
-        }
-        self.publish_counts();
+    /// Has the platform look for deaths, and stops watching silent peers.
+    fn tick(&mut self) {
         self.shared.platform.patrol();
         let watched = self.wire.rings.watched();
-        let Some(upkeep) = &mut self.upkeep else { return };
-        upkeep.looks_since_sweep += watched * POLLS_PER_TICK as usize;
-        if upkeep.looks_since_sweep >= LOOKS_PER_SWEEP {
-            upkeep.looks_since_sweep = 0;
+        self.looks_since_sweep += watched * POLLS_PER_TICK as usize;
+        if self.looks_since_sweep >= LOOKS_PER_SWEEP {
+            self.looks_since_sweep = 0;
             // Looking at one channel costs no more than looking at the bell.
             if watched > 1 {
                 self.sweep(Sweep::Silent);
@@ -204,4 +95,127 @@ impl Engine<'_> {
         };
         self.wire.rings.sweep(which, barrier, |peer| sender.call(peer));
     }
+}
+
+/// Runs at most `budget` frames, and says how many things got done.
+#[inline(always)]
+pub fn poll<'s>(stack: &mut impl Stack<'s>, state: &mut AnyState<'_>, budget: usize) -> usize {
+    leave_on_panic(
+        stack.shared,
+        #[inline(always)]
+        || {
+            // First, as it may bring the credit that pending work is waiting for.
+            if let Some(link) = stack.wire.link() {
+                link.progress();
+            }
+            let mut done = 0;
+            if stack.has_pending_work || stack.bell.is_rung() {
+                done = run_pending_work(stack, state, budget);
+            }
+            let mut left = budget;
+            if stack.wire.link.is_some() {
+                left -= poll_link(stack, state, budget);
+            }
+            left -= poll_rings(stack, state, left);
+            if let Some(link) = stack.wire.link() {
+                link.flush();
+            }
+            done + (budget - left)
+        },
+    )
+}
+
+#[inline(never)]
+fn run_pending_work<'s>(
+    stack: &mut impl Stack<'s>,
+    state: &mut AnyState<'_>,
+    budget: usize,
+) -> usize {
+    let (bell, mut done) = (stack.bell, 0);
+    (stack.has_pending_work, stack.needs_polling) = (false, false);
+    if bell.is_rung() {
+        let reasons = bell.answer();
+        stack.must_review |= reasons.contains(Reasons::PRESENCE);
+        if reasons.contains(Reasons::CALLERS) {
+            let wire = &mut stack.wire;
+            bell.take_callers(wire.rings.entries().len(), |peer| wire.watch(peer));
+        }
+    }
+    if stack.must_review {
+        done = liveness::review(stack);
+    }
+    if stack.is_at_tick() {
+        stack.tick();
+    }
+    done + stack.poll_protocols(state, budget)
+}
+
+#[inline(never)]
+fn poll_link<'s, S: Stack<'s>>(stack: &mut S, state: &mut AnyState<'_>, budget: usize) -> usize {
+    // Rings that are being watched get the other half.
+    let share = match stack.wire.rings.watched() {
+        0 => budget,
+        _ if stack.polls.is_multiple_of(2) => budget / 2,
+        _ => budget.div_ceil(2),
+    };
+    from_link(stack, share, |stack: &mut S, frame| stack.receive(state, frame))
+}
+
+/// Lanes take turns, and the one that used up the last budget goes last.
+#[inline(always)]
+fn poll_rings<'s, S: Stack<'s>>(stack: &mut S, state: &mut AnyState<'_>, budget: usize) -> usize {
+    let (lanes, mut left) = (2 * stack.wire.rings.watched(), budget);
+    for _ in 0..lanes {
+        if left == 0 {
+            break;
+        }
+        stack.turn = if stack.turn + 1 < lanes { stack.turn + 1 } else { 0 };
+        let peer = stack.wire.rings.watched_at(stack.turn / 2);
+        left -= match if stack.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply } {
+            Lane::Request if FAST_PATHS => poll_requests(stack, state, peer, left),
+            lane => poll_lane(stack, state, (peer, lane), left),
+        };
+    }
+    budget - left
+}
+
+#[inline(always)]
+fn poll_lane<'s, S: Stack<'s>>(
+    stack: &mut S,
+    state: &mut AnyState<'_>,
+    lane: (usize, Lane),
+    budget: usize,
+) -> usize {
+    from_ring(
+        stack,
+        lane,
+        budget,
+        #[inline(always)]
+        |stack: &mut S, frame| stack.receive(state, frame),
+    )
+}
+
+/// As [`poll_lane`], but a run of one message goes to a loop that is compiled for its handler.
+#[inline(always)]
+fn poll_requests<'s>(
+    stack: &mut impl Stack<'s>,
+    state: &mut AnyState<'_>,
+    peer: usize,
+    budget: usize,
+) -> usize {
+    let mut left = budget;
+    while left > 0 {
+        let step = left.min(RUN);
+        let ran = poll_lane(stack, state, (peer, Lane::Request), step);
+        left -= ran;
+        if ran < step || left == 0 {
+            break;
+        }
+        let (repeated, is_put_off) = stack.repeat(state, peer, left);
+        left -= repeated;
+        if is_put_off {
+            break;
+        }
+    }
+    budget - left
 }

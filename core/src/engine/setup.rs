@@ -164,7 +164,7 @@ pub struct Setup {
     pub splits_values: bool,
     /// After a loss, `finish` ends the job among the survivors instead of failing. It needs a
     /// platform that shows each loss and each finish to all ranks at once, and restarts no rank
-    /// during `finish`. Bare metal ignores it.
+    /// during `finish`.
     pub keep_going: bool,
 }
 
@@ -207,7 +207,6 @@ impl Setup {
         context * self.ranks + rank
     }
 
-    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn rank_of(&self, endpoint: usize) -> usize {
         endpoint.checked_rem(self.ranks).unwrap_or(0)
     }

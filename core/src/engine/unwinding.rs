@@ -2,14 +2,12 @@
 
 use core::mem;
 
-use super::Engine;
 use super::shared::Shared;
 use crate::transport::presence::Life;
 
-/// Dropped only by a panic. Something is half done, so the rank cannot go on.
-pub(super) struct Unwinding<'a>(pub &'a Shared<'a>);
+struct LeavesJob<'a>(&'a Shared<'a>);
 
-impl Drop for Unwinding<'_> {
+impl Drop for LeavesJob<'_> {
     fn drop(&mut self) {
         self.0.platform.handler_panicked();
         self.0.leave(Life::Lost);
@@ -24,19 +22,19 @@ impl Drop for Aborts {
     }
 }
 
-impl Engine<'_> {
-    /// Runs something that calls hooks outside a poll. A panic ends the rank, as a handler's does.
-    pub fn calling_hooks<R>(&mut self, act: impl FnOnce(&mut Self) -> R) -> R {
-        let unwinding = Unwinding(self.shared);
-        let result = act(self);
-        mem::forget(unwinding);
-        result
-    }
+/// Runs something that calls users' code. A panic leaves work half done, so it ends the rank.
+#[inline(always)]
+pub fn leave_on_panic<R>(shared: &Shared<'_>, act: impl FnOnce() -> R) -> R {
+    let guard = LeavesJob(shared);
+    let result = act();
+    mem::forget(guard);
+    result
+}
 
-    /// Runs something that takes buffers back. A panic aborts, as it must not stop half way.
-    pub fn ending_loans(&mut self, act: impl FnOnce(&mut Self)) {
-        let aborts = Aborts;
-        act(self);
-        mem::forget(aborts);
-    }
+/// Runs something that takes buffers back, which must not stop half way.
+#[inline(always)]
+pub fn abort_on_panic(act: impl FnOnce()) {
+    let guard = Aborts;
+    act();
+    mem::forget(guard);
 }

@@ -1,13 +1,16 @@
 //! The steps of a blocking call between two looks at its condition: spin, yield, then sleep.
 
+use core::mem;
+use core::ops::DerefMut;
 use core::time::Duration;
 
 use super::Engine;
-use super::counters::Counter;
 use super::setup::Wait;
+use super::shared::Shared;
 use crate::blocks::prefetch;
+use crate::counter::Counter;
 use crate::error::{Error, Result};
-use crate::fmt::LOGS;
+use crate::fmt::{LOGS, alert};
 use crate::transport::bell::Bell;
 use crate::transport::platform::NO_CLOCK;
 use crate::transport::rings::Sweep;
@@ -35,7 +38,7 @@ const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 const NAP_DOUBLINGS: u32 = 6;
 const ARMED_NAP_NANOSECONDS: u64 = 200_000;
 
-pub(super) fn nanoseconds(duration: Duration) -> u64 {
+fn nanoseconds(duration: Duration) -> u64 {
     let whole = duration.as_secs().saturating_mul(1_000_000_000);
     whole.saturating_add(duration.subsec_nanos().into())
 }
@@ -56,78 +59,73 @@ impl Timeout {
     }
 }
 
-/// How near a call is to logging that it has waited for long.
+/// Says when a wait has been idle for `Setup::patience`, and so is worth a report.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Patience {
+pub enum StallTimer {
     #[default]
-    Whole,
+    Stopped,
     Until(u64),
-    JustLost,
-    Lost,
+    Reported,
+}
+
+impl StallTimer {
+    /// Starts it if need be, and gives the nanoseconds that are left. That is zero once, and `None`
+    /// from then on, or if nothing is logged.
+    pub fn run(&mut self, shared: &Shared<'_>) -> Option<u64> {
+        let patience = shared.setup.patience().filter(|_| *self != Self::Reported)?;
+        let now = Some(shared.platform.now()).filter(|&now| now != NO_CLOCK)?;
+        let end = match *self {
+            Self::Until(end) => end,
+            _ => now.saturating_add(nanoseconds(patience)),
+        };
+        *self = if now < end { Self::Until(end) } else { Self::Reported };
+        Some(end.saturating_sub(now))
+    }
 }
 
 /// The state of one blocking call.
+#[derive(Default)]
 pub struct Waiter<'s> {
     /// The condition can come true without any bell.
     naps: bool,
     naps_taken: u32,
     empty_polls: u32,
     deadline: Option<u64>,
-    patience: Patience,
-    dozing: Option<Bell<'s>>,
+    stall: StallTimer,
+    has_stalled: bool,
+    /// The context's bell, while it says that the context is about to sleep.
+    announced: Option<Bell<'s>>,
     /// Things done since the context last sent, and its count of sends then.
     unanswered: (usize, u32),
 }
 
-impl Default for Waiter<'_> {
-    #[inline]
-    fn default() -> Self {
-        Self::new(false)
-    }
-}
-
 impl Waiter<'_> {
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
-    fn new(naps: bool) -> Self {
-        Self {
-            naps,
-            naps_taken: 0,
-            empty_polls: 0,
-            deadline: None,
-            patience: Patience::Whole,
-            dozing: None,
-            unanswered: (0, 0),
-        }
-    }
-
     /// For a condition that a plain put can make true.
     pub fn napping() -> Self {
-        Self::new(true)
+        let mut waiter = Self::default();
+        waiter.naps = true;
+        waiter
     }
 
-    /// It says so once.
+    /// Returns `true` once, after the stall timer has run out.
     #[inline]
-    pub fn has_just_lost_patience(&mut self) -> bool {
-        let is_news = LOGS && matches!(self.patience, Patience::JustLost);
-        if is_news {
-            self.patience = Patience::Lost;
-        }
-        is_news
+    pub fn take_stall(&mut self) -> bool {
+        LOGS && self.has_stalled && mem::take(&mut self.has_stalled)
     }
 
     #[inline]
     fn note_progress(&mut self, done: usize, sends: u32) {
         let before = if sends == self.unanswered.1 { self.unanswered.0 } else { 0 };
-        self.unanswered = (before.saturating_add(done), sends);
-        if LOGS && matches!(self.patience, Patience::Until(_)) {
-            self.patience = Patience::Whole;
+        (self.unanswered, self.empty_polls) = ((before.saturating_add(done), sends), 0);
+        if LOGS && matches!(self.stall, StallTimer::Until(_)) {
+            self.stall = StallTimer::Stopped;
         }
+        self.cancel_sleep();
     }
 
     #[inline]
-    fn rouse(&mut self) {
-        if let Some(bell) = self.dozing.take() {
+    fn cancel_sleep(&mut self) {
+        if let Some(bell) = self.announced.take() {
             bell.rouse();
         }
     }
@@ -136,39 +134,59 @@ impl Waiter<'_> {
 impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.rouse();
+        self.cancel_sleep();
     }
 }
 
-impl<'s> Engine<'s> {
-    /// Makes progress for a caller whose condition has just been false.
-    ///
-    /// A sleep takes two calls. The first stops watching, announces the sleep and polls. The caller
-    /// then looks at its condition, and only the second call sleeps. So whatever changed before the
-    /// announcement is seen, and whatever changes after it rings the bell.
-    #[inline]
-    pub fn advance(
-        &mut self,
-        waiter: &mut Waiter<'s>,
-        work: impl FnOnce(&mut Self, usize) -> usize,
-    ) -> Result<()> {
-        if self.timeout.get().is_some() || self.has_spun_out(waiter) {
-            self.idle(waiter)?;
-        }
-        let is_flooded =
-            prefetch::IS_TUNED && waiter.empty_polls == 0 && waiter.unanswered.0 >= FLOOD;
-        let budget = if is_flooded { self.keep_distance() } else { BUDGET };
-        let done = self.poll(|engine| work(engine, budget));
-        if done == 0 {
-            waiter.empty_polls = waiter.empty_polls.saturating_add(1);
-        } else {
-            waiter.note_progress(done, self.ledger.begun());
-            waiter.empty_polls = 0;
-            waiter.rouse();
-        }
-        Ok(())
+/// Makes progress for a caller whose condition has just been false. `poll` takes a budget.
+///
+/// A sleep takes two calls. The first stops watching, announces the sleep and polls. The caller
+/// then looks at its condition, and only the second call sleeps. So whatever changed before the
+/// announcement is seen, and whatever changes after it rings the bell.
+#[inline]
+pub fn advance<'s, S: DerefMut<Target = Engine<'s>>>(
+    stack: &mut S,
+    waiter: &mut Waiter<'s>,
+    poll: impl FnOnce(&mut S, usize) -> usize,
+) -> Result<()> {
+    if stack.timeout.get().is_some() || stack.has_spun_out(waiter) {
+        stack.idle(waiter)?;
     }
+    let is_flooded = prefetch::IS_TUNED && waiter.empty_polls == 0 && waiter.unanswered.0 >= FLOOD;
+    let budget = if is_flooded { stack.keep_distance() } else { BUDGET };
+    match poll(stack, budget) {
+        0 => waiter.empty_polls = waiter.empty_polls.saturating_add(1),
+        done => waiter.note_progress(done, stack.ledger.begun()),
+    }
+    Ok(())
+}
 
+/// Announces a sleep that somebody else will take, and says how many nanoseconds it may last.
+/// That is zero if there is something to poll for, and a nap if that would ring no bell.
+pub fn arm<'s, S: DerefMut<Target = Engine<'s>>>(
+    stack: &mut S,
+    poll: impl FnOnce(&mut S) -> usize,
+) -> Option<u64> {
+    let is_unwatched = stack.stop_watching();
+    stack.bell.doze();
+    let is_deaf = stack.wire.link().is_some_and(|link| !link.can_sleep());
+    let is_quiet = poll(stack) == 0
+        && stack.bell.is_dozing()
+        && (is_deaf || stack.wire.link().is_none_or(|link| link.arm()));
+    if !is_quiet {
+        stack.disarm();
+        return Some(0);
+    }
+    let nap = (is_deaf || stack.needs_polling || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
+    let most = nap.or_else(|| stack.wire.link()?.longest_sleep());
+    shortest([most, stack.time_to_deadline(), stack.report_stalled_handles(), None])
+}
+
+fn shortest(limits: [Option<u64>; 4]) -> Option<u64> {
+    limits.into_iter().flatten().min()
+}
+
+impl<'s> Engine<'s> {
     /// A receiver on a flooding sender's heels takes each cache line from it before it is written,
     /// and both slow down. So it lets the sender get ahead, and gives a budget
     /// that does not catch up.
@@ -183,7 +201,7 @@ impl<'s> Engine<'s> {
         BUDGET.min(distance - FLOOD)
     }
 
-    /// Only then can the next call of [`Engine::advance`] announce a sleep.
+    /// Only then can the next call of [`advance`] announce a sleep.
     #[inline]
     pub fn has_spun_out(&self, waiter: &Waiter<'_>) -> bool {
         waiter.empty_polls >= self.spins()
@@ -204,30 +222,27 @@ impl<'s> Engine<'s> {
         let Some(past_spinning) = waiter.empty_polls.checked_sub(self.spins()) else {
             return Ok(());
         };
-        let (platform, patience_left) = (self.shared.platform, self.patience_left(waiter));
-        if self.link().is_some_and(|link| link.has_been_busy()) {
+        // The stall timer starts when a call first stops spinning.
+        let (platform, until_stall) = (self.shared.platform, waiter.stall.run(self.shared));
+        waiter.has_stalled |= until_stall == Some(0);
+        if self.wire.link().is_some_and(|link| link.has_been_busy()) {
             waiter.empty_polls = 1;
-            waiter.rouse();
-        } else if waiter.dozing.is_some() {
+            waiter.cancel_sleep();
+        } else if let Some(bell) = waiter.announced {
             self.count(Counter::Sleeps);
-            let (bell, most) = (
-                self.bell,
-                [self.nap(waiter), time_left, patience_left, self.time_to_deadline()]
-                    .into_iter()
-                    .flatten()
-                    .min(),
-            );
-            if let Some(link) = self.link().filter(|link| link.can_sleep()) {
+            let most =
+                shortest([self.nap(waiter), time_left, until_stall, self.time_to_deadline()]);
+            if let Some(link) = self.wire.link().filter(|link| link.can_sleep()) {
                 link.sleep(bell, most);
                 platform.patrol();
             } else {
                 platform.sleep(bell, most);
             }
-            waiter.rouse();
+            waiter.cancel_sleep();
         } else if self.wait == Wait::Sleep && past_spinning >= YIELDS {
             if self.stop_watching() {
                 self.bell.doze();
-                waiter.dozing = Some(self.bell);
+                waiter.announced = Some(self.bell);
             } else {
                 // A request is being held, and each try costs a system-wide barrier.
                 waiter.empty_polls = 1;
@@ -240,35 +255,13 @@ impl<'s> Engine<'s> {
         Ok(())
     }
 
-    /// Announces a sleep that somebody else will take, and says how many nanoseconds it may last.
-    /// That is zero if there is something to poll for, and a nap if it would ring no bell.
-    pub fn arm(&mut self, poll: impl FnOnce(&mut Self) -> usize) -> Option<u64> {
-        let is_unwatched = self.stop_watching();
-        self.bell.doze();
-        let is_deaf = self.link().is_some_and(|link| !link.can_sleep());
-        let is_quiet = poll(self) == 0
-            && self.bell.is_dozing()
-            && (is_deaf || self.link().is_none_or(|link| link.arm()));
-        if !is_quiet {
-            self.bell.rouse();
-            return Some(0);
-        }
-        let nap = (is_deaf || self.restless || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
-        let most = nap.or_else(|| self.link()?.longest_sleep());
-        [most, self.time_to_deadline(), self.report_stalled_handles()].into_iter().flatten().min()
-    }
-
-    /// Calls off the sleep that [`Engine::arm`] announced, so that peers stop waking it.
+    /// Calls off the sleep that [`arm`] announced, so that peers stop waking it.
     pub fn disarm(&mut self) {
         self.bell.rouse();
     }
 
     /// Says whether it worked: a channel with work stays watched.
     fn stop_watching(&mut self) -> bool {
-        if self.wire.rings.entries().len() == 1 && self.shared.setup.ranks > 1 {
-            // An agent's lone peer is polled without being listed, and only those listed are swept.
-            self.wire.rings.watch(0);
-        }
         self.sweep(Sweep::All);
         self.wire.rings.watched() == 0 && !self.must_review
     }
@@ -277,20 +270,23 @@ impl<'s> Engine<'s> {
         let nanoseconds = FIRST_NAP_NANOSECONDS << waiter.naps_taken;
         waiter.naps_taken = NAP_DOUBLINGS.min(waiter.naps_taken + 1);
         let is_deaf = self.wire.link.as_ref().is_some_and(|link| !link.can_sleep());
-        (waiter.naps || self.restless || is_deaf).then_some(nanoseconds)
+        (waiter.naps || self.needs_polling || is_deaf).then_some(nanoseconds)
     }
 
-    /// The clock starts when a call first stops spinning.
-    fn patience_left(&self, waiter: &mut Waiter<'_>) -> Option<u64> {
-        let patience =
-            self.shared.setup.patience().filter(|_| waiter.patience != Patience::Lost)?;
-        let now = Some(self.shared.platform.now()).filter(|&now| now != NO_CLOCK)?;
-        let end = match waiter.patience {
-            Patience::Until(end) => end,
-            _ => now.saturating_add(nanoseconds(patience)),
-        };
-        waiter.patience = if now < end { Patience::Until(end) } else { Patience::JustLost };
-        Some(end.saturating_sub(now))
+    /// Logs that the stall timer has run out on a wait for `what`.
+    #[cold]
+    pub fn report_stall(&self, what: &'static str) {
+        let (setup, context) = (self.shared.setup, self.context);
+        let waited = setup.patience().unwrap_or_default().as_millis() as u64;
+        alert!(
+            setup,
+            Some(what),
+            "rank {}, context {}, has waited {} ms for {}",
+            setup.rank,
+            context,
+            waited,
+            what
+        );
     }
 
     /// The clock starts when a call first has to wait, so that call always polls at least once.

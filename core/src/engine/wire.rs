@@ -1,18 +1,21 @@
 //! The peer table, and the sending of frames over each peer's route.
 #![allow(unsafe_code)]
 
-use super::backlog::Backlogged;
-use super::counters::{Counter, Ledger};
 use super::frame::Tag;
-use super::shared::Shared;
-use crate::blocks::FAVOUR_SIZE;
-use crate::blocks::gather::{copy_by_words, gather, gather_by, total_len};
+use super::ledger::Ledger;
+use super::shared::{Claim, Shared};
+use crate::blocks::FAST_PATHS;
+use crate::blocks::gather::{gather, gather_by, total_len};
 use crate::blocks::storage::room_for;
 use crate::blocks::streaming::Stores;
+use crate::counter::Counter;
 use crate::error::{Error, Result};
+use crate::protocol_set::Protocols;
 use crate::transport::Lane;
+use crate::transport::card::CardPort;
 use crate::transport::channel::{Channel, WatchFlags};
 use crate::transport::link::{Envelope, Link};
+use crate::transport::network::Ports;
 use crate::transport::platform::Route;
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Vacancy;
@@ -26,17 +29,15 @@ pub struct Peer {
     /// Its route has been looked up in this epoch.
     pub(super) routed: bool,
     /// It is gone, all that it sent has run, and the protocols have heard.
-    pub(super) parted: bool,
+    pub(super) is_disconnected: bool,
     /// It was lost, and the user has yet to hear.
     pub(super) unreported: bool,
-    /// Entries on the retry list, which new requests must not overtake.
-    pub(super) stalled: u32,
-    /// Bare metal has none.
-    pub(super) backlog: [Backlogged; !FAVOUR_SIZE as usize],
+    /// Accepted work that is waiting for room, and that new requests must not overtake.
+    pub stalled: u32,
     /// The retry pass in which it last had no room.
     pub(super) full_in_pass: u32,
     /// Counted frames sent to it, and run from it.
-    pub(super) sent: u32,
+    pub sent: u32,
     pub(super) ran: u32,
 }
 
@@ -97,7 +98,7 @@ impl Sender<'_> {
     /// Follows every write that `peer` has to see.
     #[inline]
     pub fn notify(&self, flags: &mut WatchFlags, peer: usize) {
-        if FAVOUR_SIZE || !flags.surely_noticed() {
+        if !flags.surely_noticed() {
             self.notify_slowly(flags, peer);
         }
     }
@@ -130,11 +131,9 @@ pub struct Wire<'s> {
     pub(super) rings: Rings<'s, Peer>,
     pub(super) sender: Sender<'s>,
     pub(super) link: Option<&'s mut dyn Link>,
-    /// Takes a frame that no ring did. It changes with the link, whose code firmware can then omit.
-    send_otherwise: SendParts,
+    /// Holds the longest frame, for those that the link copies out.
+    pub(super) link_buffer: &'s mut [u8],
 }
-
-type SendParts = fn(&mut Wire<'_>, usize, Place, Tag, &[&[u8]]) -> Result<()>;
 
 impl<'s> Wire<'s> {
     pub const fn room_for(endpoints: usize) -> usize {
@@ -153,8 +152,48 @@ impl<'s> Wire<'s> {
             entry.peer.presence.epoch = shared.presence_of(peer).epoch;
         }
         let sender = Sender { endpoint, shared, ledger };
-        let send_otherwise: SendParts = |wire, peer, _, _, _| Err(wire.refusal(peer));
-        Self { rings: Rings::new(entries), sender, link: None, send_otherwise }
+        Self { rings: Rings::new(entries), sender, link: None, link_buffer: &mut [] }
+    }
+
+    /// Attaches the link that the platform has for this context, and gives its card.
+    pub(super) fn join_network(&mut self, claim: Claim) -> Option<CardPort<'s>> {
+        let ports = self.sender.shared.platform.network()?.open(claim.context())?;
+        let Ports { mut link, mut frame, card, mut card_storage } = ports;
+        // SAFETY: the claim makes this the context's one call, so `Network` promises them to us
+        // alone while the platform exists. The card stops before its storage goes.
+        unsafe {
+            self.attach_link(link.as_mut(), frame.as_mut());
+            Some(CardPort::new(card?.as_mut(), card_storage.as_mut()))
+        }
+    }
+
+    /// `buffer` holds the longest frame.
+    pub fn attach_link(&mut self, link: &'s mut dyn Link, buffer: &'s mut [u64]) {
+        (self.link, self.link_buffer) = (Some(link), bytemuck::cast_slice_mut(buffer));
+    }
+
+    #[inline]
+    pub fn link(&mut self) -> Option<&mut (dyn Link + 's)> {
+        self.link.as_deref_mut()
+    }
+
+    /// The protocols that a peer serves, once it has shown them.
+    #[inline]
+    pub fn protocols_of(&self, peer: usize) -> Option<Protocols> {
+        self.link.as_ref().map_or(Some(Protocols::all()), |link| link.protocols_of(peer))
+    }
+
+    /// Refuses a request of a protocol that the peer is known to lack.
+    pub fn require(&self, peer: usize, protocol: Protocols) -> Result<()> {
+        if self.protocols_of(peer).is_none_or(|theirs| theirs.contains(protocol)) {
+            return Ok(());
+        }
+        Err(Error::PeerLacksProtocol { protocol, rank: self.sender.shared.setup.rank_of(peer) })
+    }
+
+    #[inline]
+    pub fn has_ring_to(&self, peer: usize) -> bool {
+        self.rings.entries().get(peer).is_some_and(|entry| entry.channel.is_some())
     }
 
     #[inline]
@@ -167,13 +206,32 @@ impl<'s> Wire<'s> {
         self.rings.entries_mut().get_mut(peer)
     }
 
+    /// Enters frames from a peer in the ledger, as having run.
+    #[inline(always)]
+    pub(super) fn count_run(&mut self, peer: usize, frames: u32) {
+        if frames != 0 {
+            self.update(peer, |entry| entry.ran = entry.ran.wrapping_add(frames));
+            self.sender.ledger.end(frames);
+        }
+    }
+
+    /// Holds new requests to a peer back behind work that is waiting, until [`Wire::unstall`].
+    pub fn stall(&mut self, peer: usize) {
+        self.update(peer, |entry| entry.stalled += 1);
+    }
+
+    pub fn unstall(&mut self, peer: usize) {
+        self.update(peer, |entry| entry.stalled -= 1);
+    }
+
+    #[inline]
     pub(super) fn update(&mut self, peer: usize, change: impl FnOnce(&mut Peer)) {
         if let Some(entry) = self.entry(peer) {
             change(&mut entry.peer);
         }
     }
 
-    /// The fast path: sends a frame if there is a ring to the peer that takes it.
+    /// The steps of [`Wire::send`] for a ring alone, to be inlined. `false` leaves the frame to `send`.
     #[inline(always)]
     pub fn send_on_ring(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> bool {
         // Read ahead of the stores. Where a load cannot pass a store whose address is unknown, as
@@ -199,42 +257,13 @@ impl<'s> Wire<'s> {
         false
     }
 
-    /// As [`Wire::send`], for one part that fits its slot. Firmware that sends no more links no more.
-    #[inline(never)]
-    pub fn send_in_slot(&mut self, peer: usize, place: Place, tag: Tag, part: &[u8]) -> Result<()> {
-        self.route(peer);
-        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
-            && let Some(channel) = &mut entry.channel
-            && entry.peer.admits(place)
-            && let Some(mut vacancy) =
-                channel.outgoing[place.lane() as usize].reserve_slot(part.len())
-        {
-            entry.peer.count_sent(place, self.sender.ledger);
-            copy_by_words(vacancy.bytes(), part);
-            vacancy.publish(tag.0, part.len());
-            self.sender.notify(&mut channel.flags, peer);
-            return Ok(());
-        }
-        (self.send_otherwise)(self, peer, place, tag, &[part])
-    }
-
     /// Sends a frame within the geometry's limit now, or does nothing.
     pub fn send(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> Result<()> {
-        self.route(peer);
-        if self.send_on_ring(peer, place, tag, parts) {
-            return Ok(());
-        }
-        (self.send_otherwise)(self, peer, place, tag, parts)
-    }
-
-    pub(super) fn attach_link(&mut self, link: &'s mut dyn Link) {
-        self.link = Some(link);
-        self.send_otherwise = |wire, peer, place, tag, parts| {
-            let mut room = wire.reserve(peer, place, total_len(parts))?;
-            gather(room.bytes(), parts);
-            room.commit(tag, total_len(parts));
-            Ok(())
-        };
+        let len = total_len(parts);
+        let mut room = self.reserve(peer, place, len)?;
+        room.gather(parts);
+        room.commit(tag, len);
+        Ok(())
     }
 
     /// Starts fetching the slot of the next request to a peer.
@@ -243,16 +272,6 @@ impl<'s> Wire<'s> {
         if let Some(Entry { channel: Some(channel), .. }) = self.entry(peer) {
             channel.outgoing[Lane::Request as usize].prefetch(0);
         }
-    }
-
-    /// Why a peer has just refused a frame.
-    fn refusal(&self, peer: usize) -> Error {
-        let life = match self.rings.entries().get(peer) {
-            // Without rings or a link, nothing will ever reach it.
-            Some(entry) if entry.channel.is_some() || entry.peer.parted => entry.peer.presence.life,
-            _ => Life::Lost,
-        };
-        self.sender.refusal(peer, life)
     }
 
     /// Room on any route for a frame of up to `len` bytes, which is within the geometry's limit.
@@ -302,7 +321,7 @@ impl<'s> Wire<'s> {
 fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
     entry.peer.routed = true;
     let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);
-    let has_barrier = !FAVOUR_SIZE && platform.has_system_barrier();
+    let has_barrier = platform.has_system_barrier();
     if let Route::Rings { outgoing, incoming } =
         platform.route(sender.endpoint, peer, entry.peer.presence.epoch)
     {
@@ -338,6 +357,17 @@ impl Room<'_> {
                 link.buffer(*envelope).get_mut(..envelope.len).unwrap_or_default()
             }
         }
+    }
+
+    /// Copies the parts to the front of the reserved bytes, in the way that suits the route.
+    #[inline]
+    pub fn gather(&mut self, parts: &[&[u8]]) {
+        match &mut self.carrier {
+            Carrier::Ring(vacancy, _) if FAST_PATHS => {
+                gather_by(vacancy.bytes(), parts, |to, from| self.entry.stores.copy(to, from))
+            }
+            _ => gather(self.bytes(), parts),
+        };
     }
 
     /// Copies to the reserved bytes from `at` on, in the way that suits the route.

@@ -33,7 +33,8 @@ impl<'s> Bell<'s> {
     /// The state word's value for as long as the owner should stay asleep.
     pub const ASLEEP: u32 = 1;
 
-    /// A bell with one bit in `callers` for each endpoint of the job.
+    /// A bell with one bit in `callers` for each endpoint of the job. With no `callers`, its owner
+    /// polls every peer once any has called, which suits a few peers.
     pub fn new(state: &'s AtomicU32, callers: &'s [AtomicU32]) -> Self {
         Self { state, callers }
     }
@@ -45,7 +46,6 @@ impl<'s> Bell<'s> {
 
     /// Rings, and says whether the caller has to wake the owner.
     #[must_use]
-    #[cfg_attr(target_os = "none", inline(never))]
     pub fn ring(&self, reasons: Reasons) -> bool {
         // Releases the news to the acquire in `answer`.
         self.state.fetch_or(reasons.bits(), RELEASE) & Self::ASLEEP != 0
@@ -81,8 +81,11 @@ impl<'s> Bell<'s> {
         Reasons::from_bits_truncate(self.state.swap(0, ACQUIRE))
     }
 
-    #[doc(hidden)]
-    pub fn take_callers(&self, mut each: impl FnMut(usize)) {
+    /// Gives each endpoint that has called. A bell without a bitmap gives all of them.
+    pub(crate) fn take_callers(&self, endpoints: usize, mut each: impl FnMut(usize)) {
+        if self.callers.is_empty() {
+            (0..endpoints).for_each(&mut each);
+        }
         for (number, word) in self.callers.iter().enumerate() {
             // Acquires from the release in `call`.
             let mut bits = if word.load(RELAXED) == 0 { 0 } else { word.swap(0, ACQUIRE) };

@@ -1,6 +1,7 @@
 //! Hardware that puts and gets by itself, between registered memory.
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use bitflags::bitflags;
@@ -141,6 +142,22 @@ pub unsafe trait Card: Send {
 
     /// Closes the link to a rank: its operations stop, and are never reaped. Later ones may fail.
     fn abort(&mut self, rank: usize);
+}
+
+/// A card, with storage for its bounce buffers that lasts for as long as the card may use them.
+pub struct CardPort<'s>(&'s mut dyn Card, &'s mut [MaybeUninit<u8>]);
+
+impl<'s> CardPort<'s> {
+    /// # Safety
+    /// The storage stays mapped, and is used for nothing else, until the card has stopped or its
+    /// context has closed.
+    pub unsafe fn new(card: &'s mut dyn Card, storage: &'s mut [MaybeUninit<u8>]) -> Self {
+        Self(card, storage)
+    }
+
+    pub fn into_parts(self) -> (&'s mut dyn Card, &'s mut [MaybeUninit<u8>]) {
+        (self.0, self.1)
+    }
 }
 
 #[cfg(test)]

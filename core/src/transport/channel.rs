@@ -9,8 +9,8 @@ use core::ptr::NonNull;
 
 use super::Lane;
 use super::ring::{CONTROL_WORDS, Consumer, Geometry, Producer, Word};
+use crate::blocks::prefetch;
 use crate::blocks::sync::{RELAXED, full_fence, light_fence};
-use crate::blocks::{FAVOUR_SIZE, prefetch};
 
 /// The receiver polls, and will run a system-wide barrier before it stops.
 const WATCHED: u32 = 1;
@@ -86,9 +86,6 @@ impl Channel {
 
     #[inline]
     pub fn has_frames(&self) -> bool {
-        if FAVOUR_SIZE {
-            return self.incoming.iter().any(Consumer::is_ready);
-        }
         self.incoming[0].is_ready() | self.incoming[1].is_ready()
     }
 
@@ -154,7 +151,7 @@ impl WatchFlags {
     }
 
     pub(super) fn watch(&self) {
-        let has_barrier = !FAVOUR_SIZE && self.needs_no_fence == WATCHED;
+        let has_barrier = self.needs_no_fence == WATCHED;
         self.set_ours(if has_barrier { WATCHED } else { WATCHED_WITH_FENCES });
     }
 

@@ -23,6 +23,15 @@ pub struct Envelope {
     pub len: usize,
 }
 
+impl Envelope {
+    /// Whether it carries a user's message. The other protocols have answers of their own, so
+    /// [`Link::is_draining`] need not wait for them.
+    pub const fn is_message(&self) -> bool {
+        // The tag's top four bits are its protocol.
+        self.tag >> 28 == 0
+    }
+}
+
 /// A frame that runs where its link has it, so that it need not be copied.
 pub struct Loan(NonNull<[u8]>);
 
@@ -64,7 +73,6 @@ pub trait Link: Send {
 
     /// Whether it has moved data since it was last asked, such as a peer's puts, which bring no
     /// frame. A context does not give way or sleep while that goes on.
-    #[doc(hidden)]
     fn has_been_busy(&mut self) -> bool {
         false
     }
@@ -75,13 +83,11 @@ pub trait Link: Send {
     }
 
     /// As [`Link::commit_lazily`], for a full chunk of a transfer, which more are likely to follow.
-    #[doc(hidden)]
     fn commit_in_bulk(&mut self, envelope: Envelope) {
         self.commit(envelope);
     }
 
     /// Sends what [`Link::commit_in_bulk`] has left waiting, as no more follows.
-    #[doc(hidden)]
     fn send_bulk(&mut self) {}
 
     /// Each poll begins with this.
@@ -110,7 +116,6 @@ pub trait Link: Send {
 
     /// For a peer that has messages alone, and so cannot `quiesce`: whether it has run all requests
     /// so far, and what they sent back has been released. Ask again after each poll.
-    #[doc(hidden)]
     fn is_quiet_with(&mut self, peer: usize) -> bool {
         let _ = peer;
         true

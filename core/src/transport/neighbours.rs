@@ -6,7 +6,6 @@ use core::ptr::NonNull;
 /// How a copy gets at a rank's exposed memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub enum Reach {
     /// It does not, or another path is quicker.
     None,
@@ -24,7 +23,6 @@ pub enum Reach {
 ///   one.
 /// - A rank that can reach another's memory sees that rank's board, and is seen by it.
 /// - `reach` and `has_ended` tell the truth.
-#[doc(hidden)]
 pub unsafe trait Neighbours: Sync {
     /// Where a rank's board is mapped, if it is.
     fn board(&self, rank: usize) -> Option<NonNull<u8>>;

@@ -8,7 +8,6 @@ use super::card::Card;
 use super::link::Link;
 
 /// What one context reaches other hosts with.
-#[doc(hidden)]
 pub struct Ports {
     /// Carries its frames.
     pub link: NonNull<dyn Link>,
@@ -26,7 +25,6 @@ pub struct Ports {
 /// What it gives for a context is that context's alone, for as long as the platform exists. A card
 /// has stopped before its storage goes, and every rank's pinner belongs to that kind of card. After
 /// [`Network::stop`], nothing of it uses a key, or memory that was pinned.
-#[doc(hidden)]
 pub unsafe trait Network: Sync {
     /// It is called at most once for each context.
     fn open(&self, context: usize) -> Option<Ports>;

@@ -70,7 +70,6 @@ pub unsafe trait Platform: Sync {
 
     /// Blocks a caller that waits for another, such as the holder of `endpoint`'s lock, for at most
     /// `nanoseconds`. Unlike [`Platform::give_way`], it lets tasks of lower priority run.
-    #[doc(hidden)]
     fn pause(&self, endpoint: usize, nanoseconds: u64) {
         let (_, state) = (endpoint, AtomicU32::default());
         let unrung = Bell::new(&state, &[]);
@@ -79,7 +78,6 @@ pub unsafe trait Platform: Sync {
     }
 
     /// From now on, others may [`Platform::pause`] for `endpoint` while its owner sleeps.
-    #[doc(hidden)]
     fn expect_pauses(&self, endpoint: usize) {
         let _ = endpoint;
     }
@@ -137,13 +135,11 @@ pub unsafe trait Platform: Sync {
     fn check_lives(&self) {}
 
     /// The ranks whose exposed memory a copy may reach. Without them, only this rank's own.
-    #[doc(hidden)]
     fn neighbours(&self) -> Option<&dyn Neighbours> {
         None
     }
 
     /// Where contexts get their links and cards from, unless users attach them.
-    #[doc(hidden)]
     fn network(&self) -> Option<&dyn Network> {
         None
     }
@@ -155,18 +151,10 @@ pub unsafe trait Platform: Sync {
     /// Called now and then while a context is idle, for a platform that has to look for deaths.
     fn patrol(&self) {}
 
-    /// The only peer of a direct window has sent a corrupt frame in this epoch, and has to be told
-    /// that nothing more of it will run.
-    #[doc(hidden)]
-    fn dismiss_peer(&self, epoch: u32) {
-        let _ = epoch;
-    }
-
     /// Makes this rank's presence finished or lost, for itself and for its peers.
     fn leave(&self, life: Life);
 
     /// Hands over a context's counters as it closes, in the order of `Counter::ALL`.
-    #[doc(hidden)]
     fn report(&self, context: usize, counters: &[u64]) {
         let _ = (context, counters);
     }

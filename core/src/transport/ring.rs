@@ -15,7 +15,6 @@
 use core::ptr::NonNull;
 use core::slice;
 
-use crate::blocks::power::PowerOfTwo;
 use crate::blocks::prefetch;
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 
@@ -53,8 +52,8 @@ fn mark(position: u32) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     slot_mask: u16,
-    area: PowerOfTwo,
-    payload: PowerOfTwo,
+    area: u32,
+    payload: u32,
 }
 
 impl Geometry {
@@ -69,8 +68,7 @@ impl Geometry {
         }
         // Credit held back stays under a quarter of the area, and a frame with its padding needs
         // at most two of the largest. So a drained lane has room for any frame.
-        let (area, payload) =
-            (PowerOfTwo::new(4 * payload as u32), PowerOfTwo::new(payload as u32));
+        let (area, payload) = (4 * payload as u32, payload as u32);
         Some(Self { slot_mask: (slots - 1) as u16, area, payload })
     }
 
@@ -80,15 +78,14 @@ impl Geometry {
         if bytes.count_ones() > 1 || bytes > 1 << 26 {
             return None;
         }
-        let area =
-            if bytes as u32 > self.area() { PowerOfTwo::new(bytes as u32) } else { self.area };
+        let area = if bytes as u32 > self.area() { bytes as u32 } else { self.area };
         Some(Self { area, ..self })
     }
 
     /// The longest frame.
     #[inline]
     pub const fn max_frame(self) -> usize {
-        self.payload.get() as usize + FRAME_OVERHEAD
+        self.payload as usize + FRAME_OVERHEAD
     }
 
     #[inline(always)]
@@ -98,7 +95,7 @@ impl Geometry {
 
     #[inline(always)]
     const fn area(self) -> u32 {
-        self.area.get()
+        self.area
     }
 
     #[doc(hidden)]
@@ -377,22 +374,6 @@ impl Producer {
             position,
             payload,
         })
-    }
-
-    /// As [`Producer::reserve`], for a frame that fits its slot and so needs no area.
-    #[inline(always)]
-    pub fn reserve_slot(&mut self, len: usize) -> Option<Vacancy<'_>> {
-        let end = &mut self.0;
-        if !end.knows_of_slot() {
-            // Acquires as `has_room` does.
-            end.credited_slots = end.credit()[SLOT_CREDIT].load(ACQUIRE);
-        }
-        if len > INLINE_BYTES || !end.knows_of_slot() {
-            return None;
-        }
-        let (slot, position, payload) =
-            (end.slot_start().cast(), end.slots, end.payload(len as u32)?);
-        Some(Vacancy { end, slot, position, payload })
     }
 
     /// Whether there is a slot, and the area is free up to `area_end`.

@@ -24,7 +24,7 @@ use standpipe::firehose::Amount;
 use standpipe_tests::sim::{Plan, seeds, simulate};
 
 use self::actor::Actor;
-use self::model::{KILLS, Model};
+use self::model::Model;
 use self::reach::Reach;
 
 /// `cargo xtask campaign` multiplies it.
@@ -84,7 +84,6 @@ fn mixed_operations_match_a_model_through_every_fault() {
     let (total, failed) = found.into_inner().unwrap();
     assert!(failed.is_empty(), "these seeds failed, as printed above: {failed:?}");
     println!("{} seeds reached:\n{total}", seeds.len());
-    let mut missed = total.missed();
-    missed.retain(|event| KILLS || !event.contains("a kill"));
+    let missed = total.missed();
     assert!(seeds.len() == 1 || missed.is_empty(), "not reached: {missed:?}");
 }

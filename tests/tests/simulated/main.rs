@@ -7,8 +7,6 @@ mod campaign;
 mod cards;
 mod death;
 mod flushes;
-// Bare metal has no roll call.
-#[cfg(not(favour_size))]
 mod frames;
 mod restart;
 mod scale;

@@ -2,7 +2,7 @@
 
 use super::side::{Side, Walk};
 use super::{SharedBytes, kernel};
-use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::FAST_PATHS;
 
 /// A transpose goes in squares of this many runs a side, whose lines stay in the nearest cache.
 const SQUARE: usize = 16;
@@ -95,7 +95,7 @@ unsafe fn copy<const IS_PUT: bool>(shared: Side, private: Side, len: usize, coun
             return one::<IS_PUT>(shared.start, private.start, len);
         }
         let turns = private.strides[1].unsigned_abs() < private.strides[0].unsigned_abs();
-        if FAVOUR_SIZE || !turns || counts[1] == 1 || len >= LINE {
+        if !FAST_PATHS || !turns || counts[1] == 1 || len >= LINE {
             return rows::<IS_PUT>(shared, private, len, counts);
         }
         transpose::<IS_PUT>(shared, private, len, counts);
@@ -141,7 +141,7 @@ unsafe fn rows<const IS_PUT: bool>(shared: Side, private: Side, len: usize, coun
     // SAFETY: the same runs, with a length that the compiler knows if it is a common one.
     unsafe {
         match len {
-            _ if FAVOUR_SIZE => each::<IS_PUT>(shared, private, len, counts),
+            _ if !FAST_PATHS => each::<IS_PUT>(shared, private, len, counts),
             1 => each::<IS_PUT>(shared, private, 1, counts),
             2 => each::<IS_PUT>(shared, private, 2, counts),
             4 => each::<IS_PUT>(shared, private, 4, counts),
@@ -156,7 +156,7 @@ unsafe fn rows<const IS_PUT: bool>(shared: Side, private: Side, len: usize, coun
 unsafe fn each<const IS_PUT: bool>(shared: Side, private: Side, len: usize, counts: [usize; 2]) {
     let (their_stride, our_stride) = (shared.strides[0], private.strides[0]);
     // The compiler unrolls no loop that has assembly in it.
-    let fours = if FAVOUR_SIZE || len > 16 { 0 } else { counts[0] / 4 };
+    let fours = if !FAST_PATHS || len > 16 { 0 } else { counts[0] / 4 };
     for outer in 0..counts[1] {
         let (mut theirs, mut ours) = (shared.at([0, outer]).start, private.at([0, outer]).start);
         macro_rules! step {
@@ -184,7 +184,7 @@ unsafe fn one<const IS_PUT: bool>(shared: *mut u8, private: *mut u8, len: usize)
     // SAFETY: each part is inside the run.
     unsafe {
         // Two words that may overlap are quicker than a call.
-        if (9..=16).contains(&len) && !FAVOUR_SIZE {
+        if (9..=16).contains(&len) && FAST_PATHS {
             whole::<IS_PUT>(shared, private, 8);
             whole::<IS_PUT>(shared.add(len - 8), private.add(len - 8), 8);
         } else {

@@ -8,19 +8,38 @@ mod service;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-pub use self::service::receive;
-use super::transfers::cursor::{Path, cursor};
-use super::transfers::{Transfer, expect_answer, native, planner};
+use super::operations::Kind;
+use super::transfers::{Path, Transfer, chunker, cursor, order, planner};
+use super::{Bytes, Part, Protocol};
 use crate::blocks::copy::{Change, SharedBytes, Update};
 use crate::blocks::number::Class;
-use crate::engine::Engine;
-use crate::engine::counters::Counter;
-use crate::engine::descriptors::Ticket;
+use crate::counter::Counter;
 use crate::engine::frame::Tag;
-use crate::engine::regions::Span;
+use crate::engine::operations::{self, Slots, Ticket};
+use crate::engine::setup::Setup;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
-use crate::transport::card::Capabilities;
+use crate::protocol_set::Protocols;
+use crate::protocols::Worker;
+use crate::protocols::memory::Span;
+use crate::transport::ring::Geometry;
+
+pub static HOOKS: Protocol = Protocol {
+    bytes: Some(bytes),
+    share: Some(|client, carver| {
+        client.slots.updates = Slots::carve(client.descriptors?, carver)?;
+        Some(())
+    }),
+    receive: Some(|worker, _, frame| service::receive(worker, frame)),
+    ..Protocol::new(Part::Atomics)
+};
+
+static BY_PROCESSOR: Kind = Kind { resume, close: Some(planner::close) };
+static BY_CARD: Kind = Kind { resume: resume_by_card, close: Some(planner::close) };
+
+pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
+    Bytes { client: Slots::<Update>::room_for(setup), ..Bytes::NONE }
+}
 
 pub const PROTOCOL: u8 = 4;
 
@@ -47,15 +66,19 @@ struct Answer {
     old: u64,
 }
 
-/// An update as three words, the first of which has 16 bits.
-fn encode(update: Update) -> [u64; 3] {
-    [update.change as u64 | (update.class as u64) << 8, update.operand, update.expected]
+/// An update's change and class, as a request's tag has them.
+fn encode(update: Update) -> u16 {
+    update.change as u16 | (update.class as u16) << 8
 }
 
-fn decode([kind, operand, expected]: [u64; 3]) -> Option<Update> {
-    let (change, class) =
-        (*Change::ALL.get(kind as usize & 0xFF)?, *Class::ALL.get(kind as usize >> 8)?);
-    Some(Update { change, operand, expected, class })
+fn decode(number: u16, operand: u64, expected: u64) -> Option<Update> {
+    let [change, class] = number.to_le_bytes().map(usize::from);
+    Some(Update {
+        change: *Change::ALL.get(change)?,
+        operand,
+        expected,
+        class: *Class::ALL.get(class)?,
+    })
 }
 
 /// Whether a card could make that change to a number.
@@ -67,41 +90,38 @@ pub fn suits_a_card(change: Change, class: Class) -> bool {
 }
 
 /// Whether this context's card has atomics on every rank's memory, its own included.
-pub fn has_card(engine: &Engine<'_>) -> bool {
-    let Some(pins) = engine.pins.as_deref() else { return false };
-    let needs = Capabilities::ATOMICS | Capabilities::SEGMENTS;
-    pins.queue.as_ref().is_some_and(|queue| queue.limits.capabilities.contains(needs))
-        && pins.remote.budget.loopback
-        && pins.remote.share != 0
-        && !engine.shared.setup.force_messages
+pub fn has_card(worker: &Worker<'_>) -> bool {
+    worker.transfers.backend_has_atomics
 }
 
 /// Whether some rank's segment is out of this processor's reach.
-pub fn has_use_for_card(engine: &Engine<'_>) -> bool {
-    (0..engine.ranks).any(|rank| engine.shared.platform.segment(rank).is_none())
+pub fn has_use_for_card(worker: &Worker<'_>) -> bool {
+    (0..worker.ranks).any(|rank| worker.shared.platform.segment(rank).is_none())
 }
 
 /// The mapped path: a bounds check and an instruction. It gives the old bits if it applied.
 #[inline(always)]
-pub fn apply_directly(engine: &Engine<'_>, word: Span, update: Update) -> Option<u64> {
-    let (memory, watchers) = engine.regions.direct_word(word)?;
-    let old = apply_and_wake(engine, memory, update, || engine.wake(word.rank as usize, watchers))?;
-    engine.count(Counter::AtomicsMapped);
+pub fn apply_directly(worker: &Worker<'_>, word: Span, update: Update) -> Option<u64> {
+    let (memory, watchers) = worker.memory.direct_word(word)?;
+    let old = apply_and_wake(worker, memory, update, || {
+        worker.memory.wake(word.rank as usize, watchers)
+    })?;
+    worker.count(Counter::AtomicsMapped);
     Some(old)
 }
 
-fn apply(engine: &Engine<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
-    apply_and_wake(engine, memory, update, || engine.wake_watchers(word.rank as usize))
+fn apply(worker: &Worker<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
+    apply_and_wake(worker, memory, update, || worker.memory.wake_watchers(word.rank as usize))
 }
 
 #[inline(always)]
 fn apply_and_wake(
-    engine: &Engine<'_>,
+    worker: &Worker<'_>,
     memory: SharedBytes<'_>,
     update: Update,
     wake: impl FnOnce(),
 ) -> Option<u64> {
-    let old = engine.fences.update(memory.word()?, update);
+    let old = worker.memory.fences.update(memory.word()?, update);
     if update.change != Change::Get {
         wake();
     }
@@ -111,72 +131,82 @@ fn apply_and_wake(
 /// Checks an operation, and carries it out if this processor can, now. `None` leaves it for
 /// [`launch`].
 pub fn try_apply(
-    engine: &Engine<'_>,
+    worker: &Worker<'_>,
     word: Span,
     update: Update,
     by_card: bool,
 ) -> Result<Option<u64>> {
-    engine.resolve(word)?;
+    worker.table.require(Part::Atomics)?;
+    worker.memory.resolve(worker, word)?;
+    worker.wire.require(word.rank as usize, Protocols::ATOMICS)?;
     if !word.address.is_multiple_of(word.len) {
         return Err(Error::Misaligned);
     }
-    if by_card && !has_card(engine) {
+    if by_card && !has_card(worker) {
         return Err(Error::CardFailed { rank: word.rank as usize });
     }
-    engine.fences.before_get();
-    if by_card || engine.is_fenced(word.rank as usize) {
+    worker.memory.fences.before_get();
+    if by_card || order::is_fenced(worker, word.rank as usize) {
         return Ok(None);
     }
-    apply_if_mapped(engine, word, update)
+    apply_if_mapped(worker, word, update)
 }
 
-fn apply_if_mapped(engine: &Engine<'_>, word: Span, update: Update) -> Result<Option<u64>> {
-    let Some(memory) = engine.open_word(word)? else { return Ok(None) };
-    let old = apply(engine, word, memory.bytes(), update).ok_or(Error::Misaligned)?;
-    engine.count(Counter::AtomicsMapped);
+fn apply_if_mapped(worker: &Worker<'_>, word: Span, update: Update) -> Result<Option<u64>> {
+    let Some(memory) = worker.memory.open_word(worker, word)? else { return Ok(None) };
+    let old = apply(worker, word, memory.bytes(), update).ok_or(Error::Misaligned)?;
+    worker.count(Counter::AtomicsMapped);
     Ok(Some(old))
 }
 
 /// Starts a checked operation, whose old value goes to the record's loan. Fences order it as a put.
-pub fn launch(engine: &mut Engine<'_>, ticket: Ticket, word: Span, update: Update, by_card: bool) {
-    planner::prepare(engine, ticket, Transfer::plain(word), true, planner::close);
-    engine.records.get(ticket).into_iter().for_each(|it| cursor(it).note = encode(update));
-    engine.launch(ticket, word.rank as usize, if by_card { resume_by_card } else { resume });
+pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, word: Span, update: Update, by_card: bool) {
+    let kind = if by_card { &BY_CARD } else { &BY_PROCESSOR };
+    planner::prepare(worker, ticket, Transfer::plain(word), true, kind);
+    worker.engine.records.attach(worker.client.slots.updates, ticket, update);
+    operations::launch(worker, ticket, word.rank as usize);
 }
 
-fn noted(engine: &mut Engine<'_>, ticket: Ticket) -> Option<(Span, Update)> {
-    let state = cursor(engine.records.get(ticket)?);
-    Some((state.transfer.target, decode(state.note)?))
+fn operation_of(worker: &mut Worker<'_>, ticket: Ticket) -> Option<(Span, Update)> {
+    let update = *worker.engine.records.state(worker.client.slots.updates, ticket)?;
+    Some((cursor(worker, ticket)?.transfer.target, update))
 }
 
-fn resume_by_card(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    let Some((word, update)) = noted(engine, ticket) else { return Ok(()) };
-    planner::take_path(engine, ticket, peer, Path::CARD)?;
-    native::issue(engine, ticket, word, 0..word.len as usize, Some(update))?;
-    engine.count(Counter::AtomicsByCard);
+fn resume_by_card(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let Some(((word, update), backend)) =
+        operation_of(worker, ticket).zip(worker.transfers.backend)
+    else {
+        return Ok(());
+    };
+    planner::take_path(worker, ticket, peer, Path::Backend)?;
+    (backend.issue)(worker, ticket, word, 0..word.len as usize, Some(update))?;
+    worker.count(Counter::AtomicsByCard);
     Ok(())
 }
 
-fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    let Some((word, update)) = noted(engine, ticket) else { return Ok(()) };
-    let path = if engine.open_word(word)?.is_some() { Path::COPY } else { Path::MESSAGES };
-    planner::take_path(engine, ticket, peer, path)?;
-    if let Some(old) = apply_if_mapped(engine, word, update)? {
-        return land(engine, ticket, old).ok_or(Error::OutOfBounds);
+fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let Some((word, update)) = operation_of(worker, ticket) else { return Ok(()) };
+    let path =
+        if worker.memory.open_word(worker, word)?.is_some() { Path::Copy } else { Path::Messages };
+    planner::take_path(worker, ticket, peer, path)?;
+    if let Some(old) = apply_if_mapped(worker, word, update)? {
+        return land(worker, ticket, old).ok_or(Error::OutOfBounds);
     }
-    let [kind, operand, expected] = encode(update);
-    let (tag, request) =
-        (Tag::new(PROTOCOL, REQUEST, 0, kind as u16), Request { ticket, word, operand, expected });
-    let mut send = |place| engine.wire.send(peer, place, tag, &[bytes_of(&request)]);
+    let Update { operand, expected, .. } = update;
+    let (tag, request) = (
+        Tag::new(PROTOCOL, REQUEST, 0, encode(update)),
+        Request { ticket, word, operand, expected },
+    );
+    let mut send = |place| worker.wire.send(peer, place, tag, &[bytes_of(&request)]);
     // A new request may share its packet with others.
     send(Place::Request).or_else(|_| send(Place::Retry))?;
-    engine.records.get(ticket).into_iter().for_each(expect_answer);
-    engine.count(Counter::AtomicsByMessage);
+    chunker::expect_answer(worker, ticket);
+    worker.count(Counter::AtomicsByMessage);
     Ok(())
 }
 
-fn land(engine: &mut Engine<'_>, ticket: Ticket, old: u64) -> Option<()> {
-    let record = engine.records.get(ticket)?;
+fn land(worker: &mut Worker<'_>, ticket: Ticket, old: u64) -> Option<()> {
+    let record = worker.records.get(ticket)?;
     let into = record.sink(0..record.len())?;
     into.copy_from_slice(old.to_le_bytes().get(..into.len())?);
     Some(())

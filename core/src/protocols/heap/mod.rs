@@ -10,10 +10,31 @@ use tinyvec::SliceVec;
 
 use self::quarantine::Quarantine;
 use super::teams::Objection;
+use super::{Bytes, Part, Protocol};
 use crate::blocks::generations::Generations;
 pub use crate::blocks::generations::Kind;
 use crate::blocks::storage::{Carver, room_for};
-use crate::engine::setup::Limits;
+use crate::engine::setup::{Limits, Setup};
+use crate::transport::ring::Geometry;
+
+pub static HOOKS: Protocol = Protocol {
+    bytes: Some(bytes),
+    open: Some(|worker, opening| {
+        if let Some(carver) = &mut opening.first_context {
+            let generations = worker.shared.platform.generations(worker.rank());
+            let heap = Heap::carve(&worker.shared.setup.limits, generations, carver)?;
+            worker.heap = Some(carver.place(heap)?);
+        }
+        Some(())
+    }),
+    ..Protocol::new(Part::Heap)
+};
+
+pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
+    let blocks = room_for::<Block>(setup.limits.allocations)
+        + room_for::<Block>(Heap::quarantined(&setup.limits));
+    Bytes { first_context: room_for::<Heap<'_>>(1) + blocks, ..Bytes::NONE }
+}
 
 const LINE: u64 = 64;
 const PAGE: u64 = 4096;
@@ -28,7 +49,6 @@ pub struct Block {
 
 impl Block {
     /// An empty block takes a byte too, so that each has an offset of its own.
-    #[cfg_attr(target_os = "none", inline(never))]
     fn end(&self) -> u64 {
         self.offset.saturating_add(self.len.max(1))
     }
@@ -50,10 +70,6 @@ pub struct Heap<'s> {
 }
 
 impl<'s> Heap<'s> {
-    pub const fn room_for(limits: &Limits) -> usize {
-        room_for::<Block>(limits.allocations) + room_for::<Block>(Self::quarantined(limits))
-    }
-
     const fn quarantined(limits: &Limits) -> usize {
         if limits.allocations < quarantine::BLOCKS {
             limits.allocations
@@ -62,7 +78,7 @@ impl<'s> Heap<'s> {
         }
     }
 
-    pub fn carve(
+    fn carve(
         limits: &Limits,
         generations: Option<&'s Generations>,
         carver: &mut Carver<'s>,

@@ -1,18 +1,17 @@
 //! Active messages. A frame is the arguments, padded to 8 bytes, then a header if its kind has
 //! one, then the payload. Its tag counts the arguments and holds the message's number.
 
-mod deferred;
-mod receive;
+mod dispatch;
 
-pub use self::deferred::send_or_defer;
-pub use self::receive::{error_of, receive, send_refusal, split};
-use crate::blocks::FAVOUR_SIZE;
+pub use self::dispatch::{
+    Handler, RecentHandler, Refusal, Repeat, error_of, receive, repeat, send_refusal, split,
+};
+use crate::blocks::FAST_PATHS;
 use crate::engine::Engine;
 use crate::engine::frame::Tag;
 use crate::engine::setup::MAX_ARGS;
 use crate::engine::wire::{Place, Wire};
 use crate::error::{Limit, Result};
-use crate::transport::ring::INLINE_BYTES;
 
 pub const PROTOCOL: u8 = 0;
 
@@ -55,12 +54,6 @@ impl Outgoing<'_> {
         self.args.is_empty() && self.header.is_empty()
     }
 
-    /// Whether a build for size has its shortest way for it.
-    #[inline(always)]
-    fn is_small(&self) -> bool {
-        FAVOUR_SIZE && self.is_bare() && self.payload.len() <= INLINE_BYTES
-    }
-
     /// Sends it over any route now, or does nothing.
     #[inline(always)]
     pub fn send_on(&self, wire: &mut Wire<'_>, peer: usize, place: Place) -> Result<()> {
@@ -98,9 +91,6 @@ pub fn try_send(
     place: Place,
     message: Outgoing<'_>,
 ) -> Result<()> {
-    if message.is_small() {
-        return engine.wire.send_in_slot(peer, place, message.tag(), message.payload);
-    }
     if send_quickly(engine, peer, place, message)? {
         return Ok(());
     }
@@ -116,11 +106,5 @@ pub fn send_quickly(
     message: Outgoing<'_>,
 ) -> Result<bool> {
     message.check(engine)?;
-    let (wire, tag) = (&mut engine.wire, message.tag());
-    if FAVOUR_SIZE {
-        return Ok(
-            message.is_small() && wire.send_in_slot(peer, place, tag, message.payload).is_ok()
-        );
-    }
-    Ok(wire.send_on_ring(peer, place, tag, &message.parts()))
+    Ok(FAST_PATHS && engine.wire.send_on_ring(peer, place, message.tag(), &message.parts()))
 }

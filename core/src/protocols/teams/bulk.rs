@@ -15,7 +15,7 @@ use super::waves::{Stall, Stamp, Waves};
 use super::{DATA, READY};
 use crate::blocks::storage::{Carver, Untouched};
 use crate::engine::Engine;
-use crate::engine::descriptors::Records;
+use crate::engine::operations::Records;
 use crate::engine::wire::Place;
 use crate::error::Error;
 

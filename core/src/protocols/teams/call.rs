@@ -2,7 +2,7 @@
 
 use super::vote::{Purpose, Vote};
 use crate::blocks::erased::Combiner;
-use crate::engine::descriptors::Ticket;
+use crate::engine::operations::Ticket;
 
 /// How the members' data flows. A root is a rank of the team.
 #[derive(Clone, Copy)]

@@ -8,7 +8,6 @@ use super::call::{Buffer, Call, Pattern};
 use super::roster::Applicant;
 use super::vote::{Objection, Purpose, Vote};
 use super::{Team, Teams};
-use crate::blocks::FAVOUR_SIZE;
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
 use crate::error::{Limit, Result};
@@ -26,15 +25,19 @@ fn applicants<'t>(parent: &'t mut Team<'_>) -> &'t mut [Applicant] {
     cast_slice_mut(parent.work(parent.roster.len() * size_of::<Applicant>()))
 }
 
-/// The library's sort takes over 3 KiB, and firmware's teams are small enough for insertion.
+/// A heapsort, as the library's sort takes over 3 KiB of flash.
 fn sort(all: &mut [Applicant]) {
-    if !FAVOUR_SIZE {
-        return all.sort_unstable();
-    }
-    for mut at in 1..all.len() {
-        while at > 0 && all[at] < all[at - 1] {
-            all.swap(at, at - 1);
-            at -= 1;
+    for step in (0..all.len() + all.len() / 2).rev() {
+        // The first steps build the heap. Each of the others moves its top to the end.
+        let (mut at, end) = (step.saturating_sub(all.len()), step.min(all.len()));
+        if step < all.len() {
+            all.swap(0, step);
+        }
+        while let Some(child) = (2 * at + 1..end.min(2 * at + 3)).max_by_key(|&it| all[it])
+            && all[at] < all[child]
+        {
+            all.swap(at, child);
+            at = child;
         }
     }
 }
@@ -124,7 +127,8 @@ impl Teams<'_> {
             applicants(parent)[at].rank = parent.roster.members()[rank];
         }
         team.form(
-            engine,
+            self.hosts,
+            engine.rank(),
             self.last_identity,
             &mut applicants(parent)[chosen].iter().map(|it| it.rank as usize),
         );

@@ -7,6 +7,7 @@
 mod bulk;
 mod call;
 mod forming;
+mod hosts;
 mod roll_call;
 mod roster;
 mod sprint;
@@ -17,16 +18,55 @@ mod vote;
 mod waves;
 
 pub use self::call::{Buffer, Call, Pattern};
+pub use self::hosts::{Hosts, Location};
 use self::roll_call::RollCall;
 pub use self::team::Team;
 pub use self::vote::{Objection, Purpose, Vote};
-use crate::blocks::FAVOUR_SIZE;
+use super::{Bytes, Part, Protocol};
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
-use crate::engine::descriptors::Ticket;
 use crate::engine::frame::{Frame, Outcome};
+use crate::engine::operations::Ticket;
 use crate::engine::setup::Setup;
+use crate::engine::unwinding::leave_on_panic;
 use crate::error::Result;
+use crate::transport::ring::Geometry;
+
+pub static HOOKS: Protocol = Protocol {
+    bytes: Some(bytes),
+    share: Some(|client, carver| {
+        let shared = &client.shared;
+        client.hosts =
+            Some(Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?);
+        Some(())
+    }),
+    open: Some(|worker, opening| {
+        if let Some(carver) = &mut opening.first_context {
+            worker.teams = Some(Teams::carve(worker, worker.client.hosts?, carver)?);
+        }
+        Some(())
+    }),
+    receive: Some(|worker, _, frame| match &mut worker.teams {
+        Some(teams) => teams.receive(&mut worker.engine, frame),
+        None => Outcome::Corrupt,
+    }),
+    poll: Some(|worker, _, _| {
+        worker.teams.as_mut().map_or(0, |teams| teams.poll(&mut worker.engine))
+    }),
+    peer_lost: Some(|worker, peer| {
+        if let Some(teams) = worker.teams.as_mut().filter(|_| peer < worker.engine.ranks) {
+            teams.peer_lost(&mut worker.engine, peer);
+        }
+    }),
+    ..Protocol::new(Part::Teams)
+};
+
+pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
+    let teams = setup.limits.teams;
+    let first_context =
+        room_for::<Teams<'_>>(1) + room_for::<Team<'_>>(teams) + teams * Team::room_for(setup);
+    Bytes { client: Hosts::room_for(setup), first_context, ..Bytes::NONE }
+}
 
 pub const PROTOCOL: u8 = 2;
 
@@ -47,8 +87,8 @@ const ANSWER: u8 = 5;
 /// The slot of the team of all ranks.
 pub const WORLD: usize = 0;
 
-#[derive(Default)]
 pub struct Teams<'s> {
+    hosts: &'s Hosts<'s>,
     slots: &'s mut [Team<'s>],
     /// A bit for each slot whose team has something to do.
     busy: u64,
@@ -58,19 +98,25 @@ pub struct Teams<'s> {
 }
 
 impl<'s> Teams<'s> {
-    pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Team<'_>>(setup.limits.teams) + setup.limits.teams * Team::room_for(setup)
-    }
-
-    pub fn carve(engine: &Engine<'_>, carver: &mut Carver<'s>) -> Option<Self> {
+    fn carve(
+        engine: &Engine<'_>,
+        hosts: &'s Hosts<'s>,
+        carver: &mut Carver<'s>,
+    ) -> Option<&'s mut Self> {
         let setup = engine.shared.setup;
         let slots: &mut [Team<'_>] = carver.table(setup.limits.teams)?;
         for (slot, team) in slots.iter_mut().enumerate() {
             *team = Team::carve(setup, slot, carver)?;
         }
         let era = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
-        slots[WORLD].form(engine, era.unwrap_or(0), &mut (0..engine.ranks));
-        Some(Self { slots, ..Self::default() })
+        slots[WORLD].form(hosts, engine.rank(), era.unwrap_or(0), &mut (0..engine.ranks));
+        carver.place(Self {
+            hosts,
+            slots,
+            busy: 0,
+            last_identity: 0,
+            roll_call: RollCall::default(),
+        })
     }
 
     #[inline]
@@ -97,7 +143,7 @@ impl<'s> Teams<'s> {
     #[inline]
     pub fn start(&mut self, engine: &mut Engine<'_>, slot: usize, call: &Call) -> Result<()> {
         self.slots[slot].queue(call)?;
-        engine.calling_hooks(|engine| self.advance(engine, slot));
+        leave_on_panic(engine.shared, || self.advance(engine, slot));
         Ok(())
     }
 
@@ -110,7 +156,7 @@ impl<'s> Teams<'s> {
 
     #[inline]
     pub fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
-        if !FAVOUR_SIZE && matches!(frame.tag.kind(), CALL | ANSWER) && frame.from < engine.ranks {
+        if matches!(frame.tag.kind(), CALL | ANSWER) && frame.from < engine.ranks {
             return self
                 .roll_call
                 .accept(frame)

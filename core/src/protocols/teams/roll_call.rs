@@ -11,8 +11,8 @@ use bytemuck::{bytes_of, try_pod_read_unaligned};
 
 use super::{ANSWER, CALL, PROTOCOL};
 use crate::engine::Engine;
-use crate::engine::counters::Stage;
 use crate::engine::frame::{Frame, Tag};
+use crate::engine::ledger::Stage;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
 use crate::transport::presence::Life;
@@ -61,7 +61,7 @@ impl RollCall {
         let (shared, rank) = (engine.shared, engine.rank());
         let open = shared.ledgers.iter().filter(|ledger| !ledger.is_in(Stage::Unopened));
         // Ahead of the lives, so that these are of ranks which the platform then shows as gone.
-        let (fewest, most) = (open.map(|ledger| ledger.partings()))
+        let (fewest, most) = (open.map(|ledger| ledger.disconnections()))
             .fold((usize::MAX, 0), |(fewest, most), own| (fewest.min(own), most.max(own)));
         let (mut lost, mut caller) = (0, rank);
         for other in 0..engine.ranks {

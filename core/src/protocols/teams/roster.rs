@@ -5,8 +5,8 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
+use super::hosts::Hosts;
 use crate::blocks::storage::{Carver, Untouched};
-use crate::engine::hosts::Hosts;
 
 #[derive(Default)]
 pub struct Roster<'s> {

@@ -10,7 +10,8 @@ use super::call::Call;
 use super::tree::Tree;
 use super::waves::{Stall, Waves};
 use crate::engine::Engine;
-use crate::engine::frame::{Frame, Outcome, Protocols};
+use crate::engine::frame::{Frame, Outcome};
+use crate::engine::receive::from_ring;
 use crate::transport::Lane;
 
 /// Looks at a ring before the general wait takes over: about a microsecond.
@@ -20,31 +21,23 @@ const DISTANT: usize = 24;
 /// One wave in this many takes the general way, so that other peers are served between them.
 const TURN: u32 = 16;
 
-/// Takes a team's ballots, and leaves any other frame in its lane.
-struct Ballots<'a, 's> {
-    waves: &'a mut Waves<'s>,
-    has_met_other: bool,
-}
-
-impl Protocols for Ballots<'_, '_> {
-    const IS_FULL: bool = true;
-
-    #[inline(always)]
-    fn receive(&mut self, _: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
-        let identity = frame.bytes.get(..4).and_then(|it| try_pod_read_unaligned(it).ok());
-        let is_ballot =
-            frame.tag.0 == self.waves.tag(VOTE).0 && identity == Some(self.waves.stamp().identity);
-        if is_ballot && self.waves.accept(frame.from, frame.bytes).is_some() {
-            return Outcome::DoneUncounted;
-        }
-        self.has_met_other = true;
-        Outcome::Again
-    }
+/// Takes a team's ballot, and leaves any other frame in its lane.
+#[inline(always)]
+fn take_ballot(waves: &mut Waves<'_>, frame: &Frame<'_>) -> bool {
+    let identity = frame.bytes.get(..4).and_then(|it| try_pod_read_unaligned(it).ok());
+    frame.tag.0 == waves.tag(VOTE).0
+        && identity == Some(waves.stamp().identity)
+        && waves.accept(frame.from, frame.bytes).is_some()
 }
 
 /// Says whether the wave has ended. If not, it may have begun, and the call has to be queued.
 #[inline(always)]
-pub fn run(engine: &mut Engine<'_>, waves: &mut Waves<'_>, tree: &Tree<'_>, call: &Call) -> bool {
+pub fn run(
+    mut engine: &mut Engine<'_>,
+    waves: &mut Waves<'_>,
+    tree: &Tree<'_>,
+    call: &Call,
+) -> bool {
     if !engine.is_undisturbed()
         || engine.shared.setup.crowded
         || waves.stamp().wave.is_multiple_of(TURN)
@@ -55,8 +48,8 @@ pub fn run(engine: &mut Engine<'_>, waves: &mut Waves<'_>, tree: &Tree<'_>, call
     loop {
         let peer = match waves.advance(engine, tree, call.combiner()) {
             Ok(()) => return true,
-            Err(Stall::Awaits(peer)) => peer,
-            Err(Stall::Full(_)) => return false,
+            Err(Stall::Awaits(peer)) if engine.wire.has_ring_to(peer) => peer,
+            Err(_) => return false,
         };
         // The next slot comes over while we wait, and again if the neighbour's look has taken it.
         engine.wire.prefetch_request(peer);
@@ -64,10 +57,20 @@ pub fn run(engine: &mut Engine<'_>, waves: &mut Waves<'_>, tree: &Tree<'_>, call
             // A look just before the ballot is written would cost its line two more trips.
             core::hint::spin_loop();
         }
-        let (mut ballots, mut looks) = (Ballots { waves, has_met_other: false }, 0);
-        while engine.serve(&mut ballots, peer, Lane::Request, 1) == 0 {
+        let (mut has_met_other, mut looks) = (false, 0);
+        while from_ring(
+            &mut engine,
+            (peer, Lane::Request),
+            1,
+            #[inline(always)]
+            |_, frame| {
+                has_met_other = !take_ballot(waves, frame);
+                if has_met_other { Outcome::Again } else { Outcome::DoneUncounted }
+            },
+        ) == 0
+        {
             looks += 1;
-            if ballots.has_met_other || looks == LOOKS {
+            if has_met_other || looks == LOOKS {
                 return false;
             }
         }

@@ -9,17 +9,20 @@ use heapless::Deque;
 
 use super::bulk::{Bulk, Scene};
 use super::call::{Buffer, Call, Pattern};
+use super::hosts::Hosts;
 use super::roster::{Applicant, Roster};
 use super::tree::Tree;
 use super::vote::{Objection, Purpose};
 use super::waves::{Stall, Stamp, Waves};
 use super::{BROKEN, DATA, READY, VOTE, sprint};
-use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
-use crate::engine::descriptors::Ticket;
 use crate::engine::frame::Frame;
+use crate::engine::operations::Ticket;
 use crate::engine::setup::Setup;
+use crate::engine::unwinding::leave_on_panic;
+use crate::engine::wait::StallTimer;
 use crate::engine::wire::Place;
 use crate::error::{Error, Limit, Result};
 use crate::protocol_set::Protocols;
@@ -53,6 +56,8 @@ pub struct Team<'s> {
     bulk: Bulk<'s>,
     calls: Deque<Call, MAX_IN_FLIGHT>,
     ended_by_last_wave: Option<u32>,
+    /// The waves of a `quiesce` keep its caller busy, so that caller's own wait never looks long.
+    quiesce_stall: StallTimer,
     last_error: Option<Error>,
     /// The rank that the oldest collective last had to wait for.
     pub awaited: usize,
@@ -111,12 +116,12 @@ impl<'s> Team<'s> {
     /// `members` are ranks of the job, this one among them.
     pub(super) fn form(
         &mut self,
-        engine: &Engine<'_>,
+        hosts: &Hosts<'_>,
+        own: usize,
         identity: u32,
         members: &mut dyn ExactSizeIterator<Item = usize>,
     ) {
-        let Some(hosts) = engine.shared.hosts() else { return };
-        self.roster.fill(hosts, engine.rank(), members);
+        self.roster.fill(hosts, own, members);
         self.tree.grow(&self.roster);
         self.heard = self.heard.filter(|_| self.roster.rank_of(self.heard_from).is_some());
         self.restart(identity);
@@ -191,7 +196,7 @@ impl<'s> Team<'s> {
     /// call has to be queued next.
     #[inline(always)]
     pub fn sprint(&mut self, engine: &mut Engine<'_>, call: &Call) -> Option<Result<()>> {
-        if FAVOUR_SIZE
+        if !FAST_PATHS
             || call.buffer != Buffer::Ballot
             || call.vote.counts_activity()
             || self.broken.is_some()
@@ -201,8 +206,9 @@ impl<'s> Team<'s> {
         if call.len == 0 {
             self.waves.set_data(&[]);
         }
-        let has_ended =
-            engine.calling_hooks(|engine| sprint::run(engine, &mut self.waves, &self.tree, call));
+        let has_ended = leave_on_panic(engine.shared, || {
+            sprint::run(engine, &mut self.waves, &self.tree, call)
+        });
         has_ended.then(|| self.waves.outcome(&engine.shared.setup.limits, call.len))
     }
 
@@ -245,7 +251,7 @@ impl<'s> Team<'s> {
     pub(super) fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
         let mut done = 0;
         // A restart that is known already must not fail a collective that begins after it.
-        while !self.is_idle() && (self.is_under_way() || !engine.has_news_of_peers()) {
+        while !self.is_idle() && (self.is_under_way() || !engine.has_presence_change()) {
             let (partner, has_teams) = self.partner(engine);
             if has_teams == Some(false) {
                 let lack = Error::PeerLacksProtocol { protocol: Protocols::TEAMS, rank: partner };
@@ -257,14 +263,14 @@ impl<'s> Team<'s> {
             } else if has_teams.is_none() && !engine.is_gone(partner) {
                 // A vote would end the link if it has none. If it has, its own vote comes first.
                 (self.is_held, self.awaited) = (true, partner);
-                engine.keep_looking();
+                engine.keep_polling();
                 break;
             } else {
                 match self.advance(engine, &mut done) {
                     Ok(true) => {}
                     Ok(false) => {
                         // Others need a turn before another wave can say anything new.
-                        engine.has_chores = true;
+                        engine.has_pending_work = true;
                         engine.shared.platform.give_way();
                         return done + 1;
                     }
@@ -285,7 +291,7 @@ impl<'s> Team<'s> {
     #[inline]
     fn partner(&self, engine: &Engine<'_>) -> (usize, Option<bool>) {
         let Some(edge) = self.tree.edges().first() else { return (0, Some(true)) };
-        (edge.peer, engine.protocols_of(edge.peer).map(|it| it.contains(Protocols::TEAMS)))
+        (edge.peer, engine.wire.protocols_of(edge.peer).map(|it| it.contains(Protocols::TEAMS)))
     }
 
     #[inline]
@@ -327,7 +333,12 @@ impl<'s> Team<'s> {
                     try_pod_read_unaligned(waves.data()).unwrap_or_default();
                 let before = self.ended_by_last_wave.replace(ended);
                 if before != Some(begun) {
-                    engine.report_stalled_quiesce(before != Some(ended));
+                    if before != Some(ended) {
+                        self.quiesce_stall = StallTimer::Stopped;
+                    }
+                    if self.quiesce_stall.run(engine.shared) == Some(0) {
+                        engine.report_stall("work that no context is running");
+                    }
                     return Ok(false);
                 }
             } else if !is_small {
@@ -347,11 +358,11 @@ impl<'s> Team<'s> {
     #[inline]
     fn is_hopeless(&mut self, engine: &mut Engine<'_>, stall: Stall) -> bool {
         let (Stall::Awaits(peer) | Stall::Full(peer)) = stall;
-        engine.has_chores |= matches!(stall, Stall::Full(_));
+        engine.has_pending_work |= matches!(stall, Stall::Full(_));
         self.awaited = peer;
         match self.heard {
             Some(breach) if breach.reaches(self.waves.stamp()) => self.fail(engine, breach.blamed),
-            _ if engine.has_parted_with(peer) => self.fail(engine, peer),
+            _ if engine.is_disconnected(peer) => self.fail(engine, peer),
             _ => return false,
         }
         true
@@ -361,7 +372,7 @@ impl<'s> Team<'s> {
     fn end_call(&mut self, engine: &mut Engine<'_>, error: Option<Error>) {
         (self.last_error, self.ended_by_last_wave, self.is_held) = (error, None, false);
         if let Some(Call { ticket: Some(ticket), .. }) = self.calls.pop_front() {
-            engine.settle(ticket, self.last_outcome());
+            engine.complete(ticket, self.last_outcome());
         }
     }
 
@@ -410,7 +421,7 @@ impl<'s> Team<'s> {
             if peer != engine.rank()
                 && engine.wire.send(peer, Place::Uncounted, tag, &parts) == Err(Error::WouldBlock)
             {
-                (self.uninformed, engine.has_chores) = (self.uninformed.max(at + 1), true);
+                (self.uninformed, engine.has_pending_work) = (self.uninformed.max(at + 1), true);
             }
         }
     }

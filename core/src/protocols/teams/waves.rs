@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 use super::tree::{Edge, Hop, Tree};
 use super::vote::{Objection, Vote};
 use super::{PROTOCOL, VOTE};
-use crate::blocks::FAVOUR_SIZE;
+use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::Combiner;
 use crate::blocks::gather::gather;
 use crate::blocks::storage::{Carver, Untouched, room_for};
@@ -217,7 +217,7 @@ impl<'s> Waves<'s> {
         let (wire, tag, Paper { ballot, len, data }) =
             (&mut engine.wire, self.tag(VOTE), &mut self.own);
         let parts = [bytes_of(ballot), data.front(*len)];
-        if (!FAVOUR_SIZE && wire.send_on_ring(peer, Place::Uncounted, tag, &parts))
+        if (FAST_PATHS && wire.send_on_ring(peer, Place::Uncounted, tag, &parts))
             || !matches!(wire.send(peer, Place::Uncounted, tag, &parts), Err(Error::WouldBlock))
         {
             return Ok(());

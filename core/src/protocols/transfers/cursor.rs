@@ -1,56 +1,55 @@
 //! The state of a transfer that has a record.
 
-use bytemuck::{Pod, Zeroable};
+use super::{Chunk, Transfer};
+use crate::engine::operations::{Record, Ticket};
+use crate::protocols::Worker;
 
-use super::Transfer;
-use crate::engine::Engine;
-use crate::engine::descriptors::{Record, Ticket};
-
-/// How far a transfer has come. It is kept in its record's scratch area.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+/// How far a transfer has come.
+#[derive(Clone, Copy)]
 pub struct Cursor {
     pub transfer: Transfer,
-    /// Bytes that have been copied, sent or handed to a card.
-    pub issued: u64,
-    pub path: Path,
-    /// Non-zero once pinning the buffer has failed.
-    pub must_bounce: u16,
-    /// Non-zero if fences order it, and then its era.
-    pub is_ordered: u16,
-    pub era: u32,
-    /// Its pieces on a card, and those of them that still need the buffer.
-    pub pieces: u32,
-    pub borrowers: u32,
+    /// Bytes that have been copied, sent or handed to the back end.
+    pub issued: usize,
+    /// `None` until fences have let it begin.
+    pub path: Option<Path>,
+    /// The fence epoch in which it was started, if fences order it.
+    pub fence_epoch: Option<u32>,
     /// Frames that have been sent and not answered.
     pub unanswered: u32,
-    /// For whatever drives the transfer, if that is not the planner alone.
-    pub note: [u64; 3],
+    /// Its pieces on the back end, and those of them that still need the buffer.
+    pub pieces: u32,
+    pub borrowers: u32,
+    /// Pinning its buffer has failed.
+    pub must_bounce: bool,
+    /// Puts the data of a get's answer in the buffer. `None` means that it does not fit.
+    pub land: fn(&mut Worker<'_>, &Chunk, &[u8]) -> Option<()>,
 }
 
-/// The one that a transfer has taken.
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Path(u32);
-
-impl Path {
-    pub const UNDECIDED: Self = Self(0);
-    pub const COPY: Self = Self(1);
-    pub const CARD: Self = Self(2);
-    pub const MESSAGES: Self = Self(3);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Path {
+    Copy,
+    Backend,
+    Messages,
 }
 
-pub fn cursor(record: &mut Record) -> &mut Cursor {
-    bytemuck::must_cast_mut(&mut record.scratch)
+pub fn with_cursor<'w>(
+    worker: &'w mut Worker<'_>,
+    ticket: Ticket,
+) -> Option<(&'w mut Record, &'w mut Cursor)> {
+    worker.engine.records.with_state(worker.client.slots.cursors, ticket)
 }
 
-/// Makes a put locally complete, once all of it has been issued and no card needs its buffer.
-pub(super) fn release_if_unused(engine: &mut Engine<'_>, ticket: Ticket) {
-    let Some(record) = engine.records.get(ticket).filter(|record| !record.is_sink()) else {
-        return;
-    };
-    let Cursor { transfer, issued, borrowers, .. } = *cursor(record);
-    if issued == transfer.target.len && borrowers == 0 {
-        engine.records.release(ticket);
+#[inline]
+pub fn cursor<'w>(worker: &'w mut Worker<'_>, ticket: Ticket) -> Option<&'w mut Cursor> {
+    Some(with_cursor(worker, ticket)?.1)
+}
+
+/// Makes a put locally complete, once all of it has been issued and no piece needs its buffer.
+pub fn release_if_unused(worker: &mut Worker<'_>, ticket: Ticket) {
+    if let Some((record, cursor)) = with_cursor(worker, ticket)
+        && !record.is_sink()
+        && (cursor.issued as u64, cursor.borrowers) == (cursor.transfer.target.len, 0)
+    {
+        worker.records.release(ticket);
     }
 }

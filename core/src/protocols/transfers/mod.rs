@@ -1,28 +1,90 @@
-//! Put and get: one planner, which copies where it can, and else hands the transfer to a card or
-//! to the chunker.
+//! Contiguous put and get: one planner, which copies where it can, and else hands the transfer to a
+//! back end or to the chunker. The target's side, `service`, links apart from the initiator's.
 
-mod chunker;
-pub mod cursor;
+pub mod chunker;
+mod cursor;
+pub mod flush;
 pub mod long;
-pub mod native;
+pub mod order;
 pub mod planner;
-mod service;
-pub mod shaped;
+pub mod service;
+
+use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::chunker::{expect_answer, take_expected};
+pub use self::cursor::{Cursor, Path, cursor, release_if_unused, with_cursor};
+use self::order::Order;
 pub use self::planner::{launch, try_copy};
-pub use self::service::receive;
+use super::memory::{Local, Span};
+use super::messages::Refusal;
+use super::{Bytes, Part, Protocol, Worker};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{Change, SharedBytes, Update};
-use crate::engine::Engine;
-use crate::engine::access::Local;
-use crate::engine::counters::Counter;
-use crate::engine::descriptors::Ticket;
-use crate::engine::frame::Refusal;
-use crate::engine::regions::Span;
+use crate::blocks::storage::room_for;
+use crate::counter::Counter;
+use crate::engine::frame::Tag;
+use crate::engine::operations::{Slots, Ticket};
+use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
+use crate::transport::ring::Geometry;
+
+pub static HOOKS: Protocol = Protocol {
+    bytes: Some(bytes),
+    share: Some(|client, carver| {
+        client.slots.cursors = Slots::carve(client.descriptors?, carver)?;
+        client.slots.flush_marks = Slots::carve(client.descriptors?, carver)?;
+        Some(())
+    }),
+    open: Some(|worker, opening| {
+        worker.transfers.orders = opening.storage.table(worker.ranks)?;
+        Some(())
+    }),
+    receive: Some(|worker, _, frame| chunker::receive_answer(worker, frame)),
+    cancel: Some(|worker, lost| {
+        if let Some(peer) = lost {
+            order::end_orphans(worker, worker.rank_of(peer), u32::MAX);
+        }
+    }),
+    ..Protocol::new(Part::Transfers)
+};
+
+pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
+    let client = Slots::<Cursor>::room_for(setup) + Slots::<u32>::room_for(setup);
+    Bytes { client, each_context: room_for::<Order>(setup.ranks), ..Bytes::NONE }
+}
+
+/// An initiator's state, beside each transfer's [`Cursor`].
+#[derive(Default)]
+pub struct Transfers<'s> {
+    /// For each rank.
+    orders: &'s mut [Order],
+    /// How many fences there have been.
+    fence_epoch: u32,
+    pub backend: Option<&'static Backend>,
+    /// The back end has atomics on every rank's memory, this one's included.
+    pub backend_has_atomics: bool,
+}
+
+/// Hardware that moves data by itself. A card installs one as it is attached.
+pub struct Backend {
+    /// Whether it carries transfers to a span.
+    pub carries: fn(&Worker<'_>, Span) -> bool,
+    /// Starts the front of the rest of a transfer, and says how many bytes that was. With an update,
+    /// it is an atomic, whose old value is the transfer's data.
+    pub issue: Issue,
+    /// Gives up the buffer of a transfer to this rank, which is ending early.
+    pub cancel: fn(&mut Worker<'_>, Ticket, usize),
+    /// Whether it knows, without asking, that a span is inside its exposure.
+    pub knows_bounds: fn(&Worker<'_>, Span) -> bool,
+}
+
+type Issue = fn(&mut Worker<'_>, Ticket, Span, Range<usize>, Option<Update>) -> Result<usize>;
+
+/// The back end that carries transfers to a span, if one does.
+pub fn backend_for(worker: &Worker<'_>, target: Span) -> Option<&'static Backend> {
+    worker.transfers.backend.filter(|backend| (backend.carries)(worker, target))
+}
 
 pub const PROTOCOL: u8 = 1;
 
@@ -36,10 +98,15 @@ pub const SIGNAL: u8 = 2;
 pub const ANSWER: u8 = 3;
 /// The request's [`Chunk`]. The tag's count is a [`Refusal`].
 pub const REFUSAL: u8 = 4;
-/// A [`Chunk`] that names the hull, a [`shaped::Sketch`], and the data.
-const SHAPED_PUT: u8 = 5;
+/// A [`Chunk`] that names the hull, a packed layout, and the data.
+pub const SHAPED_PUT: u8 = 5;
 /// The same without data, which its answer carries.
-const SHAPED_GET: u8 = 6;
+pub const SHAPED_GET: u8 = 6;
+
+#[inline]
+pub fn is_shaped(tag: Tag) -> bool {
+    matches!(tag.kind(), SHAPED_PUT | SHAPED_GET)
+}
 
 /// Up to a medium message's worth of a transfer. It names the whole target, so that a bad range is
 /// refused before any byte moves.
@@ -49,6 +116,15 @@ pub struct Chunk {
     pub ticket: Ticket,
     pub target: Span,
     pub offset: u64,
+}
+
+impl Chunk {
+    /// The chunk at the front of a frame, and what follows it.
+    #[inline]
+    fn split(frame: &[u8]) -> Option<(Self, &[u8])> {
+        let (chunk, rest) = frame.split_first_chunk::<{ size_of::<Chunk>() }>()?;
+        Some((bytemuck::must_cast(*chunk), rest))
+    }
 }
 
 /// The word that a put updates after its data. An empty word means none.
@@ -66,11 +142,11 @@ impl Flag {
         self.word.len != 0
     }
 
-    fn raise(&self, engine: &Engine<'_>, word: SharedBytes<'_>) -> Result<()> {
+    fn raise(&self, worker: &Worker<'_>, word: SharedBytes<'_>) -> Result<()> {
         let change = if self.adds != 0 { Change::Add } else { Change::Swap };
         let word = word.word().ok_or(Error::Misaligned)?;
-        engine.fences.signal(word, Update::unsigned(change, self.value));
-        engine.wake_watchers(self.word.rank as usize);
+        worker.memory.fences.signal(word, Update::unsigned(change, self.value));
+        worker.memory.wake_watchers(self.word.rank as usize);
         Ok(())
     }
 }
@@ -97,32 +173,32 @@ impl Transfer {
 
 /// The mapped contiguous path: a bounds check and a copy. Says whether it applied.
 #[inline(always)]
-pub fn put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> bool {
-    let Some(memory) = engine.regions.direct(target) else { return false };
-    engine.fences.put(memory, data);
+pub fn put_directly(worker: &Worker<'_>, target: Span, data: &[u8]) -> bool {
+    let Some(memory) = worker.memory.direct(target) else { return false };
+    worker.memory.fences.put(memory, data);
     true
 }
 
 /// As [`put_directly`], for a put that a flush or the end of a scope will complete.
 #[inline(always)]
-pub fn start_put_directly(engine: &Engine<'_>, target: Span, data: &[u8]) -> bool {
-    let Some(memory) = engine.regions.direct(target) else { return false };
-    engine.count(Counter::PutsMapped);
+pub fn start_put_directly(worker: &Worker<'_>, target: Span, data: &[u8]) -> bool {
+    let Some(memory) = worker.memory.direct(target) else { return false };
+    worker.count(Counter::PutsMapped);
     memory.write(data);
     true
 }
 
 /// As [`put_directly`].
 #[inline(always)]
-pub fn get_directly(engine: &Engine<'_>, target: Span, into: &mut [u8]) -> bool {
-    let Some(memory) = engine.regions.direct(target) else { return false };
-    engine.fences.get(memory, into);
+pub fn get_directly(worker: &Worker<'_>, target: Span, into: &mut [u8]) -> bool {
+    let Some(memory) = worker.memory.direct(target) else { return false };
+    worker.memory.fences.get(memory, into);
     true
 }
 
 /// The memory that a peer's span names here.
-pub fn admit<'s>(engine: &Engine<'s>, span: Span, access: Access) -> Result<Local<'s>, Refusal> {
-    engine.open_own(span, access).map_err(|error| match error {
+pub fn admit<'s>(worker: &Worker<'s>, span: Span, access: Access) -> Result<Local<'s>, Refusal> {
+    worker.memory.open_own(worker, span, access).map_err(|error| match error {
         Error::StalePointer { .. } => Refusal::Stale,
         Error::ReadOnly { .. } => Refusal::ReadOnly,
         _ => Refusal::OutOfBounds,

@@ -1,22 +1,27 @@
-//! Picks a transfer's path: a copy, else a card, else messages, which always work.
+//! Picks a transfer's path: a copy, else the back end, else messages, which always work.
 
-use bytemuck::Zeroable;
-
-use super::cursor::{Cursor, Path, cursor, release_if_unused};
-use super::{Flag, Transfer, chunker, native};
+use super::{
+    Cursor, Flag, Path, Transfer, backend_for, chunker, cursor, order, release_if_unused,
+    with_cursor,
+};
 use crate::blocks::cache::Access;
-use crate::engine::Engine;
-use crate::engine::counters::Counter;
-use crate::engine::descriptors::{Lent, Ticket};
-use crate::engine::regions::Span;
+use crate::counter::Counter;
+use crate::engine::operations::{self, Complete, Lent, Ticket, with_loan};
 use crate::error::{Error, Result};
+use crate::protocols::Part;
+use crate::protocols::Worker;
+use crate::protocols::memory::Span;
+use crate::protocols::operations::{Kind, assign};
 use crate::transport::neighbours::Reach;
 
+pub static TRANSFER: Kind = Kind { resume, close: Some(close) };
+
 /// Checks a transfer, and carries it out if copies can, now. `false` leaves it for [`launch`].
-pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
+pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
     let Transfer { target, flag } = transfer;
-    engine.resolve(*target)?;
-    let can_raise = engine.open_word(flag.word)?.is_some();
+    worker.table.require(Part::Transfers)?;
+    worker.memory.resolve(worker, *target)?;
+    let can_raise = worker.memory.open_word(worker, flag.word)?.is_some();
     if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
         return Err(Error::WrongRank { rank: flag.word.rank as usize });
     }
@@ -25,179 +30,196 @@ pub fn try_copy(engine: &Engine<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
     }
     let is_put = flag.is_set() || matches!(buffer, Lent::Source(data) if !data.is_empty());
     if !is_put {
-        engine.fences.before_get();
+        worker.memory.fences.before_get();
     }
     if !can_raise
-        || (is_put && engine.is_fenced(transfer.rank()))
-        || !copy(engine, *target, buffer)?
+        || (is_put && order::is_fenced(worker, transfer.rank()))
+        || !copy(worker, *target, buffer)?
     {
         return Ok(false);
     }
     if flag.is_set() {
-        engine.count(Counter::Signals);
-        try_raise(engine, flag)?;
+        worker.count(Counter::Signals);
+        try_raise(worker, flag)?;
     }
     Ok(true)
 }
 
 /// Says whether a copy applied, and worked.
-fn copy(engine: &Engine<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool> {
-    if engine.could_tear(target) {
+fn copy(worker: &Worker<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool> {
+    if worker.memory.could_tear(target) {
         return Ok(false);
     }
     let access = if matches!(buffer, Lent::Sink(_)) { Access::Read } else { Access::Write };
-    let counter = match (engine.open(target, access)?, buffer) {
+    let counter = match (worker.memory.open(worker, target, access)?, buffer) {
         (Some(memory), Lent::Source(data)) => {
-            engine.fences.put(memory.bytes(), data);
+            worker.memory.fences.put(memory.bytes(), data);
             return Ok(true);
         }
         (Some(memory), Lent::Sink(into)) => {
-            engine.fences.get(memory.bytes(), into);
+            worker.memory.fences.get(memory.bytes(), into);
             return Ok(true);
         }
         (Some(_), Lent::Nothing) => return Ok(true),
-        (None, Lent::Source(data)) if engine.write_attached(target, data)? => Counter::PutsAttached,
-        (None, Lent::Sink(into)) => match engine.read_attached(target, into)? {
+        (None, Lent::Source(data)) if worker.memory.write_attached(worker, target, data)? => {
+            Counter::PutsAttached
+        }
+        (None, Lent::Sink(into)) => match worker.memory.read_attached(worker, target, into)? {
             true => Counter::GetsAttached,
             false => return Ok(false),
         },
         (None, _) => return Ok(false),
     };
-    engine.count(counter);
+    worker.count(counter);
     Ok(true)
 }
 
-fn try_raise(engine: &Engine<'_>, flag: &Flag) -> Result<bool> {
-    let Some(word) = engine.open_word(flag.word)? else { return Ok(false) };
-    flag.raise(engine, word.bytes()).map(|()| true)
+fn try_raise(worker: &Worker<'_>, flag: &Flag) -> Result<bool> {
+    let Some(word) = worker.memory.open_word(worker, flag.word)? else { return Ok(false) };
+    flag.raise(worker, word.bytes()).map(|()| true)
 }
 
 /// Starts a checked transfer of a record's loan, served by `peer`.
-pub fn launch(engine: &mut Engine<'_>, ticket: Ticket, peer: usize, transfer: Transfer) {
-    let Some(record) = engine.records.get(ticket) else { return };
+pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, transfer: Transfer) {
+    let Some(record) = worker.records.get(ticket) else { return };
     if record.len() as u64 != transfer.target.len {
         // An owned buffer showed another length when the transfer was checked.
-        return engine.cancel(ticket, Error::OutOfBounds);
+        return worker.cancel(ticket, Error::OutOfBounds);
     }
     // The data of a long message to another context is no put.
-    let is_ordered = !record.is_sink() && peer < engine.ranks;
-    prepare(engine, ticket, transfer, is_ordered, close);
+    let is_ordered = !record.is_sink() && peer < worker.ranks;
+    prepare(worker, ticket, transfer, is_ordered, &TRANSFER);
     if transfer.flag.is_set() {
-        engine.count(Counter::Signals);
+        worker.count(Counter::Signals);
     }
-    engine.launch(ticket, peer, resume);
+    operations::launch(worker, ticket, peer);
 }
 
-/// Gives a record its cursor. `on_close` is [`close`], or calls it.
-pub fn prepare(
-    engine: &mut Engine<'_>,
+/// Gives a new record its cursor. Its kind's `close` is [`close`], or calls it.
+pub fn prepare<'w>(
+    worker: &'w mut Worker<'_>,
     ticket: Ticket,
     transfer: Transfer,
     is_ordered: bool,
-    on_close: fn(&mut Engine<'_>, Ticket),
-) {
-    let era = if is_ordered { engine.open_put(transfer.rank()) } else { 0 };
-    if let Some(record) = engine.records.get(ticket) {
-        *cursor(record) =
-            Cursor { transfer, is_ordered: is_ordered.into(), era, ..Cursor::zeroed() };
-        record.on_close = Some(on_close);
-    }
+    kind: &'static Kind,
+) -> Option<&'w mut Cursor> {
+    assign(worker, ticket, kind);
+    let cursor = Cursor {
+        transfer,
+        issued: 0,
+        path: None,
+        fence_epoch: is_ordered.then(|| order::open_put(worker, transfer.rank())).flatten(),
+        unanswered: 0,
+        pieces: 0,
+        borrowers: 0,
+        must_bounce: false,
+        land: chunker::land,
+    };
+    worker.engine.records.attach(worker.client.slots.cursors, ticket, cursor)
 }
 
 /// Sets a transfer on a path, unless it has one, or fails with `WouldBlock` while a fence holds it.
-pub fn take_path(engine: &mut Engine<'_>, ticket: Ticket, peer: usize, path: Path) -> Result<()> {
-    let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return Ok(()) };
-    if state.path != Path::UNDECIDED {
+pub fn take_path(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, path: Path) -> Result<()> {
+    let Some(&mut Cursor { path: None, fence_epoch, .. }) = cursor(worker, ticket) else {
         return Ok(());
-    }
-    if state.is_ordered != 0 && !engine.begin_put(peer, state.era, path == Path::MESSAGES) {
+    };
+    if fence_epoch
+        .is_some_and(|epoch| !order::begin_put(worker, peer, epoch, path == Path::Messages))
+    {
         return Err(Error::WouldBlock);
     }
-    engine.records.get(ticket).into_iter().for_each(|record| cursor(record).path = path);
+    if let Some(cursor) = cursor(worker, ticket) {
+        cursor.path = Some(path);
+    }
     Ok(())
 }
 
-pub fn close(engine: &mut Engine<'_>, ticket: Ticket) {
-    let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return };
-    if state.is_ordered != 0 {
-        engine.close_put(state.transfer.rank(), state.path != Path::UNDECIDED);
+pub fn close(worker: &mut Worker<'_>, ticket: Ticket) {
+    let Some(&mut Cursor { transfer, path, fence_epoch, borrowers, .. }) = cursor(worker, ticket)
+    else {
+        return;
+    };
+    if fence_epoch.is_some() {
+        order::close_put(worker, transfer.rank(), path.is_some());
     }
-    if state.borrowers != 0 {
-        native::cancel(engine, ticket, state.transfer.rank());
+    if let Some(backend) = worker.transfers.backend.filter(|_| borrowers != 0) {
+        (backend.cancel)(worker, ticket, transfer.rank());
     }
-    if let Some(record) = engine.records.get(ticket) {
-        let writes = state.is_ordered != 0 || !record.is_sink();
-        let Cursor { unanswered, pieces, .. } = *cursor(record);
-        engine.add_orphans(state.transfer.rank(), unanswered + pieces, writes);
+    if let Some((record, cursor)) = with_cursor(worker, ticket) {
+        let (orphans, writes) =
+            (cursor.unanswered + cursor.pieces, fence_epoch.is_some() || !record.is_sink());
+        order::add_orphans(worker, transfer.rank(), orphans, writes);
     }
 }
 
-pub(super) fn resume(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    if engine.records.get(ticket).is_some_and(|record| cursor(record).path == Path::UNDECIDED) {
-        begin(engine, ticket, peer)?;
-    }
-    while let Some(record) = engine.records.get(ticket)
-        && record.first_error.is_none()
+pub fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let Some((record, &mut Cursor { transfer, path, .. })) = with_cursor(worker, ticket) else {
+        return Ok(());
+    };
+    let (target, is_get) = (transfer.target, record.is_sink());
+    let path = path.map_or_else(|| begin(worker, ticket, peer, target, is_get), Ok)?;
+    while let Some((record, &mut Cursor { issued, .. })) = with_cursor(worker, ticket)
+        && !record.has_failed()
     {
-        let Cursor { transfer, issued, path, .. } = *cursor(record);
-        let rest = issued as usize..transfer.target.len as usize;
+        let rest = issued..target.len as usize;
         if rest.is_empty() {
-            release_if_unused(engine, ticket);
-            return signal(engine, ticket, peer, &transfer, path);
+            let is_all_there = record.in_flight() == 0;
+            release_if_unused(worker, ticket);
+            return signal(worker, ticket, peer, &transfer, path, is_all_there);
         }
-        let len = match path {
-            Path::CARD => native::issue(engine, ticket, transfer.target, rest, None)?,
-            _ => chunker::send_chunk(engine, ticket, peer, transfer.target, rest)?,
+        let len = match worker.transfers.backend.filter(|_| path == Path::Backend) {
+            Some(backend) => (backend.issue)(worker, ticket, target, rest, None)?,
+            None => chunker::send_chunk(worker, ticket, peer, target, rest)?,
         };
-        engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued += len as u64);
+        if let Some(cursor) = cursor(worker, ticket) {
+            cursor.issued += len;
+        }
     }
     Ok(())
 }
 
 /// Picks the path, once fences allow. A copy is over at once.
-fn begin(engine: &mut Engine<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    let Some(&mut state) = engine.records.get(ticket).map(cursor) else { return Ok(()) };
-    let target = state.transfer.target;
-    let can_copy = (engine.resolve(target)?.is_some() && !engine.could_tear(target))
-        || (target.is_exposed() && engine.reach(target) != Reach::None);
-    let otherwise = if native::applies(engine, target) { Path::CARD } else { Path::MESSAGES };
-    let path = if can_copy { Path::COPY } else { otherwise };
-    take_path(engine, ticket, peer, path)?;
-    let is_get = engine.records.get(ticket).is_some_and(|record| record.is_sink());
-    if path == Path::COPY
-        && engine.with_loan(ticket, |engine, mut buffer| copy(engine, target, &mut buffer))?
-    {
-        engine.records.get(ticket).into_iter().for_each(|it| cursor(it).issued = target.len);
-        return Ok(());
+fn begin(
+    worker: &mut Worker<'_>,
+    ticket: Ticket,
+    peer: usize,
+    target: Span,
+    is_get: bool,
+) -> Result<Path> {
+    let memory = &worker.memory;
+    let can_copy = (memory.resolve(worker, target)?.is_some() && !memory.could_tear(target))
+        || (target.is_exposed() && memory.reach(target) != Reach::None);
+    let (otherwise, counters) = match backend_for(worker, target) {
+        Some(_) => (Path::Backend, [Counter::PutsByCard, Counter::GetsByCard]),
+        None => (Path::Messages, [Counter::PutsByMessage, Counter::GetsByMessage]),
+    };
+    take_path(worker, ticket, peer, if can_copy { Path::Copy } else { otherwise })?;
+    let has_copied = can_copy
+        && with_loan(worker, ticket, |worker, mut buffer| copy(worker, target, &mut buffer))?;
+    let (path, issued) =
+        if has_copied { (Path::Copy, target.len as usize) } else { (otherwise, 0) };
+    if let Some(cursor) = cursor(worker, ticket) {
+        (cursor.path, cursor.issued) = (Some(path), issued);
     }
-    engine.records.get(ticket).into_iter().for_each(|it| cursor(it).path = otherwise);
-    engine.count(match (otherwise, is_get) {
-        (Path::CARD, true) => Counter::GetsByCard,
-        (Path::CARD, false) => Counter::PutsByCard,
-        (_, true) => Counter::GetsByMessage,
-        (_, false) => Counter::PutsByMessage,
-    });
-    Ok(())
+    if !has_copied {
+        worker.count(counters[usize::from(is_get)]);
+    }
+    Ok(path)
 }
 
 /// Updates a put's word behind its data: down the same lane, or else once the data is there.
 fn signal(
-    engine: &mut Engine<'_>,
+    worker: &mut Worker<'_>,
     ticket: Ticket,
     peer: usize,
     transfer: &Transfer,
     path: Path,
+    is_all_there: bool,
 ) -> Result<()> {
-    if !transfer.flag.is_set() {
-        return Ok(());
+    match path {
+        _ if !transfer.flag.is_set() => Ok(()),
+        Path::Copy | Path::Backend if !is_all_there => Err(Error::WouldBlock),
+        Path::Copy | Path::Backend if try_raise(worker, &transfer.flag)? => Ok(()),
+        _ => chunker::send_signal(worker, ticket, peer, transfer),
     }
-    if path != Path::MESSAGES {
-        if engine.records.get(ticket).is_some_and(|record| record.outstanding > 1) {
-            return Err(Error::WouldBlock);
-        }
-        if try_raise(engine, &transfer.flag)? {
-            return Ok(());
-        }
-    }
-    chunker::send_signal(engine, ticket, peer, transfer)
 }

@@ -6,8 +6,9 @@ use bytemuck::Pod;
 
 use crate::api::message::{Long, Message, Payload, Piece, Stream};
 use crate::api::pointer::Remote;
-use crate::engine::frame::{Refusal, Tag};
+use crate::engine::frame::Tag;
 use crate::error::Error;
+use crate::protocols::messages::Refusal;
 
 /// Something that has happened to an [`Agent`](super::Agent).
 #[derive(Debug)]

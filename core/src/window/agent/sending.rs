@@ -4,9 +4,10 @@ use bytemuck::bytes_of;
 
 use super::{Agent, End, Incoming, State, copy};
 use crate::api::message::{Data, Message, Stream};
-use crate::engine::frame::{Refusal, Tag};
+use crate::engine::frame::Tag;
 use crate::engine::setup::MAX_ARGS;
 use crate::error::{Error, Limit, Result};
+use crate::protocols::messages::Refusal;
 use crate::protocols::messages::{Outgoing, PROTOCOL, REFUSAL};
 use crate::transport::Lane;
 use crate::transport::presence::Life;

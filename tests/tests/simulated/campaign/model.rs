@@ -17,8 +17,6 @@ use super::reach::Reach;
 
 /// What each actor does, beside its collectives.
 pub const STEPS: usize = 30;
-/// With the code paths of bare metal, `finish` outlives restarts and no kill.
-pub const KILLS: bool = !cfg!(favour_size);
 
 /// A rank and an epoch.
 pub type Start = (usize, u32);
@@ -75,7 +73,7 @@ impl Model {
             let step = if rng.u32(..8) == 0 { 0 } else { rng.usize(..STEPS * ranks * contexts) };
             (
                 step,
-                if rng.bool() && KILLS {
+                if rng.bool() {
                     Blow::Kill(victim(rng))
                 } else {
                     Blow::Restart(rng.usize(..ranks))
@@ -91,7 +89,7 @@ impl Model {
             post: Post::default(),
             domain: Cell::new(None),
             fails_pins: plan.budget.is_some() && rng.bool(),
-            last_victim: Cell::new((KILLS && ranks > 1 && rng.u32(..3) == 0).then(|| victim(rng))),
+            last_victim: Cell::new((ranks > 1 && rng.u32(..3) == 0).then(|| victim(rng))),
             survivors: Cell::new(None),
             reach: RefCell::new(reach),
             lives: RefCell::default(),

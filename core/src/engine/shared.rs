@@ -1,0 +1,145 @@
+//! What the engines of a rank's contexts share, all of it lock-free.
+
+use crossbeam_utils::CachePadded;
+
+use super::ledger::{Ledger, Stage};
+use super::setup::Setup;
+use crate::blocks::storage::{Carver, Shares, room_for};
+use crate::blocks::sync::{AtomicU32, RELAXED};
+use crate::transport::bell::Reasons;
+use crate::transport::platform::{self, Platform};
+use crate::transport::presence::{Life, Presence};
+use crate::transport::ring::Geometry;
+
+pub struct Shared<'s> {
+    pub setup: &'s Setup,
+    pub geometry: Geometry,
+    pub epoch: u32,
+    pub platform: &'s dyn Platform,
+    pub ledgers: &'s [CachePadded<Ledger>],
+    /// Each context's storage.
+    contexts: Shares<'s>,
+    /// Work that callers without a context have begun, and that some context will end.
+    submitted: &'s AtomicU32,
+    /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
+    life: AtomicU32,
+}
+
+/// The one right to make a context's engine.
+pub struct Claim(usize);
+
+impl Claim {
+    pub fn context(&self) -> usize {
+        self.0
+    }
+}
+
+impl<'s> Shared<'s> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        room_for::<CachePadded<Ledger>>(setup.limits.contexts) + room_for::<AtomicU32>(1)
+    }
+
+    #[inline]
+    pub fn new(
+        setup: &'s Setup,
+        geometry: Geometry,
+        platform: &'s dyn Platform,
+        context_bytes: usize,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        Some(Self {
+            setup,
+            geometry,
+            epoch: platform.presence(setup.rank).epoch,
+            platform,
+            ledgers: carver.table(setup.limits.contexts)?,
+            contexts: Shares::carve(carver, setup.limits.contexts, context_bytes)?,
+            submitted: carver.place(AtomicU32::default())?,
+            life: AtomicU32::default(),
+        })
+    }
+
+    /// The right to open a context, with its storage, unless that has been given before.
+    #[inline]
+    pub fn claim(&self, context: usize) -> Option<(Claim, Carver<'s>)> {
+        Some((Claim(context), self.contexts.claim(context)?))
+    }
+
+    /// What the platform says now of an endpoint's rank.
+    pub fn presence_of(&self, endpoint: usize) -> Presence {
+        self.platform.presence(self.setup.rank_of(endpoint))
+    }
+
+    pub fn life(&self) -> Life {
+        match self.life.load(RELAXED) {
+            life if life == Life::Alive as u32 => Life::Alive,
+            life if life == Life::Finished as u32 => Life::Finished,
+            _ => Life::Lost,
+        }
+    }
+
+    /// Takes the rank out of the job. Only the first call counts.
+    pub fn leave(&self, life: Life) {
+        if self.life.compare_exchange(Life::Alive as u32, life as u32, RELAXED, RELAXED).is_ok() {
+            self.platform.leave(life);
+            (0..self.ledgers.len()).for_each(|context| self.ring(context, Reasons::PRESENCE));
+        }
+    }
+
+    /// Rings the bell of one of this rank's contexts.
+    pub fn ring(&self, context: usize, reasons: Reasons) {
+        platform::ring(self.platform, self.setup.endpoint(self.setup.rank, context), reasons);
+    }
+
+    /// Counts one piece of work as begun. Relaxed: the queue that hands the work over releases it.
+    pub fn count_submitted(&self) {
+        self.submitted.fetch_add(1, RELAXED);
+    }
+
+    /// Whether a context that has not been opened has messages or work waiting.
+    pub fn has_mail(&self, context: usize) -> bool {
+        let bell = self.platform.bell(self.setup.endpoint(self.setup.rank, context));
+        self.ledgers[context].is_in(Stage::Unopened)
+            && (bell.is_rung_for(Reasons::CALLERS | Reasons::WORK)
+                || self.platform.network().is_some_and(|it| it.has_unread_frames(context)))
+    }
+
+    /// Whether any context that was never opened has been sent something.
+    pub fn has_unread_mail(&self) -> bool {
+        (0..self.ledgers.len())
+            .any(|at| self.ledgers[at].is_in(Stage::Refusing) || self.has_mail(at))
+    }
+
+    /// Wrapping totals of what this rank's contexts have begun and ended.
+    pub fn activity(&self) -> (u32, u32) {
+        self.balance().activity()
+    }
+
+    pub fn balance(&self) -> Balance<'s> {
+        Balance { ledgers: self.ledgers, submitted: self.submitted }
+    }
+}
+
+/// The activity counts of all of a rank's contexts.
+#[derive(Clone, Copy)]
+pub struct Balance<'s> {
+    ledgers: &'s [CachePadded<Ledger>],
+    submitted: &'s AtomicU32,
+}
+
+impl Balance<'_> {
+    fn activity(self) -> (u32, u32) {
+        let all = self.ledgers.iter().map(|ledger| ledger.activity());
+        all.fold((self.submitted.load(RELAXED), 0), |total, own| {
+            (total.0.wrapping_add(own.0), total.1.wrapping_add(own.1))
+        })
+    }
+
+    /// What the rank has sent or posted, less what it has run. The wrapping sum over a job's ranks
+    /// is what never ran.
+    pub fn get(self) -> u32 {
+        let (begun, ended) = self.activity();
+        let written_off = self.ledgers.iter().map(|ledger| ledger.written_off());
+        written_off.fold(begun.wrapping_sub(ended), u32::wrapping_add)
+    }
+}

@@ -1,0 +1,97 @@
+//! Posts pieces once their remote pins are there, and reaps them.
+
+use super::descriptor::{Descriptor, Id, Kind, Stage};
+use super::{ending, queue};
+use crate::blocks::cache::Access;
+use crate::counter::Counter;
+use crate::error::Error;
+use crate::protocols::Worker;
+use crate::protocols::firehose::pins::Pins;
+use crate::protocols::transfers::chunker;
+use crate::transport::card::Action;
+
+/// Says how many pieces were posted or have ended.
+pub fn poll(worker: &mut Worker<'_>) -> usize {
+    if queue(worker).is_none_or(|queue| queue.in_use() == 0) {
+        return 0;
+    }
+    let (mut done, mut at) = (0, 0);
+    while let Some(queue) = worker.card.as_deref_mut()
+        && let Some(id) = queue.reap(&mut worker.engine.records)
+    {
+        if let Some(callbacks) = queue.at(id).callbacks {
+            (callbacks.complete)(worker, id);
+        }
+        done += 1;
+    }
+    while let Some(&id) = queue(worker).and_then(|queue| queue.waiting.get(at)) {
+        if advance(worker, id) == Some(true) { done += 1 } else { at += 1 }
+    }
+    worker.keep_polling();
+    done
+}
+
+/// Takes a waiting piece further, and says whether it has left the waiting list.
+pub(super) fn advance(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
+    let (queue, Pins { remote, holder, .. }) =
+        worker.card.as_deref_mut().zip(worker.pins.as_deref_mut())?;
+    let descriptor = *queue.at(id);
+    if descriptor.stage == Stage::Rerouted {
+        return send_rest(worker, id);
+    }
+    let (piece, action) = (descriptor.piece, descriptor.action?);
+    let access = if action == Action::Get { Access::Read } else { Access::Write };
+    // The whole transfer is checked, so that a bad one is refused before any byte moves.
+    let found = match remote.locate(descriptor.remote, piece.target, access)? {
+        Ok(found) => found,
+        Err(error) if id.kind == Kind::Fetch => {
+            return ending::conclude(worker, id, Err(error)).map(|()| true);
+        }
+        Err(_) => {
+            queue.at(id).stage = Stage::Rerouted;
+            queue.give_back_other_half(id);
+            ending::release_pins(worker, id);
+            worker.count(Counter::CardRerouted);
+            return send_rest(worker, id);
+        }
+    };
+    let (records, at) = (&mut worker.engine.records, (found.address, found.key));
+    for half in descriptor.other_half.into_iter().chain([id]) {
+        if queue.at(half).stage == Stage::Waiting
+            && !queue.post(half, records, at, holder.firehose())
+        {
+            return Some(false);
+        }
+    }
+    queue.stop_waiting(id);
+    let counter = match (id.kind, descriptor) {
+        (_, Descriptor { other_half: Some(_), .. }) => Counter::CardComposed,
+        (Kind::Plain, _) if action == Action::PutInline => Counter::CardInline,
+        (Kind::Plain, _) => Counter::CardZeroCopy,
+        _ => Counter::CardBounced,
+    };
+    if matches!(counter, Counter::CardInline | Counter::CardBounced) {
+        ending::stop_borrowing(worker, id);
+    }
+    worker.count(counter);
+    Some(true)
+}
+
+/// Sends a piece by messages, as far as there is room. Their answers say what was wrong, if anything.
+fn send_rest(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
+    loop {
+        let piece = queue(worker)?.at(id).piece;
+        let (rank, rest) = (piece.target.rank as usize, piece.offset..piece.offset + piece.len);
+        if rest.is_empty() {
+            return ending::conclude(worker, id, Ok(())).map(|()| true);
+        }
+        match chunker::send_chunk(worker, piece.ticket, rank, piece.target, rest) {
+            Ok(sent) => {
+                let piece = &mut queue(worker)?.at(id).piece;
+                (piece.offset, piece.len) = (piece.offset + sent, piece.len - sent);
+            }
+            Err(Error::WouldBlock) => return Some(false),
+            Err(error) => return ending::conclude(worker, id, Err(error)).map(|()| true),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Makes a client's state from its table of protocols, and takes it down.
+
+use super::{Bytes, ClientState, OperationSlots, Table, unopened};
+use crate::blocks::dispatch::{DispatchTable, Slot};
+use crate::blocks::storage::{Carver, Shares, room_for};
+use crate::engine::Engine;
+use crate::engine::setup::Setup;
+use crate::engine::shared::Shared;
+use crate::protocols::messages::Handler;
+use crate::transport::platform::Platform;
+use crate::transport::presence::Life;
+use crate::transport::ring::Geometry;
+
+const fn handler_slots(setup: &Setup) -> usize {
+    DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
+}
+
+impl<'s> ClientState<'s> {
+    /// The storage of a client that has only messages.
+    pub const fn least_bytes(setup: &Setup) -> Bytes {
+        Bytes {
+            client: Shared::room_for(setup) + room_for::<Slot<Handler>>(handler_slots(setup)),
+            each_context: Engine::room_for(setup) + unopened::room_for(setup),
+            first_context: 0,
+        }
+    }
+
+    /// The storage of one that has these protocols too.
+    pub fn bytes(setup: &Setup, geometry: Geometry, table: &Table) -> Bytes {
+        let each = table.each().filter_map(|it| it.bytes);
+        each.fold(Self::least_bytes(setup), |sum, bytes| sum.plus(bytes(setup, geometry)))
+    }
+
+    /// `None` means that the storage is shorter than [`ClientState::bytes`].
+    #[inline]
+    pub fn new(
+        setup: &'s Setup,
+        geometry: Geometry,
+        table: &Table,
+        platform: &'s dyn Platform,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        let (bytes, contexts) = (Self::bytes(setup, geometry, table), setup.limits.contexts);
+        let mut client = Self {
+            shared: Shared::new(setup, geometry, platform, bytes.each_context, carver)?,
+            table: *table,
+            handlers: DispatchTable::new(carver.table(handler_slots(setup))?, contexts),
+            descriptors: None,
+            posts: None,
+            exposures: None,
+            pinning: None,
+            pin_cache: None,
+            hosts: None,
+            backlog: None,
+            slots: OperationSlots::default(),
+            first_context: Shares::carve(carver, 1, bytes.first_context)?,
+        };
+        table.each().filter_map(|it| it.share).try_for_each(|share| share(&mut client, carver))?;
+        Some(client)
+    }
+
+    /// Leaves the job, and lets go of what users have handed over. No context is open.
+    pub fn discard(&mut self) {
+        self.shared.leave(Life::Lost);
+        if let Some(network) = self.shared.platform.network() {
+            network.stop();
+        }
+        self.table.each().rev().filter_map(|it| it.discard).for_each(|discard| discard(self));
+    }
+}

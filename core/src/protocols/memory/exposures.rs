@@ -1,0 +1,299 @@
+//! The ordinary memory that a rank has opened to its peers.
+//!
+//! An exposure's slot owns its memory. That is given back, or dropped, only once the posting is
+//! closed, no guard names it, and none of it is pinned any more.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use super::{EPOCH_SHIFT, Span};
+use crate::blocks::board::{Extent, Guard, Posting, Watchers};
+use crate::blocks::cache::{Access, Space};
+use crate::blocks::erased::InlineBox;
+use crate::blocks::pool::Pool;
+use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::engine::setup::{Limits, Setup};
+use crate::engine::shared::Shared;
+use crate::error::{Error, Limit, Result};
+use crate::protocols::{ClientState, Part};
+use crate::transport::bell::Reasons;
+use crate::transport::neighbours::Neighbours;
+
+/// Whatever may keep exposed memory pinned.
+pub trait PinCache: Sync {
+    /// Unpins what nobody holds of a space, and says whether that was all of it.
+    fn unpin(&self, space: Space) -> bool;
+
+    fn unpin_all(&self);
+}
+
+#[derive(Clone, Copy)]
+pub struct Board<'s> {
+    pub watchers: &'s Watchers,
+    pub guards: &'s [Guard],
+    pub postings: &'s [Posting],
+}
+
+impl Limits {
+    /// The size of a rank's board: see [`Neighbours`].
+    pub const fn board_bytes(&self) -> usize {
+        size_of::<Watchers>()
+            + self.contexts * size_of::<Guard>()
+            + self.exposures * size_of::<Posting>()
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    memory: UnsafeCell<InlineBox>,
+    /// Non-zero once its owner has dropped it too early, which hands it to context 0.
+    is_quarantined: AtomicU32,
+}
+
+// SAFETY: the box is used by the one holder of the slot, and holds a value that is `Send`.
+unsafe impl Sync for Slot {}
+
+pub struct Exposures<'s> {
+    setup: &'s Setup,
+    pub neighbours: Option<&'s dyn Neighbours>,
+    pub board: Board<'s>,
+    slots: &'s [Slot],
+    pool: Pool<'s>,
+    quarantined: AtomicU32,
+    /// Non-zero if a posting has closed since context 0 last looked at its peers' grants.
+    has_closed: AtomicU32,
+}
+
+impl<'s> Exposures<'s> {
+    pub const fn room_for(limits: &Limits) -> usize {
+        room_for::<Self>(1)
+            + room_for::<Watchers>(1)
+            + room_for::<Guard>(limits.contexts)
+            + room_for::<Posting>(limits.exposures)
+            + room_for::<Slot>(limits.exposures)
+            + Pool::room_for(limits.exposures)
+    }
+
+    pub fn carve(shared: &Shared<'s>, carver: &mut Carver<'s>) -> Option<&'s Self> {
+        let (limits, neighbours) = (&shared.setup.limits, shared.platform.neighbours());
+        let board = match neighbours.and_then(|all| board_of(all, shared.setup.rank, limits)) {
+            Some(board) => board,
+            None => Board {
+                watchers: carver.place(Watchers::default())?,
+                guards: carver.table(limits.contexts)?,
+                postings: carver.table(limits.exposures)?,
+            },
+        };
+        let (slots, pool) =
+            (carver.table(limits.exposures)?, Pool::carve(limits.exposures, carver)?);
+        let (quarantined, has_closed) = Default::default();
+        Some(carver.place(Self {
+            setup: shared.setup,
+            neighbours,
+            board,
+            slots,
+            pool,
+            quarantined,
+            has_closed,
+        })?)
+    }
+
+    /// A rank's board, if it is mapped here.
+    pub fn board_of(&self, rank: usize) -> Option<Board<'s>> {
+        if rank == self.setup.rank {
+            Some(self.board)
+        } else {
+            board_of(self.neighbours?, rank, &self.setup.limits)
+        }
+    }
+
+    /// Whether a posting has closed since the last call.
+    pub fn take_news(&self) -> bool {
+        // Acquires the closing from `Exposure::close`.
+        self.has_closed.load(RELAXED) != 0 && self.has_closed.swap(0, ACQUIRE) != 0
+    }
+
+    fn has_quarantined(&self) -> bool {
+        self.quarantined.load(RELAXED) != 0
+    }
+
+    /// Whether a pointer to this rank's memory is to an exposure that is still open.
+    pub fn is_open(&self, region: u16, generation: u32) -> bool {
+        let posting = self.board.postings.get(usize::from(region).wrapping_sub(1));
+        posting.is_some_and(|posting| posting.is_open(generation % (1 << EPOCH_SHIFT)))
+    }
+}
+
+fn board_of<'s>(all: &'s dyn Neighbours, rank: usize, limits: &Limits) -> Option<Board<'s>> {
+    let watchers = all.board(rank)?.cast::<Watchers>();
+    // SAFETY: `Neighbours` promises `board_bytes` of aligned memory, which is all atomics.
+    Some(unsafe {
+        let guards = watchers.add(1).cast::<Guard>().as_ptr();
+        Board {
+            watchers: watchers.as_ref(),
+            guards: slice::from_raw_parts(guards, limits.contexts),
+            postings: slice::from_raw_parts(guards.add(limits.contexts).cast(), limits.exposures),
+        }
+    })
+}
+
+/// What a guard says while it is in this region of this rank.
+pub fn name_of(rank: usize, region: u16) -> u32 {
+    (rank as u32) << 16 | u32::from(region)
+}
+
+/// The one claim on a slot. Dropping it leaves the slot as it is.
+pub struct Exposure<'s> {
+    client: &'s ClientState<'s>,
+    all: &'s Exposures<'s>,
+    index: usize,
+}
+
+impl<'s> Exposure<'s> {
+    /// Moves `memory` into a free slot, and opens the bytes that `lend` picks from there.
+    ///
+    /// # Safety
+    /// While `memory` is left alone they stay valid for that access, and nothing else writes them,
+    /// or reads them if they are writable.
+    pub unsafe fn open<B: Send + 'static>(
+        client: &'s ClientState<'s>,
+        memory: B,
+        access: Access,
+        lend: impl FnOnce(&mut B) -> NonNull<[u8]>,
+    ) -> Result<(Self, Span, Extent), (Error, Option<B>)> {
+        let Some(all) = client.exposures else {
+            return Err((client.table.missing(Part::Memory), Some(memory)));
+        };
+        let Some(index) = all.pool.take() else {
+            return Err((Limit::Exposures.exhausted(all.pool.capacity()), Some(memory)));
+        };
+        let mut exposure = Self { client, all, index };
+        let memory = exposure.memory_box().put(memory);
+        let home = ptr::from_mut(memory).addr();
+        let bytes = lend(memory);
+        let start = bytes.cast::<u8>().as_ptr().expose_provenance();
+        // Such bytes would be in the client's storage, which a forgotten client does not outlive.
+        if !bytes.is_empty() && (home..home + size_of::<B>()).contains(&start) {
+            // SAFETY: the box holds the `B` from above, and nobody has seen it.
+            return Err((Error::InlineMemory, unsafe { exposure.take() }));
+        }
+        let extent = Extent::exposed(start as u64, bytes.len() as u64, access);
+        let serial = all.board.postings[index].open(extent);
+        let span = Span {
+            rank: client.shared.setup.rank as u32,
+            generation: client.shared.epoch << EPOCH_SHIFT | serial,
+            address: Span::address_in(exposure.region(), extent.offset),
+            len: extent.len,
+        };
+        Ok((exposure, span, extent))
+    }
+
+    fn memory_box(&mut self) -> &mut InlineBox {
+        // SAFETY: `self` is the one claim on the slot.
+        unsafe { &mut *self.all.slots[self.index].memory.get() }
+    }
+
+    pub fn client(&self) -> &'s ClientState<'s> {
+        self.client
+    }
+
+    fn region(&self) -> u16 {
+        self.index as u16 + 1
+    }
+
+    /// Refuses new accesses, and has context 0 revoke the grants that peers have cached.
+    pub fn close(&self) {
+        self.all.board.postings[self.index].close();
+        if self.client.pin_cache.is_some() {
+            // Releases the closing to `take_news`.
+            self.all.has_closed.store(1, RELEASE);
+            self.client.shared.ring(0, Reasons::WORK);
+        }
+    }
+
+    /// After [`Exposure::close`]: whether nothing can reach the memory any more.
+    pub fn is_vacant(&self) -> bool {
+        // A move pins under a guard, so the guards come first.
+        let is_unpinned = |access| {
+            let space = Space::exposure(self.region(), access);
+            self.client.pin_cache.is_none_or(|cache| cache.unpin(space))
+        };
+        !self.has_visitors() && is_unpinned(Access::Read) && is_unpinned(Access::Write)
+    }
+
+    fn has_visitors(&self) -> bool {
+        let (setup, name) =
+            (self.client.shared.setup, name_of(self.client.shared.setup.rank, self.region()));
+        let visits = |board: Board<'_>| board.guards.iter().any(|guard| guard.is_at(name));
+        let visits_from = |rank| self.all.board_of(rank).is_some_and(visits);
+        visits(self.all.board)
+            || self.all.neighbours.is_some_and(|all| {
+                (0..setup.ranks).any(|rank| visits_from(rank) && !all.has_ended(rank))
+            })
+    }
+
+    /// Gives the memory back, and frees the slot.
+    ///
+    /// # Safety
+    /// The exposure was opened with a `B`, and is vacant.
+    pub unsafe fn take<B>(mut self) -> Option<B> {
+        // SAFETY: by the caller's promise.
+        let memory = unsafe { self.memory_box().take() };
+        self.all.pool.give_back(self.index);
+        memory
+    }
+
+    /// Closes it, and drops the memory now or, from context 0, once that is safe.
+    pub fn discard(self) {
+        let shared = &self.client.shared;
+        self.close();
+        if !self.drop_or_quarantine() {
+            shared.ring(0, Reasons::WORK);
+        }
+    }
+
+    /// Says whether it dropped the memory.
+    fn drop_or_quarantine(mut self) -> bool {
+        if self.is_vacant() {
+            self.memory_box().clear();
+            self.all.pool.give_back(self.index);
+            return true;
+        }
+        // Releases the slot to the acquire in `review_quarantine`.
+        self.all.slots[self.index].is_quarantined.store(1, RELEASE);
+        self.all.quarantined.fetch_add(1, RELAXED);
+        false
+    }
+}
+
+/// Unpins everything, and drops all exposed memory, except what a neighbour is still copying.
+pub(super) fn discard_all(client: &mut ClientState<'_>) {
+    let (client, Some(all)) = (&*client, client.exposures) else { return };
+    let taken = || (0..all.slots.len()).filter(|&index| all.pool.is_taken(index));
+    taken().for_each(|index| all.board.postings[index].close());
+    if let Some(cache) = client.pin_cache {
+        cache.unpin_all();
+    }
+    for index in taken() {
+        // `&mut ClientState` excludes every other claim on the slot.
+        let mut exposure = Exposure { client, all, index };
+        if !exposure.has_visitors() {
+            exposure.memory_box().clear();
+        }
+    }
+}
+
+/// Drops the quarantined memory that nothing reaches any more, and says whether any is left.
+pub(super) fn review_quarantine<'s>(client: &'s ClientState<'s>) -> bool {
+    let Some(all) = client.exposures.filter(|all| all.has_quarantined()) else { return false };
+    for (index, Slot { is_quarantined, .. }) in all.slots.iter().enumerate() {
+        if is_quarantined.load(RELAXED) != 0 && is_quarantined.swap(0, ACQUIRE) != 0 {
+            all.quarantined.fetch_sub(1, RELAXED);
+            Exposure { client, all, index }.drop_or_quarantine();
+        }
+    }
+    all.has_quarantined()
+}

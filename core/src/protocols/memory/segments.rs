@@ -1,0 +1,275 @@
+//! The table of segments, and the checks of a remote pointer that need no exposure.
+#![allow(unsafe_code)]
+
+use core::hint::cold_path;
+
+use super::{Memory, Span};
+use crate::blocks::FAST_PATHS;
+use crate::blocks::board::{Extent, Watchers};
+use crate::blocks::cache::Access;
+use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes};
+use crate::blocks::generations::{Generations, Kind};
+use crate::blocks::storage::{Carver, room_for};
+use crate::engine::Engine;
+use crate::engine::setup::Setup;
+use crate::error::{Error, Result};
+use crate::protocol_set::Protocols;
+use crate::transport::presence::Life;
+
+/// A rank's segment, as far as this context can copy to it: empty if it cannot.
+#[derive(Clone, Copy, Default)]
+struct FastPath<'s> {
+    bytes: SharedBytes<'s>,
+    generations: Option<&'s Generations>,
+    epoch: u32,
+    /// A word that starts below this is inside `bytes`. It is zero without `generations`.
+    word_limit: u64,
+}
+
+const WORD_BYTES: u64 = 8;
+
+impl<'s> FastPath<'s> {
+    fn new(bytes: SharedBytes<'s>, generations: Option<&'s Generations>, epoch: u32) -> Self {
+        let word_limit =
+            generations.map_or(0, |_| (bytes.len() as u64).saturating_sub(WORD_BYTES - 1));
+        Self { bytes, generations, epoch, word_limit }
+    }
+
+    /// The memory of a span whose block is live, on a rank that shows no sign of being dead.
+    #[inline(always)]
+    fn open(&self, span: Span) -> Option<SharedBytes<'s>> {
+        // The time of a word's put is that of its branches, and here one stands for three.
+        if FAST_PATHS && span.len <= WORD_BYTES {
+            if span.address < self.word_limit {
+                // SAFETY: by what `word_limit` promises.
+                let (generations, word) = unsafe {
+                    let start = self.bytes.as_ptr().add(span.address as usize);
+                    (
+                        self.generations.unwrap_unchecked(),
+                        SharedBytes::new(start, span.len as usize),
+                    )
+                };
+                return generations.admits(span.generation).then_some(word);
+            }
+            cold_path();
+        }
+        let is_live = match self.generations {
+            Some(generations) => generations.admits(span.generation),
+            None => {
+                cold_path();
+                span.generation >= self.epoch
+            }
+        };
+        self.bytes.part(span.address, span.len).filter(|_| is_live)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Segment<'s> {
+    /// Its bytes are empty while the fast path is shut.
+    fast: FastPath<'s>,
+    /// The segment, shut or not.
+    mapped: SharedBytes<'s>,
+    watchers: Option<&'s Watchers>,
+    has_atomics: bool,
+}
+
+/// The first ranks' segments are in the context itself, a pointer's load nearer to the copy.
+const NEAR: usize = if FAST_PATHS { 32 } else { 0 };
+
+#[derive(Default)]
+pub struct Segments<'s> {
+    near: [Segment<'s>; NEAR],
+    far: &'s mut [Segment<'s>],
+    /// This rank's, which is reachable even when transfers are forced through messages.
+    own: SharedBytes<'s>,
+}
+
+impl<'s> Segments<'s> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        room_for::<Segment<'_>>(setup.ranks.saturating_sub(NEAR))
+    }
+
+    fn get_mut(&mut self, rank: usize) -> Option<&mut Segment<'s>> {
+        self.near.get_mut(rank).or_else(|| self.far.get_mut(rank - NEAR))
+    }
+
+    #[inline]
+    fn get(&self, rank: usize) -> Option<&Segment<'s>> {
+        self.near.get(rank).or_else(|| self.far.get(rank - NEAR))
+    }
+}
+
+impl<'s> Memory<'s> {
+    /// The fast path: the memory of a valid span that a plain copy can reach.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn direct(&self, span: Span) -> Option<SharedBytes<'s>> {
+        match self.segments.near.get(span.rank as usize) {
+            Some(near) => near.fast.open(span),
+            None => self.segments.far.get(span.rank as usize - NEAR)?.fast.open(span),
+        }
+    }
+
+    /// The fast path of an atomic: its memory, and who may be waiting for it to change.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn direct_word(&self, span: Span) -> Option<(SharedBytes<'s>, Option<&'s Watchers>)> {
+        let segment = self.segments.get(span.rank as usize).filter(|it| it.has_atomics)?;
+        Some((segment.fast.open(span)?, segment.watchers))
+    }
+
+    /// Whether this processor's atomics work on a span's rank, where it is mapped.
+    pub(super) fn has_atomics(&self, span: Span) -> bool {
+        self.segments.get(span.rank as usize).is_some_and(|it| it.has_atomics)
+    }
+
+    /// Sends every transfer to a rank down the slow path, until [`Memory::refresh`].
+    pub fn shut(&mut self, rank: usize) {
+        if let Some(Segment { fast, .. }) = self.segments.get_mut(rank) {
+            *fast = FastPath::new(SharedBytes::default(), fast.generations, fast.epoch);
+        }
+    }
+
+    pub(super) fn map_segments(
+        &mut self,
+        engine: &Engine<'s>,
+        carver: &mut Carver<'s>,
+    ) -> Option<()> {
+        self.segments.far = carver.table(engine.ranks.saturating_sub(NEAR))?;
+        self.segments.own = self.segment(engine.rank());
+        (0..engine.ranks).for_each(|rank| self.refresh(engine, rank));
+        Some(())
+    }
+
+    /// Follows a change of a rank's presence, or the end of the last put in flight to it.
+    pub fn refresh(&mut self, engine: &Engine<'s>, rank: usize) {
+        if rank >= engine.ranks {
+            return;
+        }
+        let (setup, presence) = (self.shared.setup, engine.presence(rank));
+        let is_direct = !setup.force_messages && presence.life == Life::Alive;
+        let has_atomics = setup.shares_atomics || rank == setup.rank;
+        let mapped = if is_direct { self.segment(rank) } else { SharedBytes::default() };
+        // The fast path does not ask `Memory::could_tear`.
+        let bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
+        let fast = FastPath::new(bytes, self.shared.platform.generations(rank), presence.epoch);
+        let watchers = self.watchers(rank);
+        if let Some(segment) = self.segments.get_mut(rank) {
+            *segment = Segment { fast, mapped, watchers, has_atomics };
+        }
+    }
+
+    /// Whether a copy of one aligned 8-byte value is whole against its owner's own accesses.
+    fn has_whole_values(&self, rank: usize) -> bool {
+        let Setup { shares_atomics, splits_values, .. } = *self.shared.setup;
+        let are_all_wide = cfg!(target_has_atomic = "64") && !splits_values;
+        // Ranks that share atomics share the critical section too.
+        rank == self.shared.setup.rank || are_all_wide || (shares_atomics && HAS_WHOLE_VALUES)
+    }
+
+    /// Whether a span is one value that only its owner can read or write whole.
+    pub fn could_tear(&self, span: Span) -> bool {
+        span.len == 8
+            && span.address.is_multiple_of(8)
+            && !self.has_whole_values(span.rank as usize)
+    }
+
+    /// Follows `Fences::update` on a rank's memory, and wakes whoever may be waiting for one.
+    #[inline(always)]
+    pub fn wake_watchers(&self, rank: usize) {
+        self.wake(rank, self.segments.get(rank).and_then(|it| it.watchers));
+    }
+
+    /// The same, where they have been looked up. Without a count of them, anyone may be waiting.
+    #[inline(always)]
+    pub fn wake(&self, rank: usize, watchers: Option<&Watchers>) {
+        if watchers.is_none_or(Watchers::any) {
+            self.shared.platform.nudge(rank);
+        }
+    }
+
+    /// A rank's segment, which is empty if it is not mapped here.
+    fn segment(&self, rank: usize) -> SharedBytes<'s> {
+        let len = self.shared.setup.limits.segment as usize;
+        // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
+        let mapped =
+            self.shared.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
+        mapped.unwrap_or_default()
+    }
+
+    fn generations(&self, rank: usize) -> Option<&'s Generations> {
+        self.segments.get(rank)?.fast.generations
+    }
+
+    /// Refuses a rank that is gone, even if no poll has heard of that yet.
+    pub fn admit_rank(&self, engine: &Engine<'_>, rank: usize) -> Result<()> {
+        if engine.is_gone(rank) {
+            return Err(engine.loss_of(rank));
+        }
+        if self.generations(rank).is_some_and(Generations::is_alarmed) {
+            self.shared.platform.check_life(rank);
+        } else if !engine.has_presence_change() {
+            return Ok(());
+        }
+        match self.shared.presence_of(rank).life {
+            Life::Lost => Err(Error::PeerLost { rank }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a span's block is known to have been freed, or to be from before a restart.
+    fn is_stale(&self, engine: &Engine<'_>, span: Span) -> bool {
+        // All ranks free a symmetric block together, so our own table speaks for a distant one.
+        let own = || {
+            self.generations(engine.rank()).filter(|_| Kind::of(span.generation) == Kind::Symmetric)
+        };
+        match self.generations(span.rank as usize).or_else(own) {
+            Some(generations) => !generations.has(span.generation),
+            None => span.generation < engine.presence(span.rank as usize).epoch,
+        }
+    }
+
+    /// Checks a span's rank, generation and bounds. It gives the memory if it is in a mapped
+    /// segment. Only its owner knows the bounds of exposed memory. An empty span is always valid.
+    pub fn resolve(&self, engine: &Engine<'_>, span: Span) -> Result<Option<SharedBytes<'s>>> {
+        if span.len == 0 {
+            return Ok(Some(SharedBytes::default()));
+        }
+        let rank = engine.peer(span.rank as usize, 0)?;
+        self.admit_rank(engine, rank)?;
+        engine.wire.require(rank, Protocols::TRANSFERS)?;
+        if span.is_exposed() {
+            return span.check_exposed(engine.presence(rank).epoch).map(|()| None);
+        }
+        let size =
+            self.shared.platform.segment_bytes(rank).unwrap_or(self.shared.setup.limits.segment);
+        if span.address.checked_add(span.len).is_none_or(|end| end > size) {
+            return Err(Error::OutOfBounds);
+        }
+        if self.is_stale(engine, span) {
+            return Err(Error::StalePointer { rank });
+        }
+        Ok(self.segments.get(rank).and_then(|it| it.mapped.part(span.address, span.len)))
+    }
+
+    /// This rank's segment, if a card may have it pinned.
+    pub fn pinnable_segment(&self) -> Option<Extent> {
+        let bytes = self.segments.own;
+        let (start, len) = (bytes.as_ptr().as_ptr().expose_provenance() as u64, bytes.len() as u64);
+        self.are_segments_pinnable.then_some(Extent {
+            start,
+            len,
+            access: Access::Write,
+            offset: 0,
+        })
+    }
+
+    /// The memory of a span in this rank's own segment.
+    #[inline]
+    pub fn resolve_own(&self, engine: &Engine<'_>, span: Span) -> Result<SharedBytes<'s>> {
+        let (rank, own) = (span.rank as usize, self.segments.own.part(span.address, span.len));
+        if let Some(bytes) = own.filter(|_| rank == engine.rank() && !self.is_stale(engine, span)) {
+            return Ok(bytes);
+        }
+        self.resolve(engine, span)?.filter(|_| span.len == 0).ok_or(Error::WrongRank { rank })
+    }
+}

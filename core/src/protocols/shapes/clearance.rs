@@ -1,0 +1,54 @@
+//! Checks the whole hull of a transfer whose children each name only a piece of it.
+//!
+//! Only its owner knows the bounds of exposed memory. Without this, the pieces inside them would
+//! move although another is refused.
+
+use super::with_state;
+use crate::blocks::cache::Access;
+use crate::engine::operations::Ticket;
+use crate::error::{Error, Result};
+use crate::protocols::Worker;
+use crate::protocols::memory::Span;
+use crate::protocols::transfers::chunker;
+use crate::transport::neighbours::Reach;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Clearance {
+    #[default]
+    Needed,
+    /// An empty frame that names the hull is on its way.
+    Asked,
+    Given,
+}
+
+/// Fails with `WouldBlock` until the hull is known to be inside its memory.
+pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+    let (record, state) = with_state(worker, ticket).ok_or(Error::OutOfBounds)?;
+    let (hull, is_answered) = (state.plan.hull, record.in_flight() == 0);
+    let clearance = match state.clearance {
+        Clearance::Given => return Ok(()),
+        Clearance::Asked if is_answered => Clearance::Given,
+        Clearance::Asked => Clearance::Asked,
+        Clearance::Needed => match is_known_inside(worker, hull)? {
+            true => Clearance::Given,
+            false => {
+                chunker::send_chunk(worker, ticket, peer, hull, 0..0).map(|_| Clearance::Asked)?
+            }
+        },
+    };
+    if let Some((_, state)) = with_state(worker, ticket) {
+        state.clearance = clearance;
+    }
+    if clearance == Clearance::Given { Ok(()) } else { Err(Error::WouldBlock) }
+}
+
+/// A neighbour's board has the bounds, and so does any grant that is still cached.
+fn is_known_inside(worker: &Worker<'_>, hull: Span) -> Result<bool> {
+    if !hull.is_exposed() {
+        return Ok(true);
+    }
+    if worker.memory.reach(hull) != Reach::None {
+        return hull.locate(worker.memory.visit(worker, hull)?.extent, Access::Read).map(|_| true);
+    }
+    Ok(worker.transfers.backend.is_some_and(|backend| (backend.knows_bounds)(worker, hull)))
+}
