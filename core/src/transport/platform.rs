@@ -99,7 +99,8 @@ pub unsafe trait Platform: Sync {
         None
     }
 
-    /// The size of a peer's segment, if that is not the size of this rank's. A mapped one always is.
+    /// The size of a peer's segment, if that peer's `segment` and `exposures` may differ from this
+    /// rank's. A segment that is mapped here has the size of this rank's.
     fn segment_bytes(&self, rank: usize) -> Option<u64> {
         let _ = rank;
         None

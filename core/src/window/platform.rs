@@ -273,8 +273,11 @@ unsafe impl Platform for Window<'_> {
     }
 
     fn segment_bytes(&self, rank: usize) -> Option<u64> {
-        let is_its_own = self.side().is_remote(rank) && !self.side().setup.maps_segments;
-        is_its_own.then(|| self.links.peer_segment.load(RELAXED).into())
+        let setup = &self.side().setup;
+        self.side().is_remote(rank).then(|| match setup.maps_segments {
+            true => setup.setup.limits.segment,
+            false => self.links.peer_segment.load(RELAXED).into(),
+        })
     }
 
     fn network(&self) -> Option<&dyn Network> {

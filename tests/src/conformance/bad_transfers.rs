@@ -90,7 +90,8 @@ pub fn ranges_that_leave_the_allocation(party: Party<'_>) -> Result<()> {
 pub fn forged_and_overflowing_pointers(party: Party<'_>) -> Result<()> {
     leave_untouched(party, |party, plot| {
         let segment = party.cx.client().limits().segment;
-        let no_region = (party.cx.client().limits().exposures as u64 + 1) << 48;
+        // Past the most exposures of any rank, as the other side of a window has its own limit.
+        let no_region = 16_385 << 48;
         for address in [segment - 7, segment, no_region, 1 << 63, u64::MAX - 7, u64::MAX] {
             let at = forge(plot, address, u64::MAX);
             assert_eq!(every_form(&mut party.cx, at, 8), [Err(Error::OutOfBounds); 8], "{at:?}");

@@ -26,7 +26,7 @@ fn some_are_refused_without_a_message() {
             (forge(page, |it| it.rank = 2), Error::NoSuchRank { rank: 2, ranks: 2 }),
             (forge(page, |it| it.len = u64::MAX), Error::OutOfBounds),
             (forge(page, |it| it.address |= NEXT_REGION - 1), Error::OutOfBounds),
-            (forge(page, |it| it.address += NEXT_REGION << 14), Error::OutOfBounds),
+            (forge(page, |it| it.address += 4 * NEXT_REGION), Error::OutOfBounds),
             (forge(page, |it| it.generation += 1 << 24), Error::StalePointer { rank: OWNER }),
         ] {
             let (cx, done) = (&mut *scene.cx, Outcomes::default().keep(0));
@@ -51,7 +51,6 @@ fn the_owner_refuses_the_others_and_pins_nothing() {
             (forge(page, |it| it.generation += 1), stale),
             (forge(page, |it| it.address += NEXT_REGION), stale),
             (forge(page, |it| it.address += 100 * PAGE as u64), Error::OutOfBounds),
-            (forge(page, |it| it.address += 4 * NEXT_REGION), Error::OutOfBounds),
             (forge(page, |it| it.address += 1 << 40), Error::OutOfBounds),
             (forge(page, |it| it.address -= PAGE as u64), Error::OutOfBounds),
         ];

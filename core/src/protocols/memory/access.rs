@@ -65,7 +65,7 @@ impl<'s> Memory<'s> {
     pub fn visit(&self, engine: &Engine<'_>, span: Span) -> Result<Visit<'s>> {
         let (rank, all) = (span.rank as usize, self.exposures.ok_or(Error::OutOfBounds)?);
         let epoch = engine.presence(rank).epoch;
-        span.check_exposed(epoch)?;
+        span.check_exposed(self.shared.setup.limits.exposures, epoch)?;
         // A new life's serial numbers start again, and this context may not have heard of it.
         if rank != engine.rank() && self.shared.presence_of(rank).epoch != epoch {
             return Err(Error::StalePointer { rank });

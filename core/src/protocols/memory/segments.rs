@@ -11,7 +11,7 @@ use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes};
 use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
-use crate::engine::setup::Setup;
+use crate::engine::setup::{MAX_EXPOSURES, Setup};
 use crate::error::{Error, Result};
 use crate::protocol_set::Protocols;
 use crate::transport::presence::Life;
@@ -237,11 +237,13 @@ impl<'s> Memory<'s> {
         let rank = engine.peer(span.rank as usize, 0)?;
         self.admit_rank(engine, rank)?;
         engine.wire.require(rank, Protocols::TRANSFERS)?;
+        let (limits, theirs) =
+            (&self.shared.setup.limits, self.shared.platform.segment_bytes(rank));
         if span.is_exposed() {
-            return span.check_exposed(engine.presence(rank).epoch).map(|()| None);
+            let regions = if theirs.is_some() { MAX_EXPOSURES } else { limits.exposures };
+            return span.check_exposed(regions, engine.presence(rank).epoch).map(|()| None);
         }
-        let size =
-            self.shared.platform.segment_bytes(rank).unwrap_or(self.shared.setup.limits.segment);
+        let size = theirs.unwrap_or(limits.segment);
         if span.address.checked_add(span.len).is_none_or(|end| end > size) {
             return Err(Error::OutOfBounds);
         }

@@ -4,7 +4,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::blocks::board::Extent;
 use crate::blocks::cache::Access;
-use crate::engine::setup::MAX_EXPOSURES;
 use crate::error::{Error, Result};
 
 /// Bytes in some rank's memory, as they travel.
@@ -61,9 +60,9 @@ impl Span {
         self.generation % (1 << EPOCH_SHIFT)
     }
 
-    /// What can be told of a span in exposed memory from its owner's epoch alone.
-    pub fn check_exposed(self, epoch: u32) -> Result<()> {
-        if usize::from(self.region()) > MAX_EXPOSURES || self.end().is_none() {
+    /// What can be told of a span in exposed memory from its owner's limit and epoch alone.
+    pub fn check_exposed(self, exposures: usize, epoch: u32) -> Result<()> {
+        if usize::from(self.region()) > exposures || self.end().is_none() {
             return Err(Error::OutOfBounds);
         }
         let is_current = self.generation >> EPOCH_SHIFT == u32::from(epoch as u8);
