@@ -16,13 +16,15 @@ use crate::protocols::teams::{Call, Objection, Pattern, Purpose, Vote, WORLD};
 impl<S: 'static> Context<'_, S> {
     /// Allocates `len` zeroed elements at the same place on every rank, aligned to 64 bytes.
     ///
-    /// Context 0 of every rank calls it with the same size. It succeeds on all, or fails on all.
+    /// Context 0 of every rank calls this with the same size. The allocation succeeds on all, or
+    /// fails on all.
     pub fn alloc<T: Pod>(&mut self, len: usize) -> Result<Symmetric<T>> {
         self.driver().allocate(Kind::Symmetric, bytes::<T>(len)).map(Remote::new).map(Symmetric)
     }
 
     /// Frees a symmetric allocation, once every rank's context 0 has called this and its transfers
-    /// have completed. One from before a restart is freed by each rank that has it, alone.
+    /// have completed. An allocation from before a restart is freed by each rank that has it,
+    /// alone.
     pub fn free<T: Pod>(&mut self, allocation: Symmetric<T>) -> Result<()> {
         self.driver().free(Kind::Symmetric, allocation.0.span)
     }
@@ -139,7 +141,7 @@ impl<'s> Driver<'_, 's> {
         Ok(())
     }
 
-    /// Fails if this rank objects or, for a symmetric block, if any does.
+    /// Fails if this rank has raised an error or, for a symmetric block, if any rank has.
     fn decide(
         &mut self,
         kind: Kind,

@@ -43,7 +43,7 @@ impl Request {
         (!self.by_card).then(|| atomics::apply_directly(worker, self.word, self.update))?
     }
 
-    /// Checks it, and carries it out if this processor can, now.
+    /// Checks the request, and carries it out now if this processor can.
     fn try_apply(&self, worker: &Worker<'_>) -> Result<Option<u64>> {
         atomics::try_apply(worker, self.word, self.update, self.by_card)
     }
@@ -53,8 +53,9 @@ impl Request {
     }
 }
 
-/// Each acts on the first element of `word`, which is aligned to its size and writable. Fences order
-/// them as they do puts, and they wake a context that sleeps in [`Context::wait_signal`].
+/// Each atomic acts on the first element of `word`, which is aligned to its size and writable.
+/// Fences order atomics as they do puts, and atomics wake a context that sleeps in
+/// [`Context::wait_signal`].
 impl<'s, S: 'static> Context<'s, S> {
     /// Carries an operation out, and gives the word's old value.
     #[inline(always)]
@@ -71,8 +72,8 @@ impl<'s, S: 'static> Context<'s, S> {
         }
     }
 
-    /// Starts an operation whose old value is not wanted. [`Context::flush`] completes it. It waits
-    /// only when every descriptor is in use.
+    /// Starts an operation whose old value is not wanted. [`Context::flush`] completes the
+    /// operation. This call waits only when every descriptor is in use.
     #[inline(always)]
     pub fn update<T: AtomicWord>(
         &mut self,
@@ -87,7 +88,7 @@ impl<'s, S: 'static> Context<'s, S> {
         }
     }
 
-    /// Starts an operation, whose handle gives the word's old value. It never waits.
+    /// Starts an operation, whose handle gives the word's old value. This call never waits.
     pub fn start_fetch<T: AtomicWord>(
         &mut self,
         domain: Domain<T>,
@@ -172,7 +173,8 @@ impl Driver<'_, '_> {
             let unwanted = ([0_u8; 8], request.word.len as usize);
             let (ticket, completion) =
                 self.open_record(unwanted, |(old, len)| Lent::Sink(&mut old[..*len]), parent)?;
-            // First, so that a failure at once is reported as one that nobody waits for.
+            // The completion is dropped first, so that a failure at once is reported as one that
+            // nobody waits for.
             drop(completion);
             request.launch(self.worker, ticket);
         }

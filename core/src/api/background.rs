@@ -1,4 +1,5 @@
-//! A context that its users share with background progress. It is the only thing that locks.
+//! A context that its users share with background progress. A shared context is the only thing that
+//! locks.
 
 use core::ops::{Deref, DerefMut};
 use core::time::Duration;
@@ -25,15 +26,15 @@ bitflags! {
         const ARRIVAL = 1;
         /// The server's period has passed.
         const TIMER = 1 << 1;
-        /// Either of those.
+        /// `ARRIVAL` and `TIMER`.
         const BOTH = Self::ARRIVAL.bits() | Self::TIMER.bits();
-        /// Those of [`Triggers::user`].
+        /// The triggers of [`Triggers::user`].
         const USERS = 0xFFFF << 16;
     }
 }
 
 impl Triggers {
-    /// One of sixteen that only [`SharedContext::raise`] sets off.
+    /// One of sixteen triggers that only [`SharedContext::raise`] sets off.
     pub const fn user(number: u32) -> Option<Self> {
         if number < 16 { Some(Self::from_bits_retain(1 << (16 + number))) } else { None }
     }
@@ -41,7 +42,8 @@ impl Triggers {
 
 /// Functions that background progress calls. No two of them run at once.
 ///
-/// They run outside the context's lock, and may be inside an interrupt: use `try_lock` there.
+/// The functions run outside the context's lock, and may be inside an interrupt: use `try_lock`
+/// there.
 pub trait Progress<S: 'static>: Sync {
     /// Makes progress because of these triggers, and says whether anything got done.
     fn progress(&self, shared: &SharedContext<'_, '_, S>, triggers: Triggers) -> bool {
@@ -54,7 +56,7 @@ pub trait Progress<S: 'static>: Sync {
         let _ = shared;
     }
 
-    /// It is starting again.
+    /// Background progress is starting again.
     fn resume(&self, shared: &SharedContext<'_, '_, S>) {
         let _ = shared;
     }
@@ -64,11 +66,11 @@ impl<S: 'static> Progress<S> for () {}
 
 /// The thread or the interrupts that call [`SharedContext::serve`].
 pub trait Server: Sync {
-    /// Has it look at the shared context soon: the triggers have changed, one has been raised, or
-    /// a user has let go of the context since the server armed it or found it taken.
+    /// Has the server look at the shared context soon: the triggers have changed, one has been
+    /// raised, or a user has let go of the context since the server armed it or found it taken.
     fn alert(&self);
 
-    /// Whether it may ever call [`SharedContext::set_suspended`].
+    /// Whether the server may ever call [`SharedContext::set_suspended`].
     fn may_suspend(&self) -> bool;
 }
 
@@ -87,7 +89,7 @@ struct Functions<'c, S: 'static> {
 
 struct Inner<'c, 's, S> {
     context: &'c mut Context<'s, S>,
-    /// The server has armed it, and may be asleep.
+    /// The server has armed the context, and may be asleep.
     is_armed: bool,
 }
 
@@ -99,7 +101,7 @@ pub struct SharedContext<'c, 's, S: 'static> {
     server: &'c dyn Server,
     platform: &'s dyn Platform,
     endpoint: usize,
-    // Relaxed throughout: the server's alert publishes them.
+    // Relaxed throughout: the server's alert publishes these words.
     enabled: AtomicU32,
     raised: AtomicU32,
     is_suspended: AtomicU32,
@@ -112,7 +114,7 @@ pub struct SharedContext<'c, 's, S: 'static> {
 /// The lock on a [`SharedContext`].
 pub struct ContextGuard<'g, 'c, 's, S: 'static> {
     inner: SpinMutexGuard<'g, Inner<'c, 's, S>>,
-    // Declared last, so that it is dropped once the lock is free.
+    // Declared last, so that the alert comes once the lock is free.
     _alerts: Alerts<'g, 'c, 's, S>,
 }
 
@@ -167,8 +169,9 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         Some(ContextGuard { inner, _alerts: Alerts(self) })
     }
 
-    /// Polls if the context is free, and says whether anything got done. News waits for the user's
-    /// next call. This is what progress does unless [`Progress::progress`] replaces it.
+    /// Polls if the context is free, and says whether anything got done. An asynchronous error
+    /// waits for the user's next call. This is what progress does unless [`Progress::progress`]
+    /// replaces it.
     pub fn try_advance(&self) -> bool {
         let context = self.try_lock().or_else(|| {
             self.await_release();
@@ -180,7 +183,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         context.is_some_and(|mut context| context.driver().poll_quietly(BUDGET) != 0)
     }
 
-    /// Replaces the functions, once none of them is running. So they cannot call this.
+    /// Replaces the functions, once none of them is running. So the functions cannot call this
+    /// method.
     pub fn register(&self, functions: &'c dyn Progress<S>) {
         *self.patiently(|| self.functions.try_lock()) =
             Functions { all: functions, told: Told::Nothing };
@@ -193,8 +197,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         self.server.alert();
     }
 
-    /// Removes triggers. With the last of them, the server calls `suspend`. Until then, or until
-    /// one that was under way has ended, progress may still run.
+    /// Removes triggers. With the last of them, the server calls `suspend`. Until then, or until a
+    /// call that was under way has ended, progress may still run.
     pub fn disable(&self, triggers: Triggers) {
         self.enabled.fetch_and(!triggers.bits(), RELAXED);
         self.server.alert();
@@ -205,7 +209,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         Triggers::from_bits_retain(self.enabled.load(RELAXED))
     }
 
-    /// Has the server make progress for those of these triggers that are enabled. It never waits.
+    /// Has the server make progress for those of these triggers that are enabled. This call never
+    /// waits.
     pub fn raise(&self, triggers: Triggers) {
         self.raised.fetch_or(triggers.bits(), RELAXED);
         self.server.alert();
@@ -216,15 +221,15 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         self.server.may_suspend()
     }
 
-    /// For the server: it cannot serve for a while, or can again. [`SharedContext::serve`] tells
-    /// the functions.
+    /// For the server: says that the server cannot serve for a while, or can again.
+    /// [`SharedContext::serve`] tells the functions.
     pub fn set_suspended(&self, is_suspended: bool) {
         self.is_suspended.store(is_suspended.into(), RELAXED);
     }
 
     /// For the server: calls what is due because of these triggers and those that were raised, and
-    /// says whether anything got done. It never waits, so an interrupt can call it. Progress undoes
-    /// [`SharedContext::arm_with`], and its alert.
+    /// says whether anything got done. This call never waits, so an interrupt can make it. Progress
+    /// undoes [`SharedContext::arm_with`], and its alert.
     pub fn serve(&self, triggers: Triggers) -> bool {
         let Some(mut functions) = self.functions.try_lock() else {
             self.raised.fetch_or(triggers.bits(), RELAXED);
@@ -250,7 +255,7 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         self.is_awaited.store(0, RELAXED);
         let has_advanced = all.progress(self, due);
         if self.was_taken.swap(0, RELAXED) != 0 {
-            // They are due again at the holder's alert. The timer comes back by itself.
+            // The triggers are due again at the holder's alert. The timer comes back by itself.
             self.raised.fetch_or(due.difference(Triggers::TIMER).bits(), RELAXED);
         }
         has_advanced
@@ -265,7 +270,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         Some(arm(inner.context))
     }
 
-    /// A try for the lock follows. Either that succeeds, or its holder sees this.
+    /// Asks for an alert when the context is released. A try for the lock follows: either that
+    /// succeeds, or the lock's holder sees the request.
     fn await_release(&self) {
         self.is_awaited.store(1, RELAXED);
         // Its partner is the fence in `Alerts::drop`.
@@ -300,12 +306,14 @@ impl<S> DerefMut for ContextGuard<'_, '_, '_, S> {
 
 impl<'s, S: 'static> Context<'s, S> {
     /// For a sleep outside the runtime: has whatever comes next wake this context through its
-    /// platform or its link, and polls once more. It says how long the sleep may be, if not for
-    /// ever: zero means that there was something to do. Any other call on the context undoes it.
+    /// platform or its link, and polls once more. Returns how long the sleep may be, if not for
+    /// ever: zero means that there was something to do. Any other call on the context undoes the
+    /// arming.
     ///
-    /// With `watches_memory`, signals and atomics on this rank's memory wake it too. From then on,
-    /// they cost their callers a look at this rank's bells. Read such a word once more after arming,
-    /// which a read of this rank's own memory does not undo. On Linux, use `Readiness`.
+    /// With `watches_memory`, signals and atomics on this rank's memory wake the context too. From
+    /// then on, they cost their callers a look at this rank's bells. Read such a word once more
+    /// after arming, which a read of this rank's own memory does not undo. On Linux, use
+    /// `Readiness`.
     pub fn arm(&mut self, watches_memory: bool) -> Option<Duration> {
         let Driver { worker, mut state } = self.driver();
         if let Some(watchers) = worker.memory.watchers(worker.rank()).filter(|_| watches_memory) {

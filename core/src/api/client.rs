@@ -29,7 +29,7 @@ pub enum Transport {
 
 /// One rank of a job: the handlers and pools that its contexts share.
 ///
-/// It is `Sync` and lock-free, and a process can hold several.
+/// A client is `Sync` and lock-free, and a process can hold several.
 pub struct Client<'s> {
     pub(super) state: ClientState<'s>,
     /// How context 0's `finish` ended, for the other contexts.
@@ -37,7 +37,7 @@ pub struct Client<'s> {
 }
 
 impl<'s> Client<'s> {
-    /// The bytes of storage that [`Client::new`] needs, or zero if it would refuse the set-up.
+    /// The bytes of storage that [`Client::new`] needs, or zero if `new` would refuse the set-up.
     pub const fn storage_bytes(setup: &Setup, suite: Suite) -> usize {
         let Ok(geometry) = setup.check() else { return 0 };
         suite.const_bytes(setup, geometry)
@@ -66,8 +66,8 @@ impl<'s> Client<'s> {
         Ok(Self { state, finished: spin::Once::new() })
     }
 
-    /// Gives handlers' sends more room than the descriptors have, before any context opens. On Linux
-    /// every job has it.
+    /// Gives handlers' sends more room than the descriptors have, before any context opens. On
+    /// Linux every job has a backlog.
     pub fn overflow_to(&mut self, backlog: &'s dyn Backlog) -> Result<()> {
         self.state.table.require(Part::Deferred)?;
         self.state.table.install(&deferred::HOOKS_WITH_BACKLOG);
@@ -130,7 +130,7 @@ impl<'s> Client<'s> {
     }
 
     /// A counter of one context, which wraps at the machine's word size. Mapped puts and gets show
-    /// within 256 of its polls, and when it closes.
+    /// within 256 of the context's polls, and when the context closes.
     #[cfg(feature = "counters")]
     pub fn counter(&self, context: usize, counter: crate::Counter) -> Result<u64> {
         self.state.shared.setup.admit_context(context)?;

@@ -41,13 +41,13 @@ impl Kind {
     }
 }
 
-/// Each works in place, on a buffer of any size that is the same on every member. A `start_` form
-/// owns its buffer and never waits, and up to 8 of those can be in flight on a team. If one member's
-/// arguments are refused, the others get `CollectiveMismatch`. A `start_` form that gives `Exhausted`
-/// has not been called at all: wait for another handle, and call it again.
+/// Each collective works in place, on a buffer of any size that is the same on every member. A
+/// `start_` form owns its buffer and never waits, and up to 8 of those can be in flight on a team.
+/// If one member's arguments are refused, the others get `CollectiveMismatch`. A `start_` form that
+/// gives `Exhausted` has not been called at all: wait for another handle, and call it again.
 impl<'s> Team<'_, 's> {
-    /// Waits until every member has arrived. Puts that were complete before it are then visible to
-    /// all. It does not wait for messages: [`Team::quiesce`] does.
+    /// Waits until every member has arrived. Puts that were complete before the barrier are then
+    /// visible to all. A barrier does not wait for messages: [`Team::quiesce`] does.
     pub fn barrier(&mut self) -> Result<()> {
         self.driver.worker.count(Counter::Barriers);
         self.driver.agree(self.slot, Vote::new(Purpose::Barrier, [0; 2]))
@@ -96,7 +96,8 @@ impl<'s> Team<'_, 's> {
         self.start(Kind::new::<T>(Purpose::Broadcast, Pattern::Broadcast { root }), data)
     }
 
-    /// Combines the members' data, element by element, into the root's. The others' is unchanged.
+    /// Combines the members' data, element by element, into the root's. The other members' data is
+    /// unchanged.
     pub fn reduce<T: Pod>(
         &mut self,
         root: usize,
@@ -148,8 +149,8 @@ impl<'s> Team<'_, 's> {
         self.start(Kind::reduction(None, operator), data)
     }
 
-    /// The data is a block for each member, in order of rank. Each has filled in its own, and gets
-    /// the others'.
+    /// The data is a block for each member, in order of rank. Each member has filled in its own,
+    /// and gets the others'.
     pub fn all_gather<T: Pod>(&mut self, data: &mut [T]) -> Result<()> {
         self.run(Kind::new::<T>(Purpose::AllGather, Pattern::Gather), cast_slice_mut(data))
     }
@@ -178,8 +179,8 @@ impl<'s> Team<'_, 's> {
         self.start(Kind::new::<T>(Purpose::AllToAll, Pattern::Exchange), data)
     }
 
-    /// Takes this member's turn in a collective that it cannot call, and waits for the others. They
-    /// get `CollectiveMismatch`, and the team's next collective is in step.
+    /// Takes this member's turn in a collective that it cannot call, and waits for the others. The
+    /// others get `CollectiveMismatch`, and the team's next collective is in step.
     #[cold]
     pub fn refuse(&mut self) -> Result<()> {
         match self.driver.agree(self.slot, objection()) {
@@ -282,14 +283,14 @@ impl<'s> Driver<'_, 's> {
         self.teams().map(|(teams, engine)| teams.give_up(engine, slot))
     }
 
-    /// Runs one that has no data.
+    /// Runs a collective that has no data.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn agree(&mut self, slot: usize, vote: Vote) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
         self.see_through(slot, &Call::bare(vote))
     }
 
-    /// Small data is copied, and so needs no descriptor.
+    /// Runs a collective with data. Small data is copied, and so needs no descriptor.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn collective(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
@@ -316,7 +317,7 @@ impl<'s> Driver<'_, 's> {
         outcome
     }
 
-    /// On a team that is idle.
+    /// Runs a collective to its end, on a team that is idle.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn see_through(&mut self, slot: usize, call: &Call) -> Result<()> {
         let (teams, engine) = self.teams()?;

@@ -41,7 +41,7 @@ impl Client<'_> {
         )
     }
 
-    /// Opens the context with this index. Each can be opened once.
+    /// Opens the context with this index. Each context can be opened once.
     #[inline]
     pub fn context_at<S: 'static>(&self, index: usize, state: S) -> Result<Context<'_, S>> {
         self.state.shared.setup.admit_context(index)?;
@@ -53,7 +53,7 @@ impl Client<'_> {
     }
 
     /// Opens a context that reaches some peers through `link`. `buffer` holds the longest frame.
-    /// It is refused where the platform supplies links, as a window and UCX do.
+    /// The call is refused where the platform supplies links, as a window and UCX do.
     pub fn context_with_link<'c, S: 'static>(
         &'c self,
         index: usize,
@@ -62,7 +62,8 @@ impl Client<'_> {
         state: S,
     ) -> Result<Context<'c, S>> {
         if self.state.shared.platform.network().is_some() {
-            // Its card trusts the keys that frames bring, and its own link has to be closed.
+            // The platform's card trusts the keys that frames bring, and the platform's own link
+            // has to be closed.
             return Err(Error::InvalidSetup("the platform supplies the links"));
         }
         Limit::Storage.admit(self.state.shared.geometry.max_frame(), size_of_val(buffer))?;
@@ -149,10 +150,10 @@ impl<'s, S: 'static> Context<'s, S> {
 
     /// Runs what has arrived, up to 256 messages, and says how many things got done.
     ///
-    /// An error is news that no call was waiting for: a lost peer, a message that its target
-    /// refused, or the failure of a transfer that nobody waits for. It comes once, here or from a
-    /// wait on state or memory, `flush`, `quiesce` or `finish`, and the context stays usable. Each
-    /// call reports one, so call again for the next.
+    /// An error here is asynchronous, as no call was waiting for it: a lost peer, a message that
+    /// its target refused, or the failure of a transfer that nobody waits for. Each comes once,
+    /// here or from a wait on state or memory, `flush`, `quiesce` or `finish`, and the context
+    /// stays usable. Each call reports one, so call again for the next.
     #[inline]
     pub fn poll(&mut self) -> Result<usize> {
         self.poll_at_most(BUDGET)

@@ -32,15 +32,16 @@ impl<T: Number + sealed::Sealed> AtomicWord for T {}
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Op<T> {
-    /// Leaves it as it is.
+    /// Leaves the word as it is.
     Get,
     /// Stores a value. If the old one is fetched, that is a swap.
     Set(T),
-    /// Stores `new` if the word has the very bits of `expected`. It never fails spuriously.
+    /// Stores `new` if the word has the very bits of `expected`. The operation never fails
+    /// spuriously.
     CompareSwap {
-        /// What it looks for.
+        /// The bits that the word has to have.
         expected: T,
-        /// What it then stores.
+        /// The value that is then stored.
         new: T,
     },
     /// Adds.
@@ -57,7 +58,7 @@ pub enum Op<T> {
     Inc,
     /// Subtracts one.
     Dec,
-    /// Keeps the bits of an integer that this has too.
+    /// Keeps the bits of an integer that the operand has too.
     And(T),
     /// Sets these bits of an integer.
     Or(T),
@@ -89,7 +90,7 @@ bitflags! {
         const OR = 1 << Change::Or as u32;
         /// `Xor`.
         const XOR = 1 << Change::Xor as u32;
-        /// Those that only integers have.
+        /// The operations that only integers have.
         const BITWISE = Self::AND.bits() | Self::OR.bits() | Self::XOR.bits();
     }
 }
@@ -101,10 +102,11 @@ impl Ops {
     }
 }
 
-/// A way of serving atomics on words of one type. They are atomic against each other, from any
-/// rank and context, and not against puts, signals or another domain's.
+/// An atomic domain: a way of serving atomics on words of one type. A domain's operations are
+/// atomic against each other, from any rank and context, and not against puts, signals or another
+/// domain's.
 ///
-/// It holds nothing, so it can be copied to any context of its rank, and needs no freeing.
+/// A domain holds nothing, so it can be copied to any context of its rank, and needs no freeing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Domain<T> {
     ops: Ops,
@@ -130,8 +132,8 @@ impl<T: AtomicWord> Domain<T> {
         Self { releases: true, ..self }
     }
 
-    /// Whether network cards serve it. If not, processors do: the caller's where it maps the word,
-    /// and else the owner's, whose context 0 then has to poll.
+    /// Whether network cards serve the domain. If not, processors do: the caller's where it maps
+    /// the word, and else the owner's, whose context 0 then has to poll.
     pub fn is_by_card(&self) -> bool {
         self.by_card
     }
@@ -171,9 +173,11 @@ pub(super) fn from_bits<T: AtomicWord>(bits: u64) -> T {
 }
 
 impl Team<'_, '_> {
-    /// Makes a domain for the members' atomics. Each calls it, with the same type and operations.
+    /// Makes a domain for the members' atomics. Each member calls this, with the same type and
+    /// operations.
     ///
-    /// Cards serve it if every member's has all of those operations, and the job has several hosts.
+    /// Cards serve the domain if every member's card has all of those operations, and the job has
+    /// several hosts.
     pub fn domain<T: AtomicWord>(&mut self, ops: Ops) -> Result<Domain<T>> {
         if T::CLASS == Class::Float && ops.intersects(Ops::BITWISE) {
             return Err(self.refuse_for(Error::NotInDomain));

@@ -17,9 +17,9 @@ const POLLS_TO_DISCONNECT: usize = 2;
 /// How far an operation has to come.
 #[derive(Clone, Copy)]
 pub enum Until {
-    /// Its buffer is reusable.
+    /// The operation's buffer is reusable.
     Released,
-    /// It has ended at its target.
+    /// The operation has ended at its target.
     Done,
 }
 
@@ -32,7 +32,7 @@ pub enum Awaited {
     Pin(usize),
     /// A record, or its children.
     Operation(Ticket),
-    /// Whatever is in flight, because of this.
+    /// Whatever is in flight, for this reason.
     InFlight(&'static str),
     /// The team in this slot.
     Team(usize),
@@ -61,7 +61,7 @@ impl<'s> Driver<'_, 's> {
         self.worker.take_error().map(|()| done)
     }
 
-    /// Leaves any news for a later call.
+    /// Polls, and leaves any asynchronous error for a later call.
     #[inline]
     pub fn poll_quietly(&mut self, budget: usize) -> usize {
         self.worker.poll(&mut self.state, budget)
@@ -124,7 +124,7 @@ impl<'s> Driver<'_, 's> {
             }
         }
         self.worker.take_error()?;
-        // Its last messages are still running, so the report by a poll is yet to come.
+        // A lost rank's last messages are still running, so the report by a poll is yet to come.
         self.worker.undisconnected_loss().map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
     }
 

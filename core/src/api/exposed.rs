@@ -20,10 +20,12 @@ use crate::error::{Error, Result};
 use crate::protocols::memory::Span;
 use crate::protocols::memory::exposures::Exposure;
 
-/// Memory that this rank has opened to its peers, and owns until it is withdrawn.
+/// Registered memory, like an MPI window: memory that this rank has opened to its peers, and owns
+/// until the memory is withdrawn.
 ///
-/// Reach it through [`Exposed::remote`], as peers do. If this is dropped, it is withdrawn in the
-/// background, and the memory is dropped once nothing reaches it: perhaps later, by context 0.
+/// Reach the memory through [`Exposed::remote`], as peers do. If this value is dropped, the
+/// exposure is withdrawn in the background, and the memory is dropped once nothing reaches it:
+/// perhaps later, by context 0.
 #[must_use = "dropping it ends the exposure"]
 pub struct Exposed<'c, T, B> {
     exposure: ManuallyDrop<Exposure<'c>>,
@@ -34,8 +36,8 @@ pub struct Exposed<'c, T, B> {
 }
 
 impl Client<'_> {
-    /// Opens memory of any size to puts and gets: a `Vec`, a `Box`, a `&'static mut` slice, a
-    /// mapped file, or any other owner of up to 48 bytes.
+    /// Registers memory of any size for peers' puts and gets: a `Vec`, a `Box`, a `&'static mut`
+    /// slice, a mapped file, or any other owner of up to 48 bytes.
     ///
     /// Nothing is pinned or copied. Peers can use [`Exposed::remote`] once they have been sent it.
     pub fn expose<T, B>(&self, memory: B) -> Result<Exposed<'_, T, B>, Failed<B>>
@@ -70,7 +72,7 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
         Ok(Self { exposure, remote, extent, is_closed: false, memory: PhantomData })
     }
 
-    /// A pointer to all of it, for any rank.
+    /// A pointer to all of the memory, for any rank.
     pub fn remote(&self) -> Remote<T> {
         self.remote
     }
@@ -89,7 +91,7 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
     }
 
     /// Closes the memory, and gives it back unless an access is going on or a peer has it pinned:
-    /// that is [`Error::StillReachable`]. It never waits.
+    /// that is [`Error::StillReachable`]. This call never waits.
     pub fn try_withdraw(mut self) -> Result<B, Failed<Self>> {
         if self.is_vacant() { self.take() } else { Err(Failed::new(Error::StillReachable, self)) }
     }
@@ -101,7 +103,7 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
         self.exposure.is_vacant()
     }
 
-    /// It is vacant.
+    /// Gives the memory back. Nothing reaches the exposure any more.
     fn take(self) -> Result<B, Failed<Self>> {
         // SAFETY: `self` is not dropped, and the exposure was opened with a `B`.
         let memory = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).exposure).take() };
@@ -111,7 +113,7 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
 
 impl<T, B> Drop for Exposed<'_, T, B> {
     fn drop(&mut self) {
-        // SAFETY: it is not used again.
+        // SAFETY: the exposure is not used again.
         unsafe { ManuallyDrop::take(&mut self.exposure) }.discard();
     }
 }
@@ -123,11 +125,11 @@ impl<T: fmt::Debug, B> fmt::Debug for Exposed<'_, T, B> {
 }
 
 impl<S: 'static> Context<'_, S> {
-    /// Closes exposed memory, and polls until it can be given back: copies have ended, and each
-    /// peer that had it pinned has let go or is lost.
+    /// Deregisters exposed memory, and polls until the memory can be given back: copies have ended,
+    /// and each peer that had it pinned has let go or is lost.
     ///
     /// Such peers have to poll, and so does this rank's context 0. Pointers to the memory are stale
-    /// from now on, also after a timeout, except that a peer's pins work until it has heard.
+    /// from now on, also after a timeout, except that a peer's pins work until that peer has heard.
     pub fn withdraw<'c, T: Pod, B>(
         &mut self,
         mut exposed: Exposed<'c, T, B>,

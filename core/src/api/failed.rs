@@ -11,7 +11,7 @@ use crate::error::Error;
 pub struct Failed<B> {
     /// What went wrong.
     pub error: Error,
-    /// The buffer, which nothing touches any more. It is missing only after
+    /// The buffer, which nothing touches any more. The buffer is missing only after
     /// [`Error::ForeignHandle`], when the operation goes on as if its handle had been dropped.
     pub buffer: Option<B>,
 }

@@ -15,15 +15,17 @@ use crate::transport::presence::Life;
 
 impl<S: 'static> Context<'_, S> {
     /// Leaves the job in good order, and gives the state back, also with an error. Every open
-    /// context of every rank calls it.
+    /// context of every rank calls this.
     ///
-    /// It goes on serving until all have, and every message anywhere has run. Then it frees the
-    /// segment. A finished rank is no failure to its peers. It blocks, so each context needs a
-    /// thread of its own for this, and context 0 has to be open. A client without teams waits only
-    /// for its own transfers, and the host of such an agent until the agent has run its messages.
+    /// The context goes on serving until all have called, and every message anywhere has run. Then
+    /// the segment is freed. A finished rank is no failure to its peers. The call blocks, so each
+    /// context needs a thread of its own for this, and context 0 has to be open. A client without
+    /// teams waits only for its own transfers, and the host of such an agent until the agent has
+    /// run its messages.
     ///
-    /// A lost rank makes it fail, except under `standpipe run --keep-going`, where it does all of
-    /// this among the survivors. It then still reports a loss that no other call has.
+    /// A lost rank makes the call fail, except under `standpipe run --keep-going`, where the call
+    /// does all of this among the survivors. The call then still reports a loss that no other call
+    /// has.
     pub fn finish(mut self) -> Result<S, Failed<S>> {
         match self.leave() {
             Ok(()) => Ok(self.state),
@@ -84,7 +86,7 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
     Ok(())
 }
 
-/// Finishes without the vote of a window's agent that has no teams, once it has run this side's messages.
+/// Finishes without a window's agent that has no teams, once it has run this side's messages.
 #[cold]
 fn finish_without(driver: &mut Driver<'_, '_>, agent: usize) -> Result<()> {
     let epoch = driver.worker.presence(agent).epoch;
@@ -107,7 +109,7 @@ fn finish_without(driver: &mut Driver<'_, '_>, agent: usize) -> Result<()> {
 fn finish_among_survivors(driver: &mut Driver<'_, '_>, mut error: Error) -> Result<()> {
     let (platform, ranks) = (driver.worker.shared.platform, 0..driver.worker.ranks);
     let is_any_lost = || ranks.clone().any(|rank| platform.presence(rank).life == Life::Lost);
-    // A rank that has heard may skip a collective which the lost one had entered. Only a wave that
+    // A rank that has heard may skip a collective which the lost one had entered. Only a round that
     // fails of the loss keeps others from waiting for this rank in the next.
     while error == Error::CollectiveMismatch && is_any_lost() {
         match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {

@@ -12,9 +12,9 @@ use crate::error::Error;
 
 /// An operation in flight that owns a `B`, and gives it back.
 ///
-/// Wait for it with [`Context::wait`], or await it on any thread while its context is being polled.
-/// Either wait ends at the context's timeout.
-/// If it is dropped the operation goes on, and drops `B` when it ends.
+/// Wait for a handle with [`Context::wait`], or await it on any thread while its context is being
+/// polled. Either wait ends at the context's timeout. If the handle is dropped the operation goes
+/// on, and drops `B` when it ends.
 #[must_use = "the operation's buffer and errors come back through its handle"]
 pub struct Handle<'s, B>(State<'s, B>);
 
@@ -35,12 +35,12 @@ impl<'s, B> Handle<'s, B> {
         Self(State::Pending(completion))
     }
 
-    /// Whether the operation has ended, at its target too. It does not poll.
+    /// Whether the operation has ended, at its target too. This call does not poll.
     pub fn is_done(&self) -> bool {
         !matches!(&self.0, State::Pending(completion) if completion.outcome().is_none())
     }
 
-    /// Whether the operation has no more use for its buffer. It does not poll.
+    /// Whether the operation has no more use for its buffer. This call does not poll.
     pub fn is_locally_done(&self) -> bool {
         !matches!(&self.0, State::Pending(completion) if !completion.is_released())
     }
@@ -117,8 +117,8 @@ impl Driver<'_, '_> {
         result
     }
 
-    /// Polls until an operation has come that far, and cancels it if the timeout passes first.
-    /// It fails only for another context's operation that has further to go.
+    /// Polls until an operation has come that far, and cancels it if the timeout passes first. The
+    /// call fails only for another context's operation that has further to go.
     pub(super) fn reach<B>(
         &mut self,
         completion: &Completion<'_, B>,
@@ -137,7 +137,7 @@ impl Driver<'_, '_> {
             self.wait_for(Awaited::Operation(ticket), |_| has_reached().then_some(Ok(())))
         {
             self.worker.cancel(ticket, error);
-            // A collective finds out that it has lost its buffer.
+            // At the next poll, a collective finds out that it has lost its buffer.
             self.worker.has_pending_work = true;
         }
         Ok(())

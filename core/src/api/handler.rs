@@ -37,8 +37,8 @@ impl Client<'_> {
     /// Registers the handler of a message on every context, and returns the largest payload, in
     /// bytes, that reaches it in one call.
     ///
-    /// A handler captures nothing: it gets the context's state, a [`Token`] and the payload. It
-    /// cannot wait or poll. A number is registered once, at any time, from any thread.
+    /// A handler captures nothing: it gets the context's state, a [`Token`] and the payload. A
+    /// handler cannot wait or poll. A number is registered once, at any time, from any thread.
     #[inline]
     pub fn on<T, S, F>(&self, message: Message<T>, handler: F) -> Result<usize>
     where
@@ -51,7 +51,7 @@ impl Client<'_> {
 
     /// As [`Client::on`], with hints, and for a range of contexts.
     ///
-    /// The range `..` means all of them, in one step. A handler for a narrower range takes
+    /// The range `..` means all contexts, in one step. A handler for a narrower range takes
     /// precedence there. If two threads race to register overlapping ranges, the one that fails
     /// keeps the contexts that it won.
     pub fn on_contexts<T, S, F>(

@@ -159,15 +159,15 @@ impl<E: Pod> Payload for Long<E> {
 /// The payload of a stream: any number of bytes, which reach the handler as ordered pieces.
 pub struct Stream(());
 
-/// A part of a stream. Each but the last is `Limits::medium` bytes, and all are aligned to 8.
+/// A part of a stream. Each piece but the last is `Limits::medium` bytes, and all are aligned to 8.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Piece<'a> {
-    /// Where it starts in the stream.
+    /// Where the piece starts in the stream.
     pub offset: u64,
     /// The length of the whole stream.
     pub total: u64,
-    /// Its bytes.
+    /// The piece's bytes.
     pub bytes: &'a [u8],
 }
 

@@ -19,8 +19,8 @@ use crate::protocols::atomics;
 use crate::protocols::memory::Span;
 use crate::protocols::transfers::{self, Flag, Transfer, flush, order};
 
-/// Each operation uses as much of the front of the remote range as its buffer holds. One that is
-/// refused leaves the target untouched, and an empty one does nothing.
+/// Each operation uses as much of the front of the remote range as its buffer holds. An operation
+/// that is refused leaves the target untouched, and an empty one does nothing.
 impl<'s, S: 'static> Context<'s, S> {
     /// Copies `data` to `to`, and returns once it is there.
     #[inline(always)]
@@ -28,7 +28,8 @@ impl<'s, S: 'static> Context<'s, S> {
         self.put_until(to, data, Until::Done)
     }
 
-    /// Copies `data` to `to`, and returns once `data` is reusable. [`Context::flush`] completes it.
+    /// Copies `data` to `to`, and returns once `data` is reusable. [`Context::flush`] completes the
+    /// put.
     #[inline(always)]
     pub fn put_unflushed<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
         self.put_until(to, data, Until::Released)
@@ -72,7 +73,7 @@ impl<'s, S: 'static> Context<'s, S> {
     }
 
     /// Starts a put that owns its buffer: a `Vec`, a `Box`, an `Arc`, a `&'static` slice, or any
-    /// other of up to 48 bytes. It never waits.
+    /// other of up to 48 bytes. This call never waits.
     pub fn start_put<T, B>(&mut self, to: Remote<T>, data: B) -> Result<Handle<'s, B>, Failed<B>>
     where
         T: Pod,
@@ -95,7 +96,7 @@ impl<'s, S: 'static> Context<'s, S> {
         self.start(to.span, signal.0, data, source)
     }
 
-    /// Starts a put of one value. It never waits.
+    /// Starts a put of one value. This call never waits.
     pub fn start_put_value<T: Pod + Send>(
         &mut self,
         to: Remote<T>,
@@ -104,7 +105,7 @@ impl<'s, S: 'static> Context<'s, S> {
         self.start(to.span, Ok(Flag::default()), value, |v| Lent::Source(bytemuck::bytes_of(v)))
     }
 
-    /// Starts a get that owns the buffer that it fills. It never waits.
+    /// Starts a get that owns the buffer that it fills. This call never waits.
     pub fn start_get<T, B>(&mut self, from: Remote<T>, into: B) -> Result<Handle<'s, B>, Failed<B>>
     where
         T: Pod,
@@ -115,21 +116,23 @@ impl<'s, S: 'static> Context<'s, S> {
         })
     }
 
-    /// Starts a get of one value. It never waits.
+    /// Starts a get of one value. This call never waits.
     pub fn start_get_value<T: Pod + Send>(&mut self, from: Remote<T>) -> Result<Handle<'s, T>> {
         Ok(self.start(from.span, Ok(Flag::default()), T::zeroed(), |value| {
             Lent::Sink(bytemuck::bytes_of_mut(value))
         })?)
     }
 
-    /// At each target, orders this context's earlier puts before its later ones. It never waits.
+    /// At each target, orders this context's earlier puts before its later ones. This call never
+    /// waits.
     #[inline]
     pub fn fence(&mut self) {
         order::fence(&mut self.worker);
     }
 
-    /// Waits until all of this context's transfers have completed, and its messages have
-    /// left. That includes puts which have timed out and may still land. It reports news as [`Context::poll`] does.
+    /// Waits until all of this context's transfers have completed, and its messages have left. That
+    /// includes puts which have timed out and may still land. The call reports asynchronous errors
+    /// as [`Context::poll`] does.
     pub fn flush(&mut self) -> Result<()> {
         let mut driver = self.driver();
         driver.drain()?;
@@ -138,10 +141,11 @@ impl<'s, S: 'static> Context<'s, S> {
         driver.report_after_flush()
     }
 
-    /// Starts a flush of what this context has in flight to one rank. It never waits.
+    /// Starts a flush of what this context has in flight to one rank. This call never waits.
     ///
-    /// It ends once all of that has, whatever was started since, and after earlier flushes to that
-    /// rank. It fails if any of it does. Only [`Context::flush`] waits for messages to cross a network.
+    /// The flush ends once all of those operations have, whatever was started since, and after
+    /// earlier flushes to that rank. The flush fails if any of them does. Only [`Context::flush`]
+    /// waits for messages to cross a network.
     pub fn start_flush(&mut self, rank: usize) -> Result<Handle<'s, ()>> {
         Ok(flush::start(&mut self.worker, rank)?.map_or(Handle::done(()), Handle::pending))
     }
@@ -158,8 +162,8 @@ impl<'s, S: 'static> Context<'s, S> {
         self.watch(word, if naps { Waiter::napping() } else { Waiter::default() }, done)
     }
 
-    /// As [`Context::wait_signal`], for a value that plain puts change. They wake nobody, so a long
-    /// wait naps, for up to about a millisecond at a time.
+    /// As [`Context::wait_signal`], for a value that plain puts change. Plain puts wake nobody, so
+    /// a long wait naps, for up to about a millisecond at a time.
     pub fn wait_value<T: Pod>(&mut self, at: Remote<T>, done: impl FnMut(T) -> bool) -> Result<T> {
         self.watch(at, Waiter::napping(), done)
     }
@@ -174,7 +178,7 @@ impl<'s, S: 'static> Context<'s, S> {
         let (span, mut driver) = (at.front(&[value])?, self.driver());
         let (watchers, mut watch) = (driver.worker.memory.watchers(driver.worker.rank()), None);
         loop {
-            // Opened for each look, as exposed memory can be withdrawn meanwhile.
+            // The memory is opened for each look, as exposed memory can be withdrawn meanwhile.
             let memory = driver.worker.memory.open_own(driver.worker, span, Access::Read)?;
             driver.worker.memory.fences.read(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
             drop(memory);
@@ -182,7 +186,8 @@ impl<'s, S: 'static> Context<'s, S> {
                 return Ok(value);
             }
             driver.worker.take_error()?;
-            // Not before, as updaters would then fetch that cache line anew for each wait.
+            // The watch starts only after the spinning. Otherwise updaters would fetch its cache
+            // line anew for each wait.
             if watch.is_none() && driver.worker.has_spun_out(&waiter) {
                 watch = watchers.map(Watchers::watch);
             }
@@ -208,7 +213,8 @@ impl<'s, S: 'static> Context<'s, S> {
         self.driver().transfer(Transfer::plain(target), buffer, None, until)
     }
 
-    // These two are apart so that on the fast path the value never needs an address.
+    // The slow paths of `put_value` and `get_value` are apart, so that on the fast path the value
+    // never needs an address.
     #[cold]
     #[inline(never)]
     fn put_value_slowly<T: Pod>(&mut self, to: Remote<T>, value: T) -> Result<()> {

@@ -9,11 +9,11 @@ use crate::blocks::number::Number;
 /// Combines two elements of a reduction: a built-in operator, or any `Fn(T, T) -> T` that is `Copy`
 /// and captures at most two words.
 ///
-/// It is taken to be associative. Operands meet in an order that depends only on the team: by host,
-/// and on a host by rank. So a reduction gives the same bits on every rank, and in every run that
-/// has the same ranks on each host.
+/// An operator is taken to be associative. Operands meet in an order that depends only on the team:
+/// by host, and on a host by rank. So a reduction gives the same bits on every rank, and in every
+/// run that has the same ranks on each host.
 pub trait Operator<T: Pod>: Copy + Send + 'static {
-    /// Tells the built-in ones apart, so that ranks that disagree get an error.
+    /// Tells the built-in operators apart, so that ranks that disagree get an error.
     #[doc(hidden)]
     const CODE: u8 = 0;
 

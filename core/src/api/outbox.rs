@@ -26,13 +26,13 @@ use crate::transport::Lane;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Work {
-    /// It has ended, and is dropped.
+    /// The work has ended, and is dropped.
     Done,
-    /// It runs again from a later poll.
+    /// The work runs again from a later poll.
     Again,
 }
 
-/// A context as posted work and handlers see it.
+/// A handler context: a context as posted work and handlers see it.
 pub struct Outbox<'a> {
     worker: &'a mut Worker<'a>,
 }
@@ -83,8 +83,8 @@ impl<'a> Outbox<'a> {
     /// Sends a request, or copies it aside to leave in order from a later poll. This is how a
     /// handler forwards.
     ///
-    /// The copy takes a descriptor, or on Linux room in the backlog. With neither left it fails with
-    /// [`Error::Exhausted`].
+    /// The copy takes a descriptor, or on Linux room in the backlog. With neither left the call
+    /// fails with [`Error::Exhausted`].
     pub fn send<T: Data + ?Sized>(
         &mut self,
         to: impl Into<Endpoint>,
@@ -108,8 +108,8 @@ impl<'a> Outbox<'a> {
         self.send_long(self.peer(to.into())?, Place::Request, message, destination, data)
     }
 
-    /// Answers a request that was put off, as [`Outbox::send`] would. It fails if the asker has
-    /// restarted since.
+    /// Answers a request that was put off, as [`Outbox::send`] would. The call fails if the asker
+    /// has restarted since.
     pub fn answer<T: Data + ?Sized>(
         &mut self,
         asker: Asker,
@@ -163,7 +163,7 @@ pub(super) fn request_counter(payload: &[u8]) -> Counter {
     if payload.is_empty() { Counter::ShortsSent } else { Counter::MediumsSent }
 }
 
-/// The sender of a request that will be answered later.
+/// A reply handle: the sender of a request that will be answered later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Asker {
     endpoint: Endpoint,
@@ -183,7 +183,8 @@ impl Asker {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     MayReply,
-    /// A reply has failed, and the requester had this count of sends to it then. It may still reply.
+    /// A reply has failed, and the requester had this count of sends to it then. The handler may
+    /// still reply.
     HasFailed(u32),
     /// A request whose handler has the `NO_REPLY` hint.
     Silent,
@@ -192,7 +193,7 @@ enum Standing {
     RunsAgain,
 }
 
-/// A handler's view of the message that it is running. It is an [`Outbox`] too.
+/// A handler's view of the message that it is running. A token is an [`Outbox`] too.
 pub struct Token<'a> {
     outbox: Outbox<'a>,
     from: usize,
@@ -259,11 +260,11 @@ impl<'a> Token<'a> {
         self.args
     }
 
-    /// Replies to a request, once. There is always room for it, but it fails with
+    /// Replies to a request, once. There is always room for a reply, but the call fails with
     /// [`Error::PeerLost`] if the requester has died meanwhile.
     ///
-    /// If it is refused, the requester gets [`Error::ReplyFailed`], unless the handler goes on to
-    /// reply or send to it, takes its [`Token::asker`], or runs again.
+    /// If the reply is refused, the requester gets [`Error::ReplyFailed`], unless the handler goes
+    /// on to reply or send to the requester, takes its [`Token::asker`], or runs again.
     #[inline(always)]
     pub fn reply<T: Data + ?Sized>(
         &mut self,

@@ -17,7 +17,8 @@ use crate::protocols::{Part, card, firehose};
 use crate::transport::card::{Card, CardPort};
 
 impl<'s> Client<'s> {
-    /// The bytes of storage that [`Client::pin_with`] needs, or zero if it would refuse the rest.
+    /// The bytes of storage that [`Client::pin_with`] needs, or zero if `pin_with` would refuse
+    /// these arguments.
     pub const fn pinning_bytes(setup: &Setup, budget: &Budget) -> usize {
         match (setup.check(), budget.check()) {
             (Ok(geometry), Ok(())) => Pinning::room_for(setup, budget, geometry.max_frame()),
@@ -52,13 +53,14 @@ impl<'s> Client<'s> {
         Ok(())
     }
 
-    /// The cache of this rank's own registrations. It has one spare holder for each context.
+    /// The cache of this rank's own registrations. The cache has one spare holder for each context.
     pub fn firehose(&self) -> Result<&Firehose<'_>> {
         Ok(&self.state.pinning.ok_or(Error::NoPinner { rank: self.rank() })?.firehose)
     }
 
     /// Takes over memory, so that a card's transfers from and to it can cache their pins. Other
-    /// memory is bounced, or pinned anew for each transfer. Without a pinner it makes no difference.
+    /// memory is bounced, or pinned anew for each transfer. Without a pinner a buffer makes no
+    /// difference.
     pub fn buffer<T, B>(&self, memory: B) -> Buffer<'_, B>
     where
         T: Pod,
@@ -70,7 +72,7 @@ impl<'s> Client<'s> {
 
 impl<'s, S: 'static> Context<'s, S> {
     /// Has a card carry this context's transfers to exposed memory, with the client's pinner's
-    /// keys. Its bounce buffers are cut from `storage`, and prepinned.
+    /// keys. The card's bounce buffers are cut from `storage`, and prepinned.
     ///
     /// # Safety
     /// - The context is dropped or finished, and not forgotten, before the borrows end.

@@ -11,7 +11,7 @@ use crate::protocols::memory::Span;
 /// An address in no region, far enough from both ends that no slice of it comes back.
 const NOWHERE: u64 = 1 << 63;
 
-/// A run of `T` in some rank's memory. It can travel in a message.
+/// A remote pointer: a run of `T` in some rank's memory. The pointer can travel in a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Remote<T> {
@@ -49,7 +49,7 @@ impl<T: Pod> Remote<T> {
         (self.span.len / Self::ELEMENT).try_into().unwrap_or(usize::MAX)
     }
 
-    /// Whether it has no elements.
+    /// Whether the run has no elements.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -64,7 +64,8 @@ impl<T: Pod> Remote<T> {
         Self::new(Span { address, len, ..self.span })
     }
 
-    /// A range of the elements. If it leaves them, using the result is [`Error::OutOfBounds`].
+    /// A range of the elements. If the range leaves the run, using the result is
+    /// [`Error::OutOfBounds`].
     #[inline]
     #[must_use]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
@@ -101,7 +102,8 @@ impl<T: Pod> Remote<T> {
     }
 }
 
-/// An allocation that has the same place and size on every rank. It can travel in a message.
+/// A symmetric allocation, which has the same place and size on every rank. This pointer can travel
+/// in a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Symmetric<T>(pub(super) Remote<T>);
@@ -118,7 +120,7 @@ impl<T: Pod> Symmetric<T> {
         self.0.len()
     }
 
-    /// Whether it has no elements.
+    /// Whether the allocation has no elements.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

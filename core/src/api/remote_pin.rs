@@ -34,16 +34,16 @@ bitflags! {
         const RETURN_IF_PINNED = 1;
         /// The callback runs as the answer to a move arrives, instead of from a later poll.
         const COMPLETE_IN_HANDLER = 1 << 1;
-        /// The remote callback runs as the move arrives, instead of from a later poll. It also does
-        /// if the owner has no descriptor or no slot for posted work.
+        /// The remote callback runs as the move arrives, instead of from a later poll. The callback
+        /// also runs at once if the owner has no descriptor or no slot for posted work.
         const CALL_IN_HANDLER = 1 << 2;
     }
 }
 
 /// A range of a peer's memory that stays pinned, and cannot be withdrawn, until this is dropped.
 ///
-/// It borrows nothing, so a context's state can keep it. Any thread, interrupt or handler may drop
-/// it, also after its client. That sends nothing: the region stays cached.
+/// A remote pin borrows nothing, so a context's state can keep it. Any thread, interrupt or handler
+/// may drop it, also after its client. That sends nothing: the region stays cached.
 #[derive(Debug)]
 #[must_use = "the pin ends when this is dropped"]
 pub struct RemotePin {
@@ -58,12 +58,12 @@ pub struct RemotePin {
 }
 
 impl RemotePin {
-    /// What it is a pin of.
+    /// The range that is pinned.
     pub fn range(&self) -> Remote<u8> {
         Remote::new(self.span)
     }
 
-    /// The first byte of that, in its owner's address space.
+    /// The first byte of the range, in its owner's address space.
     pub fn address(&self) -> u64 {
         self.address
     }
@@ -78,7 +78,7 @@ impl RemotePin {
         self.access
     }
 
-    /// Whether it sent no move of its own, so that its remote callback never ran.
+    /// Whether the pin sent no move of its own, so that its remote callback never ran.
     pub fn was_hit(&self) -> bool {
         !self.sent_move
     }
@@ -147,7 +147,7 @@ impl Outbox<'_> {
 impl<S: 'static> Context<'_, S> {
     /// Pins a range, and polls until its owner has answered.
     ///
-    /// If every region of the share is held by pins that are not released, it fails with
+    /// If every region of the share is held by pins that are not released, the call fails with
     /// [`Error::Exhausted`].
     pub fn pin<T: Pod>(&mut self, range: Remote<T>) -> Result<RemotePin> {
         let mut driver = self.driver();
@@ -157,13 +157,13 @@ impl<S: 'static> Context<'_, S> {
         waited.inspect_err(|_| release(driver.worker, awaited.holds))?
     }
 
-    /// Holds a range if all of it is pinned already. It neither sends nor waits.
+    /// Holds a range if all of it is pinned already. This call neither sends nor waits.
     pub fn try_pin<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
         RemotePin::hit(&self.worker, range.span)
     }
 
     /// As [`Context::try_pin`] for a piece that starts at the lowest pinned byte of a range, which
-    /// can be of any size. [`RemotePin::range`] says what it is.
+    /// can be of any size. [`RemotePin::range`] says which piece.
     pub fn try_pin_partial<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
         let (worker, span) = (&self.worker, range.span);
         let (remote, wanted) = firehose::check(worker, span)?;
@@ -176,10 +176,10 @@ impl<S: 'static> Context<'_, S> {
         self.try_pin(Remote::<u8>::new(piece))
     }
 
-    /// Starts a pin, whose `done` runs with the context's state from a later poll. It can capture
-    /// up to 48 bytes. Any number of pins can wait for one move.
+    /// Starts a pin, whose `done` runs with the context's state from a later poll. The callback can
+    /// capture up to 48 bytes. Any number of pins can wait for one move.
     ///
-    /// It polls while there is no room for the move. If it fails, `done` never runs.
+    /// This call polls while there is no room for the move. If the call fails, `done` never runs.
     pub fn start_pin<T: Pod>(
         &mut self,
         range: Remote<T>,
@@ -271,7 +271,7 @@ impl Driver<'_, '_> {
                 .then_some(Ok(()))
         })?;
         let awaited = self.hold(span, call)?;
-        // The waits may have brought it.
+        // The waits may have brought the pin.
         if flags.contains(PinFlags::RETURN_IF_PINNED)
             && let Some(pin) = RemotePin::conclude(self.worker, awaited)
         {
@@ -291,7 +291,7 @@ where
     F: FnOnce(&mut S, &mut Outbox<'_>, Result<RemotePin>) + Send + 'static,
 {
     fn run(self, state: &mut AnyState<'_>, worker: &mut Worker<'_>, awaited: Awaited) {
-        // It runs on the context that started it, and once no move is pending.
+        // The callback runs on the context that started the pin, and once no move is pending.
         if let Some((state, pin)) = state.get().zip(RemotePin::conclude(worker, awaited)) {
             (self.0)(state, &mut Outbox::new(worker), pin);
         }

@@ -18,11 +18,12 @@ use crate::protocols::transfers::{self, Transfer, order};
 
 /// Transfers that have all completed when the closure given to [`Context::scope`] has returned.
 ///
-/// They borrow their buffers for `'env`, and wait only when every descriptor is in use.
+/// A scope's transfers borrow their buffers for `'env`, and wait only when every descriptor is in
+/// use.
 pub struct Scope<'a, 's, 'env> {
     pub(super) driver: Driver<'a, 's>,
-    /// Its root is the transfers' parent. Mapped copies need none, so that opens with the first
-    /// transfer that does.
+    /// The lender's root is the transfers' parent. Mapped copies need none, so the root opens with
+    /// the first transfer that does.
     lender: &'a mut Lender<'s, 'env>,
 }
 
@@ -186,7 +187,7 @@ impl Drop for Joins<'_, '_, '_> {
     #[inline]
     fn drop(&mut self) {
         if !self.has_joined {
-            // The panic is the news.
+            // The panic is what the caller sees, so any error is dropped.
             let _ = self.scope.join();
         }
     }

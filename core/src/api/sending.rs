@@ -57,7 +57,7 @@ impl<S: 'static> Context<'_, S> {
         Outbox::new(&mut self.worker).try_send(to, message, payload)
     }
 
-    /// Answers a request that a handler put off. It fails if the asker has restarted since.
+    /// Answers a request that a handler put off. The call fails if the asker has restarted since.
     pub fn answer<T: Data + ?Sized>(
         &mut self,
         asker: Asker,
@@ -105,7 +105,7 @@ impl<S: 'static> Context<'_, S> {
     }
 
     /// Reserves room for up to `most` elements in the ring itself, to be filled in place and sent
-    /// with [`Prepared::commit`]. It polls while there is no room.
+    /// with [`Prepared::commit`]. The call polls while there is no room.
     #[inline]
     pub fn prepare<E: Pod>(
         &mut self,
@@ -131,7 +131,8 @@ impl<S: 'static> Context<'_, S> {
         Prepared::new(&mut self.worker, peer, message.outgoing(&[]), most)
     }
 
-    /// The send on any route. It is apart so that the inlined one keeps its message in registers.
+    /// The send on any route. This function is apart so that the inlined send keeps its message in
+    /// registers.
     #[inline(never)]
     fn send_on_any_route<T: Data + ?Sized>(
         &mut self,
@@ -192,7 +193,7 @@ impl Driver<'_, '_> {
     }
 }
 
-/// A medium message that is being written in place. Dropping it sends nothing.
+/// A medium message that is being written in place. Dropping the message sends nothing.
 #[must_use = "nothing is sent until it is committed"]
 pub struct Prepared<'a, E> {
     room: Room<'a>,

@@ -46,7 +46,7 @@ impl<L: Layout + ?Sized> Layout for &L {
     }
 }
 
-/// One that saturates is refused later, if it is used at all.
+/// Converts elements to bytes. A result that saturates is refused later, if it is used at all.
 #[inline]
 fn bytes(elements: usize, unit: u64) -> u64 {
     (elements as u64).saturating_mul(unit)
@@ -66,9 +66,9 @@ impl<L: AsRef<[Range<usize>]>> Layout for Vector<L> {
 /// Pieces of one length.
 #[derive(Clone, Copy, Debug)]
 pub struct Indexed<L> {
-    /// The first element of each: a slice, a `Vec` or an `Arc`, for example.
+    /// The first element of each piece: a slice, a `Vec` or an `Arc`, for example.
     pub starts: L,
-    /// The elements in each.
+    /// The elements in each piece.
     pub len: usize,
 }
 
@@ -84,14 +84,15 @@ impl<L: AsRef<[usize]>> Layout for Indexed<L> {
 #[derive(Clone, Copy, Debug)]
 pub struct Strided {
     start: usize,
-    /// How many were given, which may be too many.
+    /// How many dimensions were given, which may be too many.
     given: usize,
     dimensions: [(usize, isize); MAX_DIMENSIONS],
 }
 
 impl Strided {
     /// The element at `start`, and those that each count and stride reach from there. The last
-    /// dimension varies fastest, as in nested loops. Without any, it is one element.
+    /// dimension varies fastest, as in nested loops. Without any dimension, the layout is one
+    /// element.
     ///
     /// Strides are in elements. They can be negative, and for a source zero.
     #[inline]
@@ -119,7 +120,8 @@ impl Layout for Strided {
 macro_rules! statistics {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<$($generics)*> $type {
-            /// The sizes of its pieces, and how far they reach. It fails if those overflow.
+            /// The sizes of the layout's pieces, and how far they reach. The call fails if those
+            /// overflow.
             pub fn statistics(&self) -> Result<Statistics> {
                 self.runs(1)?.ok_or(Error::OutOfBounds)?.statistics()
             }
@@ -131,8 +133,8 @@ statistics!([L: AsRef<[Range<usize>]>] Vector<L>, [L: AsRef<[usize]>] Indexed<L>
 
 /// The two sides of a non-contiguous put or get. The nth element of one goes to the nth of the other.
 ///
-/// A source's pieces may overlap. Where a destination's do, it is refused or each byte gets one of
-/// its values.
+/// A source's pieces may overlap. Where a destination's pieces do, the transfer is refused or each
+/// byte gets one of its values.
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Shape<'a, R, L> {
@@ -155,7 +157,8 @@ impl<'a, R: Layout, L: Layout> Shape<'a, R, L> {
     }
 
     /// Adds peer completion: once all of the data has moved, even if there is none, the message
-    /// runs on context 0 of the target, as a reply. Its payload has up to 128 bytes, and is copied.
+    /// runs on context 0 of the target, as a reply. The message's payload has up to 128 bytes, and
+    /// is copied.
     pub fn then<T: Data + ?Sized>(mut self, message: Message<T>, payload: &'a T) -> Self {
         let (number, payload) = (message.number(), payload.as_payload());
         self.completion = Some(Outgoing { kind: T::KIND, number, args: &[], header: &[], payload });

@@ -51,7 +51,8 @@ impl<'a> Request<'a> {
         Ok(Plan::new(self.region, remote, local))
     }
 
-    /// Checks it, and carries it out if a copy can, now. `false` leaves it for `launch`.
+    /// Checks the transfer, and carries it out now if a copy can. Returns `false` if the transfer
+    /// is left for `launch`.
     fn try_copy(
         &self,
         worker: &Worker<'_>,
@@ -81,7 +82,8 @@ impl<'a> Request<'a> {
             let (records, slots) = (&mut worker.engine.records, worker.client.slots.shapes);
             let state =
                 records.attach(slots, ticket, State::new(completion)).ok_or(Error::OutOfBounds)?;
-            // SAFETY: they stay there, untouched, until the record closes and drops them.
+            // SAFETY: the layouts stay in the state, untouched, until the record closes and drops
+            // them.
             let (remote, local) = unsafe { &*ptr::from_ref(state.layouts.put_borrowing(layouts)) };
             self.plan_and_launch(worker, ticket, (remote, local))
         };

@@ -19,8 +19,8 @@ mod sealed {
 
 impl<W: Pod + Into<u64> + sealed::Sealed> SignalWord for W {}
 
-/// An atomic update of a word on a put's target, made once the put's data is visible there. It
-/// wakes a context that sleeps in [`Context::wait_signal`](crate::Context::wait_signal).
+/// An atomic update of a word on a put's target, made once the put's data is visible there. A
+/// signal wakes a context that sleeps in [`Context::wait_signal`](crate::Context::wait_signal).
 #[derive(Clone, Copy, Debug)]
 pub struct Signal(pub(super) Result<Flag>);
 

@@ -7,9 +7,10 @@ use crate::protocols::teams::{self, Purpose, Vote, WORLD};
 
 /// A set of ranks that call collectives together: each from its context 0, in the same order.
 ///
-/// Its members have ranks of their own in it, from zero, and roots are given as those. Members that
-/// disagree on a collective get `CollectiveMismatch`. A collective that needs a lost rank fails. A
-/// blocking one that times out breaks the team: to its later collectives, that rank counts as lost.
+/// A team's members have ranks of their own in the team, from zero, and roots are given as those.
+/// Members that disagree on a collective get `CollectiveMismatch`. A collective that needs a lost
+/// rank fails. A blocking collective that times out breaks the team: to its later collectives, that
+/// rank counts as lost.
 pub struct Team<'a, 's> {
     pub(super) driver: Driver<'a, 's>,
     pub(super) slot: usize,
@@ -58,7 +59,7 @@ impl<'s> Team<'_, 's> {
         self.subteam().map_or(self.driver.worker.rank(), |team| team.roster.rank)
     }
 
-    /// How many members it has.
+    /// How many members the team has.
     #[inline]
     pub fn ranks(&self) -> usize {
         self.subteam().map_or(self.driver.worker.ranks, |team| team.roster.len())
@@ -70,7 +71,7 @@ impl<'s> Team<'_, 's> {
         Ok(self.subteam().map_or(rank, |team| team.roster.members()[rank] as usize))
     }
 
-    /// A rank of the job's rank in the team, if it is a member.
+    /// The rank in the team of a rank of the job, if that is a member.
     pub fn from_job(&self, rank: usize) -> Option<usize> {
         self.subteam()
             .map_or(self.admit(rank).ok().map(|()| rank), |team| team.roster.rank_of(rank))
@@ -83,13 +84,13 @@ impl<'s> Team<'_, 's> {
     }
 
     /// Makes a team of the members that give each colour, ranked by key and then as they are here.
-    /// Every member calls it, and one without a colour gets no team. If a loss or a timeout fails it
-    /// on one member, to any that got the same team that member counts as lost.
+    /// Every member calls this, and one without a colour gets no team. If a loss or a timeout fails
+    /// the split on one member, to any that got the same team that member counts as lost.
     pub fn split(&mut self, colour: Option<u32>, key: i32) -> Result<Option<TeamId>> {
         self.form(Purpose::Split, colour, key, None)
     }
 
-    /// Makes a team of the listed members, ranked as they are listed. Every member calls it, with
+    /// Makes a team of the listed members, ranked as they are listed. Every member calls this, with
     /// the list that it is in, or with an empty one, which gives no team.
     pub fn create(&mut self, members: &[usize]) -> Result<Option<TeamId>> {
         let place = members.iter().position(|&member| member == self.rank());
@@ -98,7 +99,8 @@ impl<'s> Team<'_, 's> {
         members.iter().try_for_each(|&member| self.admit(member)).and(formed)
     }
 
-    /// Waits for its collectives to end here, and gives up its place. Each member does so alone.
+    /// Waits for the team's collectives to end here, and frees the team's slot. Each member does so
+    /// alone.
     pub fn free(mut self) -> Result<()> {
         if self.slot == WORLD {
             return Err(Error::WrongTeam);
@@ -126,8 +128,8 @@ impl<'s> Team<'_, 's> {
         let (teams, engine) = driver.teams()?;
         let slot = teams.seat(engine, parent, chosen, vacancy)?;
         let id = slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() });
-        // A wave can fail on some members only. Whoever passes this one knows that all have their
-        // teams, and so that those who fail can say so.
+        // A round can fail on some members only. Whoever passes this round knows that all have
+        // their teams, and so that those who fail can say so.
         let confirmed = driver.agree(parent, Vote::new(Purpose::Confirm, [0; 2]));
         if let Some(slot) = slot.filter(|_| confirmed.is_err()) {
             let (teams, engine) = driver.teams()?;

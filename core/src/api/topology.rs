@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::protocols::Part;
 use crate::protocols::teams::Location;
 
-/// Each takes constant time.
+/// Each query takes constant time.
 impl Client<'_> {
     /// How many hosts the job has. A client without teams knows of none.
     pub fn hosts(&self) -> usize {

@@ -31,10 +31,11 @@ impl<'s, S: 'static> Context<'s, S> {
         Ok(unsafe { self.locate(at, Access::Write)?.as_mut() })
     }
 
-    /// Where the elements are, for code in another language. It fails as [`Context::view`] does.
+    /// Where the elements are, for code in another language. The call fails as [`Context::view`]
+    /// does.
     ///
-    /// A segment stays there as long as the client. Accesses through it wake nobody, and are not
-    /// held back by a fence.
+    /// A segment stays there as long as the client. Accesses through the address wake nobody, and
+    /// are not held back by a fence.
     pub fn address<T: Pod>(&self, at: Remote<T>) -> Result<NonNull<[T]>> {
         self.locate(at, Access::Read)
     }

@@ -1,15 +1,17 @@
-//! A rank's board: what it has exposed, and what each of its contexts is accessing right now.
+//! A rank's registration table: the memory that the rank has exposed, and a hazard pointer for each
+//! of its contexts.
 //!
-//! Ranks on one host read each other's boards, so a grant for one copy costs no message. A visitor
-//! names the exposure in its guard, fences, and reads the posting. The owner closes the posting,
-//! fences, and reads every guard. One of them sees the other. Zeroed memory is an empty board.
+//! Ranks on one host read each other's tables, so permission for one copy costs no message. An
+//! accessor names the exposure in its hazard pointer, fences, and reads the entry. The owner closes
+//! the entry, fences, and reads every hazard pointer. One of them sees the other. Zeroed memory is
+//! an empty table.
 
 use super::cache::Access;
 use super::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
 
 const OPEN: u32 = 1;
 const WRITABLE: u32 = 1 << 1;
-/// A posting's serial number is above its flags, and wraps after 2^24 exposures.
+/// An entry's serial number is above its flags, and wraps after 2^24 exposures.
 const SERIAL_SHIFT: u32 = 8;
 const NOTHING: u32 = 0;
 
@@ -19,7 +21,7 @@ pub struct Extent {
     pub start: u64,
     pub len: u64,
     pub access: Access,
-    /// What remote pointers call the start.
+    /// The offset of `start` in remote pointers.
     pub offset: u64,
 }
 
@@ -37,7 +39,7 @@ impl Extent {
     }
 }
 
-/// One exposure. Only whoever has its slot writes it.
+/// The table's entry for one exposure. Only whoever has the entry's slot writes it.
 #[derive(Default)]
 #[repr(C)]
 pub struct Posting {
@@ -47,7 +49,8 @@ pub struct Posting {
 }
 
 impl Posting {
-    /// Opens a posting that is closed and has no visitor, and gives its new serial number.
+    /// Opens an entry that is closed and that no hazard pointer protects. Returns its new serial
+    /// number.
     pub fn open(&self, Extent { start, len, access, .. }: Extent) -> u32 {
         for (word, value) in self.words.iter().zip([start, start >> 32, len, len >> 32]) {
             word.store(value as u32, RELAXED);
@@ -60,7 +63,8 @@ impl Posting {
         state >> SERIAL_SHIFT
     }
 
-    /// Lets no new visitor in. Each one that is in shows in its guard from now on.
+    /// Refuses new accesses. From now on, each access that is under way shows in its hazard
+    /// pointer.
     pub fn close(&self) {
         self.state.store(self.state.load(RELAXED) & !OPEN, RELAXED);
         // Its partner is the fence in `Guard::enter`.
@@ -71,7 +75,8 @@ impl Posting {
         self.read(serial).is_some()
     }
 
-    /// The extent is valid only while the caller has it guarded, or owns it.
+    /// The extent, if the entry is open with this serial number. The extent is valid only while the
+    /// caller protects or owns the entry.
     fn read(&self, serial: u32) -> Option<Extent> {
         // Acquires from `open`.
         let state = self.state.load(ACQUIRE);
@@ -83,23 +88,24 @@ impl Posting {
     }
 }
 
-/// Says which exposure one context is accessing. Only that context writes it.
+/// Names the exposure that one context is accessing. Only that context writes the hazard pointer.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Guard(AtomicU32);
 
-/// Keeps an exposure's memory where it is, for as long as it exists.
+/// Keeps an exposure's memory in place until this value is dropped.
 pub struct Visit<'s> {
     guard: &'s Guard,
     pub extent: Extent,
 }
 
 impl Guard {
-    /// Visits the posting of that name, which is not zero, if it is open with that serial number.
-    /// The guard is in no other visit.
+    /// Protects `entry`, whose `name` is not zero, if the entry is open with this serial number.
+    /// The hazard pointer must not be protecting another entry.
     #[inline]
     pub fn enter(&self, name: u32, posting: &Posting, serial: u32) -> Option<Visit<'_>> {
-        // Releases the last visit to `is_at`, which may never see the store that ended it.
+        // Releases the previous access to `is_at`, which may never see the store that ended that
+        // access.
         self.0.store(name, RELEASE);
         // Its partner is the fence in `Posting::close`.
         full_fence();
@@ -112,7 +118,7 @@ impl Guard {
 
     #[inline]
     fn leave(&self) {
-        // Releases the visit's accesses to the acquire in `is_at`.
+        // Releases the protected accesses to the acquire in `is_at`.
         self.0.store(NOTHING, RELEASE);
     }
 
@@ -128,16 +134,16 @@ impl Drop for Visit<'_> {
     }
 }
 
-/// Says whether any context of a rank may be asleep until a word of its memory changes. Others'
+/// Counts a rank's contexts that may be asleep until a word of the rank's memory changes. Other
 /// sleeps are not worth ending for an atomic, which costs far less than the wake-up would.
 ///
-/// Relaxed throughout: a sleeper writes it before the fence in `Bell::doze`, and an updater reads it
-/// after that fence's partner.
+/// Relaxed throughout: a sleeper writes the count before the fence in `Bell::doze`, and an updater
+/// reads the count after that fence's partner.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Watchers(AtomicU32);
 
-/// One of [`Watchers`], for as long as it exists.
+/// Counts as one of the [`Watchers`] until it is dropped.
 pub struct Watch<'s>(&'s Watchers);
 
 impl Watchers {
@@ -146,7 +152,8 @@ impl Watchers {
         Watch(self)
     }
 
-    /// For a sleeper that does not say what it waits for, or when it has stopped.
+    /// Counts a watcher for good, for a sleeper that does not say what it waits for, or when it has
+    /// stopped.
     pub fn watch_for_good(&self) {
         if self.0.load(RELAXED) & 1 == 0 {
             self.0.fetch_or(1, RELAXED);

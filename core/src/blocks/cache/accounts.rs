@@ -1,8 +1,8 @@
 //! Keeps what is pinned within the budget.
 //!
 //! Room is reserved before a pin and refunded after the unpin, so the totals are hard limits. The
-//! victim allowance is what is pinned beyond the regions that peers hold. It is checked whenever
-//! it would grow by a pin, and trimmed after peers let go.
+//! victim allowance is what is pinned beyond the regions that peers hold. That allowance is checked
+//! whenever it would grow by a pin, and trimmed after peers let go.
 
 use super::budget::{Amount, Budget};
 use crate::blocks::sync::{ACQUIRE, AtomicUsize, RELAXED, RELEASE};
@@ -43,7 +43,7 @@ impl Account {
     }
 
     pub fn refund(&self, bytes: usize) {
-        // Both release to `reserve`.
+        // Both updates release the unpin to `reserve`.
         self.regions.fetch_sub(1, RELEASE);
         self.bytes.fetch_sub(bytes, RELEASE);
     }
@@ -51,9 +51,9 @@ impl Account {
 
 #[derive(Default)]
 pub struct Accounts {
-    /// All that can be evicted, or will be once it is released.
+    /// All pins that can be evicted, or can be once they are released.
     pub cached: Account,
-    /// The part of that which peers hold.
+    /// The part of `cached` that peers hold.
     pub granted: Account,
     pub prepinned: Account,
 }

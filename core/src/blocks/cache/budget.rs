@@ -34,16 +34,16 @@ pub struct Amount {
 
 /// A rank's limits on pinned memory. It never has more pinned than the three amounts together.
 ///
-/// The ranks of a job use the same one.
+/// The ranks of a job use the same budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Budget {
-    /// For this rank's own pins, and for idle ones that may be wanted again.
+    /// The allowance for this rank's own pins, and for idle ones that may be wanted again.
     pub victim: Amount,
-    /// For peers. Each context of each other rank has an equal share.
+    /// The allowance for peers. Each context of each other rank has an equal share.
     pub peers: Amount,
-    /// For regions that are never evicted.
+    /// The allowance for regions that are never evicted.
     pub prepinned: Amount,
     /// Regions or pages.
     pub mode: Mode,
@@ -60,7 +60,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// All for local pins, in regions of up to 128 KiB with pages of 4 KiB.
+    /// A budget that is all for local pins, in regions of up to 128 KiB with pages of 4 KiB.
     pub const fn local(bytes: usize, regions: usize) -> Self {
         let nothing = Amount { bytes: 0, regions: 0 };
         Self {

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 /// A `Vec`, a `Box` or a `&'static mut` slice whose pins are cached, and end when it does.
 ///
-/// It is used as the slice that it owns. `Vec` and `Box` need the `alloc` feature of
+/// A buffer is used as the slice that it owns. `Vec` and `Box` need the `alloc` feature of
 /// `stable_deref_trait`, which the `standpipe` crate turns on.
 pub struct Buffer<'f, B> {
     // Declared first, so that the pins end before the memory.
@@ -61,7 +61,7 @@ impl<'f, T: Pod, B: StableDeref + DerefMut<Target = [T]> + 'static> Buffer<'f, B
         Ok(Pinnable::new(bytes.start, bytes.len(), self.watch.space, watcher))
     }
 
-    /// Ends its pins, and gives the memory back.
+    /// Ends the buffer's pins, and gives the memory back.
     pub fn into_inner(self) -> B {
         self.memory
     }

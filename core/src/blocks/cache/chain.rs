@@ -5,7 +5,7 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 
 const NONE: u32 = u32::MAX;
-/// Instead of a link: the one entry is not cached.
+/// In place of a link, this marks a pin whose one entry is not cached.
 const UNCACHED: u32 = NONE - 1;
 
 /// A list of slots. The first is in the value itself, so only page mode ever needs links.
@@ -40,14 +40,14 @@ impl Holds {
         (self.slot != NONE).then_some(self.slot as usize)
     }
 
-    /// The slot, if there is just one, and it is cached.
+    /// The slot, if the list has just one and that one is cached.
     #[inline]
     pub fn only(self) -> Option<usize> {
         self.first().filter(|_| self.link == NONE)
     }
 }
 
-/// Each link is the rest of a list. Relaxed: it belongs to whoever has that list.
+/// Each link is the rest of a list. Relaxed: a link belongs to whoever has its list.
 #[derive(Clone, Copy, Default)]
 pub struct Chains<'s> {
     links: &'s [[AtomicU32; 2]],
@@ -80,7 +80,7 @@ impl<'s> Chains<'s> {
         true
     }
 
-    /// All but the first.
+    /// The list without its first slot.
     pub fn rest(&self, holds: Holds) -> Holds {
         self.links.get(holds.link as usize).map_or_else(Holds::default, |[slot, link]| Holds {
             slot: slot.load(RELAXED),

@@ -1,4 +1,4 @@
-//! Chooses what to evict, without a list that hits would have to write.
+//! Chooses what to evict, by the CLOCK algorithm, which has no list that hits would have to write.
 //!
 //! A hand goes round the slots, and takes the first entry that has not been used since its last
 //! visit. It passes a quarter of the slots by at random, so that a loop over more than fits keeps
@@ -13,9 +13,9 @@ use crate::blocks::sync::{AtomicU32, RELAXED};
 
 #[derive(Clone, Copy, Default)]
 pub struct Clock<'s> {
-    /// For each slot, its uses at the last visit.
+    /// For each slot, its count of uses when the hand last passed.
     marks: &'s [AtomicU32],
-    /// For each shelf of slots, the steps that its hand has made.
+    /// For each shard of the slots, the steps that the shard's hand has made.
     hands: &'s [AtomicU32],
 }
 
@@ -33,7 +33,7 @@ impl<'s> Clock<'s> {
         self.marks[slot].store(table.uses(slot), RELAXED);
     }
 
-    /// Claims one of a shelf's entries that nobody holds, a stale one if it can.
+    /// Claims one of a shard's entries that nobody holds. A stale entry is preferred.
     pub fn claim(&self, table: &Table<'_>, shelf: usize, slots: Range<usize>) -> Option<usize> {
         if let Some(slot) = table.stale_among(slots.clone()).find(|&slot| table.claim(slot)) {
             return Some(slot);
@@ -53,7 +53,8 @@ impl<'s> Clock<'s> {
         })
     }
 
-    /// Visits a slot.
+    /// Passes a slot with the hand. Returns `true` if the slot has not been used since the last
+    /// pass.
     fn is_unused(&self, table: &Table<'_>, slot: usize) -> bool {
         let (before, uses) = (self.marks[slot].load(RELAXED), table.uses(slot));
         self.marks[slot].store(uses, RELAXED);

@@ -10,9 +10,9 @@ use crate::blocks::sync::{ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE, ful
 
 /// The entry's pages are valid.
 pub(super) const DESCRIBED: u32 = 1;
-/// So is its key.
+/// The entry's key is valid.
 pub(super) const READY: u32 = 1 << 1;
-/// An evictor has it.
+/// An evictor has claimed the entry.
 pub(super) const CLAIMED: u32 = 1 << 2;
 pub(super) const STALE: u32 = 1 << 3;
 pub(super) const FLAGS: u32 = (1 << 4) - 1;
@@ -22,7 +22,7 @@ pub(super) const HITTABLE: u32 = DESCRIBED | READY;
 #[derive(Default)]
 #[cfg_attr(target_pointer_width = "64", repr(align(32)))]
 pub(super) struct Entry {
-    /// The generation above the flags. It wraps after 2^28 uses of the slot.
+    /// The generation above the flags. The generation wraps after 2^28 uses of the slot.
     pub(super) state: AtomicU32,
     pub(super) space: AtomicU32,
     pub(super) first: AtomicUsize,
@@ -70,7 +70,7 @@ impl Count {
     }
 }
 
-/// All that a hit needs, for a holder to keep: it then follows no pointer to the table.
+/// All that a hit needs, for a holder to keep: a hit then follows no pointer to the table.
 pub struct Finder<'s> {
     pub(super) index: Index<'s>,
     pub(super) entries: &'s [Entry],
@@ -78,7 +78,8 @@ pub struct Finder<'s> {
 }
 
 impl Finder<'_> {
-    /// The fast path: holds the likeliest entry if it has these pages, and gives its slot and key.
+    /// The fast path: holds the likeliest entry if that entry has these pages, and gives its slot
+    /// and key.
     #[inline(always)]
     pub fn hit(&self, space: u32, first: usize, last: usize) -> Option<(usize, usize)> {
         let slot = self.index.guess(space, first)?;

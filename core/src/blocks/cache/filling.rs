@@ -22,7 +22,7 @@ impl Firehose<'_> {
         self.first_cached_slot()..self.used_slots().end
     }
 
-    /// Unpins one region that nobody holds, and says whether there was one.
+    /// Unpins one region that nobody holds, and returns `false` if there is none.
     fn evict(&self) -> bool {
         let Some(slot) = self.clock.claim(&self.table, 0, self.evictable_slots()) else {
             return false;
@@ -38,7 +38,7 @@ impl Firehose<'_> {
         while self.books.accounts.is_over_allowance(&self.budget) && self.evict() {}
     }
 
-    /// Unpins a stale region unless it is held, and says whether it did.
+    /// Unpins a stale region unless it is held, and returns `true` if it was unpinned.
     pub(super) fn try_unpin(&self, slot: usize) -> bool {
         if !self.table.claim(slot) {
             return false;
@@ -102,7 +102,8 @@ impl Firehose<'_> {
             let most = if payer == Payer::Peers { allowance } else { accounts.ceiling(budget) };
             match accounts.cached.reserve(bytes, most) {
                 Ok(()) => break,
-                // With nothing to evict it looks once more: others may have just unpinned it all.
+                // With nothing to evict the loop tries once more, as others may have just unpinned
+                // everything.
                 Err(_) if may_evict => may_evict = self.evict(),
                 Err(limit) => return Err(exhausted(limit, allowance)),
             }

@@ -20,7 +20,7 @@ use crate::error::{Error, Limit, Result};
 
 const MAX_HOLDERS: usize = 1 << 10;
 
-/// A cache of memory registrations, within a hard budget.
+/// A registration cache: a cache of pinned memory, within a hard budget.
 ///
 /// Threads and interrupt levels pin through a [`Holder`](super::Holder) each. A caller that is frozen at any
 /// instruction stops nobody else, and costs at most the regions that it is working on. Dropping the
@@ -44,7 +44,7 @@ pub struct Firehose<'s> {
 #[derive(Default)]
 pub(super) struct Books {
     pub accounts: Accounts,
-    /// The cached slots that have ever been used, which is as far as anyone has to look.
+    /// How many cached slots have ever been used, which is as far as anyone has to look.
     pub reach: AtomicUsize,
     pub invalidations_begun: AtomicU32,
     pub invalidations_ended: AtomicU32,
@@ -60,7 +60,7 @@ pub(super) struct Books {
 pub struct Usage {
     /// All that is pinned now.
     pub pinned: Amount,
-    /// The part of it that peers hold.
+    /// The part of `pinned` that peers hold.
     pub granted: Amount,
     /// Calls to [`Pinner::pin`] that succeeded.
     pub pins: usize,
@@ -78,7 +78,8 @@ impl<'s> Firehose<'s> {
         Shape { slots: regions, holders, pages, links }
     }
 
-    /// The bytes of storage that [`Firehose::new`] needs, or zero if it would refuse the rest.
+    /// The bytes of storage that [`Firehose::new`] needs, or zero if `new` would refuse these
+    /// arguments.
     pub const fn storage_bytes(budget: &Budget, holders: usize) -> usize {
         if budget.check().is_err() || holders > MAX_HOLDERS {
             return 0;
@@ -155,8 +156,9 @@ impl<'s> Firehose<'s> {
 
     /// Says that memory is about to be unmapped: no later pin is a hit on a region that overlaps it.
     ///
-    /// It only marks, and calls no hook, so an interrupt or a hook may call it. The regions are
-    /// unpinned once they are released: when room is needed, or by [`Firehose::reap`].
+    /// This call only marks the regions, and calls no hook, so an interrupt or a hook may make it.
+    /// The regions are unpinned once they are released: when room is needed, or by
+    /// [`Firehose::reap`].
     pub fn invalidate(&self, start: *const u8, len: usize) {
         let gone = self.pages_of(Pinnable::new(start.addr(), len, Space(0), 0));
         self.invalidate_where(|pages| pages.meets(gone));
@@ -169,7 +171,7 @@ impl<'s> Firehose<'s> {
         }
     }
 
-    /// Ends the pins of a space's memory, and says whether none is left.
+    /// Ends the pins of a space's memory, and returns `true` if none is left.
     pub(crate) fn retire(&self, space: Space) -> bool {
         self.invalidate_where(|pages| pages.space == space.0);
         let is_its = |slot| self.table.occupant(slot).is_some_and(|pages| pages.space == space.0);
@@ -185,7 +187,8 @@ impl<'s> Firehose<'s> {
         self.books.invalidations_ended.fetch_add(1, RELEASE);
     }
 
-    /// How to pin borrowed bytes: cached if they are in a listed buffer, else for one operation.
+    /// How to pin borrowed bytes: cached if they are in a registered buffer, else for one
+    /// operation.
     pub(crate) fn recognise(
         &self,
         address: usize,
@@ -209,7 +212,7 @@ impl<'s> Firehose<'s> {
         Space::buffer(self.books.buffers.fetch_add(1, RELAXED))
     }
 
-    /// It cannot move while a buffer or an exposure borrows it.
+    /// The cache's address. A cache cannot move while a buffer or an exposure borrows it.
     #[inline]
     pub(crate) fn identity(&self) -> usize {
         ptr::from_ref(self).addr()
@@ -238,7 +241,7 @@ impl<'s> Firehose<'s> {
         0..self.first_cached_slot() + self.books.reach.load(RELAXED)
     }
 
-    /// Unpins everything, whoever holds it. Nothing else uses the cache any more.
+    /// Unpins everything, whoever holds it. Nothing else may use the cache any more.
     pub(crate) fn clear(&self) {
         for slot in self.used_slots().filter(|&slot| self.table.is_ready(slot)) {
             self.unpin(slot);

@@ -13,7 +13,7 @@ use super::table::{Finder, Pages, Sighting, Table};
 use crate::blocks::sync::RELAXED;
 use crate::error::{Error, Limit, Result};
 
-/// One thread's or interrupt level's access to a [`Firehose`].
+/// A per-thread cache handle: one thread's or interrupt level's access to a [`Firehose`].
 ///
 /// Ranges round outward to pages, and a pin may cover more than was asked for. A hit, and a release
 /// through a holder, write nothing that another holder's hit reads.
@@ -24,10 +24,10 @@ pub struct Holder<'f> {
     number: usize,
 }
 
-/// Pinned memory, which is not unpinned for as long as this exists.
+/// A hold on a registration: pinned memory, which is not unpinned until the pin ends.
 ///
-/// [`Holder::release`] is the quickest way to end it. Dropping it works on any thread and in any
-/// interrupt or hook: that is one atomic addition, and calls nothing.
+/// [`Holder::release`] is the quickest way to end a pin. Dropping one works on any thread and in
+/// any interrupt or hook: that is one atomic addition, and calls nothing.
 #[must_use = "the memory may be unpinned as soon as this is dropped"]
 pub struct Pin<'m> {
     firehose: &'m Firehose<'m>,
@@ -42,14 +42,14 @@ impl<'f> Holder<'f> {
         Self { firehose, finder, page_shift: firehose.budget.page.trailing_zeros(), number }
     }
 
-    /// The cache that it belongs to.
+    /// The cache that this holder belongs to.
     pub fn firehose(&self) -> &'f Firehose<'f> {
         self.firehose
     }
 
     /// Pins up to [`Budget::region_bytes`](super::Budget::region_bytes), evicting if need be.
     ///
-    /// If held regions leave no room, it fails with [`Error::Exhausted`]. Nothing waits.
+    /// If held regions leave no room, the call fails with [`Error::Exhausted`]. Nothing waits.
     #[inline(always)]
     pub fn pin<'m>(&mut self, memory: Pinnable<'m>) -> Result<Pin<'m>>
     where
@@ -73,7 +73,7 @@ impl<'f> Holder<'f> {
         self.finder.hit(space.0, first, last).map(|(slot, key)| (Holds::one(slot), key))
     }
 
-    /// It takes the memory in parts, so that a hit keeps them in registers.
+    /// The path of a miss. The memory is passed in parts, so that a hit keeps them in registers.
     #[cold]
     #[inline(never)]
     fn pin_slowly(
@@ -118,7 +118,7 @@ impl<'f> Holder<'f> {
         }
     }
 
-    /// Holds the memory if all of it is pinned already. It calls no hook.
+    /// Holds the memory if all of it is pinned already. No hook is called.
     #[inline]
     pub fn try_pin<'m>(&mut self, memory: Pinnable<'m>) -> Option<Pin<'m>>
     where
@@ -130,7 +130,7 @@ impl<'f> Holder<'f> {
     }
 
     /// Holds a piece that has the lowest pinned page of the memory, which can be of any size.
-    /// [`Pin::region`] says what it is. It calls no hook.
+    /// [`Pin::region`] says which piece. No hook is called.
     pub fn try_pin_partial<'m>(&mut self, memory: Pinnable<'m>) -> Option<Pin<'m>>
     where
         'f: 'm,
@@ -154,7 +154,7 @@ impl<'f> Holder<'f> {
         Some(self.wrap(holds))
     }
 
-    /// Ends a pin. One that was not cached is unpinned at once.
+    /// Ends a pin. A pin that was not cached is unpinned at once.
     #[inline(always)]
     pub fn release(&mut self, pin: Pin<'_>) {
         if ptr::addr_eq(pin.firehose, self.firehose) {
@@ -231,7 +231,7 @@ impl<'f> Holder<'f> {
     }
 }
 
-/// Pins as bare slots, which the engine keeps in its tables. It is a trait so that only those who
+/// Pins as bare slots, which the engine keeps in its tables. This is a trait so that only those who
 /// import it from `internal` can miscount them.
 pub trait Granting {
     /// Pins for a caller that keeps the memory mapped until it releases the holds.
@@ -239,8 +239,8 @@ pub trait Granting {
 
     fn release_holds(&mut self, holds: Holds);
 
-    /// Hands the holds to a peer, and shows each slot. Until [`Granting::ungrant`] it is not
-    /// charged to the victim allowance.
+    /// Hands the holds to a peer, and shows each slot. Until [`Granting::ungrant`] the memory is
+    /// not charged to the victim allowance.
     fn grant(&mut self, holds: Holds, each: impl FnMut(usize));
 
     fn ungrant(&mut self, slot: usize);
@@ -308,7 +308,7 @@ impl Firehose<'_> {
         (0..count).for_each(|_| _ = self.holders.take());
     }
 
-    /// Once for each number.
+    /// A reserved holder. Each number may be taken once.
     pub(crate) fn reserved_holder(&self, number: usize) -> Holder<'_> {
         Holder::new(self, number)
     }
@@ -327,7 +327,7 @@ impl Pin<'_> {
         self.key
     }
 
-    /// All that it holds, which is nothing if it was asked for no bytes.
+    /// All that the pin holds, which is nothing if no bytes were asked for.
     pub fn region(&self) -> Region {
         let table = &self.firehose.table;
         let pages = table.chains.slots(self.holds).map(|slot| table.pages(slot));

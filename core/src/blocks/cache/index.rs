@@ -15,9 +15,10 @@ const PRESENT: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Default)]
 pub struct Index<'s> {
-    /// Those of all sets: a power of two. Each is empty, or a tag above a slot's number.
+    /// The ways of all sets, whose number is a power of two. Each way is empty, or a tag above a
+    /// slot's number.
     ways: &'s [AtomicU32],
-    /// Leaves the bits of a hash that number a way.
+    /// The shift that leaves only the bits of a hash that number a way.
     shift: u32,
     tag_mask: u32,
 }
@@ -87,9 +88,9 @@ impl<'s> Index<'s> {
     pub fn remove(&self, space: u32, page: usize, slot: usize) {
         let (home, tag) = self.locate(space, page);
         let (set, hint) = (self.set_of(home), tag | slot as u32);
-        // Racing twins can enter one hint twice.
+        // Two misses that race for one page can enter one hint twice.
         for way in set.iter().filter(|way| way.load(RELAXED) == hint) {
-            // It fails only if another hint has taken the way.
+            // The exchange fails only if another hint has taken the way.
             let _ = way.compare_exchange(hint, EMPTY, RELAXED, RELAXED);
         }
     }

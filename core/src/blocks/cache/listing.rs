@@ -9,7 +9,8 @@ use crate::blocks::sync::{ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE};
 
 const VACANT: u32 = 0;
 
-/// The space changes with each use of the line, so a reader that sees it twice has read one range.
+/// One buffer's range. The space changes with each use of the record, so a reader that sees the
+/// same space twice has read one range.
 #[derive(Default)]
 struct Line {
     space: AtomicU32,
@@ -31,11 +32,12 @@ impl<'s> Listing<'s> {
         Some(Self { lines: carver.table(lines)?, pool: Pool::carve(lines, carver)? })
     }
 
-    /// Lists a buffer if there is room, and says where.
+    /// Registers a buffer if there is room, and returns its place.
     pub fn add(&self, space: Space, bytes: Range<usize>) -> Option<usize> {
         let place = self.pool.take()?;
         let line = &self.lines[place];
-        // All three release to `find`: whoever sees a new bound sees that the old space has gone.
+        // All three stores release to `find`: whoever sees a new bound sees that the old space has
+        // gone.
         line.start.store(bytes.start, RELEASE);
         line.end.store(bytes.end, RELEASE);
         line.space.store(space.0, RELEASE);
@@ -43,15 +45,15 @@ impl<'s> Listing<'s> {
     }
 
     pub fn remove(&self, place: usize) {
-        // Relaxed: the pool hands it on, and so does the allocator that reuses the memory.
+        // Relaxed: the pool publishes the store, and so does the allocator that reuses the memory.
         self.lines[place].space.store(VACANT, RELAXED);
         self.pool.give_back(place);
     }
 
-    /// The space of the listed buffer that has these bytes, which the caller has borrowed.
+    /// The space of the registered buffer that has these bytes, which the caller has borrowed.
     pub fn find(&self, bytes: Range<usize>) -> Option<Space> {
         self.lines.iter().find_map(|line| {
-            // All three acquire from `add`.
+            // All three loads acquire from `add`.
             let space = line.space.load(ACQUIRE);
             let has_them = space != VACANT
                 && line.start.load(ACQUIRE) <= bytes.start

@@ -1,6 +1,6 @@
 //! What an entry covers.
 
-/// A run of pages. Those of different spaces have nothing to do with each other.
+/// A run of pages. Runs of different spaces have nothing to do with each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pages {
     pub space: u32,
@@ -19,7 +19,7 @@ impl Pages {
         self.space == other.space && self.first <= other.first && other.end <= self.end
     }
 
-    /// Whether they have a page number in common, in whatever spaces.
+    /// Whether two runs have a page number in common, in whatever spaces.
     pub fn meets(self, other: Self) -> bool {
         self.first.max(other.first) < self.end.min(other.end)
     }

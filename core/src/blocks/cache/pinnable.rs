@@ -11,9 +11,9 @@ use super::pages::Pages;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Access {
-    /// Read it.
+    /// Read the memory.
     Read,
-    /// Read and write it.
+    /// Read and write the memory.
     Write,
 }
 
@@ -30,12 +30,12 @@ impl Space {
         Self(owner << 1 | matches!(access, Access::Write) as u32)
     }
 
-    /// For memory that the caller invalidates, or that has no end.
+    /// The space of memory that the caller invalidates, or that has no end.
     const fn unowned(access: Access) -> Self {
         Self::new(0, access)
     }
 
-    /// For a pin that serves one operation.
+    /// The space of a pin that serves one operation.
     pub const fn once(access: Access) -> Self {
         Self::new(1, access)
     }
@@ -44,7 +44,8 @@ impl Space {
         Self::new(2 + region as u32, access)
     }
 
-    /// The number wraps. Two live buffers that then share it only lose some of each other's hits.
+    /// The space of a buffer. The number wraps, and two live buffers that then share a space only
+    /// lose some of each other's hits.
     pub const fn buffer(number: u32) -> Self {
         Self::new(Self::FIRST_BUFFER + number % ((1 << 31) - Self::FIRST_BUFFER), Access::Write)
     }
@@ -83,7 +84,7 @@ impl<'m> Pinnable<'m> {
         Self::new(elements.as_ptr().expose_provenance(), size_of_val(elements), space, 0)
     }
 
-    /// Any slice, for a device to read. Its pin is never a hit, and is not cached.
+    /// Any slice, for a device to read. The slice's pin is never a hit, and is not cached.
     pub fn once<T: Pod>(elements: &'m [T]) -> Self {
         Self::of(elements, Space::once(Access::Read))
     }

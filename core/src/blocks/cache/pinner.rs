@@ -13,7 +13,7 @@ pub struct Region {
     pub address: usize,
     /// The length in bytes.
     pub len: usize,
-    /// Whether a device may write it.
+    /// Whether a device may write the region.
     pub writable: bool,
 }
 
@@ -21,7 +21,7 @@ pub struct Region {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct PeerRegion {
-    /// The rank that has pinned it.
+    /// The rank that has pinned the region.
     pub rank: usize,
     /// The first byte, in that rank's address space.
     pub address: u64,
@@ -29,16 +29,17 @@ pub struct PeerRegion {
     pub len: u64,
 }
 
-/// Registers memory with a device or the kernel.
+/// A registrar: the hooks that register (pin) memory with a device or the kernel.
 ///
 /// Each call that succeeds is undone once: `pin` by `unpin`, `export` by `unexport` and `bind` by
 /// `unbind`. Several threads may call at the same time. A hook may release pins and invalidate.
 ///
-/// A hook should not panic. That costs the cache the region that it was called for, and in a job it
-/// ends the rank, or aborts the process if a buffer is being taken back from a transfer.
+/// A hook should not panic. A panic costs the cache the region that it was called for, and in a job
+/// it ends the rank, or aborts the process if a buffer is being taken back from a transfer.
 pub trait Pinner: Sync {
-    /// Pins a region, which may overlap others that are pinned. It may have absorbed a neighbour
-    /// that another thread is unmapping: after an error the cache asks for just the wanted pages.
+    /// Pins a region, which may overlap others that are pinned. The region may have absorbed a
+    /// neighbour that another thread is unmapping: after an error the cache asks for just the
+    /// wanted pages.
     ///
     /// After [`Error::Exhausted`](crate::Error::Exhausted) the cache evicts an idle region and
     /// asks again, for as long as it has one.
@@ -50,8 +51,8 @@ pub trait Pinner: Sync {
 
     /// Writes what `rank` needs to reach a pinned region, and says how many bytes that is.
     ///
-    /// It runs on the region's owner for each grant, also of a region that was pinned already:
-    /// after the pin, and before the remote callback.
+    /// This hook runs on the region's owner for each grant, also of a region that was pinned
+    /// already: after the pin, and before the remote callback.
     fn export(&self, rank: usize, region: Region, key: Key, into: &mut [u8]) -> Result<usize> {
         let _ = (rank, region, key, into);
         Ok(0)
@@ -64,7 +65,7 @@ pub trait Pinner: Sync {
 
     /// Turns what the owner exported into a key for one local context.
     ///
-    /// It runs when the grant arrives, before any completion callback.
+    /// This hook runs when the grant arrives, before any completion callback.
     fn bind(&self, context: usize, region: PeerRegion, exported: &[u8]) -> Result<Key> {
         let _ = (context, region, exported);
         Ok(0)

@@ -18,7 +18,8 @@ use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fe
 /// Counts between two holders' rows, which keep them off each other's cache lines.
 const GAP: usize = if cfg!(target_os = "none") { 0 } else { 16 };
 
-/// An entry as it was seen. If its slot was being reused, the pages are a mix and a hold fails.
+/// An entry's state at one moment. If its slot was being reused, the pages are a mix and a hold
+/// fails.
 #[derive(Clone, Copy)]
 pub struct Sighting {
     pub slot: usize,
@@ -27,7 +28,8 @@ pub struct Sighting {
 }
 
 impl Sighting {
-    /// The one that has the lowest page of `wanted`, and of those the one that reaches furthest.
+    /// The snapshot that has the lowest page of `wanted`. Of several, the one that reaches
+    /// furthest.
     pub fn lowest(among: impl Iterator<Item = Self>, wanted: Pages) -> Option<Self> {
         among
             .filter(|seen| seen.pages.space == wanted.space && seen.pages.meets(wanted))
@@ -42,7 +44,7 @@ pub struct Shape {
     pub holders: usize,
     /// The most pages that indexed entries have together.
     pub pages: usize,
-    /// For pins that hold several entries.
+    /// The links, for pins that hold several entries.
     pub links: usize,
 }
 
@@ -193,7 +195,7 @@ impl<'s> Table<'s> {
     }
 
     /// Enters a held slot in the index. The entries that it covers become stale, if `supersedes`
-    /// agrees. Of two that are equal the lower slot stays, whoever comes first.
+    /// agrees. Of two equal entries the lower slot stays, whoever comes first.
     pub fn advertise(&self, slot: usize, supersedes: &dyn Fn(usize) -> bool) {
         let (pages, mut kept_twin) = (self.pages(slot), None);
         for page in pages.first..pages.end {
@@ -215,7 +217,8 @@ impl<'s> Table<'s> {
         }
     }
 
-    /// A twin may have been made because a hint was lost, and then the miss would come back.
+    /// Enters a slot's hints again. A duplicate entry may have been made because a hint was lost,
+    /// and then the miss would come back.
     fn restore_hints(&self, slot: usize, pages: Pages) {
         for page in pages.first..pages.end {
             self.forget_stale(pages.space, page);
@@ -225,14 +228,15 @@ impl<'s> Table<'s> {
         }
     }
 
-    /// Hints of stale entries would win the guess over their successor's, and fill the set.
+    /// Drops a page's hints of stale entries, which would win the guess over their successor's, and
+    /// fill the set.
     fn forget_stale(&self, space: u32, page: usize) {
         let is_stale = |&slot: &usize| slot < self.slots() && self.is_stale(slot);
         let stale = self.index.candidates(space, page).filter(is_stale);
         stale.for_each(|slot| self.index.remove(space, page, slot));
     }
 
-    /// Follows a hit on a slot that the index did not guess.
+    /// Moves a slot's hint to its home, after a hit that the index did not guess.
     pub fn favour(&self, slot: usize, wanted: Pages) {
         self.index.bring_home(wanted.space, wanted.first, slot);
     }
@@ -243,7 +247,7 @@ impl<'s> Table<'s> {
         (pages.first..pages.end).for_each(|page| self.index.remove(pages.space, page, slot));
     }
 
-    /// Makes the slot's entry stale, if there is one and `applies` to its pages. It only marks.
+    /// Makes the slot's entry stale, if there is one and `applies` to its pages. No hook is called.
     pub fn mark_stale(&self, slot: usize, applies: &dyn Fn(Pages) -> bool) {
         let state = &self.entries[slot].state;
         while let Some(seen) = self.sight(slot)
@@ -261,7 +265,8 @@ impl<'s> Table<'s> {
         self.entries[slot].state.load(RELAXED) & STALE != 0
     }
 
-    /// The stale ones among these slots. It reads one word for every 32 others.
+    /// The stale slots among these. The search reads one word for every 32 slots that are not
+    /// stale.
     pub fn stale_among(&self, slots: Range<usize>) -> impl Iterator<Item = usize> {
         let marked = (slots.start / 32..slots.end.div_ceil(32)).flat_map(|word| {
             let mut bits = self.stale[word].load(RELAXED);
@@ -274,7 +279,7 @@ impl<'s> Table<'s> {
         marked.filter(move |slot| slots.contains(slot) && self.is_stale(*slot))
     }
 
-    /// The pages of a slot that is not free. Once it is, its unpin is over.
+    /// The pages of a slot that is not free. Once a slot is free, its unpin is over.
     pub fn occupant(&self, slot: usize) -> Option<Pages> {
         self.sight(slot).filter(|seen| seen.state & DESCRIBED != 0).map(|seen| seen.pages)
     }

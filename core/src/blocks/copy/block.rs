@@ -34,7 +34,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// Whether it has runs, all of them inside `room` bytes.
+    /// Whether the block has runs, all of them inside `room` bytes.
     #[inline]
     fn fits(&self, walk: &Walk, room: usize) -> Option<()> {
         let (mut lowest, mut end) = (walk.start, walk.start.checked_add(self.len)?);
@@ -52,8 +52,8 @@ impl Block {
 }
 
 impl SharedBytes<'_> {
-    /// Copies a block to or from `buffer`, unless it leaves either. An aligned run of 1, 2, 4 or 8
-    /// bytes moves whole.
+    /// Copies a block to or from `buffer`, unless the block leaves either range. An aligned run of
+    /// 1, 2, 4 or 8 bytes moves whole.
     #[inline]
     pub fn copy_block(self, buffer: &mut Private<'_>, block: &Block) -> bool {
         if block

@@ -28,18 +28,19 @@ struct Counts {
     gets: Cell<Count>,
 }
 
-/// It also counts mapped puts and gets, so that one update both counts a put and marks it unfenced.
+/// One context's fences. They also count mapped puts and gets, so that one update both counts a put
+/// and marks it unfenced.
 #[derive(Default)]
 pub struct Fences {
-    /// It is not zero if a put has completed since the last full fence, as a load could pass that.
-    /// Above its lowest bit, it counts those of [`Fences::put`].
+    /// Non-zero if a put has completed since the last full fence, as a load could pass that. The
+    /// bits above the lowest count the calls of [`Fences::put`].
     unfenced_puts: Cell<Count>,
     counts: [Counts; COUNTS as usize],
     scope: Scope,
 }
 
 impl Fences {
-    /// For memory that is shared within this scope.
+    /// Fences for memory that is shared within this scope.
     #[inline(always)]
     pub(crate) fn within(scope: Scope) -> Self {
         Self { scope, ..Self::default() }
@@ -114,7 +115,7 @@ impl Fences {
         self.unfenced_puts.update(|puts| puts | 1);
     }
 
-    /// Comes before a get starts, whichever path will carry it.
+    /// Call this before a get starts, whichever path will carry it.
     #[inline(always)]
     pub fn before_get(&self) {
         if self.unfenced_puts.get() != 0 {
@@ -123,7 +124,7 @@ impl Fences {
         }
     }
 
-    /// Comes after a get's last load.
+    /// Call this after a get's last load.
     #[inline(always)]
     pub fn after_get(&self) {
         // Its partner is the fence in `release`.

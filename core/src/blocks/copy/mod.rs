@@ -35,7 +35,8 @@ pub use self::word::{Change, Update};
 pub const HAS_WHOLE_VALUES: bool =
     cfg!(any(target_has_atomic = "64", feature = "critical-section"));
 
-/// Runs a copy of `len` bytes. One 8-byte value takes two accesses here, so it keeps others out.
+/// Runs a copy of `len` bytes. One 8-byte value takes two accesses on this processor, so its copy
+/// runs in a critical section.
 #[inline(always)]
 fn keeping_values_whole(len: usize, copy: impl FnOnce()) {
     #[cfg(all(not(target_has_atomic = "64"), feature = "critical-section"))]
@@ -54,7 +55,7 @@ pub struct SharedBytes<'m> {
     memory: PhantomData<&'m ()>,
 }
 
-// SAFETY: every access through it tolerates races.
+// SAFETY: every access through the range tolerates races.
 unsafe impl Send for SharedBytes<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for SharedBytes<'_> {}

@@ -14,7 +14,7 @@ const LINE: usize = 64;
 /// Tiles that follow each other in the source, before the next ones in the destination.
 const BAND: usize = 8;
 
-/// Transposes whole tiles of a cache line a side, and says how many runs that was each way.
+/// Transposes whole tiles of a cache line a side, and returns how many runs that was each way.
 ///
 /// # Safety
 /// Every run is valid on both sides.
@@ -88,7 +88,7 @@ unsafe fn square<const N: usize>(to: Side, from: Side) {
         }
     }
     for (column, value) in rows.into_iter().enumerate() {
-        // SAFETY: it is a column of the square.
+        // SAFETY: the address is that of a column of the square.
         unsafe {
             asm!(
                 "vmovups [{}], {}",

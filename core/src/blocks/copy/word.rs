@@ -10,25 +10,25 @@ use crate::blocks::sync::data;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
-    /// Nothing.
+    /// The word stays as it is.
     Get,
-    /// It becomes the operand.
+    /// The word becomes the operand.
     Swap,
-    /// It becomes the operand, if it has the expected bits.
+    /// The word becomes the operand, if the word has the expected bits.
     CompareSwap,
     /// The operand is added. Integers wrap.
     Add,
-    /// It is multiplied by the operand. Integers wrap.
+    /// The word is multiplied by the operand. Integers wrap.
     Multiply,
-    /// It becomes the operand, if that is less.
+    /// The word becomes the operand, if the operand is less.
     Min,
-    /// It becomes the operand, if that is greater.
+    /// The word becomes the operand, if the operand is greater.
     Max,
-    /// It keeps the bits that the operand has too.
+    /// The word keeps the bits that the operand has too.
     And,
-    /// It gets the operand's bits.
+    /// The word gets the operand's bits.
     Or,
-    /// The operand's bits are flipped in it.
+    /// The operand's bits are flipped in the word.
     Xor,
 }
 
@@ -51,9 +51,9 @@ impl Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Update {
-    /// What it does.
+    /// What the update does to the word.
     pub change: Change,
-    /// The value that it brings.
+    /// The value that the update brings.
     pub operand: u64,
     /// What [`Change::CompareSwap`] looks for.
     pub expected: u64,
@@ -120,7 +120,8 @@ macro_rules! apply_as {
 }
 
 impl SharedWord<'_> {
-    /// Gives the word's old bits. It is relaxed: callers add the fences that they need.
+    /// Applies the update, and returns the word's old bits. The update is relaxed: callers add the
+    /// fences that they need.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(self, update: Update) -> u64 {
         #[cfg(target_has_atomic = "64")]
@@ -137,7 +138,7 @@ impl SharedWord<'_> {
 
 #[cfg(any(test, all(not(target_has_atomic = "64"), feature = "critical-section")))]
 impl SharedWord<'_> {
-    /// For a 64-bit word, while no other atomic runs.
+    /// Updates a 64-bit word in two halves. No other atomic may run meanwhile.
     fn apply_in_halves(self, Update { change, operand, expected, class }: Update) -> u64 {
         fn work_out<T: Number>(change: Change, old: u64, operand: u64) -> u64 {
             bytemuck::cast(arithmetic::<T>(change, bytemuck::cast(old), bytemuck::cast(operand)))
@@ -173,7 +174,7 @@ fn arithmetic<T: Number>(change: Change, old: T, operand: T) -> T {
 /// Updates a number where the processor has compare-and-swap for its type.
 ///
 /// # Safety
-/// It is a [`SharedWord`] of that size.
+/// `word` is a [`SharedWord`] of that size.
 #[inline(always)]
 unsafe fn typed<T: Number>(word: *mut u8, next: impl Fn(T) -> T) -> Option<T> {
     #[cfg(all(target_has_atomic = "32", not(loom)))]

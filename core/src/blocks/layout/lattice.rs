@@ -1,4 +1,4 @@
-//! Runs of one length, at regular distances in several dimensions.
+//! The strided descriptor: runs of one length, at regular distances in several dimensions.
 
 use bytemuck::{Pod, Zeroable};
 use tinyvec::ArrayVec;
@@ -19,9 +19,9 @@ pub struct Dimension {
 #[derive(Clone, Copy)]
 pub struct Lattice {
     pub start: u64,
-    /// Of each run.
+    /// The bytes in each run.
     pub len: u64,
-    /// The one that varies fastest is first.
+    /// The dimension that varies fastest is first.
     pub dimensions: ArrayVec<[Dimension; MAX_DIMENSIONS]>,
 }
 
@@ -73,20 +73,20 @@ impl Lattice {
     }
 
     pub(super) fn drop_single_dimensions(&mut self) {
-        // `retain` would link a rotation.
+        // Not `retain`, which would link the code of a rotation.
         while let Some(at) = self.dimensions.iter().position(|it| it.count == 1) {
             self.dimensions.remove(at);
         }
     }
 
-    /// Takes as few dimensions as give the same stream.
+    /// Reduces the descriptor to the fewest dimensions that give the same stream.
     pub(super) fn simplify(&mut self) {
         simplify([self]);
     }
 }
 
 /// Folds dimensions into the runs, and merges neighbours, where that works for each of several
-/// lattices that have the same counts.
+/// descriptors that have the same counts.
 pub(super) fn simplify<const N: usize>(mut all: [&mut Lattice; N]) {
     let mut at = 0;
     while at < all[0].dimensions.len() {

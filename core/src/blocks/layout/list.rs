@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::{Row, Statistics};
 use crate::error::{Error, Result};
 
-/// In elements.
+/// A user's list of pieces, in elements.
 #[derive(Clone, Copy)]
 pub enum Pieces<'a> {
     Vector(&'a [Range<usize>]),
@@ -17,7 +17,7 @@ pub struct List<'a> {
     pub pieces: Pieces<'a>,
     /// The bytes in an element.
     pub unit: u64,
-    /// The byte that its rows' offsets count from.
+    /// The byte that the list's rows' offsets count from.
     pub origin: u64,
 }
 
@@ -41,7 +41,7 @@ impl List<'_> {
         let in_bytes = |it: Statistics| {
             let highest = it.highest.checked_mul(self.unit)?.checked_add(self.unit - 1)?;
             let total = it.total.checked_mul(self.unit)?;
-            // The others are no greater than one of those.
+            // The other fields are no greater than `highest` or `total`, so they cannot overflow.
             Some(Statistics {
                 pieces: it.pieces,
                 least: it.least * self.unit,
@@ -76,7 +76,8 @@ impl List<'_> {
     }
 }
 
-/// A piece without a length ends before it starts.
+/// The statistics of these pieces, or `None` if a sum overflows. A piece without a length ends
+/// before it starts, which gives `None` too.
 fn measure(pieces: impl Iterator<Item = (usize, Option<usize>)>) -> Option<Statistics> {
     let mut all = Statistics { least: u64::MAX, lowest: u64::MAX, ..Statistics::default() };
     for (start, len) in pieces.filter(|piece| piece.1 != Some(0)) {

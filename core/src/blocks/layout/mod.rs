@@ -21,11 +21,11 @@ use crate::error::Result;
 pub struct Statistics {
     /// How many pieces there are.
     pub pieces: u64,
-    /// The length of the shortest.
+    /// The length of the shortest piece.
     pub least: u64,
-    /// The length of the longest.
+    /// The length of the longest piece.
     pub greatest: u64,
-    /// Their lengths together.
+    /// The sum of the pieces' lengths.
     pub total: u64,
     /// The first element of any piece.
     pub lowest: u64,
@@ -59,7 +59,7 @@ impl Row {
         }
     }
 
-    /// Its front, as runs of `len` bytes, which its own are at least.
+    /// The row's front, as runs of `len` bytes. The row's own runs are at least that long.
     #[inline]
     fn in_runs_of(self, len: u64) -> Self {
         if self.len == len {
@@ -86,7 +86,8 @@ impl Runs<'_> {
         Self::Strided(Lattice::run(start, len))
     }
 
-    /// All else that is done with it relies on this having succeeded.
+    /// Measures the runs, and checks them for overflow. Every other method relies on this one
+    /// having succeeded.
     pub fn statistics(&self) -> Result<Statistics> {
         match self {
             Self::Strided(lattice) => lattice.statistics(),
@@ -141,7 +142,8 @@ impl Runs<'_> {
     }
 }
 
-/// Copies a part of one stream to the same part of another, and says whether all was in bounds.
+/// Copies a part of one stream to the same part of another, and returns `true` if all of it was in
+/// bounds.
 fn copy(
     (memory, theirs, their_mark): (SharedBytes<'_>, &Runs<'_>, &mut Bookmark),
     (buffer, ours, our_mark): (&mut Private<'_>, &Runs<'_>, &mut Bookmark),

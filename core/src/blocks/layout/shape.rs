@@ -8,13 +8,13 @@ use crate::error::{Error, Result};
 /// Two streams of one length, each inside its memory.
 #[derive(Clone, Copy)]
 pub struct Normal<'a> {
-    /// Its offsets are in the hull.
+    /// The remote side, whose offsets count from the start of the bounding extent.
     pub remote: Runs<'a>,
     pub local: Runs<'a>,
     pub total: u64,
-    /// The bytes from the remote side's lowest to its highest: their offset and their number.
+    /// The offset and the length of the bytes from the remote side's lowest to its highest.
     pub hull: [u64; 2],
-    /// Both are lattices with the same counts.
+    /// Both sides are strided, with the same counts.
     is_paired: bool,
 }
 
@@ -25,7 +25,7 @@ impl<'a> Normal<'a> {
         Self { remote, local, total: 0, hull: [0; 2], is_paired: false }
     }
 
-    /// Checks it against the bytes that each side has, and normalises it.
+    /// Checks both sides against the bytes that each has, and normalises them.
     pub fn check(&mut self, [theirs, ours]: [u64; 2], unit: u64, is_get: bool) -> Result<()> {
         let (remote, local) = (self.remote.statistics()?, self.local.statistics()?);
         if remote.total != local.total {
@@ -43,7 +43,8 @@ impl<'a> Normal<'a> {
             return Err(Error::OutOfBounds);
         }
         let reach = |side: &Statistics| side.highest - side.lowest + 1;
-        // That also bounds the work by the size of the memory.
+        // A destination with more bytes than it spans overlaps itself. The check also bounds the
+        // work by the size of the memory.
         if remote.total > reach(if is_get { &local } else { &remote }) {
             return Err(Error::Overlap);
         }
@@ -85,7 +86,7 @@ impl<'a> Normal<'a> {
             .all(|side| matches!(side, Runs::Strided(it) if it.dimensions.is_empty()))
     }
 
-    /// Copies all of it, where `memory` is the hull.
+    /// Copies the whole stream. `memory` is the bounding extent.
     pub fn copy(&self, memory: SharedBytes<'_>, buffer: &mut Private<'_>) -> bool {
         match (&self.remote, &self.local) {
             (Runs::Strided(remote), Runs::Strided(local)) if self.is_paired => {
@@ -100,7 +101,8 @@ impl<'a> Normal<'a> {
     }
 }
 
-/// Gives two lattices the same counts if it can, and then orders them by their remote strides.
+/// Gives two descriptors the same counts, and then orders their dimensions by the remote strides.
+/// Returns `false` if the counts cannot be made the same.
 fn pair(remote: &mut Lattice, local: &mut Lattice) -> bool {
     let have_same_counts = remote.len == local.len
         && remote
@@ -133,7 +135,8 @@ fn pair(remote: &mut Lattice, local: &mut Lattice) -> bool {
     true
 }
 
-/// Gives a lattice the counts of `model`, if it is contiguous.
+/// Gives a contiguous descriptor the counts of `model`. Returns `false` if the descriptor is not
+/// contiguous.
 fn imitate(lattice: &mut Lattice, model: &Lattice) -> bool {
     lattice.simplify();
     if !lattice.dimensions.is_empty() {

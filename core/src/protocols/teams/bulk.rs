@@ -1,7 +1,7 @@
-//! Carries out the steps of a collective whose data is too large for its wave.
+//! Carries out the steps of a collective whose data is too large for its round.
 //!
-//! A receiver asks for the data of each step once it has come to it. So a frame always lands at
-//! once, where it belongs, and never holds up the lane that it came down.
+//! A receiver asks for the data of each step once the receiver has come to that step. So a frame
+//! always lands at once, where it belongs, and never holds up the lane that it came down.
 
 use core::ops::Range;
 
@@ -63,7 +63,8 @@ impl<'s> Bulk<'s> {
         self.work.front(len)
     }
 
-    /// A collective's buffer, unless that is in its ballot, or its record has been cancelled.
+    /// A collective's buffer, unless that is in the round's message, or its record has been
+    /// cancelled.
     #[inline]
     pub fn buffer<'m>(
         &'m mut self,
@@ -100,7 +101,8 @@ impl<'s> Bulk<'s> {
         Steps { call, roster, tree, work: self.work_bytes, root: self.root }
     }
 
-    /// Takes every step that it can, and counts the frames that it sends. The buffer is there.
+    /// Takes every step that is possible now, and adds the frames sent to `frames`. The
+    /// collective's buffer must be present.
     pub fn advance(
         &mut self,
         engine: &mut Engine<'_>,
@@ -201,7 +203,7 @@ impl<'s> Bulk<'s> {
         awaited.map_or(Ok(()), |&(peer, _)| Err(Stall::Awaits(peer)))
     }
 
-    /// Lands a frame's data. `None` means that it was not asked for.
+    /// Stores or combines a frame's data. Returns `None` if the data was not asked for.
     pub fn land(
         &mut self,
         engine: &mut Engine<'_>,
@@ -239,7 +241,7 @@ impl<'s> Bulk<'s> {
     }
 }
 
-/// The memory that a part is in.
+/// The memory that a portion is in.
 #[inline]
 fn memory<'m>(
     work: &'m mut Untouched<'_>,
@@ -255,7 +257,8 @@ fn memory<'m>(
     }
 }
 
-/// Gives each run among `len` bytes of a part from `at` on, and its place among those.
+/// Calls `each` for every run among the `len` bytes of a portion from `at` on, with the run's place
+/// among those bytes.
 fn each_run(
     steps: &Steps<'_, '_>,
     part: &Part,

@@ -7,31 +7,31 @@ use crate::engine::operations::Ticket;
 /// How the members' data flows. A root is a rank of the team.
 #[derive(Clone, Copy)]
 pub enum Pattern {
-    /// There is none.
+    /// No data flows.
     Meet,
     Broadcast {
         root: usize,
     },
-    /// Without a root, all get the result.
+    /// A reduction. Without a root, all members get the result.
     Combine {
         combiner: Combiner,
         element: usize,
         root: Option<usize>,
     },
-    /// Each has its own block, and gets the others'.
+    /// Each member has its own block, and gets the others' blocks.
     Gather,
-    /// Each has a block for every member, and gets that member's in its place.
+    /// Each member has a block for every member, and gets that member's in its place.
     Exchange,
 }
 
 /// Where a collective's data is, and where its result goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Buffer {
-    /// In the team's ballot, from and to which a blocking call copies it.
+    /// In the team's round message, to and from which a blocking call copies the data.
     Ballot,
     /// In the team's work area.
     Work,
-    /// In the loan of its record.
+    /// In the loan of the collective's record.
     Loan,
 }
 
@@ -39,10 +39,10 @@ pub enum Buffer {
 pub struct Call {
     pub vote: Vote,
     pub pattern: Pattern,
-    /// The bytes in its buffer.
+    /// The bytes in the collective's buffer.
     pub len: usize,
     pub buffer: Buffer,
-    /// It is settled when the collective ends.
+    /// The record that is settled when the collective ends.
     pub ticket: Option<Ticket>,
 }
 
@@ -52,7 +52,7 @@ impl Call {
         Self { vote, pattern, len, buffer: Buffer::Ballot, ticket: None }
     }
 
-    /// One whose members have to agree on its size, root and element, and on `operator`.
+    /// A collective whose members have to agree on its size, root and element, and on `operator`.
     #[inline]
     pub fn with_data(
         purpose: Purpose,
@@ -69,18 +69,20 @@ impl Call {
         Self::new(Vote::new(purpose, [details, len as u64]), pattern, len)
     }
 
-    /// What combines two ballots' data. Without one, any member's data stands for all.
+    /// The function that combines two round messages' data. Without one, any member's data stands
+    /// for all.
     #[inline]
     pub(super) fn combiner(&self) -> Option<&Combiner> {
         match &self.pattern {
             Pattern::Combine { combiner, .. } => Some(combiner),
-            // Each has left the others' blocks zero.
+            // Each member has left the others' blocks zero.
             Pattern::Gather => Some(const { &Combiner::BITWISE_OR }),
             _ => None,
         }
     }
 
-    /// One that has no data, or for `quiesce`, counts what has begun and ended.
+    /// A collective without data of the user's. For `quiesce` and `finish`, the data is the counts
+    /// of what has begun and ended.
     #[inline]
     pub fn bare(vote: Vote) -> Self {
         if !vote.counts_activity() {

@@ -1,4 +1,5 @@
-//! Makes teams from the members of another: an all-gather of their wishes, then a vote on a slot.
+//! Makes teams from the members of another: an all-gather of their split keys, then an agreement on
+//! a slot.
 
 use core::ops::Range;
 
@@ -12,7 +13,7 @@ use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
 use crate::error::{Limit, Result};
 
-/// What the applicants have to have in common.
+/// What the members of the parent reduce, to agree on the new team's slot and identity.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Vacancy {
@@ -43,7 +44,7 @@ fn sort(all: &mut [Applicant]) {
 }
 
 impl Teams<'_> {
-    /// Gives the all-gather of wishes, for a parent that is idle.
+    /// Returns the all-gather of the split keys. The parent must be idle.
     pub fn apply(
         &mut self,
         parent: usize,
@@ -61,7 +62,8 @@ impl Teams<'_> {
         }
     }
 
-    /// After that: sorts the applicants, and says which of them are in this rank's new team.
+    /// After the all-gather: sorts the split keys, and returns the range of those in this rank's
+    /// new team.
     pub fn shortlist(&mut self, parent: usize) -> Range<usize> {
         let (own, all) = (self.slots[parent].roster.rank, applicants(&mut self.slots[parent]));
         let colour = all[own].colour;
@@ -70,7 +72,8 @@ impl Teams<'_> {
         if colour == 0 { 0..0 } else { all.partition_point(|it| it.colour < colour)..end }
     }
 
-    /// Gives the vote on a slot, and its data. With a list, the new team has to be just that.
+    /// Returns the reduction that agrees on a slot, and this rank's data for it. With a `list`, the
+    /// new team has to have exactly those members.
     pub fn propose(
         &mut self,
         parent: usize,
@@ -103,7 +106,7 @@ impl Teams<'_> {
         (Call::new(vote, pattern, size_of::<Vacancy>()), vacancy)
     }
 
-    /// After that: forms this rank's new team, if it has one, and gives its slot.
+    /// After the agreement: forms this rank's new team, if the rank has one, and returns its slot.
     pub fn seat(
         &mut self,
         engine: &Engine<'_>,
@@ -135,7 +138,8 @@ impl Teams<'_> {
         Ok(Some(slot))
     }
 
-    /// Breaks a new team that its user will not get. It keeps its slot until the others have heard.
+    /// Breaks a new team that its user will not get. The team keeps its slot until the other
+    /// members have heard.
     #[cold]
     pub fn abandon(&mut self, engine: &mut Engine<'_>, slot: usize) {
         self.slots[slot].is_abandoned = true;

@@ -11,7 +11,7 @@ use crate::transport::neighbours::Neighbours;
 pub struct Location {
     /// Hosts are numbered from zero, in the order of their lowest ranks.
     pub host: usize,
-    /// Its place among the ranks of that host, in order of rank.
+    /// The rank's place among the ranks of that host, in order of rank.
     pub place: usize,
     /// How many ranks that host has.
     pub ranks: usize,

@@ -1,8 +1,9 @@
 //! Teams and their collectives.
 //!
-//! Every collective begins with a *wave*, which combines a [`Vote`] from every member and gives all
-//! of them the result. Its route is the same whatever the collective, so ranks that disagree hear
-//! of it. Small data rides in the wave, and the rest follows it in *bulk*.
+//! Every collective begins with a *round*, which combines a [`Vote`] from every member and gives
+//! all of them the result. A round's route is the same whatever the collective, so ranks that
+//! disagree hear of it. Small data travels in the round's messages, and larger data follows the
+//! round in *bulk*.
 
 mod bulk;
 mod call;
@@ -71,17 +72,17 @@ pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
 pub const PROTOCOL: u8 = 2;
 
 // The tag's number is the team's slot, which is the same on all of its members.
-/// A ballot, and the data that rides with it.
+/// A round's header, and the data that travels with it.
 const VOTE: u8 = 0;
-/// A stamp, and the rank that is to blame: no more will come, from that wave on.
+/// A sequence number, and the rank to blame: the sender sends nothing more, from that round on.
 const BROKEN: u8 = 1;
-/// A stamp: the sender has come to the step in which it takes the receiver's next data.
+/// A sequence number: the sender has come to the step in which it takes the receiver's next data.
 const READY: u8 = 2;
-/// A stamp, and the next bytes of that data.
+/// A sequence number, and the next bytes of a step's data.
 const DATA: u8 = 3;
-/// A round of the survivors' roll call.
+/// The number of a probe, in the survivors' termination detection.
 const CALL: u8 = 4;
-/// That round, and what the sender has begun and ended.
+/// The number of the probe that is answered, and what the sender has begun and ended.
 const ANSWER: u8 = 5;
 
 /// The slot of the team of all ranks.
@@ -134,7 +135,8 @@ impl<'s> Teams<'s> {
         self.slots[WORLD].identity()
     }
 
-    /// The first team that has a collective in flight, or has this one.
+    /// The slot of the team that has the collective `ticket` in flight. Without a ticket, of the
+    /// first team that has any.
     pub fn first_busy(&self, ticket: Option<Ticket>) -> Option<usize> {
         self.slots.iter().position(|team| ticket.map_or(!team.is_idle(), |it| team.has_call(it)))
     }
@@ -171,7 +173,7 @@ impl<'s> Teams<'s> {
         Outcome::DoneUncounted
     }
 
-    /// Takes every step that it can, and says how many things got done.
+    /// Takes every step that is possible now, and returns how many things got done.
     pub fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
         let (mut rest, mut done) = (self.busy, 0);
         while rest != 0 {
@@ -189,7 +191,8 @@ impl<'s> Teams<'s> {
         done
     }
 
-    /// A restart mends the world, and ends the other teams that the rank was in.
+    /// Handles a rank's loss or restart. A restart repairs the world, and ends the other teams that
+    /// the rank was in.
     pub fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize) {
         let epoch = engine.presence(rank).epoch;
         if epoch > self.era() {

@@ -1,9 +1,10 @@
-//! `finish` among the survivors of a loss, which has broken the world's tree.
+//! Fault-tolerant termination detection: `finish` among the survivors of a loss, which has broken
+//! the world's tree.
 //!
-//! The lowest rank that is alive calls the roll, and each other one answers with its activity. As in
-//! `quiesce`, all has run once what had ended by one round equals what had begun by the next. Those
-//! rounds count only if no rank was lost from the start of the first to the end of the second. The
-//! caller then finishes, and a rank that has finished tells all others that they may.
+//! The lowest living rank is the coordinator. It probes the others, and each reports its activity.
+//! As in `quiesce`, all has run once what had ended by one probe equals what had begun by the next.
+//! Two probes count only if no rank was lost from the start of the first to the end of the second.
+//! The coordinator then finishes, and a rank that has finished tells all others that they may.
 
 use core::ops::Range;
 
@@ -19,21 +20,21 @@ use crate::transport::presence::Life;
 
 #[derive(Default)]
 pub struct RollCall {
-    /// The caller and the round that this rank has yet to answer. A higher caller has outlived a
-    /// lower one.
+    /// The coordinator and the probe that this rank has yet to answer. A higher coordinator has
+    /// outlived a lower one.
     unanswered: Option<(usize, u32)>,
     round: Round,
 }
 
-/// What the caller keeps.
+/// The coordinator's state of one probe.
 #[derive(Default)]
 struct Round {
-    /// Counts from one.
+    /// Probes are numbered from one.
     number: u32,
-    /// The ranks that were lost as it began.
+    /// How many ranks were lost when the probe began.
     lost: usize,
     uncalled: Range<usize>,
-    /// The answers that have yet to come.
+    /// How many reports have yet to come.
     missing: usize,
     begun: u32,
     ended: u32,
@@ -41,7 +42,7 @@ struct Round {
 }
 
 impl RollCall {
-    /// `None` means that the frame is corrupt.
+    /// Takes a probe or a report. Returns `None` if the frame is corrupt.
     pub(super) fn accept(&mut self, frame: &Frame<'_>) -> Option<()> {
         let ([number, begun, ended], round): ([u32; 3], _) =
             (try_pod_read_unaligned(frame.bytes).ok()?, &mut self.round);
@@ -55,12 +56,13 @@ impl RollCall {
         Some(())
     }
 
-    /// Takes every step that it can, and gives the outcome once there is one. Its caller naps, as
-    /// not every step is announced by a bell.
+    /// Takes every step that is possible now, and returns the outcome once there is one. The caller
+    /// has to nap between calls, as not every step is announced by a bell.
     pub fn advance(&mut self, engine: &mut Engine<'_>) -> Option<Result<()>> {
         let (shared, rank) = (engine.shared, engine.rank());
         let open = shared.ledgers.iter().filter(|ledger| !ledger.is_in(Stage::Unopened));
-        // Ahead of the lives, so that these are of ranks which the platform then shows as gone.
+        // The disconnections are read before the lives, so that each is of a rank that the platform
+        // then shows as gone.
         let (fewest, most) = (open.map(|ledger| ledger.disconnections()))
             .fold((usize::MAX, 0), |(fewest, most), own| (fewest.min(own), most.max(own)));
         let (mut lost, mut caller) = (0, rank);
@@ -72,14 +74,15 @@ impl RollCall {
             }
         }
         let lost_endpoints = lost * shared.ledgers.len();
-        // One that has cut off a living peer leaves, so that the others agree on who is left.
+        // A rank that has cut off a living peer leaves, so that the others agree on who is left.
         if engine.has_left || most > lost_endpoints {
             return Some(Err(Error::PeerLost { rank }));
         }
         if shared.has_unread_mail() {
             return Some(Err(Error::ContextNotOpen { rank }));
         }
-        // Until then, its activity counts frames to and from the lost.
+        // Until every context has disconnected the lost, this rank's activity counts frames to and
+        // from them.
         if fewest < lost_endpoints {
             return None;
         }
@@ -94,7 +97,7 @@ impl RollCall {
 }
 
 impl Round {
-    /// Says whether all has run.
+    /// Sends and collects probes. Returns `true` once all work has run.
     fn advance(&mut self, engine: &mut Engine<'_>, lost: usize) -> bool {
         let counts = self.number != 0 && self.lost == lost;
         if !counts || self.missing == 0 {
@@ -121,7 +124,7 @@ impl Round {
     }
 }
 
-/// `false` means that there is no room yet. A lost rank needs no frame.
+/// Returns `false` if there is no room yet. A lost rank needs no frame.
 fn send(engine: &mut Engine<'_>, to: usize, kind: u8, words: [u32; 3]) -> bool {
     let tag = Tag::new(PROTOCOL, kind, 0, 0);
     engine.wire.send(to, Place::Uncounted, tag, &[bytes_of(&words)]) != Err(Error::WouldBlock)

@@ -15,7 +15,7 @@ pub struct Roster<'s> {
     table: Untouched<'s>,
     len: usize,
     groups: usize,
-    /// This member's.
+    /// This member's rank and position.
     pub rank: usize,
     pub position: usize,
 }
@@ -106,13 +106,13 @@ impl<'s> Roster<'s> {
     }
 }
 
-/// A member's wish for a new team. The fields are in the order in which they sort.
+/// A member's colour and key in a split. The fields are in the order in which they sort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Applicant {
-    /// Zero for one that stays out.
+    /// The colour plus one, or zero for a member that stays out.
     pub colour: u64,
     pub key: i32,
-    /// In the parent.
+    /// The member's rank in the parent.
     pub rank: u32,
 }

@@ -1,7 +1,9 @@
-//! A blocking collective's wave, run straight from its neighbours' rings while they keep up.
+//! The fast path of a blocking collective: its round, run straight from the neighbours' rings while
+//! they keep up.
 //!
-//! The time of a small collective is the time from one ballot's arrival to the next one's sending.
-//! This spares it the queue of calls and the general poll, and leaves all that is unusual to them.
+//! The time of a small collective is the time from one round message's arrival to the next one's
+//! sending. This path skips the queue of collectives and the general poll, and leaves all that is
+//! unusual to them.
 
 use bytemuck::try_pod_read_unaligned;
 
@@ -14,14 +16,16 @@ use crate::engine::frame::{Frame, Outcome};
 use crate::engine::receive::from_ring;
 use crate::transport::Lane;
 
-/// Looks at a ring before the general wait takes over: about a microsecond.
+/// How often a ring is checked before the general wait takes over: about a microsecond.
 const LOOKS: usize = 256;
 /// After more looks than this, a neighbour is taken to be on a distant core.
 const DISTANT: usize = 24;
-/// One wave in this many takes the general way, so that other peers are served between them.
+/// One round in this many takes the general path, so that other peers are served between
+/// collectives.
 const TURN: u32 = 16;
 
-/// Takes a team's ballot, and leaves any other frame in its lane.
+/// Takes the frame if it is a round message of this team. Returns `false` for any other frame,
+/// which stays in its lane.
 #[inline(always)]
 fn take_ballot(waves: &mut Waves<'_>, frame: &Frame<'_>) -> bool {
     let identity = frame.bytes.get(..4).and_then(|it| try_pod_read_unaligned(it).ok());
@@ -30,7 +34,8 @@ fn take_ballot(waves: &mut Waves<'_>, frame: &Frame<'_>) -> bool {
         && waves.accept(frame.from, frame.bytes).is_some()
 }
 
-/// Says whether the wave has ended. If not, it may have begun, and the call has to be queued.
+/// Returns `true` if the round has ended. If not, the round may have begun, and the collective has
+/// to be queued.
 #[inline(always)]
 pub fn run(
     mut engine: &mut Engine<'_>,
@@ -51,10 +56,11 @@ pub fn run(
             Err(Stall::Awaits(peer)) if engine.wire.has_ring_to(peer) => peer,
             Err(_) => return false,
         };
-        // The next slot comes over while we wait, and again if the neighbour's look has taken it.
+        // Fetches our next slot while we wait, and again afterwards if the neighbour's look has
+        // taken its cache line.
         engine.wire.prefetch_request(peer);
         if waves.looks > DISTANT {
-            // A look just before the ballot is written would cost its line two more trips.
+            // A look just before the message is written would cost its line two more trips.
             core::hint::spin_loop();
         }
         let (mut has_met_other, mut looks) = (false, 0);

@@ -1,9 +1,10 @@
 //! What a member sends and receives, step by step, in the bulk of each kind of collective.
 //!
-//! - A reduction goes up the tree. The core halves it among its members, each of which ends up with
-//!   a part of the result, and then doubles those back together. So each element is worked out once.
+//! - A reduction goes up the tree. The butterfly halves it among its members, each of which ends up
+//!   with a part of the result, and then doubles those back together. So each element is worked out
+//!   once.
 //! - A broadcast, or a reduction to one root, leaves out the steps that it has no need of.
-//! - An all-gather collects blocks up the tree and through the core.
+//! - An all-gather collects blocks up the tree and through the butterfly.
 //! - An all-to-all passes small blocks on by the bits of their distance, as Bruck's algorithm does,
 //!   and swaps large ones between each pair.
 
@@ -13,13 +14,13 @@ use super::call::{Call, Pattern};
 use super::roster::Roster;
 use super::tree::{Edge, Hop, Tree};
 
-/// Past this, passing a block on costs more than a step of its own.
+/// Past this many bytes, passing a block on costs more than a step of its own.
 const SMALL_BLOCK: usize = 256;
 
 /// Some of a collective's bytes, in the order in which they travel.
 #[derive(Clone)]
 pub enum Part {
-    /// Of the work area. All others are of the collective's buffer.
+    /// Bytes of the work area. The other variants are of the collective's buffer.
     Work(Range<usize>),
     Bytes(Range<usize>),
     /// The blocks of the members at these positions.
@@ -28,20 +29,21 @@ pub enum Part {
     Bit(u32),
 }
 
-/// A part, and the rank of the job that it goes to or comes from.
+/// A portion, and the rank of the job that it goes to or comes from.
 pub type Leg = Option<(usize, Part)>;
 
 #[derive(Clone, Default)]
 pub enum Step {
     #[default]
     Nothing,
-    /// Copies a part to the front of the work area.
+    /// Copies a portion to the front of the work area.
     Stage(Part),
-    /// Copies it back.
+    /// Copies a portion back from the front of the work area.
     Unstage(Part),
     /// Swaps each block after this member's own with the one that is as far before it.
     Reflect,
-    /// What arrives replaces the part, unless this says which operand it is.
+    /// Sends and receives. What arrives replaces the portion, unless `are_theirs_first` says which
+    /// operand of a reduction it is.
     Move { send: Leg, receive: Leg, are_theirs_first: Option<bool> },
 }
 
@@ -60,7 +62,7 @@ impl Steps<'_, '_> {
         self.call.len / self.roster.len()
     }
 
-    /// Frames are cut at multiples of this.
+    /// The bytes in an element. Frames are cut at multiples of this.
     pub fn element(&self) -> usize {
         if let Pattern::Combine { element, .. } = self.call.pattern { element } else { 1 }
     }
@@ -76,7 +78,8 @@ impl Steps<'_, '_> {
         }
     }
 
-    /// Where byte `at` of a part is in its memory, with those that follow it there.
+    /// Where byte `at` of a portion is in its memory, with the portion's bytes that follow it
+    /// there.
     pub fn run(&self, part: &Part, at: usize) -> Range<usize> {
         let block = self.block();
         let rank = match *part {
@@ -116,7 +119,8 @@ impl Steps<'_, '_> {
         Step::Move { send, receive, are_theirs_first: None }
     }
 
-    /// A round is what the work area holds, which is also about what stays in the cache.
+    /// The step of a broadcast or a reduction, which go in chunks. A chunk is what the work area
+    /// holds, which is also about what stays in the cache.
     fn in_rounds(&self, index: usize) -> Option<Step> {
         let (each, len) = (self.tree.hops() + 2, self.work - self.work % self.element());
         let start = (index / each).checked_mul(len).filter(|&start| start < self.call.len)?;

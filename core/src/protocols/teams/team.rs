@@ -1,8 +1,8 @@
 //! One team: its collectives, which run in order, and how it breaks.
 //!
-//! A member that needs a lost one is *broken*: it tells those that may wait for it, and runs no more
-//! collectives. `quiesce` repeats waves until what had ended by one equals what had begun by the
-//! next. Nothing was in flight between those two, and so nothing can start later.
+//! A member that needs a lost one is *broken*: it tells those that may wait for it, and runs no
+//! more collectives. `quiesce` repeats rounds until what had ended by one equals what had begun by
+//! the next. Nothing was in flight between those two, and so nothing can start later.
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 use heapless::Deque;
@@ -29,12 +29,13 @@ use crate::protocol_set::Protocols;
 
 /// The most collectives that can be started on a team and not complete.
 const MAX_IN_FLIGHT: usize = 8;
-/// A ballot has room for what the runtime's own collectives combine.
+/// The least room for data in a round message, which is enough for the runtime's own collectives.
 const LEAST_BALLOT: usize = 16;
-/// Past this, working each element out once is worth the further steps.
+/// The most data in a round message. Past this, working each element out once is worth the bulk's
+/// further steps.
 const LARGEST_BALLOT: usize = 8 << 10;
 
-/// From this wave on, a member sends nothing more, because of this rank.
+/// From the round `stamp` on, a member sends nothing more, because of the rank `blamed`.
 #[derive(Clone, Copy)]
 struct Breach {
     stamp: Stamp,
@@ -56,24 +57,26 @@ pub struct Team<'s> {
     bulk: Bulk<'s>,
     calls: Deque<Call, MAX_IN_FLIGHT>,
     ended_by_last_wave: Option<u32>,
-    /// The waves of a `quiesce` keep its caller busy, so that caller's own wait never looks long.
+    /// Times a stalled `quiesce`. The rounds of a `quiesce` keep its caller busy, so that caller's
+    /// own wait never looks long.
     quiesce_stall: StallTimer,
     last_error: Option<Error>,
     /// The rank that the oldest collective last had to wait for.
     pub awaited: usize,
-    /// The earliest that another member has told of.
+    /// The earliest break that another member has told of.
     heard: Option<Breach>,
     heard_from: usize,
     broken: Option<Breach>,
-    /// How many of its neighbours, or of all members, have yet to hear that this one broke.
+    /// How many neighbours, or with `informs_all` members, have yet to hear that this member broke.
     uninformed: usize,
     informs_all: bool,
-    /// The oldest collective waits for a window's agent to show that it has collectives.
+    /// The oldest collective waits for a window's agent to show that the agent has collectives.
     is_held: bool,
     pub(super) is_abandoned: bool,
 }
 
-/// The most data in a ballot, and the bytes of the work area: each kind has half of the scratch.
+/// The most data in a round message, and the bytes of the work area: each kind has half of the
+/// scratch.
 const fn divide_scratch(setup: &Setup) -> [usize; 2] {
     const fn clamp(value: usize, least: usize, most: usize) -> usize {
         if value < least {
@@ -113,7 +116,7 @@ impl<'s> Team<'s> {
         })
     }
 
-    /// `members` are ranks of the job, this one among them.
+    /// Forms the team. `members` are ranks of the job, this one among them.
     pub(super) fn form(
         &mut self,
         hosts: &Hosts<'_>,
@@ -174,13 +177,13 @@ impl<'s> Team<'s> {
         self.bulk.work(len)
     }
 
-    /// Whether a collective's data rides in its wave.
+    /// Whether a collective's data travels in its round.
     #[inline]
     pub fn is_small(&self, call: &Call) -> bool {
         is_small(&self.waves, call)
     }
 
-    /// Puts the data of a small collective in the ballot of a team that is idle.
+    /// Puts the data of a small collective in the round message of a team that is idle.
     #[inline]
     pub fn load(&mut self, call: &Call, data: &[u8]) {
         load(&mut self.waves, &self.roster, call, data);
@@ -217,7 +220,7 @@ impl<'s> Team<'s> {
         self.calls.push_back(*call).map_err(|_| Limit::Collectives.exhausted(MAX_IN_FLIGHT))
     }
 
-    /// `None` means that the frame is corrupt.
+    /// Takes a frame for this team. Returns `None` if the frame is corrupt.
     #[inline]
     pub(super) fn accept(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<()> {
         let (stamp, rest) = frame.bytes.split_at_checked(size_of::<Stamp>())?;
@@ -227,7 +230,7 @@ impl<'s> Team<'s> {
         match (frame.tag.kind(), call) {
             _ if stamp.identity < self.identity() => {}
             (VOTE, _) => self.waves.accept(frame.from, frame.bytes)?,
-            // It is about a team that was never formed here, and may have had this identity.
+            // The frame is about a team that was never formed here, and may have had this identity.
             (BROKEN, _) if self.roster.len() != 0 && self.roster.rank_of(frame.from).is_none() => {}
             (BROKEN, _) => {
                 let blamed = try_pod_read_unaligned::<u32>(rest).ok()? as usize;
@@ -247,7 +250,7 @@ impl<'s> Team<'s> {
         Some(())
     }
 
-    /// Takes every step that it can, and says how many things got done.
+    /// Takes every step that is possible now, and returns how many things got done.
     pub(super) fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
         let mut done = 0;
         // A restart that is known already must not fail a collective that begins after it.
@@ -261,7 +264,8 @@ impl<'s> Team<'s> {
             {
                 self.end_call(engine, Some(engine.loss_of(rank)));
             } else if has_teams.is_none() && !engine.is_gone(partner) {
-                // A vote would end the link if it has none. If it has, its own vote comes first.
+                // A round message would end the link of an agent without teams. An agent with teams
+                // sends its own message first.
                 (self.is_held, self.awaited) = (true, partner);
                 engine.keep_polling();
                 break;
@@ -269,7 +273,7 @@ impl<'s> Team<'s> {
                 match self.advance(engine, &mut done) {
                     Ok(true) => {}
                     Ok(false) => {
-                        // Others need a turn before another wave can say anything new.
+                        // Others need a turn before another round can say anything new.
                         engine.has_pending_work = true;
                         engine.shared.platform.give_way();
                         return done + 1;
@@ -286,8 +290,8 @@ impl<'s> Team<'s> {
         done
     }
 
-    /// The first neighbour, and whether it has teams, once that is known. Only across a window, where
-    /// it is the only neighbour, can it lack them.
+    /// The first neighbour, and whether it has teams, once that is known. Only a window's other
+    /// side, which is the only neighbour, can lack teams.
     #[inline]
     fn partner(&self, engine: &Engine<'_>) -> (usize, Option<bool>) {
         let Some(edge) = self.tree.edges().first() else { return (0, Some(true)) };
@@ -302,7 +306,7 @@ impl<'s> Team<'s> {
             || self.ended_by_last_wave.is_some()
     }
 
-    /// Takes the oldest collective further. `false` means that it needs another wave.
+    /// Takes the oldest collective further. Returns `false` if the collective needs another round.
     #[inline]
     fn advance(&mut self, engine: &mut Engine<'_>, frames: &mut usize) -> Result<bool, Stall> {
         let Self { calls, roster, tree, waves, bulk, .. } = self;
@@ -397,8 +401,8 @@ impl<'s> Team<'s> {
         self.fail(engine, engine.rank());
     }
 
-    /// Its calls end now. A restart would take one that has been stopped for one that has yet to
-    /// begin, and run it again.
+    /// Breaks the team, and ends its collectives now. Otherwise a restart would take a stopped
+    /// collective for one that has yet to begin, and run it again.
     #[cold]
     fn fail(&mut self, engine: &mut Engine<'_>, blamed: usize) {
         self.break_off(blamed);
@@ -407,7 +411,8 @@ impl<'s> Team<'s> {
         }
     }
 
-    /// One that has no room must not keep the news from the rest, so they may hear it again.
+    /// Sends `BROKEN` to each member that may wait for this one. A full ring is retried at the next
+    /// poll, so a member may get the frame twice.
     #[cold]
     fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
         let Some(Breach { stamp, blamed }) = self.broken else { return };
@@ -426,7 +431,8 @@ impl<'s> Team<'s> {
         }
     }
 
-    /// For the world, after a restart.
+    /// Starts the world's next generation, after `rank` has restarted. Collectives that were under
+    /// way fail.
     pub(super) fn begin_era(&mut self, engine: &mut Engine<'_>, rank: usize, era: u32) {
         let has_begun = self.is_under_way();
         while has_begun && !self.is_idle() {
@@ -435,7 +441,8 @@ impl<'s> Team<'s> {
         self.restart(era);
     }
 
-    /// For any other team, after a restart, of which each member hears by itself.
+    /// Breaks a team other than the world, if the restarted `rank` was in it. No frame is sent, as
+    /// each member hears of the restart by itself.
     pub(super) fn outlive(&mut self, rank: usize) {
         if self.roster.rank_of(rank).is_some() {
             self.break_off(rank);
@@ -467,7 +474,7 @@ fn unload(waves: &mut Waves<'_>, roster: &Roster<'_>, call: &Call, into: &mut [u
     }
 }
 
-/// Adds what is known only as a wave of `quiesce` starts.
+/// Puts this rank's activity in its round message, as a round of `quiesce` or `finish` starts.
 fn report_activity(engine: &Engine<'_>, waves: &mut Waves<'_>) {
     let (begun, ended) = engine.shared.activity();
     waves.set_data(bytes_of(&[begun, ended]));

@@ -1,8 +1,8 @@
 //! Who exchanges with whom in a team, in log N steps.
 //!
 //! Each group is a binomial tree under its first member, so that one member speaks for a host. The
-//! groups past the largest power of two fold into their neighbours. The rest are the *core*, in
-//! which each has a partner for each bit of its number.
+//! groups past the largest power of two fold into their neighbours. The rest are the *butterfly*,
+//! in which each has a partner for each bit of its number.
 
 use core::ops::Range;
 
@@ -28,13 +28,13 @@ impl Edge {
     }
 }
 
-/// One step of a walk up the tree, through the core, and down again.
+/// One step of a walk up the tree, through the butterfly, and down again.
 #[derive(Clone, Copy)]
 pub enum Hop<'t> {
     FromChild(&'t Edge),
     ToParent(&'t Edge),
     FromParent(&'t Edge),
-    /// There are two for each partner, and this is the number of one.
+    /// The number of a step in the butterfly, which has two steps for each partner.
     Core(usize),
     ToChild(&'t Edge),
 }

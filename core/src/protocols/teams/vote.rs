@@ -1,4 +1,4 @@
-//! What ranks combine in a wave.
+//! A collective's signature: what the ranks compare and combine in a round.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -26,7 +26,7 @@ pub enum Purpose {
     AllToAll,
 }
 
-/// Why a collective fails everywhere. The last listed wins.
+/// Why a collective fails everywhere. Of several codes, the last listed wins.
 #[derive(Clone, Copy)]
 pub enum Objection {
     NotAllocated = 1,
@@ -41,9 +41,9 @@ pub enum Objection {
 #[repr(C)]
 pub struct Vote {
     purpose: u32,
-    /// Zero, or an [`Objection`] above the 24 bits of the rank that raised it.
+    /// Zero, or an [`Objection`] above the 24 bits of the rank that raised the error.
     objection: u32,
-    /// Must be the same on every rank.
+    /// The collective's arguments, which must be the same on every rank.
     claim: [u64; 2],
 }
 
@@ -81,7 +81,7 @@ impl Vote {
         self.objection != 0
     }
 
-    /// The error of the strongest objection, if there is one.
+    /// The error of the highest code that any rank has raised, if there is one.
     #[inline]
     pub fn objection(&self, limits: &Limits) -> Option<Error> {
         self.has_objection().then(|| self.explain(limits.allocations))

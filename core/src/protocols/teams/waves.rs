@@ -1,4 +1,4 @@
-//! Runs one wave at a time along a team's tree.
+//! Runs one round at a time along a team's tree.
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
@@ -15,13 +15,14 @@ use crate::engine::setup::Limits;
 use crate::engine::wire::Place;
 use crate::error::Error;
 
-/// Which collective of which team a frame belongs to.
+/// A sequence number: which round of which team a frame belongs to.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Stamp {
-    /// It grows with each team that has the slot. The world's is the highest epoch of any rank.
+    /// The team's identity, which grows with each team that has the slot. The world's is the
+    /// highest epoch of any rank.
     pub identity: u32,
-    /// Counts from one, so a zeroed stamp is for no wave.
+    /// Counts from one, so a zeroed sequence number is for no round.
     pub wave: u32,
 }
 
@@ -32,7 +33,7 @@ struct Ballot {
     vote: Vote,
 }
 
-/// A ballot with its data.
+/// A round's header with its data.
 #[derive(Default)]
 struct Paper<'s> {
     ballot: Ballot,
@@ -55,10 +56,11 @@ impl Paper<'_> {
     }
 }
 
-/// What has come from one neighbour. It is at most one wave ahead, since it needs our vote too.
+/// The messages from one neighbour. A neighbour is at most one round ahead, since it needs our
+/// message too.
 #[derive(Default)]
 struct Inbox<'s> {
-    /// Its first ballot can come before the team is formed here.
+    /// The neighbour, whose first message can come before the team is formed here.
     peer: Option<usize>,
     papers: [Paper<'s>; 2],
 }
@@ -66,7 +68,7 @@ struct Inbox<'s> {
 /// Why a collective can go no further now.
 #[derive(Clone, Copy)]
 pub enum Stall {
-    /// It needs something from this rank.
+    /// The collective needs something from this rank.
     Awaits(usize),
     /// There is no room towards this rank.
     Full(usize),
@@ -75,14 +77,14 @@ pub enum Stall {
 #[derive(Default)]
 pub struct Waves<'s> {
     slot: u16,
-    /// The latest wave, and its votes so far.
+    /// The latest round, with the signatures and the data that have been combined so far.
     own: Paper<'s>,
-    /// The next hop, during a wave.
+    /// The next hop, during a round.
     hop: Option<usize>,
     inboxes: &'s mut [Inbox<'s>],
-    /// The most data in a ballot.
+    /// The most data in a round message.
     room: usize,
-    /// How many looks the last sprint took to see a ballot.
+    /// How many looks the fast path last took to see a neighbour's message.
     pub looks: usize,
 }
 
@@ -133,19 +135,19 @@ impl<'s> Waves<'s> {
         self.hop = None;
     }
 
-    /// This rank's vote as a wave begins, and every rank's together once it has ended.
+    /// This rank's signature as a round begins, and every rank's combined once the round has ended.
     #[inline]
     pub fn vote(&mut self) -> &mut Vote {
         &mut self.own.ballot.vote
     }
 
-    /// As [`Waves::vote`].
+    /// This rank's data as a round begins, and the result once the round has ended.
     #[inline]
     pub fn data(&mut self) -> &mut [u8] {
         self.own.data()
     }
 
-    /// It fits [`Waves::room`].
+    /// Sets this rank's data, which must fit [`Waves::room`].
     #[inline]
     pub fn set_data(&mut self, data: &[u8]) {
         self.own.set_data(data);
@@ -157,7 +159,7 @@ impl<'s> Waves<'s> {
         (self.hop, stamp.wave, *own) = (Some(0), stamp.wave.wrapping_add(1), *vote);
     }
 
-    /// Takes every step that it can.
+    /// Takes every hop that is possible now. `Ok` means that the round has ended.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn advance(
         &mut self,
@@ -187,7 +189,7 @@ impl<'s> Waves<'s> {
         Ok(())
     }
 
-    /// How a wave has ended, whose result has `len` bytes.
+    /// How a round has ended, whose result should have `len` bytes.
     #[inline]
     pub fn outcome(&self, limits: &Limits, len: usize) -> Result<(), Error> {
         match self.own.ballot.vote.objection(limits) {
@@ -197,13 +199,13 @@ impl<'s> Waves<'s> {
         }
     }
 
-    /// Keeps a neighbour's ballot. `None` means that it is none.
+    /// Stores a neighbour's message for a round. Returns `None` if the message is malformed.
     #[inline(always)]
     pub fn accept(&mut self, from: usize, bytes: &[u8]) -> Option<()> {
         let (ballot, data) = bytes.split_at_checked(size_of::<Ballot>())?;
         let ballot: &Ballot =
             bytemuck::try_from_bytes(ballot).ok().filter(|_| data.len() <= self.room)?;
-        // They are taken in order, so a free one comes after all that have a peer.
+        // Inboxes are taken in order, so a free inbox comes after all that have a peer.
         let inbox = self.inboxes.iter_mut().find(|it| it.peer.is_none_or(|peer| peer == from))?;
         let paper = &mut inbox.papers[ballot.stamp.wave as usize % 2];
         (inbox.peer, paper.ballot) = (Some(from), *ballot);
@@ -211,7 +213,8 @@ impl<'s> Waves<'s> {
         Some(())
     }
 
-    /// A lost neighbour is noticed when its vote is needed.
+    /// Sends this rank's message along an edge. A lost neighbour is noticed later, when its message
+    /// is needed.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn send(&mut self, engine: &mut Engine<'_>, &Edge { peer, .. }: &Edge) -> Result<(), Stall> {
         let (wire, tag, Paper { ballot, len, data }) =
