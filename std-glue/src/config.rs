@@ -196,6 +196,7 @@ impl Config {
     }
 
     /// Sets how long a wait is idle before it reports what it is waiting for.
+    #[doc(alias = "stall warning")]
     pub fn patience(self, patience: Option<Duration>) -> Self {
         Self { patience, ..self }
     }

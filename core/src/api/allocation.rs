@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::protocols::Part;
 use crate::protocols::heap::{Block, Heap, Kind};
 use crate::protocols::memory::Span;
-use crate::protocols::teams::{Call, Objection, Pattern, Purpose, Vote, WORLD};
+use crate::protocols::teams::{Collective, CollectiveKind, ErrorCode, Pattern, Signature, WORLD};
 
 impl<S: 'static> Context<'_, S> {
     /// Allocates `len` zeroed elements at the same place on every rank, aligned to 64 bytes.
@@ -64,8 +64,8 @@ impl<'s> Driver<'_, 's> {
     /// The heap, which only context 0 has, and the highest epoch of any rank.
     fn heap(&mut self) -> Result<(&mut Heap<'s>, u32)> {
         self.worker.table.require(Part::Heap)?;
-        let era = self.teams()?.0.era();
-        Ok((self.worker.heap.as_mut().ok_or(Error::NotContextZero)?, era))
+        let restart_epoch = self.teams()?.0.restart_epoch();
+        Ok((self.worker.heap.as_mut().ok_or(Error::NotContextZero)?, restart_epoch))
     }
 
     fn allocate(&mut self, kind: Kind, len: u64) -> Result<Span> {
@@ -73,12 +73,12 @@ impl<'s> Driver<'_, 's> {
             self.rebase_after_restart()?;
         }
         let rank = self.worker.rank() as u32;
-        let (heap, era) = self.heap()?;
-        let block = heap.place(kind, len, era);
+        let (heap, restart_epoch) = self.heap()?;
+        let block = heap.place(kind, len, restart_epoch);
         let Block { offset: address, generation, .. } = block;
         let span = Span { rank, generation, address, len };
         let claimed = heap.insert(kind, block).and_then(|()| self.back(kind, block, span));
-        let decided = self.decide(kind, Purpose::Allocate, block, claimed.err());
+        let decided = self.decide(kind, CollectiveKind::Allocate, block, claimed.err());
         // After a timeout, some peers may have got the block and be using it.
         let is_in_doubt = matches!(decided, Err(Error::TimedOut));
         if decided.is_err() && claimed.is_ok() && !is_in_doubt {
@@ -92,23 +92,27 @@ impl<'s> Driver<'_, 's> {
     }
 
     fn rebase_after_restart(&mut self) -> Result<()> {
-        let (heap, era) = self.heap()?;
-        let Some(mut top) = heap.top_before(era) else { return Ok(()) };
+        let (heap, restart_epoch) = self.heap()?;
+        let Some(mut top) = heap.top_before(restart_epoch) else { return Ok(()) };
         let highest =
             Pattern::Combine { combiner: Combiner::new(u64::max), element: 8, root: None };
-        let call = Call::new(Vote::new(Purpose::Rebase, [era.into(), 0]), highest, 8);
+        let call = Collective::new(
+            Signature::new(CollectiveKind::Rebase, [restart_epoch.into(), 0]),
+            highest,
+            8,
+        );
         self.collective(WORLD, &call, bytemuck::bytes_of_mut(&mut top))?;
-        self.heap()?.0.rebase(era, top);
+        self.heap()?.0.rebase(restart_epoch, top);
         Ok(())
     }
 
-    fn back(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), Objection> {
+    fn back(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), ErrorCode> {
         let is_backed = self.worker.shared.platform.back(block.offset, block.len);
         match self.worker.memory.resolve_own(self.worker, span) {
             Ok(memory) if is_backed => memory.zero(),
             _ => {
                 self.give_up(kind, block);
-                return Err(Objection::OutOfMemory);
+                return Err(ErrorCode::OutOfMemory);
             }
         }
         Ok(())
@@ -116,10 +120,10 @@ impl<'s> Driver<'_, 's> {
 
     fn free(&mut self, kind: Kind, span: Span) -> Result<()> {
         let block = Block { offset: span.address, len: span.len, generation: span.generation };
-        let (heap, era) = self.heap()?;
+        let (heap, restart_epoch) = self.heap()?;
         // A block from before a restart is not on every rank.
-        let deciders = if span.generation < era { Kind::Local } else { kind };
-        let objection = (!heap.contains(kind, block)).then_some(Objection::NotAllocated);
+        let deciders = if span.generation < restart_epoch { Kind::Local } else { kind };
+        let error_code = (!heap.contains(kind, block)).then_some(ErrorCode::NotAllocated);
         if let Err(timeout) = self.drain() {
             if deciders == Kind::Symmetric {
                 // The others would take this rank's next collective for its part in the free.
@@ -127,7 +131,7 @@ impl<'s> Driver<'_, 's> {
             }
             return Err(timeout);
         }
-        self.decide(deciders, Purpose::Free, block, objection)?;
+        self.decide(deciders, CollectiveKind::Free, block, error_code)?;
         self.give_up(kind, block);
         if deciders == Kind::Symmetric {
             // A neighbour may not have returned from the free yet, and its table is the one checked.
@@ -145,17 +149,17 @@ impl<'s> Driver<'_, 's> {
     fn decide(
         &mut self,
         kind: Kind,
-        purpose: Purpose,
+        collective_kind: CollectiveKind,
         block: Block,
-        objection: Option<Objection>,
+        error_code: Option<ErrorCode>,
     ) -> Result<()> {
-        let mut vote = Vote::new(purpose, [block.offset, block.len]);
-        if let Some(objection) = objection {
-            vote.object(objection, self.worker.rank());
+        let mut signature = Signature::new(collective_kind, [block.offset, block.len]);
+        if let Some(error_code) = error_code {
+            signature.raise(error_code, self.worker.rank());
         }
         match kind {
-            Kind::Symmetric => self.agree(WORLD, vote),
-            Kind::Local => vote.objection(&self.worker.shared.setup.limits).map_or(Ok(()), Err),
+            Kind::Symmetric => self.agree(WORLD, signature),
+            Kind::Local => signature.error(&self.worker.shared.setup.limits).map_or(Ok(()), Err),
         }
     }
 

@@ -12,12 +12,14 @@ use crate::counter::Counter;
 use crate::engine::operations::{Lent, Source};
 use crate::engine::wait::Waiter;
 use crate::error::{Error, Limit, Result};
-use crate::protocols::teams::{self, Buffer, Call, Objection, Pattern, Purpose, Vote, WORLD};
+use crate::protocols::teams::{
+    self, Collective, CollectiveKind, DataPlace, ErrorCode, Pattern, Signature, WORLD,
+};
 
 /// A collective with data, before its length is known.
 #[derive(Clone, Copy)]
 struct Kind {
-    purpose: Purpose,
+    collective_kind: CollectiveKind,
     pattern: Pattern,
     /// The bytes in an element.
     element: usize,
@@ -26,9 +28,9 @@ struct Kind {
 
 impl Kind {
     #[inline]
-    fn new<T>(purpose: Purpose, pattern: Pattern) -> Self {
+    fn new<T>(collective_kind: CollectiveKind, pattern: Pattern) -> Self {
         const { assert!(size_of::<T>() > 0, "elements of a collective have a size") };
-        Self { purpose, pattern, element: size_of::<T>(), operator: 0 }
+        Self { collective_kind, pattern, element: size_of::<T>(), operator: 0 }
     }
 
     #[inline]
@@ -36,8 +38,9 @@ impl Kind {
         const { assert!(align_of::<T>() <= 8, "elements of a reduction are aligned to 8 bytes") };
         let combiner = Combiner::new(move |first, second| operator.combine(first, second));
         let pattern = Pattern::Combine { combiner, element: size_of::<T>(), root };
-        let purpose = if root.is_some() { Purpose::Reduce } else { Purpose::AllReduce };
-        Self { operator: O::CODE, ..Self::new::<T>(purpose, pattern) }
+        let collective_kind =
+            if root.is_some() { CollectiveKind::Reduce } else { CollectiveKind::AllReduce };
+        Self { operator: O::CODE, ..Self::new::<T>(collective_kind, pattern) }
     }
 }
 
@@ -50,12 +53,12 @@ impl<'s> Team<'_, 's> {
     /// visible to all. A barrier does not wait for messages: [`Team::quiesce`] does.
     pub fn barrier(&mut self) -> Result<()> {
         self.driver.worker.count(Counter::Barriers);
-        self.driver.agree(self.slot, Vote::new(Purpose::Barrier, [0; 2]))
+        self.driver.agree(self.slot, Signature::new(CollectiveKind::Barrier, [0; 2]))
     }
 
     /// The first phase of a barrier: this member has arrived. Waiting for the handle is the second.
     pub fn start_barrier(&mut self) -> Result<Handle<'s, ()>> {
-        self.start_bare(Purpose::Barrier, Counter::Barriers)
+        self.start_bare(CollectiveKind::Barrier, Counter::Barriers)
     }
 
     /// On the world: waits until every rank has arrived, and all that any context sent, started or
@@ -66,19 +69,19 @@ impl<'s> Team<'_, 's> {
     pub fn quiesce(&mut self) -> Result<()> {
         self.admit_world().map_err(|refusal| self.refuse_for(refusal))?;
         self.driver.worker.count(Counter::Quiesces);
-        self.driver.agree(WORLD, Vote::new(Purpose::Quiesce, [0; 2]))?;
+        self.driver.agree(WORLD, Signature::new(CollectiveKind::Quiesce, [0; 2]))?;
         self.driver.worker.take_error()
     }
 
     /// As [`Team::quiesce`], without waiting.
     pub fn start_quiesce(&mut self) -> Result<Handle<'s, ()>> {
-        self.start_bare(Purpose::Quiesce, Counter::Quiesces)
+        self.start_bare(CollectiveKind::Quiesce, Counter::Quiesces)
     }
 
     /// Copies the root's data to every other member's.
     pub fn broadcast<T: Pod>(&mut self, root: usize, data: &mut [T]) -> Result<()> {
         self.run(
-            Kind::new::<T>(Purpose::Broadcast, Pattern::Broadcast { root }),
+            Kind::new::<T>(CollectiveKind::Broadcast, Pattern::Broadcast { root }),
             cast_slice_mut(data),
         )
     }
@@ -93,7 +96,7 @@ impl<'s> Team<'_, 's> {
         T: Pod,
         B: AsMut<[T]> + Send + 'static,
     {
-        self.start(Kind::new::<T>(Purpose::Broadcast, Pattern::Broadcast { root }), data)
+        self.start(Kind::new::<T>(CollectiveKind::Broadcast, Pattern::Broadcast { root }), data)
     }
 
     /// Combines the members' data, element by element, into the root's. The other members' data is
@@ -152,7 +155,7 @@ impl<'s> Team<'_, 's> {
     /// The data is a block for each member, in order of rank. Each member has filled in its own,
     /// and gets the others'.
     pub fn all_gather<T: Pod>(&mut self, data: &mut [T]) -> Result<()> {
-        self.run(Kind::new::<T>(Purpose::AllGather, Pattern::Gather), cast_slice_mut(data))
+        self.run(Kind::new::<T>(CollectiveKind::AllGather, Pattern::Gather), cast_slice_mut(data))
     }
 
     /// As [`Team::all_gather`], without waiting.
@@ -161,13 +164,13 @@ impl<'s> Team<'_, 's> {
         T: Pod,
         B: AsMut<[T]> + Send + 'static,
     {
-        self.start(Kind::new::<T>(Purpose::AllGather, Pattern::Gather), data)
+        self.start(Kind::new::<T>(CollectiveKind::AllGather, Pattern::Gather), data)
     }
 
     /// The data is a block for each member, in order of rank. Each block goes to its member, and is
     /// replaced by the one that comes from there.
     pub fn all_to_all<T: Pod>(&mut self, data: &mut [T]) -> Result<()> {
-        self.run(Kind::new::<T>(Purpose::AllToAll, Pattern::Exchange), cast_slice_mut(data))
+        self.run(Kind::new::<T>(CollectiveKind::AllToAll, Pattern::Exchange), cast_slice_mut(data))
     }
 
     /// As [`Team::all_to_all`], without waiting.
@@ -176,14 +179,14 @@ impl<'s> Team<'_, 's> {
         T: Pod,
         B: AsMut<[T]> + Send + 'static,
     {
-        self.start(Kind::new::<T>(Purpose::AllToAll, Pattern::Exchange), data)
+        self.start(Kind::new::<T>(CollectiveKind::AllToAll, Pattern::Exchange), data)
     }
 
     /// Takes this member's turn in a collective that it cannot call, and waits for the others. The
     /// others get `CollectiveMismatch`, and the team's next collective is in step.
     #[cold]
     pub fn refuse(&mut self) -> Result<()> {
-        match self.driver.agree(self.slot, objection()) {
+        match self.driver.agree(self.slot, error_code()) {
             Err(Error::CollectiveMismatch) => Ok(()),
             outcome => outcome,
         }
@@ -194,7 +197,11 @@ impl<'s> Team<'_, 's> {
     }
 
     #[inline(always)]
-    fn call(&self, Kind { purpose, pattern, element, operator }: Kind, len: usize) -> Result<Call> {
+    fn call(
+        &self,
+        Kind { collective_kind, pattern, element, operator }: Kind,
+        len: usize,
+    ) -> Result<Collective> {
         match pattern {
             Pattern::Broadcast { root } => self.admit(root)?,
             Pattern::Combine { root, .. } => {
@@ -204,7 +211,7 @@ impl<'s> Team<'_, 's> {
             _ if (len / element).is_multiple_of(self.ranks()) => {}
             _ => return Err(Error::UnevenBlocks { ranks: self.ranks() }),
         }
-        Ok(Call::with_data(purpose, pattern, len, element, operator))
+        Ok(Collective::with_data(collective_kind, pattern, len, element, operator))
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -227,14 +234,23 @@ impl<'s> Team<'_, 's> {
         B: AsMut<[T]> + Send + 'static,
     {
         let lend: fn(&mut B) -> Lent<'_> = |data| Lent::Sink(cast_slice_mut(data.as_mut()));
-        let call = |team: &Self, len| Ok(Call { buffer: Buffer::Loan, ..team.call(kind, len)? });
+        let call =
+            |team: &Self, len| Ok(Collective { buffer: DataPlace::Loan, ..team.call(kind, len)? });
         self.start_on(data, lend, call, Counter::Collectives)
     }
 
-    fn start_bare(&mut self, purpose: Purpose, counter: Counter) -> Result<Handle<'s, ()>> {
+    fn start_bare(
+        &mut self,
+        collective_kind: CollectiveKind,
+        counter: Counter,
+    ) -> Result<Handle<'s, ()>> {
         let call = |team: &Self, _| {
-            let admitted = if purpose == Purpose::Quiesce { team.admit_world() } else { Ok(()) };
-            admitted.map(|()| Call::bare(Vote::new(purpose, [0; 2])))
+            let admitted = if collective_kind == CollectiveKind::Quiesce {
+                team.admit_world()
+            } else {
+                Ok(())
+            };
+            admitted.map(|()| Collective::bare(Signature::new(collective_kind, [0; 2])))
         };
         Ok(self.start_on((), |()| Lent::Nothing, call, counter)?)
     }
@@ -243,7 +259,7 @@ impl<'s> Team<'_, 's> {
         &mut self,
         data: B,
         lend: fn(&mut B) -> Lent<'_>,
-        call: impl FnOnce(&Self, usize) -> Result<Call>,
+        call: impl FnOnce(&Self, usize) -> Result<Collective>,
         counter: Counter,
     ) -> Result<Handle<'s, B>, Failed<B>> {
         if let Err(error) = self.driver.teams() {
@@ -254,9 +270,10 @@ impl<'s> Team<'_, 's> {
         let (ticket, mut completion) =
             records.open(Source::Pool, data, lend).map_err(|data| Failed::new(exhausted, data))?;
         let len = records.get(ticket).map_or(0, |record| record.len());
-        let call = call(self, len).map(|call| Call { ticket: Some(ticket), ..call });
-        let queued =
-            self.driver.start_on_team(slot, &call.unwrap_or_else(|_| Call::bare(objection())));
+        let call = call(self, len).map(|call| Collective { ticket: Some(ticket), ..call });
+        let queued = self
+            .driver
+            .start_on_team(slot, &call.unwrap_or_else(|_| Collective::bare(error_code())));
         let worker = &mut *self.driver.worker;
         if let Err(error) = queued.and(call) {
             worker.complete(ticket, Err(error));
@@ -267,15 +284,15 @@ impl<'s> Team<'_, 's> {
     }
 }
 
-fn objection() -> Vote {
-    let mut vote = Vote::new(Purpose::Barrier, [0; 2]);
-    vote.object(Objection::Mismatch, 0);
-    vote
+fn error_code() -> Signature {
+    let mut signature = Signature::new(CollectiveKind::Barrier, [0; 2]);
+    signature.raise(ErrorCode::Mismatch, 0);
+    signature
 }
 
 /// Blocking collectives. A timeout breaks the team.
 impl<'s> Driver<'_, 's> {
-    fn start_on_team(&mut self, slot: usize, call: &Call) -> Result<()> {
+    fn start_on_team(&mut self, slot: usize, call: &Collective) -> Result<()> {
         self.teams().and_then(|(teams, engine)| teams.start(engine, slot, call))
     }
 
@@ -285,14 +302,19 @@ impl<'s> Driver<'_, 's> {
 
     /// Runs a collective that has no data.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn agree(&mut self, slot: usize, vote: Vote) -> Result<()> {
+    pub(super) fn agree(&mut self, slot: usize, signature: Signature) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
-        self.see_through(slot, &Call::bare(vote))
+        self.see_through(slot, &Collective::bare(signature))
     }
 
     /// Runs a collective with data. Small data is copied, and so needs no descriptor.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn collective(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
+    pub(super) fn collective(
+        &mut self,
+        slot: usize,
+        call: &Collective,
+        data: &mut [u8],
+    ) -> Result<()> {
         self.wait_for_team(slot, teams::Team::is_idle)?;
         let team = self.teams()?.0.at(slot);
         if !team.is_small(call) {
@@ -305,10 +327,15 @@ impl<'s> Driver<'_, 's> {
     }
 
     #[inline(never)]
-    fn collective_on_loan(&mut self, slot: usize, call: &Call, data: &mut [u8]) -> Result<()> {
+    fn collective_on_loan(
+        &mut self,
+        slot: usize,
+        call: &Collective,
+        data: &mut [u8],
+    ) -> Result<()> {
         let outcome =
             self.with_record(Lent::Sink(data), None, Until::Done, &mut |driver, ticket| {
-                let call = Call { buffer: Buffer::Loan, ticket: Some(ticket), ..*call };
+                let call = Collective { buffer: DataPlace::Loan, ticket: Some(ticket), ..*call };
                 driver.start_on_team(slot, &call)
             });
         if outcome == Err(Error::TimedOut) {
@@ -319,16 +346,16 @@ impl<'s> Driver<'_, 's> {
 
     /// Runs a collective to its end, on a team that is idle.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn see_through(&mut self, slot: usize, call: &Call) -> Result<()> {
+    pub(super) fn see_through(&mut self, slot: usize, call: &Collective) -> Result<()> {
         let (teams, engine) = self.teams()?;
-        match teams.at(slot).sprint(engine, call) {
+        match teams.at(slot).try_fast_path(engine, call) {
             Some(outcome) => outcome,
             None => self.queue_and_wait(slot, call),
         }
     }
 
     #[inline(never)]
-    fn queue_and_wait(&mut self, slot: usize, call: &Call) -> Result<()> {
+    fn queue_and_wait(&mut self, slot: usize, call: &Collective) -> Result<()> {
         self.start_on_team(slot, call)?;
         self.wait_for_team(slot, teams::Team::is_idle)?;
         self.teams()?.0.at(slot).last_outcome()

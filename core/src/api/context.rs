@@ -19,6 +19,7 @@ use crate::transport::link::Link;
 ///
 /// Handlers and posted work run inside its polls and waits, with the state `S`. End every context
 /// with [`Context::finish`]: dropping one takes its whole rank out of the job, as lost.
+#[doc(alias("worker", "ucp_worker"))]
 pub struct Context<'s, S> {
     pub(super) worker: Worker<'s>,
     client: &'s Client<'s>,

@@ -11,7 +11,7 @@ use crate::blocks::erased::Combiner;
 use crate::blocks::number::{Class, Number};
 use crate::error::{Error, Result};
 use crate::protocols::atomics;
-use crate::protocols::teams::{Call, Pattern, Purpose, Vote};
+use crate::protocols::teams::{Collective, CollectiveKind, Pattern, Signature};
 
 /// A type that has remote atomics: `u32`, `i32`, `f32`, `u64`, `i64` or `f64`.
 pub trait AtomicWord: Number + sealed::Sealed {}
@@ -187,13 +187,16 @@ impl Team<'_, '_> {
         let has_card =
             atomics::has_card(worker) && changes.all(|it| atomics::suits_a_card(it, T::CLASS));
         let mut wishes = [u8::from(!has_card), u8::from(atomics::has_use_for_card(worker))];
-        let vote = Vote::new(
-            Purpose::Domain,
+        let signature = Signature::new(
+            CollectiveKind::Domain,
             [ops.bits().into(), (size_of::<T>() as u64) << 8 | T::CLASS as u64],
         );
         let combiner = Combiner::new(|own: u8, theirs| own | theirs);
-        let call =
-            Call::new(vote, Pattern::Combine { combiner, element: 1, root: None }, wishes.len());
+        let call = Collective::new(
+            signature,
+            Pattern::Combine { combiner, element: 1, root: None },
+            wishes.len(),
+        );
         self.driver.collective(self.slot, &call, bytes_of_mut(&mut wishes))?;
         Ok(Domain { ops, by_card: wishes == [0, 1], releases: false, word: PhantomData })
     }

@@ -14,8 +14,8 @@ use super::context::Context;
 use super::driver::Awaited;
 use super::failed::Failed;
 use super::pointer::Remote;
-use crate::blocks::board::Extent;
 use crate::blocks::cache::{Access, Pinnable, Space};
+use crate::blocks::registration_table::Extent;
 use crate::error::{Error, Result};
 use crate::protocols::memory::Span;
 use crate::protocols::memory::exposures::Exposure;
@@ -26,6 +26,7 @@ use crate::protocols::memory::exposures::Exposure;
 /// Reach the memory through [`Exposed::remote`], as peers do. If this value is dropped, the
 /// exposure is withdrawn in the background, and the memory is dropped once nothing reaches it:
 /// perhaps later, by context 0.
+#[doc(alias("MPI_Win", "memory region"))]
 #[must_use = "dropping it ends the exposure"]
 pub struct Exposed<'c, T, B> {
     exposure: ManuallyDrop<Exposure<'c>>,
@@ -40,6 +41,7 @@ impl Client<'_> {
     /// slice, a mapped file, or any other owner of up to 48 bytes.
     ///
     /// Nothing is pinned or copied. Peers can use [`Exposed::remote`] once they have been sent it.
+    #[doc(alias("register", "ucp_mem_map", "MPI_Win_create"))]
     pub fn expose<T, B>(&self, memory: B) -> Result<Exposed<'_, T, B>, Failed<B>>
     where
         T: Pod,
@@ -130,6 +132,7 @@ impl<S: 'static> Context<'_, S> {
     ///
     /// Such peers have to poll, and so does this rank's context 0. Pointers to the memory are stale
     /// from now on, also after a timeout, except that a peer's pins work until that peer has heard.
+    #[doc(alias("deregister", "ucp_mem_unmap", "MPI_Win_free"))]
     pub fn withdraw<'c, T: Pod, B>(
         &mut self,
         mut exposed: Exposed<'c, T, B>,

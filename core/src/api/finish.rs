@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::engine::ledger::Stage;
 use crate::engine::wait::Waiter;
 use crate::error::{Error, Result};
-use crate::protocols::teams::{Purpose, Team, Vote, WORLD};
+use crate::protocols::teams::{CollectiveKind, Signature, Team, WORLD};
 use crate::protocols::unopened;
 use crate::transport::bell::Reasons;
 use crate::transport::presence::Life;
@@ -74,7 +74,7 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
             driver.wait_for_team(slot, Team::is_idle)?;
         }
         driver.worker.count(Counter::Quiesces);
-        match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {
+        match driver.agree(WORLD, Signature::new(CollectiveKind::Finish, [0; 2])) {
             Err(Error::PeerLacksProtocol { rank, .. }) => finish_without(driver, rank)?,
             Err(error) if shared.setup.keep_going => finish_among_survivors(driver, error)?,
             agreed => agreed?,
@@ -112,7 +112,7 @@ fn finish_among_survivors(driver: &mut Driver<'_, '_>, mut error: Error) -> Resu
     // A rank that has heard may skip a collective which the lost one had entered. Only a round that
     // fails of the loss keeps others from waiting for this rank in the next.
     while error == Error::CollectiveMismatch && is_any_lost() {
-        match driver.agree(WORLD, Vote::new(Purpose::Finish, [0; 2])) {
+        match driver.agree(WORLD, Signature::new(CollectiveKind::Finish, [0; 2])) {
             Ok(()) => return Ok(()),
             Err(next) => error = next,
         }
@@ -123,7 +123,7 @@ fn finish_among_survivors(driver: &mut Driver<'_, '_>, mut error: Error) -> Resu
     let mut waiter = Waiter::napping();
     loop {
         let (teams, engine) = driver.teams()?;
-        if let Some(outcome) = teams.roll_call.advance(engine) {
+        if let Some(outcome) = teams.termination.advance(engine) {
             return outcome;
         }
         driver.advance(&mut waiter, Awaited::Other("the other survivors to finish"))?;

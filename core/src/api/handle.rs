@@ -15,6 +15,7 @@ use crate::error::Error;
 /// Wait for a handle with [`Context::wait`], or await it on any thread while its context is being
 /// polled. Either wait ends at the context's timeout. If the handle is dropped the operation goes
 /// on, and drops `B` when it ends.
+#[doc(alias("request", "MPI_Request"))]
 #[must_use = "the operation's buffer and errors come back through its handle"]
 pub struct Handle<'s, B>(State<'s, B>);
 

@@ -33,6 +33,7 @@ pub enum Work {
 }
 
 /// A handler context: a context as posted work and handlers see it.
+#[doc(alias = "handler context")]
 pub struct Outbox<'a> {
     worker: &'a mut Worker<'a>,
 }
@@ -164,6 +165,7 @@ pub(super) fn request_counter(payload: &[u8]) -> Counter {
 }
 
 /// A reply handle: the sender of a request that will be answered later.
+#[doc(alias = "reply handle")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Asker {
     endpoint: Endpoint,

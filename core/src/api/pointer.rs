@@ -12,6 +12,7 @@ use crate::protocols::memory::Span;
 const NOWHERE: u64 = 1 << 63;
 
 /// A remote pointer: a run of `T` in some rank's memory. The pointer can travel in a message.
+#[doc(alias("global pointer", "rkey"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Remote<T> {

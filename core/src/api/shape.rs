@@ -3,7 +3,9 @@
 use core::ops::{Range, RangeFull};
 
 use super::message::{Data, Message};
-use crate::blocks::layout::{Dimension, Lattice, List, MAX_DIMENSIONS, Pieces, Runs, Statistics};
+use crate::blocks::layout::{
+    Dimension, List, MAX_DIMENSIONS, Pieces, Runs, Statistics, StridedDescriptor,
+};
 use crate::error::{Error, Limit, Result};
 use crate::protocols::messages::Outgoing;
 use crate::protocols::shapes::Algorithm;
@@ -106,14 +108,14 @@ impl Layout for Strided {
     #[inline]
     fn runs(&self, unit: u64) -> Result<Option<Runs<'_>>> {
         Limit::Dimensions.admit(self.given, MAX_DIMENSIONS)?;
-        let mut lattice = Lattice::run(bytes(self.start, unit), unit);
-        lattice.dimensions.extend(self.dimensions[..self.given].iter().rev().map(
+        let mut descriptor = StridedDescriptor::run(bytes(self.start, unit), unit);
+        descriptor.dimensions.extend(self.dimensions[..self.given].iter().rev().map(
             |&(count, stride)| Dimension {
                 count: count as u64,
                 stride: (stride as i64).saturating_mul(unit as i64),
             },
         ));
-        Ok(Some(Runs::Strided(lattice)))
+        Ok(Some(Runs::Strided(descriptor)))
     }
 }
 

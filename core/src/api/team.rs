@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::driver::Driver;
 use crate::error::{Error, Result};
-use crate::protocols::teams::{self, Purpose, Vote, WORLD};
+use crate::protocols::teams::{self, CollectiveKind, Signature, WORLD};
 
 /// A set of ranks that call collectives together: each from its context 0, in the same order.
 ///
@@ -11,6 +11,7 @@ use crate::protocols::teams::{self, Purpose, Vote, WORLD};
 /// Members that disagree on a collective get `CollectiveMismatch`. A collective that needs a lost
 /// rank fails. A blocking collective that times out breaks the team: to its later collectives, that
 /// rank counts as lost.
+#[doc(alias("communicator", "MPI_Comm"))]
 pub struct Team<'a, 's> {
     pub(super) driver: Driver<'a, 's>,
     pub(super) slot: usize,
@@ -87,7 +88,7 @@ impl<'s> Team<'_, 's> {
     /// Every member calls this, and one without a colour gets no team. If a loss or a timeout fails
     /// the split on one member, to any that got the same team that member counts as lost.
     pub fn split(&mut self, colour: Option<u32>, key: i32) -> Result<Option<TeamId>> {
-        self.form(Purpose::Split, colour, key, None)
+        self.form(CollectiveKind::Split, colour, key, None)
     }
 
     /// Makes a team of the listed members, ranked as they are listed. Every member calls this, with
@@ -95,7 +96,8 @@ impl<'s> Team<'_, 's> {
     pub fn create(&mut self, members: &[usize]) -> Result<Option<TeamId>> {
         let place = members.iter().position(|&member| member == self.rank());
         let colour = place.map(|_| members[0] as u32);
-        let formed = self.form(Purpose::List, colour, place.unwrap_or(0) as i32, Some(members));
+        let formed =
+            self.form(CollectiveKind::List, colour, place.unwrap_or(0) as i32, Some(members));
         members.iter().try_for_each(|&member| self.admit(member)).and(formed)
     }
 
@@ -112,25 +114,25 @@ impl<'s> Team<'_, 's> {
 
     fn form(
         &mut self,
-        purpose: Purpose,
+        collective_kind: CollectiveKind,
         colour: Option<u32>,
         key: i32,
         list: Option<&[usize]>,
     ) -> Result<Option<TeamId>> {
         let (driver, parent) = (&mut self.driver, self.slot);
         driver.wait_for_team(parent, teams::Team::is_idle)?;
-        let wishes = driver.teams()?.0.apply(parent, purpose, colour, key);
+        let wishes = driver.teams()?.0.start_split(parent, collective_kind, colour, key);
         driver.see_through(parent, &wishes)?;
         let teams = driver.teams()?.0;
-        let chosen = teams.shortlist(parent);
-        let (vote, mut vacancy) = teams.propose(parent, chosen.clone(), list);
-        driver.collective(parent, &vote, bytemuck::bytes_of_mut(&mut vacancy))?;
+        let chosen = teams.select_group(parent);
+        let (signature, mut offer) = teams.propose_slot(parent, chosen.clone(), list);
+        driver.collective(parent, &signature, bytemuck::bytes_of_mut(&mut offer))?;
         let (teams, engine) = driver.teams()?;
-        let slot = teams.seat(engine, parent, chosen, vacancy)?;
+        let slot = teams.form_team(engine, parent, chosen, offer)?;
         let id = slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() });
         // A round can fail on some members only. Whoever passes this round knows that all have
         // their teams, and so that those who fail can say so.
-        let confirmed = driver.agree(parent, Vote::new(Purpose::Confirm, [0; 2]));
+        let confirmed = driver.agree(parent, Signature::new(CollectiveKind::Confirm, [0; 2]));
         if let Some(slot) = slot.filter(|_| confirmed.is_err()) {
             let (teams, engine) = driver.teams()?;
             teams.abandon(engine, slot);

@@ -1,6 +1,5 @@
 //! Building blocks that know nothing of peers or protocols.
 
-pub mod board;
 pub mod cache;
 pub mod copy;
 pub mod dispatch;
@@ -16,6 +15,7 @@ pub mod number;
 pub mod pool;
 pub mod prefetch;
 pub mod queue;
+pub mod registration_table;
 pub mod stock;
 pub mod storage;
 // A kernel that keeps the vector registers to itself has no SSE.

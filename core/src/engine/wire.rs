@@ -395,7 +395,8 @@ impl Room<'_> {
                 match self.place {
                     Place::Retry | Place::Reply if is_full => link.commit_in_bulk(envelope),
                     Place::Request | Place::Reply => link.commit_lazily(envelope),
-                    // Others are waiting for votes, and for the end of work that was under way.
+                    // Others are waiting for collectives' messages, and for the end of work that
+                    // was under way.
                     Place::Retry | Place::Uncounted => link.commit(envelope),
                 }
             }

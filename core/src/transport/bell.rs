@@ -6,6 +6,7 @@ use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
 
 bitflags! {
     /// Why a bell was rung.
+    #[doc(alias = "wake reasons")]
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Reasons: u32 {
         /// An unwatched peer has written to a ring.
@@ -19,10 +20,12 @@ bitflags! {
     }
 }
 
-/// A context's state word and its bitmap of callers. Zeroed memory is a silent bell.
+/// A context's wake word, as for a futex, and its bitmap of callers. Zeroed memory is a silent
+/// bell.
 ///
 /// Each ringer that finds the owner asleep is told to wake it, so one that stalls before it does
 /// so delays only its own news.
+#[doc(alias("futex", "wake word"))]
 #[derive(Clone, Copy)]
 pub struct Bell<'s> {
     state: &'s AtomicU32,

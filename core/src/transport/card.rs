@@ -117,13 +117,15 @@ pub struct Operation {
     pub len: usize,
 }
 
-/// One context's queue on a network card. No method waits, and operations end in any order.
+/// One context's queue on an RDMA NIC, or on another engine that moves registered memory. No method
+/// waits, and operations end in any order.
 ///
 /// # Safety
 /// - It touches no memory but that of its operations, and the local bytes only until each has been
 ///   reaped or aborted.
 /// - `post` and `abort` do not unwind.
 /// - It reaches no region that its owner's `Pinner` has unpinned.
+#[doc(alias("NIC", "RDMA", "HCA"))]
 pub unsafe trait Card: Send {
     /// Its limits, which never change.
     fn limits(&self) -> CardLimits;

@@ -15,17 +15,18 @@ pub enum Reach {
     Attach,
 }
 
-/// The ranks on this host. Each has a board, on which it posts what it has exposed.
+/// The ranks on this host. Each has a registration table, in which it lists what it has exposed.
 ///
 /// # Safety
-/// - A board is [`Limits::board_bytes`](crate::Limits::board_bytes) long, aligned to 64 bytes,
-///   starts out zeroed, and stays mapped for as long as the platform exists. A new epoch gets a new
-///   one.
-/// - A rank that can reach another's memory sees that rank's board, and is seen by it.
+/// - A registration table is
+///   [`Limits::registration_table_bytes`](crate::Limits::registration_table_bytes) long, aligned to
+///   64 bytes, starts out zeroed, and stays mapped for as long as the platform exists. A new epoch
+///   gets a new one.
+/// - A rank that can reach another's memory sees that rank's registration table, and is seen by it.
 /// - `reach` and `has_ended` tell the truth.
 pub unsafe trait Neighbours: Sync {
-    /// Where a rank's board is mapped, if it is.
-    fn board(&self, rank: usize) -> Option<NonNull<u8>>;
+    /// Where a rank's registration table is mapped, if it is.
+    fn registration_table(&self, rank: usize) -> Option<NonNull<u8>>;
 
     /// The lowest rank on the same host as any rank of the job. Every rank gives the same answers.
     fn first_on_host(&self, rank: usize) -> usize;

@@ -1,6 +1,7 @@
 //! Whether a rank is there.
 
-/// Whether a rank is still part of the job.
+/// A peer's state: whether a rank is still part of the job.
+#[doc(alias("peer state", "liveness"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -9,13 +10,14 @@ pub enum Life {
     /// Running, or yet to start.
     #[default]
     Alive,
-    /// It completed `finish`, which is no failure.
+    /// The rank completed `finish`, which is no failure.
     Finished,
-    /// It died, or left without finishing.
+    /// The rank died, or left without finishing.
     Lost,
 }
 
-/// A rank's life, and which start of it that is.
+/// A peer's state and incarnation: a rank's life, and which start of the rank that is.
+#[doc(alias("peer state", "incarnation"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Presence {

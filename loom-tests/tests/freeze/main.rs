@@ -2,7 +2,6 @@
 #![cfg(freeze)]
 
 mod bell;
-mod board;
 mod cache;
 mod client;
 mod contexts;
@@ -10,6 +9,7 @@ mod dispatch;
 mod harness;
 mod pool;
 mod queue;
+mod registration_table;
 mod ring;
 mod sleep;
 mod support;

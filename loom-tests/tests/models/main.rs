@@ -1,11 +1,11 @@
 //! Loom models of the shipped core. Each of them fails when the orderings are weakened.
 #![cfg(loom)]
 
-mod board;
 mod cache;
 mod dispatch;
 mod pool;
 mod queue;
+mod registration_table;
 mod ring;
 mod sleep;
 mod support;

@@ -1,4 +1,4 @@
-//! Where boards, rings and segments are in a job's file.
+//! Where registration tables, rings and segments are in a job's file.
 
 use standpipe_core::port::Setup;
 
@@ -8,8 +8,8 @@ use crate::{JobError, Result};
 
 /// Parts start on pages of their own, so that an unused one touches none.
 pub struct FileLayout {
-    boards: usize,
-    board_stride: usize,
+    tables: usize,
+    table_stride: usize,
     rings: usize,
     half_stride: usize,
     segments: usize,
@@ -20,9 +20,9 @@ pub struct FileLayout {
 impl FileLayout {
     pub fn new(setup: &Setup) -> Result<Self> {
         let pages = |bytes: u64| bytes.next_multiple_of(rustix::param::page_size() as u64);
-        let boards = pages(Control::bytes(setup.ranks) as u64);
-        let board_stride = pages(setup.limits.board_bytes() as u64);
-        let rings = boards + setup.ranks as u64 * board_stride;
+        let tables = pages(Control::bytes(setup.ranks) as u64);
+        let table_stride = pages(setup.limits.registration_table_bytes() as u64);
+        let rings = tables + setup.ranks as u64 * table_stride;
         let half_stride = pages(setup.limits.geometry()?.half_bytes() as u64);
         let segments = rings + (setup.endpoints() as u64).pow(2) * half_stride;
         let segment_stride = pages(setup.limits.segment);
@@ -31,10 +31,10 @@ impl FileLayout {
         if bytes > most {
             return Err(JobError::Memory { bytes, limit: "the address space", most });
         }
-        let [boards, board_stride, rings, half_stride, segments, segment_stride, bytes] =
-            [boards, board_stride, rings, half_stride, segments, segment_stride, bytes]
+        let [tables, table_stride, rings, half_stride, segments, segment_stride, bytes] =
+            [tables, table_stride, rings, half_stride, segments, segment_stride, bytes]
                 .map(|size| size as usize);
-        Ok(Self { boards, board_stride, rings, half_stride, segments, segment_stride, bytes })
+        Ok(Self { tables, table_stride, rings, half_stride, segments, segment_stride, bytes })
     }
 
     /// The two halves of a pair are neighbours, so that they share page tables.
@@ -54,8 +54,8 @@ impl FileLayout {
         )
     }
 
-    pub fn board(&self, rank: usize) -> usize {
-        self.boards + rank * self.board_stride
+    pub fn registration_table(&self, rank: usize) -> usize {
+        self.tables + rank * self.table_stride
     }
 
     pub fn segment(&self, rank: usize) -> usize {

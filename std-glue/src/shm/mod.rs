@@ -1,6 +1,7 @@
 //! Ranks on one host. A job is one anonymous, sparse file that every rank maps: a control block
-//! with each rank's generations, each rank's board, the rings of every pair of endpoints, then each rank's segment. Only pages in
-//! use take memory, and a rank holds one descriptor however large the job is.
+//! with each rank's generations, each rank's registration table, the rings of every pair of
+//! endpoints, then each rank's segment. Only pages in use take memory, and a rank holds one
+//! descriptor however large the job is.
 
 mod attach;
 mod control;

@@ -30,7 +30,9 @@ pub use self::job::WindowJob;
 use self::memory::FileRange;
 use crate::Result;
 
-/// Memory that an agent reaches too, and how to get that agent's attention.
+/// A shared-memory link to a co-processor: memory that an agent reaches too, and how to get that
+/// agent's attention. MPI's window is an [`Exposed`](crate::Exposed) here.
+#[doc(alias("shared-memory link", "rpmsg"))]
 #[must_use]
 pub struct Window {
     memory: FileRange,

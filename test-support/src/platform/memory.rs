@@ -17,7 +17,7 @@ pub type Start = (usize, u32);
 pub enum Purpose {
     Half { from: Start, to: Start },
     Segment(Start),
-    Board(Start),
+    RegistrationTable(Start),
     Generations(usize),
 }
 
@@ -92,7 +92,7 @@ impl SharedMemory {
                 self.limits.geometry().expect("the limits are valid").half_bytes()
             }
             Purpose::Segment(_) => self.limits.segment as usize,
-            Purpose::Board(_) => self.limits.board_bytes(),
+            Purpose::RegistrationTable(_) => self.limits.registration_table_bytes(),
             Purpose::Generations(_) => size_of::<standpipe_core::port::Generations>(),
         }
     }

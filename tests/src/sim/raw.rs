@@ -173,14 +173,14 @@ impl Hooks for SimHooks {
     }
 }
 
-// SAFETY: boards are blocks like the others, being neighbours is mutual, all ranks have one address
-// space, and a halted rank never runs again.
+// SAFETY: registration tables are blocks like the others, being neighbours is mutual, all ranks
+// have one address space, and a halted rank never runs again.
 unsafe impl Neighbours for SimHooks {
-    fn board(&self, rank: usize) -> Option<NonNull<u8>> {
+    fn registration_table(&self, rank: usize) -> Option<NonNull<u8>> {
         let (plan, state) = (&self.world.plan, self.world.state());
         let epoch = if rank == self.rank { self.epoch } else { state.presence[rank].epoch };
         plan.are_neighbours(self.rank, rank)
-            .then(|| self.world.memory.block(Purpose::Board((rank, epoch))))
+            .then(|| self.world.memory.block(Purpose::RegistrationTable((rank, epoch))))
     }
 
     fn first_on_host(&self, rank: usize) -> usize {

@@ -15,20 +15,20 @@ use crate::error::{Error, Result};
 /// `stable_deref_trait`, which the `standpipe` crate turns on.
 pub struct Buffer<'f, B> {
     // Declared first, so that the pins end before the memory.
-    watch: Watch<'f>,
+    invalidator: Invalidator<'f>,
     memory: B,
 }
 
-struct Watch<'f> {
+struct Invalidator<'f> {
     firehose: Option<&'f Firehose<'f>>,
     space: Space,
     listed_at: Option<usize>,
 }
 
-impl Drop for Watch<'_> {
+impl Drop for Invalidator<'_> {
     fn drop(&mut self) {
         let Some(firehose) = self.firehose else { return };
-        self.listed_at.inspect(|&place| firehose.listing.remove(place));
+        self.listed_at.inspect(|&place| firehose.buffer_registry.remove(place));
         firehose.retire(self.space);
     }
 }
@@ -47,8 +47,8 @@ impl Firehose<'_> {
 impl<'f, T: Pod, B: StableDeref + DerefMut<Target = [T]> + 'static> Buffer<'f, B> {
     pub(crate) fn new(firehose: Option<&'f Firehose<'f>>, memory: B) -> Self {
         let space = firehose.map_or(Space::buffer(0), Firehose::new_space);
-        let listed_at = firehose.and_then(|it| it.listing.add(space, addresses(&memory)));
-        Self { watch: Watch { firehose, space, listed_at }, memory }
+        let listed_at = firehose.and_then(|it| it.buffer_registry.add(space, addresses(&memory)));
+        Self { invalidator: Invalidator { firehose, space, listed_at }, memory }
     }
 
     /// A range of the elements, for a device to read or write.
@@ -57,8 +57,8 @@ impl<'f, T: Pod, B: StableDeref + DerefMut<Target = [T]> + 'static> Buffer<'f, B
         let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
         let bytes = addresses(self.memory.get(bounds).ok_or(Error::OutOfBounds)?);
         // No cache is at address one.
-        let watcher = self.watch.firehose.map_or(1, Firehose::identity);
-        Ok(Pinnable::new(bytes.start, bytes.len(), self.watch.space, watcher))
+        let watcher = self.invalidator.firehose.map_or(1, Firehose::identity);
+        Ok(Pinnable::new(bytes.start, bytes.len(), self.invalidator.space, watcher))
     }
 
     /// Ends the buffer's pins, and gives the memory back.

@@ -1,9 +1,9 @@
 //! Chooses what to evict, by the CLOCK algorithm, which has no list that hits would have to write.
 //!
-//! A hand goes round the slots, and takes the first entry that has not been used since its last
-//! visit. It passes a quarter of the slots by at random, so that a loop over more than fits keeps
-//! some hits, where exact LRU keeps none. All of this is only advice, so it is relaxed, and evictors
-//! may overwrite each other.
+//! A hand goes round the slots, and takes the first entry that has not been used since the hand
+//! last passed. It passes a quarter of the slots by at random, so that a loop over more than fits
+//! keeps some hits, where exact LRU keeps none. All of this is only advice, so it is relaxed, and
+//! evictors may overwrite each other.
 
 use core::ops::Range;
 
@@ -34,11 +34,11 @@ impl<'s> Clock<'s> {
     }
 
     /// Claims one of a shard's entries that nobody holds. A stale entry is preferred.
-    pub fn claim(&self, table: &Table<'_>, shelf: usize, slots: Range<usize>) -> Option<usize> {
+    pub fn claim(&self, table: &Table<'_>, shard: usize, slots: Range<usize>) -> Option<usize> {
         if let Some(slot) = table.stale_among(slots.clone()).find(|&slot| table.claim(slot)) {
             return Some(slot);
         }
-        let (hand, len) = (&self.hands[shelf], slots.len() as u32);
+        let (hand, len) = (&self.hands[shard], slots.len() as u32);
         let start = hand.load(RELAXED);
         let fussy_steps = 2 * len;
         // The last lap takes any entry, so that none is refused for having been used.

@@ -32,7 +32,7 @@ pub(super) struct Entry {
 
 /// One holder's holds on one entry. Only that holder writes them.
 #[derive(Default)]
-pub struct Count {
+pub struct HoldCount {
     pub(super) taken: AtomicU32,
     pub(super) released: AtomicU32,
 }
@@ -45,7 +45,7 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub(super) fn hold(&self, count: &Count, seen: u32) -> bool {
+    pub(super) fn hold(&self, count: &HoldCount, seen: u32) -> bool {
         count.take();
         // Its partner is the fence in `Table::claim`.
         full_fence();
@@ -57,7 +57,7 @@ impl Entry {
     }
 }
 
-impl Count {
+impl HoldCount {
     #[inline(always)]
     pub(super) fn take(&self) {
         self.taken.store(self.taken.load(RELAXED).wrapping_add(1), RELAXED);
@@ -74,7 +74,7 @@ impl Count {
 pub struct Finder<'s> {
     pub(super) index: Index<'s>,
     pub(super) entries: &'s [Entry],
-    pub row: Row<'s>,
+    pub row: HolderCounts<'s>,
 }
 
 impl Finder<'_> {
@@ -96,4 +96,4 @@ impl Finder<'_> {
 }
 
 /// One holder's counts, for every slot.
-pub type Row<'s> = &'s [Count];
+pub type HolderCounts<'s> = &'s [HoldCount];

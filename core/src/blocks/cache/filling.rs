@@ -9,7 +9,7 @@ use super::firehose::Firehose;
 use super::holder::Holder;
 use super::pinnable::Space;
 use super::pinner::Key;
-use super::table::{Pages, Sighting, Table};
+use super::table::{Pages, Snapshot, Table};
 use crate::blocks::sync::{ACQUIRE, RELAXED, full_fence};
 use crate::error::{Error, Limit, Result};
 
@@ -27,7 +27,7 @@ impl Firehose<'_> {
         let Some(slot) = self.clock.claim(&self.table, 0, self.evictable_slots()) else {
             return false;
         };
-        self.books.evictions.fetch_add(1, RELAXED);
+        self.miss_state.evictions.fetch_add(1, RELAXED);
         self.unpin(slot);
         true
     }
@@ -35,7 +35,7 @@ impl Firehose<'_> {
     /// Evicts down to the victim allowance, which peers' leftovers can overdraw.
     #[doc(hidden)]
     pub fn trim(&self) {
-        while self.books.accounts.is_over_allowance(&self.budget) && self.evict() {}
+        while self.miss_state.accounts.is_over_allowance(&self.budget) && self.evict() {}
     }
 
     /// Unpins a stale region unless it is held, and returns `true` if it was unpinned.
@@ -65,7 +65,7 @@ impl Firehose<'_> {
 
     /// The slot goes back before its room, so whoever gets room finds a slot.
     fn free(&self, slot: usize, bytes: usize) {
-        let accounts = &self.books.accounts;
+        let accounts = &self.miss_state.accounts;
         self.table.vacate(slot);
         let (pool, index, account) = match slot.checked_sub(self.first_cached_slot()) {
             Some(index) => (self.cached_slots, index, &accounts.cached),
@@ -95,7 +95,8 @@ impl Firehose<'_> {
     /// Makes room for a region, and describes a slot for it.
     fn open(&self, pages: Pages, payer: Payer) -> Result<usize> {
         self.admit(pages, 1, payer)?;
-        let (budget, accounts, bytes) = (&self.budget, &self.books.accounts, self.bytes_of(pages));
+        let (budget, accounts, bytes) =
+            (&self.budget, &self.miss_state.accounts, self.bytes_of(pages));
         let allowance = self.allowance(payer);
         let mut may_evict = true;
         loop {
@@ -109,8 +110,8 @@ impl Firehose<'_> {
             }
         }
         let index = self.cached_slots.take_promised();
-        if self.books.reach.load(RELAXED) <= index {
-            self.books.reach.fetch_max(index + 1, RELAXED);
+        if self.miss_state.reach.load(RELAXED) <= index {
+            self.miss_state.reach.fetch_max(index + 1, RELAXED);
         }
         let slot = self.first_cached_slot() + index;
         self.table.describe(slot, pages);
@@ -124,7 +125,7 @@ impl Firehose<'_> {
                 Err(Error::Exhausted { .. }) if self.evict() => {}
                 Err(error) => return Err(error),
                 Ok(key) => {
-                    self.books.pins.fetch_add(1, RELAXED);
+                    self.miss_state.pins.fetch_add(1, RELAXED);
                     return Ok(key);
                 }
             }
@@ -136,7 +137,7 @@ impl Firehose<'_> {
             return Ok(());
         }
         let (allowance, bytes) = (self.budget.prepinned, self.bytes_of(pages));
-        let account = &self.books.accounts.prepinned;
+        let account = &self.miss_state.accounts.prepinned;
         Limit::PrepinnedBytes.admit(bytes, allowance.bytes)?;
         self.reap();
         account.reserve(bytes, allowance).map_err(|limit| match limit {
@@ -168,13 +169,13 @@ impl Holder<'_> {
     fn fill_merged(&mut self, wanted: Pages, payer: Payer) -> Option<usize> {
         let firehose = self.firehose;
         // Acquires the marks of those invalidations from `invalidate_where`.
-        let ended = firehose.books.invalidations_ended.load(ACQUIRE);
+        let ended = firehose.miss_state.invalidations_ended.load(ACQUIRE);
         let merged = Some(self.with_neighbours(wanted)).filter(|&merged| merged != wanted)?;
         let slot = firehose.open(merged, payer).ok()?;
         // Its partner is the fence in `invalidate_where`: an invalidation of a neighbour that we
         // missed either finds our slot, or shows in this count.
         full_fence();
-        if firehose.books.invalidations_begun.load(RELAXED) != ended {
+        if firehose.miss_state.invalidations_begun.load(RELAXED) != ended {
             firehose.free(slot, firehose.bytes_of(merged));
             return None;
         }
@@ -185,8 +186,8 @@ impl Holder<'_> {
     fn with_neighbours(&self, wanted: Pages) -> Pages {
         let Firehose { table, budget, .. } = self.firehose;
         [wanted.end, wanted.first.saturating_sub(1)].into_iter().fold(wanted, |merged, page| {
-            let count_with = |seen: &Sighting| merged.hull(seen.pages).count();
-            let fits = |seen: &Sighting| count_with(seen) <= budget.region_bytes / budget.page;
+            let count_with = |seen: &Snapshot| merged.hull(seen.pages).count();
+            let fits = |seen: &Snapshot| count_with(seen) <= budget.region_bytes / budget.page;
             let largest = table.around(wanted.page(page)).filter(fits).max_by_key(count_with);
             // Only a hold shows that the pages are one entry's, and not partly its successor's.
             let Some(seen) = largest.filter(|&seen| table.hold(self.finder.row, seen)) else {

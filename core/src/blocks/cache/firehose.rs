@@ -8,11 +8,11 @@ use crossbeam_utils::CachePadded;
 
 use super::accounts::Accounts;
 use super::budget::{Amount, Budget, Mode};
+use super::buffer_registry::BufferRegistry;
 use super::clock::Clock;
-use super::listing::Listing;
 use super::pinnable::{Access, Pinnable, Space};
 use super::pinner::{Pinner, Region};
-use super::table::{Pages, Shape, Table};
+use super::table::{Pages, Table, TableSize};
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, AtomicUsize, RELAXED, RELEASE, full_fence};
@@ -25,6 +25,7 @@ const MAX_HOLDERS: usize = 1 << 10;
 /// Threads and interrupt levels pin through a [`Holder`](super::Holder) each. A caller that is frozen at any
 /// instruction stops nobody else, and costs at most the regions that it is working on. Dropping the
 /// cache unpins everything.
+#[doc(alias("rcache", "registration cache"))]
 pub struct Firehose<'s> {
     pub(super) table: Table<'s>,
     pub(super) budget: Budget,
@@ -36,13 +37,13 @@ pub struct Firehose<'s> {
     /// How many peers hold each slot.
     pub(super) grants: &'s [AtomicU32],
     pub(super) holders: Pool<'s>,
-    pub(super) listing: Listing<'s>,
-    pub(super) books: CachePadded<Books>,
+    pub(super) buffer_registry: BufferRegistry<'s>,
+    pub(super) miss_state: CachePadded<MissState>,
 }
 
 /// What misses write, apart from all that hits read.
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct MissState {
     pub accounts: Accounts,
     /// How many cached slots have ever been used, which is as far as anyone has to look.
     pub reach: AtomicUsize,
@@ -69,13 +70,13 @@ pub struct Usage {
 }
 
 impl<'s> Firehose<'s> {
-    const fn shape(budget: &Budget, holders: usize) -> Shape {
+    const fn table_size(budget: &Budget, holders: usize) -> TableSize {
         let Amount { bytes, regions } = budget.total();
         let most = regions.saturating_mul(budget.entry_bytes());
         let pages = if bytes < most { bytes } else { most } / budget.page;
         // Every page can be in two pins at once, and more of them in as many more as are idle.
         let links = if matches!(budget.mode, Mode::Pages) { 2 * regions } else { 0 };
-        Shape { slots: regions, holders, pages, links }
+        TableSize { slots: regions, holders, pages, links }
     }
 
     /// The bytes of storage that [`Firehose::new`] needs, or zero if `new` would refuse these
@@ -84,14 +85,14 @@ impl<'s> Firehose<'s> {
         if budget.check().is_err() || holders > MAX_HOLDERS {
             return 0;
         }
-        let shape = Self::shape(budget, holders);
-        Table::room_for(shape)
-            + Clock::room_for(shape.slots, 1)
+        let table_size = Self::table_size(budget, holders);
+        Table::room_for(table_size)
+            + Clock::room_for(table_size.slots, 1)
             + Pool::room_for(budget.prepinned.regions)
-            + Pool::room_for(shape.slots)
-            + room_for::<AtomicU32>(shape.slots)
+            + Pool::room_for(table_size.slots)
+            + room_for::<AtomicU32>(table_size.slots)
             + Pool::room_for(holders)
-            + Listing::room_for(budget.buffers)
+            + BufferRegistry::room_for(budget.buffers)
     }
 
     /// Makes a cache for up to `holders` at a time, at most 1,024.
@@ -104,21 +105,21 @@ impl<'s> Firehose<'s> {
         budget.check()?;
         Limit::Holders.admit(holders, MAX_HOLDERS)?;
         Limit::Storage.admit(Self::storage_bytes(&budget, holders), storage.len())?;
-        let (too_small, shape) =
-            (Limit::Storage.exhausted(storage.len()), Self::shape(&budget, holders));
+        let (too_small, table_size) =
+            (Limit::Storage.exhausted(storage.len()), Self::table_size(&budget, holders));
         let carver = &mut Carver(storage);
         let mut carve = || {
             Some(Self {
-                table: Table::new(shape, carver)?,
+                table: Table::new(table_size, carver)?,
                 budget,
                 pinner,
-                clock: Clock::new(shape.slots, 1, carver)?,
+                clock: Clock::new(table_size.slots, 1, carver)?,
                 prepinned_slots: Pool::carve(budget.prepinned.regions, carver)?,
-                cached_slots: Pool::carve(shape.slots - budget.prepinned.regions, carver)?,
-                grants: carver.table(shape.slots)?,
+                cached_slots: Pool::carve(table_size.slots - budget.prepinned.regions, carver)?,
+                grants: carver.table(table_size.slots)?,
                 holders: Pool::carve(holders, carver)?,
-                listing: Listing::new(budget.buffers, carver)?,
-                books: CachePadded::default(),
+                buffer_registry: BufferRegistry::new(budget.buffers, carver)?,
+                miss_state: CachePadded::default(),
             })
         };
         carve().ok_or(too_small)
@@ -131,7 +132,7 @@ impl<'s> Firehose<'s> {
 
     /// What is pinned now, and how much has been so far.
     pub fn usage(&self) -> Usage {
-        let Books { accounts, pins, evictions, .. } = &*self.books;
+        let MissState { accounts, pins, evictions, .. } = &*self.miss_state;
         let (cached, kept) = (accounts.cached.balance(), accounts.prepinned.balance());
         Usage {
             pinned: Amount {
@@ -179,12 +180,12 @@ impl<'s> Firehose<'s> {
     }
 
     fn invalidate_where(&self, applies: impl Fn(Pages) -> bool) {
-        self.books.invalidations_begun.fetch_add(1, RELAXED);
+        self.miss_state.invalidations_begun.fetch_add(1, RELAXED);
         // Its partner is the fence in `Holder::fill_merged`.
         full_fence();
         self.used_slots().for_each(|slot| self.table.mark_stale(slot, &applies));
         // Releases the marks to the acquire in `Holder::fill_merged`.
-        self.books.invalidations_ended.fetch_add(1, RELEASE);
+        self.miss_state.invalidations_ended.fetch_add(1, RELEASE);
     }
 
     /// How to pin borrowed bytes: cached if they are in a registered buffer, else for one
@@ -195,7 +196,8 @@ impl<'s> Firehose<'s> {
         len: usize,
         access: Access,
     ) -> Pinnable<'static> {
-        let space = self.listing.find(address..address + len).unwrap_or(Space::once(access));
+        let space =
+            self.buffer_registry.find(address..address + len).unwrap_or(Space::once(access));
         Pinnable::new(address, len, space, 0)
     }
 
@@ -209,7 +211,7 @@ impl<'s> Firehose<'s> {
     }
 
     pub(crate) fn new_space(&self) -> Space {
-        Space::buffer(self.books.buffers.fetch_add(1, RELAXED))
+        Space::buffer(self.miss_state.buffers.fetch_add(1, RELAXED))
     }
 
     /// The cache's address. A cache cannot move while a buffer or an exposure borrows it.
@@ -238,7 +240,7 @@ impl<'s> Firehose<'s> {
     }
 
     pub(super) fn used_slots(&self) -> Range<usize> {
-        0..self.first_cached_slot() + self.books.reach.load(RELAXED)
+        0..self.first_cached_slot() + self.miss_state.reach.load(RELAXED)
     }
 
     /// Unpins everything, whoever holds it. Nothing else may use the cache any more.

@@ -9,7 +9,7 @@ use super::chain::Holds;
 use super::firehose::Firehose;
 use super::pinnable::{Pinnable, Space};
 use super::pinner::{Key, Region};
-use super::table::{Finder, Pages, Sighting, Table};
+use super::table::{Finder, Pages, Snapshot, Table};
 use crate::blocks::sync::RELAXED;
 use crate::error::{Error, Limit, Result};
 
@@ -17,6 +17,7 @@ use crate::error::{Error, Limit, Result};
 ///
 /// Ranges round outward to pages, and a pin may cover more than was asked for. A hit, and a release
 /// through a holder, write nothing that another holder's hit reads.
+#[doc(alias = "cache handle")]
 pub struct Holder<'f> {
     pub(super) firehose: &'f Firehose<'f>,
     pub(super) finder: Finder<'f>,
@@ -138,8 +139,8 @@ impl<'f> Holder<'f> {
         let firehose = self.firehose;
         let (table, wanted) = (&firehose.table, firehose.pages_of(firehose.vetted(memory)));
         let all = firehose.used_slots().filter_map(|slot| table.look(slot));
-        let lowest = Sighting::lowest(table.around(wanted), wanted);
-        let lowest = lowest.or_else(|| Sighting::lowest(all, wanted))?;
+        let lowest = Snapshot::lowest(table.around(wanted), wanted);
+        let lowest = lowest.or_else(|| Snapshot::lowest(all, wanted))?;
         let mut run = lowest.pages;
         if firehose.budget.mode == Mode::Pages && lowest.slot >= firehose.first_cached_slot() {
             let most =
@@ -222,12 +223,12 @@ impl<'f> Holder<'f> {
     pub(super) fn find_indexed(&self, wanted: Pages) -> Option<usize> {
         let table = &self.firehose.table;
         let covers =
-            |seen: &Sighting| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
+            |seen: &Snapshot| seen.pages.covers(wanted) && table.hold(self.finder.row, *seen);
         table
             .around(wanted)
             .find(covers)
             .map(|seen| seen.slot)
-            .inspect(|&slot| table.favour(slot, wanted))
+            .inspect(|&slot| table.promote(slot, wanted))
     }
 }
 
@@ -274,7 +275,7 @@ impl Granting for Holder<'_> {
             if firehose.grants[slot].fetch_add(1, RELAXED) == 0
                 && slot >= firehose.first_cached_slot()
             {
-                firehose.books.accounts.granted.charge(firehose.entry(slot).0.len);
+                firehose.miss_state.accounts.granted.charge(firehose.entry(slot).0.len);
             }
             each(slot);
         });
@@ -284,7 +285,7 @@ impl Granting for Holder<'_> {
         let firehose = self.firehose;
         if firehose.grants[slot].fetch_sub(1, RELAXED) == 1 && slot >= firehose.first_cached_slot()
         {
-            firehose.books.accounts.granted.refund(firehose.entry(slot).0.len);
+            firehose.miss_state.accounts.granted.refund(firehose.entry(slot).0.len);
         }
         Table::release(self.finder.row, slot);
     }

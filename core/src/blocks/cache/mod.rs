@@ -6,6 +6,7 @@
 mod accounts;
 mod budget;
 mod buffer;
+mod buffer_registry;
 mod chain;
 mod clock;
 mod entry;
@@ -13,7 +14,6 @@ mod filling;
 mod firehose;
 mod holder;
 mod index;
-mod listing;
 mod pages;
 mod pinnable;
 mod pinner;

@@ -36,6 +36,7 @@ pub struct PeerRegion {
 ///
 /// A hook should not panic. A panic costs the cache the region that it was called for, and in a job
 /// it ends the rank, or aborts the process if a buffer is being taken back from a transfer.
+#[doc(alias("registrar", "ibv_reg_mr"))]
 pub trait Pinner: Sync {
     /// Pins a region, which may overlap others that are pinned. The region may have absorbed a
     /// neighbour that another thread is unmapping: after an error the cache asks for just the

@@ -7,8 +7,8 @@ use core::cmp::Reverse;
 use core::ops::Range;
 
 use super::chain::Chains;
-use super::entry::{CLAIMED, Count, DESCRIBED, Entry, FLAGS, HITTABLE, READY, STALE};
-pub use super::entry::{Finder, Row};
+use super::entry::{CLAIMED, DESCRIBED, Entry, FLAGS, HITTABLE, HoldCount, READY, STALE};
+pub use super::entry::{Finder, HolderCounts};
 use super::index::Index;
 pub use super::pages::Pages;
 use crate::blocks::pool::Pool;
@@ -21,13 +21,13 @@ const GAP: usize = if cfg!(target_os = "none") { 0 } else { 16 };
 /// An entry's state at one moment. If its slot was being reused, the pages are a mix and a hold
 /// fails.
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct Snapshot {
     pub slot: usize,
     pub pages: Pages,
     state: u32,
 }
 
-impl Sighting {
+impl Snapshot {
     /// The snapshot that has the lowest page of `wanted`. Of several, the one that reaches
     /// furthest.
     pub fn lowest(among: impl Iterator<Item = Self>, wanted: Pages) -> Option<Self> {
@@ -39,7 +39,7 @@ impl Sighting {
 
 /// The sizes of a table.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct TableSize {
     pub slots: usize,
     pub holders: usize,
     /// The most pages that indexed entries have together.
@@ -52,7 +52,7 @@ pub struct Shape {
 pub struct Table<'s> {
     index: Index<'s>,
     entries: &'s [Entry],
-    counts: &'s [Count],
+    counts: &'s [HoldCount],
     /// Holds that were released by others than their holder.
     returned: &'s [AtomicU32],
     /// A bit for each slot that may be stale.
@@ -61,17 +61,17 @@ pub struct Table<'s> {
 }
 
 impl<'s> Table<'s> {
-    pub const fn room_for(Shape { slots, holders, pages, links }: Shape) -> usize {
+    pub const fn room_for(TableSize { slots, holders, pages, links }: TableSize) -> usize {
         Index::room_for(pages)
             + room_for::<Entry>(slots)
-            + room_for::<Count>(holders * (slots + GAP))
+            + room_for::<HoldCount>(holders * (slots + GAP))
             + room_for::<AtomicU32>(slots)
             + Pool::room_for(slots)
             + Chains::room_for(links)
     }
 
-    pub fn new(shape: Shape, carver: &mut Carver<'s>) -> Option<Self> {
-        let Shape { slots, holders, pages, links } = shape;
+    pub fn new(table_size: TableSize, carver: &mut Carver<'s>) -> Option<Self> {
+        let TableSize { slots, holders, pages, links } = table_size;
         Some(Self {
             index: Index::new(pages, slots, carver)?,
             entries: carver.table(slots)?,
@@ -86,12 +86,12 @@ impl<'s> Table<'s> {
         self.entries.len()
     }
 
-    pub fn row(&self, holder: usize) -> Row<'s> {
+    pub fn row(&self, holder: usize) -> HolderCounts<'s> {
         &self.counts[holder * (self.slots() + GAP) + GAP..][..self.slots()]
     }
 
     /// Every holder's count for a slot.
-    fn column(&self, slot: usize) -> impl Iterator<Item = &'s Count> + use<'s> {
+    fn column(&self, slot: usize) -> impl Iterator<Item = &'s HoldCount> + use<'s> {
         self.counts.iter().skip(GAP + slot).step_by(self.slots() + GAP)
     }
 
@@ -108,24 +108,24 @@ impl<'s> Table<'s> {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
-    fn sight(&self, slot: usize) -> Option<Sighting> {
+    fn snapshot(&self, slot: usize) -> Option<Snapshot> {
         // Acquires from `describe`, `publish` and `vacate`.
         let state = self.entries.get(slot)?.state.load(ACQUIRE);
-        Some(Sighting { slot, pages: self.pages(slot), state })
+        Some(Snapshot { slot, pages: self.pages(slot), state })
     }
 
     /// The entry in a slot, if it can be hit.
     #[inline(always)]
-    pub fn look(&self, slot: usize) -> Option<Sighting> {
-        self.sight(slot).filter(|seen| seen.state & FLAGS == HITTABLE)
+    pub fn look(&self, slot: usize) -> Option<Snapshot> {
+        self.snapshot(slot).filter(|seen| seen.state & FLAGS == HITTABLE)
     }
 
-    pub fn finder(&self, row: Row<'s>) -> Finder<'s> {
+    pub fn finder(&self, row: HolderCounts<'s>) -> Finder<'s> {
         Finder { index: self.index, entries: self.entries, row }
     }
 
     /// The entries that the index has for the first page of `wanted`.
-    pub fn around(&self, wanted: Pages) -> impl Iterator<Item = Sighting> {
+    pub fn around(&self, wanted: Pages) -> impl Iterator<Item = Snapshot> {
         let page = wanted.page(wanted.first);
         let hinted = self.index.candidates(page.space, page.first);
         hinted.filter_map(|slot| self.look(slot)).filter(move |seen| seen.pages.covers(page))
@@ -133,19 +133,19 @@ impl<'s> Table<'s> {
 
     /// Holds an entry, unless it has changed since it was seen.
     #[inline(always)]
-    pub fn hold(&self, row: Row<'_>, seen: Sighting) -> bool {
+    pub fn hold(&self, row: HolderCounts<'_>, seen: Snapshot) -> bool {
         self.entries[seen.slot].hold(&row[seen.slot], seen.state)
     }
 
     /// Holds a slot that nobody can claim: one that the caller holds already, or is filling.
     #[inline(always)]
-    pub fn count_hold(row: Row<'_>, slot: usize) {
+    pub fn count_hold(row: HolderCounts<'_>, slot: usize) {
         row[slot].take();
     }
 
     /// Ends a hold, which may be another holder's.
     #[inline(always)]
-    pub fn release(row: Row<'_>, slot: usize) {
+    pub fn release(row: HolderCounts<'_>, slot: usize) {
         row[slot].release();
     }
 
@@ -171,7 +171,7 @@ impl<'s> Table<'s> {
     /// Gives a free slot, which the caller has, its pages. Invalidation finds it from now on.
     pub fn describe(&self, slot: usize, pages: Pages) {
         self.resize(slot, pages);
-        // Releases the pages to the acquire in `sight`.
+        // Releases the pages to the acquire in `snapshot`.
         self.entries[slot].state.fetch_or(DESCRIBED, RELEASE);
     }
 
@@ -186,7 +186,7 @@ impl<'s> Table<'s> {
     /// Makes a described slot ready.
     pub fn publish(&self, slot: usize, key: usize) {
         self.entries[slot].key.store(key, RELAXED);
-        // Releases the key, the filler's hold and the pin itself to `sight` and `claim`.
+        // Releases the key, the filler's hold and the pin itself to `snapshot` and `claim`.
         self.entries[slot].state.fetch_or(READY, RELEASE);
     }
 
@@ -237,7 +237,7 @@ impl<'s> Table<'s> {
     }
 
     /// Moves a slot's hint to its home, after a hit that the index did not guess.
-    pub fn favour(&self, slot: usize, wanted: Pages) {
+    pub fn promote(&self, slot: usize, wanted: Pages) {
         self.index.bring_home(wanted.space, wanted.first, slot);
     }
 
@@ -250,7 +250,7 @@ impl<'s> Table<'s> {
     /// Makes the slot's entry stale, if there is one and `applies` to its pages. No hook is called.
     pub fn mark_stale(&self, slot: usize, applies: &dyn Fn(Pages) -> bool) {
         let state = &self.entries[slot].state;
-        while let Some(seen) = self.sight(slot)
+        while let Some(seen) = self.snapshot(slot)
             && seen.state & (DESCRIBED | STALE) == DESCRIBED
             && applies(seen.pages)
         {
@@ -281,7 +281,7 @@ impl<'s> Table<'s> {
 
     /// The pages of a slot that is not free. Once a slot is free, its unpin is over.
     pub fn occupant(&self, slot: usize) -> Option<Pages> {
-        self.sight(slot).filter(|seen| seen.state & DESCRIBED != 0).map(|seen| seen.pages)
+        self.snapshot(slot).filter(|seen| seen.state & DESCRIBED != 0).map(|seen| seen.pages)
     }
 
     /// Takes a ready entry that nobody holds, for the caller to vacate or unclaim.

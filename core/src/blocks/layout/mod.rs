@@ -1,16 +1,16 @@
 //! Non-contiguous bytes as streams: where each byte of the stream is, and copies between two.
 
-mod lattice;
 mod list;
 mod shape;
+mod strided;
 #[cfg(test)]
 mod tests;
 
 use core::ops::Range;
 
-pub use self::lattice::{Dimension, Lattice, MAX_DIMENSIONS};
 pub use self::list::{Bookmark, List, Pieces};
-pub use self::shape::Normal;
+pub use self::shape::Normalised;
+pub use self::strided::{Dimension, MAX_DIMENSIONS, StridedDescriptor};
 use super::copy::{Block, Private, SharedBytes, Walk};
 use crate::error::Result;
 
@@ -77,20 +77,20 @@ impl Row {
 /// One side of a transfer.
 #[derive(Clone, Copy)]
 pub enum Runs<'a> {
-    Strided(Lattice),
+    Strided(StridedDescriptor),
     Listed(List<'a>),
 }
 
 impl Runs<'_> {
     pub fn contiguous(start: u64, len: u64) -> Self {
-        Self::Strided(Lattice::run(start, len))
+        Self::Strided(StridedDescriptor::run(start, len))
     }
 
     /// Measures the runs, and checks them for overflow. Every other method relies on this one
     /// having succeeded.
     pub fn statistics(&self) -> Result<Statistics> {
         match self {
-            Self::Strided(lattice) => lattice.statistics(),
+            Self::Strided(descriptor) => descriptor.statistics(),
             Self::Listed(list) => list.statistics(),
         }
     }
@@ -99,7 +99,7 @@ impl Runs<'_> {
     #[inline]
     pub fn row(&self, mark: &mut Bookmark, part: Range<u64>) -> Row {
         let row = match self {
-            Self::Strided(lattice) => lattice.row(part.start),
+            Self::Strided(descriptor) => descriptor.row(part.start),
             Self::Listed(list) => list.row(mark, part.start),
         };
         row.front(part.end - part.start)

@@ -1,28 +1,28 @@
 //! The two sides of a transfer together: checked, normalised, and copied directly.
 
-use super::lattice::{self, Dimension, Lattice};
+use super::strided::{self, Dimension, StridedDescriptor};
 use super::{Bookmark, Runs, Statistics, copy};
 use crate::blocks::copy::{Block, Private, SharedBytes, Walk};
 use crate::error::{Error, Result};
 
 /// Two streams of one length, each inside its memory.
 #[derive(Clone, Copy)]
-pub struct Normal<'a> {
+pub struct Normalised<'a> {
     /// The remote side, whose offsets count from the start of the bounding extent.
     pub remote: Runs<'a>,
     pub local: Runs<'a>,
     pub total: u64,
     /// The offset and the length of the bytes from the remote side's lowest to its highest.
-    pub hull: [u64; 2],
+    pub bounding_extent: [u64; 2],
     /// Both sides are strided, with the same counts.
     is_paired: bool,
 }
 
-impl<'a> Normal<'a> {
-    /// Takes both sides as they are. [`Normal::check`] follows.
+impl<'a> Normalised<'a> {
+    /// Takes both sides as they are. [`Normalised::check`] follows.
     #[inline]
     pub fn new(remote: Runs<'a>, local: Runs<'a>) -> Self {
-        Self { remote, local, total: 0, hull: [0; 2], is_paired: false }
+        Self { remote, local, total: 0, bounding_extent: [0; 2], is_paired: false }
     }
 
     /// Checks both sides against the bytes that each has, and normalises them.
@@ -48,16 +48,16 @@ impl<'a> Normal<'a> {
         if remote.total > reach(if is_get { &local } else { &remote }) {
             return Err(Error::Overlap);
         }
-        (self.total, self.hull) = (remote.total, [remote.lowest, reach(&remote)]);
+        (self.total, self.bounding_extent) = (remote.total, [remote.lowest, reach(&remote)]);
         for (runs, side) in [(&mut self.remote, remote), (&mut self.local, local)] {
             match runs {
                 _ if side.pieces == 1 => *runs = Runs::contiguous(side.lowest, side.total),
-                Runs::Strided(lattice) => lattice.drop_single_dimensions(),
+                Runs::Strided(descriptor) => descriptor.drop_single_dimensions(),
                 Runs::Listed(_) => {}
             }
         }
         match &mut self.remote {
-            Runs::Strided(lattice) => lattice.start -= remote.lowest,
+            Runs::Strided(descriptor) => descriptor.start -= remote.lowest,
             Runs::Listed(list) => list.origin = remote.lowest,
         }
         if let (Runs::Strided(remote), Runs::Strided(local)) = (&mut self.remote, &mut self.local) {
@@ -73,8 +73,8 @@ impl<'a> Normal<'a> {
     pub fn separate(&mut self) {
         self.is_paired = false;
         for runs in [&mut self.remote, &mut self.local] {
-            if let Runs::Strided(lattice) = runs {
-                lattice.simplify();
+            if let Runs::Strided(descriptor) = runs {
+                descriptor.simplify();
             }
         }
     }
@@ -103,7 +103,7 @@ impl<'a> Normal<'a> {
 
 /// Gives two descriptors the same counts, and then orders their dimensions by the remote strides.
 /// Returns `false` if the counts cannot be made the same.
-fn pair(remote: &mut Lattice, local: &mut Lattice) -> bool {
+fn pair(remote: &mut StridedDescriptor, local: &mut StridedDescriptor) -> bool {
     let have_same_counts = remote.len == local.len
         && remote
             .dimensions
@@ -131,20 +131,20 @@ fn pair(remote: &mut Lattice, local: &mut Lattice) -> bool {
             }
         }
     }
-    lattice::simplify([remote, local]);
+    strided::simplify([remote, local]);
     true
 }
 
 /// Gives a contiguous descriptor the counts of `model`. Returns `false` if the descriptor is not
 /// contiguous.
-fn imitate(lattice: &mut Lattice, model: &Lattice) -> bool {
-    lattice.simplify();
-    if !lattice.dimensions.is_empty() {
+fn imitate(descriptor: &mut StridedDescriptor, model: &StridedDescriptor) -> bool {
+    descriptor.simplify();
+    if !descriptor.dimensions.is_empty() {
         return false;
     }
     let mut stride = model.len;
-    (lattice.len, lattice.dimensions) = (model.len, model.dimensions);
-    for dimension in &mut lattice.dimensions {
+    (descriptor.len, descriptor.dimensions) = (model.len, model.dimensions);
+    for dimension in &mut descriptor.dimensions {
         dimension.stride = stride as i64;
         stride *= dimension.count;
     }
@@ -154,24 +154,26 @@ fn imitate(lattice: &mut Lattice, model: &Lattice) -> bool {
 /// Copies the planes of the fastest remote dimension and the fastest other local one.
 fn copy_planes(
     memory: SharedBytes<'_>,
-    remote: &Lattice,
+    remote: &StridedDescriptor,
     buffer: &mut Private<'_>,
-    local: &Lattice,
+    local: &StridedDescriptor,
 ) -> bool {
     let dimensions = remote.dimensions.len();
     let second = (1..dimensions).min_by_key(|&at| local.dimensions[at].stride.unsigned_abs());
     let (plane, absent) = ([0, second.unwrap_or(1)], Dimension { count: 1, stride: 0 });
-    let of = |lattice: &Lattice| plane.map(|at| *lattice.dimensions.get(at).unwrap_or(&absent));
+    let of = |descriptor: &StridedDescriptor| {
+        plane.map(|at| *descriptor.dimensions.get(at).unwrap_or(&absent))
+    };
     let others = || (1..dimensions).filter(|&at| at != plane[1]);
     let planes: u64 = others().map(|at| remote.dimensions[at].count).product();
     (0..planes).all(|number| {
-        let walk = |lattice: &Lattice| {
-            let (mut start, mut rest) = (lattice.start, number);
-            for Dimension { count, stride } in others().map(|at| lattice.dimensions[at]) {
+        let walk = |descriptor: &StridedDescriptor| {
+            let (mut start, mut rest) = (descriptor.start, number);
+            for Dimension { count, stride } in others().map(|at| descriptor.dimensions[at]) {
                 start = start.wrapping_add_signed(stride * (rest % count) as i64);
                 rest /= count;
             }
-            Walk { start, strides: of(lattice).map(|it| it.stride) }
+            Walk { start, strides: of(descriptor).map(|it| it.stride) }
         };
         let (len, counts) = (remote.len, of(remote).map(|it| it.count));
         memory

@@ -1,4 +1,4 @@
-use super::{Normal, Runs, Statistics};
+use super::{Normalised, Runs, Statistics};
 use crate::{Error, Indexed, Layout, Strided, Vector};
 
 fn numbers(statistics: crate::Result<Statistics>) -> crate::Result<[u64; 6]> {
@@ -43,17 +43,17 @@ fn statistics_that_overflow_are_errors() {
 /// A start and dimensions, the slowest first.
 type Given<'a> = (usize, &'a [(usize, isize)]);
 
-/// Elements are bytes here. The remote start is expected within the hull.
+/// Elements are bytes here. The remote start is expected within the bounding extent.
 #[track_caller]
 fn assert_normalises(given: [Given<'_>; 2], runs: [u64; 2], expected: [Given<'_>; 2]) {
     let given = given.map(|(start, dimensions)| Strided::new(start, dimensions));
     let [remote, local] = given.each_ref().map(|it| it.runs(1).unwrap().unwrap());
-    let mut normal = Normal::new(remote, local);
+    let mut normal = Normalised::new(remote, local);
     normal.check([1000; 2], 1, false).unwrap();
     for (at, side) in [normal.remote, normal.local].into_iter().enumerate() {
-        let Runs::Strided(lattice) = side else { panic!("it is no list") };
-        assert_eq!((lattice.start as usize, lattice.len), (expected[at].0, runs[at]));
-        let found = lattice.dimensions.iter().rev();
+        let Runs::Strided(descriptor) = side else { panic!("it is no list") };
+        assert_eq!((descriptor.start as usize, descriptor.len), (expected[at].0, runs[at]));
+        let found = descriptor.dimensions.iter().rev();
         assert!(found.map(|it| (it.count as _, it.stride as _)).eq(expected[at].1.iter().copied()));
     }
     assert_eq!(normal.is_degenerate(), expected.iter().all(|it| it.1.is_empty()));

@@ -5,9 +5,9 @@ use bytemuck::{bytes_of, cast_slice, try_cast_slice, try_pod_read_unaligned};
 use super::{
     Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, terms,
 };
-use crate::blocks::board::Extent;
 use crate::blocks::cache::table::Pages;
 use crate::blocks::cache::{Access, Holds, Mode};
+use crate::blocks::registration_table::Extent;
 use crate::counter::Counter;
 use crate::engine::frame::{Frame, Tag};
 use crate::engine::wire::{Place, Wire};

@@ -6,9 +6,9 @@ use super::{
     Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, REFUSAL, callbacks,
     most_items, terms,
 };
-use crate::blocks::board::Extent;
 use crate::blocks::cache::{Access, Granting, Holder, Mode, Payer, Pinnable, Space};
 use crate::blocks::erased::AnyState;
+use crate::blocks::registration_table::Extent;
 use crate::counter::Counter;
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::wire::Place;
@@ -84,7 +84,7 @@ fn answer(
     items: &[Item],
 ) -> Result<(usize, bool)> {
     let (span, own, frame) = (request.span, worker.rank(), worker.shared.geometry.max_frame());
-    let (visit, rank) = (worker.memory.visit(worker, span), worker.rank_of(peer));
+    let (protected, rank) = (worker.memory.protect(worker, span), worker.rank_of(peer));
     let segment = worker
         .memory
         .pinnable_segment()
@@ -97,7 +97,8 @@ fn answer(
     {
         return Err(Error::BudgetMismatch { rank: own });
     }
-    let extent = visit.as_ref().map(|visit| visit.extent).or_else(|error| segment.ok_or(*error));
+    let extent =
+        protected.as_ref().map(|protected| protected.extent).or_else(|error| segment.ok_or(*error));
     let mut serving = Serving { pins, peer, rank, own, span };
     let whole = extent.and_then(|extent| serving.memory(extent, None));
 

@@ -5,10 +5,10 @@
 
 use core::ops::Range;
 
-use crate::blocks::board::Extent;
-use crate::blocks::cache::table::{Pages, Row, Shape, Sighting, Table};
+use crate::blocks::cache::table::{HolderCounts, Pages, Snapshot, Table, TableSize};
 use crate::blocks::cache::{Access, Budget, Clock, Holds, Key, Mode, PeerRegion};
 use crate::blocks::pool::Pool;
+use crate::blocks::registration_table::Extent;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::AtomicU32;
 use crate::engine::setup::Setup;
@@ -52,18 +52,18 @@ pub struct RemotePins<'s> {
     pub share: usize,
     /// Some revoked entry has yet to be given up.
     pub has_revoked: bool,
-    row: Row<'s>,
+    row: HolderCounts<'s>,
     clock: Clock<'s>,
     /// A pool's words for each shelf.
     taken: &'s [AtomicU32],
 }
 
 impl<'s> RemotePins<'s> {
-    pub const fn shape(setup: &Setup, budget: &Budget) -> Shape {
+    pub const fn shape(setup: &Setup, budget: &Budget) -> TableSize {
         let share = super::pins::share(setup, budget);
         let (slots, entry) = (setup.ranks * share, budget.entry_bytes() / budget.page);
         let links = if matches!(budget.mode, Mode::Pages) { 2 * slots } else { 0 };
-        Shape { slots, holders: 1, pages: (slots - share) * entry, links }
+        TableSize { slots, holders: 1, pages: (slots - share) * entry, links }
     }
 
     pub const fn room_for(setup: &Setup, budget: &Budget) -> usize {
@@ -123,13 +123,13 @@ impl<'s> RemotePins<'s> {
 
     /// The bound entry that has the lowest page of `wanted`.
     pub fn lowest(&self, rank: usize, wanted: Pages, generation: u32) -> Option<Pages> {
-        let is_usable = |seen: &Sighting| {
+        let is_usable = |seen: &Snapshot| {
             let note = &self.notes[seen.slot];
             note.generation == generation && matches!(note.status, Status::Bound { .. })
         };
         let all = self.shelf(rank).filter_map(|slot| self.table.look(slot));
-        let lowest = Sighting::lowest(self.table.around(wanted).filter(is_usable), wanted);
-        lowest.or_else(|| Sighting::lowest(all.filter(is_usable), wanted)).map(|seen| seen.pages)
+        let lowest = Snapshot::lowest(self.table.around(wanted).filter(is_usable), wanted);
+        lowest.or_else(|| Snapshot::lowest(all.filter(is_usable), wanted)).map(|seen| seen.pages)
     }
 
     /// Only this context evicts, so a hold needs no fence.

@@ -1,15 +1,16 @@
 //! Allocation in the segment. The table lives outside it, where no peer can write.
 //!
 //! Symmetric blocks fill from the bottom, by a rule that looks at symmetric blocks alone, so every
-//! rank picks the same offset. Blocks of one rank fill from the top, and stay above them.
-//! A restarted rank has lost its blocks, so each era's symmetric blocks start above all older ones.
+//! rank picks the same offset. Blocks of one rank fill from the top, and stay above them. A
+//! restarted rank has lost its blocks, so each restart epoch's symmetric blocks start above all
+//! older ones.
 
 mod quarantine;
 
 use tinyvec::SliceVec;
 
 use self::quarantine::Quarantine;
-use super::teams::Objection;
+use super::teams::ErrorCode;
 use super::{Bytes, Part, Protocol};
 use crate::blocks::generations::Generations;
 pub use crate::blocks::generations::Kind;
@@ -60,9 +61,10 @@ pub struct Heap<'s> {
     blocks: SliceVec<'s, Block>,
     symmetric: usize,
     size: u64,
-    /// Symmetric blocks of earlier eras are below this on every rank, and new ones go above it.
+    /// Symmetric blocks of earlier restart epochs are below this on every rank, and new ones go
+    /// above it.
     floor: u64,
-    era: u32,
+    restart_epoch: u32,
     generations: Option<&'s Generations>,
     /// For each kind, that of the last block whose allocation has succeeded.
     last_generation: [u32; 2],
@@ -92,24 +94,26 @@ impl<'s> Heap<'s> {
         self.blocks.is_empty()
     }
 
-    /// Where this rank's symmetric blocks end, if the ranks have yet to agree on a floor for `era`.
-    pub fn top_before(&self, era: u32) -> Option<u64> {
-        (era != self.era).then(|| self.blocks[..self.symmetric].last().map_or(0, Block::end))
+    /// Where this rank's symmetric blocks end, if the ranks have yet to agree on a floor for `restart_epoch`.
+    pub fn top_before(&self, restart_epoch: u32) -> Option<u64> {
+        (restart_epoch != self.restart_epoch)
+            .then(|| self.blocks[..self.symmetric].last().map_or(0, Block::end))
     }
 
-    pub fn rebase(&mut self, era: u32, floor: u64) {
+    pub fn rebase(&mut self, restart_epoch: u32, floor: u64) {
         // It is the peers' word.
-        (self.era, self.floor) = (era, floor.min(self.size));
+        (self.restart_epoch, self.floor) = (restart_epoch, floor.min(self.size));
     }
 
-    /// The next block of `len` bytes in this era. If there is no room, `insert` refuses it.
-    pub fn place(&self, kind: Kind, len: u64, era: u32) -> Block {
+    /// The next block of `len` bytes in this restart epoch. If there is no room, `insert` refuses
+    /// it.
+    pub fn place(&self, kind: Kind, len: u64, restart_epoch: u32) -> Block {
         let (block, live) = match kind {
             Kind::Symmetric => (self.place_symmetric(len), self.symmetric),
             Kind::Local => (self.place_local(len), self.blocks.len() - self.symmetric),
         };
         let next = |all: &Generations| all.next(kind, self.last_generation[kind as usize], live);
-        Block { generation: self.generations.map_or(era, next), ..block }
+        Block { generation: self.generations.map_or(restart_epoch, next), ..block }
     }
 
     /// Notes that a block's allocation has succeeded: for a symmetric one, on every rank.
@@ -177,10 +181,10 @@ impl<'s> Heap<'s> {
         (block.offset >= floor && block.end() <= ceiling && on_its_side).then_some(place)
     }
 
-    pub fn insert(&mut self, kind: Kind, block: Block) -> Result<(), Objection> {
-        let place = self.position(kind, block).ok_or(Objection::SegmentFull)?;
+    pub fn insert(&mut self, kind: Kind, block: Block) -> Result<(), ErrorCode> {
+        let place = self.position(kind, block).ok_or(ErrorCode::SegmentFull)?;
         if self.blocks.len() == self.blocks.capacity() {
-            return Err(Objection::TooManyAllocations);
+            return Err(ErrorCode::TooManyAllocations);
         }
         // The vector's own `insert` and `remove` rotate, which takes half a kilobyte of flash.
         let end = self.blocks.len();

@@ -1,21 +1,22 @@
-//! The one way from a pointer into exposed memory: generation, bounds and rights, under a guard.
+//! The one way from a pointer into exposed memory: generation, bounds and rights, under a hazard
+//! pointer.
 #![allow(unsafe_code)]
 
 use core::ptr::{self, NonNull};
 
 use super::exposures::name_of;
 use super::{Memory, Span};
-use crate::blocks::board::Visit;
-use crate::blocks::board::Watchers;
 use crate::blocks::cache::Access;
 use crate::blocks::copy::SharedBytes;
+use crate::blocks::registration_table::Protected;
+use crate::blocks::registration_table::Watchers;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::transport::neighbours::{Neighbours, Reach};
 
 /// A checked range of some rank's exposed memory, which cannot be withdrawn while this exists.
 pub struct Entered<'s> {
-    _visit: Visit<'s>,
+    _protected: Protected<'s>,
     /// Its first byte, in the owner's address space.
     address: u64,
     len: u64,
@@ -35,8 +36,9 @@ impl Local<'_> {
             Self::Segment(bytes) => *bytes,
             Self::Exposed(Entered { address, len, .. }) => {
                 let start = NonNull::new(ptr::with_exposed_provenance_mut(*address as usize));
-                // SAFETY: the range is in an exposure of this address space, and the visit keeps it
-                // there. Only a read-only one can have references, and that opens for no write.
+                // SAFETY: the range is in an exposure of this address space, and the hazard pointer
+                // keeps it there. Only a read-only one can have references, and that opens for no
+                // write.
                 start.map_or_else(SharedBytes::default, |at| unsafe {
                     SharedBytes::new(at, *len as usize)
                 })
@@ -46,9 +48,9 @@ impl Local<'_> {
 }
 
 impl<'s> Memory<'s> {
-    /// Those of a rank whose board is mapped here.
+    /// Those of a rank whose registration table is mapped here.
     pub fn watchers(&self, rank: usize) -> Option<&'s Watchers> {
-        Some(self.exposures?.board_of(rank)?.watchers)
+        Some(self.exposures?.table_of(rank)?.watchers)
     }
 
     /// How a copy gets at a span of exposed memory.
@@ -61,8 +63,9 @@ impl<'s> Memory<'s> {
         }
     }
 
-    /// Visits the exposure that a span names, whatever its range. The context is in no other visit.
-    pub fn visit(&self, engine: &Engine<'_>, span: Span) -> Result<Visit<'s>> {
+    /// Protects the exposure that a span names, whatever its range. The context protects no other
+    /// exposure.
+    pub fn protect(&self, engine: &Engine<'_>, span: Span) -> Result<Protected<'s>> {
         let (rank, all) = (span.rank as usize, self.exposures.ok_or(Error::OutOfBounds)?);
         let epoch = engine.presence(rank).epoch;
         span.check_exposed(self.shared.setup.limits.exposures, epoch)?;
@@ -71,19 +74,23 @@ impl<'s> Memory<'s> {
             return Err(Error::StalePointer { rank });
         }
         let index = usize::from(span.region()).wrapping_sub(1);
-        let posting =
-            all.board_of(rank).and_then(|it| it.postings.get(index)).ok_or(Error::OutOfBounds)?;
-        let visit = all.board.guards[engine.context].enter(
+        let entry =
+            all.table_of(rank).and_then(|it| it.entries.get(index)).ok_or(Error::OutOfBounds)?;
+        let protected = all.table.hazards[engine.context].protect(
             name_of(rank, span.region()),
-            posting,
+            entry,
             span.serial(),
         );
-        visit.ok_or(Error::StalePointer { rank })
+        protected.ok_or(Error::StalePointer { rank })
     }
 
     fn enter(&self, engine: &Engine<'_>, span: Span, access: Access) -> Result<Entered<'s>> {
-        let visit = self.visit(engine, span)?;
-        Ok(Entered { address: span.locate(visit.extent, access)?, len: span.len, _visit: visit })
+        let protected = self.protect(engine, span)?;
+        Ok(Entered {
+            address: span.locate(protected.extent, access)?,
+            len: span.len,
+            _protected: protected,
+        })
     }
 
     /// The memory of a span in this rank's segment or exposures.
@@ -124,7 +131,7 @@ impl<'s> Memory<'s> {
     /// Copies to a span by cross-memory attach, and says whether that applied and worked.
     pub fn write_attached(&self, engine: &Engine<'_>, span: Span, data: &[u8]) -> Result<bool> {
         self.attached(engine, span, Access::Write, data.len(), |all, address| {
-            // SAFETY: the range is writable, as long as the data, and under a visit.
+            // SAFETY: the range is writable, as long as the data, and under a hazard pointer.
             unsafe { all.write(span.rank as usize, address, data) }
         })
     }
@@ -132,7 +139,7 @@ impl<'s> Memory<'s> {
     /// As [`Memory::write_attached`].
     pub fn read_attached(&self, engine: &Engine<'_>, span: Span, into: &mut [u8]) -> Result<bool> {
         self.attached(engine, span, Access::Read, into.len(), |all, address| {
-            // SAFETY: the range is as long as the buffer, and under a visit.
+            // SAFETY: the range is as long as the buffer, and under a hazard pointer.
             unsafe { all.read(span.rank as usize, address, into) }
         })
     }

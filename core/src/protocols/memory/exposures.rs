@@ -1,7 +1,7 @@
 //! The ordinary memory that a rank has opened to its peers.
 //!
-//! An exposure's slot owns its memory. That is given back, or dropped, only once the posting is
-//! closed, no guard names it, and none of it is pinned any more.
+//! An exposure's slot owns its memory. That is given back, or dropped, only once the entry is
+//! closed, no hazard pointer names it, and none of it is pinned any more.
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
@@ -9,10 +9,10 @@ use core::ptr::{self, NonNull};
 use core::slice;
 
 use super::{EPOCH_SHIFT, Span};
-use crate::blocks::board::{Extent, Guard, Posting, Watchers};
 use crate::blocks::cache::{Access, Space};
 use crate::blocks::erased::InlineBox;
 use crate::blocks::pool::Pool;
+use crate::blocks::registration_table::{Extent, HazardPointer, RegistrationEntry, Watchers};
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::engine::setup::{Limits, Setup};
@@ -31,18 +31,18 @@ pub trait PinCache: Sync {
 }
 
 #[derive(Clone, Copy)]
-pub struct Board<'s> {
+pub struct RegistrationTable<'s> {
     pub watchers: &'s Watchers,
-    pub guards: &'s [Guard],
-    pub postings: &'s [Posting],
+    pub hazards: &'s [HazardPointer],
+    pub entries: &'s [RegistrationEntry],
 }
 
 impl Limits {
-    /// The size of a rank's board: see [`Neighbours`].
-    pub const fn board_bytes(&self) -> usize {
+    /// The size of a rank's registration table: see [`Neighbours`].
+    pub const fn registration_table_bytes(&self) -> usize {
         size_of::<Watchers>()
-            + self.contexts * size_of::<Guard>()
-            + self.exposures * size_of::<Posting>()
+            + self.contexts * size_of::<HazardPointer>()
+            + self.exposures * size_of::<RegistrationEntry>()
     }
 }
 
@@ -59,11 +59,11 @@ unsafe impl Sync for Slot {}
 pub struct Exposures<'s> {
     setup: &'s Setup,
     pub neighbours: Option<&'s dyn Neighbours>,
-    pub board: Board<'s>,
+    pub table: RegistrationTable<'s>,
     slots: &'s [Slot],
     pool: Pool<'s>,
     quarantined: AtomicU32,
-    /// Non-zero if a posting has closed since context 0 last looked at its peers' grants.
+    /// Non-zero if an entry has closed since context 0 last looked at its peers' grants.
     has_closed: AtomicU32,
 }
 
@@ -71,20 +71,20 @@ impl<'s> Exposures<'s> {
     pub const fn room_for(limits: &Limits) -> usize {
         room_for::<Self>(1)
             + room_for::<Watchers>(1)
-            + room_for::<Guard>(limits.contexts)
-            + room_for::<Posting>(limits.exposures)
+            + room_for::<HazardPointer>(limits.contexts)
+            + room_for::<RegistrationEntry>(limits.exposures)
             + room_for::<Slot>(limits.exposures)
             + Pool::room_for(limits.exposures)
     }
 
     pub fn carve(shared: &Shared<'s>, carver: &mut Carver<'s>) -> Option<&'s Self> {
         let (limits, neighbours) = (&shared.setup.limits, shared.platform.neighbours());
-        let board = match neighbours.and_then(|all| board_of(all, shared.setup.rank, limits)) {
-            Some(board) => board,
-            None => Board {
+        let table = match neighbours.and_then(|all| table_of(all, shared.setup.rank, limits)) {
+            Some(table) => table,
+            None => RegistrationTable {
                 watchers: carver.place(Watchers::default())?,
-                guards: carver.table(limits.contexts)?,
-                postings: carver.table(limits.exposures)?,
+                hazards: carver.table(limits.contexts)?,
+                entries: carver.table(limits.exposures)?,
             },
         };
         let (slots, pool) =
@@ -93,7 +93,7 @@ impl<'s> Exposures<'s> {
         Some(carver.place(Self {
             setup: shared.setup,
             neighbours,
-            board,
+            table,
             slots,
             pool,
             quarantined,
@@ -101,16 +101,16 @@ impl<'s> Exposures<'s> {
         })?)
     }
 
-    /// A rank's board, if it is mapped here.
-    pub fn board_of(&self, rank: usize) -> Option<Board<'s>> {
+    /// A rank's registration table, if it is mapped here.
+    pub fn table_of(&self, rank: usize) -> Option<RegistrationTable<'s>> {
         if rank == self.setup.rank {
-            Some(self.board)
+            Some(self.table)
         } else {
-            board_of(self.neighbours?, rank, &self.setup.limits)
+            table_of(self.neighbours?, rank, &self.setup.limits)
         }
     }
 
-    /// Whether a posting has closed since the last call.
+    /// Whether an entry has closed since the last call.
     pub fn take_news(&self) -> bool {
         // Acquires the closing from `Exposure::close`.
         self.has_closed.load(RELAXED) != 0 && self.has_closed.swap(0, ACQUIRE) != 0
@@ -122,25 +122,29 @@ impl<'s> Exposures<'s> {
 
     /// Whether a pointer to this rank's memory is to an exposure that is still open.
     pub fn is_open(&self, region: u16, generation: u32) -> bool {
-        let posting = self.board.postings.get(usize::from(region).wrapping_sub(1));
-        posting.is_some_and(|posting| posting.is_open(generation % (1 << EPOCH_SHIFT)))
+        let entry = self.table.entries.get(usize::from(region).wrapping_sub(1));
+        entry.is_some_and(|entry| entry.is_open(generation % (1 << EPOCH_SHIFT)))
     }
 }
 
-fn board_of<'s>(all: &'s dyn Neighbours, rank: usize, limits: &Limits) -> Option<Board<'s>> {
-    let watchers = all.board(rank)?.cast::<Watchers>();
-    // SAFETY: `Neighbours` promises `board_bytes` of aligned memory, which is all atomics.
+fn table_of<'s>(
+    all: &'s dyn Neighbours,
+    rank: usize,
+    limits: &Limits,
+) -> Option<RegistrationTable<'s>> {
+    let watchers = all.registration_table(rank)?.cast::<Watchers>();
+    // SAFETY: `Neighbours` promises `registration_table_bytes` of aligned memory, which is all atomics.
     Some(unsafe {
-        let guards = watchers.add(1).cast::<Guard>().as_ptr();
-        Board {
+        let hazards = watchers.add(1).cast::<HazardPointer>().as_ptr();
+        RegistrationTable {
             watchers: watchers.as_ref(),
-            guards: slice::from_raw_parts(guards, limits.contexts),
-            postings: slice::from_raw_parts(guards.add(limits.contexts).cast(), limits.exposures),
+            hazards: slice::from_raw_parts(hazards, limits.contexts),
+            entries: slice::from_raw_parts(hazards.add(limits.contexts).cast(), limits.exposures),
         }
     })
 }
 
-/// What a guard says while it is in this region of this rank.
+/// What a hazard pointer holds while it protects this region of this rank.
 pub fn name_of(rank: usize, region: u16) -> u32 {
     (rank as u32) << 16 | u32::from(region)
 }
@@ -181,7 +185,7 @@ impl<'s> Exposure<'s> {
             return Err((Error::InlineMemory, unsafe { exposure.take() }));
         }
         let extent = Extent::exposed(start as u64, bytes.len() as u64, access);
-        let serial = all.board.postings[index].open(extent);
+        let serial = all.table.entries[index].open(extent);
         let span = Span {
             rank: client.shared.setup.rank as u32,
             generation: client.shared.epoch << EPOCH_SHIFT | serial,
@@ -206,7 +210,7 @@ impl<'s> Exposure<'s> {
 
     /// Refuses new accesses, and has context 0 revoke the grants that peers have cached.
     pub fn close(&self) {
-        self.all.board.postings[self.index].close();
+        self.all.table.entries[self.index].close();
         if self.client.pin_cache.is_some() {
             // Releases the closing to `take_news`.
             self.all.has_closed.store(1, RELEASE);
@@ -216,7 +220,7 @@ impl<'s> Exposure<'s> {
 
     /// After [`Exposure::close`]: whether nothing can reach the memory any more.
     pub fn is_vacant(&self) -> bool {
-        // A move pins under a guard, so the guards come first.
+        // A move pins under a hazard pointer, so the hazard pointers come first.
         let is_unpinned = |access| {
             let space = Space::exposure(self.region(), access);
             self.client.pin_cache.is_none_or(|cache| cache.unpin(space))
@@ -227,11 +231,12 @@ impl<'s> Exposure<'s> {
     fn has_visitors(&self) -> bool {
         let (setup, name) =
             (self.client.shared.setup, name_of(self.client.shared.setup.rank, self.region()));
-        let visits = |board: Board<'_>| board.guards.iter().any(|guard| guard.is_at(name));
-        let visits_from = |rank| self.all.board_of(rank).is_some_and(visits);
-        visits(self.all.board)
+        let protects =
+            |table: RegistrationTable<'_>| table.hazards.iter().any(|hazard| hazard.protects(name));
+        let is_protected_by = |rank| self.all.table_of(rank).is_some_and(protects);
+        protects(self.all.table)
             || self.all.neighbours.is_some_and(|all| {
-                (0..setup.ranks).any(|rank| visits_from(rank) && !all.has_ended(rank))
+                (0..setup.ranks).any(|rank| is_protected_by(rank) && !all.has_ended(rank))
             })
     }
 
@@ -273,7 +278,7 @@ impl<'s> Exposure<'s> {
 pub(super) fn discard_all(client: &mut ClientState<'_>) {
     let (client, Some(all)) = (&*client, client.exposures) else { return };
     let taken = || (0..all.slots.len()).filter(|&index| all.pool.is_taken(index));
-    taken().for_each(|index| all.board.postings[index].close());
+    taken().for_each(|index| all.table.entries[index].close());
     if let Some(cache) = client.pin_cache {
         cache.unpin_all();
     }

@@ -5,10 +5,10 @@ use core::hint::cold_path;
 
 use super::{Memory, Span};
 use crate::blocks::FAST_PATHS;
-use crate::blocks::board::{Extent, Watchers};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes};
 use crate::blocks::generations::{Generations, Kind};
+use crate::blocks::registration_table::{Extent, Watchers};
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
 use crate::engine::setup::{MAX_EXPOSURES, Setup};

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::blocks::board::Extent;
 use crate::blocks::cache::Access;
+use crate::blocks::registration_table::Extent;
 use crate::error::{Error, Result};
 
 /// Bytes in some rank's memory, as they travel.

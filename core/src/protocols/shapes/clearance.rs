@@ -1,4 +1,4 @@
-//! Checks the whole hull of a transfer whose children each name only a piece of it.
+//! Checks the whole bounding extent of a transfer whose children each name only a piece of it.
 //!
 //! Only its owner knows the bounds of exposed memory. Without this, the pieces inside them would
 //! move although another is refused.
@@ -16,24 +16,23 @@ use crate::transport::neighbours::Reach;
 pub(super) enum Clearance {
     #[default]
     Needed,
-    /// An empty frame that names the hull is on its way.
+    /// An empty frame that names the bounding extent is on its way.
     Asked,
     Given,
 }
 
-/// Fails with `WouldBlock` until the hull is known to be inside its memory.
+/// Fails with `WouldBlock` until the bounding extent is known to be inside its memory.
 pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let (record, state) = with_state(worker, ticket).ok_or(Error::OutOfBounds)?;
-    let (hull, is_answered) = (state.plan.hull, record.in_flight() == 0);
+    let (bounding_extent, is_answered) = (state.plan.bounding_extent, record.in_flight() == 0);
     let clearance = match state.clearance {
         Clearance::Given => return Ok(()),
         Clearance::Asked if is_answered => Clearance::Given,
         Clearance::Asked => Clearance::Asked,
-        Clearance::Needed => match is_known_inside(worker, hull)? {
+        Clearance::Needed => match is_known_inside(worker, bounding_extent)? {
             true => Clearance::Given,
-            false => {
-                chunker::send_chunk(worker, ticket, peer, hull, 0..0).map(|_| Clearance::Asked)?
-            }
+            false => chunker::send_chunk(worker, ticket, peer, bounding_extent, 0..0)
+                .map(|_| Clearance::Asked)?,
         },
     };
     if let Some((_, state)) = with_state(worker, ticket) {
@@ -42,13 +41,18 @@ pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Re
     if clearance == Clearance::Given { Ok(()) } else { Err(Error::WouldBlock) }
 }
 
-/// A neighbour's board has the bounds, and so does any grant that is still cached.
-fn is_known_inside(worker: &Worker<'_>, hull: Span) -> Result<bool> {
-    if !hull.is_exposed() {
+/// A neighbour's registration table has the bounds, and so does any grant that is still cached.
+fn is_known_inside(worker: &Worker<'_>, bounding_extent: Span) -> Result<bool> {
+    if !bounding_extent.is_exposed() {
         return Ok(true);
     }
-    if worker.memory.reach(hull) != Reach::None {
-        return hull.locate(worker.memory.visit(worker, hull)?.extent, Access::Read).map(|_| true);
+    if worker.memory.reach(bounding_extent) != Reach::None {
+        return bounding_extent
+            .locate(worker.memory.protect(worker, bounding_extent)?.extent, Access::Read)
+            .map(|_| true);
     }
-    Ok(worker.transfers.backend.is_some_and(|backend| (backend.knows_bounds)(worker, hull)))
+    Ok(worker
+        .transfers
+        .backend
+        .is_some_and(|backend| (backend.knows_bounds)(worker, bounding_extent)))
 }

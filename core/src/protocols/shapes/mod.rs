@@ -18,7 +18,7 @@ use super::{Bytes, Part, Protocol};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{Private, SharedBytes};
 use crate::blocks::erased::InlineBox;
-use crate::blocks::layout::{Bookmark, Normal, Runs};
+use crate::blocks::layout::{Bookmark, Normalised, Runs};
 use crate::counter::Counter;
 use crate::engine::frame::Tag;
 use crate::engine::operations::{self, Lent, Record, Slots, Ticket, with_loan};
@@ -76,9 +76,9 @@ pub enum Algorithm {
 /// A checked transfer, and how it will travel.
 #[derive(Clone, Copy)]
 pub struct Plan<'a> {
-    normal: Normal<'a>,
+    normal: Normalised<'a>,
     /// From the remote side's lowest byte to its highest. It names the rank even if it is empty.
-    hull: Span,
+    bounding_extent: Span,
     algorithm: Algorithm,
     is_get: bool,
 }
@@ -87,8 +87,8 @@ impl<'a> Plan<'a> {
     /// [`Plan::check`] follows. They are apart so that a plan is made where it stays.
     #[inline]
     pub fn new(region: Span, remote: Runs<'a>, local: Runs<'a>) -> Self {
-        let normal = Normal::new(remote, local);
-        Self { normal, hull: region, algorithm: Algorithm::Pipelined, is_get: false }
+        let normal = Normalised::new(remote, local);
+        Self { normal, bounding_extent: region, algorithm: Algorithm::Pipelined, is_get: false }
     }
 
     /// Refuses a bad shape, and picks an algorithm unless one is forced.
@@ -100,17 +100,18 @@ impl<'a> Plan<'a> {
         forced: Option<Algorithm>,
     ) -> Result<()> {
         worker.table.require(Part::Shapes)?;
-        let (region, len) = (self.hull, buffer.as_slice().len() as u64);
+        let (region, len) = (self.bounding_extent, buffer.as_slice().len() as u64);
         self.is_get = matches!(buffer, Lent::Sink(_));
         self.normal.check([region.len, len], unit, self.is_get)?;
-        let [offset, len] = self.normal.hull;
+        let [offset, len] = self.normal.bounding_extent;
         let address = region.address.checked_add(offset).ok_or(Error::OutOfBounds)?;
-        self.hull = Span { address, len, ..region };
-        if self.hull.region() != region.region() {
+        self.bounding_extent = Span { address, len, ..region };
+        if self.bounding_extent.region() != region.region() {
             return Err(Error::OutOfBounds);
         }
-        let is_mapped = worker.memory.resolve(worker, self.hull)?.is_some()
-            || (self.hull.is_exposed() && worker.memory.reach(self.hull) == Reach::Pointers);
+        let is_mapped = worker.memory.resolve(worker, self.bounding_extent)?.is_some()
+            || (self.bounding_extent.is_exposed()
+                && worker.memory.reach(self.bounding_extent) == Reach::Pointers);
         let is_degenerate = self.normal.is_degenerate();
         self.algorithm = match forced {
             Some(Algorithm::Degenerate) if !is_degenerate => return Err(Error::Inapplicable),
@@ -131,8 +132,8 @@ impl<'a> Plan<'a> {
         self.normal.separate();
         let mean = |runs: &Runs<'_>| runs.statistics().map_or(0, |it| it.total / it.pieces);
         let (remote, local) = (mean(&self.normal.remote), mean(&self.normal.local));
-        let (piece, long) = (Span { len: remote.min(local), ..self.hull }, LONG_PIECE);
-        let has_card = backend_for(worker, self.hull).is_some();
+        let (piece, long) = (Span { len: remote.min(local), ..self.bounding_extent }, LONG_PIECE);
+        let has_card = backend_for(worker, self.bounding_extent).is_some();
         match () {
             _ if piece.is_exposed() && worker.memory.reach(piece) != Reach::None => {
                 Algorithm::PerPiece
@@ -148,7 +149,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn rank(&self) -> usize {
-        self.hull.rank as usize
+        self.bounding_extent.rank as usize
     }
 
     /// Carries it out if a copy can, now. `false` leaves it for [`launch`].
@@ -176,7 +177,9 @@ impl<'a> Plan<'a> {
             Lent::Sink(into) => (Access::Read, Private::Sink(into)),
             source => (Access::Write, Private::Source(source.as_slice())),
         };
-        let Some(memory) = worker.memory.open(worker, self.hull, access)? else { return Ok(false) };
+        let Some(memory) = worker.memory.open(worker, self.bounding_extent, access)? else {
+            return Ok(false);
+        };
         let has_copied = self.normal.copy(memory.bytes(), &mut buffer);
         match access {
             Access::Read => worker.memory.fences.after_get(),
@@ -265,7 +268,7 @@ impl State {
 
     /// Puts a part of the stream in its places in the buffer of a get.
     fn unpack(&mut self, at: u64, data: &[u8], into: &mut [u8]) -> bool {
-        let Normal { local, total, .. } = &self.plan.normal;
+        let Normalised { local, total, .. } = &self.plan.normal;
         at.checked_add(data.len() as u64).is_some_and(|end| end <= *total)
             && local.exchange(
                 &mut self.landing_mark,
@@ -287,9 +290,13 @@ pub fn with_state<'w>(
 pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, plan: Plan<'static>) {
     let Some((_, state)) = with_state(worker, ticket) else { return };
     state.plan = plan;
-    if let Some(cursor) =
-        planner::prepare(worker, ticket, Transfer::plain(plan.hull), !plan.is_get, &SHAPE)
-    {
+    if let Some(cursor) = planner::prepare(
+        worker,
+        ticket,
+        Transfer::plain(plan.bounding_extent),
+        !plan.is_get,
+        &SHAPE,
+    ) {
         cursor.land = pipeline::land;
     }
     worker.count(plan.counter());

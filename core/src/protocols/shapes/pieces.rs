@@ -34,8 +34,8 @@ pub(super) fn open_child(
     let theirs = plan.normal.remote.row(&mut state.remote_mark, rest.clone());
     let ours = plan.normal.local.row(&mut state.local_mark, rest.clone());
     let len = theirs.len.min(if is_bounced { limits.medium as u64 } else { ours.len });
-    let transfer = Transfer::plain(plan.hull.part(theirs.offset, len));
-    // An only child names the whole hull itself.
+    let transfer = Transfer::plain(plan.bounding_extent.part(theirs.offset, len));
+    // An only child names the whole bounding extent itself.
     if len != plan.normal.total {
         clearance::obtain(worker, parent, peer)?;
     }

@@ -46,11 +46,11 @@ pub(super) fn send(
     let len = front + entries * form.entry_bytes() + data;
 
     let mut room = engine.wire.reserve(peer, Place::Retry, len)?;
-    let chunk = Chunk { ticket, target: plan.hull, offset: rest.start };
+    let chunk = Chunk { ticket, target: plan.bounding_extent, offset: rest.start };
     let mut frame = gather(room.bytes(), &[bytes_of(&chunk), bytes_of(&header)]);
     match remote {
-        Runs::Strided(lattice) if form == Form::Strided => {
-            frame = gather(frame, &[bytemuck::cast_slice(&lattice.dimensions)]);
+        Runs::Strided(descriptor) if form == Form::Strided => {
+            frame = gather(frame, &[bytemuck::cast_slice(&descriptor.dimensions)]);
         }
         _ => {
             let (list, behind) = frame.split_at_mut(entries * form.entry_bytes());
@@ -84,13 +84,14 @@ fn fit(
     is_get: bool,
 ) -> Header {
     let cut = |len: u64, room: usize| if is_get { len } else { len.min(room as u64) };
-    if let (Form::Strided, Runs::Strided(lattice)) = (form, remote) {
-        let entries = lattice.dimensions.len();
+    if let (Form::Strided, Runs::Strided(descriptor)) = (form, remote) {
+        let entries = descriptor.dimensions.len();
         let most = cut(part.end - part.start, room - entries * form.entry_bytes());
         // Whole runs, or else whole words, so that neither is torn.
-        let len = [lattice.len, 8].into_iter().map(|unit| most - most % unit).find(|&len| len != 0);
+        let len =
+            [descriptor.len, 8].into_iter().map(|unit| most - most % unit).find(|&len| len != 0);
         let (len, entries) = (len.unwrap_or(most) as u32, entries as u32);
-        return Header { len, entries, run: lattice.len, start: lattice.start };
+        return Header { len, entries, run: descriptor.len, start: descriptor.start };
     }
     let mut header = Header::default();
     for [_, whole] in remote.each(&mut mark, part) {

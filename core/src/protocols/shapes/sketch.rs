@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable, try_cast_slice, try_pod_read_unaligned};
 use tinyvec::ArrayVec;
 
 use crate::blocks::copy::{Private, SharedBytes};
-use crate::blocks::layout::{Bookmark, Dimension, Lattice, Runs};
+use crate::blocks::layout::{Bookmark, Dimension, Runs, StridedDescriptor};
 
 /// The tag's count.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,16 +45,16 @@ pub struct Sketch<'f> {
     form: Form,
     entries: &'f [u64],
     /// A copy of a strided one, as the frame is still in its sender's reach.
-    lattice: Option<Runs<'static>>,
+    descriptor: Option<Runs<'static>>,
     at: u64,
     /// What follows the layout.
     pub data: &'f [u8],
 }
 
-fn lattice(header: &Header, entries: &[u8]) -> Option<Runs<'static>> {
+fn descriptor(header: &Header, entries: &[u8]) -> Option<Runs<'static>> {
     let (mut dimensions, given) = (ArrayVec::new(), try_cast_slice::<_, Dimension>(entries).ok()?);
     (given.len() <= dimensions.capacity()).then(|| dimensions.extend_from_slice(given))?;
-    Some(Runs::Strided(Lattice { start: header.start, len: header.run, dimensions }))
+    Some(Runs::Strided(StridedDescriptor { start: header.start, len: header.run, dimensions }))
 }
 
 impl<'f> Sketch<'f> {
@@ -65,12 +65,13 @@ impl<'f> Sketch<'f> {
             try_pod_read_unaligned(bytes.split_off(..size_of::<Header>())?).ok()?;
         let entries =
             bytes.split_off(..(header.entries as usize).checked_mul(form.entry_bytes())?)?;
-        let lattice = if form == Form::Strided { Some(lattice(&header, entries)?) } else { None };
+        let descriptor =
+            if form == Form::Strided { Some(descriptor(&header, entries)?) } else { None };
         let entries = try_cast_slice(entries).ok()?;
-        let sketch = Self { header, form, entries, lattice, at, data: bytes };
+        let sketch = Self { header, form, entries, descriptor, at, data: bytes };
         let len = u64::from(header.len);
-        let is_sound = if let Some(lattice) = &sketch.lattice {
-            let all = lattice.statistics().ok()?;
+        let is_sound = if let Some(descriptor) = &sketch.descriptor {
+            let all = descriptor.statistics().ok()?;
             all.highest < room && at.checked_add(len)? <= all.total
         } else {
             let add = |total: u64, [offset, len]: [u64; 2]| {
@@ -94,8 +95,8 @@ impl<'f> Sketch<'f> {
 
     /// Copies between its runs in the target and `packed`, which is as long as they are.
     pub fn exchange(&self, target: SharedBytes<'_>, mut packed: Private<'_>) -> Option<()> {
-        if let Some(lattice) = &self.lattice {
-            return lattice
+        if let Some(descriptor) = &self.descriptor {
+            return descriptor
                 .exchange(&mut Bookmark::default(), self.at, target, packed)
                 .then_some(());
         }

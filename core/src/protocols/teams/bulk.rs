@@ -7,11 +7,11 @@ use core::ops::Range;
 
 use bytemuck::bytes_of;
 
-use super::call::{Buffer, Call, Pattern};
+use super::collective::{Collective, DataPlace, Pattern};
 use super::roster::Roster;
-use super::steps::{Part, Step, Steps};
+use super::rounds::{Rounds, Sequence, Stall};
+use super::steps::{Portion, Step, Steps};
 use super::tree::Tree;
-use super::waves::{Stall, Stamp, Waves};
 use super::{DATA, READY};
 use crate::blocks::storage::{Carver, Untouched};
 use crate::engine::Engine;
@@ -21,14 +21,14 @@ use crate::error::Error;
 
 /// The collective that is under way, and its team.
 #[derive(Clone, Copy)]
-pub struct Scene<'a, 's> {
-    pub call: &'a Call,
+pub struct Running<'a, 's> {
+    pub call: &'a Collective,
     pub roster: &'a Roster<'s>,
     pub tree: &'a Tree<'s>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct StepProgress {
     /// The number of the next step.
     next: usize,
     step: Step,
@@ -43,9 +43,9 @@ pub struct Bulk<'s> {
     work: Untouched<'s>,
     work_bytes: usize,
     /// A bit for each rank of the job that has asked for data, and has yet to be sent any.
-    askers: Untouched<'s>,
+    ready_peers: Untouched<'s>,
     root: usize,
-    progress: Option<Progress>,
+    progress: Option<StepProgress>,
 }
 
 impl<'s> Bulk<'s> {
@@ -55,8 +55,8 @@ impl<'s> Bulk<'s> {
 
     pub fn carve(ranks: usize, work_bytes: usize, carver: &mut Carver<'s>) -> Option<Self> {
         let work = Untouched::carve(carver, work_bytes)?;
-        let askers = Untouched::carve(carver, ranks.div_ceil(8))?;
-        Some(Self { work, work_bytes, askers, ..Self::default() })
+        let ready_peers = Untouched::carve(carver, ranks.div_ceil(8))?;
+        Some(Self { work, work_bytes, ready_peers, ..Self::default() })
     }
 
     pub fn work(&mut self, len: usize) -> &mut [u8] {
@@ -69,9 +69,9 @@ impl<'s> Bulk<'s> {
     pub fn buffer<'m>(
         &'m mut self,
         records: &'m mut Records<'_>,
-        call: &Call,
+        call: &Collective,
     ) -> Option<&'m mut [u8]> {
-        memory(&mut self.work, records, call, &Part::Bytes(0..0))
+        memory(&mut self.work, records, call, &Portion::Bytes(0..0))
     }
 
     #[inline]
@@ -79,25 +79,25 @@ impl<'s> Bulk<'s> {
         self.progress.is_some()
     }
 
-    pub fn begin(&mut self, Scene { call, roster, .. }: Scene<'_, '_>) {
+    pub fn begin(&mut self, Running { call, roster, .. }: Running<'_, '_>) {
         if let Pattern::Broadcast { root } | Pattern::Combine { root: Some(root), .. } =
             call.pattern
         {
             self.root = roster.order().iter().position(|&rank| rank as usize == root).unwrap_or(0);
         }
-        self.progress = Some(Progress::default());
+        self.progress = Some(StepProgress::default());
     }
 
     pub fn stop(&mut self) {
         self.progress = None;
-        self.askers.front(self.askers.used().len()).fill(0);
+        self.ready_peers.front(self.ready_peers.used().len()).fill(0);
     }
 
-    pub fn note_asker(&mut self, rank: usize) {
-        self.askers.front(rank / 8 + 1)[rank / 8] |= 1 << (rank % 8);
+    pub fn note_ready(&mut self, rank: usize) {
+        self.ready_peers.front(rank / 8 + 1)[rank / 8] |= 1 << (rank % 8);
     }
 
-    fn steps<'a, 't>(&self, Scene { call, roster, tree }: Scene<'a, 't>) -> Steps<'a, 't> {
+    fn steps<'a, 't>(&self, Running { call, roster, tree }: Running<'a, 't>) -> Steps<'a, 't> {
         Steps { call, roster, tree, work: self.work_bytes, root: self.root }
     }
 
@@ -106,17 +106,17 @@ impl<'s> Bulk<'s> {
     pub fn advance(
         &mut self,
         engine: &mut Engine<'_>,
-        scene: Scene<'_, '_>,
-        waves: &Waves<'_>,
+        running: Running<'_, '_>,
+        rounds: &Rounds<'_>,
         frames: &mut usize,
     ) -> Result<(), Stall> {
-        let steps = self.steps(scene);
+        let steps = self.steps(running);
         loop {
-            self.exchange(engine, &steps, waves, frames)?;
+            self.exchange(engine, &steps, rounds, frames)?;
             let next = self.progress.take().map_or(0, |it| it.next);
             let Some(step) = steps.at(next) else { return Ok(()) };
             self.prepare(engine, &steps, &step);
-            self.progress = Some(Progress { next: next + 1, step, ..Progress::default() });
+            self.progress = Some(StepProgress { next: next + 1, step, ..StepProgress::default() });
         }
     }
 
@@ -129,9 +129,9 @@ impl<'s> Bulk<'s> {
     ) -> Option<()> {
         let buffer = engine.records.get(steps.call.ticket?)?.sink(0..steps.call.len)?;
         match step {
-            Step::Stage(part) | Step::Unstage(part) => {
-                let work = self.work.front(steps.len(part));
-                each_run(steps, part, 0, work.len(), |run, packed| match step {
+            Step::Stage(portion) | Step::Unstage(portion) => {
+                let work = self.work.front(steps.len(portion));
+                each_run(steps, portion, 0, work.len(), |run, packed| match step {
                     Step::Stage(_) => work[packed].copy_from_slice(&buffer[run]),
                     _ => buffer[run].copy_from_slice(&work[packed]),
                 });
@@ -156,10 +156,10 @@ impl<'s> Bulk<'s> {
         &mut self,
         engine: &mut Engine<'_>,
         steps: &Steps<'_, '_>,
-        waves: &Waves<'_>,
+        rounds: &Rounds<'_>,
         frames: &mut usize,
     ) -> Result<(), Stall> {
-        let Some(Progress {
+        let Some(StepProgress {
             step: Step::Move { send, receive, .. },
             sent,
             received,
@@ -173,31 +173,31 @@ impl<'s> Bulk<'s> {
         let stall = |peer, error| {
             if error == Error::WouldBlock { Stall::Full(peer) } else { Stall::Awaits(peer) }
         };
-        let (stamp, awaited) =
-            (waves.stamp(), receive.as_ref().filter(|it| *received < steps.len(&it.1)));
+        let (sequence, awaited) =
+            (rounds.sequence(), receive.as_ref().filter(|it| *received < steps.len(&it.1)));
         if let Some(&(peer, _)) = awaited.filter(|_| !*has_asked) {
             let asked =
-                engine.wire.send(peer, Place::Uncounted, waves.tag(READY), &[bytes_of(&stamp)]);
+                engine.wire.send(peer, Place::Uncounted, rounds.tag(READY), &[bytes_of(&sequence)]);
             asked.map_err(|error| stall(peer, error))?;
             *has_asked = true;
         }
         let medium = engine.shared.setup.limits.medium;
-        while let Some(&(peer, ref part)) = send.as_ref().filter(|it| *sent < steps.len(&it.1)) {
+        while let Some(&(peer, ref portion)) = send.as_ref().filter(|it| *sent < steps.len(&it.1)) {
             if !*may_send {
-                let (askers, bit) =
-                    (&mut self.askers.front(peer / 8 + 1)[peer / 8], 1 << (peer % 8));
-                (*may_send, *askers) = (*askers & bit != 0, *askers & !bit);
+                let (ready_peers, bit) =
+                    (&mut self.ready_peers.front(peer / 8 + 1)[peer / 8], 1 << (peer % 8));
+                (*may_send, *ready_peers) = (*ready_peers & bit != 0, *ready_peers & !bit);
             }
-            let from = memory(&mut self.work, &mut engine.records, steps.call, part);
+            let from = memory(&mut self.work, &mut engine.records, steps.call, portion);
             let from = from.filter(|_| *may_send).ok_or(Stall::Awaits(peer))?;
-            let len = (steps.len(part) - *sent).min(medium - medium % steps.element());
-            let room = engine.wire.reserve(peer, Place::Uncounted, size_of::<Stamp>() + len);
+            let len = (steps.len(portion) - *sent).min(medium - medium % steps.element());
+            let room = engine.wire.reserve(peer, Place::Uncounted, size_of::<Sequence>() + len);
             let mut room = room.map_err(|error| stall(peer, error))?;
-            room.write(0, bytes_of(&stamp));
-            each_run(steps, part, *sent, len, |run, packed| {
-                room.write(size_of::<Stamp>() + packed.start, &from[run])
+            room.write(0, bytes_of(&sequence));
+            each_run(steps, portion, *sent, len, |run, packed| {
+                room.write(size_of::<Sequence>() + packed.start, &from[run])
             });
-            room.commit(waves.tag(DATA), size_of::<Stamp>() + len);
+            room.commit(rounds.tag(DATA), size_of::<Sequence>() + len);
             (*sent, *frames) = (*sent + len, *frames + 1);
         }
         awaited.map_or(Ok(()), |&(peer, _)| Err(Stall::Awaits(peer)))
@@ -207,13 +207,13 @@ impl<'s> Bulk<'s> {
     pub fn land(
         &mut self,
         engine: &mut Engine<'_>,
-        scene: Scene<'_, '_>,
+        running: Running<'_, '_>,
         from: usize,
         data: &[u8],
     ) -> Option<()> {
-        let steps = self.steps(scene);
-        let Progress {
-            step: Step::Move { receive: Some((peer, part)), are_theirs_first, .. },
+        let steps = self.steps(running);
+        let StepProgress {
+            step: Step::Move { receive: Some((peer, portion)), are_theirs_first, .. },
             received,
             ..
         } = self.progress.as_mut()?
@@ -221,13 +221,13 @@ impl<'s> Bulk<'s> {
             return None;
         };
         if *peer != from
-            || data.len() > steps.len(part) - *received
+            || data.len() > steps.len(portion) - *received
             || !data.len().is_multiple_of(steps.element())
         {
             return None;
         }
-        if let Some(into) = memory(&mut self.work, &mut engine.records, steps.call, part) {
-            each_run(&steps, part, *received, data.len(), |run, packed| {
+        if let Some(into) = memory(&mut self.work, &mut engine.records, steps.call, portion) {
+            each_run(&steps, portion, *received, data.len(), |run, packed| {
                 match (steps.call.pattern, *are_theirs_first) {
                     (Pattern::Combine { combiner, .. }, Some(order)) => {
                         combiner.combine(&mut into[run], &data[packed], order);
@@ -246,14 +246,14 @@ impl<'s> Bulk<'s> {
 fn memory<'m>(
     work: &'m mut Untouched<'_>,
     records: &'m mut Records<'_>,
-    call: &Call,
-    part: &Part,
+    call: &Collective,
+    portion: &Portion,
 ) -> Option<&'m mut [u8]> {
-    match (part, call.buffer) {
-        (Part::Work(bytes), _) => Some(work.front(bytes.end)),
-        (_, Buffer::Work) => Some(work.front(call.len)),
-        (_, Buffer::Loan) => records.get(call.ticket?)?.sink(0..call.len),
-        (_, Buffer::Ballot) => None,
+    match (portion, call.buffer) {
+        (Portion::Work(bytes), _) => Some(work.front(bytes.end)),
+        (_, DataPlace::Work) => Some(work.front(call.len)),
+        (_, DataPlace::Loan) => records.get(call.ticket?)?.sink(0..call.len),
+        (_, DataPlace::Round) => None,
     }
 }
 
@@ -261,14 +261,14 @@ fn memory<'m>(
 /// among those bytes.
 fn each_run(
     steps: &Steps<'_, '_>,
-    part: &Part,
+    portion: &Portion,
     at: usize,
     len: usize,
     mut each: impl FnMut(Range<usize>, Range<usize>),
 ) {
     let mut done = 0;
     while done < len {
-        let run = steps.run(part, at + done);
+        let run = steps.run(portion, at + done);
         let next = len.min(done + run.len());
         each(run.start..run.start + (next - done), done..next);
         done = next;

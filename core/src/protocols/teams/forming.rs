@@ -5,9 +5,9 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
-use super::call::{Buffer, Call, Pattern};
-use super::roster::Applicant;
-use super::vote::{Objection, Purpose, Vote};
+use super::collective::{Collective, DataPlace, Pattern};
+use super::roster::SplitKey;
+use super::signature::{CollectiveKind, ErrorCode, Signature};
 use super::{Team, Teams};
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
@@ -16,18 +16,18 @@ use crate::error::{Limit, Result};
 /// What the members of the parent reduce, to agree on the new team's slot and identity.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Vacancy {
+pub struct SlotOffer {
     /// A bit for each slot that is free.
     slots: u64,
     last_identity: u64,
 }
 
-fn applicants<'t>(parent: &'t mut Team<'_>) -> &'t mut [Applicant] {
-    cast_slice_mut(parent.work(parent.roster.len() * size_of::<Applicant>()))
+fn split_keys<'t>(parent: &'t mut Team<'_>) -> &'t mut [SplitKey] {
+    cast_slice_mut(parent.work(parent.roster.len() * size_of::<SplitKey>()))
 }
 
 /// A heapsort, as the library's sort takes over 3 KiB of flash.
-fn sort(all: &mut [Applicant]) {
+fn sort(all: &mut [SplitKey]) {
     for step in (0..all.len() + all.len() / 2).rev() {
         // The first steps build the heap. Each of the others moves its top to the end.
         let (mut at, end) = (step.saturating_sub(all.len()), step.min(all.len()));
@@ -45,27 +45,33 @@ fn sort(all: &mut [Applicant]) {
 
 impl Teams<'_> {
     /// Returns the all-gather of the split keys. The parent must be idle.
-    pub fn apply(
+    pub fn start_split(
         &mut self,
         parent: usize,
-        purpose: Purpose,
+        collective_kind: CollectiveKind,
         colour: Option<u32>,
         key: i32,
-    ) -> Call {
+    ) -> Collective {
         let (colour, rank) =
             (colour.map_or(0, |it| u64::from(it) + 1), self.slots[parent].roster.rank);
-        let all = applicants(&mut self.slots[parent]);
-        all[rank] = Applicant { colour, key, rank: rank as u32 };
-        Call {
-            buffer: Buffer::Work,
-            ..Call::with_data(purpose, Pattern::Gather, size_of_val(all), size_of::<Applicant>(), 0)
+        let all = split_keys(&mut self.slots[parent]);
+        all[rank] = SplitKey { colour, key, rank: rank as u32 };
+        Collective {
+            buffer: DataPlace::Work,
+            ..Collective::with_data(
+                collective_kind,
+                Pattern::Gather,
+                size_of_val(all),
+                size_of::<SplitKey>(),
+                0,
+            )
         }
     }
 
     /// After the all-gather: sorts the split keys, and returns the range of those in this rank's
     /// new team.
-    pub fn shortlist(&mut self, parent: usize) -> Range<usize> {
-        let (own, all) = (self.slots[parent].roster.rank, applicants(&mut self.slots[parent]));
+    pub fn select_group(&mut self, parent: usize) -> Range<usize> {
+        let (own, all) = (self.slots[parent].roster.rank, split_keys(&mut self.slots[parent]));
         let colour = all[own].colour;
         sort(all);
         let end = all.partition_point(|it| it.colour <= colour);
@@ -74,45 +80,45 @@ impl Teams<'_> {
 
     /// Returns the reduction that agrees on a slot, and this rank's data for it. With a `list`, the
     /// new team has to have exactly those members.
-    pub fn propose(
+    pub fn propose_slot(
         &mut self,
         parent: usize,
         chosen: Range<usize>,
         list: Option<&[usize]>,
-    ) -> (Call, Vacancy) {
+    ) -> (Collective, SlotOffer) {
         self.slots
             .iter_mut()
             .filter(|it| it.is_abandoned && !it.is_busy())
             .for_each(Team::dissolve);
-        let mut vote = Vote::new(Purpose::Seat, [0; 2]);
+        let mut signature = Signature::new(CollectiveKind::AgreeOnSlot, [0; 2]);
         let (own, ranks) = (self.slots[parent].roster.rank, self.slots[parent].roster.len());
         let members =
-            applicants(&mut self.slots[parent])[chosen.clone()].iter().map(|it| it.rank as usize);
+            split_keys(&mut self.slots[parent])[chosen.clone()].iter().map(|it| it.rank as usize);
         if members.clone().any(|rank| rank >= ranks)
             || members.clone().filter(|&rank| rank == own).count()
                 != usize::from(!chosen.is_empty())
             || list.is_some_and(|list| !members.eq(list.iter().copied()))
         {
-            vote.object(Objection::Mismatch, 0);
+            signature.raise(ErrorCode::Mismatch, 0);
         }
         let is_free = |&slot: &usize| chosen.is_empty() || self.get(slot).is_none();
         let slots = (1..self.slots.len()).filter(is_free).fold(0, |bits, slot| bits | 1 << slot);
-        let combiner = Combiner::new(|own: Vacancy, theirs: Vacancy| Vacancy {
+        let combiner = Combiner::new(|own: SlotOffer, theirs: SlotOffer| SlotOffer {
             slots: own.slots & theirs.slots,
             last_identity: own.last_identity.max(theirs.last_identity),
         });
-        let pattern = Pattern::Combine { combiner, element: size_of::<Vacancy>(), root: None };
-        let vacancy = Vacancy { slots, last_identity: self.last_identity.into() };
-        (Call::new(vote, pattern, size_of::<Vacancy>()), vacancy)
+        let pattern = Pattern::Combine { combiner, element: size_of::<SlotOffer>(), root: None };
+        let offer = SlotOffer { slots, last_identity: self.last_identity.into() };
+        (Collective::new(signature, pattern, size_of::<SlotOffer>()), offer)
     }
 
     /// After the agreement: forms this rank's new team, if the rank has one, and returns its slot.
-    pub fn seat(
+    pub fn form_team(
         &mut self,
         engine: &Engine<'_>,
         parent: usize,
         chosen: Range<usize>,
-        agreed: Vacancy,
+        agreed: SlotOffer,
     ) -> Result<Option<usize>> {
         let (slot, full) =
             (agreed.slots.trailing_zeros() as usize, Limit::Teams.exhausted(self.slots.len()));
@@ -126,14 +132,14 @@ impl Teams<'_> {
         }
         let [parent, team] = self.slots.get_disjoint_mut([parent, slot]).map_err(|_| full)?;
         for at in chosen.clone() {
-            let rank = applicants(parent)[at].rank as usize;
-            applicants(parent)[at].rank = parent.roster.members()[rank];
+            let rank = split_keys(parent)[at].rank as usize;
+            split_keys(parent)[at].rank = parent.roster.members()[rank];
         }
         team.form(
             self.hosts,
             engine.rank(),
             self.last_identity,
-            &mut applicants(parent)[chosen].iter().map(|it| it.rank as usize),
+            &mut split_keys(parent)[chosen].iter().map(|it| it.rank as usize),
         );
         Ok(Some(slot))
     }

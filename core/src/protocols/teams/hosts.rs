@@ -18,7 +18,7 @@ pub struct Location {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Seat {
+struct Placement {
     host: u16,
     place: u16,
     /// The highest place on the host.
@@ -26,13 +26,13 @@ struct Seat {
 }
 
 pub struct Hosts<'s> {
-    seats: &'s [Seat],
+    placements: &'s [Placement],
     pub count: usize,
 }
 
 impl<'s> Hosts<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Self>(1) + room_for::<Seat>(setup.ranks)
+        room_for::<Self>(1) + room_for::<Placement>(setup.ranks)
     }
 
     /// Without neighbours, each rank has a host to itself.
@@ -41,29 +41,29 @@ impl<'s> Hosts<'s> {
         neighbours: Option<&dyn Neighbours>,
         carver: &mut Carver<'s>,
     ) -> Option<&'s Self> {
-        let (seats, mut hosts): (&mut [Seat], usize) = (carver.table(ranks)?, 0);
+        let (placements, mut hosts): (&mut [Placement], usize) = (carver.table(ranks)?, 0);
         let first = |rank: usize| neighbours.map_or(rank, |all| all.first_on_host(rank).min(rank));
         for rank in 0..ranks {
             if first(rank) == rank {
-                (seats[rank].host, hosts) = (hosts as u16, hosts + 1);
+                (placements[rank].host, hosts) = (hosts as u16, hosts + 1);
             } else {
-                let first = &mut seats[first(rank)];
+                let first = &mut placements[first(rank)];
                 first.last_place += 1;
-                seats[rank] = Seat { place: first.last_place, ..*first };
+                placements[rank] = Placement { place: first.last_place, ..*first };
             }
         }
         for rank in 0..ranks {
-            seats[rank].last_place = seats[first(rank)].last_place;
+            placements[rank].last_place = placements[first(rank)].last_place;
         }
-        Some(carver.place(Self { seats, count: hosts })?)
+        Some(carver.place(Self { placements, count: hosts })?)
     }
 
     pub fn host_of(&self, rank: usize) -> usize {
-        self.seats[rank].host.into()
+        self.placements[rank].host.into()
     }
 
     pub fn locate(&self, rank: usize) -> Option<Location> {
-        let Seat { host, place, last_place, .. } = *self.seats.get(rank)?;
+        let Placement { host, place, last_place, .. } = *self.placements.get(rank)?;
         Some(Location {
             host: host.into(),
             place: place.into(),

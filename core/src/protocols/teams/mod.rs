@@ -1,28 +1,28 @@
 //! Teams and their collectives.
 //!
-//! Every collective begins with a *round*, which combines a [`Vote`] from every member and gives
+//! Every collective begins with a *round*, which combines a [`Signature`] from every member and gives
 //! all of them the result. A round's route is the same whatever the collective, so ranks that
 //! disagree hear of it. Small data travels in the round's messages, and larger data follows the
 //! round in *bulk*.
 
 mod bulk;
-mod call;
+mod collective;
+mod fast_path;
 mod forming;
 mod hosts;
-mod roll_call;
 mod roster;
-mod sprint;
+mod rounds;
+mod signature;
 mod steps;
 mod team;
+mod termination;
 mod tree;
-mod vote;
-mod waves;
 
-pub use self::call::{Buffer, Call, Pattern};
+pub use self::collective::{Collective, DataPlace, Pattern};
 pub use self::hosts::{Hosts, Location};
-use self::roll_call::RollCall;
+pub use self::signature::{CollectiveKind, ErrorCode, Signature};
 pub use self::team::Team;
-pub use self::vote::{Objection, Purpose, Vote};
+use self::termination::Termination;
 use super::{Bytes, Part, Protocol};
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::Engine;
@@ -73,7 +73,7 @@ pub const PROTOCOL: u8 = 2;
 
 // The tag's number is the team's slot, which is the same on all of its members.
 /// A round's header, and the data that travels with it.
-const VOTE: u8 = 0;
+const ROUND: u8 = 0;
 /// A sequence number, and the rank to blame: the sender sends nothing more, from that round on.
 const BROKEN: u8 = 1;
 /// A sequence number: the sender has come to the step in which it takes the receiver's next data.
@@ -81,9 +81,9 @@ const READY: u8 = 2;
 /// A sequence number, and the next bytes of a step's data.
 const DATA: u8 = 3;
 /// The number of a probe, in the survivors' termination detection.
-const CALL: u8 = 4;
+const PROBE: u8 = 4;
 /// The number of the probe that is answered, and what the sender has begun and ended.
-const ANSWER: u8 = 5;
+const REPORT: u8 = 5;
 
 /// The slot of the team of all ranks.
 pub const WORLD: usize = 0;
@@ -95,7 +95,7 @@ pub struct Teams<'s> {
     busy: u64,
     /// The highest identity of any team that this rank has helped to form.
     last_identity: u32,
-    pub roll_call: RollCall,
+    pub termination: Termination,
 }
 
 impl<'s> Teams<'s> {
@@ -109,14 +109,14 @@ impl<'s> Teams<'s> {
         for (slot, team) in slots.iter_mut().enumerate() {
             *team = Team::carve(setup, slot, carver)?;
         }
-        let era = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
-        slots[WORLD].form(hosts, engine.rank(), era.unwrap_or(0), &mut (0..engine.ranks));
+        let restart_epoch = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
+        slots[WORLD].form(hosts, engine.rank(), restart_epoch.unwrap_or(0), &mut (0..engine.ranks));
         carver.place(Self {
             hosts,
             slots,
             busy: 0,
             last_identity: 0,
-            roll_call: RollCall::default(),
+            termination: Termination::default(),
         })
     }
 
@@ -131,19 +131,21 @@ impl<'s> Teams<'s> {
     }
 
     /// The highest epoch of any rank.
-    pub fn era(&self) -> u32 {
+    pub fn restart_epoch(&self) -> u32 {
         self.slots[WORLD].identity()
     }
 
     /// The slot of the team that has the collective `ticket` in flight. Without a ticket, of the
     /// first team that has any.
     pub fn first_busy(&self, ticket: Option<Ticket>) -> Option<usize> {
-        self.slots.iter().position(|team| ticket.map_or(!team.is_idle(), |it| team.has_call(it)))
+        self.slots
+            .iter()
+            .position(|team| ticket.map_or(!team.is_idle(), |it| team.has_collective(it)))
     }
 
     /// Queues a collective.
     #[inline]
-    pub fn start(&mut self, engine: &mut Engine<'_>, slot: usize, call: &Call) -> Result<()> {
+    pub fn start(&mut self, engine: &mut Engine<'_>, slot: usize, call: &Collective) -> Result<()> {
         self.slots[slot].queue(call)?;
         leave_on_panic(engine.shared, || self.advance(engine, slot));
         Ok(())
@@ -158,9 +160,9 @@ impl<'s> Teams<'s> {
 
     #[inline]
     pub fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
-        if matches!(frame.tag.kind(), CALL | ANSWER) && frame.from < engine.ranks {
+        if matches!(frame.tag.kind(), PROBE | REPORT) && frame.from < engine.ranks {
             return self
-                .roll_call
+                .termination
                 .accept(frame)
                 .map_or(Outcome::Corrupt, |()| Outcome::DoneUncounted);
         }
@@ -195,11 +197,11 @@ impl<'s> Teams<'s> {
     /// the rank was in.
     pub fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize) {
         let epoch = engine.presence(rank).epoch;
-        if epoch > self.era() {
-            self.slots[WORLD].begin_era(engine, rank, epoch);
+        if epoch > self.restart_epoch() {
+            self.slots[WORLD].begin_restart_epoch(engine, rank, epoch);
         }
         if !engine.is_gone(rank) {
-            self.slots[WORLD + 1..].iter_mut().for_each(|team| team.outlive(rank));
+            self.slots[WORLD + 1..].iter_mut().for_each(|team| team.note_restart(rank));
         }
         self.poll(engine);
     }

@@ -109,7 +109,7 @@ impl<'s> Roster<'s> {
 /// A member's colour and key in a split. The fields are in the order in which they sort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Applicant {
+pub(super) struct SplitKey {
     /// The colour plus one, or zero for a member that stays out.
     pub colour: u64,
     pub key: i32,

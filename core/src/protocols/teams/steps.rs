@@ -10,7 +10,7 @@
 
 use core::ops::Range;
 
-use super::call::{Call, Pattern};
+use super::collective::{Collective, Pattern};
 use super::roster::Roster;
 use super::tree::{Edge, Hop, Tree};
 
@@ -19,7 +19,7 @@ const SMALL_BLOCK: usize = 256;
 
 /// Some of a collective's bytes, in the order in which they travel.
 #[derive(Clone)]
-pub enum Part {
+pub enum Portion {
     /// Bytes of the work area. The other variants are of the collective's buffer.
     Work(Range<usize>),
     Bytes(Range<usize>),
@@ -30,16 +30,16 @@ pub enum Part {
 }
 
 /// A portion, and the rank of the job that it goes to or comes from.
-pub type Leg = Option<(usize, Part)>;
+pub type Leg = Option<(usize, Portion)>;
 
 #[derive(Clone, Default)]
 pub enum Step {
     #[default]
     Nothing,
     /// Copies a portion to the front of the work area.
-    Stage(Part),
+    Stage(Portion),
     /// Copies a portion back from the front of the work area.
-    Unstage(Part),
+    Unstage(Portion),
     /// Swaps each block after this member's own with the one that is as far before it.
     Reflect,
     /// Sends and receives. What arrives replaces the portion, unless `are_theirs_first` says which
@@ -48,7 +48,7 @@ pub enum Step {
 }
 
 pub struct Steps<'a, 's> {
-    pub call: &'a Call,
+    pub call: &'a Collective,
     pub roster: &'a Roster<'s>,
     pub tree: &'a Tree<'s>,
     /// The bytes of the work area.
@@ -67,11 +67,11 @@ impl Steps<'_, '_> {
         if let Pattern::Combine { element, .. } = self.call.pattern { element } else { 1 }
     }
 
-    pub fn len(&self, part: &Part) -> usize {
-        match *part {
-            Part::Work(ref bytes) | Part::Bytes(ref bytes) => bytes.len(),
-            Part::Positions(ref positions) => positions.len() * self.block(),
-            Part::Bit(bit) => {
+    pub fn len(&self, portion: &Portion) -> usize {
+        match *portion {
+            Portion::Work(ref bytes) | Portion::Bytes(ref bytes) => bytes.len(),
+            Portion::Positions(ref positions) => positions.len() * self.block(),
+            Portion::Bit(bit) => {
                 let (ranks, run) = (self.roster.len(), 1 << bit);
                 (ranks / (2 * run) * run + (ranks % (2 * run)).saturating_sub(run)) * self.block()
             }
@@ -80,12 +80,14 @@ impl Steps<'_, '_> {
 
     /// Where byte `at` of a portion is in its memory, with the portion's bytes that follow it
     /// there.
-    pub fn run(&self, part: &Part, at: usize) -> Range<usize> {
+    pub fn run(&self, portion: &Portion, at: usize) -> Range<usize> {
         let block = self.block();
-        let rank = match *part {
-            Part::Work(ref bytes) | Part::Bytes(ref bytes) => return bytes.start + at..bytes.end,
-            Part::Positions(ref all) => self.roster.order()[all.start + at / block] as usize,
-            Part::Bit(bit) => {
+        let rank = match *portion {
+            Portion::Work(ref bytes) | Portion::Bytes(ref bytes) => {
+                return bytes.start + at..bytes.end;
+            }
+            Portion::Positions(ref all) => self.roster.order()[all.start + at / block] as usize,
+            Portion::Bit(bit) => {
                 let (number, run) = (at / block, 1 << bit);
                 (self.roster.rank + number / run * 2 * run + run + number % run) % self.roster.len()
             }
@@ -96,21 +98,22 @@ impl Steps<'_, '_> {
     /// The step at `index`, or `None` past the last.
     pub fn at(&self, index: usize) -> Option<Step> {
         match self.call.pattern {
-            Pattern::Meet => None,
+            Pattern::Barrier => None,
             Pattern::Gather => self.tree.hop(index).map(|hop| self.gather(hop)),
             Pattern::Exchange => self.exchange(index),
-            Pattern::Broadcast { .. } | Pattern::Combine { .. } => self.in_rounds(index),
+            Pattern::Broadcast { .. } | Pattern::Combine { .. } => self.in_chunks(index),
         }
     }
 
     fn gather(&self, hop: Hop<'_>) -> Step {
-        let leg = |edge: &Edge, all: &Range<usize>| Some((edge.peer, Part::Positions(all.clone())));
+        let leg =
+            |edge: &Edge, all: &Range<usize>| Some((edge.peer, Portion::Positions(all.clone())));
         let (all, partners) = (0..self.roster.len(), self.tree.partners());
         let (send, receive) = match hop {
             Hop::FromChild(edge) => (None, leg(edge, &edge.theirs)),
             Hop::ToParent(edge) => (leg(edge, &edge.ours), None),
             Hop::FromParent(edge) => (None, leg(edge, &all)),
-            Hop::Core(level) => match partners.get(level) {
+            Hop::Butterfly(level) => match partners.get(level) {
                 Some(edge) => (leg(edge, &edge.ours), leg(edge, &edge.theirs)),
                 None => (None, None),
             },
@@ -121,27 +124,36 @@ impl Steps<'_, '_> {
 
     /// The step of a broadcast or a reduction, which go in chunks. A chunk is what the work area
     /// holds, which is also about what stays in the cache.
-    fn in_rounds(&self, index: usize) -> Option<Step> {
+    fn in_chunks(&self, index: usize) -> Option<Step> {
         let (each, len) = (self.tree.hops() + 2, self.work - self.work % self.element());
         let start = (index / each).checked_mul(len).filter(|&start| start < self.call.len)?;
-        let round = start..start + len.min(self.call.len - start);
+        let chunk = start..start + len.min(self.call.len - start);
         // With one root, the others' buffers stay as they are.
         let is_staged = matches!(self.call.pattern, Pattern::Combine { root: Some(_), .. });
-        let part = |elements: Range<usize>| {
+        let portion = |elements: Range<usize>| {
             let [from, to] = [elements.start, elements.end].map(|at| at * self.element());
-            if is_staged { Part::Work(from..to) } else { Part::Bytes(start + from..start + to) }
+            if is_staged {
+                Portion::Work(from..to)
+            } else {
+                Portion::Bytes(start + from..start + to)
+            }
         };
         Some(match (index % each).checked_sub(1).map(|index| self.tree.hop(index)) {
-            Some(Some(hop)) => self.spread(hop, round.len() / self.element(), part),
-            None if is_staged => Step::Stage(Part::Bytes(round)),
+            Some(Some(hop)) => self.spread(hop, chunk.len() / self.element(), portion),
+            None if is_staged => Step::Stage(Portion::Bytes(chunk)),
             _ if is_staged && self.root == self.roster.position => {
-                Step::Unstage(Part::Bytes(round))
+                Step::Unstage(Portion::Bytes(chunk))
             }
             _ => Step::Nothing,
         })
     }
 
-    fn spread(&self, hop: Hop<'_>, elements: usize, part: impl Fn(Range<usize>) -> Part) -> Step {
+    fn spread(
+        &self,
+        hop: Hop<'_>,
+        elements: usize,
+        portion: impl Fn(Range<usize>) -> Portion,
+    ) -> Step {
         let (has_source, has_sink) = match self.call.pattern {
             Pattern::Combine { root, .. } => (false, root.is_some()),
             _ => (true, false),
@@ -152,8 +164,9 @@ impl Steps<'_, '_> {
             true => !has_source,
             false => !has_sink,
         };
-        let leg =
-            |edge: &Edge, is_needed: bool, elements| is_needed.then(|| (edge.peer, part(elements)));
+        let leg = |edge: &Edge, is_needed: bool, elements| {
+            is_needed.then(|| (edge.peer, portion(elements)))
+        };
         let order = |edge: &Edge| (!has_source).then_some(edge.are_theirs_first());
         let (all, partners) = (0..elements, self.tree.partners());
         let (send, receive, are_theirs_first) = match hop {
@@ -161,7 +174,7 @@ impl Steps<'_, '_> {
             Hop::ToParent(edge) => (leg(edge, brings(&edge.ours), all), None, None),
             Hop::FromParent(edge) => (None, leg(edge, lacks(&edge.ours), all), None),
             Hop::ToChild(edge) => (leg(edge, lacks(&edge.theirs), all), None, None),
-            Hop::Core(step) => {
+            Hop::Butterfly(step) => {
                 let level = step.min(2 * partners.len() - 1 - step);
                 let (edge, [ours, theirs]) =
                     (&partners[level], halves(&partners[..=level], elements));
@@ -187,11 +200,11 @@ impl Steps<'_, '_> {
         let (own, ranks, block) = (self.roster.rank, self.roster.len(), self.block());
         let member = |rank: usize| self.roster.members()[rank % ranks] as usize;
         let (number, bits) = (index / 2, ranks.next_power_of_two().ilog2() as usize);
-        let (to, from, part) = if block <= SMALL_BLOCK && ranks / 2 * block <= self.work {
+        let (to, from, portion) = if block <= SMALL_BLOCK && ranks / 2 * block <= self.work {
             if number >= bits {
                 return (index == 2 * bits).then_some(Step::Reflect);
             }
-            (own + (1 << number), own + ranks - (1 << number), Part::Bit(number as u32))
+            (own + (1 << number), own + ranks - (1 << number), Portion::Bit(number as u32))
         } else {
             let pieces = block.div_ceil(self.work);
             let (turn, skip) = (number / pieces, number % pieces * self.work);
@@ -199,13 +212,13 @@ impl Steps<'_, '_> {
             if turn >= ranks || other == own {
                 return (turn < ranks).then_some(Step::Nothing);
             }
-            (other, other, Part::Bytes(other * block + skip..other * block + skip + len))
+            (other, other, Portion::Bytes(other * block + skip..other * block + skip + len))
         };
         if index.is_multiple_of(2) {
-            return Some(Step::Stage(part));
+            return Some(Step::Stage(portion));
         }
-        let send = Some((member(to), Part::Work(0..self.len(&part))));
-        Some(Step::Move { send, receive: Some((member(from), part)), are_theirs_first: None })
+        let send = Some((member(to), Portion::Work(0..self.len(&portion))));
+        Some(Step::Move { send, receive: Some((member(from), portion)), are_theirs_first: None })
     }
 }
 

@@ -7,14 +7,14 @@
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 use heapless::Deque;
 
-use super::bulk::{Bulk, Scene};
-use super::call::{Buffer, Call, Pattern};
+use super::bulk::{Bulk, Running};
+use super::collective::{Collective, DataPlace, Pattern};
 use super::hosts::Hosts;
-use super::roster::{Applicant, Roster};
+use super::roster::{Roster, SplitKey};
+use super::rounds::{Rounds, Sequence, Stall};
+use super::signature::{CollectiveKind, ErrorCode};
 use super::tree::Tree;
-use super::vote::{Objection, Purpose};
-use super::waves::{Stall, Stamp, Waves};
-use super::{BROKEN, DATA, READY, VOTE, sprint};
+use super::{BROKEN, DATA, READY, ROUND, fast_path};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
@@ -30,22 +30,22 @@ use crate::protocol_set::Protocols;
 /// The most collectives that can be started on a team and not complete.
 const MAX_IN_FLIGHT: usize = 8;
 /// The least room for data in a round message, which is enough for the runtime's own collectives.
-const LEAST_BALLOT: usize = 16;
+const LEAST_ROUND_DATA: usize = 16;
 /// The most data in a round message. Past this, working each element out once is worth the bulk's
 /// further steps.
-const LARGEST_BALLOT: usize = 8 << 10;
+const MOST_ROUND_DATA: usize = 8 << 10;
 
-/// From the round `stamp` on, a member sends nothing more, because of the rank `blamed`.
+/// From the round `sequence` on, a member sends nothing more, because of the rank `blamed`.
 #[derive(Clone, Copy)]
-struct Breach {
-    stamp: Stamp,
+struct Break {
+    sequence: Sequence,
     blamed: usize,
 }
 
-impl Breach {
-    fn reaches(&self, stamp: Stamp) -> bool {
-        self.stamp.identity == stamp.identity
-            && stamp.wave.wrapping_sub(self.stamp.wave) as i32 >= 0
+impl Break {
+    fn reaches(&self, sequence: Sequence) -> bool {
+        self.sequence.identity == sequence.identity
+            && sequence.round.wrapping_sub(self.sequence.round) as i32 >= 0
     }
 }
 
@@ -53,10 +53,10 @@ impl Breach {
 pub struct Team<'s> {
     pub roster: Roster<'s>,
     tree: Tree<'s>,
-    waves: Waves<'s>,
+    rounds: Rounds<'s>,
     bulk: Bulk<'s>,
-    calls: Deque<Call, MAX_IN_FLIGHT>,
-    ended_by_last_wave: Option<u32>,
+    calls: Deque<Collective, MAX_IN_FLIGHT>,
+    ended_by_last_round: Option<u32>,
     /// Times a stalled `quiesce`. The rounds of a `quiesce` keep its caller busy, so that caller's
     /// own wait never looks long.
     quiesce_stall: StallTimer,
@@ -64,9 +64,9 @@ pub struct Team<'s> {
     /// The rank that the oldest collective last had to wait for.
     pub awaited: usize,
     /// The earliest break that another member has told of.
-    heard: Option<Breach>,
+    heard: Option<Break>,
     heard_from: usize,
-    broken: Option<Breach>,
+    broken: Option<Break>,
     /// How many neighbours, or with `informs_all` members, have yet to hear that this member broke.
     uninformed: usize,
     informs_all: bool,
@@ -89,28 +89,28 @@ const fn divide_scratch(setup: &Setup) -> [usize; 2] {
     }
     let (half, medium) = (setup.limits.scratch / 2, setup.limits.medium);
     let each = half / (2 * Tree::most_edges(setup.ranks) + 1);
-    let least_work = clamp(setup.ranks * size_of::<Applicant>(), medium, usize::MAX);
+    let least_work = clamp(setup.ranks * size_of::<SplitKey>(), medium, usize::MAX);
     [
-        clamp(each, LEAST_BALLOT, clamp(medium, 0, LARGEST_BALLOT)),
+        clamp(each, LEAST_ROUND_DATA, clamp(medium, 0, MOST_ROUND_DATA)),
         clamp(half, least_work, usize::MAX),
     ]
 }
 
 impl<'s> Team<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        let (ranks, [ballot, work]) = (setup.ranks, divide_scratch(setup));
+        let (ranks, [round_data, work]) = (setup.ranks, divide_scratch(setup));
         Roster::room_for(ranks)
             + Tree::room_for(ranks)
-            + Waves::room_for(Tree::most_edges(ranks), ballot)
+            + Rounds::room_for(Tree::most_edges(ranks), round_data)
             + Bulk::room_for(ranks, work)
     }
 
     pub fn carve(setup: &Setup, slot: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        let (ranks, [ballot, work]) = (setup.ranks, divide_scratch(setup));
+        let (ranks, [round_data, work]) = (setup.ranks, divide_scratch(setup));
         Some(Self {
             roster: Roster::carve(ranks, carver)?,
             tree: Tree::carve(ranks, carver)?,
-            waves: Waves::carve(slot, Tree::most_edges(ranks), ballot, carver)?,
+            rounds: Rounds::carve(slot, Tree::most_edges(ranks), round_data, carver)?,
             bulk: Bulk::carve(ranks, work, carver)?,
             ..Self::default()
         })
@@ -134,19 +134,19 @@ impl<'s> Team<'s> {
     pub fn dissolve(&mut self) {
         self.is_abandoned = false;
         self.roster.clear();
-        self.waves.forget_neighbours();
+        self.rounds.forget_neighbours();
         self.restart(self.identity().saturating_add(1));
     }
 
     fn restart(&mut self, identity: u32) {
-        self.waves.restart(identity);
+        self.rounds.restart(identity);
         self.bulk.stop();
         (self.broken, self.uninformed) = (None, 0);
     }
 
     #[inline]
     pub fn identity(&self) -> u32 {
-        self.waves.stamp().identity
+        self.rounds.sequence().identity
     }
 
     /// Whether every collective that was started has ended.
@@ -160,7 +160,7 @@ impl<'s> Team<'s> {
         !self.is_idle() || self.uninformed != 0
     }
 
-    pub(super) fn has_call(&self, ticket: Ticket) -> bool {
+    pub(super) fn has_collective(&self, ticket: Ticket) -> bool {
         self.calls.iter().any(|call| call.ticket == Some(ticket))
     }
 
@@ -179,70 +179,77 @@ impl<'s> Team<'s> {
 
     /// Whether a collective's data travels in its round.
     #[inline]
-    pub fn is_small(&self, call: &Call) -> bool {
-        is_small(&self.waves, call)
+    pub fn is_small(&self, call: &Collective) -> bool {
+        is_small(&self.rounds, call)
     }
 
     /// Puts the data of a small collective in the round message of a team that is idle.
     #[inline]
-    pub fn load(&mut self, call: &Call, data: &[u8]) {
-        load(&mut self.waves, &self.roster, call, data);
+    pub fn load(&mut self, call: &Collective, data: &[u8]) {
+        load(&mut self.rounds, &self.roster, call, data);
     }
 
     /// Gives the result of a small collective that has just succeeded.
     #[inline]
-    pub fn unload(&mut self, call: &Call, into: &mut [u8]) {
-        unload(&mut self.waves, &self.roster, call, into);
+    pub fn unload(&mut self, call: &Collective, into: &mut [u8]) {
+        unload(&mut self.rounds, &self.roster, call, into);
     }
 
     /// Runs a blocking collective on a team that is idle, if that can be done at once. If not, the
     /// call has to be queued next.
     #[inline(always)]
-    pub fn sprint(&mut self, engine: &mut Engine<'_>, call: &Call) -> Option<Result<()>> {
+    pub fn try_fast_path(
+        &mut self,
+        engine: &mut Engine<'_>,
+        call: &Collective,
+    ) -> Option<Result<()>> {
         if !FAST_PATHS
-            || call.buffer != Buffer::Ballot
-            || call.vote.counts_activity()
+            || call.buffer != DataPlace::Round
+            || call.signature.counts_activity()
             || self.broken.is_some()
         {
             return None;
         }
         if call.len == 0 {
-            self.waves.set_data(&[]);
+            self.rounds.set_data(&[]);
         }
         let has_ended = leave_on_panic(engine.shared, || {
-            sprint::run(engine, &mut self.waves, &self.tree, call)
+            fast_path::run(engine, &mut self.rounds, &self.tree, call)
         });
-        has_ended.then(|| self.waves.outcome(&engine.shared.setup.limits, call.len))
+        has_ended.then(|| self.rounds.outcome(&engine.shared.setup.limits, call.len))
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, call: &Call) -> Result<()> {
+    pub(super) fn queue(&mut self, call: &Collective) -> Result<()> {
         self.calls.push_back(*call).map_err(|_| Limit::Collectives.exhausted(MAX_IN_FLIGHT))
     }
 
     /// Takes a frame for this team. Returns `None` if the frame is corrupt.
     #[inline]
     pub(super) fn accept(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Option<()> {
-        let (stamp, rest) = frame.bytes.split_at_checked(size_of::<Stamp>())?;
-        let stamp: Stamp = try_pod_read_unaligned(stamp).ok()?;
-        let call =
-            self.calls.front().filter(|_| stamp == self.waves.stamp() && self.broken.is_none());
+        let (sequence, rest) = frame.bytes.split_at_checked(size_of::<Sequence>())?;
+        let sequence: Sequence = try_pod_read_unaligned(sequence).ok()?;
+        let call = self
+            .calls
+            .front()
+            .filter(|_| sequence == self.rounds.sequence() && self.broken.is_none());
         match (frame.tag.kind(), call) {
-            _ if stamp.identity < self.identity() => {}
-            (VOTE, _) => self.waves.accept(frame.from, frame.bytes)?,
+            _ if sequence.identity < self.identity() => {}
+            (ROUND, _) => self.rounds.accept(frame.from, frame.bytes)?,
             // The frame is about a team that was never formed here, and may have had this identity.
             (BROKEN, _) if self.roster.len() != 0 && self.roster.rank_of(frame.from).is_none() => {}
             (BROKEN, _) => {
                 let blamed = try_pod_read_unaligned::<u32>(rest).ok()? as usize;
-                let is_known = |it: Breach| it.stamp.identity > stamp.identity || it.reaches(stamp);
+                let is_known =
+                    |it: Break| it.sequence.identity > sequence.identity || it.reaches(sequence);
                 if !self.heard.is_some_and(is_known) {
-                    (self.heard, self.heard_from) = (Some(Breach { stamp, blamed }), frame.from);
+                    (self.heard, self.heard_from) = (Some(Break { sequence, blamed }), frame.from);
                 }
             }
-            (READY, Some(_)) => self.bulk.note_asker(frame.from),
+            (READY, Some(_)) => self.bulk.note_ready(frame.from),
             (DATA, Some(call)) => {
-                let scene = Scene { call, roster: &self.roster, tree: &self.tree };
-                self.bulk.land(engine, scene, frame.from, rest)?;
+                let running = Running { call, roster: &self.roster, tree: &self.tree };
+                self.bulk.land(engine, running, frame.from, rest)?;
             }
             (READY | DATA, None) => {}
             _ => return None,
@@ -258,11 +265,11 @@ impl<'s> Team<'s> {
             let (partner, has_teams) = self.partner(engine);
             if has_teams == Some(false) {
                 let lack = Error::PeerLacksProtocol { protocol: Protocols::TEAMS, rank: partner };
-                self.end_call(engine, Some(lack));
+                self.end_collective(engine, Some(lack));
             } else if let Some(rank) =
                 self.broken.map(|it| it.blamed).or(engine.has_left.then(|| engine.rank()))
             {
-                self.end_call(engine, Some(engine.loss_of(rank)));
+                self.end_collective(engine, Some(engine.loss_of(rank)));
             } else if has_teams.is_none() && !engine.is_gone(partner) {
                 // A round message would end the link of an agent without teams. An agent with teams
                 // sends its own message first.
@@ -301,41 +308,41 @@ impl<'s> Team<'s> {
     #[inline]
     fn is_under_way(&self) -> bool {
         self.is_held
-            || self.waves.is_running()
+            || self.rounds.is_running()
             || self.bulk.is_running()
-            || self.ended_by_last_wave.is_some()
+            || self.ended_by_last_round.is_some()
     }
 
     /// Takes the oldest collective further. Returns `false` if the collective needs another round.
     #[inline]
     fn advance(&mut self, engine: &mut Engine<'_>, frames: &mut usize) -> Result<bool, Stall> {
-        let Self { calls, roster, tree, waves, bulk, .. } = self;
+        let Self { calls, roster, tree, rounds, bulk, .. } = self;
         let Some(call) = calls.front() else { return Ok(true) };
-        let (scene, is_small) = (Scene { call, roster, tree }, is_small(waves, call));
-        if call.buffer == Buffer::Loan && bulk.buffer(&mut engine.records, call).is_none() {
+        let (running, is_small) = (Running { call, roster, tree }, is_small(rounds, call));
+        if call.buffer == DataPlace::Loan && bulk.buffer(&mut engine.records, call).is_none() {
             self.give_up(engine);
             return Ok(true);
         }
         if !bulk.is_running() {
-            if !waves.is_running() {
-                waves.begin(&call.vote);
+            if !rounds.is_running() {
+                rounds.begin(&call.signature);
                 match bulk.buffer(&mut engine.records, call) {
-                    Some(data) => load(waves, roster, call, if is_small { data } else { &[] }),
-                    None if call.vote.counts_activity() => report_activity(engine, waves),
-                    None if call.len == 0 => waves.set_data(&[]),
+                    Some(data) => load(rounds, roster, call, if is_small { data } else { &[] }),
+                    None if call.signature.counts_activity() => report_activity(engine, rounds),
+                    None if call.len == 0 => rounds.set_data(&[]),
                     None => {}
                 }
             }
-            waves.advance(engine, tree, call.combiner())?;
+            rounds.advance(engine, tree, call.combiner())?;
             let len = if is_small { call.len } else { 0 };
-            if let Err(error) = waves.outcome(&engine.shared.setup.limits, len) {
-                self.end_call(engine, Some(error));
+            if let Err(error) = rounds.outcome(&engine.shared.setup.limits, len) {
+                self.end_collective(engine, Some(error));
                 return Ok(true);
             }
-            if call.vote.counts_activity() {
+            if call.signature.counts_activity() {
                 let [begun, ended]: [u32; 2] =
-                    try_pod_read_unaligned(waves.data()).unwrap_or_default();
-                let before = self.ended_by_last_wave.replace(ended);
+                    try_pod_read_unaligned(rounds.data()).unwrap_or_default();
+                let before = self.ended_by_last_round.replace(ended);
                 if before != Some(begun) {
                     if before != Some(ended) {
                         self.quiesce_stall = StallTimer::Stopped;
@@ -346,15 +353,15 @@ impl<'s> Team<'s> {
                     return Ok(false);
                 }
             } else if !is_small {
-                bulk.begin(scene);
+                bulk.begin(running);
             } else if let Some(into) = bulk.buffer(&mut engine.records, call) {
-                unload(waves, roster, call, into);
+                unload(rounds, roster, call, into);
             }
         }
         if !is_small {
-            bulk.advance(engine, scene, waves, frames)?;
+            bulk.advance(engine, running, rounds, frames)?;
         }
-        self.end_call(engine, None);
+        self.end_collective(engine, None);
         Ok(true)
     }
 
@@ -365,7 +372,7 @@ impl<'s> Team<'s> {
         engine.has_pending_work |= matches!(stall, Stall::Full(_));
         self.awaited = peer;
         match self.heard {
-            Some(breach) if breach.reaches(self.waves.stamp()) => self.fail(engine, breach.blamed),
+            Some(known) if known.reaches(self.rounds.sequence()) => self.fail(engine, known.blamed),
             _ if engine.is_disconnected(peer) => self.fail(engine, peer),
             _ => return false,
         }
@@ -373,27 +380,27 @@ impl<'s> Team<'s> {
     }
 
     #[inline]
-    fn end_call(&mut self, engine: &mut Engine<'_>, error: Option<Error>) {
-        (self.last_error, self.ended_by_last_wave, self.is_held) = (error, None, false);
-        if let Some(Call { ticket: Some(ticket), .. }) = self.calls.pop_front() {
+    fn end_collective(&mut self, engine: &mut Engine<'_>, error: Option<Error>) {
+        (self.last_error, self.ended_by_last_round, self.is_held) = (error, None, false);
+        if let Some(Collective { ticket: Some(ticket), .. }) = self.calls.pop_front() {
             engine.complete(ticket, self.last_outcome());
         }
     }
 
     #[cold]
     pub(super) fn break_off(&mut self, blamed: usize) {
-        let (mut stamp, has_begun) =
-            (self.waves.stamp(), self.waves.is_running() || self.bulk.is_running());
-        stamp.wave = stamp.wave.wrapping_add((!has_begun).into());
+        let (mut sequence, has_begun) =
+            (self.rounds.sequence(), self.rounds.is_running() || self.bulk.is_running());
+        sequence.round = sequence.round.wrapping_add((!has_begun).into());
         if self.broken.is_none() {
             // Only in an all-to-all does anyone wait for a member that is not its neighbour.
             self.informs_all =
-                matches!(self.calls.front(), Some(Call { pattern: Pattern::Exchange, .. }));
+                matches!(self.calls.front(), Some(Collective { pattern: Pattern::Exchange, .. }));
             self.uninformed =
                 if self.informs_all { self.roster.len() } else { self.tree.edges().len() };
-            self.broken = Some(Breach { stamp, blamed });
+            self.broken = Some(Break { sequence, blamed });
         }
-        self.waves.stop();
+        self.rounds.stop();
         self.bulk.stop();
     }
 
@@ -406,8 +413,8 @@ impl<'s> Team<'s> {
     #[cold]
     fn fail(&mut self, engine: &mut Engine<'_>, blamed: usize) {
         self.break_off(blamed);
-        while let Some(Breach { blamed, .. }) = self.broken.filter(|_| !self.is_idle()) {
-            self.end_call(engine, Some(engine.loss_of(blamed)));
+        while let Some(Break { blamed, .. }) = self.broken.filter(|_| !self.is_idle()) {
+            self.end_collective(engine, Some(engine.loss_of(blamed)));
         }
     }
 
@@ -415,14 +422,14 @@ impl<'s> Team<'s> {
     /// poll, so a member may get the frame twice.
     #[cold]
     fn tell_of_breaking(&mut self, engine: &mut Engine<'_>) {
-        let Some(Breach { stamp, blamed }) = self.broken else { return };
-        let (tag, blamed) = (self.waves.tag(BROKEN), blamed as u32);
+        let Some(Break { sequence, blamed }) = self.broken else { return };
+        let (tag, blamed) = (self.rounds.tag(BROKEN), blamed as u32);
         for at in (0..core::mem::take(&mut self.uninformed)).rev() {
             let peer = match self.informs_all {
                 true => self.roster.members()[at] as usize,
                 false => self.tree.edges()[at].peer,
             };
-            let parts = [bytes_of(&stamp), bytes_of(&blamed)];
+            let parts = [bytes_of(&sequence), bytes_of(&blamed)];
             if peer != engine.rank()
                 && engine.wire.send(peer, Place::Uncounted, tag, &parts) == Err(Error::WouldBlock)
             {
@@ -431,19 +438,24 @@ impl<'s> Team<'s> {
         }
     }
 
-    /// Starts the world's next generation, after `rank` has restarted. Collectives that were under
-    /// way fail.
-    pub(super) fn begin_era(&mut self, engine: &mut Engine<'_>, rank: usize, era: u32) {
+    /// Starts the world's next restart epoch, after `rank` has restarted. Collectives that were
+    /// under way fail.
+    pub(super) fn begin_restart_epoch(
+        &mut self,
+        engine: &mut Engine<'_>,
+        rank: usize,
+        restart_epoch: u32,
+    ) {
         let has_begun = self.is_under_way();
         while has_begun && !self.is_idle() {
-            self.end_call(engine, Some(Error::PeerLost { rank }));
+            self.end_collective(engine, Some(Error::PeerLost { rank }));
         }
-        self.restart(era);
+        self.restart(restart_epoch);
     }
 
     /// Breaks a team other than the world, if the restarted `rank` was in it. No frame is sent, as
     /// each member hears of the restart by itself.
-    pub(super) fn outlive(&mut self, rank: usize) {
+    pub(super) fn note_restart(&mut self, rank: usize) {
         if self.roster.rank_of(rank).is_some() {
             self.break_off(rank);
             self.uninformed = 0;
@@ -452,33 +464,33 @@ impl<'s> Team<'s> {
 }
 
 #[inline]
-fn is_small(waves: &Waves<'_>, call: &Call) -> bool {
-    call.len == 0 || (call.len <= waves.room() && !matches!(call.pattern, Pattern::Exchange))
+fn is_small(rounds: &Rounds<'_>, call: &Collective) -> bool {
+    call.len == 0 || (call.len <= rounds.room() && !matches!(call.pattern, Pattern::Exchange))
 }
 
 #[inline]
-fn load(waves: &mut Waves<'_>, roster: &Roster<'_>, call: &Call, data: &[u8]) {
+fn load(rounds: &mut Rounds<'_>, roster: &Roster<'_>, call: &Collective, data: &[u8]) {
     let has_data = !matches!(call.pattern, Pattern::Broadcast { root } if root != roster.rank);
-    waves.set_data(if has_data { data } else { &[] });
+    rounds.set_data(if has_data { data } else { &[] });
     if let Pattern::Gather = call.pattern {
         let block = data.len() / roster.len();
-        waves.data()[..roster.rank * block].fill(0);
-        waves.data()[(roster.rank + 1) * block..].fill(0);
+        rounds.data()[..roster.rank * block].fill(0);
+        rounds.data()[(roster.rank + 1) * block..].fill(0);
     }
 }
 
 #[inline]
-fn unload(waves: &mut Waves<'_>, roster: &Roster<'_>, call: &Call, into: &mut [u8]) {
+fn unload(rounds: &mut Rounds<'_>, roster: &Roster<'_>, call: &Collective, into: &mut [u8]) {
     if !matches!(call.pattern, Pattern::Combine { root: Some(root), .. } if root != roster.rank) {
-        crate::blocks::gather::gather(into, &[waves.data()]);
+        crate::blocks::gather::gather(into, &[rounds.data()]);
     }
 }
 
 /// Puts this rank's activity in its round message, as a round of `quiesce` or `finish` starts.
-fn report_activity(engine: &Engine<'_>, waves: &mut Waves<'_>) {
+fn report_activity(engine: &Engine<'_>, rounds: &mut Rounds<'_>) {
     let (begun, ended) = engine.shared.activity();
-    waves.set_data(bytes_of(&[begun, ended]));
-    if waves.vote().is_for(Purpose::Finish) && engine.shared.has_unread_mail() {
-        waves.vote().object(Objection::ContextNotOpen, engine.rank());
+    rounds.set_data(bytes_of(&[begun, ended]));
+    if rounds.signature().is_for(CollectiveKind::Finish) && engine.shared.has_unread_mail() {
+        rounds.signature().raise(ErrorCode::ContextNotOpen, engine.rank());
     }
 }

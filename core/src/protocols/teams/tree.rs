@@ -35,7 +35,7 @@ pub enum Hop<'t> {
     ToParent(&'t Edge),
     FromParent(&'t Edge),
     /// The number of a step in the butterfly, which has two steps for each partner.
-    Core(usize),
+    Butterfly(usize),
     ToChild(&'t Edge),
 }
 
@@ -132,7 +132,7 @@ impl<'s> Tree<'s> {
         };
         match index.checked_sub(2 * others.len()) {
             Some(index) => children.iter().rev().nth(index).map(Hop::ToChild),
-            None if !self.has_parent => Some(Hop::Core(index)),
+            None if !self.has_parent => Some(Hop::Butterfly(index)),
             None if index == 0 => Some(Hop::ToParent(&others[0])),
             None => Some(Hop::FromParent(&others[0])),
         }

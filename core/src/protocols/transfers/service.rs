@@ -56,7 +56,7 @@ fn serve(
     match kind {
         PUT => part(rest.len() as u64)?.write(rest),
         SIGNAL => {
-            // The data before it was not refused. A context is in one visit at a time.
+            // The data before it was not refused. A context protects one exposure at a time.
             drop(opened);
             let flag: Flag = try_pod_read_unaligned(rest).map_err(|_| Refusal::OutOfBounds)?;
             let word = admit(worker, flag.word, Access::Write)?;

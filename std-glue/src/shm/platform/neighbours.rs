@@ -8,11 +8,12 @@ use standpipe_core::port::{Neighbours, Platform, Reach};
 
 use super::{LinuxPlatform, RankKind};
 
-// SAFETY: `FileLayout` gives each rank's board pages of its own, which every rank maps. Ranks that
-// are threads have one address space, and a thread that ends clears its hazard pointer.
+// SAFETY: `FileLayout` gives each rank's registration table pages of its own, which every rank
+// maps. Ranks that are threads have one address space, and a thread that ends clears its hazard
+// pointer.
 unsafe impl Neighbours for LinuxPlatform {
-    fn board(&self, rank: usize) -> Option<NonNull<u8>> {
-        (!self.is_remote(rank)).then(|| self.mapping.at(self.layout.board(rank)))
+    fn registration_table(&self, rank: usize) -> Option<NonNull<u8>> {
+        (!self.is_remote(rank)).then(|| self.mapping.at(self.layout.registration_table(rank)))
     }
 
     fn first_on_host(&self, rank: usize) -> usize {

@@ -24,7 +24,8 @@ fn a_forgotten_contexts_transfers_keep_their_buffers_for_ever() {
     assert_eq!(Arc::strong_count(&data), 3);
 }
 
-/// Rank 1 never polls. A copy that has missed the news of the loss is held up by the board.
+/// Rank 1 never polls. A copy that has missed the news of the loss is held up by the registration
+/// table.
 #[test]
 fn a_job_that_ends_closes_its_forgotten_exposures_to_a_thread_that_is_copying() {
     let (data, copying) = (Arc::<[u8]>::from(noise(1 << 20)), Barrier::new(2));

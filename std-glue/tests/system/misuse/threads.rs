@@ -44,7 +44,8 @@ fn these_can_be_shared() {
     assert_send_and_sync!([true, true], SharedContext<Cell<u8>>);
 }
 
-/// A context has one guard for its copies, so not even its `&self` methods may run side by side.
+/// A context has one hazard pointer for its copies, so not even its `&self` methods may run side by
+/// side.
 #[test]
 fn these_have_one_thread_at_a_time() {
     assert_send_and_sync!([true, false], Context<()>, ContextGuard<()>, Outbox, Token);

@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
+use super::signature::{ErrorCode, Signature};
 use super::tree::{Edge, Hop, Tree};
-use super::vote::{Objection, Vote};
-use super::{PROTOCOL, VOTE};
+use super::{PROTOCOL, ROUND};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::Combiner;
 use crate::blocks::gather::gather;
@@ -18,30 +18,30 @@ use crate::error::Error;
 /// A sequence number: which round of which team a frame belongs to.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Stamp {
+pub struct Sequence {
     /// The team's identity, which grows with each team that has the slot. The world's is the
     /// highest epoch of any rank.
     pub identity: u32,
     /// Counts from one, so a zeroed sequence number is for no round.
-    pub wave: u32,
+    pub round: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Ballot {
-    stamp: Stamp,
-    vote: Vote,
+struct RoundHeader {
+    sequence: Sequence,
+    signature: Signature,
 }
 
 /// A round's header with its data.
 #[derive(Default)]
-struct Paper<'s> {
-    ballot: Ballot,
+struct RoundMessage<'s> {
+    header: RoundHeader,
     len: usize,
     data: Untouched<'s>,
 }
 
-impl Paper<'_> {
+impl RoundMessage<'_> {
     #[inline]
     fn data(&mut self) -> &mut [u8] {
         self.data.front(self.len)
@@ -62,7 +62,7 @@ impl Paper<'_> {
 struct Inbox<'s> {
     /// The neighbour, whose first message can come before the team is formed here.
     peer: Option<usize>,
-    papers: [Paper<'s>; 2],
+    messages: [RoundMessage<'s>; 2],
 }
 
 /// Why a collective can go no further now.
@@ -75,10 +75,10 @@ pub enum Stall {
 }
 
 #[derive(Default)]
-pub struct Waves<'s> {
+pub struct Rounds<'s> {
     slot: u16,
     /// The latest round, with the signatures and the data that have been combined so far.
-    own: Paper<'s>,
+    own: RoundMessage<'s>,
     /// The next hop, during a round.
     hop: Option<usize>,
     inboxes: &'s mut [Inbox<'s>],
@@ -88,7 +88,7 @@ pub struct Waves<'s> {
     pub looks: usize,
 }
 
-impl<'s> Waves<'s> {
+impl<'s> Rounds<'s> {
     pub const fn room_for(edges: usize, room: usize) -> usize {
         room_for::<Inbox<'_>>(edges) + (2 * edges + 1) * Untouched::room_for(room)
     }
@@ -96,8 +96,9 @@ impl<'s> Waves<'s> {
     pub fn carve(slot: usize, edges: usize, room: usize, carver: &mut Carver<'s>) -> Option<Self> {
         let mut all =
             Self { slot: slot as u16, inboxes: carver.table(edges)?, room, ..Self::default() };
-        for paper in all.inboxes.iter_mut().flat_map(|it| &mut it.papers).chain([&mut all.own]) {
-            paper.data = Untouched::carve(carver, room)?;
+        for message in all.inboxes.iter_mut().flat_map(|it| &mut it.messages).chain([&mut all.own])
+        {
+            message.data = Untouched::carve(carver, room)?;
         }
         Some(all)
     }
@@ -108,8 +109,8 @@ impl<'s> Waves<'s> {
     }
 
     #[inline]
-    pub fn stamp(&self) -> Stamp {
-        self.own.ballot.stamp
+    pub fn sequence(&self) -> Sequence {
+        self.own.header.sequence
     }
 
     #[inline]
@@ -119,7 +120,7 @@ impl<'s> Waves<'s> {
 
     /// Starts counting again, under a new identity.
     pub fn restart(&mut self, identity: u32) {
-        (self.own.ballot.stamp, self.hop) = (Stamp { identity, wave: 0 }, None);
+        (self.own.header.sequence, self.hop) = (Sequence { identity, round: 0 }, None);
     }
 
     pub fn forget_neighbours(&mut self) {
@@ -137,8 +138,8 @@ impl<'s> Waves<'s> {
 
     /// This rank's signature as a round begins, and every rank's combined once the round has ended.
     #[inline]
-    pub fn vote(&mut self) -> &mut Vote {
-        &mut self.own.ballot.vote
+    pub fn signature(&mut self) -> &mut Signature {
+        &mut self.own.header.signature
     }
 
     /// This rank's data as a round begins, and the result once the round has ended.
@@ -147,16 +148,16 @@ impl<'s> Waves<'s> {
         self.own.data()
     }
 
-    /// Sets this rank's data, which must fit [`Waves::room`].
+    /// Sets this rank's data, which must fit [`Rounds::room`].
     #[inline]
     pub fn set_data(&mut self, data: &[u8]) {
         self.own.set_data(data);
     }
 
     #[inline]
-    pub fn begin(&mut self, vote: &Vote) {
-        let Ballot { stamp, vote: own } = &mut self.own.ballot;
-        (self.hop, stamp.wave, *own) = (Some(0), stamp.wave.wrapping_add(1), *vote);
+    pub fn begin(&mut self, signature: &Signature) {
+        let RoundHeader { sequence, signature: own } = &mut self.own.header;
+        (self.hop, sequence.round, *own) = (Some(0), sequence.round.wrapping_add(1), *signature);
     }
 
     /// Takes every hop that is possible now. `Ok` means that the round has ended.
@@ -171,15 +172,15 @@ impl<'s> Waves<'s> {
             && let Some(hop) = tree.hop(index)
         {
             match hop {
-                Hop::Core(step) if step % 2 == 0 => {
+                Hop::Butterfly(step) if step % 2 == 0 => {
                     self.send(engine, &tree.partners()[step / 2])?
                 }
-                Hop::Core(step) => self.merge(&tree.partners()[step / 2], combiner)?,
+                Hop::Butterfly(step) => self.merge(&tree.partners()[step / 2], combiner)?,
                 Hop::FromChild(edge) => self.merge(edge, combiner)?,
                 Hop::ToParent(edge) | Hop::ToChild(edge) => self.send(engine, edge)?,
                 Hop::FromParent(edge) => {
-                    let theirs = arrived(self.inboxes, self.own.ballot.stamp, edge)?;
-                    self.own.ballot = theirs.ballot;
+                    let theirs = arrived(self.inboxes, self.own.header.sequence, edge)?;
+                    self.own.header = theirs.header;
                     self.own.set_data(theirs.data());
                 }
             }
@@ -192,7 +193,7 @@ impl<'s> Waves<'s> {
     /// How a round has ended, whose result should have `len` bytes.
     #[inline]
     pub fn outcome(&self, limits: &Limits, len: usize) -> Result<(), Error> {
-        match self.own.ballot.vote.objection(limits) {
+        match self.own.header.signature.error(limits) {
             Some(error) => Err(error),
             None if self.own.len != len => Err(Error::CollectiveMismatch),
             None => Ok(()),
@@ -202,14 +203,14 @@ impl<'s> Waves<'s> {
     /// Stores a neighbour's message for a round. Returns `None` if the message is malformed.
     #[inline(always)]
     pub fn accept(&mut self, from: usize, bytes: &[u8]) -> Option<()> {
-        let (ballot, data) = bytes.split_at_checked(size_of::<Ballot>())?;
-        let ballot: &Ballot =
-            bytemuck::try_from_bytes(ballot).ok().filter(|_| data.len() <= self.room)?;
+        let (header, data) = bytes.split_at_checked(size_of::<RoundHeader>())?;
+        let header: &RoundHeader =
+            bytemuck::try_from_bytes(header).ok().filter(|_| data.len() <= self.room)?;
         // Inboxes are taken in order, so a free inbox comes after all that have a peer.
         let inbox = self.inboxes.iter_mut().find(|it| it.peer.is_none_or(|peer| peer == from))?;
-        let paper = &mut inbox.papers[ballot.stamp.wave as usize % 2];
-        (inbox.peer, paper.ballot) = (Some(from), *ballot);
-        paper.set_data(data);
+        let message = &mut inbox.messages[header.sequence.round as usize % 2];
+        (inbox.peer, message.header) = (Some(from), *header);
+        message.set_data(data);
         Some(())
     }
 
@@ -217,9 +218,9 @@ impl<'s> Waves<'s> {
     /// is needed.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn send(&mut self, engine: &mut Engine<'_>, &Edge { peer, .. }: &Edge) -> Result<(), Stall> {
-        let (wire, tag, Paper { ballot, len, data }) =
-            (&mut engine.wire, self.tag(VOTE), &mut self.own);
-        let parts = [bytes_of(ballot), data.front(*len)];
+        let (wire, tag, RoundMessage { header, len, data }) =
+            (&mut engine.wire, self.tag(ROUND), &mut self.own);
+        let parts = [bytes_of(header), data.front(*len)];
         if (FAST_PATHS && wire.send_on_ring(peer, Place::Uncounted, tag, &parts))
             || !matches!(wire.send(peer, Place::Uncounted, tag, &parts), Err(Error::WouldBlock))
         {
@@ -230,11 +231,11 @@ impl<'s> Waves<'s> {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn merge(&mut self, edge: &Edge, combiner: Option<&Combiner>) -> Result<(), Stall> {
-        let (theirs, own) = (arrived(self.inboxes, self.own.ballot.stamp, edge)?, &mut self.own);
-        own.ballot.vote.merge(&theirs.ballot.vote);
+        let (theirs, own) = (arrived(self.inboxes, self.own.header.sequence, edge)?, &mut self.own);
+        own.header.signature.merge(&theirs.header.signature);
         match combiner {
-            _ if own.ballot.vote.has_objection() => {}
-            Some(_) if own.len != theirs.len => own.ballot.vote.object(Objection::Mismatch, 0),
+            _ if own.header.signature.has_error() => {}
+            Some(_) if own.len != theirs.len => own.header.signature.raise(ErrorCode::Mismatch, 0),
             // Both partners run the very same code, which decides even the bits of a NaN.
             Some(combiner) if edge.are_theirs_first() => {
                 combiner.combine(theirs.data(), own.data(), false);
@@ -251,10 +252,10 @@ impl<'s> Waves<'s> {
 #[inline]
 fn arrived<'i, 's>(
     inboxes: &'i mut [Inbox<'s>],
-    stamp: Stamp,
+    sequence: Sequence,
     edge: &Edge,
-) -> Result<&'i mut Paper<'s>, Stall> {
+) -> Result<&'i mut RoundMessage<'s>, Stall> {
     let inbox = inboxes.iter_mut().find(|inbox| inbox.peer == Some(edge.peer));
-    let paper = inbox.map(|inbox| &mut inbox.papers[stamp.wave as usize % 2]);
-    paper.filter(|paper| paper.ballot.stamp == stamp).ok_or(Stall::Awaits(edge.peer))
+    let message = inbox.map(|inbox| &mut inbox.messages[sequence.round as usize % 2]);
+    message.filter(|message| message.header.sequence == sequence).ok_or(Stall::Awaits(edge.peer))
 }

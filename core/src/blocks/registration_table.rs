@@ -42,13 +42,13 @@ impl Extent {
 /// The table's entry for one exposure. Only whoever has the entry's slot writes it.
 #[derive(Default)]
 #[repr(C)]
-pub struct Posting {
+pub struct RegistrationEntry {
     state: AtomicU32,
     /// The low and high halves of the start, then of the length.
     words: [AtomicU32; 4],
 }
 
-impl Posting {
+impl RegistrationEntry {
     /// Opens an entry that is closed and that no hazard pointer protects. Returns its new serial
     /// number.
     pub fn open(&self, Extent { start, len, access, .. }: Extent) -> u32 {
@@ -67,7 +67,7 @@ impl Posting {
     /// pointer.
     pub fn close(&self) {
         self.state.store(self.state.load(RELAXED) & !OPEN, RELAXED);
-        // Its partner is the fence in `Guard::enter`.
+        // Its partner is the fence in `HazardPointer::protect`.
         full_fence();
     }
 
@@ -91,46 +91,51 @@ impl Posting {
 /// Names the exposure that one context is accessing. Only that context writes the hazard pointer.
 #[derive(Default)]
 #[repr(C, align(64))]
-pub struct Guard(AtomicU32);
+pub struct HazardPointer(AtomicU32);
 
 /// Keeps an exposure's memory in place until this value is dropped.
-pub struct Visit<'s> {
-    guard: &'s Guard,
+pub struct Protected<'s> {
+    hazard: &'s HazardPointer,
     pub extent: Extent,
 }
 
-impl Guard {
+impl HazardPointer {
     /// Protects `entry`, whose `name` is not zero, if the entry is open with this serial number.
     /// The hazard pointer must not be protecting another entry.
     #[inline]
-    pub fn enter(&self, name: u32, posting: &Posting, serial: u32) -> Option<Visit<'_>> {
-        // Releases the previous access to `is_at`, which may never see the store that ended that
+    pub fn protect(
+        &self,
+        name: u32,
+        entry: &RegistrationEntry,
+        serial: u32,
+    ) -> Option<Protected<'_>> {
+        // Releases the previous access to `protects`, which may never see the store that ended that
         // access.
         self.0.store(name, RELEASE);
-        // Its partner is the fence in `Posting::close`.
+        // Its partner is the fence in `RegistrationEntry::close`.
         full_fence();
-        let visit = posting.read(serial).map(|extent| Visit { guard: self, extent });
-        if visit.is_none() {
-            self.leave();
+        let protected = entry.read(serial).map(|extent| Protected { hazard: self, extent });
+        if protected.is_none() {
+            self.clear();
         }
-        visit
+        protected
     }
 
     #[inline]
-    fn leave(&self) {
-        // Releases the protected accesses to the acquire in `is_at`.
+    fn clear(&self) {
+        // Releases the protected accesses to the acquire in `protects`.
         self.0.store(NOTHING, RELEASE);
     }
 
-    pub fn is_at(&self, name: u32) -> bool {
+    pub fn protects(&self, name: u32) -> bool {
         self.0.load(ACQUIRE) == name
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for Protected<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.guard.leave();
+        self.hazard.clear();
     }
 }
 

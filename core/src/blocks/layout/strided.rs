@@ -17,7 +17,7 @@ pub struct Dimension {
 }
 
 #[derive(Clone, Copy)]
-pub struct Lattice {
+pub struct StridedDescriptor {
     pub start: u64,
     /// The bytes in each run.
     pub len: u64,
@@ -25,7 +25,7 @@ pub struct Lattice {
     pub dimensions: ArrayVec<[Dimension; MAX_DIMENSIONS]>,
 }
 
-impl Lattice {
+impl StridedDescriptor {
     #[inline]
     pub fn run(start: u64, len: u64) -> Self {
         Self { start, len, dimensions: ArrayVec::new() }
@@ -87,14 +87,14 @@ impl Lattice {
 
 /// Folds dimensions into the runs, and merges neighbours, where that works for each of several
 /// descriptors that have the same counts.
-pub(super) fn simplify<const N: usize>(mut all: [&mut Lattice; N]) {
+pub(super) fn simplify<const N: usize>(mut all: [&mut StridedDescriptor; N]) {
     let mut at = 0;
     while at < all[0].dimensions.len() {
-        let inner = |it: &Lattice| match at.checked_sub(1) {
+        let inner = |it: &StridedDescriptor| match at.checked_sub(1) {
             Some(below) => it.dimensions[below],
             None => Dimension { count: it.len, stride: 1 },
         };
-        let follows_on = |it: &&mut Lattice| {
+        let follows_on = |it: &&mut StridedDescriptor| {
             let (Dimension { count, stride }, own) = (inner(it), it.dimensions[at]);
             own.count == 1 || stride.checked_mul(count as i64) == Some(own.stride)
         };
@@ -102,11 +102,11 @@ pub(super) fn simplify<const N: usize>(mut all: [&mut Lattice; N]) {
             at += 1;
             continue;
         }
-        for lattice in &mut all {
-            let count = lattice.dimensions.remove(at).count;
+        for descriptor in &mut all {
+            let count = descriptor.dimensions.remove(at).count;
             match at.checked_sub(1) {
-                Some(below) => lattice.dimensions[below].count *= count,
-                None => lattice.len *= count,
+                Some(below) => descriptor.dimensions[below].count *= count,
+                None => descriptor.len *= count,
             }
         }
     }

@@ -1,6 +1,6 @@
 //! One collective, as a rank has called it.
 
-use super::vote::{Purpose, Vote};
+use super::signature::{CollectiveKind, Signature};
 use crate::blocks::erased::Combiner;
 use crate::engine::operations::Ticket;
 
@@ -8,7 +8,7 @@ use crate::engine::operations::Ticket;
 #[derive(Clone, Copy)]
 pub enum Pattern {
     /// No data flows.
-    Meet,
+    Barrier,
     Broadcast {
         root: usize,
     },
@@ -26,9 +26,9 @@ pub enum Pattern {
 
 /// Where a collective's data is, and where its result goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Buffer {
+pub enum DataPlace {
     /// In the team's round message, to and from which a blocking call copies the data.
-    Ballot,
+    Round,
     /// In the team's work area.
     Work,
     /// In the loan of the collective's record.
@@ -36,26 +36,26 @@ pub enum Buffer {
 }
 
 #[derive(Clone, Copy)]
-pub struct Call {
-    pub vote: Vote,
+pub struct Collective {
+    pub signature: Signature,
     pub pattern: Pattern,
     /// The bytes in the collective's buffer.
     pub len: usize,
-    pub buffer: Buffer,
+    pub buffer: DataPlace,
     /// The record that is settled when the collective ends.
     pub ticket: Option<Ticket>,
 }
 
-impl Call {
+impl Collective {
     #[inline]
-    pub fn new(vote: Vote, pattern: Pattern, len: usize) -> Self {
-        Self { vote, pattern, len, buffer: Buffer::Ballot, ticket: None }
+    pub fn new(signature: Signature, pattern: Pattern, len: usize) -> Self {
+        Self { signature, pattern, len, buffer: DataPlace::Round, ticket: None }
     }
 
     /// A collective whose members have to agree on its size, root and element, and on `operator`.
     #[inline]
     pub fn with_data(
-        purpose: Purpose,
+        collective_kind: CollectiveKind,
         pattern: Pattern,
         len: usize,
         element: usize,
@@ -66,7 +66,7 @@ impl Call {
             _ => 0,
         };
         let details = (element as u64) << 32 | (root as u64) << 8 | u64::from(operator);
-        Self::new(Vote::new(purpose, [details, len as u64]), pattern, len)
+        Self::new(Signature::new(collective_kind, [details, len as u64]), pattern, len)
     }
 
     /// The function that combines two round messages' data. Without one, any member's data stands
@@ -84,11 +84,11 @@ impl Call {
     /// A collective without data of the user's. For `quiesce` and `finish`, the data is the counts
     /// of what has begun and ended.
     #[inline]
-    pub fn bare(vote: Vote) -> Self {
-        if !vote.counts_activity() {
-            return Self::new(vote, Pattern::Meet, 0);
+    pub fn bare(signature: Signature) -> Self {
+        if !signature.counts_activity() {
+            return Self::new(signature, Pattern::Barrier, 0);
         }
         let combiner = Combiner::new(u32::wrapping_add);
-        Self::new(vote, Pattern::Combine { combiner, element: 4, root: None }, 8)
+        Self::new(signature, Pattern::Combine { combiner, element: 4, root: None }, 8)
     }
 }

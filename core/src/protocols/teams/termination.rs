@@ -10,7 +10,7 @@ use core::ops::Range;
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 
-use super::{ANSWER, CALL, PROTOCOL};
+use super::{PROBE, PROTOCOL, REPORT};
 use crate::engine::Engine;
 use crate::engine::frame::{Frame, Tag};
 use crate::engine::ledger::Stage;
@@ -19,21 +19,21 @@ use crate::error::{Error, Result};
 use crate::transport::presence::Life;
 
 #[derive(Default)]
-pub struct RollCall {
+pub struct Termination {
     /// The coordinator and the probe that this rank has yet to answer. A higher coordinator has
     /// outlived a lower one.
     unanswered: Option<(usize, u32)>,
-    round: Round,
+    probe: Probe,
 }
 
 /// The coordinator's state of one probe.
 #[derive(Default)]
-struct Round {
+struct Probe {
     /// Probes are numbered from one.
     number: u32,
     /// How many ranks were lost when the probe began.
     lost: usize,
-    uncalled: Range<usize>,
+    unprobed: Range<usize>,
     /// How many reports have yet to come.
     missing: usize,
     begun: u32,
@@ -41,17 +41,17 @@ struct Round {
     ended_by_last: Option<u32>,
 }
 
-impl RollCall {
+impl Termination {
     /// Takes a probe or a report. Returns `None` if the frame is corrupt.
     pub(super) fn accept(&mut self, frame: &Frame<'_>) -> Option<()> {
-        let ([number, begun, ended], round): ([u32; 3], _) =
-            (try_pod_read_unaligned(frame.bytes).ok()?, &mut self.round);
-        if frame.tag.kind() == CALL {
+        let ([number, begun, ended], probe): ([u32; 3], _) =
+            (try_pod_read_unaligned(frame.bytes).ok()?, &mut self.probe);
+        if frame.tag.kind() == PROBE {
             self.unanswered = self.unanswered.max(Some((frame.from, number)));
-        } else if number == round.number {
-            round.missing = round.missing.checked_sub(1)?;
-            round.begun = round.begun.wrapping_add(begun);
-            round.ended = round.ended.wrapping_add(ended);
+        } else if number == probe.number {
+            probe.missing = probe.missing.checked_sub(1)?;
+            probe.begun = probe.begun.wrapping_add(begun);
+            probe.ended = probe.ended.wrapping_add(ended);
         }
         Some(())
     }
@@ -65,12 +65,12 @@ impl RollCall {
         // then shows as gone.
         let (fewest, most) = (open.map(|ledger| ledger.disconnections()))
             .fold((usize::MAX, 0), |(fewest, most), own| (fewest.min(own), most.max(own)));
-        let (mut lost, mut caller) = (0, rank);
+        let (mut lost, mut coordinator) = (0, rank);
         for other in 0..engine.ranks {
             match shared.platform.presence(other).life {
                 Life::Finished => return Some(Ok(())),
                 Life::Lost => lost += 1,
-                Life::Alive => caller = caller.min(other),
+                Life::Alive => coordinator = coordinator.min(other),
             }
         }
         let lost_endpoints = lost * shared.ledgers.len();
@@ -86,17 +86,17 @@ impl RollCall {
         if fewest < lost_endpoints {
             return None;
         }
-        if caller == rank {
-            return self.round.advance(engine, lost).then_some(Ok(()));
+        if coordinator == rank {
+            return self.probe.advance(engine, lost).then_some(Ok(()));
         }
         let (begun, ended) = shared.activity();
         self.unanswered
-            .take_if(|&mut (to, number)| send(engine, to, ANSWER, [number, begun, ended]));
+            .take_if(|&mut (to, number)| send(engine, to, REPORT, [number, begun, ended]));
         None
     }
 }
 
-impl Round {
+impl Probe {
     /// Sends and collects probes. Returns `true` once all work has run.
     fn advance(&mut self, engine: &mut Engine<'_>, lost: usize) -> bool {
         let counts = self.number != 0 && self.lost == lost;
@@ -108,17 +108,17 @@ impl Round {
             *self = Self {
                 number: self.number.wrapping_add(1),
                 lost,
-                uncalled: engine.rank() + 1..engine.ranks,
+                unprobed: engine.rank() + 1..engine.ranks,
                 missing: engine.ranks - lost - 1,
                 begun,
                 ended,
                 ended_by_last: counts.then_some(self.ended),
             };
         }
-        while !self.uncalled.is_empty()
-            && send(engine, self.uncalled.start, CALL, [self.number, 0, 0])
+        while !self.unprobed.is_empty()
+            && send(engine, self.unprobed.start, PROBE, [self.number, 0, 0])
         {
-            self.uncalled.start += 1;
+            self.unprobed.start += 1;
         }
         false
     }

@@ -7,10 +7,10 @@
 
 use bytemuck::try_pod_read_unaligned;
 
-use super::VOTE;
-use super::call::Call;
+use super::ROUND;
+use super::collective::Collective;
+use super::rounds::{Rounds, Stall};
 use super::tree::Tree;
-use super::waves::{Stall, Waves};
 use crate::engine::Engine;
 use crate::engine::frame::{Frame, Outcome};
 use crate::engine::receive::from_ring;
@@ -27,11 +27,11 @@ const TURN: u32 = 16;
 /// Takes the frame if it is a round message of this team. Returns `false` for any other frame,
 /// which stays in its lane.
 #[inline(always)]
-fn take_ballot(waves: &mut Waves<'_>, frame: &Frame<'_>) -> bool {
+fn take_message(rounds: &mut Rounds<'_>, frame: &Frame<'_>) -> bool {
     let identity = frame.bytes.get(..4).and_then(|it| try_pod_read_unaligned(it).ok());
-    frame.tag.0 == waves.tag(VOTE).0
-        && identity == Some(waves.stamp().identity)
-        && waves.accept(frame.from, frame.bytes).is_some()
+    frame.tag.0 == rounds.tag(ROUND).0
+        && identity == Some(rounds.sequence().identity)
+        && rounds.accept(frame.from, frame.bytes).is_some()
 }
 
 /// Returns `true` if the round has ended. If not, the round may have begun, and the collective has
@@ -39,19 +39,19 @@ fn take_ballot(waves: &mut Waves<'_>, frame: &Frame<'_>) -> bool {
 #[inline(always)]
 pub fn run(
     mut engine: &mut Engine<'_>,
-    waves: &mut Waves<'_>,
+    rounds: &mut Rounds<'_>,
     tree: &Tree<'_>,
-    call: &Call,
+    call: &Collective,
 ) -> bool {
     if !engine.is_undisturbed()
         || engine.shared.setup.crowded
-        || waves.stamp().wave.is_multiple_of(TURN)
+        || rounds.sequence().round.is_multiple_of(TURN)
     {
         return false;
     }
-    waves.begin(&call.vote);
+    rounds.begin(&call.signature);
     loop {
-        let peer = match waves.advance(engine, tree, call.combiner()) {
+        let peer = match rounds.advance(engine, tree, call.combiner()) {
             Ok(()) => return true,
             Err(Stall::Awaits(peer)) if engine.wire.has_ring_to(peer) => peer,
             Err(_) => return false,
@@ -59,7 +59,7 @@ pub fn run(
         // Fetches our next slot while we wait, and again afterwards if the neighbour's look has
         // taken its cache line.
         engine.wire.prefetch_request(peer);
-        if waves.looks > DISTANT {
+        if rounds.looks > DISTANT {
             // A look just before the message is written would cost its line two more trips.
             core::hint::spin_loop();
         }
@@ -70,7 +70,7 @@ pub fn run(
             1,
             #[inline(always)]
             |_, frame| {
-                has_met_other = !take_ballot(waves, frame);
+                has_met_other = !take_message(rounds, frame);
                 if has_met_other { Outcome::Again } else { Outcome::DoneUncounted }
             },
         ) == 0
@@ -81,6 +81,6 @@ pub fn run(
             }
         }
         engine.wire.prefetch_request(peer);
-        waves.looks = looks;
+        rounds.looks = looks;
     }
 }
