@@ -1,7 +1,7 @@
 //! The window transport, on its simulator. The conformance suite runs there too.
 
+mod agent;
 mod courier;
-
 mod direct;
 mod format;
 mod fuzz;
