@@ -26,11 +26,13 @@ const PREFETCH_AHEAD: u8 = 8;
 
 impl Geometry {
     /// The bytes of one direction between two endpoints.
+    #[inline(always)]
     pub const fn half_bytes(self) -> usize {
         4 * self.half_words()
     }
 
     #[doc(hidden)]
+    #[inline(always)]
     pub const fn half_words(self) -> usize {
         CONTROL_WORDS + 2 * self.lane_words()
     }

@@ -51,9 +51,10 @@ fn mark(position: u32) -> u32 {
 /// The sizes of a lane, on which both sides agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
-    slot_mask: u16,
+    slot_mask: u32,
+    /// In bytes: a power of two.
     area: u32,
-    payload: u32,
+    max_frame: u32,
 }
 
 impl Geometry {
@@ -68,8 +69,8 @@ impl Geometry {
         }
         // Credit held back stays under a quarter of the area, and a frame with its padding needs
         // at most two of the largest. So a drained lane has room for any frame.
-        let (area, payload) = (4 * payload as u32, payload as u32);
-        Some(Self { slot_mask: (slots - 1) as u16, area, payload })
+        let (area, max_frame) = (4 * payload as u32, (payload + FRAME_OVERHEAD) as u32);
+        Some(Self { slot_mask: slots as u32 - 1, area, max_frame })
     }
 
     /// The same, with an area of at least `bytes`: zero, or a power of two up to 64 MiB.
@@ -78,31 +79,23 @@ impl Geometry {
         if bytes.count_ones() > 1 || bytes > 1 << 26 {
             return None;
         }
-        let area = if bytes as u32 > self.area() { bytes as u32 } else { self.area };
+        let area = if bytes as u32 > self.area { bytes as u32 } else { self.area };
         Some(Self { area, ..self })
     }
 
     /// The longest frame.
-    #[inline]
+    #[inline(always)]
     pub const fn max_frame(self) -> usize {
-        self.payload as usize + FRAME_OVERHEAD
-    }
-
-    #[inline(always)]
-    const fn slot_mask(self) -> u32 {
-        self.slot_mask as u32
-    }
-
-    #[inline(always)]
-    const fn area(self) -> u32 {
-        self.area
+        self.max_frame as usize
     }
 
     #[doc(hidden)]
+    #[inline(always)]
     pub const fn lane_words(self) -> usize {
-        self.area_start() + self.area() as usize / 4
+        self.area_start() + self.area as usize / 4
     }
 
+    #[inline(always)]
     const fn area_start(self) -> usize {
         CONTROL_WORDS + (self.slot_mask as usize + 1) * LINE_WORDS
     }
@@ -147,14 +140,14 @@ impl End {
         unsafe { self.start.cast().as_ref() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot_start(&self) -> NonNull<Word> {
-        let index = CONTROL_WORDS + (self.slots & self.geometry.slot_mask()) as usize * LINE_WORDS;
+        let index = CONTROL_WORDS + (self.slots & self.geometry.slot_mask) as usize * LINE_WORDS;
         // SAFETY: the mask keeps the slot inside the lane.
         unsafe { self.start.add(index) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self) -> &[Word; INLINE] {
         // SAFETY: a slot starts with these words, which are only ever used as atomics.
         unsafe { self.slot_start().cast().as_ref() }
@@ -187,30 +180,23 @@ impl End {
     /// For the producer: whether there is a slot, and the area is free up to `area_end`.
     #[inline(always)]
     fn knows_of_room(&self, area_end: u32) -> bool {
-        self.knows_of_slot() && area_end.wrapping_sub(self.credited_area) <= self.geometry.area()
+        self.knows_of_slot() && area_end.wrapping_sub(self.credited_area) <= self.geometry.area
     }
 
     #[inline(always)]
     fn knows_of_slot(&self) -> bool {
-        self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask()
+        self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask
     }
 
     /// Where the next frame's payload is, if it has this length word.
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(always))]
+    #[inline(always)]
     fn payload(&self, length: u32) -> Option<Payload> {
         if length as usize <= INLINE_BYTES {
             // SAFETY: the payload is the rest of the slot.
             let start = unsafe { self.slot_start().add(INLINE) };
             return Some(Payload { start, len: length as usize, area_end: self.area });
         }
-        self.payload_in_area(length)
-    }
-
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
-    fn payload_in_area(&self, length: u32) -> Option<Payload> {
-        let (size, mut position) = (self.geometry.area(), self.area);
+        let (size, mut position) = (self.geometry.area, self.area);
         if length as usize > self.geometry.max_frame() {
             return None;
         }
@@ -283,7 +269,7 @@ impl Producer {
     #[inline]
     pub fn prefetch(&self, ahead: u32) {
         let end = End { slots: self.0.slots.wrapping_add(ahead), ..self.0 };
-        if end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask() {
+        if end.slots.wrapping_sub(end.credited_slots) <= end.geometry.slot_mask {
             prefetch::for_writing(end.slot_start());
         }
     }
@@ -316,7 +302,7 @@ impl Producer {
     #[inline(always)]
     pub fn clear(&self, mut written: impl FnMut(&Line)) {
         let mut end = End { slots: 0, ..self.0 };
-        while end.slots <= end.geometry.slot_mask() {
+        while end.slots <= end.geometry.slot_mask {
             // Relaxed: the caller publishes the cleared lane.
             end.slot()[MARK].store(0, RELAXED);
             written(end.slot_line());
@@ -353,14 +339,20 @@ impl Producer {
     #[inline(always)]
     pub fn has_sound_credit(&self) -> bool {
         let End { slots, area, credited_slots, credited_area, geometry, .. } = self.0;
-        slots.wrapping_sub(credited_slots) <= geometry.slot_mask() + 1
-            && area.wrapping_sub(credited_area) <= geometry.area()
+        slots.wrapping_sub(credited_slots) <= geometry.slot_mask + 1
+            && area.wrapping_sub(credited_area) <= geometry.area
     }
 
     /// Whether any frame at all would fit now.
     #[inline]
     pub fn has_full_room(&mut self) -> bool {
-        self.has_room(self.0.area.wrapping_add(2 * self.0.geometry.max_frame() as u32))
+        self.has_room(self.end_of_any_frame())
+    }
+
+    /// An area position that the next frame cannot pass, with the padding that it may need.
+    #[inline(always)]
+    pub fn end_of_any_frame(&self) -> u32 {
+        self.0.area.wrapping_add(2 * self.0.geometry.max_frame)
     }
 
     /// Room for a frame of up to `len` bytes. Nothing changes until it is published.
@@ -461,7 +453,7 @@ impl Consumer {
         Self(End::new(start, geometry).at_credit())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_ready(&self) -> bool {
         // Acquires the frame from the release in `Vacancy::publish`.
         self.0.slot()[MARK].load(ACQUIRE) == mark(self.0.slots)
@@ -508,7 +500,7 @@ impl Consumer {
     /// As [`Consumer::is_ready`], unless the mark is none that the producer could have left.
     #[inline(always)]
     pub fn is_ready_or_corrupt(&self) -> Result<bool, Corrupt> {
-        let (position, lap) = (self.0.slots, self.0.geometry.slot_mask() + 1);
+        let (position, lap) = (self.0.slots, self.0.geometry.slot_mask + 1);
         // Acquires as `is_ready` does.
         match self.0.slot()[MARK].load(ACQUIRE) {
             found if found == mark(position) => Ok(true),
@@ -551,8 +543,8 @@ impl Consumer {
     pub fn release_to(&mut self, area_end: u32) -> bool {
         let end = &mut self.0;
         (end.slots, end.area) = (end.slots.wrapping_add(1), area_end);
-        let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask() / 4
-            || end.area.wrapping_sub(end.credited_area) >= end.geometry.area() / 4;
+        let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask / 4
+            || end.area.wrapping_sub(end.credited_area) >= end.geometry.area / 4;
         if is_due {
             self.write_credit();
         }
@@ -569,7 +561,7 @@ impl Consumer {
     }
 
     /// Writes this side's positions, which are zero in a new lane.
-    #[inline]
+    #[inline(always)]
     pub fn write_credit(&mut self) {
         let end = &mut self.0;
         (end.credited_slots, end.credited_area) = (end.slots, end.area);

@@ -97,6 +97,7 @@ pub struct Handshake<'s, H: ?Sized> {
 impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
     /// It touches nothing until [`Handshake::announce`].
     #[inline(always)]
+    #[rustfmt::skip]
     pub const fn new(
         layout: Layout<'s>,
         hooks: &'s H,
@@ -104,11 +105,12 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         format: u32,
         values: &Parameters,
     ) -> Self {
-        let (mut parameters, mut at) = ([const { AtomicU32::new(0) }; parameter::COUNT], 0);
-        while at < parameter::COUNT {
-            parameters[at] = AtomicU32::new(values[at]);
-            at += 1;
-        }
+        // Spelled out, since a loop would cost firmware the toolchain's `memcpy`.
+        let (word, [a, b, c, d, e, f, g, h, i, j, k, l, m, n]) = (AtomicU32::new, *values);
+        let parameters = [
+            word(a), word(b), word(c), word(d), word(e), word(f), word(g), word(h), word(i), word(j),
+            word(k), word(l), word(m), word(n),
+        ];
         let is_in_format_1 = rank == AGENT && format == OLDEST_FORMAT;
         Self {
             layout,

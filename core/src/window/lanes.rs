@@ -61,6 +61,23 @@ pub fn is_acknowledged(
         && control[SENDER_EPOCH].load(RELAXED) == sender
 }
 
+/// Reads the credit only if the credit that was read last is not enough.
+#[inline(always)]
+fn has_room_up_to(
+    hooks: &(impl WindowHooks + ?Sized),
+    producer: &mut Producer,
+    area_end: u32,
+) -> Result<bool, Fault> {
+    if producer.knows_of_room(area_end) {
+        return Ok(true);
+    }
+    invalidate_line(hooks, producer.credit());
+    producer.read_credit();
+    // The peer's reads of the freed slots end before this side overwrites them.
+    io_barrier();
+    if producer.has_sound_credit() { Ok(producer.knows_of_room(area_end)) } else { Err(Fault::Corrupt) }
+}
+
 /// A frame that has been copied out and checked, and is still in its lane.
 #[derive(Clone, Copy)]
 pub struct Received {
@@ -70,6 +87,7 @@ pub struct Received {
 }
 
 /// One endpoint's side of a pair.
+#[repr(C)]
 pub struct Lanes<'s> {
     /// The lanes are of format 2, which has checksums and sleep flags.
     is_format_2: bool,
@@ -160,18 +178,14 @@ impl<'s> Lanes<'s> {
         let Some(area_end) = producer.extent(len as u32).map(|it| it.area_end) else {
             return Ok(false);
         };
-        if producer.knows_of_room(area_end) {
-            return Ok(true);
-        }
-        invalidate_line(hooks, producer.credit());
-        producer.read_credit();
-        // The peer's reads of the freed slots end before this side overwrites them.
-        io_barrier();
-        if producer.has_sound_credit() {
-            Ok(producer.knows_of_room(area_end))
-        } else {
-            Err(Fault::Corrupt)
-        }
+        has_room_up_to(hooks, producer, area_end)
+    }
+
+    /// Whether a reply of any length fits now.
+    #[inline(always)]
+    pub fn has_reply_room(&mut self, hooks: &(impl WindowHooks + ?Sized)) -> Result<bool, Fault> {
+        let producer = &mut *self.outgoing[Lane::Reply as usize];
+        has_room_up_to(hooks, producer, producer.end_of_any_frame())
     }
 
     /// Sends a frame for which [`Lanes::has_room`] has said yes. `fill` stores every word of the
@@ -196,6 +210,24 @@ impl<'s> Lanes<'s> {
         producer.publish(fields, extent.area_end, |slot| clean_line(hooks, slot));
     }
 
+    /// As [`Lanes::has_frame`], but takes a corrupt mark for no frame.
+    #[inline(always)]
+    pub fn is_ready(&self, hooks: &(impl WindowHooks + ?Sized), lane: Lane) -> bool {
+        let consumer = &*self.incoming[lane as usize];
+        invalidate_line(hooks, consumer.slot());
+        consumer.is_ready()
+    }
+
+    /// After [`Lanes::is_ready`] for both lanes: fails if a mark is none that the peer could have left.
+    #[inline(always)]
+    pub fn check_marks(&self) -> Result<(), Fault> {
+        for consumer in &self.incoming {
+            consumer.is_ready_or_corrupt().map_err(|_| Fault::Corrupt)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a lane's next frame is there.
     #[inline(never)]
     pub fn has_frame(
         &self,

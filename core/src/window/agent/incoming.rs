@@ -32,23 +32,21 @@ pub struct Incoming<'f> {
     is_request: bool,
     /// [`Incoming::read`] has found the right number with the wrong payload.
     is_mistyped: Cell<bool>,
-    args: &'f [u32],
-    bytes: &'f [u8],
+    frame: &'f [u64],
+    /// Of the frame, in bytes.
+    len: usize,
 }
 
-/// The arguments of a message's frame of `len` bytes, and all that follows them.
+/// What follows the arguments in a message's frame of `len` bytes.
 #[inline(always)]
-pub(super) fn split(tag: Tag, frame: &[u64], len: usize) -> Option<(&[u32], &[u8])> {
-    let count = usize::from(tag.count());
-    let args = bytemuck::must_cast_slice(frame).get(..count)?;
-    Some((args, bytemuck::must_cast_slice(frame).get(8 * count.div_ceil(2)..len)?))
+pub(super) fn after_args(tag: Tag, frame: &[u64], len: usize) -> Option<&[u8]> {
+    bytemuck::must_cast_slice(frame).get(8 * usize::from(tag.count()).div_ceil(2)..len)
 }
 
 impl<'f> Incoming<'f> {
     #[inline(always)]
     pub(super) fn new(tag: Tag, is_request: bool, frame: &'f [u64], len: usize) -> Self {
-        let (args, bytes) = split(tag, frame, len).unwrap_or_default();
-        Self { tag: tag.0, is_request, is_mistyped: Cell::new(false), args, bytes }
+        Self { tag: tag.0, is_request, is_mistyped: Cell::new(false), frame, len }
     }
 
     /// The payload, if this is a message of that number and type.
@@ -58,7 +56,7 @@ impl<'f> Incoming<'f> {
             return None;
         }
         self.is_mistyped.set(true);
-        let view = T::decode(self.bytes).filter(|_| Tag(self.tag).kind() == T::KIND)?;
+        let view = T::decode(self.bytes()).filter(|_| Tag(self.tag).kind() == T::KIND)?;
         self.is_mistyped.set(false);
         Some(view)
     }
@@ -72,13 +70,14 @@ impl<'f> Incoming<'f> {
     /// The arguments that were added with [`Message::with`].
     #[inline(always)]
     pub fn args(&self) -> &'f [u32] {
-        self.args
+        let count = Tag(self.tag).count().into();
+        bytemuck::must_cast_slice(self.frame).get(..count).unwrap_or_default()
     }
 
     /// The payload as it travelled, aligned to 8 bytes.
     #[inline(always)]
     pub fn bytes(&self) -> &'f [u8] {
-        self.bytes
+        after_args(Tag(self.tag), self.frame, self.len).unwrap_or_default()
     }
 
     /// Whether it can be answered. A reply cannot.

@@ -6,7 +6,9 @@ mod sending;
 mod transfers;
 mod window;
 
-use self::incoming::split;
+use core::ops::ControlFlow;
+
+use self::incoming::after_args;
 pub use self::incoming::{AgentPayload, Event, Incoming};
 pub use self::window::{AgentSetup, AgentWindow};
 use super::format::{AGENT, HOST};
@@ -17,8 +19,7 @@ use super::lanes::{Fault, Lanes, Received};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::Tag;
 use crate::error::{Error, Limit, Result};
-use crate::protocols::messages::Refusal;
-use crate::protocols::messages::{self, LONG, REFUSAL, error_of};
+use crate::protocols::messages::{self, REFUSAL, error_of};
 use crate::protocols::transfers as protocol;
 use crate::transport::Lane;
 use crate::transport::bell::Bell;
@@ -29,11 +30,18 @@ use crate::transport::presence::Life;
 /// It has no handlers and no tables: the program takes one [`Event`] at a time, and acts on it. The
 /// window can be any memory, and the host is not trusted. Whatever ends a connection, the agent
 /// reports it once, and connects again by itself.
+// The fields of the hot path come first, where short instructions reach them.
+#[repr(C)]
 pub struct Agent<'s, H> {
     state: State,
     /// The last message was a request, and has had no reply. Its lane has room for any.
     can_reply: bool,
+    /// Of the message that was received last.
+    tag: Tag,
+    len: usize,
     handshake: &'s Handshake<'s, H>,
+    /// They are in use while the state is `Connected`.
+    lanes: Lanes<'s>,
     bell: &'s AtomicU32,
     /// Set by [`Agent::offer`], so that other firmware does not link it.
     serve: Option<Serve<'s, H>>,
@@ -41,12 +49,10 @@ pub struct Agent<'s, H> {
     /// Numbers the agent's transfers, so that late answers to an earlier one are known.
     ticket: u32,
     watchdog: Watchdog,
-    /// They are in use while the state is `Connected`.
-    lanes: Lanes<'s>,
 }
 
-/// Carries out a request of the transfers protocol, or lands a long message.
-type Serve<'s, H> = fn(&mut Agent<'s, H>, Tag, &[u8]) -> Result<(), Refusal>;
+/// Acts on a frame if that involves the agent's segment. It breaks if it is done with the frame.
+type Serve<'s, H> = fn(&mut Agent<'s, H>, Lane, &[u8]) -> ControlFlow<Option<Found>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -73,21 +79,19 @@ impl From<Fault> for End {
     }
 }
 
-/// What one step of receiving came to.
+/// What a poll has found. It is one byte, where an [`Event`] is several words.
 #[derive(Clone, Copy)]
-enum Step {
-    Idle,
-    /// Something happened that the program need not hear of.
-    Again,
+enum Found {
+    Nothing,
+    /// The frame is in the program's buffer.
+    Request,
+    Reply,
+    Refusal,
+    Signal,
     Connected,
     Ended(End),
-    Signal,
-    /// The frame is in the program's buffer.
-    Message {
-        lane: Lane,
-        tag: Tag,
-        len: usize,
-    },
+    /// The agent itself has failed.
+    Failure,
 }
 
 impl<'s, H: WindowHooks> Agent<'s, H> {
@@ -99,6 +103,8 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         Ok(Self {
             state: State::Starting,
             can_reply: false,
+            tag: Tag(0),
+            len: 0,
             handshake,
             bell: &window.bell,
             serve: None,
@@ -120,14 +126,12 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     /// which the connection goes on. After [`AgentWindow::fail`] it is `PeerLost` for the agent.
     #[inline(always)]
     pub fn receive<'f>(&mut self, frame: &'f mut [u64]) -> Result<Event<'f>> {
-        self.check(frame)?;
+        Limit::Storage.admit(self.longest_frame(), size_of_val(frame))?;
         loop {
-            match self.step(frame) {
-                Step::Idle => self.wait(None),
-                Step::Again => {}
-                step => return event_of(step, frame),
+            match self.poll(frame) {
+                Found::Nothing => self.sleep(None),
+                found => return self.event(found, frame),
             }
-            self.check_life()?;
         }
     }
 
@@ -135,15 +139,10 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     /// rings for whatever comes next, so the program can sleep in a way of its own.
     #[inline(always)]
     pub fn try_receive<'f>(&mut self, frame: &'f mut [u64]) -> Result<Option<Event<'f>>> {
-        self.check(frame)?;
-        loop {
-            match self.step(frame) {
-                Step::Idle if !self.lanes.set_awake(self.handshake.hooks, false) => {
-                    return Ok(None);
-                }
-                Step::Idle | Step::Again => {}
-                step => return event_of(step, frame).map(Some),
-            }
+        Limit::Storage.admit(self.longest_frame(), size_of_val(frame))?;
+        match self.poll(frame) {
+            Found::Nothing => Ok(None),
+            found => self.event(found, frame).map(Some),
         }
     }
 
@@ -151,11 +150,14 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     /// `nanoseconds` if given, and no longer than the heartbeats allow. It can return early.
     #[inline(always)]
     pub fn wait(&mut self, nanoseconds: Option<u64>) {
-        let hooks = self.handshake.hooks;
-        if self.lanes.set_awake(hooks, false) {
-            // What the host has written so far came without a ring, so the caller looks again.
-            return;
+        // If the flag changes, what the host has written came without a ring, so the caller looks again.
+        if !self.lanes.set_awake(self.handshake.hooks, false) {
+            self.sleep(nanoseconds);
         }
+    }
+
+    #[inline(always)]
+    fn sleep(&self, nanoseconds: Option<u64>) {
         let is_connected = self.state == State::Connected;
         let limit = match (
             heartbeat::longest_sleep(self.handshake).filter(|_| is_connected),
@@ -164,7 +166,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             (Some(heartbeat), Some(own)) => Some(heartbeat.min(own)),
             (heartbeat, own) => heartbeat.or(own),
         };
-        hooks.sleep(0, Bell::new(self.bell, &[]), limit);
+        self.handshake.hooks.sleep(0, Bell::new(self.bell, &[]), limit);
         // Relaxed: the caller's next look at the window starts with a barrier. A ring that comes
         // after that look finds the bell like this, and ends the next sleep.
         self.bell.store(Bell::ASLEEP, RELAXED);
@@ -180,61 +182,52 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         self.handshake.layout.geometry().max_frame()
     }
 
-    #[inline(always)]
-    fn check(&self, frame: &[u64]) -> Result<()> {
-        Limit::Storage.admit(self.longest_frame(), size_of_val(frame))?;
-        self.check_life()
-    }
-
-    #[inline(always)]
-    fn check_life(&self) -> Result<()> {
-        if self.handshake.life() == Life::Alive {
-            Ok(())
-        } else {
-            Err(Error::PeerLost { rank: AGENT })
-        }
-    }
-
+    /// Unless it finds something, the host rings for whatever comes next.
     #[inline(never)]
-    fn step(&mut self, frame: &mut [u64]) -> Step {
+    fn poll(&mut self, frame: &mut [u64]) -> Found {
         self.can_reply = false;
-        match self.state {
-            State::Connected => self.take_frame(frame).unwrap_or_else(|end| {
-                self.end(end);
-                Step::Again
-            }),
-            State::Ended(end) => {
-                self.state = State::Starting;
-                Step::Ended(end)
+        while self.state == State::Connected {
+            match self.take_frame(frame) {
+                Ok(Some(found)) => return found,
+                Ok(None) => {}
+                Err(end) => self.end(end),
             }
-            State::Starting | State::Meeting => self.meet(),
         }
+        self.reconnect()
     }
 
     /// Each connection has an epoch of the agent's to itself. So a host that is still there sees a
     /// restart, whatever ended the last connection, and needs to do nothing to get its agent back.
     #[inline(never)]
-    fn meet(&mut self) -> Step {
+    fn reconnect(&mut self) -> Found {
         let (handshake, hooks) = (self.handshake, self.handshake.hooks);
-        if self.state == State::Starting {
-            self.state = State::Meeting;
-            self.lanes.reset(hooks);
-            handshake.announce();
+        match self.state {
+            _ if handshake.life() != Life::Alive => return Found::Failure,
+            State::Ended(end) => {
+                self.state = State::Starting;
+                return Found::Ended(end);
+            }
+            State::Starting => {
+                self.state = State::Meeting;
+                self.lanes.reset(hooks);
+                handshake.announce();
+            }
+            State::Meeting | State::Connected => {}
         }
         // A host answers only an agent whose parameters it can work with.
-        let Ok(host) = handshake.meet(|_| Ok(())) else { return Step::Idle };
+        let Ok(host) = handshake.meet(|_| Ok(())) else { return Found::Nothing };
         if !self.lanes.is_started(hooks, handshake.epoch(), host) {
-            return Step::Idle;
+            return Found::Nothing;
         }
         handshake.conclude(host);
         self.lanes.start(hooks, handshake.epoch(), host);
         hooks.ring();
         (self.state, self.watchdog) = (State::Connected, Watchdog::new(hooks));
-        Step::Connected
+        Found::Connected
     }
 
     /// Beats, and gives the host's life. A host that has left may still have frames in the lanes.
-    #[inline(never)]
+    #[inline(always)]
     fn host_life(&mut self) -> Result<Life, End> {
         match self.handshake.poll().map(life_in) {
             None if self.watchdog.has_expired(self.handshake) => Err(Fault::Silent.into()),
@@ -249,33 +242,47 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     fn end(&mut self, end: End) {
         // A host that resets may wipe the lanes, which is no fault.
         let is_reset = end != End::Finished && self.handshake.poll().is_some();
+        self.can_reply = false;
         self.state = State::Ended(if is_reset { End::Lost } else { end });
     }
 
-    /// Replies go first, and a request waits until any reply to it would fit.
+    /// The lane whose frame is next. Replies go first, and a request waits until any reply would fit.
     #[inline(always)]
-    fn take_frame(&mut self, frame: &mut [u64]) -> Result<Step, End> {
-        let (life, hooks, longest) =
-            (self.host_life()?, self.handshake.hooks, self.longest_frame());
-        let lane = if self.lanes.has_frame(hooks, Lane::Reply)? {
-            Lane::Reply
-        } else if self.lanes.has_frame(hooks, Lane::Request)?
-            && (life != Life::Alive || self.lanes.has_room(hooks, Lane::Reply, longest)?)
-        {
-            Lane::Request
-        } else {
-            return match life {
-                Life::Alive => Ok(Step::Idle),
-                Life::Finished => Err(End::Finished),
-                Life::Lost => Err(End::Lost),
-            };
+    fn next_lane(&mut self, life: Life) -> Result<Option<Lane>, Fault> {
+        let (lanes, hooks) = (&mut self.lanes, self.handshake.hooks);
+        if lanes.is_ready(hooks, Lane::Reply) {
+            return Ok(Some(Lane::Reply));
+        }
+        if lanes.is_ready(hooks, Lane::Request) && (life != Life::Alive || lanes.has_reply_room(hooks)?) {
+            return Ok(Some(Lane::Request));
+        }
+        Ok(None)
+    }
+
+    /// `None` means that the caller has to look again.
+    #[inline(always)]
+    fn take_frame(&mut self, frame: &mut [u64]) -> Result<Option<Found>, End> {
+        let (life, hooks) = (self.host_life()?, self.handshake.hooks);
+        let lane = loop {
+            match (self.next_lane(life)?, life) {
+                (Some(lane), _) => break lane,
+                (None, Life::Finished) => return Err(End::Finished),
+                (None, Life::Lost) => return Err(End::Lost),
+                (None, _) if self.lanes.set_awake(hooks, false) => {}
+                (None, _) => {
+                    // A mark that is corrupt would never turn into a frame's.
+                    self.lanes.check_marks()?;
+                    return Ok(Some(Found::Nothing));
+                }
+            }
         };
-        let received = self.lanes.read(hooks, lane, |words, checksum| {
+        let received = self.lanes.read(hooks, lane, #[inline(always)] |words, checksum| {
             copy::load_words(words, bytemuck::must_cast_slice_mut(frame), checksum)
         })?;
         self.release(lane, received);
-        self.can_reply = lane == Lane::Request;
-        self.dispatch(lane, Tag(received.tag), frame, received.len).ok_or(Fault::Corrupt.into())
+        (self.tag, self.len) = (Tag(received.tag), received.len);
+        self.can_reply = lane == Lane::Request && life == Life::Alive;
+        Ok(self.dispatch(lane, frame)?)
     }
 
     #[inline(always)]
@@ -294,62 +301,44 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         }
     }
 
-    /// Acts on a frame that is not for the program. `None` means that the frame makes no sense.
+    /// Acts on the frame that was received last, unless that is for the program.
     #[inline(always)]
-    fn dispatch(&mut self, lane: Lane, tag: Tag, frame: &[u64], len: usize) -> Option<Step> {
-        let message = Step::Message { lane, tag, len };
-        match (tag.protocol(), tag.kind(), lane) {
-            (messages::PROTOCOL, REFUSAL, Lane::Reply) => Some(message),
-            // The host's `finish` asks so, to learn that its earlier requests have been received.
-            (messages::PROTOCOL, REFUSAL, Lane::Request) => {
+    fn dispatch(&mut self, lane: Lane, frame: &[u64]) -> Result<Option<Found>, Fault> {
+        let (tag, is_request) = (self.tag, lane == Lane::Request);
+        let message = if is_request { Found::Request } else { Found::Reply };
+        let bytes = after_args(tag, frame, self.len);
+        if let (Some(serve), Some(bytes)) = (self.serve, bytes)
+            && let ControlFlow::Break(found) = serve(self, lane, bytes)
+        {
+            return Ok(found);
+        }
+        match (tag.protocol(), tag.kind()) {
+            (messages::PROTOCOL, REFUSAL) if is_request => {
+                // The host's `finish` asks so, to learn that its earlier requests have been received.
                 self.refuse_number(tag.number());
-                Some(Step::Again)
+                Ok(None)
             }
-            (messages::PROTOCOL, kind, _) => {
-                let (_, rest) = split(tag, frame, len)?;
-                match self.serve.filter(|_| kind == LONG).map(|land| land(self, tag, rest)) {
-                    Some(Err(refusal)) => {
-                        self.send_refusal(refusal, tag.number());
-                        // The error of a reply is the agent's to hear.
-                        let tag =
-                            Tag::new(messages::PROTOCOL, REFUSAL, refusal as u8, tag.number());
-                        Some(if lane == Lane::Reply {
-                            Step::Message { lane, tag, len }
-                        } else {
-                            Step::Again
-                        })
-                    }
-                    _ => Some(message),
-                }
-            }
+            (messages::PROTOCOL, REFUSAL) => Ok(Some(Found::Refusal)),
+            (messages::PROTOCOL, _) if bytes.is_some() => Ok(Some(message)),
             // It answers a transfer that has been abandoned.
-            (protocol::PROTOCOL, _, Lane::Reply) => Some(Step::Again),
-            (protocol::PROTOCOL, kind, Lane::Request) => {
-                let outcome = self.serve?(self, tag, bytemuck::must_cast_slice(frame).get(..len)?);
-                Some(if kind == protocol::SIGNAL && outcome.is_ok() {
-                    Step::Signal
-                } else {
-                    Step::Again
-                })
-            }
-            _ => None,
+            (protocol::PROTOCOL, _) if !is_request => Ok(None),
+            _ => Err(Fault::Corrupt),
         }
     }
-}
 
-#[inline(always)]
-fn event_of(step: Step, frame: &[u64]) -> Result<Event<'_>> {
-    Ok(match step {
-        Step::Message { tag, .. } if tag.kind() == REFUSAL => {
-            return Err(error_of(tag.count(), HOST, tag.number()));
-        }
-        Step::Message { lane, tag, len } => {
-            Event::Message(Incoming::new(tag, lane == Lane::Request, frame, len))
-        }
-        Step::Ended(End::Lost) => Event::Disconnected(Error::PeerLost { rank: HOST }),
-        Step::Ended(End::Finished) => Event::Disconnected(Error::PeerFinished { rank: HOST }),
-        Step::Ended(End::Fault(fault)) => Event::Disconnected(fault.into()),
-        Step::Signal => Event::Signal,
-        Step::Connected | Step::Idle | Step::Again => Event::Connected,
-    })
+    #[inline(always)]
+    fn event<'f>(&self, found: Found, frame: &'f [u64]) -> Result<Event<'f>> {
+        let message = |is_request| Event::Message(Incoming::new(self.tag, is_request, frame, self.len));
+        Ok(match found {
+            Found::Request => message(true),
+            Found::Reply => message(false),
+            Found::Refusal => return Err(error_of(self.tag.count(), HOST, self.tag.number())),
+            Found::Failure => return Err(Error::PeerLost { rank: AGENT }),
+            Found::Ended(End::Lost) => Event::Disconnected(Error::PeerLost { rank: HOST }),
+            Found::Ended(End::Finished) => Event::Disconnected(Error::PeerFinished { rank: HOST }),
+            Found::Ended(End::Fault(fault)) => Event::Disconnected(fault.into()),
+            Found::Signal => Event::Signal,
+            Found::Connected | Found::Nothing => Event::Connected,
+        })
+    }
 }

@@ -4,11 +4,11 @@ use bytemuck::bytes_of;
 
 use super::{Agent, End, Incoming, State, copy};
 use crate::api::message::{Data, Message, Stream};
+use crate::blocks::gather::total_len;
 use crate::engine::frame::Tag;
 use crate::engine::setup::MAX_ARGS;
 use crate::error::{Error, Limit, Result};
-use crate::protocols::messages::Refusal;
-use crate::protocols::messages::{Outgoing, PROTOCOL, REFUSAL};
+use crate::protocols::messages::{Outgoing, PROTOCOL, REFUSAL, Refusal};
 use crate::transport::Lane;
 use crate::transport::presence::Life;
 use crate::transport::ring::FRAME_OVERHEAD;
@@ -83,7 +83,7 @@ impl<H: WindowHooks> Agent<'_, H> {
     }
 
     /// Answers the request that was received last. It never waits. It fails with `CannotReply` if the
-    /// last event was no request, or has had its answer.
+    /// last event was no request or has had its answer, or if the host is known to be gone.
     #[inline(always)]
     pub fn reply<T: Data + ?Sized>(
         &mut self,
@@ -131,19 +131,24 @@ impl<H: WindowHooks> Agent<'_, H> {
         Ok(send(self, message.tag(), &message.parts())?)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn answer(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
         if !core::mem::take(&mut self.can_reply) {
             return Err(Unsent::NoRequest);
         }
-        // There is room, unless the host had left when its request was received.
-        self.write(Lane::Reply, tag, parts).map_err(|_| Unsent::NoHost)
+        self.write(Lane::Reply, tag, parts);
+        Ok(())
     }
 
     #[inline(never)]
     pub(super) fn try_request(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
         self.check_host()?;
-        self.write(Lane::Request, tag, parts)
+        match self.lanes.has_room(self.handshake.hooks, Lane::Request, total_len(parts)) {
+            Ok(true) => self.write(Lane::Request, tag, parts),
+            Ok(false) => return Err(Unsent::NoRoom),
+            Err(fault) => return Err(self.fail(fault.into())),
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -157,8 +162,9 @@ impl<H: WindowHooks> Agent<'_, H> {
     }
 
     /// Beats, and fails unless the host is connected and alive.
+    #[inline(never)]
     pub(super) fn check_host(&mut self) -> Result<(), Unsent> {
-        if self.state != State::Connected || self.check_life().is_err() {
+        if self.state != State::Connected {
             return Err(Unsent::NoHost);
         }
         match self.host_life() {
@@ -181,26 +187,17 @@ impl<H: WindowHooks> Agent<'_, H> {
         Unsent::NoHost
     }
 
+    /// Sends a frame for which its lane is known to have room.
     #[inline(never)]
-    fn write(&mut self, lane: Lane, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
-        let (hooks, mut len) = (self.handshake.hooks, 0);
-        for part in parts {
-            len += part.len();
-        }
-        if self.state != State::Connected {
-            return Err(Unsent::NoHost);
-        }
-        if !self.lanes.has_room(hooks, lane, len).map_err(|fault| self.fail(fault.into()))? {
-            return Err(Unsent::NoRoom);
-        }
-        self.lanes.send(hooks, lane, tag.0, len, |mut words, mut checksum| {
+    fn write(&mut self, lane: Lane, tag: Tag, parts: Parts<'_>) {
+        let hooks = self.handshake.hooks;
+        self.lanes.send(hooks, lane, tag.0, total_len(parts), #[inline(always)] |mut words, mut checksum| {
             for part in parts {
-                checksum = copy::store(words, part, checksum);
+                copy::store(words, part, &mut checksum);
                 words = words.get(part.len() / 4..).unwrap_or_default();
             }
             checksum
         });
         self.notify();
-        Ok(())
     }
 }

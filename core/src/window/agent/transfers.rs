@@ -1,19 +1,17 @@
 //! An [`Agent`]'s puts and gets, both ways, in the frames of the transfers protocol.
 
-use core::ops::Range;
+use core::ops::{ControlFlow, Range};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::sending::Unsent;
-use super::{Agent, End, State, copy};
+use super::{Agent, End, Found, State, copy};
 use crate::api::pointer::Remote;
 use crate::engine::frame::Tag;
 use crate::error::{Error, Result};
 use crate::protocol_set::Protocols;
-use crate::protocols::memory::EPOCH_SHIFT;
-use crate::protocols::memory::Span;
-use crate::protocols::messages::Refusal;
-use crate::protocols::messages::{self, error_of};
+use crate::protocols::memory::{EPOCH_SHIFT, Span};
+use crate::protocols::messages::{self, LONG, Refusal, error_of};
 use crate::protocols::transfers::{ANSWER, Chunk, Flag, GET, PROTOCOL, PUT, REFUSAL, SIGNAL};
 use crate::transport::Lane;
 use crate::window::format::{AGENT, HOST, parameter};
@@ -39,7 +37,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         self.handshake.set_parameter(parameter::PROTOCOLS, protocols.bits());
         self.handshake
             .set_parameter(parameter::OWN_SEGMENT, segment.len().try_into().unwrap_or(u32::MAX));
-        self.segment = segment;
+        (self.segment, self.can_reply) = (segment, false);
         self.serve = Some(Self::serve);
         self.state = match self.state {
             State::Connected => State::Ended(End::Lost),
@@ -193,14 +191,34 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         }
     }
 
-    /// Lands a long message, or carries out a request of the host's transfer and answers it.
-    fn serve(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Refusal> {
-        if tag.protocol() == messages::PROTOCOL {
-            let (target, data) = split_front::<Span>(bytes)?;
-            return self.store(self.locate(target)?, 0, data);
+    /// Lands a long message, or carries out a request of the host's transfer.
+    fn serve(&mut self, lane: Lane, bytes: &[u8]) -> ControlFlow<Option<Found>> {
+        let tag = self.tag;
+        match (tag.protocol(), tag.kind(), lane) {
+            (messages::PROTOCOL, LONG, _) => {
+                let landing = split_front::<Span>(bytes);
+                let Err(refusal) = landing.and_then(|(to, data)| self.store(self.locate(to)?, 0, data))
+                else {
+                    return ControlFlow::Continue(());
+                };
+                self.send_refusal(refusal, tag.number());
+                // The error of a reply is the agent's to hear.
+                self.tag = Tag::new(messages::PROTOCOL, messages::REFUSAL, refusal as u8, tag.number());
+                ControlFlow::Break((lane == Lane::Reply).then_some(Found::Refusal))
+            }
+            (PROTOCOL, kind, Lane::Request) => {
+                let is_done = self.serve_chunk(kind, bytes);
+                ControlFlow::Break((is_done && kind == SIGNAL).then_some(Found::Signal))
+            }
+            _ => ControlFlow::Continue(()),
         }
+    }
+
+    /// Carries out a request and answers it, and returns whether it was not refused.
+    #[inline(always)]
+    fn serve_chunk(&mut self, kind: u8, bytes: &[u8]) -> bool {
         let outcome =
-            split_front(bytes).and_then(|(chunk, rest)| self.carry_out(tag.kind(), chunk, rest));
+            split_front(bytes).and_then(|(chunk, rest)| self.carry_out(kind, chunk, rest));
         // The answer borrows the segment, while sending it needs all of the agent.
         let segment = core::mem::take(&mut self.segment);
         let (tag, data) = match &outcome {
@@ -211,7 +229,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         // This fails only if the host is gone, which the next receive reports.
         let _ = self.answer(tag, &[chunk, data.unwrap_or_default()]);
         self.segment = segment;
-        outcome.map(drop)
+        outcome.is_ok()
     }
 
     /// Gives the part of the segment that the answer carries.
