@@ -164,15 +164,14 @@ impl End {
     #[inline(always)]
     fn extent(&self, length: u32) -> Option<Extent<'_>> {
         let Payload { start, len, area_end } = self.payload(length)?;
-        let lines = if len <= INLINE_BYTES { 0 } else { len.div_ceil(LINE as usize) };
+        // No frame is long enough for this to wrap, which `div_ceil` would spend instructions on.
+        let words = len.wrapping_add(3) / 4;
+        let lines = if len <= INLINE_BYTES { 0 } else { words.wrapping_add(15) / LINE_WORDS };
         // SAFETY: `payload` checked that the range is inside the lane. In the area it starts on a
         // line, and the area is whole lines.
         let (words, lines) = unsafe {
             let first = start.as_ptr();
-            (
-                slice::from_raw_parts(first, len.div_ceil(4)),
-                slice::from_raw_parts(first.cast(), lines),
-            )
+            (slice::from_raw_parts(first, words), slice::from_raw_parts(first.cast(), lines))
         };
         Some(Extent { words, lines, area_end })
     }

@@ -10,9 +10,9 @@ use super::memory::WindowMemory;
 use super::platform::Window;
 use super::setup::WindowSetup;
 use super::side::{DynHandshake, Side};
+use crate::api::suite::Suite;
 use crate::blocks::sync::AtomicU32;
 use crate::error::{Error, Result};
-use crate::protocol_set::Protocols;
 use crate::transport::bell::Reasons;
 use crate::transport::presence::Life;
 
@@ -28,7 +28,7 @@ pub struct DirectWindow<'s, H> {
 }
 
 const fn messages_only(setup: &WindowSetup) -> WindowSetup {
-    WindowSetup { protocols: Protocols::MESSAGES, ..*setup }
+    WindowSetup { suite: Suite::MESSAGES, ..*setup }
 }
 
 impl<'s, H: WindowHooks> DirectWindow<'s, H> {

@@ -8,6 +8,8 @@
 //! lanes; a sender publishes and then reads it. Each has a full barrier in between, so one of the two
 //! sees the other.
 
+use core::cmp::Ordering;
+
 use super::format::control::{RECEIVER_EPOCH, SENDER_EPOCH, SLEEP_FLAG};
 use super::format::{AWAKE, Checksum, MAY_SLEEP};
 use super::hooks::{WindowHooks, clean, clean_line, invalidate, invalidate_line};
@@ -75,7 +77,11 @@ fn has_room_up_to(
     producer.read_credit();
     // The peer's reads of the freed slots end before this side overwrites them.
     io_barrier();
-    if producer.has_sound_credit() { Ok(producer.knows_of_room(area_end)) } else { Err(Fault::Corrupt) }
+    if producer.has_sound_credit() {
+        Ok(producer.knows_of_room(area_end))
+    } else {
+        Err(Fault::Corrupt)
+    }
 }
 
 /// A frame that has been copied out and checked, and is still in its lane.
@@ -86,11 +92,33 @@ pub struct Received {
     area_end: u32,
 }
 
+/// Whether lanes are of format 2, which has checksums and sleep flags.
+pub trait Format: Copy {
+    fn is_2(self) -> bool;
+}
+
+impl Format for bool {
+    #[inline(always)]
+    fn is_2(self) -> bool {
+        self
+    }
+}
+
+/// For a side that speaks no other format, and so need not link it.
+#[derive(Clone, Copy)]
+pub struct Format2;
+
+impl Format for Format2 {
+    #[inline(always)]
+    fn is_2(self) -> bool {
+        true
+    }
+}
+
 /// One endpoint's side of a pair.
 #[repr(C)]
-pub struct Lanes<'s> {
-    /// The lanes are of format 2, which has checksums and sleep flags.
-    is_format_2: bool,
+pub struct Lanes<'s, F = bool> {
+    format: F,
     is_awake: bool,
     own_control: &'s Line,
     peer_control: &'s Line,
@@ -98,12 +126,12 @@ pub struct Lanes<'s> {
     incoming: [LaneEnd<'s, Consumer>; 2],
 }
 
-impl<'s> Lanes<'s> {
+impl<'s, F: Format> Lanes<'s, F> {
     /// It touches nothing.
     #[inline(always)]
-    pub fn new(outgoing: Half<'s>, incoming: Half<'s>, is_format_2: bool) -> Self {
+    pub fn new(outgoing: Half<'s>, incoming: Half<'s>, format: F) -> Self {
         Self {
-            is_format_2,
+            format,
             is_awake: false,
             own_control: incoming.control(),
             peer_control: outgoing.control(),
@@ -139,11 +167,16 @@ impl<'s> Lanes<'s> {
         is_acknowledged(hooks, self.peer_control, own, peer)
     }
 
+    #[inline(always)]
+    pub fn is_awake(&self) -> bool {
+        self.is_awake
+    }
+
     /// Sets this endpoint's sleep flag, and returns whether that changed it. After a change to
     /// `false`, the endpoint looks at all that it waits for once more before it sleeps.
     #[inline(always)]
     pub fn set_awake(&mut self, hooks: &(impl WindowHooks + ?Sized), is_awake: bool) -> bool {
-        let is_change = self.is_format_2 && self.is_awake != is_awake;
+        let is_change = self.format.is_2() && self.is_awake != is_awake;
         if is_change {
             self.is_awake = is_awake;
             // Relaxed: the barrier that follows has its partner in `peer_flag`.
@@ -163,7 +196,7 @@ impl<'s> Lanes<'s> {
     /// After a frame or a batch of credit: whether the peer has to be rung.
     #[inline(always)]
     pub fn peer_may_sleep(&self, hooks: &(impl WindowHooks + ?Sized)) -> bool {
-        !self.is_format_2 || self.peer_flag(hooks) != AWAKE
+        !self.format.is_2() || self.peer_flag(hooks) != AWAKE
     }
 
     /// Whether a frame of `len` bytes fits now.
@@ -205,7 +238,7 @@ impl<'s> Lanes<'s> {
         if !extent.lines.is_empty() {
             clean(hooks, extent.lines);
         }
-        let fields = SlotFields { len, tag, extra: if self.is_format_2 { sum } else { len } };
+        let fields = SlotFields { len, tag, extra: if self.format.is_2() { sum } else { len } };
         // A line need not be written back all at once, so the mark goes in a write-back of its own.
         producer.publish(fields, extent.area_end, |slot| clean_line(hooks, slot));
     }
@@ -218,17 +251,8 @@ impl<'s> Lanes<'s> {
         consumer.is_ready()
     }
 
-    /// After [`Lanes::is_ready`] for both lanes: fails if a mark is none that the peer could have left.
-    #[inline(always)]
-    pub fn check_marks(&self) -> Result<(), Fault> {
-        for consumer in &self.incoming {
-            consumer.is_ready_or_corrupt().map_err(|_| Fault::Corrupt)?;
-        }
-        Ok(())
-    }
-
     /// Whether a lane's next frame is there.
-    #[inline(never)]
+    #[inline(always)]
     pub fn has_frame(
         &self,
         hooks: &(impl WindowHooks + ?Sized),
@@ -252,15 +276,18 @@ impl<'s> Lanes<'s> {
         // The rest of the slot may have been fetched before its mark.
         invalidate_line(hooks, consumer.slot());
         let SlotFields { len, tag, extra } = consumer.fields();
-        let reserved = if self.is_format_2 { len } else { extra };
+        let reserved = if self.format.is_2() { len } else { extra };
         let extent = consumer.extent(reserved).ok_or(Fault::Corrupt)?;
-        let words = extent.words.get(..len.div_ceil(4) as usize).filter(|_| len <= reserved);
+        let words = match len.cmp(&reserved) {
+            Ordering::Equal => extent.words,
+            Ordering::Less => extent.words.get(..len.div_ceil(4) as usize).unwrap_or_default(),
+            Ordering::Greater => return Err(Fault::Corrupt),
+        };
         if !extent.lines.is_empty() {
             invalidate(hooks, extent.lines);
         }
-        let Checksum(sum) =
-            copy(words.ok_or(Fault::Corrupt)?, Checksum::new(consumer.position(), tag, len));
-        if self.is_format_2 {
+        let Checksum(sum) = copy(words, Checksum::new(consumer.position(), tag, len));
+        if self.format.is_2() {
             if sum != extra {
                 return Err(Fault::Damaged);
             }

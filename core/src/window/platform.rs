@@ -25,6 +25,7 @@ use crate::transport::link::Link;
 use crate::transport::network::{Network, Ports};
 use crate::transport::platform::{Platform, Route};
 use crate::transport::presence::{Life, Presence};
+use crate::transport::ring::Geometry;
 
 const ONE_CLIENT: Error = Error::InvalidSetup("a window has one client");
 
@@ -54,6 +55,17 @@ impl<'s> Window<'s> {
     /// The bytes of storage that [`Window::open`] needs, or zero if it would refuse the set-up.
     pub const fn storage_bytes(setup: &WindowSetup) -> usize {
         let (Ok(geometry), 1..) = (setup.check(), setup.window_bytes()) else { return 0 };
+        Self::own_bytes(setup, geometry) + Client::storage_bytes(&setup.setup, setup.suite)
+    }
+
+    /// The same number. [`Window::storage_bytes`] is for constants: at run time it would link the
+    /// sizes of every protocol, where this links those of the suite alone.
+    pub fn linked_storage_bytes(setup: &WindowSetup) -> usize {
+        let (Ok(geometry), 1..) = (setup.check(), setup.window_bytes()) else { return 0 };
+        Self::own_bytes(setup, geometry) + setup.suite.linked_bytes(&setup.setup, geometry)
+    }
+
+    const fn own_bytes(setup: &WindowSetup, geometry: Geometry) -> usize {
         let contexts = setup.setup.limits.contexts;
         room_for::<WindowSetup>(1)
             + room_for::<DynHandshake<'_>>(1)
@@ -62,7 +74,6 @@ impl<'s> Window<'s> {
             + Links::room_for(contexts, geometry)
             + room_for::<SegmentLine>(Self::segment_lines(setup))
             + contexts * WindowLink::room_for(&setup.setup, geometry)
-            + Client::storage_bytes(&setup.setup, setup.suite())
     }
 
     const fn segment_lines(setup: &WindowSetup) -> usize {
@@ -118,15 +129,16 @@ impl<'s> Window<'s> {
         storage: &'s mut [MaybeUninit<u8>],
         share: impl FnOnce(&mut Carver<'s>) -> Option<(&'s DynHandshake<'s>, &'s [AtomicU32])>,
     ) -> Result<&'s Self> {
-        Limit::Storage.admit(Self::storage_bytes(setup), storage.len())?;
+        Limit::Storage.admit(Self::linked_storage_bytes(setup), storage.len())?;
         let (too_small, mut carver) = (Limit::Storage.exhausted(storage.len()), Carver(storage));
         let carve = || {
             let setup: &WindowSetup = carver.place(*setup)?;
             let (handshake, bells) = share(&mut carver)?;
             let segment = carver.uninit(Self::segment_lines(setup))?;
             segment.fill(MaybeUninit::new(SegmentLine([0; LINE_BYTES])));
-            let client_bytes = Client::storage_bytes(&setup.setup, setup.suite());
-            let link_bytes = WindowLink::room_for(&setup.setup, handshake.layout.geometry());
+            let geometry = handshake.layout.geometry();
+            let client_bytes = setup.suite.linked_bytes(&setup.setup, geometry);
+            let link_bytes = WindowLink::room_for(&setup.setup, geometry);
             let window = Self {
                 links: Links::carve(Side { setup, handshake, bells }, &mut carver)?,
                 segment: NonNull::from(segment).cast(),
@@ -158,7 +170,7 @@ impl<'s> Window<'s> {
         let (storage, setup) = (self.client_storage.claim(0).ok_or(ONE_CLIENT)?, self.side().setup);
         self.links.profile_of(self.side().handshake.peer().epoch);
         // SAFETY: the segments follow this set-up, and the claim rules out a second client.
-        unsafe { Client::new(&setup.setup, setup.suite(), storage.0, self) }
+        unsafe { Client::new(&setup.setup, setup.suite, storage.0, self) }
     }
 
     /// Says that the other side has rung, and wakes this side's contexts. An interrupt can call it.

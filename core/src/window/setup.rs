@@ -33,13 +33,20 @@ pub struct WindowSetup {
     /// The format that an agent writes: [`WINDOW_FORMAT`], or 1 for a host that knows no other. A
     /// host answers in its agent's, which [`Window::adopt`](super::Window::adopt) stores here.
     pub format: u32,
-    pub(super) protocols: Protocols,
+    /// The protocols that this side has. The other side's calls that need any other fail there.
+    pub suite: Suite,
 }
 
 impl WindowSetup {
     /// Rank [`HOST`](super::HOST) or [`AGENT`], with every protocol, private segments and no
     /// heartbeat. An agent's waits hardly spin before they sleep.
     pub const fn new(rank: usize, limits: Limits) -> Self {
+        Self::with_suite(rank, limits, Suite::WITHOUT_NETWORK_CARD)
+    }
+
+    /// As [`WindowSetup::new`], with only these protocols. Firmware then links no others, and its
+    /// storage has no room for them.
+    pub const fn with_suite(rank: usize, limits: Limits, suite: Suite) -> Self {
         let mut setup = Setup::new(rank, 2, limits);
         (setup.crowded, setup.shares_atomics) = (rank == AGENT, false);
         Self {
@@ -48,16 +55,12 @@ impl WindowSetup {
             heartbeat: 0,
             announces_sleep: false,
             format: WINDOW_FORMAT,
-            protocols: Protocols::all(),
+            suite,
         }
     }
 
-    pub(super) const fn suite(&self) -> Suite {
-        Suite::FULL
-    }
-
     pub(super) const fn protocols(&self) -> Protocols {
-        self.protocols
+        self.suite.protocols()
     }
 
     /// The bytes of the window that it uses, or zero if it would be refused.

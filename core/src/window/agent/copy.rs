@@ -27,12 +27,14 @@ fn load_word(from: &Word, checksum: &mut Checksum) -> [u8; 4] {
     word.to_le_bytes()
 }
 
-/// Stores `bytes` in the first words of `to`, and pads the last word with zeroes.
+/// Stores `bytes` in the first words of `to`, and pads the last word with zeroes. It gives the words
+/// after the whole ones.
 #[inline(always)]
-pub fn store(to: &[Word], bytes: &[u8], checksum: &mut Checksum) {
+pub fn store<'w>(to: &'w [Word], bytes: &[u8], checksum: &mut Checksum) -> &'w [Word] {
     let (words, tail) = bytes.as_chunks();
-    let Some((to, after)) = to.split_at_checked(words.len()) else { return };
-    let ((to_blocks, to_rest), (blocks, rest)) = (to.as_chunks::<UNROLLED>(), words.as_chunks::<UNROLLED>());
+    let Some((to, after)) = to.split_at_checked(words.len()) else { return to };
+    let ((to_blocks, to_rest), (blocks, rest)) =
+        (to.as_chunks::<UNROLLED>(), words.as_chunks::<UNROLLED>());
     for at in 0..blocks.len() {
         let (to, from) = (&to_blocks[at], &blocks[at]);
         store_word(&to[0], from[0], checksum);
@@ -47,13 +49,15 @@ pub fn store(to: &[Word], bytes: &[u8], checksum: &mut Checksum) {
         let byte = |at| rest.get(at).copied().unwrap_or(0);
         store_word(to, [*first, byte(0), byte(1), 0], checksum);
     }
+    after
 }
 
 /// Loads every word of `from`, or none if `into` is too short.
 #[inline(always)]
 pub fn load_words(from: &[Word], into: &mut [[u8; 4]], mut checksum: Checksum) -> Checksum {
     let Some(into) = into.get_mut(..from.len()) else { return checksum };
-    let ((blocks, rest), (into_blocks, into_rest)) = (from.as_chunks::<UNROLLED>(), into.as_chunks_mut::<UNROLLED>());
+    let ((blocks, rest), (into_blocks, into_rest)) =
+        (from.as_chunks::<UNROLLED>(), into.as_chunks_mut::<UNROLLED>());
     for at in 0..blocks.len() {
         let (into, from) = (&mut into_blocks[at], &blocks[at]);
         into[0] = load_word(&from[0], &mut checksum);

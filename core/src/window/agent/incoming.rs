@@ -40,7 +40,7 @@ pub struct Incoming<'f> {
 /// What follows the arguments in a message's frame of `len` bytes.
 #[inline(always)]
 pub(super) fn after_args(tag: Tag, frame: &[u64], len: usize) -> Option<&[u8]> {
-    bytemuck::must_cast_slice(frame).get(8 * usize::from(tag.count()).div_ceil(2)..len)
+    bytemuck::must_cast_slice(frame).get(4 * ((usize::from(tag.count()) + 1) & !1)..len)
 }
 
 impl<'f> Incoming<'f> {

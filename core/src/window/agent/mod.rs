@@ -15,7 +15,7 @@ use super::format::{AGENT, HOST};
 use super::handshake::{Handshake, life_in};
 use super::heartbeat::{self, Watchdog};
 use super::hooks::WindowHooks;
-use super::lanes::{Fault, Lanes, Received};
+use super::lanes::{Fault, Format2, Lanes, Received};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::Tag;
 use crate::error::{Error, Limit, Result};
@@ -41,7 +41,7 @@ pub struct Agent<'s, H> {
     len: usize,
     handshake: &'s Handshake<'s, H>,
     /// They are in use while the state is `Connected`.
-    lanes: Lanes<'s>,
+    lanes: Lanes<'s, Format2>,
     bell: &'s AtomicU32,
     /// Set by [`Agent::offer`], so that other firmware does not link it.
     serve: Option<Serve<'s, H>>,
@@ -114,7 +114,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             lanes: Lanes::new(
                 handshake.layout.only_half_from(AGENT),
                 handshake.layout.only_half_from(HOST),
-                true,
+                Format2,
             ),
         })
     }
@@ -250,10 +250,12 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     #[inline(always)]
     fn next_lane(&mut self, life: Life) -> Result<Option<Lane>, Fault> {
         let (lanes, hooks) = (&mut self.lanes, self.handshake.hooks);
-        if lanes.is_ready(hooks, Lane::Reply) {
+        if lanes.has_frame(hooks, Lane::Reply)? {
             return Ok(Some(Lane::Reply));
         }
-        if lanes.is_ready(hooks, Lane::Request) && (life != Life::Alive || lanes.has_reply_room(hooks)?) {
+        if lanes.has_frame(hooks, Lane::Request)?
+            && (life != Life::Alive || lanes.has_reply_room(hooks)?)
+        {
             return Ok(Some(Lane::Request));
         }
         Ok(None)
@@ -263,22 +265,27 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     #[inline(always)]
     fn take_frame(&mut self, frame: &mut [u64]) -> Result<Option<Found>, End> {
         let (life, hooks) = (self.host_life()?, self.handshake.hooks);
+        if self.lanes.is_awake() && !self.lanes.is_ready(hooks, Lane::Request) {
+            // The burst is probably over. Asking for rings first saves a second look at the lanes.
+            self.lanes.set_awake(hooks, false);
+        }
         let lane = loop {
             match (self.next_lane(life)?, life) {
                 (Some(lane), _) => break lane,
                 (None, Life::Finished) => return Err(End::Finished),
                 (None, Life::Lost) => return Err(End::Lost),
                 (None, _) if self.lanes.set_awake(hooks, false) => {}
-                (None, _) => {
-                    // A mark that is corrupt would never turn into a frame's.
-                    self.lanes.check_marks()?;
-                    return Ok(Some(Found::Nothing));
-                }
+                (None, _) => return Ok(Some(Found::Nothing)),
             }
         };
-        let received = self.lanes.read(hooks, lane, #[inline(always)] |words, checksum| {
-            copy::load_words(words, bytemuck::must_cast_slice_mut(frame), checksum)
-        })?;
+        let received = self.lanes.read(
+            hooks,
+            lane,
+            #[inline(always)]
+            |words, checksum| {
+                copy::load_words(words, bytemuck::must_cast_slice_mut(frame), checksum)
+            },
+        )?;
         self.release(lane, received);
         (self.tag, self.len) = (Tag(received.tag), received.len);
         self.can_reply = lane == Lane::Request && life == Life::Alive;
@@ -306,6 +313,10 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     fn dispatch(&mut self, lane: Lane, frame: &[u64]) -> Result<Option<Found>, Fault> {
         let (tag, is_request) = (self.tag, lane == Lane::Request);
         let message = if is_request { Found::Request } else { Found::Reply };
+        if tag.0 <= u16::MAX.into() {
+            // A plain message without arguments has nothing more to check.
+            return Ok(Some(message));
+        }
         let bytes = after_args(tag, frame, self.len);
         if let (Some(serve), Some(bytes)) = (self.serve, bytes)
             && let ControlFlow::Break(found) = serve(self, lane, bytes)
@@ -328,7 +339,8 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
 
     #[inline(always)]
     fn event<'f>(&self, found: Found, frame: &'f [u64]) -> Result<Event<'f>> {
-        let message = |is_request| Event::Message(Incoming::new(self.tag, is_request, frame, self.len));
+        let message =
+            |is_request| Event::Message(Incoming::new(self.tag, is_request, frame, self.len));
         Ok(match found {
             Found::Request => message(true),
             Found::Reply => message(false),

@@ -191,13 +191,19 @@ impl<H: WindowHooks> Agent<'_, H> {
     #[inline(never)]
     fn write(&mut self, lane: Lane, tag: Tag, parts: Parts<'_>) {
         let hooks = self.handshake.hooks;
-        self.lanes.send(hooks, lane, tag.0, total_len(parts), #[inline(always)] |mut words, mut checksum| {
-            for part in parts {
-                copy::store(words, part, &mut checksum);
-                words = words.get(part.len() / 4..).unwrap_or_default();
-            }
-            checksum
-        });
+        self.lanes.send(
+            hooks,
+            lane,
+            tag.0,
+            total_len(parts),
+            #[inline(always)]
+            |mut words, mut checksum| {
+                for part in parts {
+                    words = copy::store(words, part, &mut checksum);
+                }
+                checksum
+            },
+        );
         self.notify();
     }
 }

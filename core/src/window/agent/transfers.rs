@@ -197,13 +197,15 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         match (tag.protocol(), tag.kind(), lane) {
             (messages::PROTOCOL, LONG, _) => {
                 let landing = split_front::<Span>(bytes);
-                let Err(refusal) = landing.and_then(|(to, data)| self.store(self.locate(to)?, 0, data))
+                let Err(refusal) =
+                    landing.and_then(|(to, data)| self.store(self.locate(to)?, 0, data))
                 else {
                     return ControlFlow::Continue(());
                 };
                 self.send_refusal(refusal, tag.number());
                 // The error of a reply is the agent's to hear.
-                self.tag = Tag::new(messages::PROTOCOL, messages::REFUSAL, refusal as u8, tag.number());
+                self.tag =
+                    Tag::new(messages::PROTOCOL, messages::REFUSAL, refusal as u8, tag.number());
                 ControlFlow::Break((lane == Lane::Reply).then_some(Found::Refusal))
             }
             (PROTOCOL, kind, Lane::Request) => {

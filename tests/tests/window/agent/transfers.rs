@@ -67,7 +67,6 @@ fn the_host_reaches_the_agents_buffer() {
 }
 
 #[test]
-#[ignore]
 fn the_host_cuts_a_shape_into_pieces_for_an_agent() {
     simulate(Plan::with_agent(0), |bench| {
         bench.boot_agent(bench.machine.plan.agent_setup(), SEGMENT, offer);
