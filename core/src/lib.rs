@@ -109,6 +109,8 @@ pub mod port {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::blocks::cache::{Granting, Holds, Payer};
-    pub use crate::blocks::{copy, dispatch, pool, queue, registration_table, stock, sync};
+    pub use crate::blocks::{
+        copy, dispatch, pool, queue, registration_table, stock, storage, sync,
+    };
     pub use crate::transport::{Lane, bell, channel, ring, rings};
 }

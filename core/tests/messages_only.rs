@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 
 use standpipe_core::port::{Reasons, Setup, Suite};
-use standpipe_core::{Client, Context, Error, Life, Limits, Message, Presence, Work};
+use standpipe_core::{Client, Context, Error, Life, Limits, Message, Presence, Token, Work};
 use standpipe_test_support::platform::{Hooks, MemoryPlatform, SharedMemory};
 
 const ADD: Message<u64> = Message::new(1);
@@ -85,6 +85,27 @@ fn requests_replies_and_refusals_go_round_the_ring() {
             host.try_send(1, Message::<()>::new(7), &()).unwrap();
             assert_eq!(settle(agent), []);
             assert_eq!(settle(host), [Error::UnknownHandler { rank: 1, number: 7 }]);
+        });
+    });
+}
+
+#[test]
+fn handlers_of_one_type_each_keep_what_they_captured() {
+    let pair = Pair::new();
+    live(&pair, 0, |host| {
+        live(&pair, 1, |agent| {
+            for (number, factor, offset) in [(3, &10_u64, 1_u8), (4, &1000, 2)] {
+                let scale = move |total: &mut u64, _: &mut Token<'_>, amount: &u64| {
+                    *total += factor * amount + u64::from(offset);
+                };
+                agent.client().on(Message::<u64>::new(number), scale).unwrap();
+                let again = agent.client().on(Message::<u64>::new(number), scale);
+                assert_eq!(again, Err(Error::HandlerTaken { number }));
+            }
+            for number in [3, 4, 4, 3, 3] {
+                host.try_send(1, Message::<u64>::new(number), &5).unwrap();
+            }
+            assert_eq!((settle(agent), *agent.state()), (vec![], 3 * 51 + 2 * 5002));
         });
     });
 }

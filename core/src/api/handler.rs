@@ -1,6 +1,6 @@
-//! Registering handlers, and calling them from fixed records.
-#![allow(unsafe_code)]
+//! Registering handlers, and calling them on frames.
 
+use core::marker::PhantomData;
 use core::ops::{Bound, RangeBounds};
 
 use bitflags::bitflags;
@@ -8,14 +8,13 @@ use bitflags::bitflags;
 use super::client::{Client, Transport};
 use super::message::{Message, Payload};
 use super::outbox::Token;
-use crate::blocks::FAST_PATHS;
-use crate::blocks::erased::Captureless;
+use crate::blocks::erased::AnyState;
 use crate::counter::Counter;
 use crate::engine::frame::{Frame, Outcome};
 use crate::engine::receive::from_ring;
 use crate::error::{Error, Limit, Result};
 use crate::protocols::Worker;
-use crate::protocols::messages::{self, Handler, Refusal, Repeat};
+use crate::protocols::messages::{self, Handle, Refusal, Registration, Run};
 use crate::transport::Lane;
 
 bitflags! {
@@ -37,8 +36,9 @@ impl Client<'_> {
     /// Registers the handler of a message on every context, and returns the largest payload, in
     /// bytes, that reaches it in one call.
     ///
-    /// A handler captures nothing: it gets the context's state, a [`Token`] and the payload. A
-    /// handler cannot wait or poll. A number is registered once, at any time, from any thread.
+    /// A handler gets the context's state, a [`Token`] and the payload, and can capture two words,
+    /// such as a `&'static` reference. A handler cannot wait or poll. A number is registered once,
+    /// at any time, from any thread.
     #[inline]
     pub fn on<T, S, F>(&self, message: Message<T>, handler: F) -> Result<usize>
     where
@@ -46,7 +46,11 @@ impl Client<'_> {
         S: 'static,
         F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
     {
-        self.install(None, message.number(), record::<T, S, F, true>(handler))
+        self.install(
+            None,
+            message.number(),
+            &Registration::new(Typed::<T, S, F, true>(handler, PhantomData)),
+        )
     }
 
     /// As [`Client::on`], with hints, and for a range of contexts.
@@ -67,13 +71,13 @@ impl Client<'_> {
         F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
     {
         self.honour(hints, T::KIND)?;
-        let record = if hints.contains(Hints::NO_REPLY) {
-            record::<T, S, F, false>(handler)
+        let handler = if hints.contains(Hints::NO_REPLY) {
+            Registration::new(Typed::<T, S, F, false>(handler, PhantomData))
         } else {
-            record::<T, S, F, true>(handler)
+            Registration::new(Typed::<T, S, F, true>(handler, PhantomData))
         };
         let bounds = (contexts.start_bound().cloned(), contexts.end_bound().cloned());
-        self.install_on(bounds, message.number(), record)
+        self.install_on(bounds, message.number(), &handler)
     }
 
     fn honour(&self, hints: Hints, kind: u8) -> Result<()> {
@@ -89,21 +93,20 @@ impl Client<'_> {
         &self,
         bounds: (Bound<usize>, Bound<usize>),
         number: u16,
-        record: &'static Handler,
+        handler: &Registration,
     ) -> Result<usize> {
         let setup = self.state.shared.setup;
         match bounds {
-            (Bound::Unbounded, Bound::Unbounded) => return self.install(None, number, record),
+            (Bound::Unbounded, Bound::Unbounded) => return self.install(None, number, handler),
             (_, Bound::Included(last)) => setup.admit_context(last)?,
             (_, Bound::Excluded(end)) => setup.admit_context(end.saturating_sub(1))?,
             (Bound::Included(first) | Bound::Excluded(first), _) => setup.admit_context(first)?,
         }
         let mut contexts = (0..setup.limits.contexts).filter(|context| bounds.contains(context));
-        let slot = |context| self.state.handlers.slot(Some(context), number);
-        if contexts.clone().filter_map(slot).any(|slot| slot.get().is_some()) {
+        if contexts.clone().any(|context| self.state.handlers.is_overridden(context, number)) {
             return Err(Error::HandlerTaken { number });
         }
-        contexts.try_fold(setup.limits.medium, |_, at| self.install(Some(at), number, record))
+        contexts.try_fold(setup.limits.medium, |_, at| self.install(Some(at), number, handler))
     }
 
     #[inline]
@@ -111,12 +114,11 @@ impl Client<'_> {
         &self,
         context: Option<usize>,
         number: u16,
-        record: &'static Handler,
+        handler: &Registration,
     ) -> Result<usize> {
         let limits = self.limits();
         Limit::MessageNumber.admit(number.into(), limits.handlers - 1)?;
-        let slot = self.state.handlers.slot(context, number);
-        if slot.is_some_and(|slot| slot.set(record)) {
+        if self.state.handlers.install(context, number, handler) {
             Ok(limits.medium)
         } else {
             Err(Error::HandlerTaken { number })
@@ -124,46 +126,67 @@ impl Client<'_> {
     }
 }
 
-fn record<T, S, F, const MAY_REPLY: bool>(_proof: F) -> &'static Handler
+/// A user's closure, for a payload of `T` and a state of `S`.
+struct Typed<T: ?Sized, S, F, const MAY_REPLY: bool>(F, PhantomData<fn(&T, S)>);
+
+impl<T: ?Sized, S, F: Copy, const MAY_REPLY: bool> Copy for Typed<T, S, F, MAY_REPLY> {}
+
+impl<T: ?Sized, S, F: Copy, const MAY_REPLY: bool> Clone for Typed<T, S, F, MAY_REPLY> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, S, F, const MAY_REPLY: bool> Handle for Typed<T, S, F, MAY_REPLY>
 where
     T: Payload + ?Sized,
     S: 'static,
     F: Fn(&mut S, &mut Token<'_>, T::View<'_>) + Copy + Send + Sync + 'static,
 {
-    const {
-        // All that is unusual is left to the general loop.
-        let repeat: Repeat = |state, worker, peer, tag, budget| {
-            let (Some(state), mut is_put_off) = (state.get::<S>(), false) else {
-                return (0, false);
-            };
-            let ran = from_ring(
-                worker,
-                (peer, Lane::Request),
-                budget,
-                #[inline(always)]
-                |worker, frame| {
-                    if frame.tag.0 != tag.0 || !frame.has_reply_room {
-                        return Outcome::Again;
-                    }
-                    let outcome = run::<T, S, F, MAY_REPLY>(state, worker, frame);
-                    is_put_off = matches!(outcome, Ok(Outcome::Again));
-                    outcome.unwrap_or(Outcome::Again)
-                },
-            );
-            (ran, is_put_off)
+    const MAY_REPLY: bool = MAY_REPLY;
+
+    #[inline(always)]
+    fn call(
+        self,
+        state: &mut AnyState<'_>,
+        worker: &mut Worker<'_>,
+        frame: &Frame<'_>,
+    ) -> Result<Outcome, Refusal> {
+        run::<T, S, F, MAY_REPLY>(self.0, state.get().ok_or(Refusal::WrongState)?, worker, frame)
+    }
+
+    /// All that is unusual is left to the general loop.
+    #[inline(always)]
+    fn repeat(
+        self,
+        state: &mut AnyState<'_>,
+        worker: &mut Worker<'_>,
+        Run { peer, tag, budget }: Run,
+    ) -> (usize, bool) {
+        let (Some(state), mut is_put_off) = (state.get::<S>(), false) else {
+            return (0, false);
         };
-        &Handler {
-            call: |state, worker, frame| {
-                run::<T, S, F, MAY_REPLY>(state.get().ok_or(Refusal::WrongState)?, worker, frame)
+        let ran = from_ring(
+            worker,
+            (peer, Lane::Request),
+            budget,
+            #[inline(always)]
+            |worker, frame| {
+                if frame.tag.0 != tag.0 || !frame.has_reply_room {
+                    return Outcome::Again;
+                }
+                let outcome = run::<T, S, F, MAY_REPLY>(self.0, state, worker, frame);
+                is_put_off = matches!(outcome, Ok(Outcome::Again));
+                outcome.unwrap_or(Outcome::Again)
             },
-            repeat: if FAST_PATHS { Some(repeat) } else { None },
-            may_reply: MAY_REPLY,
-        }
+        );
+        (ran, is_put_off)
     }
 }
 
 #[inline(always)]
 fn run<T, S, F, const MAY_REPLY: bool>(
+    handler: F,
     state: &mut S,
     worker: &mut Worker<'_>,
     frame: &Frame<'_>,
@@ -178,8 +201,6 @@ where
     let (args, bytes) = parts.ok_or(Refusal::WrongPayload)?;
     let payload = T::view(worker, bytes)?;
     let mut token = Token::new(worker, frame, args, MAY_REPLY);
-    // SAFETY: only `record` names this function, and it was given an `F`.
-    let handler = unsafe { Captureless::<F>::conjure() };
     handler(state, &mut token, payload);
     if token.runs_again() {
         return Ok(Outcome::Again);

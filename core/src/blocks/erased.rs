@@ -3,7 +3,7 @@
 
 use core::any::TypeId;
 use core::marker::PhantomData;
-use core::mem::{self, MaybeUninit};
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -31,21 +31,6 @@ impl<'a> AnyState<'a> {
     pub fn get<S: 'static>(&mut self) -> Option<&mut S> {
         // SAFETY: the pointer came from a `&'a mut` of the type with this id.
         (*self.id == TypeId::of::<S>()).then(|| unsafe { self.value.cast().as_mut() })
-    }
-}
-
-/// Proof that a function with no captures was handed over, which lets it be called from a record
-/// that holds no data.
-pub struct Captureless<F>(PhantomData<F>);
-
-impl<F: Copy + Send + Sync + 'static> Captureless<F> {
-    /// # Safety
-    /// A value of `F` has existed.
-    #[inline]
-    pub unsafe fn conjure() -> F {
-        const { assert!(size_of::<F>() == 0, "a handler cannot capture: use the context's state") };
-        // SAFETY: `F` has no bytes, is inhabited, and may be copied to any thread at any time.
-        unsafe { mem::zeroed() }
     }
 }
 

@@ -1,25 +1,20 @@
 //! Makes a client's state from its table of protocols, and takes it down.
 
 use super::{Bytes, ClientState, OperationSlots, Table, unopened};
-use crate::blocks::dispatch::{DispatchTable, Slot};
-use crate::blocks::storage::{Carver, Shares, room_for};
+use crate::blocks::storage::{Carver, Shares};
 use crate::engine::Engine;
 use crate::engine::setup::Setup;
 use crate::engine::shared::Shared;
-use crate::protocols::messages::Handler;
+use crate::protocols::messages::Handlers;
 use crate::transport::platform::Platform;
 use crate::transport::presence::Life;
 use crate::transport::ring::Geometry;
-
-const fn handler_slots(setup: &Setup) -> usize {
-    DispatchTable::<Handler>::slots(setup.limits.handlers, setup.limits.contexts)
-}
 
 impl<'s> ClientState<'s> {
     /// The storage of a client that has only messages.
     pub const fn least_bytes(setup: &Setup) -> Bytes {
         Bytes {
-            client: Shared::room_for(setup) + room_for::<Slot<Handler>>(handler_slots(setup)),
+            client: Shared::room_for(setup) + Handlers::room_for(&setup.limits),
             each_context: Engine::room_for(setup) + unopened::room_for(setup),
             first_context: 0,
         }
@@ -40,11 +35,11 @@ impl<'s> ClientState<'s> {
         platform: &'s dyn Platform,
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
-        let (bytes, contexts) = (Self::bytes(setup, geometry, table), setup.limits.contexts);
+        let bytes = Self::bytes(setup, geometry, table);
         let mut client = Self {
             shared: Shared::new(setup, geometry, platform, bytes.each_context, carver)?,
             table: *table,
-            handlers: DispatchTable::new(carver.table(handler_slots(setup))?, contexts),
+            handlers: Handlers::carve(&setup.limits, carver)?,
             descriptors: None,
             posts: None,
             exposures: None,

@@ -37,7 +37,6 @@ mod worker;
 
 pub use self::table::{Bytes, Opening, Part, Protocol, Table};
 use crate::blocks::copy::Update;
-use crate::blocks::dispatch::DispatchTable;
 use crate::blocks::queue::Batch;
 use crate::blocks::storage::Shares;
 use crate::engine::Engine;
@@ -49,7 +48,7 @@ use crate::engine::shared::Shared;
 pub struct ClientState<'s> {
     pub shared: Shared<'s>,
     pub table: Table,
-    pub handlers: DispatchTable<'s, messages::Handler>,
+    pub handlers: messages::Handlers<'s>,
     pub descriptors: Option<&'s Descriptors<'s>>,
     pub posts: Option<&'s posts::Posts<'s>>,
     pub exposures: Option<&'s memory::Exposures<'s>>,
@@ -83,7 +82,7 @@ pub struct Worker<'s> {
     /// The client's protocols, and those that this context has installed since.
     pub table: Table,
     pub memory: memory::Memory<'s>,
-    recent_handler: messages::RecentHandler,
+    recent_handler: messages::RecentHandler<'s>,
     backlogs: &'s mut [deferred::BacklogCounts],
     posted: Batch,
     pub transfers: transfers::Transfers<'s>,

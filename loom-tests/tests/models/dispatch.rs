@@ -1,4 +1,4 @@
-use standpipe_core::internal::dispatch::{DispatchTable, Slot};
+use standpipe_core::internal::dispatch::{Captures, DispatchTable, Slot};
 use standpipe_loom_tests::zeroed;
 
 use crate::support::explore::{explore, race};
@@ -10,15 +10,19 @@ fn slots() -> Vec<Slot<Plain>> {
     zeroed(Table::slots(1, 2))
 }
 
-/// Fills a record on the calling thread, so that only the slot can publish it.
+/// Fills a record on the calling thread, so that only the slot can publish it. An even value has
+/// captures, which take a second step.
 fn register(table: &Table<'_>, context: Option<usize>, value: u32) -> bool {
     let record: &Plain = Box::leak(Box::default());
     record.set(value);
-    table.slot(context, 0).unwrap().set(record)
+    table
+        .slot(context, 0)
+        .unwrap()
+        .set(record, Captures::of(value).filter(|_| value.is_multiple_of(2)).as_ref())
 }
 
 fn find(table: &Table<'_>, context: usize) -> Option<u32> {
-    table.find(context, 0).map(Plain::get)
+    table.find(context, 0).map(|entry| entry.record.get())
 }
 
 #[test]

@@ -54,7 +54,7 @@ impl<'a> Call<'a> {
         let handler = worker.client.handlers.find(worker.context, self.number);
         let refusal = match handler {
             _ if self.timing == NEVER => None,
-            Some(handler) => (handler.call)(state, worker, &frame).err(),
+            Some(handler) => handler.call(state, worker, &frame).err(),
             None => Some(Refusal::Unknown),
         };
         Tag::new(PROTOCOL, ANSWER, refusal.map_or(0, |refusal| refusal as u8 + 1), self.number)

@@ -1,5 +1,6 @@
 //! Finds a message's handler in the dispatch table, or tells the sender why there is none.
 
+use super::handlers::{Handler, Run};
 use super::{PROTOCOL, REFUSAL, padded_args};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::AnyState;
@@ -26,18 +27,8 @@ pub enum Refusal {
     NotOpen = 8,
 }
 
-pub type Repeat = fn(&mut AnyState<'_>, &mut Worker<'_>, usize, Tag, usize) -> (usize, bool);
-
-/// The fixed record that a dispatch slot points to.
-pub struct Handler {
-    pub call: fn(&mut AnyState<'_>, &mut Worker<'_>, &Frame<'_>) -> Result<Outcome, Refusal>,
-    /// Runs a peer's oldest requests for as long as they have this tag, as `Stack::repeat` does.
-    pub repeat: Option<Repeat>,
-    pub may_reply: bool,
-}
-
 /// The last tag that this poll dispatched, and its handler.
-pub type RecentHandler = Option<(u32, &'static Handler)>;
+pub type RecentHandler<'s> = Option<(u32, Handler<'s>)>;
 
 #[inline(always)]
 pub fn receive(worker: &mut Worker<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
@@ -52,10 +43,10 @@ pub fn receive(worker: &mut Worker<'_>, state: &mut AnyState<'_>, frame: &Frame<
             handler
         }
     };
-    if !frame.has_reply_room && frame.lane == Lane::Request && handler.may_reply {
+    if !frame.has_reply_room && frame.lane == Lane::Request && handler.may_reply() {
         return Outcome::NeedsReplyRoom;
     }
-    (handler.call)(state, worker, frame).unwrap_or_else(|refusal| refuse(worker, frame, refusal))
+    handler.call(state, worker, frame).unwrap_or_else(|refusal| refuse(worker, frame, refusal))
 }
 
 /// Hands a peer's next requests to the last handler's own loop.
@@ -67,10 +58,8 @@ pub fn repeat(
     budget: usize,
 ) -> (usize, bool) {
     match worker.recent_handler {
-        Some((tag, Handler { repeat: Some(repeat), .. })) => {
-            repeat(state, worker, peer, Tag(tag), budget)
-        }
-        _ => (0, false),
+        Some((tag, handler)) => handler.repeat(state, worker, Run { peer, tag: Tag(tag), budget }),
+        None => (0, false),
     }
 }
 

@@ -2,10 +2,10 @@
 //! one, then the payload. Its tag counts the arguments and holds the message's number.
 
 mod dispatch;
+mod handlers;
 
-pub use self::dispatch::{
-    Handler, RecentHandler, Refusal, Repeat, error_of, receive, repeat, send_refusal, split,
-};
+pub use self::dispatch::{RecentHandler, Refusal, error_of, receive, repeat, send_refusal, split};
+pub use self::handlers::{Handle, Handlers, Registration, Run};
 use crate::blocks::FAST_PATHS;
 use crate::engine::Engine;
 use crate::engine::frame::Tag;

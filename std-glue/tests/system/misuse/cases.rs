@@ -22,11 +22,11 @@ pub struct State {
     outbox: Option<&'static mut Outbox<'static>>,
 }
 
-pub fn handlers(job: &Job, captured: u64) -> Result<usize> {
+pub fn handlers(job: &Job, captured: [u64; 3]) -> Result<usize> {
     Ok(job.on(BYTES, move |state: &mut State, token, bytes| {
-        // a handler cannot capture
+        // a handler can capture at most two words
         #[cfg(sizes)]
-        assert!(captured > 0);
+        assert!(captured.contains(&1));
         // `bytes` escapes
         #[cfg(borrows)]
         let () = state.bytes = bytes;

@@ -1,0 +1,150 @@
+//! Handlers with their types hidden. Only this module pairs a record with a closure's captures.
+#![allow(unsafe_code)]
+
+use super::Refusal;
+use crate::blocks::FAST_PATHS;
+use crate::blocks::dispatch::{Captures, DispatchTable, Entry, Slot};
+use crate::blocks::erased::AnyState;
+use crate::blocks::storage::{Carver, room_for};
+use crate::engine::frame::{Frame, Outcome, Tag};
+use crate::engine::setup::Limits;
+use crate::protocols::Worker;
+
+/// A peer's oldest requests, for as long as they have one tag.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub peer: usize,
+    pub tag: Tag,
+    pub budget: usize,
+}
+
+/// A user's closure, with what it takes to call it on a frame. It has at most two words.
+pub trait Handle: Copy + Send + Sync + 'static {
+    const MAY_REPLY: bool;
+
+    fn call(
+        self,
+        state: &mut AnyState<'_>,
+        worker: &mut Worker<'_>,
+        frame: &Frame<'_>,
+    ) -> Result<Outcome, Refusal>;
+
+    /// Returns how many requests ran, and whether the next one has been put off.
+    fn repeat(self, state: &mut AnyState<'_>, worker: &mut Worker<'_>, run: Run) -> (usize, bool);
+}
+
+type Call = unsafe fn(
+    &mut AnyState<'_>,
+    &mut Worker<'_>,
+    &Frame<'_>,
+    &Captures,
+) -> Result<Outcome, Refusal>;
+type Repeat = unsafe fn(&mut AnyState<'_>, &mut Worker<'_>, Run, &Captures) -> (usize, bool);
+
+/// The functions of one type of [`Handle`]. Each has to be given the captures of that type.
+struct Record {
+    call: Call,
+    repeat: Option<Repeat>,
+    may_reply: bool,
+}
+
+/// A handler that is ready for the table.
+#[derive(Clone, Copy)]
+pub struct Registration {
+    record: &'static Record,
+    captures: Option<Captures>,
+}
+
+impl Registration {
+    #[inline]
+    pub fn new<H: Handle>(handler: H) -> Self {
+        let record = const {
+            // SAFETY: by the promise of a record's caller, the captures are those of an `H`.
+            let repeat: Repeat = |state, worker, run, captures| {
+                unsafe { captures.closure::<H>() }.repeat(state, worker, run)
+            };
+            &Record {
+                // SAFETY: as above.
+                call: |state, worker, frame, captures| {
+                    unsafe { captures.closure::<H>() }.call(state, worker, frame)
+                },
+                repeat: if FAST_PATHS { Some(repeat) } else { None },
+                may_reply: H::MAY_REPLY,
+            }
+        };
+        Self { record, captures: Captures::of(handler) }
+    }
+}
+
+/// A client's dispatch table.
+pub struct Handlers<'s>(DispatchTable<'s, Record>);
+
+impl<'s> Handlers<'s> {
+    const fn slots(limits: &Limits) -> usize {
+        DispatchTable::<Record>::slots(limits.handlers, limits.contexts)
+    }
+
+    pub const fn room_for(limits: &Limits) -> usize {
+        room_for::<Slot<Record>>(Self::slots(limits))
+    }
+
+    #[inline]
+    pub fn carve(limits: &Limits, carver: &mut Carver<'s>) -> Option<Self> {
+        Some(Self(DispatchTable::new(carver.table(Self::slots(limits))?, limits.contexts)))
+    }
+
+    /// Registers a handler for one context, or with `None` for all. Returns `false` if the slot is taken.
+    #[inline]
+    pub fn install(&self, context: Option<usize>, number: u16, handler: &Registration) -> bool {
+        self.0
+            .slot(context, number)
+            .is_some_and(|slot| slot.set(handler.record, handler.captures.as_ref()))
+    }
+
+    /// Whether a context has a handler of its own for a number.
+    pub fn is_overridden(&self, context: usize, number: u16) -> bool {
+        self.0.slot(Some(context), number).is_some_and(|slot| slot.get().is_some())
+    }
+
+    #[inline]
+    pub fn find(&self, context: usize, number: u16) -> Option<Handler<'s>> {
+        self.0.find(context, number).map(Handler)
+    }
+}
+
+/// A handler in the table.
+#[derive(Clone, Copy)]
+pub struct Handler<'s>(Entry<'s, Record>);
+
+impl Handler<'_> {
+    #[inline(always)]
+    pub fn may_reply(self) -> bool {
+        self.0.record.may_reply
+    }
+
+    #[inline(always)]
+    pub fn call(
+        self,
+        state: &mut AnyState<'_>,
+        worker: &mut Worker<'_>,
+        frame: &Frame<'_>,
+    ) -> Result<Outcome, Refusal> {
+        // SAFETY: `install` stored the record and the captures of one `Registration`.
+        unsafe { (self.0.record.call)(state, worker, frame, self.0.captures) }
+    }
+
+    /// As [`Handle::repeat`]. It runs nothing where that loop is not built.
+    #[inline(always)]
+    pub fn repeat(
+        self,
+        state: &mut AnyState<'_>,
+        worker: &mut Worker<'_>,
+        run: Run,
+    ) -> (usize, bool) {
+        // SAFETY: as in `call`.
+        self.0
+            .record
+            .repeat
+            .map_or((0, false), |repeat| unsafe { repeat(state, worker, run, self.0.captures) })
+    }
+}
