@@ -53,6 +53,15 @@ impl Engine<'_> {
         self.wire.peer(peer).map(|entry| entry.presence).unwrap_or_default()
     }
 
+    /// The epoch that a rank's pointers carry.
+    #[inline]
+    pub fn first_epoch(&self, rank: usize) -> u32 {
+        match self.presence(rank).epoch {
+            0 => 0,
+            epoch => self.shared.platform.first_epoch(rank, epoch),
+        }
+    }
+
     #[inline]
     pub fn is_gone(&self, peer: usize) -> bool {
         self.presence(peer).life != Life::Alive

@@ -149,6 +149,13 @@ pub unsafe trait Platform: Sync {
     /// that finishing need not.
     fn presence(&self, rank: usize) -> Presence;
 
+    /// The epoch that a rank's pointers carry in its `epoch`. It is an earlier one if the rank has
+    /// taken new epochs without losing its memory, as a window's agent that was given up does.
+    fn first_epoch(&self, rank: usize, epoch: u32) -> u32 {
+        let _ = rank;
+        epoch
+    }
+
     /// Called now and then while a context is idle, for a platform that has to look for deaths.
     fn patrol(&self) {}
 

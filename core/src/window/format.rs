@@ -58,8 +58,10 @@ pub mod parameter {
     /// From here on, format 1 leaves the words as they were at boot.
     pub const PROTOCOLS: usize = 10;
     pub const OWN_SEGMENT: usize = 11;
-    /// The last two are the bytes of a log ring and of a crash record, which this crate leaves zero.
-    pub const COUNT: usize = 14;
+    // The next two are the bytes of a log ring and of a crash record, which this crate leaves zero.
+    /// Zero, or the epoch in which a side started that has since resumed in later ones.
+    pub const FIRST_EPOCH: usize = 14;
+    pub const COUNT: usize = 15;
 }
 
 pub type Parameters = [u32; parameter::COUNT];

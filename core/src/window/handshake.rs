@@ -3,6 +3,10 @@
 //! Each start of a side takes an epoch above every one that the headers mention. If they were wiped,
 //! it may take one too low. The survivor then finds its own header gone, and fences off the epochs
 //! that it has known, which makes the newcomer choose again.
+//!
+//! A `Window` agent that its host has fenced off *resumes*: it takes a new epoch, but keeps its client
+//! and its memory. The host's engine sees a restart of the agent. The agent's engine keeps its own
+//! epoch, and is shown the new one as the host's, so that it drops the same state.
 
 use super::format::word::{BEAT, CHECK, EPOCH, FENCED, FORMAT, KNOWN, STATE};
 use super::format::{
@@ -12,7 +16,7 @@ use super::format::{
 use super::hooks::{WindowHooks, clean_line, invalidate, invalidate_line};
 use super::memory::Layout;
 use crate::blocks::io_barrier::io_barrier;
-use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
+use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE, acquire_fence, full_fence};
 use crate::error::{Error, Result};
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Line;
@@ -90,6 +94,8 @@ pub struct Handshake<'s, H: ?Sized> {
     fenced: AtomicU32,
     /// The peer's epochs up to this one speak format 1, and are shown no session word.
     last_in_format_1: AtomicU32,
+    /// Non-zero while a caller resumes, and this side's header is not whole.
+    is_resuming: AtomicU32,
     /// The peer's state word for as long as neither header needs a closer look.
     session: AtomicU32,
 }
@@ -106,10 +112,10 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         values: &Parameters,
     ) -> Self {
         // Spelled out, since a loop would cost firmware the toolchain's `memcpy`.
-        let (word, [a, b, c, d, e, f, g, h, i, j, k, l, m, n]) = (AtomicU32::new, *values);
+        let (word, [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o]) = (AtomicU32::new, *values);
         let parameters = [
             word(a), word(b), word(c), word(d), word(e), word(f), word(g), word(h), word(i), word(j),
-            word(k), word(l), word(m), word(n),
+            word(k), word(l), word(m), word(n), word(o),
         ];
         let is_in_format_1 = rank == AGENT && format == OLDEST_FORMAT;
         Self {
@@ -123,6 +129,7 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
             peer: AtomicU32::new(0),
             fenced: AtomicU32::new(0),
             last_in_format_1: AtomicU32::new(if is_in_format_1 { u32::MAX } else { 0 }),
+            is_resuming: AtomicU32::new(0),
             session: AtomicU32::new(NO_SESSION),
         }
     }
@@ -148,9 +155,28 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         Presence { life: life_in(packed), epoch: packed >> 2 }
     }
 
+    /// The epoch in which this side started, given one that it has had since.
+    fn first_epoch(&self, own: u32) -> u32 {
+        // Its partner is the fence in `resume`.
+        acquire_fence();
+        match self.parameters[parameter::FIRST_EPOCH].load(RELAXED) {
+            0 => own,
+            first => first,
+        }
+    }
+
+    /// The peer's epoch as the engine knows it, for a pair of epochs in the headers.
+    pub fn engine_epoch(&self, own: u32, peer: u32) -> u32 {
+        if own == self.first_epoch(own) { peer } else { peer.max(own) }
+    }
+
+    /// A rank's presence as the engine knows it.
     pub fn presence(&self, rank: usize) -> Presence {
-        let own = Presence { life: self.life(), epoch: self.epoch() };
-        if rank % 2 == self.rank { own } else { self.peer() }
+        let (own, peer) = (self.epoch(), self.peer());
+        if rank % 2 == self.rank {
+            return Presence { life: self.life(), epoch: self.first_epoch(own) };
+        }
+        Presence { epoch: self.engine_epoch(own, peer.epoch), ..peer }
     }
 
     /// Moves the peer's presence on, and returns whether that is news.
@@ -323,10 +349,11 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
     /// Rewrites this side's header if it is gone, and then fences off the peer's epoch `known`.
     #[inline(always)]
     fn repair(&self, known: u32) {
+        let epoch = self.epoch();
         match self.read(self.rank) {
-            Ok(own) if own.epoch == self.epoch() && own.format == self.format => {
-                self.write_parameters();
-            }
+            Ok(own) if own.epoch == epoch && own.format == self.format => self.write_parameters(),
+            // Acquires the new epoch from the release in `resume`.
+            _ if self.is_resuming.load(ACQUIRE) != 0 || self.epoch() != epoch => {}
             _ => {
                 self.fence_off(known);
                 self.publish();
@@ -366,7 +393,7 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
 
     /// After the meeting: follows the peer's header, and returns whether a presence has changed.
     pub fn follow(&self, accept: impl FnOnce(&Seen) -> Result<()>) -> bool {
-        if self.poll().is_none() {
+        if self.poll().is_none() || self.is_resuming.load(RELAXED) != 0 {
             return false;
         }
         let (mut epoch, mut life, mut is_news) = (self.peer().epoch, Life::Lost, false);
@@ -375,13 +402,22 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
             && seen.epoch >= epoch
             && accept(&seen).is_ok()
         {
+            let own = self.epoch();
+            if seen.epoch > epoch && seen.epoch <= self.engine_epoch(own, 0) {
+                // A new host has chosen while this side resumed, and the engine would miss it.
+                self.fence_off(seen.epoch);
+            }
             let is_heard = seen.epoch > self.fenced.load(RELAXED);
             if is_heard {
                 (epoch, life) = (seen.epoch, life_in(seen.state));
             }
-            // If each has fenced off the other, it is the agent that has to start again.
-            let is_out = seen.fenced >= self.epoch() && (is_heard || self.rank == AGENT);
-            is_news = is_out && self.life.swap(Life::Lost as u32, RELAXED) != Life::Lost as u32;
+            let is_fenced = seen.fenced >= own;
+            if is_fenced && is_heard && self.rank == AGENT && self.format != OLDEST_FORMAT {
+                is_news = life == Life::Alive && self.resume(own);
+            } else if is_fenced && (is_heard || self.rank == AGENT) {
+                // If each has fenced off the other, it is the agent that has to start again.
+                is_news = self.life.swap(Life::Lost as u32, RELAXED) != Life::Lost as u32;
+            }
         }
         if life == Life::Lost {
             // If the peer's header was only corrupt, the peer is still running, and has to be told.
@@ -390,6 +426,24 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         is_news |= self.note_peer(epoch, life);
         self.tell(0);
         is_news
+    }
+
+    /// Replaces the epoch `fenced`, unless this side has left or another caller is doing so, and
+    /// returns whether it did.
+    fn resume(&self, fenced: u32) -> bool {
+        // Acquires from the release below, in whoever resumed last.
+        if self.life() != Life::Alive || self.is_resuming.swap(1, ACQUIRE) != 0 {
+            return false;
+        }
+        let is_due = self.epoch() == fenced;
+        if is_due {
+            self.set_parameter(parameter::FIRST_EPOCH, self.first_epoch(fenced));
+            // Its partners are the fence in `first_epoch`, and the barriers of `repair`'s read.
+            full_fence();
+            self.announce();
+        }
+        self.is_resuming.store(0, RELEASE);
+        is_due
     }
 
     #[inline(never)]

@@ -32,6 +32,8 @@ pub struct Links<'s> {
     pub fault: FaultRecord,
     /// The bytes in the peer's segment, as of the last start of a pair. Relaxed: it stands alone.
     pub peer_segment: AtomicU32,
+    /// The epoch that the peer's pointers carry, likewise.
+    pub peer_first_epoch: AtomicU32,
     /// Between this side's contexts. They are not in the window, where the peer could wipe them.
     local_halves: &'s [AtomicU32],
 }
@@ -43,27 +45,33 @@ impl<'s> Links<'s> {
 
     pub fn carve(side: Side<'s>, carver: &mut Carver<'s>) -> Option<Self> {
         let words = side.bells.len().pow(2) * side.handshake.layout.geometry().half_words();
-        let (shared_contexts, fault, peer_segment) = Default::default();
+        let (shared_contexts, fault, peer_segment, peer_first_epoch) = Default::default();
         Some(Self {
             side,
             shared_contexts,
             fault,
             peer_segment,
+            peer_first_epoch,
             local_halves: carver.table(words)?,
         })
     }
 
-    /// The profile of an epoch of the peer, unless that epoch is over.
-    pub fn profile_of(&self, epoch: u32) -> Option<Profile> {
-        let (_, profile) = self.side.read_peer().ok().filter(|it| it.0 == epoch)?;
+    /// This side's epoch in its header and the peer's profile, unless the peer's `epoch` is over.
+    pub fn profile_of(&self, epoch: u32) -> Option<(u32, Profile)> {
+        let (handshake, profile) = (self.side.handshake, self.side.read_peer().ok()?);
+        let own = handshake.epoch();
+        if handshake.engine_epoch(own, profile.epoch) != epoch {
+            return None;
+        }
         self.peer_segment.store(profile.segment, RELAXED);
-        Some(profile)
+        self.peer_first_epoch.fetch_max(profile.first_epoch, RELAXED);
+        Some((own, profile))
     }
 
     /// Why the peer's present epoch was given up, if it was.
     pub fn present_fault(&self) -> Option<Fault> {
         let (epoch, fault) = self.fault.get()?;
-        (epoch == self.side.handshake.peer().epoch).then_some(fault)
+        (epoch == self.side.peer().epoch).then_some(fault)
     }
 
     fn local_half(&self, from: usize, to: usize) -> Option<Half<'s>> {
@@ -81,8 +89,10 @@ impl WindowHooks for Local {
 
 #[derive(Default)]
 struct Pair<'s> {
-    /// The peer's epoch that this pair is for.
+    /// The peer's epoch that this pair is for, as the engine knows it.
     epoch: u32,
+    /// This side's epoch and the peer's, as the headers have them.
+    header_epochs: [u32; 2],
     /// There are none before the peer's profile has been read, or after either side has given up.
     lanes: Option<Lanes<'s>>,
     /// The peer has started its side of the lanes.
@@ -140,9 +150,9 @@ impl<'s> WindowLink<'s> {
         if self.links.side.is_remote(peer) { self.links.side.hooks() } else { &Local }
     }
 
-    /// This side's epoch, and the peer's.
+    /// This side's epoch and the peer's, as the engine knows them.
     fn epochs(&self, peer: usize) -> [u32; 2] {
-        [self.links.side.handshake.epoch(), self.pairs[peer].epoch]
+        [self.links.side.handshake.presence(self.endpoint).epoch, self.pairs[peer].epoch]
     }
 
     fn restart(&mut self, peer: usize, epoch: u32) {
@@ -152,7 +162,7 @@ impl<'s> WindowLink<'s> {
 
     /// Starts this endpoint's side of the lanes to a peer, unless the peer's header is unreadable.
     fn start(&mut self, peer: usize) -> Option<()> {
-        let (links, own, [ours, theirs]) = (self.links, self.endpoint, self.epochs(peer));
+        let (links, own) = (self.links, self.endpoint);
         let (side, pair) = (&links.side, &mut self.pairs[peer]);
         if !side.is_remote(peer) {
             let (outgoing, incoming) = (links.local_half(own, peer)?, links.local_half(peer, own)?);
@@ -160,10 +170,11 @@ impl<'s> WindowLink<'s> {
             (pair.is_open, pair.protocols) = (true, Some(side.setup.protocols()));
             return Some(());
         }
-        let Profile { is_format_2, protocols, .. } = links.profile_of(theirs)?;
+        let (ours, Profile { is_format_2, protocols, epoch: theirs, .. }) =
+            links.profile_of(pair.epoch)?;
         let lanes = Lanes::new(side.half(own, peer), side.half(peer, own), is_format_2);
         pair.lanes.insert(lanes).start(side.hooks(), ours, theirs);
-        pair.protocols = protocols;
+        (pair.protocols, pair.header_epochs) = (protocols, [ours, theirs]);
         side.call(peer);
         Some(())
     }
@@ -175,8 +186,8 @@ impl<'s> WindowLink<'s> {
             if pair.lanes.is_none() {
                 self.start(peer)?;
             }
-            let ([ours, theirs], hooks) = (self.epochs(peer), self.hooks(peer));
-            let pair = &mut self.pairs[peer];
+            let (hooks, pair) = (self.hooks(peer), &mut self.pairs[peer]);
+            let [ours, theirs] = pair.header_epochs;
             pair.is_open = pair.lanes.as_ref()?.is_started(hooks, ours, theirs);
         }
         let pair = &mut self.pairs[peer];
@@ -187,7 +198,7 @@ impl<'s> WindowLink<'s> {
     fn give_up(&mut self, peer: usize, fault: Fault) {
         let (side, pair) = (&self.links.side, &mut self.pairs[peer]);
         (pair.lanes, pair.is_over) = (None, true);
-        let epoch = if side.is_remote(peer) { pair.epoch } else { side.handshake.peer().epoch };
+        let epoch = if side.is_remote(peer) { pair.epoch } else { side.peer().epoch };
         side.give_up(epoch, fault, &self.links.fault);
         if !side.is_remote(peer) {
             // No restart of the other side would mend this side's own lanes.
@@ -247,7 +258,7 @@ impl Link for WindowLink<'_> {
 
     fn progress(&mut self) {
         let Links { side, fault, .. } = self.links;
-        let watched = side.handshake.peer();
+        let watched = side.peer();
         let is_silent = watched.life == Life::Alive && self.watchdog.has_expired(side.handshake);
         side.follow();
         // Whoever saw a change first may be stopped before it has rung this context.

@@ -1,8 +1,8 @@
 //! What the other side of a [`Window`](super::Window) has published, and whether the two fit together.
 
 use super::format::parameter::{
-    CONTEXTS, EXPOSURES, HEARTBEAT, MAPS_SEGMENTS, MEDIUM, OWN_SEGMENT, PROTOCOLS, RING_BYTES,
-    RING_SLOTS, SCRATCH, SEGMENT, TEAMS,
+    CONTEXTS, EXPOSURES, FIRST_EPOCH, HEARTBEAT, MAPS_SEGMENTS, MEDIUM, OWN_SEGMENT, PROTOCOLS,
+    RING_BYTES, RING_SLOTS, SCRATCH, SEGMENT, TEAMS,
 };
 use super::format::{AGENT, Header, MESSAGES_ONLY, OLDEST_FORMAT, Parameters};
 use super::handshake::Seen;
@@ -28,21 +28,33 @@ pub struct Profile {
     /// An agent of format 1 with one context need not say.
     pub protocols: Option<Protocols>,
     pub segment: u32,
+    /// The epoch in the peer's header.
+    pub epoch: u32,
+    /// The epoch that the peer's pointers carry.
+    pub first_epoch: u32,
 }
 
 impl Profile {
     pub fn new(own: &WindowSetup, seen: &Seen, theirs: &Parameters) -> Self {
-        let is_agent = own.setup.rank == AGENT;
+        let (is_agent, epoch) = (own.setup.rank == AGENT, seen.epoch);
         if (if is_agent { own.format } else { seen.format }) != OLDEST_FORMAT {
             let protocols = Some(Protocols::from_bits_truncate(theirs[PROTOCOLS]));
-            return Self { is_format_2: true, protocols, segment: theirs[OWN_SEGMENT] };
+            let first_epoch =
+                if (1..epoch).contains(&theirs[FIRST_EPOCH]) { theirs[FIRST_EPOCH] } else { epoch };
+            return Self {
+                is_format_2: true,
+                protocols,
+                segment: theirs[OWN_SEGMENT],
+                epoch,
+                first_epoch,
+            };
         }
         let protocols = match theirs[HEARTBEAT] {
             _ if is_agent || theirs[CONTEXTS] != 1 => Some(Protocols::all()),
             MESSAGES_ONLY => Some(Protocols::MESSAGES),
             _ => None,
         };
-        Self { is_format_2: false, protocols, segment: theirs[SEGMENT] }
+        Self { is_format_2: false, protocols, segment: theirs[SEGMENT], epoch, first_epoch: epoch }
     }
 
     /// Whether a side can work with this peer, whose parameters are `theirs`.

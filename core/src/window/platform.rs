@@ -168,7 +168,7 @@ impl<'s> Window<'s> {
 
     fn client_after_meeting(&'s self) -> Result<Client<'s>> {
         let (storage, setup) = (self.client_storage.claim(0).ok_or(ONE_CLIENT)?, self.side().setup);
-        self.links.profile_of(self.side().handshake.peer().epoch);
+        self.links.profile_of(self.side().peer().epoch);
         // SAFETY: the segments follow this set-up, and the claim rules out a second client.
         unsafe { Client::new(&setup.setup, setup.suite, storage.0, self) }
     }
@@ -290,6 +290,11 @@ unsafe impl Platform for Window<'_> {
             true => setup.setup.limits.segment,
             false => self.links.peer_segment.load(RELAXED).into(),
         })
+    }
+
+    fn first_epoch(&self, rank: usize, epoch: u32) -> u32 {
+        let is_remote = self.side().is_remote(rank);
+        if is_remote { epoch.min(self.links.peer_first_epoch.load(RELAXED)) } else { epoch }
     }
 
     fn network(&self) -> Option<&dyn Network> {

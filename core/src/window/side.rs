@@ -11,7 +11,7 @@ use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::error::{Error, Result};
 use crate::fmt::warning;
 use crate::transport::bell::{Bell, Reasons};
-use crate::transport::presence::Life;
+use crate::transport::presence::{Life, Presence};
 
 pub type DynHandshake<'s> = Handshake<'s, dyn WindowHooks + 's>;
 
@@ -83,9 +83,13 @@ impl<'s> Side<'s> {
     }
 
     /// The peer's profile now, or what is wrong with its header.
-    pub fn read_peer(&self) -> Result<(u32, Profile)> {
-        let seen = self.handshake.read(self.handshake.peer_rank())?;
-        Ok((seen.epoch, self.check(&seen)?))
+    pub fn read_peer(&self) -> Result<Profile> {
+        self.check(&self.handshake.read(self.handshake.peer_rank())?)
+    }
+
+    /// The peer's presence as the engine knows it.
+    pub fn peer(&self) -> Presence {
+        self.handshake.presence(self.handshake.peer_rank())
     }
 
     /// Takes the first meeting further. It fails with `WouldBlock` until each side has seen the
@@ -127,7 +131,7 @@ impl<'s> Side<'s> {
     /// Gives up an epoch of the peer, unless it turns out to have ended by itself.
     pub fn give_up(&self, epoch: u32, fault: Fault, record: &FaultRecord) {
         self.follow();
-        let now = self.handshake.peer();
+        let (in_header, now) = (self.handshake.peer().epoch, self.peer());
         if (now.epoch, now.life) == (epoch, Life::Alive) {
             let cause = match fault {
                 Fault::Corrupt => "the window is corrupt",
@@ -137,7 +141,7 @@ impl<'s> Side<'s> {
             warning!("the other side of the window is treated as lost: {}", cause);
             // Relaxed: the bells publish it.
             record.0.store(epoch << 2 | fault as u32, RELAXED);
-            self.handshake.give_up(epoch);
+            self.handshake.give_up(in_header);
             self.ring_all(Reasons::PRESENCE);
         }
     }

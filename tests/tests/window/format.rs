@@ -53,8 +53,8 @@ fn format_2_has_these_bytes() {
     // The state is a session. The host's format stays 1.
     let agent = b"Stnd\x02\0\0\0\x01\0\0\0\xFE\xFF\xFF\xFF\x02\0\0\0\0\0\0\0\x04\0\x04\x80";
     let host = b"Stnd\x01\0\0\0\x02\0\0\0\xFD\xFF\xFF\xFF\x01\0\0\0\0\0\0\0\x08\0\x02\x80";
-    // Protocols, the side's own segment, a log ring and a crash record.
-    let rest = b"\x3F\0\0\0\0\x20\0\0\0\0\0\0\0\0\0\0";
+    // Protocols, the side's own segment, a log ring, a crash record, the first epoch.
+    let rest = b"\x3F\0\0\0\0\x20\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
     // As the format's page says: the tag, the length and the payload, from the position's complement.
     let words = [0x0001_0005, 12, 0x1122_3344, 0, u32::from_le_bytes(*b"ping")];
     let checksum = words.iter().fold(!0_u32, |sum, &word| sum.rotate_left(7).wrapping_add(word));

@@ -8,6 +8,7 @@ use anyhow::ensure;
 use standpipe::Error;
 use standpipe::port::{AGENT, HOST};
 use standpipe_tests::sim::seeds;
+use standpipe_tests::sim::window::workload::{self, BYTES, TASKS, with_work};
 use standpipe_tests::sim::window::{Plan, simulate};
 
 use crate::courier::{self, register};
@@ -108,6 +109,46 @@ fn full_lanes_to_a_halted_side_hold_no_caller_past_its_deadline() {
             bench.run_until(|_| stage.get() == "trying")?;
             bench.run_for(1)?;
             ensure!(stage.get() == "waiting", "a try took more than one look at the credit");
+            bench.run()
+        });
+    }
+}
+
+/// As at a breakpoint. Each context hears of one loss, and the pointers of both sides stay good.
+#[test]
+fn an_agent_that_was_given_up_comes_back_with_its_memory() {
+    for seed in seeds(24) {
+        let plan = Plan::new(seed, 1 + seed as usize % 2).in_format(2);
+        let plan = Plan { heartbeat: 1, ..if seed % 4 < 2 { plan } else { plan.mapped() } };
+        simulate(plan, |bench| {
+            let (waiting, losses) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
+            let counts = (waiting.clone(), losses.clone());
+            bench.boot_both(workload::register, move |side, context| {
+                let (client, (waiting, losses)) = (side.client(), &counts);
+                with_work(client, context, vec![0_u64; BYTES / 8], |mut work| {
+                    TASKS.iter().try_for_each(|task| task(&mut work))?;
+                    let (cx, rank) = (&mut work.cx, work.twin.rank);
+                    let block = (context == 0).then(|| cx.alloc::<u32>(1)).transpose()?;
+                    let before = client.presence(rank)?.epoch;
+                    waiting.set(waiting.get() + 1);
+                    assert_eq!(cx.wait_until(|_| false), Err(Error::PeerLost { rank }));
+                    losses.set(losses.get() + 1);
+                    cx.wait_until(|_| client.presence(rank).is_ok_and(|it| it.epoch > before))?;
+                    cx.poll()?;
+                    if let Some(block) = block {
+                        cx.put_value(block.on(rank), 7)?;
+                        ensure!(cx.get_value(block.on(rank))? == 7);
+                    }
+                    // The task of moves counts on a cold cache, which the loss has given it.
+                    TASKS.iter().try_for_each(|task| task(&mut work))?;
+                    Ok(work.cx.finish().map(drop).map_err(Error::from)?)
+                })
+            })?;
+            bench.run_until(|_| waiting.get() == 2 * plan.limits.contexts)?;
+            bench.run_for_up_to(200)?;
+            bench.is_frozen = std::array::from_fn(|endpoint| endpoint % 2 == AGENT);
+            bench.run_until(|_| losses.get() == plan.limits.contexts)?;
+            bench.is_frozen = Default::default();
             bench.run()
         });
     }

@@ -151,7 +151,8 @@ impl<'s> Memory<'s> {
         let mapped = if is_direct { self.segment(rank) } else { SharedBytes::default() };
         // The fast path does not ask `Memory::could_tear`.
         let bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
-        let fast = FastPath::new(bytes, self.shared.platform.generations(rank), presence.epoch);
+        let fast =
+            FastPath::new(bytes, self.shared.platform.generations(rank), engine.first_epoch(rank));
         let watchers = self.watchers(rank);
         if let Some(segment) = self.segments.get_mut(rank) {
             *segment = Segment { fast, mapped, watchers, has_atomics };
@@ -224,7 +225,7 @@ impl<'s> Memory<'s> {
         };
         match self.generations(span.rank as usize).or_else(own) {
             Some(generations) => !generations.has(span.generation),
-            None => span.generation < engine.presence(span.rank as usize).epoch,
+            None => span.generation < engine.first_epoch(span.rank as usize),
         }
     }
 
@@ -241,7 +242,7 @@ impl<'s> Memory<'s> {
             (&self.shared.setup.limits, self.shared.platform.segment_bytes(rank));
         if span.is_exposed() {
             let regions = if theirs.is_some() { MAX_EXPOSURES } else { limits.exposures };
-            return span.check_exposed(regions, engine.presence(rank).epoch).map(|()| None);
+            return span.check_exposed(regions, engine.first_epoch(rank)).map(|()| None);
         }
         let size = theirs.unwrap_or(limits.segment);
         if span.address.checked_add(span.len).is_none_or(|end| end > size) {

@@ -125,3 +125,28 @@ fn a_running_host_follows_an_agent_that_is_reflashed_from_format_to_format() {
         });
     }
 }
+
+/// The host restarts at each step of a `Window` agent's coming back.
+#[test]
+fn a_window_that_resumes_meets_a_host_that_starts_meanwhile() {
+    for steps in 0..60 {
+        let plan = Plan::new(seeds(60)[0] + steps, 1).in_format(2);
+        simulate(plan, |bench| {
+            let host = boot_asker_with(bench, Plan { heartbeat: 1, ..plan }.setup(HOST));
+            bench.boot(plan.setup(AGENT), register, |side, _| {
+                let mut cx = side.client().context(Heard::default())?;
+                loop {
+                    ensure!(cx.wait_until(|_| false) == Err(HOST_LOST));
+                }
+            });
+            bench.run_until(|_| host.echoes.get() > 0)?;
+            bench.is_frozen[AGENT] = true;
+            bench.run_until(|_| !host.losses().is_empty())?;
+            bench.halt(HOST);
+            bench.is_frozen[AGENT] = false;
+            bench.run_for(steps as usize)?;
+            let host = boot_asker(bench);
+            bench.run_until(|_| host.echoes.get() > 5)
+        });
+    }
+}
