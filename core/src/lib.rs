@@ -6,7 +6,9 @@
 //! which re-exports this one. Other systems implement [`port::Platform`].
 #![no_std]
 #![warn(missing_docs)]
+// The models see a part of the crate, with its engine public and its spin counts at their least.
 #![cfg_attr(loom, allow(dead_code, missing_docs))]
+#![cfg_attr(loom, allow(clippy::len_without_is_empty, clippy::absurd_extreme_comparisons))]
 
 #[cfg(target_endian = "big")]
 compile_error!("Standpipe's rings and frames are little-endian");
@@ -16,12 +18,9 @@ mod advice;
 mod api;
 #[allow(missing_docs, reason = "public only through `internal`")]
 mod blocks;
-#[cfg(not(loom))]
 mod counter;
-#[cfg(not(loom))]
 mod engine;
 mod error;
-#[cfg(not(loom))]
 mod fmt;
 mod protocol_set;
 #[cfg(not(loom))]
@@ -30,7 +29,9 @@ mod transport;
 #[cfg(not(loom))]
 mod window;
 
+pub use self::engine::setup::{Limits, MAX_ARGS, Wait};
 pub use self::error::{Error, Limit, Result};
+pub use self::transport::presence::{Life, Presence};
 #[cfg(not(loom))]
 pub use self::{
     api::background::{ContextGuard, Progress, SharedContext, Triggers},
@@ -53,10 +54,8 @@ pub use self::{
     blocks::number::Number,
     blocks::torus::{Coordinates, Torus},
     counter::Counter,
-    engine::setup::{Limits, MAX_ARGS, Wait},
     protocols::shapes::Algorithm,
     protocols::teams::Location,
-    transport::presence::{Life, Presence},
 };
 
 /// The version of this crate.
@@ -79,10 +78,11 @@ pub mod reduce {
 }
 
 /// What it takes to run the core on a system of your own.
-#[cfg(not(loom))]
 pub mod port {
     pub use crate::advice::set_advisor;
+    #[cfg(not(loom))]
     pub use crate::api::background::Server;
+    #[cfg(not(loom))]
     pub use crate::api::suite::Suite;
     pub use crate::blocks::copy::{Change, Update};
     pub use crate::blocks::generations::Generations;
@@ -90,6 +90,7 @@ pub mod port {
     pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
     pub use crate::engine::shared::Balance;
     pub use crate::protocol_set::Protocols;
+    #[cfg(not(loom))]
     pub use crate::protocols::deferred::backlog::{Backlog, TakeFrame};
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
@@ -99,6 +100,7 @@ pub mod port {
     pub use crate::transport::network::{Network, Ports};
     pub use crate::transport::platform::{NO_CLOCK, Platform, Route};
     pub use crate::transport::ring::Geometry;
+    #[cfg(not(loom))]
     pub use crate::window::{
         AGENT, Agent, AgentPayload, AgentSetup, AgentWindow, DirectWindow, Event, HOST, Incoming,
         WINDOW_FORMAT, Window, WindowHooks, WindowMemory, WindowSetup,
@@ -113,4 +115,12 @@ pub mod internal {
         copy, dispatch, pool, queue, registration_table, stock, storage, sync,
     };
     pub use crate::transport::{Lane, bell, channel, ring, rings};
+
+    /// The engine without its protocols, for the models.
+    #[cfg(loom)]
+    pub mod engine {
+        pub use crate::blocks::erased::AnyState;
+        pub use crate::blocks::storage::Carver;
+        pub use crate::engine::{Engine, frame, operations, progress, shared, wait, wire};
+    }
 }

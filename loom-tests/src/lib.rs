@@ -13,4 +13,4 @@ mod memory;
 
 pub use self::lane::{Lane, receive};
 pub use self::ledger::{Ledger, pages_of};
-pub use self::memory::{Halves, Memory, zeroed};
+pub use self::memory::{Memory, zeroed};

@@ -54,10 +54,9 @@ impl<B> Future for Handle<'_, B> {
     type Output = Result<B, Failed<B>>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
-        if let State::Pending(completion) = &self.0 {
-            completion.wake_on_close(task.waker());
-        }
-        if !self.is_done() {
+        if let State::Pending(completion) = &self.0
+            && completion.poll(task.waker()).is_pending()
+        {
             return Poll::Pending;
         }
         Poll::Ready(match mem::replace(&mut self.0, State::Taken) {

@@ -3,10 +3,8 @@
 pub mod cache;
 pub mod copy;
 pub mod dispatch;
-#[cfg(not(loom))]
 pub mod erased;
 pub mod gather;
-#[cfg(not(loom))]
 pub mod generations;
 pub mod io_barrier;
 #[cfg(not(loom))]

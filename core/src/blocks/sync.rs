@@ -2,14 +2,20 @@
 //!
 //! | `cfg` | Effect |
 //! |---|---|
-//! | `loom` | Loom's atomics. |
+//! | `loom` | Loom's atomics, cells that loom watches, and waits that hardly spin. |
 //! | `weaken` | Every ordering is relaxed and every fence is gone: the models must then fail. |
 //! | `freeze` | Each atomic step first calls a hook, which can stop or interrupt the caller. |
 
+#[cfg(not(loom))]
+pub use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering;
 
+#[cfg(not(loom))]
+pub use atomic_waker::AtomicWaker;
 #[cfg(loom)]
 pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+#[cfg(loom)]
+pub use modelled::{AtomicWaker, UnsafeCell};
 #[cfg(not(any(loom, freeze)))]
 pub use portable_atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 #[cfg(freeze)]
@@ -36,6 +42,12 @@ pub const ACQ_REL: Ordering = unless_weakened(Ordering::AcqRel);
 
 const fn unless_weakened(ordering: Ordering) -> Ordering {
     if cfg!(weaken) { Ordering::Relaxed } else { ordering }
+}
+
+/// How often a wait polls before its next stage. Each poll multiplies the schedules that loom has to
+/// try, and a repeated poll shows nothing new, so the models take the smaller number.
+pub const fn polls_or_under_loom(polls: u32, under_loom: u32) -> u32 {
+    if cfg!(loom) { under_loom } else { polls }
 }
 
 #[inline(always)]
@@ -100,6 +112,41 @@ std::thread_local! {
     /// Whether the running model has a system-wide barrier. Without one, a light fence orders
     /// nothing. Loom runs all the threads of a model on one real thread.
     pub static HAS_SYSTEM_BARRIER: core::cell::Cell<bool> = const { core::cell::Cell::new(false) };
+}
+
+#[cfg(loom)]
+mod modelled {
+    use core::task::Waker;
+
+    /// A cell in which each `get` counts as a write, so loom fails a model if two are unordered.
+    #[derive(Default)]
+    pub struct UnsafeCell<T>(loom::cell::UnsafeCell<T>);
+
+    impl<T> UnsafeCell<T> {
+        #[track_caller]
+        pub fn get(&self) -> *mut T {
+            self.0.with_mut(|value| value)
+        }
+    }
+
+    /// Stands in for the crate `atomic-waker`, whose atomics loom cannot see. Both order each call
+    /// after the last one.
+    #[derive(Default)]
+    pub struct AtomicWaker(loom::sync::Mutex<Option<Waker>>);
+
+    impl AtomicWaker {
+        pub fn register(&self, waker: &Waker) {
+            *self.0.lock().unwrap() = Some(waker.clone());
+        }
+
+        pub fn take(&self) -> Option<Waker> {
+            self.0.lock().unwrap().take()
+        }
+
+        pub fn wake(&self) {
+            self.take().into_iter().for_each(Waker::wake);
+        }
+    }
 }
 
 #[cfg(freeze)]

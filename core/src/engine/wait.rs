@@ -8,6 +8,7 @@ use super::Engine;
 use super::setup::Wait;
 use super::shared::Shared;
 use crate::blocks::prefetch;
+use crate::blocks::sync::polls_or_under_loom;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::fmt::{LOGS, alert};
@@ -30,9 +31,9 @@ const PAUSES_FOR_DISTANCE: u32 = 32;
 const SPINS: u32 = 1 << 14;
 /// A link's poll can be a system call.
 const SPINS_WITH_LINK: u32 = 1 << 10;
-const SPINS_WHEN_CROWDED: u32 = 8;
+const SPINS_WHEN_CROWDED: u32 = polls_or_under_loom(8, 1);
 /// Empty polls that give way before sleeping.
-const YIELDS: u32 = 32;
+const YIELDS: u32 = polls_or_under_loom(32, 0);
 const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 /// Naps double this many times, to a little over a millisecond.
 const NAP_DOUBLINGS: u32 = 6;

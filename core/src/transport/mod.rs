@@ -1,19 +1,13 @@
 //! Carries opaque frames between endpoints, which it knows by number.
 
 pub mod bell;
-#[cfg(not(loom))]
 pub mod card;
 #[allow(missing_docs, reason = "public only through `internal`")]
 pub mod channel;
-#[cfg(not(loom))]
 pub mod link;
-#[cfg(not(loom))]
 pub mod neighbours;
-#[cfg(not(loom))]
 pub mod network;
-#[cfg(not(loom))]
 pub mod platform;
-#[cfg(not(loom))]
 pub mod presence;
 #[allow(missing_docs, reason = "mostly public only through `internal`")]
 pub mod ring;

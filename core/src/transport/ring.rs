@@ -406,7 +406,6 @@ impl Vacancy<'_> {
         self.payload.words()
     }
 
-    #[cfg(not(loom))]
     #[inline]
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the consumer has given this range back, and does not look at it until `publish`.
@@ -590,7 +589,6 @@ impl Arrival {
 
     /// # Safety
     /// The lane's memory is still there, and the frame is not released while the slice is in use.
-    #[cfg(not(loom))]
     #[inline]
     pub unsafe fn bytes(&self) -> &[u8] {
         // SAFETY: the producer, whom we trust, leaves the range alone until it gets it back.

@@ -2,6 +2,7 @@
 #![cfg(loom)]
 
 mod cache;
+mod completion;
 mod dispatch;
 mod pool;
 mod queue;

@@ -1,4 +1,5 @@
-//! News of each kind races with poll, arm and sleep. Endpoint 0 is the sleeper.
+//! Each kind of event races with the engine's own wait: its poll, its announcement and its sleep.
+//! Endpoint 0 is the sleeper.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -43,6 +44,7 @@ macro_rules! with_each_pairing {
 
 with_each_pairing!(
     a_watched_peers_message,
+    a_message_for_an_event_loop,
     a_new_peers_messages,
     credit,
     held_credit,
@@ -51,7 +53,7 @@ with_each_pairing!(
 
 fn a_watched_peers_message(has_barrier: [bool; 2]) {
     explore(4, move || {
-        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer]| {
             sleeper.watch(1);
             race([&mut || sleeper.wait_for(|own| own.received == [1]), &mut || {
                 assert!(peer.try_send(0, Request, 1));
@@ -60,10 +62,22 @@ fn a_watched_peers_message(has_barrier: [bool; 2]) {
     });
 }
 
-/// The first message calls. The second may rely on that call, or find the sleeper dozing again.
+fn a_message_for_an_event_loop(has_barrier: [bool; 2]) {
+    explore(3, move || {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer]| {
+            sleeper.watch(1);
+            race([&mut || sleeper.wait_outside_for(|own| own.received == [1]), &mut || {
+                assert!(peer.try_send(0, Request, 1));
+            }]);
+        });
+    });
+}
+
+/// The first message calls. The second may rely on that call, or find that the sleeper has
+/// announced another sleep.
 fn a_new_peers_messages(has_barrier: [bool; 2]) {
     explore(3, move || {
-        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer]| {
             race([&mut || sleeper.wait_for(|own| own.received.len() == 2), &mut || {
                 assert!(peer.try_send(0, Reply, 1) && peer.try_send(0, Request, 2));
             }]);
@@ -75,11 +89,11 @@ fn a_new_peers_messages(has_barrier: [bool; 2]) {
 
 fn credit(has_barrier: [bool; 2]) {
     explore(4, move || {
-        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer]| {
             sleeper.watch(1);
             (0..SLOTS).for_each(|number| assert!(sleeper.try_send(1, Request, number)));
             race([&mut || sleeper.wait_for(|own| own.try_send(1, Request, SLOTS)), &mut || {
-                assert_eq!(peer.poll(), 1);
+                assert_eq!(peer.poll(1), 1);
             }]);
         });
     });
@@ -89,13 +103,13 @@ fn credit(has_barrier: [bool; 2]) {
 fn held_credit(has_barrier: [bool; 2]) {
     const SLOTS: u32 = 8;
     explore(3, move || {
-        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer]| {
             sleeper.watch(1);
             (0..SLOTS).for_each(|number| assert!(sleeper.try_send(1, Request, number)));
-            assert_eq!(peer.poll(), 1);
+            assert_eq!(peer.poll(1), 1);
             assert!(!sleeper.try_send(1, Request, SLOTS));
             race([&mut || sleeper.wait_for(|own| own.try_send(1, Request, SLOTS)), &mut || {
-                assert!(!peer.stop_watching(), "frames are left");
+                peer.stop_watching();
             }]);
         });
     });
@@ -104,13 +118,13 @@ fn held_credit(has_barrier: [bool; 2]) {
 /// The sleeper holds a request that cannot run until the peer takes an earlier reply.
 fn room_for_a_reply(has_barrier: [bool; 2]) {
     explore(3, move || {
-        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer], _| {
+        with_endpoints(SLOTS, has_barrier, |[mut sleeper, mut peer]| {
             sleeper.echoes = true;
             (0..SLOTS).for_each(|number| assert!(sleeper.try_send(1, Reply, number)));
             assert!(peer.try_send(0, Request, 9));
-            assert_eq!(sleeper.poll(), 0);
+            assert_eq!(sleeper.poll(1), 0);
             race([&mut || sleeper.wait_for(|own| own.received == [9]), &mut || {
-                assert_eq!(peer.poll(), 1);
+                assert_eq!(peer.poll(1), 1);
             }]);
         });
     });
@@ -119,7 +133,7 @@ fn room_for_a_reply(has_barrier: [bool; 2]) {
 /// One sender is watched and the other is new, so one's call races with the other's flag.
 fn two_senders(has_barrier: bool) {
     explore(2, move || {
-        with_endpoints(SLOTS, [has_barrier; 3], |[mut sleeper, mut watched, mut new], _| {
+        with_endpoints(SLOTS, [has_barrier; 3], |[mut sleeper, mut watched, mut new]| {
             sleeper.watch(1);
             race([
                 &mut || sleeper.wait_for(|own| own.received.len() == 2),
@@ -145,12 +159,12 @@ fn two_senders_with_fences() {
 #[test]
 fn a_signal() {
     explore(5, || {
-        with_endpoints(SLOTS, [false], |[mut sleeper], doors| {
-            let word = AtomicU32::default();
+        with_endpoints(SLOTS, [false], |[mut sleeper]| {
+            let (word, shared) = (AtomicU32::default(), sleeper.shared);
             race([&mut || sleeper.wait_for(|_| word.load(RELAXED) == 1), &mut || {
                 word.store(1, RELAXED);
                 full_fence();
-                doors[0].ring(|bell| bell.nudge());
+                shared.platform.nudge(0);
             }]);
         });
     });
@@ -161,16 +175,16 @@ fn work_from_two_posters() {
     explore(2, || {
         let mailbox = Rc::new(Mailbox::new(2));
         let sum = Rc::new(Cell::new(0));
-        with_endpoints(SLOTS, [false], |[mut sleeper], doors| {
-            let (inbox, total) = (mailbox.clone(), sum.clone());
-            sleeper.chores = Box::new(move || {
+        with_endpoints(SLOTS, [false], |[mut sleeper]| {
+            let (inbox, total, shared) = (mailbox.clone(), sum.clone(), sleeper.shared);
+            sleeper.pending_work = Box::new(move || {
                 let values = inbox.collect();
                 total.update(|total| total + values.iter().sum::<u32>());
                 values.len()
             });
             let post = |value| {
                 mailbox.post(value);
-                doors[0].ring(|bell| bell.ring(Reasons::WORK));
+                shared.ring(0, Reasons::WORK);
             };
             race([&mut || sleeper.wait_for(|_| sum.get() == 11), &mut || post(1), &mut || {
                 post(10)

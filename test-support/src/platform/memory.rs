@@ -15,8 +15,13 @@ pub type Start = (usize, u32);
 /// What a block of memory is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Purpose {
-    Half { from: Start, to: Start },
+    Half {
+        from: Start,
+        to: Start,
+    },
     Segment(Start),
+    /// The models have no protocols, and so no exposures.
+    #[cfg(not(loom))]
     RegistrationTable(Start),
     Generations(usize),
 }
@@ -92,6 +97,7 @@ impl SharedMemory {
                 self.limits.geometry().expect("the limits are valid").half_bytes()
             }
             Purpose::Segment(_) => self.limits.segment as usize,
+            #[cfg(not(loom))]
             Purpose::RegistrationTable(_) => self.limits.registration_table_bytes(),
             Purpose::Generations(_) => size_of::<standpipe_core::port::Generations>(),
         }

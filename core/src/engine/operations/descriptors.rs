@@ -9,13 +9,11 @@
 //! Whichever of `DONE` and `ABANDONED` is set second frees the descriptor.
 #![allow(unsafe_code)]
 
-use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::mem;
 use core::ptr::{self, NonNull};
-use core::task::Waker;
+use core::task::{Poll, Waker};
 
-use atomic_waker::AtomicWaker;
 use tinyvec::SliceVec;
 
 use super::deadlines::Deadlines;
@@ -25,7 +23,7 @@ use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::InlineBox;
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
-use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, AtomicWaker, RELAXED, RELEASE, UnsafeCell};
 use crate::engine::Engine;
 use crate::engine::setup::Setup;
 use crate::engine::shared::Shared;
@@ -494,10 +492,12 @@ impl<'s, B> Completion<'s, B> {
         (self.progress() & DONE != 0).then(|| read().map_or(Ok(()), Err))
     }
 
-    /// Has `waker` woken when the record closes. Look at the outcome afterwards.
-    pub fn wake_on_close(&self, waker: &Waker) {
+    /// The outcome if the record has closed. Otherwise `waker` is woken when it does.
+    pub fn poll(&self, waker: &Waker) -> Poll<Result<()>> {
+        // Before the look at the outcome, or a close in between would wake nobody.
         self.descriptor().waker.register(waker);
         self.mark_awaited();
+        self.outcome().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Starts the timeout, if there is one, at the first call.

@@ -1,116 +1,115 @@
-//! Drives the shipped channels and bell in the engine's order, since loom cannot run the engine:
-//! `wait_for` follows `Engine::advance`, `poll` follows `Engine::work`, `notify` follows `Sender`.
+//! A context of a model: the shipped engine, under the least protocol that the models need.
+//!
+//! A message is an empty frame whose tag is its number. The ring's models check payloads.
 
-use standpipe_core::internal::Lane;
-use standpipe_core::internal::channel::Channel;
-use standpipe_core::internal::rings::{Rings, Sweep};
-use standpipe_core::internal::sync::full_fence;
+use std::ops::{Deref, DerefMut};
 
-use super::frames::{self, INLINE};
-use super::network::Door;
+use standpipe_core::Result;
+use standpipe_core::internal::engine::frame::{Frame, Outcome, Tag};
+use standpipe_core::internal::engine::operations::{Owner, Ticket};
+use standpipe_core::internal::engine::progress::{self, Stack};
+use standpipe_core::internal::engine::wait::{self, BUDGET, Waiter};
+use standpipe_core::internal::engine::wire::Place;
+use standpipe_core::internal::engine::{AnyState, Engine};
+use standpipe_core::port::Lane;
 
-pub struct Endpoint<'a> {
-    own: usize,
-    rings: Rings<'a, ()>,
-    doors: &'a [Door],
+pub struct Endpoint<'s> {
+    engine: Engine<'s>,
     /// Answers each request with a reply of the same number.
     pub echoes: bool,
-    /// What a poll does once it has answered the bell. It says how many things got done.
-    pub chores: Box<dyn FnMut() -> usize + 'a>,
+    /// Runs when the engine polls its protocols, and returns how many things got done.
+    pub pending_work: Box<dyn FnMut() -> usize + 's>,
     pub received: Vec<u32>,
 }
 
-impl<'a> Endpoint<'a> {
-    pub fn new(own: usize, rings: Rings<'a, ()>, doors: &'a [Door]) -> Self {
-        Self { own, rings, doors, echoes: false, chores: Box::new(|| 0), received: Vec::new() }
+impl<'s> Endpoint<'s> {
+    pub fn new(engine: Engine<'s>) -> Self {
+        Self { engine, echoes: false, pending_work: Box::new(|| 0), received: Vec::new() }
     }
 
+    /// Puts a peer on the watch list, as that peer's first message would.
     pub fn watch(&mut self, peer: usize) {
-        self.rings.watch(peer);
+        self.shared.platform.call(peer, self.rank());
+        assert_eq!(self.poll(1), 0);
     }
 
     pub fn try_send(&mut self, peer: usize, lane: Lane, number: u32) -> bool {
-        let producer = &mut self.channel(peer).outgoing[lane as usize];
-        frames::try_send(producer, number, INLINE).map(|()| self.notify(peer)).is_some()
+        let place = if lane == Lane::Request { Place::Request } else { Place::Reply };
+        self.wire.send(peer, place, Tag(number), &[]).is_ok()
     }
 
-    /// Polls, arms and sleeps, with no spinning in between, until `ready`.
+    /// Runs at most `budget` frames, and returns how many things got done.
+    pub fn poll(&mut self, budget: usize) -> usize {
+        if self.needs_poll() {
+            progress::poll(self, &mut AnyState::new(&mut ()), budget)
+        } else {
+            0
+        }
+    }
+
+    /// Waits as a blocking call does.
     pub fn wait_for(&mut self, mut ready: impl FnMut(&mut Self) -> bool) {
-        let door = &self.doors[self.own];
-        let rouse = |dozing: &mut bool| {
-            if std::mem::take(dozing) {
-                door.bell().rouse();
-            }
-        };
-        let (mut dozing, mut is_idle) = (false, false);
+        let mut waiter = Waiter::default();
         while !ready(self) {
-            if dozing {
-                door.sleep();
-                rouse(&mut dozing);
-            } else if is_idle && self.stop_watching() {
-                door.bell().doze();
-                dozing = true;
-            }
-            is_idle = self.poll() == 0;
-            if !is_idle {
-                rouse(&mut dozing);
-            }
-        }
-        rouse(&mut dozing);
-    }
-
-    pub fn poll(&mut self) -> usize {
-        let (bell, mut done) = (self.doors[self.own].bell(), 0);
-        if bell.is_rung() {
-            bell.answer();
-            bell.take_callers(|peer| self.rings.watch(peer));
-            done += (self.chores)();
-        }
-        for place in 0..self.rings.watched() {
-            for lane in [Lane::Reply, Lane::Request] {
-                done += usize::from(self.serve(self.rings.watched_at(place), lane));
-            }
-        }
-        done
-    }
-
-    fn serve(&mut self, peer: usize, lane: Lane) -> bool {
-        let must_reply = self.echoes && lane == Lane::Request;
-        let channel = self.channel(peer);
-        if must_reply {
-            if !channel.incoming[lane as usize].is_ready() {
-                return false;
-            }
-            if !channel.outgoing[Lane::Reply as usize].has_full_room() {
-                channel.awaits_room = true;
-                return false;
-            }
-        }
-        let frame = frames::try_receive(&mut channel.incoming[lane as usize]);
-        let Some((number, credited)) = frame else { return false };
-        channel.awaits_room = false;
-        self.received.push(number);
-        assert!(!must_reply || self.try_send(peer, Lane::Reply, number), "a reply has room");
-        if credited {
-            self.notify(peer);
-        }
-        true
-    }
-
-    pub fn stop_watching(&mut self) -> bool {
-        let (own, doors) = (self.own, self.doors);
-        self.rings.sweep(Sweep::All, full_fence, |peer| doors[peer].ring(|bell| bell.call(own)));
-        self.rings.watched() == 0
-    }
-
-    fn notify(&mut self, peer: usize) {
-        let flags = &mut self.channel(peer).flags;
-        if !flags.surely_noticed() && flags.must_call() {
-            self.doors[peer].ring(|bell| bell.call(self.own));
+            wait::advance(self, &mut waiter, Self::poll).expect("no wait has a timeout");
         }
     }
 
-    fn channel(&mut self, peer: usize) -> &mut Channel {
-        self.rings.entries_mut()[peer].channel.as_mut().expect("a connected peer")
+    /// Waits as an event loop does, with the sleep outside the engine.
+    pub fn wait_outside_for(&mut self, mut ready: impl FnMut(&mut Self) -> bool) {
+        while !ready(self) {
+            let longest = wait::arm(self, |own| own.poll(BUDGET));
+            if longest.is_none() {
+                self.shared.platform.sleep(self.shared.platform.bell(self.rank()), None);
+            }
+            self.disarm();
+            self.poll(BUDGET);
+        }
+    }
+
+    /// Empties the watch list as for a sleep, which is then called off before any frame runs.
+    pub fn stop_watching(&mut self) {
+        assert_eq!(wait::arm(self, |_| 1), Some(0));
+    }
+}
+
+impl<'s> Deref for Endpoint<'s> {
+    type Target = Engine<'s>;
+
+    fn deref(&self) -> &Engine<'s> {
+        &self.engine
+    }
+}
+
+impl DerefMut for Endpoint<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.engine
+    }
+}
+
+impl<'s> Stack<'s> for Endpoint<'s> {
+    fn receive(&mut self, _: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
+        if self.echoes && frame.lane == Lane::Request {
+            if !frame.has_reply_room {
+                return Outcome::NeedsReplyRoom;
+            }
+            assert!(self.try_send(frame.from, Lane::Reply, frame.tag.0), "a reply has room");
+        }
+        self.received.push(frame.tag.0);
+        Outcome::Done
+    }
+
+    fn poll_protocols(&mut self, _: &mut AnyState<'_>, _budget: usize) -> usize {
+        (self.pending_work)()
+    }
+}
+
+impl<'s> Owner<'s> for Endpoint<'s> {
+    fn resume(&mut self, _: Ticket, _peer: usize) -> Result<()> {
+        unreachable!("no model launches a record")
+    }
+
+    fn close(&mut self, _: Ticket) {
+        unreachable!("no model gives a record a protocol's state")
     }
 }

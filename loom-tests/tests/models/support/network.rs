@@ -1,71 +1,114 @@
-//! What the endpoints of a model share: rings, bells and futexes. Endpoint 0 talks to each other.
-#![allow(unsafe_code)]
+//! Starts the engines of a model, each as a rank on the tests' platform.
+
+use std::mem::MaybeUninit;
 
 use loom::sync::{Condvar, Mutex};
-use standpipe_core::internal::bell::Bell;
-use standpipe_core::internal::channel::Channel;
-use standpipe_core::internal::ring::Geometry;
-use standpipe_core::internal::rings::Rings;
-use standpipe_core::internal::sync::{AtomicU32, HAS_SYSTEM_BARRIER, RELAXED};
-use standpipe_loom_tests::{Halves, zeroed};
+use standpipe_core::Limits;
+use standpipe_core::internal::engine::operations::{Descriptors, Records};
+use standpipe_core::internal::engine::shared::Shared;
+use standpipe_core::internal::engine::{Carver, Engine};
+use standpipe_core::internal::sync::{HAS_SYSTEM_BARRIER, RELAXED};
+use standpipe_core::port::{Bell, Setup};
+use standpipe_loom_tests::zeroed;
+use standpipe_test_support::platform::{Hooks, MemoryPlatform, SharedMemory};
 
 use super::endpoint::Endpoint;
 
-/// A bell, and a futex with no timeout: a lost wake-up is a deadlock.
+/// A futex with no timeout, so that a lost wake-up is a deadlock.
 ///
-/// Only a ringer that the bell has told to wake the owner takes the mutex. So it cannot order the
-/// race that decides whether anybody does.
+/// Only a ringer that the bell has told to wake the owner takes the mutex. So the mutex cannot order
+/// the race that decides whether anybody does.
 #[derive(Default)]
-pub struct Door {
-    state: AtomicU32,
-    callers: [AtomicU32; 1],
+struct Futex {
     kernel: Mutex<()>,
     sleeper: Condvar,
 }
 
-impl Door {
-    pub fn bell(&self) -> Bell<'_> {
-        Bell::new(&self.state, &self.callers)
+struct Rank<'j> {
+    rank: usize,
+    futexes: &'j [Futex],
+    has_barrier: bool,
+}
+
+impl Hooks for Rank<'_> {
+    fn has_system_barrier(&self) -> bool {
+        self.has_barrier
     }
 
-    pub fn ring(&self, how: impl FnOnce(Bell<'_>) -> bool) {
-        if how(self.bell()) {
-            let _kernel = self.kernel.lock().unwrap();
-            self.sleeper.notify_one();
-        }
+    fn wake(&self, endpoint: usize) {
+        let _kernel = self.futexes[endpoint].kernel.lock().unwrap();
+        self.futexes[endpoint].sleeper.notify_one();
     }
 
-    pub fn sleep(&self) {
-        let kernel = self.kernel.lock().unwrap();
-        if self.state.load(RELAXED) == Bell::ASLEEP {
-            drop(self.sleeper.wait(kernel).unwrap());
+    fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
+        assert_eq!(nanoseconds, None, "the sleeper leans on a timer");
+        let Futex { kernel, sleeper } = &self.futexes[self.rank];
+        let kernel = kernel.lock().unwrap();
+        if bell.state().load(RELAXED) == Bell::ASLEEP {
+            drop(sleeper.wait(kernel).unwrap());
         }
     }
 }
 
-/// Runs `model` on `N` endpoints, each of which has the system-wide barrier or does not.
+/// Runs `model` on `N` ranks, each of which has the system-wide barrier or does not. Rank 0 can talk
+/// to each other rank.
 pub fn with_endpoints<const N: usize>(
     slots: u32,
     has_barrier: [bool; N],
-    model: impl FnOnce([Endpoint<'_>; N], &[Door]),
+    model: impl FnOnce([Endpoint<'_>; N]),
+) {
+    let mut limits = Limits::SMALL;
+    limits.ring_slots = slots as usize;
+    start(limits, has_barrier, model);
+}
+
+/// Runs `model` on one context, with this many descriptors beside its reserved ones.
+pub fn with_descriptors(count: usize, model: impl FnOnce(Endpoint<'_>, &Descriptors<'_>)) {
+    let mut limits = Limits::SMALL;
+    limits.descriptors = count;
+    let setup = Setup::new(0, 1, limits);
+    let bytes = Descriptors::room_for(&setup) + Records::room_for(&setup);
+    start(limits, [false], |[mut context]| {
+        // Leaked, as the storage has to last as long as the engine's own, which is made first.
+        let mut carver = Carver(vec![MaybeUninit::uninit(); bytes].leak());
+        let descriptors = Descriptors::carve(context.shared, 0, &mut carver).unwrap();
+        Records::install(&mut context, descriptors, &mut carver).unwrap();
+        model(context, descriptors);
+    });
+}
+
+fn start<const N: usize>(
+    limits: Limits,
+    has_barrier: [bool; N],
+    model: impl FnOnce([Endpoint<'_>; N]),
 ) {
     // A light fence orders something only if both sides of the pair take part in the barrier.
     HAS_SYSTEM_BARRIER.set(has_barrier == [true; N]);
-    let geometry = Geometry::new(slots as usize, 256).expect("a power of two");
-    let halves = Halves::new(geometry, N, |from, to| (from == 0) != (to == 0));
-    let doors = zeroed::<Door>(N);
-    let mut tables: [_; N] = std::array::from_fn(|_| zeroed(N));
-    let mut rings = tables.iter_mut().map(|entries| Rings::new(entries));
-    let endpoints = std::array::from_fn(|own| {
-        let mut rings = rings.next().unwrap();
-        for peer in 0..N {
-            if let Some((to, from)) = halves.between(own, peer).zip(halves.between(peer, own)) {
-                // SAFETY: the halves are new, belong to this pair and outlive the model.
-                let channel = unsafe { Channel::attach(to, from, geometry, has_barrier[own]) };
-                rings.entries_mut()[peer].channel = Some(channel);
-            }
-        }
-        Endpoint::new(own, rings, &doors)
+    let (memory, futexes) = (SharedMemory::new(N, limits), &zeroed(N));
+    let setups: [_; N] = std::array::from_fn(|rank| {
+        let mut setup = Setup::new(rank, N, limits);
+        setup.crowded = true;
+        setup
     });
-    model(endpoints, &doors);
+    let platforms = setups.map(|Setup { rank, .. }| {
+        MemoryPlatform::new(&memory, rank, Rank { rank, futexes, has_barrier: has_barrier[rank] })
+    });
+    let context_bytes = Engine::room_for(&setups[0]);
+    let bytes = Shared::room_for(&setups[0]) + context_bytes;
+    let mut storage = vec![MaybeUninit::uninit(); N * bytes];
+    let mut carver = Carver(&mut storage);
+    let shared: [_; N] = std::array::from_fn(|rank| {
+        let (setup, geometry) = (&setups[rank], limits.geometry().unwrap());
+        Shared::new(setup, geometry, &platforms[rank], context_bytes, &mut carver).unwrap()
+    });
+    model(shared.each_ref().map(|shared| {
+        let (claim, mut carver) = shared.claim(0).unwrap();
+        let mut endpoint = Endpoint::new(Engine::new(shared, claim, &mut carver).unwrap().0);
+        // Loom has to see the rings' atomics made before the threads start.
+        let rank = endpoint.rank();
+        (0..N).filter(|&peer| (peer == 0) != (rank == 0)).for_each(|it| endpoint.wire.route(it));
+        // A context's first poll reviews its peers.
+        assert_eq!(endpoint.poll(1), 0);
+        endpoint
+    }));
 }
