@@ -85,7 +85,8 @@ impl<'s> Bell<'s> {
     }
 
     /// Gives each endpoint that has called. A bell without a bitmap gives all of them.
-    pub(crate) fn take_callers(&self, endpoints: usize, mut each: impl FnMut(usize)) {
+    #[doc(hidden)]
+    pub fn take_callers(&self, endpoints: usize, mut each: impl FnMut(usize)) {
         if self.callers.is_empty() {
             (0..endpoints).for_each(&mut each);
         }

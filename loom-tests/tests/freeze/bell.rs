@@ -11,7 +11,7 @@ fn with_bell(test: impl FnOnce(Bell<'_>)) {
 fn answer(bell: Bell<'_>, heard: &mut Vec<usize>) {
     if bell.is_rung() {
         bell.answer();
-        bell.take_callers(|caller| heard.push(caller));
+        bell.take_callers(64, |caller| heard.push(caller));
     }
 }
 
