@@ -15,14 +15,40 @@
 #define SP_FIRMWARE
 #endif
 
-// The bytes of shared memory in a window without `maps_segments`. The arguments are as in
-// `sp_limits`, where only `ring_bytes` may be left at zero. An `sp_agent` has one context.
-#define SP_WINDOW_BYTES(contexts, ring_slots, ring_bytes, medium) \
-  (256 + (size_t)(contexts) * (contexts) * \
-             (768 + 256 * (ring_slots) + 4 * ((ring_bytes) > 4 * (medium) ? (ring_bytes) : 4 * (medium))))
+// Sizes as constant expressions. The arguments are as in `sp_limits`, with each default spelled out:
+// one context and team, 8 handlers and slots, a medium of 256, and otherwise zero.
 
-// The `uint64_t` words of the buffer that `sp_agent_receive` copies a message to.
+// The `uint64_t` words of an `sp_agent_setup`'s `frame`.
 #define SP_AGENT_FRAME_WORDS(medium) (((medium) + 128) / 8)
+
+// The bytes of shared memory in a window without `maps_segments`. An `sp_agent` has one context.
+#define SP_WINDOW_BYTES(contexts, ring_slots, ring_bytes, medium) \
+  (256 + 2 * SP_LANES_BYTES_(contexts, ring_slots, ring_bytes, medium))
+
+// Bytes that are enough for an `sp_window`'s storage: add up those that apply. This is for any window.
+#define SP_MESSAGES_BYTES(contexts, ring_slots, ring_bytes, medium, handlers) \
+  (SP_LANES_BYTES_(contexts, ring_slots, ring_bytes, medium) + 2 * (size_t)(contexts) * (medium) + \
+   SP_WORD_ * (340 + (contexts) * (380 + 220 * (contexts)) + 3 * (handlers) * ((contexts) + 1)))
+
+// For any protocol beside messages. It is all that `sp_protocol_transfers` takes.
+#define SP_TRANSFERS_BYTES(contexts, descriptors, exposures, segment) \
+  ((segment) + SP_WORD_ * (150 + 230 * (contexts) + (descriptors) * (85 + 6 * (contexts)) + 24 * (exposures)))
+
+// With that, for any or all of the other protocols.
+#define SP_OTHERS_BYTES(contexts, medium, descriptors, allocations, teams, scratch) \
+  ((size_t)(descriptors) * (medium) + (size_t)(teams) * ((medium) + (scratch)) + \
+   SP_WORD_ * (100 + 575 * (contexts) + 300 * (descriptors) + 11 * (allocations) + 330 * (teams)))
+
+// For a pinner, whose budget has this many regions and pages over its three amounts.
+#define SP_PINNER_BYTES(contexts, medium, descriptors, regions, pages) \
+  ((size_t)(contexts) * (medium) + SP_WORD_ * (150 + (contexts) * (180 + 16 * (contexts) + 30 * (descriptors)) + \
+                                               (regions) * (50 + 14 * (contexts)) + 18 * (pages)))
+
+// The parts of those. A 64-bit system also pads more, to keep its cores' data apart.
+#define SP_WORD_ ((size_t)(sizeof(void *) == 4 ? 4 : 12))
+#define SP_LANES_BYTES_(contexts, ring_slots, ring_bytes, medium) \
+  ((size_t)(contexts) * (contexts) * \
+   (384 + 128 * (ring_slots) + 2 * ((ring_bytes) > 4 * (medium) ? (ring_bytes) : 4 * (medium))))
 
 // The ranks of a window's two sides.
 #define SP_HOST 0
@@ -47,13 +73,14 @@ typedef struct sp_client sp_client;
 // One thread's, task's or interrupt level's access to the job.
 typedef struct sp_context sp_context;
 
+// A protocol for `sp_window_open_with`, with those that it builds on.
+typedef struct sp_protocol sp_protocol;
+
 // A handler's access to its context, until it returns.
 typedef struct sp_token sp_token;
 
-#if defined(SP_FIRMWARE)
 // An open window, which lives in its storage.
 typedef struct sp_window sp_window;
-#endif
 
 // `SP_OK`, or the kind of failure. `sp_last_error` has the details.
 typedef int32_t sp_status;
@@ -85,6 +112,9 @@ typedef struct sp_agent_setup {
   // The shared memory, at a multiple of 64 bytes. `SP_WINDOW_BYTES` says how much is used.
   void *memory;
   size_t len;
+  // Where each message is copied to. It has `SP_AGENT_FRAME_WORDS`, and lasts as long as the agent.
+  uint64_t *frame;
+  size_t frame_words;
   // As in `sp_limits`. Zero means 8.
   size_t ring_slots;
   size_t ring_bytes;
@@ -115,7 +145,7 @@ typedef struct sp_remote {
 // Something that has happened to an agent. Only the fields of its kind are set.
 typedef struct sp_event {
   sp_event_kind kind;
-  // For the first three kinds. The payload is in the frame, aligned to 8 bytes.
+  // For the first three kinds. The payload is aligned to 8 bytes, and lasts until the next receive.
   struct sp_message message;
   // Likewise: the message can be answered.
   bool is_request;
@@ -184,6 +214,31 @@ typedef uint32_t sp_waiting;
 typedef uint32_t sp_triggers;
 #endif
 
+// How a message's payload travels. Its sender and its handler have to agree.
+typedef uint32_t sp_kind;
+
+// A context of some rank.
+typedef struct sp_endpoint {
+  size_t rank;
+  size_t context;
+} sp_endpoint;
+
+// A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
+typedef struct sp_arrival {
+  struct sp_endpoint source;
+  // For `SP_LONG` its payload is empty, and for `SP_STREAM` it is one piece.
+  struct sp_message message;
+  // Where the payload of an `SP_LONG` has landed.
+  struct sp_remote landed;
+  // Where a piece starts in its stream.
+  uint64_t offset;
+  // The length of the whole payload.
+  uint64_t total;
+} sp_arrival;
+
+// It runs inside a call on some context, and cannot wait or poll.
+typedef void (*sp_handler)(struct sp_token *token, const struct sp_arrival *arrival, void *user);
+
 // A range of some rank's address space.
 typedef struct sp_region {
   uint64_t address;
@@ -247,72 +302,6 @@ typedef struct sp_config {
   // That cache's limits, which are the same on every rank.
   struct sp_budget budget;
 } sp_config;
-
-#if defined(SP_FIRMWARE)
-// The doorbell, scheduler and caches of this side. Any can be null, and only `sleep` may wait.
-typedef struct sp_window_hooks {
-  void *user;
-  // Interrupts the other side.
-  void (*ring)(void *user);
-  // Blocks a context's owner until `wake`, or for at most that long unless it is `SP_FOREVER`. A
-  // wake that came first has to end it, as a task notification does. It may return early.
-  void (*sleep)(void *user, size_t context, uint64_t nanoseconds);
-  // Ends a context's sleep. It runs in whoever has news, an interrupt included.
-  void (*wake)(void *user, size_t context);
-  // Offers the core to others.
-  void (*give_way)(void *user);
-  // Writes cache lines to memory. `start` and `len` are multiples of 64, and a barrier follows.
-  void (*clean)(void *user, const void *start, size_t len);
-  // Drops cache lines, so that later reads come from memory. They are whole, as for `clean`.
-  void (*invalidate)(void *user, const void *start, size_t len);
-  // Copies words into the window. The default stores one at a time.
-  void (*write)(void *user, uint32_t *to, const uint32_t *from, size_t count);
-  // Copies words out of the window. The default loads one at a time.
-  void (*read)(void *user, uint32_t *to, const uint32_t *from, size_t count);
-} sp_window_hooks;
-#endif
-
-#if defined(SP_FIRMWARE)
-// The agent's side of a window. It is copied.
-typedef struct sp_window_setup {
-  struct sp_config config;
-  struct sp_window_hooks hooks;
-  // The shared memory, at a multiple of 64 bytes.
-  void *memory;
-  size_t len;
-  // Both segments are in the window, which then has to be ordinary, coherent memory.
-  bool maps_segments;
-  // Unless it is zero, the host is lost once it has not polled for this long.
-  uint32_t heartbeat_ms;
-  // Unless it is zero, a wait that has been idle for this long logs what it is waiting for.
-  uint32_t patience_ms;
-} sp_window_setup;
-#endif
-
-// How a message's payload travels. Its sender and its handler have to agree.
-typedef uint32_t sp_kind;
-
-// A context of some rank.
-typedef struct sp_endpoint {
-  size_t rank;
-  size_t context;
-} sp_endpoint;
-
-// A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
-typedef struct sp_arrival {
-  struct sp_endpoint source;
-  // For `SP_LONG` its payload is empty, and for `SP_STREAM` it is one piece.
-  struct sp_message message;
-  // Where the payload of an `SP_LONG` has landed.
-  struct sp_remote landed;
-  // Where a piece starts in its stream.
-  uint64_t offset;
-  // The length of the whole payload.
-  uint64_t total;
-} sp_arrival;
-
-// It runs inside a call on some context, and cannot wait or poll.
-typedef void (*sp_handler)(struct sp_token *token, const struct sp_arrival *arrival, void *user);
 
 #if defined(SP_LINUX)
 // A window in a file, and its doorbells. A side without any looks for itself, now and then.
@@ -415,13 +404,50 @@ typedef struct sp_handle {
   uint64_t opaque[12];
 } sp_handle;
 
+// The doorbell, scheduler and caches of this side. Any can be null, and only `sleep` may wait.
+typedef struct sp_window_hooks {
+  void *user;
+  // Interrupts the other side.
+  void (*ring)(void *user);
+  // Blocks a context's owner until `wake`, or for at most that long unless it is `SP_FOREVER`. A
+  // wake that came first has to end it, as a task notification does. It may return early.
+  void (*sleep)(void *user, size_t context, uint64_t nanoseconds);
+  // Ends a context's sleep. It runs in whoever has news, an interrupt included.
+  void (*wake)(void *user, size_t context);
+  // Offers the core to others.
+  void (*give_way)(void *user);
+  // Writes cache lines to memory. `start` and `len` are multiples of 64, and a barrier follows.
+  void (*clean)(void *user, const void *start, size_t len);
+  // Drops cache lines, so that later reads come from memory. They are whole, as for `clean`.
+  void (*invalidate)(void *user, const void *start, size_t len);
+  // Copies words into the window. The default stores one at a time.
+  void (*write)(void *user, uint32_t *to, const uint32_t *from, size_t count);
+  // Copies words out of the window. The default loads one at a time.
+  void (*read)(void *user, uint32_t *to, const uint32_t *from, size_t count);
+} sp_window_hooks;
+
+// The agent's side of a window. It is copied.
+typedef struct sp_window_setup {
+  struct sp_config config;
+  struct sp_window_hooks hooks;
+  // The shared memory, at a multiple of 64 bytes.
+  void *memory;
+  size_t len;
+  // Both segments are in the window, which then has to be ordinary, coherent memory.
+  bool maps_segments;
+  // Unless it is zero, the host is lost once it has not polled for this long.
+  uint32_t heartbeat_ms;
+  // Unless it is zero, a wait that has been idle for this long logs what it is waiting for.
+  uint32_t patience_ms;
+} sp_window_setup;
+
 // An `SP_PLAIN` request or reply.
 #define SP_EVENT_MESSAGE 0
 
-// A piece of an `SP_STREAM` request.
+// After `sp_agent_accept_all_kinds`: a piece of an `SP_STREAM` request.
 #define SP_EVENT_PIECE 1
 
-// An `SP_LONG` request or reply, whose payload has landed in the buffer of `sp_agent_offer`.
+// Likewise: an `SP_LONG` message, whose payload has landed in the buffer of `sp_agent_offer`.
 #define SP_EVENT_LONG 2
 
 // The host's put has updated a signal in that buffer.
@@ -567,19 +593,17 @@ sp_status sp_agent_fail(struct sp_agent *agent);
 // As `sp_last_error`, for an agent. It links the code that formats text.
 size_t sp_agent_last_error(struct sp_agent *agent, char *text, size_t len);
 
-// Waits for the next event. A message is copied to `frame`, which has `SP_AGENT_FRAME_WORDS`. An
-// error can be the host's refusal of an earlier request, after which the connection goes on.
-sp_status sp_agent_receive(struct sp_agent *agent,
-                           uint64_t *frame,
-                           size_t words,
-                           struct sp_event *event);
+// Waits for the next event. An error can be the host's refusal of an earlier request, after which
+// the connection goes on.
+sp_status sp_agent_receive(struct sp_agent *agent, struct sp_event *event);
 
 // As `sp_agent_receive`, but gives `SP_WOULD_BLOCK` instead of waiting. From then on the host rings
 // for whatever comes next, so the program can sleep in a way of its own, or in `sp_agent_wait`.
-sp_status sp_agent_try_receive(struct sp_agent *agent,
-                               uint64_t *frame,
-                               size_t words,
-                               struct sp_event *event);
+sp_status sp_agent_try_receive(struct sp_agent *agent, struct sp_event *event);
+
+// Has receives report `SP_STREAM` and `SP_LONG` messages too. Without it their sender gets
+// `SP_NO_HANDLER`, and the code for them is not linked.
+sp_status sp_agent_accept_all_kinds(struct sp_agent *agent);
 
 // After `SP_WOULD_BLOCK` from `sp_agent_try_receive`: calls the hook `sleep` for at most this long,
 // and no longer than the heartbeats allow.
@@ -657,7 +681,7 @@ sp_status sp_link_status(struct sp_client *client);
 sp_status sp_abort(struct sp_client *client, uint8_t status);
 
 // Ends a client and all that came from it. If a context has not finished, the rank's peers hear
-// that it is lost. It is refused while a context is inside a call. On firmware the `sp_window` ends
+// that it is lost. It is refused while a context is inside a call. Its `sp_window`, if any, ends
 // too, so first keep interrupts from using it.
 sp_status sp_close(struct sp_client *client);
 
@@ -738,35 +762,6 @@ extern void sp_port_log(const char *line);
 // You define it: ends this side after `sp_abort`, or with status 101 after a panic. The host
 // has been told. It does not return.
 extern void sp_port_fault(uint8_t status, const char *line);
-#endif
-
-#if defined(SP_FIRMWARE)
-// Gives the bytes of storage, and of shared memory, that a set-up needs.
-sp_status sp_window_sizes(const struct sp_window_setup *setup, size_t *storage, size_t *memory);
-#endif
-
-#if defined(SP_FIRMWARE)
-// Announces a new start of the agent. The storage is the library's until `sp_close`.
-sp_status sp_window_open(const struct sp_window_setup *setup,
-                         void *storage,
-                         size_t len,
-                         struct sp_window **window);
-#endif
-
-#if defined(SP_FIRMWARE)
-// Makes the window's one client. It gives `SP_WOULD_BLOCK` until the host has seen this side, so
-// call it again now and then.
-sp_status sp_window_client(struct sp_window *window, struct sp_client **client);
-#endif
-
-#if defined(SP_FIRMWARE)
-// Says that the host has rung, and wakes the contexts that sleep. An interrupt can call it.
-sp_status sp_window_doorbell(struct sp_window *window);
-#endif
-
-#if defined(SP_FIRMWARE)
-// Shows the host that this side is running, as each poll does. An interrupt can call it.
-sp_status sp_window_beat(struct sp_window *window);
 #endif
 
 // Registers the handler of a number, once, for every context.
@@ -1025,6 +1020,66 @@ sp_status sp_fence(struct sp_context *cx);
 
 // Waits until this context's transfers and atomics have completed, and its messages have left.
 sp_status sp_flush(struct sp_context *cx);
+
+// Gives the bytes of storage, and of shared memory, that `sp_window_open` needs. The macros at the
+// top give constants that are enough.
+sp_status sp_window_sizes(const struct sp_window_setup *setup, size_t *storage, size_t *memory);
+
+// The same for `sp_window_open_with`.
+sp_status sp_window_sizes_with(const struct sp_window_setup *setup,
+                               const struct sp_protocol *const *protocols,
+                               size_t count,
+                               size_t *storage,
+                               size_t *memory);
+
+// Announces a new start of an agent that has every protocol. The storage is the library's until
+// `sp_close`.
+sp_status sp_window_open(const struct sp_window_setup *setup,
+                         void *storage,
+                         size_t len,
+                         struct sp_window **window);
+
+// As `sp_window_open`, with messages and only these other protocols. The linker drops the rest.
+sp_status sp_window_open_with(const struct sp_window_setup *setup,
+                              const struct sp_protocol *const *protocols,
+                              size_t count,
+                              void *storage,
+                              size_t len,
+                              struct sp_window **window);
+
+// Makes the window's one client. It gives `SP_WOULD_BLOCK` until the host has seen this side, so
+// call it again now and then.
+sp_status sp_window_client(struct sp_window *window, struct sp_client **client);
+
+// Says that the host has rung, and wakes the contexts that sleep. An interrupt can call it.
+sp_status sp_window_doorbell(struct sp_window *window);
+
+// Shows the host that this side is running, as each poll does. An interrupt can call it.
+sp_status sp_window_beat(struct sp_window *window);
+
+// `sp_token_send` copies a message aside while there is no room for it.
+const struct sp_protocol *sp_protocol_deferred(void);
+
+// A segment and exposed memory, which the host can put to, get from and send long messages to.
+const struct sp_protocol *sp_protocol_target(void);
+
+// `sp_protocol_target`, and puts and gets of the agent's own, with signals and handles.
+const struct sp_protocol *sp_protocol_transfers(void);
+
+// Strided, indexed and vector transfers.
+const struct sp_protocol *sp_protocol_shapes(void);
+
+// Teams and their collectives. `sp_finish` then waits for the host.
+const struct sp_protocol *sp_protocol_teams(void);
+
+// Remote atomics.
+const struct sp_protocol *sp_protocol_atomics(void);
+
+// Allocation in the segment.
+const struct sp_protocol *sp_protocol_heap(void);
+
+// A pinner, and pins.
+const struct sp_protocol *sp_protocol_firehose(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -11,14 +11,22 @@ pub(crate) fn given<T>(argument: Option<T>, name: &'static str) -> Outcome<T> {
 
 /// An empty array can be null.
 pub(crate) fn array<T>(start: *const T, count: usize, name: &'static str) -> Outcome<NonNull<[T]>> {
+    array_inline(start, count, name)
+}
+
+/// For an agent's few calls, where the checks are smaller than a call with an `Outcome`.
+#[inline(always)]
+pub(crate) fn array_inline<T>(
+    start: *const T,
+    count: usize,
+    name: &'static str,
+) -> Outcome<NonNull<[T]>> {
     let start = if count == 0 { Some(NonNull::dangling()) } else { NonNull::new(start.cast_mut()) };
     let start = given(start, name)?;
-    if !start.is_aligned() {
-        return Err(Failure::Invalid("an array is not aligned for its type"));
-    }
     let bytes = count.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-    let end = bytes.and_then(|bytes| start.addr().checked_add(bytes));
-    end.ok_or(Failure::Invalid("a length does not fit the address space"))?;
+    if !start.is_aligned() || bytes.and_then(|bytes| start.addr().checked_add(bytes)).is_none() {
+        return Err(Failure::BadArray(name));
+    }
     Ok(NonNull::slice_from_raw_parts(start, count))
 }
 
@@ -82,6 +90,8 @@ pub(crate) struct User(*mut c_void);
 
 // SAFETY: it is never read through here.
 unsafe impl Send for User {}
+// SAFETY: as above.
+unsafe impl Sync for User {}
 
 impl User {
     pub(crate) fn new(pointer: *mut c_void) -> Self {

@@ -1,7 +1,7 @@
 //! One rank of a job.
 
 use core::mem::MaybeUninit;
-use core::ptr;
+use core::ptr::{self, NonNull};
 
 use standpipe_core::{Client, Limits};
 
@@ -9,21 +9,26 @@ use crate::arguments::given;
 use crate::config::sp_limits;
 use crate::context::sp_context;
 use crate::failure::call;
-use crate::registration::Registration;
-use crate::runtime::{Runtime, Table};
+use crate::handlers::OnLong;
+use crate::runtime::Runtime;
 use crate::status::sp_status;
 
 /// One rank of a job. Any thread or task may use it.
 pub struct sp_client {
-    // Declared first, so that they are dropped before the runtime that they borrow.
-    pub(crate) contexts: Table<sp_context>,
-    pub(crate) handlers: Table<Registration>,
+    /// Boxed, or in the storage of an `sp_window`, as this client is. `sp_close` drops them.
+    pub(crate) contexts: NonNull<[sp_context]>,
+    pub(crate) on_long: Option<OnLong>,
     pub(crate) runtime: Runtime,
 }
 
 impl sp_client {
     pub(crate) fn core(&self) -> &Client<'static> {
         self.runtime.client()
+    }
+
+    fn contexts(&self) -> &[sp_context] {
+        // SAFETY: the contexts last until `sp_close`, and only that takes them exclusively.
+        unsafe { self.contexts.as_ref() }
     }
 }
 
@@ -85,10 +90,10 @@ pub extern "C" fn sp_open(
 ) -> sp_status {
     call(|| {
         let (client, cx) = (given(client, "client")?, given(cx, "cx")?);
-        let contexts = client.contexts.len();
+        let contexts = client.contexts().len();
         let missing = standpipe_core::Error::NoSuchContext { context: index, contexts };
-        let own = client.contexts.get(index).ok_or(missing)?;
-        own.open(&client.runtime, &client.handlers, index)?;
+        let own = client.contexts().get(index).ok_or(missing)?;
+        own.open(&client.runtime, index)?;
         cx.write(ptr::from_ref(own).cast_mut());
         Ok(())
     })
@@ -107,22 +112,24 @@ pub extern "C" fn sp_abort(client: Option<&sp_client>, status: u8) -> sp_status 
 }
 
 /// Ends a client and all that came from it. If a context has not finished, the rank's peers hear
-/// that it is lost. It is refused while a context is inside a call. On firmware the `sp_window` ends
+/// that it is lost. It is refused while a context is inside a call. Its `sp_window`, if any, ends
 /// too, so first keep interrupts from using it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_close(client: *mut sp_client) -> sp_status {
     call(|| {
         // SAFETY: by the C contract.
-        let contexts = &given(unsafe { client.as_ref() }, "client")?.contexts;
-        contexts.iter().try_for_each(sp_context::check_idle)?;
-        contexts.iter().try_for_each(sp_context::abandon)?;
-        // SAFETY: no context borrows it any more, and by the C contract nothing uses it again. On
-        // Linux it was boxed, and on firmware its storage is C's to reuse.
+        let own = given(unsafe { client.as_ref() }, "client")?;
+        own.contexts().iter().try_for_each(sp_context::check_idle)?;
+        own.contexts().iter().try_for_each(sp_context::abandon)?;
+        let contexts = own.contexts.as_ptr();
+        // SAFETY: no context borrows the client any more, and by the C contract nothing uses either
+        // again. Both were boxed, unless they are in storage that is C's to reuse.
         unsafe {
-            #[cfg(target_os = "linux")]
-            drop(Box::from_raw(client));
-            #[cfg(target_os = "none")]
-            client.drop_in_place();
+            match own.runtime {
+                Runtime::Placed(_) => (contexts.drop_in_place(), client.drop_in_place()),
+                #[cfg(target_os = "linux")]
+                _ => (drop(Box::from_raw(contexts)), drop(Box::from_raw(client))),
+            };
         }
         Ok(())
     })

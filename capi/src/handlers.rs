@@ -1,13 +1,10 @@
 //! C functions as handlers, and what they can do with their tokens.
 
 use core::ffi::c_void;
-use core::mem::transmute;
-use core::ptr;
-use core::sync::atomic::Ordering::Relaxed;
 
-use standpipe_core::{Error, Limit, Long, Message, Remote, Stream, Token};
+use standpipe_core::{Client, Error, Long, Message, Remote, Stream, Token};
 
-use crate::arguments::{given, slice, slice_mut};
+use crate::arguments::{User, given, slice, slice_mut};
 use crate::client::sp_client;
 use crate::context::State;
 use crate::failure::{Failure, LastFailure, Outcome, call, call_noting};
@@ -56,60 +53,63 @@ pub extern "C" fn sp_on(
 ) -> sp_status {
     call(|| {
         let (client, handler) = (given(client, "client")?, given(handler, "handler")?);
-        if kind > SP_STREAM {
-            return Err(Failure::Invalid("that is not an sp_kind"));
-        }
-        let (asked, most) = (number.into(), client.handlers.len() - 1);
-        let too_high = Error::OverLimit { limit: Limit::MessageNumber, asked, most };
-        let slot = client.handlers.get(asked).ok_or(too_high)?;
-        let won =
-            slot.handler.compare_exchange(ptr::null_mut(), handler as *mut (), Relaxed, Relaxed);
-        won.map_err(|_| Error::HandlerTaken { number })?;
-        slot.user.store(user, Relaxed);
-
-        let core = client.core();
+        let (core, handler) = (client.core(), (handler, User::new(user)));
         match kind {
-            SP_PLAIN => core.on(Message::<[u8]>::new(number), |state, token, bytes| {
-                run(state, token, bytes, Remote::default(), [0, bytes.len() as u64]);
+            SP_PLAIN => core.on(Message::<[u8]>::new(number), move |state, token, bytes| {
+                run(handler, state, token, bytes, Remote::default(), [0, bytes.len() as u64]);
             }),
-            SP_LONG => core.on(Message::<Long>::new(number), |state, token, landed| {
-                run(state, token, &[], landed, [0, landed.len() as u64]);
+            SP_LONG => {
+                client.on_long.ok_or(Error::MissingProtocol("TARGET"))?(core, number, handler)
+            }
+            SP_STREAM => core.on(Message::<Stream>::new(number), move |state, token, piece| {
+                run(
+                    handler,
+                    state,
+                    token,
+                    piece.bytes,
+                    Remote::default(),
+                    [piece.offset, piece.total],
+                );
             }),
-            _ => core.on(Message::<Stream>::new(number), |state, token, piece| {
-                run(state, token, piece.bytes, Remote::default(), [piece.offset, piece.total]);
-            }),
+            _ => return Err(Failure::Invalid("that is not an sp_kind")),
         }?;
         Ok(())
     })
 }
 
+type Function = extern "C" fn(*mut sp_token, *const sp_arrival, *mut c_void);
+
+/// Only a protocol that has memory names [`on_long`], so that other firmware does not link it.
+pub(crate) type OnLong = fn(&Client<'static>, u16, (Function, User)) -> Result<usize, Error>;
+
+pub(crate) fn on_long(
+    core: &Client<'static>,
+    number: u16,
+    handler: (Function, User),
+) -> Result<usize, Error> {
+    core.on(Message::<Long>::new(number), move |state, token, landed| {
+        run(handler, state, token, &[], landed, [0, landed.len() as u64]);
+    })
+}
+
 fn run(
+    (function, user): (Function, User),
     state: &mut State,
     token: &mut Token<'_>,
     payload: &[u8],
     landed: Remote<u8>,
     [offset, total]: [u64; 2],
 ) {
-    let (number, args, source) = (token.number(), token.args(), token.source());
+    let source = token.source();
     let arrival = sp_arrival {
         source: sp_endpoint { rank: source.rank, context: source.context },
-        message: sp_message {
-            number,
-            payload: payload.as_ptr().cast(),
-            len: payload.len(),
-            args: args.as_ptr(),
-            arg_count: args.len(),
-        },
+        message: sp_message::new(token.number(), token.args(), payload),
         landed: landed.into(),
         offset,
         total,
     };
-    let slot = &state.handlers[usize::from(number)];
-    // SAFETY: it is null, or `sp_on` made it from an `sp_handler`.
-    if let Some(handler) = unsafe { transmute::<*mut (), sp_handler>(slot.handler.load(Relaxed)) } {
-        let mut token = sp_token { token, last_failure: state.last_failure };
-        handler(&raw mut token, &raw const arrival, slot.user.load(Relaxed));
-    }
+    let mut token = sp_token { token, last_failure: state.last_failure };
+    function(&raw mut token, &raw const arrival, user.pointer());
 }
 
 fn with_token(

@@ -14,8 +14,10 @@ use standpipe::{Config, JobError};
 use crate::arguments::given;
 use crate::client::sp_client;
 use crate::config::sp_config;
+use crate::context::sp_context;
 use crate::failure::{Failure, Outcome, call};
-use crate::runtime::{Runtime, Table};
+use crate::handlers::on_long;
+use crate::runtime::Runtime;
 use crate::status::sp_status;
 
 /// A window in a file, and its doorbells. A side without any looks for itself, now and then.
@@ -131,18 +133,19 @@ pub unsafe extern "C" fn sp_init_window(
         let (config, client) = (configure(config)?, given(client, "client")?);
         // SAFETY: by the C contract.
         let window = unsafe { open(given(window, "window")?) }?;
-        client.write(Runtime::Window(config.window(window)?.into()).into_client());
+        client.write(Runtime::WindowJob(config.window(window)?.into()).into_client());
         Ok(())
     })
 }
 
 impl Runtime {
     fn into_client(self) -> *mut sp_client {
-        fn table<T: Default>(len: usize) -> Table<T> {
-            std::iter::repeat_with(T::default).take(len).collect()
-        }
-        let limits = self.client().limits();
-        let (contexts, handlers) = (table(limits.contexts), table(limits.handlers));
-        Box::into_raw(Box::new(sp_client { contexts, handlers, runtime: self }))
+        let count = self.client().limits().contexts;
+        let contexts = Box::from_iter(std::iter::repeat_with(sp_context::default).take(count));
+        Box::into_raw(Box::new(sp_client {
+            contexts: Box::leak(contexts).into(),
+            on_long: Some(on_long),
+            runtime: self,
+        }))
     }
 }

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use standpipe_core::{Endpoint, Message, Payload};
 
-use crate::arguments::{given, slice};
+use crate::arguments::{array_inline, given};
 use crate::context::{sp_context, with_context};
 use crate::failure::Outcome;
 use crate::memory::sp_remote;
@@ -49,11 +49,21 @@ type Parts<'a, T> = (Message<T, &'a [u32]>, &'a [u8]);
 pub(crate) unsafe fn parts<T: Payload + ?Sized>(
     message: Option<&sp_message>,
 ) -> Outcome<Parts<'_, T>> {
-    let &sp_message { number, payload, len, args, arg_count } = given(message, "message")?;
     // SAFETY: by the caller's promise.
+    unsafe { parts_inline(message) }
+}
+
+/// # Safety
+/// As for `parts`.
+#[inline(always)]
+pub(crate) unsafe fn parts_inline<T: Payload + ?Sized>(
+    message: Option<&sp_message>,
+) -> Outcome<Parts<'_, T>> {
+    let &sp_message { number, payload, len, args, arg_count } = given(message, "message")?;
     let (args, payload) =
-        unsafe { (slice(args, arg_count, "args")?, slice(payload.cast(), len, "payload")?) };
-    Ok((Message::new(number).with(args), payload))
+        (array_inline(args, arg_count, "args")?, array_inline(payload.cast(), len, "payload")?);
+    // SAFETY: both are aligned and not null, and the caller promises the rest.
+    Ok(unsafe { (Message::new(number).with(args.as_ref()), payload.as_ref()) })
 }
 
 /// Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run

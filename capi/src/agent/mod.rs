@@ -1,23 +1,24 @@
 //! The smallest side of a window. Nothing here panics or formats, so it needs no `sp_port_` function.
 
 mod hooks;
-mod messages;
+mod receiving;
+mod sending;
 mod transfers;
 
 use core::cell::UnsafeCell;
 use core::ffi::{c_char, c_void};
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU8, compiler_fence};
 
 use standpipe_core::port::{Agent, AgentSetup, AgentWindow, WindowMemory};
 
 use self::hooks::sp_agent_hooks;
-use crate::arguments::{array, given, slice_mut};
+use self::receiving::Unpack;
+use crate::arguments::{array_inline, given, slice_mut};
 use crate::failure::{Failure, Outcome, Text};
 use crate::status::{SP_BUSY, SP_INVALID, SP_NULL, SP_OK, sp_status};
-
-type CAgent = Agent<'static, sp_agent_hooks>;
 
 /// An agent's window, and its sizes, which the host adopts. It is copied.
 #[repr(C)]
@@ -25,6 +26,9 @@ pub struct sp_agent_setup {
     /// The shared memory, at a multiple of 64 bytes. `SP_WINDOW_BYTES` says how much is used.
     pub memory: *mut c_void,
     pub len: usize,
+    /// Where each message is copied to. It has `SP_AGENT_FRAME_WORDS`, and lasts as long as the agent.
+    pub frame: *mut u64,
+    pub frame_words: usize,
     /// As in `sp_limits`. Zero means 8.
     pub ring_slots: usize,
     pub ring_bytes: usize,
@@ -49,9 +53,17 @@ struct Parts {
     /// Relaxed: it keeps out hooks and interrupts, which run on the owner's core.
     phase: AtomicU8,
     last_failure: UnsafeCell<Option<Failure>>,
-    agent: UnsafeCell<MaybeUninit<CAgent>>,
+    owned: UnsafeCell<MaybeUninit<Owned>>,
     hooks: MaybeUninit<sp_agent_hooks>,
     window: MaybeUninit<AgentWindow<'static, sp_agent_hooks>>,
+}
+
+/// What one call at a time uses.
+struct Owned {
+    frame: NonNull<[u64]>,
+    /// Set by `sp_agent_accept_all_kinds`, so that other firmware does not link it.
+    unpack: Option<Unpack>,
+    agent: Agent<'static, sp_agent_hooks>,
 }
 
 const _: () = assert!(size_of::<Parts>() <= size_of::<sp_agent>());
@@ -77,7 +89,7 @@ pub unsafe extern "C" fn sp_agent_open(
     unsafe {
         (&raw mut (*parts).phase).write(REFUSED.into());
         (&raw mut (*parts).last_failure).write(None.into());
-        let Parts { phase, last_failure, agent, hooks, window } = &mut *parts;
+        let Parts { phase, last_failure, owned, hooks, window } = &mut *parts;
         let open = || {
             let own = given(setup, "setup")?;
             let mut setup = AgentSetup::SMALL;
@@ -88,11 +100,12 @@ pub unsafe extern "C" fn sp_agent_open(
             if own.medium != 0 {
                 setup.medium = own.medium;
             }
-            let memory = WindowMemory::new(array(own.memory.cast(), own.len, "memory")?);
+            let memory = WindowMemory::new(array_inline(own.memory.cast(), own.len, "memory")?);
+            let frame = array_inline(own.frame, own.frame_words, "frame")?;
             // Moved here, so that the references last as long as the agent.
             let (hooks, window) = (hooks, window);
             let window = window.write(AgentWindow::new(setup, memory, hooks.write(own.hooks)));
-            agent.get_mut().write(Agent::open(window)?);
+            owned.get_mut().write(Owned { frame, unpack: None, agent: Agent::open(window)? });
             Ok(())
         };
         let status = note(last_failure.get_mut(), open());
@@ -115,10 +128,13 @@ fn note(last_failure: &mut Option<Failure>, outcome: Outcome) -> sp_status {
 /// # Safety
 /// The agent is null, or zeroed, or has been given to `sp_agent_open`.
 #[inline(always)]
-unsafe fn parts_in<'a>(agent: *mut sp_agent, phases: &[u8]) -> Result<&'a Parts, sp_status> {
+unsafe fn parts_in<'a>(
+    agent: *mut sp_agent,
+    [one, other]: [u8; 2],
+) -> Result<&'a Parts, sp_status> {
     // SAFETY: the phase is the first byte, which by the caller's promise is initialised.
     let phase = unsafe { agent.cast::<AtomicU8>().as_ref() }.ok_or(SP_NULL)?.load(Relaxed);
-    if !phases.iter().any(|&wanted| wanted == phase) {
+    if phase != one && phase != other {
         return Err(if phase == IN_CALL { SP_BUSY } else { SP_INVALID });
     }
     // SAFETY: only `sp_agent_open` starts a phase.
@@ -130,9 +146,9 @@ unsafe fn parts_in<'a>(agent: *mut sp_agent, phases: &[u8]) -> Result<&'a Parts,
 /// # Safety
 /// As for `parts_in`.
 #[inline(always)]
-unsafe fn with_agent(agent: *mut sp_agent, body: impl FnOnce(&mut CAgent) -> Outcome) -> sp_status {
+unsafe fn with_agent(agent: *mut sp_agent, body: impl FnOnce(&mut Owned) -> Outcome) -> sp_status {
     // SAFETY: by the caller's promise.
-    let parts = match unsafe { parts_in(agent, &[IDLE]) } {
+    let parts = match unsafe { parts_in(agent, [IDLE; 2]) } {
         Ok(parts) => parts,
         Err(status) => return status,
     };
@@ -141,7 +157,7 @@ unsafe fn with_agent(agent: *mut sp_agent, body: impl FnOnce(&mut CAgent) -> Out
     compiler_fence(SeqCst);
     // SAFETY: an idle agent is open, and the phase now keeps other calls from both cells.
     let status = unsafe {
-        note(&mut *parts.last_failure.get(), body((*parts.agent.get()).assume_init_mut()))
+        note(&mut *parts.last_failure.get(), body((*parts.owned.get()).assume_init_mut()))
     };
     compiler_fence(SeqCst);
     parts.phase.store(IDLE, Relaxed);
@@ -155,7 +171,7 @@ unsafe fn with_window(
     body: impl FnOnce(&AgentWindow<'static, sp_agent_hooks>),
 ) -> sp_status {
     // SAFETY: by the caller's promise, and an agent in either phase has a window.
-    unsafe { parts_in(agent, &[IDLE, IN_CALL]).map(|parts| body(parts.window.assume_init_ref())) }
+    unsafe { parts_in(agent, [IDLE, IN_CALL]).map(|parts| body(parts.window.assume_init_ref())) }
         .map_or_else(|status| status, |()| SP_OK)
 }
 
@@ -182,7 +198,7 @@ pub unsafe extern "C" fn sp_agent_last_error(
 ) -> usize {
     // SAFETY: by the C contract.
     let (room, parts) =
-        unsafe { (slice_mut(text.cast(), len, "text"), parts_in(agent, &[REFUSED, IDLE])) };
+        unsafe { (slice_mut(text.cast(), len, "text"), parts_in(agent, [REFUSED, IDLE])) };
     // SAFETY: the agent is in no call, so nothing is writing the cell.
     let failure = parts.map(|parts| unsafe { &*parts.last_failure.get() });
     let room = room.unwrap_or_default();

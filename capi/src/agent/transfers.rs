@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use super::{sp_agent, with_agent};
+use super::{Owned, sp_agent, with_agent};
 use crate::arguments::{given, slice, slice_mut};
 use crate::memory::sp_remote;
 use crate::status::sp_status;
@@ -19,7 +19,7 @@ pub unsafe extern "C" fn sp_agent_offer(
 ) -> sp_status {
     // SAFETY: by the C contract, which for the buffer lasts as long as the agent.
     unsafe {
-        with_agent(agent, |agent| {
+        with_agent(agent, |Owned { agent, .. }| {
             agent.offer(slice_mut(buffer.cast(), len, "buffer")?);
             Ok(())
         })
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn sp_agent_remote(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_agent(agent, |agent| {
+        with_agent(agent, |Owned { agent, .. }| {
             given(remote, "remote")?.write(agent.remote().into());
             Ok(())
         })
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn sp_agent_local(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_agent(agent, |agent| {
+        with_agent(agent, |Owned { agent, .. }| {
             given(address, "address")?
                 .write(agent.local::<u8>(remote.typed())?.as_mut_ptr().cast());
             Ok(())
@@ -69,10 +69,9 @@ pub unsafe extern "C" fn sp_agent_put(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_agent(
-            agent,
-            |agent| Ok(agent.put(to.typed(), slice(data.cast::<u8>(), len, "data")?)?),
-        )
+        with_agent(agent, |Owned { agent, .. }| {
+            Ok(agent.put(to.typed(), slice(data.cast::<u8>(), len, "data")?)?)
+        })
     }
 }
 
@@ -86,7 +85,7 @@ pub unsafe extern "C" fn sp_agent_get(
 ) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
-        with_agent(agent, |agent| {
+        with_agent(agent, |Owned { agent, .. }| {
             Ok(agent.get(from.typed(), slice_mut(into.cast::<u8>(), len, "into")?)?)
         })
     }

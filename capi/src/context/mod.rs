@@ -21,8 +21,7 @@ pub(crate) use self::firmware::Sharing;
 pub(crate) use self::linux::Sharing;
 use crate::arguments::given;
 use crate::failure::{Failure, LastFailure, Outcome, call_noting};
-use crate::registration::Registration;
-use crate::runtime::{Runtime, Table};
+use crate::runtime::Runtime;
 use crate::status::sp_status;
 
 /// A timeout or a sleep without an end.
@@ -40,7 +39,6 @@ pub(crate) type Cx = Context<'static, State>;
 pub(crate) struct State {
     #[cfg(target_os = "linux")]
     pub runtime: &'static Runtime,
-    pub handlers: &'static Table<Registration>,
     pub last_failure: &'static LastFailure,
     /// Taken at the first local pin.
     pub holder: Option<Holder<'static>>,
@@ -92,16 +90,10 @@ impl sp_context {
         Ok(Claim(self))
     }
 
-    pub(crate) fn open(
-        &'static self,
-        runtime: &'static Runtime,
-        handlers: &'static Table<Registration>,
-        index: usize,
-    ) -> Outcome {
+    pub(crate) fn open(&'static self, runtime: &'static Runtime, index: usize) -> Outcome {
         let state = State {
             #[cfg(target_os = "linux")]
             runtime,
-            handlers,
             last_failure: &self.last_failure,
             holder: None,
         };

@@ -22,6 +22,8 @@ pub(crate) enum Failure {
     Operation(Error),
     /// With the argument's name.
     Null(&'static str),
+    /// Likewise.
+    BadArray(&'static str),
     Invalid(&'static str),
     Busy,
     NotPinned,
@@ -34,7 +36,7 @@ impl Failure {
         match self {
             Self::Operation(error) => status_of(*error),
             Self::Null(_) => SP_NULL,
-            Self::Invalid(_) => SP_INVALID,
+            Self::BadArray(_) | Self::Invalid(_) => SP_INVALID,
             Self::Busy => SP_BUSY,
             Self::NotPinned => SP_NOT_PINNED,
             #[cfg(target_os = "linux")]
@@ -48,6 +50,10 @@ impl fmt::Display for Failure {
         match self {
             Self::Operation(error) => error.fmt(formatter),
             Self::Null(name) => write!(formatter, "`{name}` is null"),
+            Self::BadArray(name) => write!(
+                formatter,
+                "`{name}` is not aligned for its type, or does not fit the address space"
+            ),
             Self::Invalid(problem) => formatter.write_str(problem),
             Self::Busy => formatter.write_str(
                 "the context is inside another call: a handler has to use its token instead",

@@ -1,6 +1,7 @@
-//! Start-up on firmware: storage from C, and the functions of its port.
+//! What only firmware has: the functions of its port, and its panic handler.
 
-mod hooks;
 mod open_windows;
 mod port;
-mod start;
+
+pub(crate) use self::open_windows::{Entry, forget_windows, remember_window};
+pub(crate) use self::port::{fault, now, start_logging};

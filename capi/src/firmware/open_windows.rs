@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::iter;
+use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr;
 
@@ -13,29 +14,27 @@ type Link = Mutex<Cell<Option<&'static Entry>>>;
 static FIRST: Link = Mutex::new(Cell::new(None));
 
 /// It lives in its window's storage.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     window: &'static Window<'static>,
     next: Link,
-}
-
-impl Entry {
-    pub(super) fn new(window: &'static Window<'static>) -> Self {
-        Self { window, next: Mutex::new(Cell::new(None)) }
-    }
 }
 
 fn entries(section: CriticalSection<'_>) -> impl Iterator<Item = &'static Entry> {
     iter::successors(FIRST.borrow(section).get(), move |entry| entry.next.borrow(section).get())
 }
 
-pub(super) fn insert(entry: &'static Entry) {
+pub(crate) fn remember_window(
+    place: &'static mut MaybeUninit<Entry>,
+    window: &'static Window<'static>,
+) {
+    let entry = &*place.write(Entry { window, next: Mutex::new(Cell::new(None)) });
     critical_section::with(|section| {
         entry.next.borrow(section).set(FIRST.borrow(section).replace(Some(entry)));
     });
 }
 
 /// Forgets the windows at these addresses, before their storage is used again.
-pub(super) fn remove(addresses: Range<usize>) {
+pub(crate) fn forget_windows(addresses: Range<usize>) {
     critical_section::with(|section| {
         let mut link = FIRST.borrow(section);
         while let Some(entry) = link.get() {

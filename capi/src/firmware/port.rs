@@ -28,7 +28,7 @@ unsafe extern "C" {
     pub fn sp_port_fault(status: u8, line: *const c_char);
 }
 
-pub(super) fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     // SAFETY: the port defines it with this signature.
     unsafe { sp_port_now() }
 }
@@ -39,7 +39,7 @@ fn line(text: impl Display) -> [u8; LINE_BYTES] {
     line
 }
 
-pub(super) fn fault(status: u8, text: impl Display) -> ! {
+pub(crate) fn fault(status: u8, text: impl Display) -> ! {
     open_windows::fail_all();
     // SAFETY: the port defines it with this signature, and the line is terminated.
     unsafe { sp_port_fault(status, line(text).as_ptr().cast()) };
@@ -83,7 +83,7 @@ impl log::Log for Port {
     fn flush(&self) {}
 }
 
-pub(super) fn start_logging() {
+pub(crate) fn start_logging() {
     // SAFETY: the section keeps other callers out. These forms need no compare-and-swap.
     critical_section::with(|_| unsafe {
         // It fails only if an earlier window has done this.

@@ -1,4 +1,4 @@
-// Checks the C API on any number of ranks, or with `window PATH` across a window in a new file.
+// Checks the C API on any number of ranks, or with `window PATH` or `agent PATH` across a window in a new file.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -92,7 +92,10 @@ static void check_errors(void) {
 
 int main(int count, char **arguments) {
     if (count == 3 && strcmp(arguments[1], "window") == 0) {
+        check_sizes();
         check_window(arguments[2]);
+    } else if (count == 3 && strcmp(arguments[1], "agent") == 0) {
+        check_agent(arguments[2]);
     } else {
         start();
         check_errors();

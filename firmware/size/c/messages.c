@@ -13,6 +13,8 @@ static uint64_t frame[WORDS];
 void run(void *window) {
     static sp_agent_setup setup = {
         .len = BOARD_WINDOW_BYTES,
+        .frame = frame,
+        .frame_words = WORDS,
         .ring_slots = SLOTS,
         .medium = MEDIUM,
         .heartbeat_ms = 10000,
@@ -24,8 +26,8 @@ void run(void *window) {
     if (sp_agent_open(&agent, &setup) != SP_OK) return;
     for (;;) {
         sp_event event;
-        if (sp_agent_receive(&agent, frame, WORDS, &event) != SP_OK || event.kind > SP_EVENT_LONG) continue;
-        if (event.kind == SP_EVENT_MESSAGE && event.message.number == ECHO) {
+        if (sp_agent_receive(&agent, &event) != SP_OK || event.kind != SP_EVENT_MESSAGE) continue;
+        if (event.message.number == ECHO) {
             event.message.number = ECHOED;
             sp_agent_reply(&agent, &event.message); // it fails only without a host
         } else {

@@ -41,6 +41,8 @@ static bool serve(sp_message *message) {
 void run(void *window) {
     static sp_agent_setup setup = {
         .len = BOARD_WINDOW_BYTES,
+        .frame = frame,
+        .frame_words = WORDS,
         .ring_slots = SLOTS,
         .medium = MEDIUM,
         .heartbeat_ms = 10000,
@@ -52,7 +54,7 @@ void run(void *window) {
     if (sp_agent_open(&agent, &setup) || sp_agent_offer(&agent, offered, BYTES)) return;
     for (;;) {
         sp_event event;
-        if (sp_agent_receive(&agent, frame, WORDS, &event) != SP_OK || event.kind > SP_EVENT_LONG) continue;
-        if (event.kind != SP_EVENT_MESSAGE || !serve(&event.message)) sp_agent_refuse(&agent, event.message.number);
+        if (sp_agent_receive(&agent, &event) != SP_OK || event.kind != SP_EVENT_MESSAGE) continue;
+        if (!serve(&event.message)) sp_agent_refuse(&agent, event.message.number);
     }
 }

@@ -4,6 +4,7 @@ mod header;
 pub mod install;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -11,6 +12,8 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::bare_metal::{CORTEX_M3, Target};
 use crate::debian;
+use crate::qemu::{Emulator, MPS2_AN385};
+use crate::size::build::cortex_m3_compiler;
 
 const PACKAGE: &str = "standpipe-c";
 const CORTEX_R5: &str = "armv7r-none-eabihf";
@@ -32,7 +35,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     install_compilers(sh)?;
     std::thread::scope(|scope| {
         let own = sh.clone();
-        let firmware = scope.spawn(move || link_for_cortex_r5(&own));
+        let firmware =
+            scope.spawn(move || run_on_cortex_m3(&own).and_then(|()| link_for_cortex_r5(&own)));
         let linux = run_on_linux(sh);
         firmware.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(linux)
     })
@@ -79,6 +83,7 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     cmd!(sh, "timeout {SECONDS_PER_RUN} {from_cpp}").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks}").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} window {prefix}/window").run()?;
+    cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} agent {prefix}/agent").run()?;
     let launch = |program: &Path| {
         cmd!(
             sh,
@@ -100,6 +105,25 @@ fn build_manual_program(sh: &Shell, prefix: &Path) -> Result<PathBuf> {
     Ok(program)
 }
 
+/// Checks the header's sizes on 32 bits, and the library beside another in Rust, in either order.
+fn run_on_cortex_m3(sh: &Shell) -> Result<()> {
+    let (folder, target) = (TempDir::new()?, Target::prepare(sh, CORTEX_M3)?);
+    let (prefix, emulator) = (folder.path(), Emulator::prepare(sh, MPS2_AN385)?);
+    install::for_firmware(sh, prefix, CORTEX_M3)?;
+    let manifest = "--manifest-path=capi/tests/firmware/neighbour/Cargo.toml";
+    target.cargo(sh, "build").args(["--quiet", "--locked", manifest]).run()?;
+    let (ours, theirs) = (prefix.join("lib/libstandpipe.a"), target.binary("libneighbour.a"));
+    for libraries in [[&ours, &theirs], [&theirs, &ours]] {
+        let (compiler, image) = (cortex_m3_compiler(sh), prefix.join("image"));
+        build(sh, compiler.arg("capi/tests/firmware/cortex_m3.c").args(libraries), prefix, &image)?;
+        let mut guest = emulator.boot(&image)?;
+        guest.await_output("the end", 1, Duration::from_secs(SECONDS_PER_RUN.parse()?))?;
+        let output = String::from_utf8(guest.output()?)?;
+        ensure!(output.starts_with("passed"), "on a Cortex-M3: {output}");
+    }
+    Ok(())
+}
+
 /// No board runs it: this shows that the library needs only the port's functions.
 fn link_for_cortex_r5(sh: &Shell) -> Result<()> {
     let folder = TempDir::new()?;
@@ -110,7 +134,7 @@ fn link_for_cortex_r5(sh: &Shell) -> Result<()> {
         "arm-none-eabi-gcc -std=c11 -O2 -pedantic -mcpu=cortex-r5 -mfloat-abi=hard -mfpu=vfpv3-d16"
     )
     .args(["-ffreestanding", "-nostdlib", "-Wl,--entry=start,--gc-sections,-z,noexecstack"])
-    .arg("capi/tests/cortex_r5.c");
+    .arg("capi/tests/firmware/cortex_r5.c");
     let image = prefix.join("agent.elf");
     build(sh, compiler, prefix, &image)?;
     Ok(cmd!(sh, "arm-none-eabi-size {image}").run()?)

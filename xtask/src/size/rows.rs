@@ -56,7 +56,7 @@ const fn messages(name: &'static str, [flash, ram, instructions]: [Limit; 3]) ->
 }
 
 const fn transfers(name: &'static str, limits: [Limit; 3]) -> Row {
-    let protocols: Option<&[&str]> = Some(&["messages", "transfers"]);
+    let protocols: Option<&[&str]> = Some(&["messages", "memory", "operations", "transfers"]);
     Row { protocols, commands: &["transfers"], ..messages(name, limits) }
 }
 
@@ -75,6 +75,14 @@ pub const ROWS: &[Row] = &[
     Row {
         is_small: false,
         ..transfers("client-transfers", [held(96 * KIB), held(20 * KIB), held(13_000)])
+    },
+    Row {
+        is_small: false,
+        ..messages("c-client-messages", [held(80 * KIB), held(16 * KIB), held(13_000)])
+    },
+    Row {
+        is_small: false,
+        ..transfers("c-client-transfers", [held(96 * KIB), held(20 * KIB), held(13_000)])
     },
     Row {
         protocols: None,

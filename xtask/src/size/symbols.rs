@@ -3,39 +3,50 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::image::Image;
+use super::image::{Image, Symbol};
 use super::rows::Row;
 use super::run::{ECHOES, Measured};
 
 const LISTED: usize = 60;
 const NAMED_IN_FAULT: usize = 8;
+/// The compiler merges functions with the same code, so one as small as this can have a twin's name.
+const TWIN_BYTES: u64 = 16;
 const CORE: &str = "standpipe_core::";
 const PROTOCOLS: &str = "standpipe_core::protocols::";
+/// The modules there that every client has.
+const PLUMBING: [&str; 4] = ["client", "table", "unopened", "worker"];
+/// An image with every protocol has symbols of these, or else the check of the others is blind.
+const VISIBLE: [&str; 6] = ["atomics", "firehose", "heap", "shapes", "teams", "transfers"];
 
 /// A line for each kind of code that this row's image must not have, with its largest symbols.
 pub fn faults(row: &Row, image: &Image) -> Vec<String> {
-    let fault = |name: &str| {
+    let fault = |Symbol { name, size, .. }: &Symbol| {
         let is_unused = |it: &&str| row.protocols.is_some_and(|used| !used.contains(it));
-        if let Some(protocol) = protocols_in(name).find(is_unused) {
+        if let Some(protocol) = protocols_in(name).find(is_unused).filter(|_| *size > TWIN_BYTES) {
             return Some(format!("the protocol `{protocol}`"));
         }
         (row.is_small && is_runtime(name)).then(|| "allocator, formatting or panic code".into())
     };
     let mut faults = BTreeMap::<String, Vec<&str>>::new();
-    for (fault, name) in image.symbols.iter().filter_map(|it| Some((fault(&it.name)?, &it.name))) {
+    for (fault, name) in image.symbols.iter().filter_map(|it| Some((fault(it)?, &it.name))) {
         faults.entry(fault).or_default().push(name);
     }
     let describe = |(fault, names): (String, Vec<&str>)| {
         let largest = names[..names.len().min(NAMED_IN_FAULT)].join("\n    ");
         format!("{} links {fault}, in {} symbols:\n    {largest}", row.name, names.len())
     };
-    faults.into_iter().map(describe).collect()
+    let is_linked =
+        |name| image.symbols.iter().any(|it| protocols_in(&it.name).any(|it| it == name));
+    let unseen = VISIBLE.into_iter().filter(|&name| row.protocols.is_none() && !is_linked(name));
+    let unseen = unseen.map(|name| format!("{} has no symbol of the protocol `{name}`", row.name));
+    faults.into_iter().map(describe).chain(unseen).collect()
 }
 
 /// The modules of `core/src/protocols` that a symbol names.
-pub fn protocols_in(symbol: &str) -> impl Iterator<Item = &str> {
+fn protocols_in(symbol: &str) -> impl Iterator<Item = &str> {
     let below = paths(symbol).filter_map(|path| path.strip_prefix(PROTOCOLS));
-    below.filter_map(|path| Some(path.split_once("::")?.0))
+    let names = below.filter_map(|path| Some(path.split_once("::")?.0));
+    names.filter(|name| name.starts_with(char::is_lowercase) && !PLUMBING.contains(name))
 }
 
 /// Whole paths, because `standpipe_core::fmt` also contains `core::fmt`.

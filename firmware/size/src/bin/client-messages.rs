@@ -3,11 +3,11 @@
 
 use core::mem::MaybeUninit;
 
-use standpipe_core::port::{AGENT, Window, WindowSetup};
+use standpipe_core::port::{AGENT, Suite, Window, WindowSetup};
 use standpipe_core::{Limits, Result};
 use standpipe_size::{board, client};
 
-const SETUP: WindowSetup = WindowSetup::new(AGENT, Limits::SMALL);
+const SETUP: WindowSetup = WindowSetup::with_suite(AGENT, Limits::SMALL, Suite::MESSAGES);
 
 #[cfg_attr(target_os = "none", cortex_m_rt::entry)]
 fn main() -> ! {

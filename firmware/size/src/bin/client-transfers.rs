@@ -4,7 +4,7 @@
 use core::convert::Infallible;
 use core::mem::MaybeUninit;
 
-use standpipe_core::port::{AGENT, HOST, Window, WindowSetup};
+use standpipe_core::port::{AGENT, HOST, Suite, Window, WindowSetup};
 use standpipe_core::{Context, Limits, Remote, Result};
 use standpipe_size::messages::{BUFFER, BUFFER_BYTES, REVERSE, REVERSED, WHERE};
 use standpipe_size::{board, client};
@@ -12,7 +12,7 @@ use standpipe_size::{board, client};
 const SETUP: WindowSetup = {
     let mut limits = Limits::SMALL;
     limits.exposures = 1;
-    WindowSetup::new(AGENT, limits)
+    WindowSetup::with_suite(AGENT, limits, Suite::TRANSFERS)
 };
 
 struct State {

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use standpipe_core::port::{AtomicU32, Bell, WindowHooks};
 
-use super::port;
+use super::system;
 use crate::context::SP_FOREVER;
 
 /// The doorbell, scheduler and caches of this side. Any can be null, and only `sleep` may wait.
@@ -45,11 +45,11 @@ impl WindowHooks for sp_window_hooks {
     }
 
     fn abort(&self, status: u8) -> ! {
-        port::fault(status, "the job was aborted")
+        system::fault(status, "the job was aborted")
     }
 
     fn now(&self) -> u64 {
-        port::now()
+        system::now()
     }
 
     fn sleep(&self, context: usize, bell: Bell<'_>, nanoseconds: Option<u64>) -> bool {

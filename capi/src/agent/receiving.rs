@@ -1,0 +1,165 @@
+//! An agent's events.
+
+use core::mem::MaybeUninit;
+
+use standpipe_core::port::{AGENT, Agent, Event, Incoming};
+use standpipe_core::{Error, Long, Message, Stream};
+
+use super::{Owned, sp_agent, sp_agent_hooks, with_agent};
+use crate::arguments::given;
+use crate::context::SP_FOREVER;
+use crate::failure::Outcome;
+use crate::memory::sp_remote;
+use crate::messages::sp_message;
+use crate::status::{SP_OK, sp_status};
+
+pub type sp_event_kind = u32;
+/// An `SP_PLAIN` request or reply.
+pub const SP_EVENT_MESSAGE: sp_event_kind = 0;
+/// After `sp_agent_accept_all_kinds`: a piece of an `SP_STREAM` request.
+pub const SP_EVENT_PIECE: sp_event_kind = 1;
+/// Likewise: an `SP_LONG` message, whose payload has landed in the buffer of `sp_agent_offer`.
+pub const SP_EVENT_LONG: sp_event_kind = 2;
+/// The host's put has updated a signal in that buffer.
+pub const SP_EVENT_SIGNAL: sp_event_kind = 3;
+/// A host is there. Sends work until `SP_EVENT_DISCONNECTED`.
+pub const SP_EVENT_CONNECTED: sp_event_kind = 4;
+/// The host is gone, and the agent waits for the next. `sp_agent_last_error` has the cause.
+pub const SP_EVENT_DISCONNECTED: sp_event_kind = 5;
+
+/// Something that has happened to an agent. Only the fields of its kind are set.
+#[repr(C)]
+pub struct sp_event {
+    pub kind: sp_event_kind,
+    /// For the first three kinds. The payload is aligned to 8 bytes, and lasts until the next receive.
+    pub message: MaybeUninit<sp_message>,
+    /// Likewise: the message can be answered.
+    pub is_request: MaybeUninit<bool>,
+    /// For a piece: where it starts in its stream, and the stream's length.
+    pub offset: MaybeUninit<u64>,
+    pub total: MaybeUninit<u64>,
+    /// For a long message. See `sp_agent_local`.
+    pub landed: MaybeUninit<sp_remote>,
+}
+
+/// Describes a message that is not `SP_PLAIN`, and gives its payload.
+pub(super) type Unpack = for<'f> fn(&Incoming<'f>, &mut sp_event) -> Option<&'f [u8]>;
+
+/// Waits for the next event. An error can be the host's refusal of an earlier request, after which
+/// the connection goes on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_agent_receive(
+    agent: *mut sp_agent,
+    event: Option<&mut MaybeUninit<sp_event>>,
+) -> sp_status {
+    // SAFETY: by the C contract.
+    unsafe { receive(agent, event, |agent, frame| agent.receive(frame)) }
+}
+
+/// As `sp_agent_receive`, but gives `SP_WOULD_BLOCK` instead of waiting. From then on the host rings
+/// for whatever comes next, so the program can sleep in a way of its own, or in `sp_agent_wait`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_agent_try_receive(
+    agent: *mut sp_agent,
+    event: Option<&mut MaybeUninit<sp_event>>,
+) -> sp_status {
+    // SAFETY: by the C contract.
+    unsafe {
+        receive(agent, event, |agent, frame| agent.try_receive(frame)?.ok_or(Error::WouldBlock))
+    }
+}
+
+/// # Safety
+/// The agent and its frame follow the C contract.
+#[inline(always)]
+unsafe fn receive(
+    agent: *mut sp_agent,
+    event: Option<&mut MaybeUninit<sp_event>>,
+    next: impl for<'f> Fn(
+        &mut Agent<'static, sp_agent_hooks>,
+        &'f mut [u64],
+    ) -> Result<Event<'f>, Error>,
+) -> sp_status {
+    let mut is_disconnected = false;
+    let body = |Owned { agent, frame, unpack }: &mut Owned| -> Outcome {
+        let event = given(event, "event")?.write(sp_event {
+            kind: SP_EVENT_MESSAGE,
+            message: MaybeUninit::uninit(),
+            is_request: MaybeUninit::uninit(),
+            offset: MaybeUninit::uninit(),
+            total: MaybeUninit::uninit(),
+            landed: MaybeUninit::uninit(),
+        });
+        let (incoming, payload) = loop {
+            // SAFETY: by the caller's promise, nothing else uses the frame during a receive.
+            let incoming = match next(agent, unsafe { frame.as_mut() })? {
+                Event::Message(incoming) => incoming,
+                Event::Disconnected(cause) => {
+                    (event.kind, is_disconnected) = (SP_EVENT_DISCONNECTED, true);
+                    // The cause is kept as a failure is, though the call succeeds.
+                    return Err(cause.into());
+                }
+                other => {
+                    let is_signal = matches!(other, Event::Signal);
+                    event.kind = if is_signal { SP_EVENT_SIGNAL } else { SP_EVENT_CONNECTED };
+                    return Ok(());
+                }
+            };
+            let plain = incoming.read(Message::<[u8]>::new(incoming.number()));
+            match plain.or_else(|| (*unpack)?(&incoming, event)) {
+                Some(payload) => break (incoming, payload),
+                None if incoming.is_request() => agent.refuse(&incoming),
+                None => {
+                    return Err(
+                        Error::WrongPayload { rank: AGENT, number: incoming.number() }.into()
+                    );
+                }
+            }
+        };
+        event.is_request.write(incoming.is_request());
+        event.message.write(sp_message::new(incoming.number(), incoming.args(), payload));
+        Ok(())
+    };
+    // SAFETY: by the caller's promise.
+    let status = unsafe { with_agent(agent, body) };
+    if is_disconnected { SP_OK } else { status }
+}
+
+/// Has receives report `SP_STREAM` and `SP_LONG` messages too. Without it their sender gets
+/// `SP_NO_HANDLER`, and the code for them is not linked.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_agent_accept_all_kinds(agent: *mut sp_agent) -> sp_status {
+    // SAFETY: by the C contract.
+    unsafe {
+        with_agent(agent, |owned| {
+            owned.unpack = Some(unpack);
+            Ok(())
+        })
+    }
+}
+
+fn unpack<'f>(incoming: &Incoming<'f>, event: &mut sp_event) -> Option<&'f [u8]> {
+    if let Some(piece) = incoming.read(Message::<Stream>::new(incoming.number())) {
+        event.kind = SP_EVENT_PIECE;
+        event.offset.write(piece.offset);
+        event.total.write(piece.total);
+        return Some(piece.bytes);
+    }
+    event.landed.write(incoming.read(Message::<Long>::new(incoming.number()))?.into());
+    event.kind = SP_EVENT_LONG;
+    Some(&[])
+}
+
+/// After `SP_WOULD_BLOCK` from `sp_agent_try_receive`: calls the hook `sleep` for at most this long,
+/// and no longer than the heartbeats allow.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_agent_wait(agent: *mut sp_agent, nanoseconds: u64) -> sp_status {
+    let limit = (nanoseconds != SP_FOREVER).then_some(nanoseconds);
+    // SAFETY: by the C contract.
+    unsafe {
+        with_agent(agent, |Owned { agent, .. }| {
+            agent.wait(limit);
+            Ok(())
+        })
+    }
+}
