@@ -59,13 +59,13 @@ impl Registration {
     #[inline]
     pub fn new<H: Handle>(handler: H) -> Self {
         let record = const {
-            // SAFETY: by the promise of a record's caller, the captures are those of an `H`.
             let repeat: Repeat = |state, worker, run, captures| {
+                // SAFETY: by the promise of a record's caller, the captures are those of an `H`.
                 unsafe { captures.closure::<H>() }.repeat(state, worker, run)
             };
             &Record {
-                // SAFETY: as above.
                 call: |state, worker, frame, captures| {
+                    // SAFETY: as above.
                     unsafe { captures.closure::<H>() }.call(state, worker, frame)
                 },
                 repeat: if FAST_PATHS { Some(repeat) } else { None },
@@ -141,10 +141,8 @@ impl Handler<'_> {
         worker: &mut Worker<'_>,
         run: Run,
     ) -> (usize, bool) {
+        let Some(repeat) = self.0.record.repeat else { return (0, false) };
         // SAFETY: as in `call`.
-        self.0
-            .record
-            .repeat
-            .map_or((0, false), |repeat| unsafe { repeat(state, worker, run, self.0.captures) })
+        unsafe { repeat(state, worker, run, self.0.captures) }
     }
 }
