@@ -94,11 +94,11 @@ pub mod port {
     pub use crate::protocols::deferred::backlog::{Backlog, TakeFrame};
     pub use crate::transport::Lane;
     pub use crate::transport::bell::{Bell, Reasons};
-    pub use crate::transport::card::{Action, Capabilities, Card, CardLimits, Operation};
-    pub use crate::transport::link::{Envelope, Link, Loan};
-    pub use crate::transport::neighbours::{Neighbours, Reach};
-    pub use crate::transport::network::{Network, Ports};
-    pub use crate::transport::platform::{NO_CLOCK, Platform, Route};
+    pub use crate::transport::card::{Action, Capabilities, CardLimits, Operation};
+    pub use crate::transport::link::{Envelope, Link};
+    pub use crate::transport::platform::{
+        Card, Loan, NO_CLOCK, Neighbours, Network, Platform, Ports, Reach, Route,
+    };
     pub use crate::transport::ring::Geometry;
     #[cfg(not(loom))]
     pub use crate::window::{
@@ -122,5 +122,6 @@ pub mod internal {
         pub use crate::blocks::erased::AnyState;
         pub use crate::blocks::storage::Carver;
         pub use crate::engine::{Engine, frame, operations, progress, shared, wait, wire};
+        pub use crate::transport::platform::System;
     }
 }

@@ -34,6 +34,7 @@ pub fn with_cache<const N: usize>(
     scenario(&cache, std::array::from_fn(|_| cache.holder().unwrap()));
 }
 
+#[cfg_attr(loom, allow(unused_unsafe))]
 pub fn pages(range: &Range<usize>) -> Pinnable<'static> {
     let start = ptr::without_provenance(range.start * PAGE);
     // SAFETY: the pinners of these checks only keep books, and there is no device.

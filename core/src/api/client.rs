@@ -1,19 +1,16 @@
 //! The client: one rank of a job.
 
-use core::mem::MaybeUninit;
-
 use super::outbox::{Outbox, Work};
 use super::suite::Suite;
 use crate::blocks::erased::AnyState;
-use crate::blocks::storage::Carver;
 use crate::engine::frame::Outcome;
 use crate::engine::setup::{Limits, Setup};
 use crate::engine::shared::Balance;
-use crate::error::{Error, Limit, Result};
+use crate::error::{Error, Result};
 use crate::protocols::deferred::{self, Backlog};
 use crate::protocols::posts::{self, Task};
 use crate::protocols::{ClientState, Part, Worker};
-use crate::transport::platform::{Platform, Route};
+use crate::transport::platform::Route;
 use crate::transport::presence::Presence;
 
 /// What carries frames to a peer.
@@ -41,29 +38,6 @@ impl<'s> Client<'s> {
     pub const fn storage_bytes(setup: &Setup, suite: Suite) -> usize {
         let Ok(geometry) = setup.check() else { return 0 };
         suite.const_bytes(setup, geometry)
-    }
-
-    /// Makes a client on a platform of your own. On Linux, `standpipe::init` does this.
-    ///
-    /// # Safety
-    /// The platform's rings and segments have the sizes in `setup`, on which every rank agrees, and
-    /// no other client is made for this rank in its present epoch.
-    #[allow(unsafe_code, reason = "it vouches for the platform's memory")]
-    #[inline]
-    pub unsafe fn new(
-        setup: &'s Setup,
-        suite: Suite,
-        storage: &'s mut [MaybeUninit<u8>],
-        platform: &'s dyn Platform,
-    ) -> Result<Self> {
-        let geometry = setup.check()?;
-        let needed = suite.linked_bytes(setup, geometry);
-        let too_small =
-            Error::OverLimit { limit: Limit::Storage, asked: needed, most: storage.len() };
-        let mut carver = Carver(storage.get_mut(..needed).ok_or(too_small)?);
-        let state =
-            ClientState::new(setup, geometry, &suite.0, platform, &mut carver).ok_or(too_small)?;
-        Ok(Self { state, finished: spin::Once::new() })
     }
 
     /// Gives handlers' sends more room than the descriptors have, before any context opens. On

@@ -1,11 +1,7 @@
 //! Ordinary memory that peers can put to and get from.
-#![allow(unsafe_code)]
 
 use core::fmt;
-use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
 use core::ops::RangeBounds;
-use core::ptr::NonNull;
 
 use bytemuck::Pod;
 
@@ -16,8 +12,8 @@ use super::failed::Failed;
 use super::pointer::Remote;
 use crate::blocks::cache::{Access, Pinnable, Space};
 use crate::blocks::registration_table::Extent;
+use crate::engine::operations::Lent;
 use crate::error::{Error, Result};
-use crate::protocols::memory::Span;
 use crate::protocols::memory::exposures::Exposure;
 
 /// Registered memory, like an MPI window: memory that this rank has opened to its peers, and owns
@@ -29,11 +25,9 @@ use crate::protocols::memory::exposures::Exposure;
 #[doc(alias("MPI_Win", "memory region"))]
 #[must_use = "dropping it ends the exposure"]
 pub struct Exposed<'c, T, B> {
-    exposure: ManuallyDrop<Exposure<'c>>,
+    exposure: Exposure<'c, B>,
     remote: Remote<T>,
     extent: Extent,
-    is_closed: bool,
-    memory: PhantomData<fn() -> B>,
 }
 
 impl Client<'_> {
@@ -47,9 +41,7 @@ impl Client<'_> {
         T: Pod,
         B: AsMut<[T]> + Send + 'static,
     {
-        let lend = |memory: &mut B| NonNull::from(bytemuck::cast_slice_mut(memory.as_mut()));
-        // SAFETY: the bytes are borrowed exclusively from the memory.
-        Exposed::new(unsafe { Exposure::open(&self.state, memory, Access::Write, lend) })
+        Exposed::open(self, memory, |memory| Lent::Sink(bytemuck::cast_slice_mut(memory.as_mut())))
     }
 
     /// As [`Client::expose`], for gets alone. So the memory can also be an `Arc` or a constant.
@@ -58,20 +50,22 @@ impl Client<'_> {
         T: Pod,
         B: AsRef<[T]> + Send + 'static,
     {
-        let lend = |memory: &mut B| NonNull::from(bytemuck::cast_slice(B::as_ref(memory)));
-        // SAFETY: the bytes are borrowed from the memory, so nothing writes them.
-        Exposed::new(unsafe { Exposure::open(&self.state, memory, Access::Read, lend) })
+        Exposed::open(self, memory, |memory| Lent::Source(bytemuck::cast_slice(B::as_ref(memory))))
     }
 }
 
 impl<'c, T: Pod, B> Exposed<'c, T, B> {
-    fn new(
-        opened: Result<(Exposure<'c>, Span, Extent), (Error, Option<B>)>,
-    ) -> Result<Self, Failed<B>> {
-        let (exposure, span, extent) =
-            opened.map_err(|(error, buffer)| Failed { error, buffer })?;
-        let (exposure, remote) = (ManuallyDrop::new(exposure), Remote::new(span));
-        Ok(Self { exposure, remote, extent, is_closed: false, memory: PhantomData })
+    fn open(
+        client: &'c Client<'_>,
+        memory: B,
+        lend: impl FnOnce(&mut B) -> Lent<'_>,
+    ) -> Result<Self, Failed<B>>
+    where
+        B: Send + 'static,
+    {
+        let (exposure, span, extent) = Exposure::open(&client.state, memory, lend)
+            .map_err(|(error, buffer)| Failed { error, buffer })?;
+        Ok(Self { exposure, remote: Remote::new(span), extent })
     }
 
     /// A pointer to all of the memory, for any rank.
@@ -94,29 +88,14 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
 
     /// Closes the memory, and gives it back unless an access is going on or a peer has it pinned:
     /// that is [`Error::StillReachable`]. This call never waits.
-    pub fn try_withdraw(mut self) -> Result<B, Failed<Self>> {
-        if self.is_vacant() { self.take() } else { Err(Failed::new(Error::StillReachable, self)) }
-    }
-
-    fn is_vacant(&mut self) -> bool {
-        if !core::mem::replace(&mut self.is_closed, true) {
-            self.exposure.close();
+    pub fn try_withdraw(self) -> Result<B, Failed<Self>> {
+        let Self { exposure, remote, extent } = self;
+        match exposure.withdraw() {
+            Ok(memory) => memory.ok_or(Failed { error: Error::NotExposed, buffer: None }),
+            Err(exposure) => {
+                Err(Failed::new(Error::StillReachable, Self { exposure, remote, extent }))
+            }
         }
-        self.exposure.is_vacant()
-    }
-
-    /// Gives the memory back. Nothing reaches the exposure any more.
-    fn take(self) -> Result<B, Failed<Self>> {
-        // SAFETY: `self` is not dropped, and the exposure was opened with a `B`.
-        let memory = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).exposure).take() };
-        memory.ok_or(Failed { error: Error::NotExposed, buffer: None })
-    }
-}
-
-impl<T, B> Drop for Exposed<'_, T, B> {
-    fn drop(&mut self) {
-        // SAFETY: the exposure is not used again.
-        unsafe { ManuallyDrop::take(&mut self.exposure) }.discard();
     }
 }
 
@@ -141,11 +120,11 @@ impl<S: 'static> Context<'_, S> {
             Awaited::Other("peers to let go of withdrawn memory"),
             |worker| {
                 worker.keep_polling();
-                exposed.is_vacant().then_some(Ok(()))
+                exposed.exposure.vacate().then_some(Ok(()))
             },
         );
         match waited {
-            Ok(()) => exposed.take(),
+            Ok(()) => exposed.try_withdraw(),
             Err(error) => Err(Failed::new(error, exposed)),
         }
     }

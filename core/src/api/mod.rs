@@ -29,4 +29,4 @@ pub mod signal;
 pub mod suite;
 pub mod team;
 mod topology;
-mod view;
+mod unchecked;

@@ -1,21 +1,19 @@
 //! What handlers and posted work can do. None of it waits or polls.
-#![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::ops::{Deref, DerefMut};
-use core::ptr;
 
 use bytemuck::Pod;
 
 use super::message::{Data, Endpoint, Long, Message};
 use super::pointer::Remote;
 use crate::blocks::cache::Access;
+use crate::blocks::erased::{AnyLifetime, Family};
 use crate::counter::Counter;
 use crate::engine::frame::Frame;
 use crate::engine::setup::Limits;
 use crate::engine::wire::Place;
 use crate::error::{Error, Result};
-use crate::protocols::ClientState;
 use crate::protocols::Worker;
 use crate::protocols::deferred::{self, backlog};
 use crate::protocols::messages;
@@ -35,35 +33,40 @@ pub enum Work {
 /// A handler context: a context as posted work and handlers see it.
 #[doc(alias = "handler context")]
 pub struct Outbox<'a> {
-    worker: &'a mut Worker<'a>,
+    /// The worker's own lifetime is hidden, to spare users a second one.
+    pub(super) worker: AnyLifetime<'a, Workers>,
+}
+
+pub(super) struct Workers;
+
+impl Family for Workers {
+    type At<'s> = Worker<'s>;
 }
 
 impl<'a> Outbox<'a> {
     #[inline]
     pub(super) fn new(worker: &'a mut Worker<'_>) -> Self {
-        // SAFETY: this shortens the lifetime of what the worker borrows, to spare users a second
-        // one. That is sound as long as no borrow is stored in it, and no method here does so.
-        Self { worker: unsafe { &mut *ptr::from_mut(worker).cast() } }
+        Self { worker: AnyLifetime::new(worker) }
     }
 
     /// The address of the context that this runs on.
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { rank: self.worker.rank(), context: self.worker.context }
+        self.worker.read(|worker, _| Endpoint { rank: worker.rank(), context: worker.context })
     }
 
     /// The rank that this runs on.
     pub fn rank(&self) -> usize {
-        self.worker.rank()
+        self.endpoint().rank
     }
 
     /// The ranks in the job.
     pub fn ranks(&self) -> usize {
-        self.worker.ranks
+        self.worker.read(|worker, _| worker.ranks)
     }
 
     /// The capacities in force.
     pub fn limits(&self) -> &Limits {
-        &self.worker.shared.setup.limits
+        self.worker.read(|worker, _| &worker.shared.setup.limits)
     }
 
     /// Sends a request now, or fails with [`Error::WouldBlock`] and does nothing.
@@ -75,10 +78,15 @@ impl<'a> Outbox<'a> {
         payload: &T,
     ) -> Result<()> {
         let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
-        let ledger = self.worker.ledger;
-        messages::try_send(self.worker, peer, Place::Request, message.outgoing(payload))?;
-        ledger.count(request_counter(payload));
-        Ok(())
+        self.worker.with(
+            #[inline(always)]
+            |worker| {
+                let ledger = worker.ledger;
+                messages::try_send(worker, peer, Place::Request, message.outgoing(payload))?;
+                ledger.count(request_counter(payload));
+                Ok(())
+            },
+        )
     }
 
     /// Sends a request, or copies it aside to leave in order from a later poll. This is how a
@@ -93,9 +101,11 @@ impl<'a> Outbox<'a> {
         payload: &T,
     ) -> Result<()> {
         let (peer, payload) = (self.peer(to.into())?, payload.as_payload());
-        deferred::send_or_defer(self.worker, peer, message.outgoing(payload))?;
-        self.worker.count(request_counter(payload));
-        Ok(())
+        self.worker.with(|worker| {
+            deferred::send_or_defer(worker, peer, message.outgoing(payload))?;
+            worker.count(request_counter(payload));
+            Ok(())
+        })
     }
 
     /// Sends a long request of up to `Limits::medium` bytes now, or fails and does nothing.
@@ -117,31 +127,31 @@ impl<'a> Outbox<'a> {
         message: Message<T, impl AsRef<[u32]>>,
         payload: &T,
     ) -> Result<()> {
-        self.send(asker.endpoint(self.worker)?, message, payload)
+        self.send(self.worker.read(|worker, _| asker.endpoint(worker))?, message, payload)
     }
 
     /// Copies from this rank's own segment or exposed memory.
     pub fn read<T: Pod>(&self, from: Remote<T>, into: &mut [T]) -> Result<()> {
-        let memory = self.worker.memory.open_own(self.worker, from.front(into)?, Access::Read)?;
-        self.worker.memory.fences.read(memory.bytes(), bytemuck::cast_slice_mut(into));
-        Ok(())
+        self.worker.read(|worker, _| {
+            let memory = worker.memory.open_own(worker, from.front(into)?, Access::Read)?;
+            worker.memory.fences.read(memory.bytes(), bytemuck::cast_slice_mut(into));
+            Ok(())
+        })
     }
 
     /// Copies to this rank's own segment or exposed memory.
     pub fn write<T: Pod>(&self, to: Remote<T>, data: &[T]) -> Result<()> {
-        let memory = self.worker.memory.open_own(self.worker, to.front(data)?, Access::Write)?;
-        memory.bytes().write(bytemuck::cast_slice(data));
-        self.worker.memory.fences.after_put();
-        Ok(())
-    }
-
-    pub(super) fn client(&self) -> &ClientState<'_> {
-        self.worker.client
+        self.worker.read(|worker, _| {
+            let memory = worker.memory.open_own(worker, to.front(data)?, Access::Write)?;
+            memory.bytes().write(bytemuck::cast_slice(data));
+            worker.memory.fences.after_put();
+            Ok(())
+        })
     }
 
     #[inline]
     fn peer(&self, to: Endpoint) -> Result<usize> {
-        self.worker.peer(to.rank, to.context)
+        self.worker.read(|worker, _| worker.peer(to.rank, to.context))
     }
 
     fn send_long<E: Pod>(
@@ -154,8 +164,10 @@ impl<'a> Outbox<'a> {
     ) -> Result<()> {
         let outgoing = message.outgoing(bytemuck::cast_slice(data));
         // The limit is the same on every path, though a mapped copy would need none.
-        outgoing.check(self.worker)?;
-        long::try_send(self.worker, peer, place, outgoing, destination.front(data)?)
+        self.worker.with(|worker| {
+            outgoing.check(worker)?;
+            long::try_send(worker, peer, place, outgoing, destination.front(data)?)
+        })
     }
 }
 
@@ -238,16 +250,22 @@ impl<'a> Token<'a> {
     /// Whether a reply has failed, and the handler has found no other way to answer.
     #[inline]
     pub(super) fn leaves_asker_waiting(&self) -> bool {
-        matches!(self.standing, Standing::HasFailed(sends) if sends == backlog::sends_to(self.outbox.worker, self.from))
+        matches!(self.standing, Standing::HasFailed(sends) if sends == self.sends_to_source())
             && !self.is_put_off.get()
     }
 
     /// Who sent the message.
     #[inline]
     pub fn source(&self) -> Endpoint {
-        let worker = &self.outbox.worker;
-        let context = self.from.checked_div(worker.ranks).unwrap_or(0);
-        Endpoint { rank: worker.rank_of(self.from), context }
+        self.outbox.worker.read(|worker, _| {
+            let context = self.from.checked_div(worker.ranks).unwrap_or(0);
+            Endpoint { rank: worker.rank_of(self.from), context }
+        })
+    }
+
+    #[inline]
+    fn sends_to_source(&self) -> u32 {
+        self.outbox.worker.read(|worker, _| backlog::sends_to(worker, self.from))
     }
 
     /// The message's number, for a handler that serves several.
@@ -274,7 +292,12 @@ impl<'a> Token<'a> {
         payload: &T,
     ) -> Result<()> {
         let outgoing = message.outgoing(payload.as_payload());
-        self.reply_by(|outbox, to| messages::try_send(outbox.worker, to, Place::Reply, outgoing))
+        self.reply_by(|outbox, to| {
+            outbox.worker.with(
+                #[inline(always)]
+                |worker| messages::try_send(worker, to, Place::Reply, outgoing),
+            )
+        })
     }
 
     /// Replies with up to `Limits::reply` bytes that land in the requester's segment.
@@ -291,7 +314,7 @@ impl<'a> Token<'a> {
     #[inline]
     pub fn fail_reply(&mut self) {
         if self.may_reply() {
-            self.standing = Standing::HasFailed(backlog::sends_to(self.outbox.worker, self.from));
+            self.standing = Standing::HasFailed(self.sends_to_source());
         }
     }
 
@@ -304,7 +327,10 @@ impl<'a> Token<'a> {
     pub fn asker(&self) -> Asker {
         self.is_put_off.set(true);
         let endpoint = self.source();
-        Asker { endpoint, epoch: self.outbox.worker.presence(endpoint.rank).epoch }
+        Asker {
+            endpoint,
+            epoch: self.outbox.worker.read(|worker, _| worker.presence(endpoint.rank).epoch),
+        }
     }
 
     /// Leaves an unanswered request in its ring, to run again from a later poll. Requests behind it
@@ -324,7 +350,7 @@ impl<'a> Token<'a> {
         }
         send(&mut self.outbox, self.from).inspect_err(|_| self.fail_reply())?;
         self.standing = Standing::Answered;
-        self.outbox.worker.count(Counter::RepliesSent);
+        self.outbox.worker.with(|worker| worker.count(Counter::RepliesSent));
         Ok(())
     }
 }

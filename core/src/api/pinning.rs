@@ -1,5 +1,4 @@
-//! Gives a client a pinner, and a context a card.
-#![allow(unsafe_code)]
+//! Gives a client a pinner.
 
 use core::mem::MaybeUninit;
 use core::ops::DerefMut;
@@ -8,13 +7,11 @@ use bytemuck::Pod;
 use stable_deref_trait::StableDeref;
 
 use super::client::Client;
-use super::context::Context;
 use crate::blocks::cache::{Budget, Buffer, Firehose, Pinner};
 use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
 use crate::protocols::firehose::pins::Pinning;
-use crate::protocols::{Part, card, firehose};
-use crate::transport::card::{Card, CardPort};
+use crate::protocols::{Part, firehose};
 
 impl<'s> Client<'s> {
     /// The bytes of storage that [`Client::pin_with`] needs, or zero if `pin_with` would refuse
@@ -67,22 +64,5 @@ impl<'s> Client<'s> {
         B: StableDeref + DerefMut<Target = [T]> + 'static,
     {
         Buffer::new(self.firehose().ok(), memory)
-    }
-}
-
-impl<'s, S: 'static> Context<'s, S> {
-    /// Has a card carry this context's transfers to exposed memory, with the client's pinner's
-    /// keys. The card's bounce buffers are cut from `storage`, and prepinned.
-    ///
-    /// # Safety
-    /// - The context is dropped or finished, and not forgotten, before the borrows end.
-    /// - Every rank's pinner is the one that belongs to this kind of card.
-    pub unsafe fn attach_card(
-        &mut self,
-        card: &'s mut dyn Card,
-        storage: &'s mut [MaybeUninit<u8>],
-    ) -> Result<()> {
-        // SAFETY: by the caller's promise, the context closes while the storage is still borrowed.
-        card::attach(&mut self.worker, unsafe { CardPort::new(card, storage) })
     }
 }

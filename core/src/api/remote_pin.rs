@@ -120,10 +120,8 @@ impl RemotePin {
 }
 
 impl Drop for RemotePin {
-    #[allow(unsafe_code, reason = "it reaches its client without a borrow")]
     fn drop(&mut self) {
-        // SAFETY: that client's context made the pin.
-        unsafe { self.client.visit(self.context, |table| self.release_in(table)) }
+        self.client.visit(self.context, |table| self.release_in(table));
     }
 }
 
@@ -137,7 +135,7 @@ impl Client<'_> {
 impl Outbox<'_> {
     /// As [`Client::release_pins`].
     pub fn release_pins(&self, pins: impl IntoIterator<Item = RemotePin>) {
-        pins.into_iter().for_each(|pin| pin.release(self.client()));
+        self.worker.read(|worker, _| pins.into_iter().for_each(|pin| pin.release(worker.client)));
     }
 }
 

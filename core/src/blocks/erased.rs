@@ -1,12 +1,19 @@
-//! Users' values with their types hidden, so that the layers below stay free of type parameters.
+//! Users' values with their types hidden, so that the layers below stay free of type parameters,
+//! and the slots in which threads hand such values on.
 #![allow(unsafe_code)]
 
 use core::any::TypeId;
+use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::pool::Pool;
+use super::queue::{Batch, WorkQueue};
+use super::storage::{Carver, room_for};
+use super::sync::{ACQUIRE, AtomicPtr, AtomicU32, RELAXED, RELEASE};
 
 /// A borrowed context state. Unlike `&mut dyn Any`, it checks its type without a virtual call.
 pub struct AnyState<'a> {
@@ -34,6 +41,37 @@ impl<'a> AnyState<'a> {
     }
 }
 
+/// Names a type that has one lifetime parameter.
+pub trait Family {
+    type At<'s>;
+}
+
+/// A `&'a mut F::At<'s>` that does not name `'s`. Its users have to work for any `'s`, so they can
+/// store no borrow in the value.
+pub struct AnyLifetime<'a, F: Family>(&'a mut F::At<'a>);
+
+impl<'a, F: Family> AnyLifetime<'a, F> {
+    #[inline(always)]
+    pub fn new(value: &'a mut F::At<'_>) -> Self {
+        // SAFETY: only the lifetime changes, and the methods below show it to nobody.
+        Self(unsafe { &mut *ptr::from_mut(value).cast() })
+    }
+
+    #[inline(always)]
+    pub fn read<'r, R>(
+        &'r self,
+        act: impl for<'s> FnOnce(&'r F::At<'s>, [&'r &'s (); 0]) -> R,
+    ) -> R {
+        // The empty array tells the closure that `'s` outlives `'r`.
+        act(self.0, [])
+    }
+
+    #[inline(always)]
+    pub fn with<R>(&mut self, act: impl for<'s> FnOnce(&mut F::At<'s>) -> R) -> R {
+        act(self.0)
+    }
+}
+
 /// Room for one value, such as an owned buffer or a closure. By default it has up to 48 bytes.
 pub struct InlineBox<const WORDS: usize = 6> {
     bytes: MaybeUninit<[u64; WORDS]>,
@@ -47,7 +85,7 @@ impl<const WORDS: usize> Default for InlineBox<WORDS> {
 }
 
 impl<const WORDS: usize> InlineBox<WORDS> {
-    /// Stores `value`, and says where it is until the parcel is next used.
+    /// Stores `value`, and says where it is until the box is next used.
     pub fn put<T: Send + 'static>(&mut self, value: T) -> &mut T {
         // SAFETY: it borrows nothing, and may be dropped anywhere.
         unsafe { self.put_borrowing(value) }
@@ -56,13 +94,13 @@ impl<const WORDS: usize> InlineBox<WORDS> {
     /// As [`InlineBox::put`].
     ///
     /// # Safety
-    /// The parcel is not used or cleared once a borrow in the value has ended, nor on another thread
+    /// The box is not used or cleared once a borrow in the value has ended, nor on another thread
     /// unless the value is `Send`.
     pub unsafe fn put_borrowing<T>(&mut self, value: T) -> &mut T {
         const {
             assert!(align_of::<T>() <= align_of::<u64>(), "the value is aligned to over 8: box it");
             let fits = size_of::<T>() <= 8 * WORDS;
-            assert!(fits || WORDS != 6, "the value takes more than 48 bytes: box it");
+            assert!(fits || WORDS > 7, "the value takes more than 48 bytes: box it");
             assert!(fits, "the layouts take more than 304 bytes: give their lists as slices");
         }
         // SAFETY: called once, by `clear`, on the `T` stored below.
@@ -72,14 +110,7 @@ impl<const WORDS: usize> InlineBox<WORDS> {
     }
 
     /// # Safety
-    /// The parcel holds a `T`.
-    pub unsafe fn get<T>(&mut self) -> &mut T {
-        // SAFETY: by the caller's promise.
-        unsafe { &mut *self.bytes.as_mut_ptr().cast() }
-    }
-
-    /// # Safety
-    /// The parcel holds a `T`, or nothing.
+    /// The box holds a `T`, or nothing.
     pub unsafe fn take<T>(&mut self) -> Option<T> {
         // SAFETY: by the caller's promise; without `drop`, the bytes are never used again.
         self.drop.take().map(|_| unsafe { self.bytes.as_ptr().cast::<T>().read() })
@@ -91,6 +122,236 @@ impl<const WORDS: usize> InlineBox<WORDS> {
             // SAFETY: `put` stored this function together with the value that it drops.
             unsafe { drop(self.bytes.as_mut_ptr().cast()) }
         }
+    }
+}
+
+/// Implemented by a `dyn Trait` for each `T` that has the trait.
+pub trait Erases<T> {
+    fn erase(value: &mut T) -> &mut Self;
+}
+
+/// A `Box<D>` for a `dyn Trait`, with its value inline. It can be empty, and drops its value.
+pub struct InlineDyn<D: ?Sized, const WORDS: usize = 6> {
+    value: InlineBox<WORDS>,
+    view: Option<unsafe fn(&mut InlineBox<WORDS>) -> &mut D>,
+}
+
+impl<D: ?Sized, const WORDS: usize> Default for InlineDyn<D, WORDS> {
+    fn default() -> Self {
+        Self { value: InlineBox::default(), view: None }
+    }
+}
+
+impl<D: ?Sized, const WORDS: usize> InlineDyn<D, WORDS> {
+    /// Fills the box, and forgets any value that was there.
+    pub fn put<T: Send + 'static>(&mut self, value: T)
+    where
+        D: Erases<T>,
+    {
+        self.value.put(value);
+        // SAFETY: `get` calls this only on the box beside it, which holds a `T` for as long.
+        self.view = Some(|value| D::erase(unsafe { &mut *value.bytes.as_mut_ptr().cast() }));
+    }
+
+    pub fn get(&mut self) -> Option<&mut D> {
+        // SAFETY: `put` stored the function together with the value.
+        self.view.map(|view| unsafe { view(&mut self.value) })
+    }
+
+    pub fn clear(&mut self) {
+        self.view = None;
+        self.value.clear();
+    }
+}
+
+impl<D: ?Sized, const WORDS: usize> Drop for InlineDyn<D, WORDS> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// A pool of values, and lock-free queues through which any thread hands one to a consumer.
+pub struct Mailboxes<'s, T> {
+    values: &'s [UnsafeCell<T>],
+    links: &'s [AtomicU32],
+    pool: Pool<'s>,
+    queues: &'s [WorkQueue],
+}
+
+// SAFETY: a value is reached through the one `Mail` with its index, which the pool and the queues
+// hand on.
+unsafe impl<T: Send> Sync for Mailboxes<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Send> Send for Mailboxes<'_, T> {}
+
+impl<'s, T: Default> Mailboxes<'s, T> {
+    pub const fn room_for(values: usize, queues: usize) -> usize {
+        room_for::<T>(values)
+            + room_for::<AtomicU32>(values)
+            + Pool::room_for(values)
+            + room_for::<WorkQueue>(queues)
+    }
+
+    pub fn carve(values: usize, queues: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        Some(Self {
+            values: carver.table(values)?,
+            links: carver.table(values)?,
+            pool: Pool::carve(values, carver)?,
+            queues: carver.table(queues)?,
+        })
+    }
+
+    pub fn take(&self) -> Option<Mail<'_, T>> {
+        Some(Mail { all: self, index: self.pool.take()? })
+    }
+
+    /// Every value, whether it is queued or not.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        // SAFETY: each `Mail` borrows `self`, so there is none.
+        self.values.iter().map(|value| unsafe { &mut *value.get() })
+    }
+
+    pub fn inbox(&self, queue: usize) -> Option<Inbox<'_, T>> {
+        Some(Inbox { all: self, queue: self.queues.get(queue)?, batch: Batch::default() })
+    }
+}
+
+/// The one claim on a value of [`Mailboxes`]. If this is dropped, the value stays taken.
+pub struct Mail<'m, T> {
+    all: &'m Mailboxes<'m, T>,
+    index: usize,
+}
+
+impl<T> Mail<'_, T> {
+    pub fn send(self, queue: usize) {
+        self.all.queues[queue].push(self.all.links, self.index);
+    }
+
+    pub fn give_back(self) {
+        self.all.pool.give_back(self.index);
+    }
+
+    pub fn value(&mut self) -> &mut T {
+        // SAFETY: `self` is the one claim on the index.
+        unsafe { &mut *self.all.values[self.index].get() }
+    }
+}
+
+/// A consumer's end of one queue of [`Mailboxes`].
+pub struct Inbox<'m, T> {
+    all: &'m Mailboxes<'m, T>,
+    queue: &'m WorkQueue,
+    batch: Batch,
+}
+
+impl<'m, T> Inbox<'m, T> {
+    /// Takes all that is queued, unless some of the last batch is left.
+    pub fn collect(&mut self) {
+        if self.batch.is_empty() {
+            self.batch = self.queue.take_all(self.all.links);
+        }
+    }
+
+    /// The oldest value of the batch.
+    pub fn pop(&mut self) -> Option<Mail<'m, T>> {
+        Some(Mail { all: self.all, index: self.batch.pop(self.all.links)? })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.batch.is_empty() && self.queue.is_empty()
+    }
+}
+
+/// The bytes of a closure that captures up to two words.
+#[derive(Clone, Copy)]
+pub struct Captures(MaybeUninit<[usize; 2]>);
+
+impl Captures {
+    const NONE: Self = Self(MaybeUninit::uninit());
+
+    /// Returns `None` for a closure that captures nothing.
+    #[inline]
+    pub fn of<F: Copy + Send + Sync + 'static>(closure: F) -> Option<Self> {
+        const { assert!(size_of::<F>() <= size_of::<Self>(), "a handler can capture at most two words") };
+        let mut captures = Self::NONE;
+        // SAFETY: `F` fits, as asserted above.
+        unsafe { captures.0.as_mut_ptr().cast::<F>().write_unaligned(closure) };
+        (size_of::<F>() != 0).then_some(captures)
+    }
+
+    /// # Safety
+    /// `Captures::of` was given an `F`, and returned either these captures or `None`.
+    #[inline(always)]
+    pub unsafe fn closure<F: Copy>(&self) -> F {
+        // SAFETY: the bytes are those of an `F`, or `F` has none. It may be copied to any thread.
+        unsafe { self.0.as_ptr().cast::<F>().read_unaligned() }
+    }
+}
+
+/// What a full slot holds.
+pub struct Entry<'s, R: 'static> {
+    pub record: &'static R,
+    pub captures: &'s Captures,
+}
+
+impl<R> Copy for Entry<'_, R> {}
+
+impl<R> Clone for Entry<'_, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+/// The address in a slot whose captures are being written. No record is there.
+const CLAIMED: usize = 1;
+
+/// One entry, written at most once. Without captures it is filled in a single step. With them a
+/// writer claims it first, so a frozen writer costs this slot, and holds nobody up.
+pub struct Slot<R: 'static> {
+    record: AtomicPtr<R>,
+    captures: UnsafeCell<Captures>,
+    shared_between_threads: PhantomData<&'static R>,
+}
+
+// SAFETY: only the slot's one claimant writes the cell, and readers wait for the record that follows.
+// The closure in the cell is `Send` and `Sync`.
+unsafe impl<R: Sync> Sync for Slot<R> {}
+
+impl<R> Default for Slot<R> {
+    fn default() -> Self {
+        Self {
+            record: AtomicPtr::default(),
+            captures: Captures::NONE.into(),
+            shared_between_threads: PhantomData,
+        }
+    }
+}
+
+impl<R> Slot<R> {
+    /// Fills the slot, unless it is full or claimed.
+    pub fn set(&self, record: &'static R, captures: Option<&Captures>) -> bool {
+        const { assert!(align_of::<R>() > CLAIMED && size_of::<R>() != 0) };
+        let record = ptr::from_ref(record).cast_mut();
+        let first = if captures.is_some() { ptr::without_provenance_mut(CLAIMED) } else { record };
+        // This and the store below release the entry's contents to the acquire in `get`.
+        if self.record.compare_exchange(ptr::null_mut(), first, RELEASE, RELAXED).is_err() {
+            return false;
+        }
+        if let Some(&captures) = captures {
+            // SAFETY: the claim has one winner, and `get` lends the cell only after the store below.
+            unsafe { self.captures.get().write(captures) };
+            self.record.store(record, RELEASE);
+        }
+        true
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<Entry<'_, R>> {
+        let record = self.record.load(ACQUIRE);
+        // SAFETY: such a pointer came from a `&'static R` in `set`, whose release this load acquires.
+        // The cell is never written after that.
+        (record.addr() > CLAIMED)
+            .then(|| unsafe { Entry { record: &*record, captures: &*self.captures.get() } })
     }
 }
 

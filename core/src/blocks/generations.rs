@@ -106,20 +106,22 @@ impl Generations {
 mod tests {
     extern crate std;
 
-    use std::boxed::Box;
     use std::collections::HashSet;
 
     use super::*;
 
-    #[allow(unsafe_code)]
-    fn empty() -> Box<Generations> {
-        // SAFETY: zeroed memory is an empty table.
-        unsafe { Box::new_zeroed().assume_init() }
+    const fn empty() -> Generations {
+        Generations {
+            alarm: AtomicU32::new(0),
+            _platforms_own: [const { AtomicU32::new(0) }; _],
+            slots: [const { AtomicU32::new(0) }; _],
+        }
     }
 
     #[test]
     fn no_generation_comes_back_soon_or_takes_a_live_slot() {
-        let (table, mut rng) = (empty(), fastrand::Rng::with_seed(1));
+        static TABLE: Generations = empty();
+        let (table, mut rng) = (&TABLE, fastrand::Rng::with_seed(1));
         let (mut live, mut seen, mut last) = (std::vec::Vec::new(), HashSet::new(), 0);
         for step in 0..200_000 {
             last = table.next(Kind::Local, last, live.len());
@@ -137,7 +139,8 @@ mod tests {
 
     #[test]
     fn every_block_up_to_the_limit_gets_a_generation() {
-        let (table, mut last) = (empty(), 0);
+        static TABLE: Generations = empty();
+        let (table, mut last) = (&TABLE, 0);
         for live in 0..1 << 16 {
             last = table.next(Kind::Symmetric, last, live);
             assert!(Kind::of(last) == Kind::Symmetric && !table.has(last));

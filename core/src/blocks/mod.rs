@@ -18,7 +18,7 @@ pub mod stock;
 pub mod storage;
 // A kernel that keeps the vector registers to itself has no SSE.
 #[cfg_attr(
-    any(miri, not(all(target_arch = "x86_64", target_feature = "sse2"))),
+    any(loom, miri, not(all(target_arch = "x86_64", target_feature = "sse2"))),
     path = "plain_stores.rs"
 )]
 pub mod streaming;

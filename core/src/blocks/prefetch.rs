@@ -1,5 +1,4 @@
 //! Hints to the cache.
-#![allow(unsafe_code)]
 
 use core::ptr::NonNull;
 
@@ -10,13 +9,6 @@ pub const IS_TUNED: bool = cfg!(all(target_arch = "x86_64", not(loom)));
 #[inline(always)]
 pub fn for_writing<T>(line: NonNull<T>) {
     #[cfg(all(target_arch = "x86_64", not(loom)))]
-    // SAFETY: a prefetch changes no memory, and cannot fault.
-    unsafe {
-        core::arch::asm!(
-            "prefetchw [{}]",
-            in(reg) line.addr().get(),
-            options(nomem, nostack, preserves_flags),
-        );
-    }
+    super::copy::x86_64::prefetch_for_writing(line.addr().get());
     let _ = line;
 }

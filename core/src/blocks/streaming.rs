@@ -4,12 +4,8 @@
 //! cache that is quick. Between dies it is up to ten times slower than writing to memory, and
 //! letting the reader fetch from there. A thread can move at any time, and a virtual machine hides
 //! where it is, so each sender times both ways now and then.
-#![allow(unsafe_code)]
 
-use core::arch::asm;
-use core::arch::x86_64::{_mm_lfence, _mm_mfence, _rdtsc};
-
-pub const LINE: usize = 64;
+use super::copy::x86_64::streaming::{LINE, settled_time, stream};
 
 /// A shorter copy does not repay the fence that ends streaming stores.
 const LEAST_BYTES: usize = 2 << 10;
@@ -66,57 +62,6 @@ impl Stores {
             *self =
                 Self { bytes_until_trial, contrary_trials: 0, are_streaming: favours_streaming };
         }
-    }
-}
-
-/// The processor's clock, once every earlier store has reached a cache or memory.
-fn settled_time() -> u64 {
-    // SAFETY: this module is only built with SSE2, and none of these touches memory.
-    unsafe {
-        _mm_mfence();
-        _mm_lfence();
-        _rdtsc()
-    }
-}
-
-fn stream(to: &mut [u8], from: &[u8]) {
-    let head = (to.as_ptr().addr().wrapping_neg() % LINE).min(to.len());
-    let tail = to.len() - (to.len() - head) % LINE;
-    to[..head].copy_from_slice(&from[..head]);
-    to[tail..].copy_from_slice(&from[tail..]);
-    // SAFETY: the second copy has checked that the slices are of one length, and this is the rest.
-    unsafe { stream_lines(to[head..].as_mut_ptr(), from[head..].as_ptr(), tail - head) }
-}
-
-/// Its stores keep their place among earlier and later ones, as plain stores do. The compiler does
-/// not see the accesses.
-///
-/// # Safety
-/// Both ranges are valid for `len` bytes, and apart. That of `to` is of whole, aligned lines.
-pub unsafe fn stream_lines(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: by the caller's promise. A prefetch cannot fault.
-    unsafe {
-        asm!(
-            "sfence",
-            "jmp 3f",
-            "2:",
-            "prefetcht0 [{from} + {at} + 4096]",
-            ".irp skip, 0, 16, 32, 48",
-            "movups {part}, [{from} + {at} + \\skip]",
-            "movntps [{to} + {at} + \\skip], {part}",
-            ".endr",
-            "add {at}, 64",
-            "3:",
-            "cmp {at}, {len}",
-            "jb 2b",
-            "sfence",
-            to = in(reg) to,
-            from = in(reg) from,
-            at = inout(reg) 0_usize => _,
-            len = in(reg) len,
-            part = out(xmm_reg) _,
-            options(nostack),
-        );
     }
 }
 

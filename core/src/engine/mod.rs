@@ -25,7 +25,7 @@ use crate::blocks::storage::Carver;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
-use crate::transport::card::CardPort;
+use crate::transport::platform::CardPort;
 
 /// The part of one context that every protocol uses.
 pub struct Engine<'s> {

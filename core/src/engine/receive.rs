@@ -1,4 +1,5 @@
-//! The receive loop, and its two sources of frames: a ring's lane, and the link.
+//! The receive loop, and its two sources of frames: a ring's lane, and the link. Both are attached
+//! here, and their frames are read in place.
 #![allow(unsafe_code)]
 
 use core::mem;
@@ -6,10 +7,14 @@ use core::ops::DerefMut;
 
 use super::Engine;
 use super::frame::{Frame, Outcome, Tag};
+use super::shared::Claim;
+use super::wire::{Peer, Sender, Wire};
 use crate::blocks::FAST_PATHS;
 use crate::transport::Lane;
+use crate::transport::channel::Channel;
 use crate::transport::link::Envelope;
-use crate::transport::ring::Arrival;
+use crate::transport::platform::{CardPort, Ports, Route};
+use crate::transport::ring::{Arrival, Ends};
 use crate::transport::rings::Entry;
 
 /// With more of a link's lanes held up than this, the rest wait for the next poll.
@@ -88,6 +93,23 @@ pub(super) fn from_link<'s, S: DerefMut<Target = Engine<'s>>>(
     done
 }
 
+/// Attaches the rings to a peer, if its route has any.
+#[cold]
+#[inline(never)]
+pub(super) fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
+    entry.peer.routed = true;
+    let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);
+    let has_barrier = platform.has_system_barrier();
+    if let Route::Rings { outgoing, incoming } =
+        platform.route(sender.endpoint, peer, entry.peer.presence.epoch)
+    {
+        // SAFETY: `Platform` promises unused halves that outlive it, for each epoch, and `routed`
+        // is cleared only for a new one.
+        let ends = unsafe { Ends::attach(outgoing.cast(), incoming.cast(), geometry) };
+        entry.channel = Some(Channel::new(ends, has_barrier));
+    }
+}
+
 struct RingLane {
     peer: usize,
     lane: Lane,
@@ -137,6 +159,20 @@ impl Source for RingLane {
         }
         // After a collective's frame, a look at the next slot would only take it from its writer.
         outcome == Outcome::Done
+    }
+}
+
+impl<'s> Wire<'s> {
+    /// Attaches the link that the platform has for this context, and gives its card.
+    pub(super) fn join_network(&mut self, claim: Claim) -> Option<CardPort<'s>> {
+        let ports = self.sender.shared.platform.network()?.open(claim.context())?;
+        let Ports { mut link, mut frame, card, mut card_storage } = ports;
+        // SAFETY: the claim makes this the context's one call, so `Network` promises them to us
+        // alone while the platform exists. The card stops before its storage goes.
+        unsafe {
+            self.attach_link(link.as_mut(), frame.as_mut());
+            Some(CardPort::new(card?.as_mut(), card_storage.as_mut()))
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the engines of a rank's contexts share, all of it lock-free.
 
+use core::ops::Deref;
+
 use crossbeam_utils::CachePadded;
 
 use super::ledger::{Ledger, Stage};
@@ -7,15 +9,12 @@ use super::setup::Setup;
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Reasons;
-use crate::transport::platform::{self, Platform};
+use crate::transport::platform::{self, System, SystemParts};
 use crate::transport::presence::{Life, Presence};
-use crate::transport::ring::Geometry;
 
 pub struct Shared<'s> {
-    pub setup: &'s Setup,
-    pub geometry: Geometry,
+    pub system: System<'s>,
     pub epoch: u32,
-    pub platform: &'s dyn Platform,
     pub ledgers: &'s [CachePadded<Ledger>],
     /// Each context's storage.
     contexts: Shares<'s>,
@@ -23,6 +22,15 @@ pub struct Shared<'s> {
     submitted: &'s AtomicU32,
     /// A [`Life`]. Relaxed throughout: the bells that `leave` rings publish it.
     life: AtomicU32,
+}
+
+impl<'s> Deref for Shared<'s> {
+    type Target = SystemParts<'s>;
+
+    #[inline(always)]
+    fn deref(&self) -> &SystemParts<'s> {
+        &self.system
+    }
 }
 
 /// The one right to make a context's engine.
@@ -40,18 +48,11 @@ impl<'s> Shared<'s> {
     }
 
     #[inline]
-    pub fn new(
-        setup: &'s Setup,
-        geometry: Geometry,
-        platform: &'s dyn Platform,
-        context_bytes: usize,
-        carver: &mut Carver<'s>,
-    ) -> Option<Self> {
+    pub fn new(system: System<'s>, context_bytes: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        let SystemParts { setup, platform, .. } = *system;
         Some(Self {
-            setup,
-            geometry,
+            system,
             epoch: platform.presence(setup.rank).epoch,
-            platform,
             ledgers: carver.table(setup.limits.contexts)?,
             contexts: Shares::carve(carver, setup.limits.contexts, context_bytes)?,
             submitted: carver.place(AtomicU32::default())?,

@@ -1,9 +1,9 @@
 //! The peer table, and the sending of frames over each peer's route.
-#![allow(unsafe_code)]
 
 use super::frame::Tag;
 use super::ledger::Ledger;
-use super::shared::{Claim, Shared};
+use super::receive::connect;
+use super::shared::Shared;
 use crate::blocks::FAST_PATHS;
 use crate::blocks::gather::{gather, gather_by, total_len};
 use crate::blocks::storage::room_for;
@@ -12,11 +12,8 @@ use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::protocol_set::Protocols;
 use crate::transport::Lane;
-use crate::transport::card::CardPort;
 use crate::transport::channel::{Channel, WatchFlags};
 use crate::transport::link::{Envelope, Link};
-use crate::transport::network::Ports;
-use crate::transport::platform::Route;
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Vacancy;
 use crate::transport::rings::{Entry, Rings};
@@ -89,8 +86,8 @@ impl Place {
 /// The local endpoint, as what sends need to know of it.
 #[derive(Clone, Copy)]
 pub(super) struct Sender<'s> {
-    endpoint: usize,
-    shared: &'s Shared<'s>,
+    pub endpoint: usize,
+    pub shared: &'s Shared<'s>,
     ledger: &'s Ledger,
 }
 
@@ -153,18 +150,6 @@ impl<'s> Wire<'s> {
         }
         let sender = Sender { endpoint, shared, ledger };
         Self { rings: Rings::new(entries), sender, link: None, link_buffer: &mut [] }
-    }
-
-    /// Attaches the link that the platform has for this context, and gives its card.
-    pub(super) fn join_network(&mut self, claim: Claim) -> Option<CardPort<'s>> {
-        let ports = self.sender.shared.platform.network()?.open(claim.context())?;
-        let Ports { mut link, mut frame, card, mut card_storage } = ports;
-        // SAFETY: the claim makes this the context's one call, so `Network` promises them to us
-        // alone while the platform exists. The card stops before its storage goes.
-        unsafe {
-            self.attach_link(link.as_mut(), frame.as_mut());
-            Some(CardPort::new(card?.as_mut(), card_storage.as_mut()))
-        }
     }
 
     /// `buffer` holds the longest frame.
@@ -313,23 +298,6 @@ impl<'s> Wire<'s> {
     pub(super) fn watch(&mut self, peer: usize) {
         self.route(peer);
         self.rings.watch(peer);
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
-    entry.peer.routed = true;
-    let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);
-    let has_barrier = platform.has_system_barrier();
-    if let Route::Rings { outgoing, incoming } =
-        platform.route(sender.endpoint, peer, entry.peer.presence.epoch)
-    {
-        // SAFETY: `Platform` promises unused halves that outlive it, for each epoch, and `routed`
-        // is cleared only for a new one.
-        entry.channel = Some(unsafe {
-            Channel::attach(outgoing.cast(), incoming.cast(), geometry, has_barrier)
-        });
     }
 }
 

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::engine::setup::Setup;
 use crate::engine::shared::Shared;
 use crate::protocols::messages::Handlers;
-use crate::transport::platform::Platform;
+use crate::transport::platform::System;
 use crate::transport::presence::Life;
 use crate::transport::ring::Geometry;
 
@@ -28,16 +28,11 @@ impl<'s> ClientState<'s> {
 
     /// `None` means that the storage is shorter than [`ClientState::bytes`].
     #[inline]
-    pub fn new(
-        setup: &'s Setup,
-        geometry: Geometry,
-        table: &Table,
-        platform: &'s dyn Platform,
-        carver: &mut Carver<'s>,
-    ) -> Option<Self> {
+    pub fn new(system: System<'s>, table: &Table, carver: &mut Carver<'s>) -> Option<Self> {
+        let (setup, geometry) = (system.setup, system.geometry);
         let bytes = Self::bytes(setup, geometry, table);
         let mut client = Self {
-            shared: Shared::new(setup, geometry, platform, bytes.each_context, carver)?,
+            shared: Shared::new(system, bytes.each_context, carver)?,
             table: *table,
             handlers: Handlers::carve(&setup.limits, carver)?,
             descriptors: None,

@@ -37,7 +37,6 @@ mod worker;
 
 pub use self::table::{Bytes, Opening, Part, Protocol, Table};
 use crate::blocks::copy::Update;
-use crate::blocks::queue::Batch;
 use crate::blocks::storage::Shares;
 use crate::engine::Engine;
 use crate::engine::frame::Tag;
@@ -50,7 +49,7 @@ pub struct ClientState<'s> {
     pub table: Table,
     pub handlers: messages::Handlers<'s>,
     pub descriptors: Option<&'s Descriptors<'s>>,
-    pub posts: Option<&'s posts::Posts<'s>>,
+    pub posts: Option<posts::Posts<'s>>,
     pub exposures: Option<&'s memory::Exposures<'s>>,
     pub pinning: Option<&'s firehose::Pinning<'s>>,
     pub pin_cache: Option<&'s dyn memory::exposures::PinCache>,
@@ -84,7 +83,7 @@ pub struct Worker<'s> {
     pub memory: memory::Memory<'s>,
     recent_handler: messages::RecentHandler<'s>,
     backlogs: &'s mut [deferred::BacklogCounts],
-    posted: Batch,
+    posted: Option<posts::Posted<'s>>,
     pub transfers: transfers::Transfers<'s>,
     pub pins: Option<&'s mut firehose::Pins<'s>>,
     card: Option<&'s mut card::Queue<'s>>,

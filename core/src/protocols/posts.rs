@@ -1,14 +1,8 @@
 //! Work that any thread posts to a context.
-#![allow(unsafe_code)]
-
-use core::cell::UnsafeCell;
 
 use super::{Bytes, ClientState, Part, Protocol};
-use crate::blocks::erased::{AnyState, InlineBox};
-use crate::blocks::pool::Pool;
-use crate::blocks::queue::WorkQueue;
-use crate::blocks::storage::{Carver, room_for};
-use crate::blocks::sync::AtomicU32;
+use crate::blocks::erased::{AnyState, Erases, Inbox, InlineDyn, Mailboxes};
+use crate::blocks::storage::Carver;
 use crate::counter::Counter;
 use crate::engine::frame::Outcome;
 use crate::engine::setup::Setup;
@@ -20,6 +14,10 @@ use crate::transport::ring::Geometry;
 pub static HOOKS: Protocol = Protocol {
     bytes: Some(bytes),
     share: Some(share),
+    open: Some(|worker, _| {
+        worker.posted = worker.client.posts.as_ref()?.inbox(worker.context);
+        Some(())
+    }),
     poll: Some(run),
     discard: Some(discard),
     ..Protocol::new(Part::Posts)
@@ -30,96 +28,63 @@ pub trait Task: Send + 'static {
     fn run(&mut self, state: &mut AnyState<'_>, worker: &mut Worker<'_>) -> Outcome;
 }
 
-#[derive(Default)]
-struct Post {
-    task: InlineBox,
-    run: Option<unsafe fn(&mut InlineBox, &mut AnyState<'_>, &mut Worker<'_>) -> Outcome>,
+impl<T: Task> Erases<T> for dyn Task {
+    fn erase(task: &mut T) -> &mut Self {
+        task
+    }
 }
-
-#[derive(Default)]
-struct Slot(UnsafeCell<Post>);
-
-// SAFETY: a slot is used by the one holder of its index, which the pool and the queues hand on,
-// and tasks are `Send`.
-unsafe impl Sync for Slot {}
 
 /// A rank's slots for posted work, and each context's queue of them.
-pub struct Posts<'s> {
-    slots: &'s [Slot],
-    links: &'s [AtomicU32],
-    pool: Pool<'s>,
-    queues: &'s [WorkQueue],
-}
+pub type Posts<'s> = Mailboxes<'s, InlineDyn<dyn Task>>;
+pub type Posted<'s> = Inbox<'s, InlineDyn<dyn Task>>;
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
-    let posts = setup.limits.posts;
-    let client = room_for::<Posts<'_>>(1)
-        + room_for::<Slot>(posts)
-        + room_for::<AtomicU32>(posts)
-        + Pool::room_for(posts)
-        + room_for::<WorkQueue>(setup.limits.contexts);
-    Bytes { client, ..Bytes::NONE }
+    Bytes { client: Posts::room_for(setup.limits.posts, setup.limits.contexts), ..Bytes::NONE }
 }
 
 fn share<'s>(client: &mut ClientState<'s>, carver: &mut Carver<'s>) -> Option<()> {
     let limits = &client.shared.setup.limits;
-    let posts = Posts {
-        slots: carver.table(limits.posts)?,
-        links: carver.table(limits.posts)?,
-        pool: Pool::carve(limits.posts, carver)?,
-        queues: carver.table(limits.contexts)?,
-    };
-    client.posts = Some(carver.place(posts)?);
+    client.posts = Some(Posts::carve(limits.posts, limits.contexts, carver)?);
     Some(())
 }
 
 /// Drops the work that never ran.
 fn discard(client: &mut ClientState<'_>) {
-    for slot in client.posts.map_or(&[][..], |posts| posts.slots) {
-        // SAFETY: `&mut ClientState` excludes every other user of the slots.
-        unsafe { &mut *slot.0.get() }.task.clear();
+    if let Some(posts) = &mut client.posts {
+        posts.values_mut().for_each(InlineDyn::clear);
     }
 }
 
 pub fn post<T: Task>(client: &ClientState<'_>, context: usize, task: T) -> Result<()> {
-    client.shared.setup.admit_context(context)?;
-    let posts = client.posts.ok_or_else(|| client.table.missing(Part::Posts))?;
-    let index = posts.pool.take().ok_or(Limit::Posts.exhausted(posts.pool.capacity()))?;
-    // SAFETY: we hold the index.
-    let post = unsafe { &mut *posts.slots[index].0.get() };
-    post.task.put(task);
-    // SAFETY: called only on the box beside it, which holds a `T` for as long.
-    post.run = Some(|task, state, worker| unsafe { task.get::<T>() }.run(state, worker));
+    let setup = client.shared.setup;
+    setup.admit_context(context)?;
+    let posts = client.posts.as_ref().ok_or_else(|| client.table.missing(Part::Posts))?;
+    let mut post = posts.take().ok_or(Limit::Posts.exhausted(setup.limits.posts))?;
+    post.value().put(task);
     client.shared.count_submitted();
-    posts.queues[context].push(posts.links, index);
+    post.send(context);
     client.shared.ring(context, Reasons::WORK);
     Ok(())
 }
 
 /// Runs up to `budget` posted tasks, and says how many of them ended.
 fn run(worker: &mut Worker<'_>, state: &mut AnyState<'_>, budget: usize) -> usize {
-    let Some(posts) = worker.client.posts.filter(|_| !worker.has_left) else { return 0 };
-    let (queue, mut ended) = (&posts.queues[worker.context], 0);
-    if worker.posted.is_empty() {
-        worker.posted = queue.take_all(posts.links);
-    }
+    let Some(posted) = worker.posted.as_mut().filter(|_| !worker.engine.has_left) else { return 0 };
+    posted.collect();
+    let mut ended = 0;
     for _ in 0..budget {
-        let Some(index) = worker.posted.pop(posts.links) else { break };
-        // SAFETY: the queue handed us the index.
-        let post = unsafe { &mut *posts.slots[index].0.get() };
-        // SAFETY: `post` stored the function together with its task.
-        let outcome = post.run.map(|run| unsafe { run(&mut post.task, state, worker) });
-        if outcome == Some(Outcome::Again) {
-            queue.push(posts.links, index);
+        let Some(mut post) = worker.posted.as_mut().and_then(Inbox::pop) else { break };
+        if post.value().get().map(|task| task.run(state, worker)) == Some(Outcome::Again) {
+            post.send(worker.context);
         } else {
-            post.task.clear();
-            posts.pool.give_back(index);
+            post.value().clear();
+            post.give_back();
             worker.count(Counter::WorkRun);
             worker.ledger.end(1);
             ended += 1;
         }
     }
-    if !worker.posted.is_empty() || !queue.is_empty() {
+    if worker.posted.as_ref().is_some_and(|posted| !posted.is_empty()) {
         worker.keep_polling();
     }
     ended

@@ -6,7 +6,7 @@ use crate::blocks::storage::Carver;
 use crate::engine::frame::{Frame, Outcome};
 use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
-use crate::transport::card::CardPort;
+use crate::transport::platform::CardPort;
 use crate::transport::ring::Geometry;
 
 /// A protocol's place in a [`Table`]. Hooks run in this order.

@@ -32,7 +32,7 @@ impl<'s> Worker<'s> {
             memory: memory::Memory::new(&client.shared),
             recent_handler: None,
             backlogs: &mut [],
-            posted: Default::default(),
+            posted: None,
             transfers: Default::default(),
             pins: None,
             card: None,

@@ -1,7 +1,6 @@
-//! Hardware that puts and gets by itself, between registered memory.
-#![allow(unsafe_code)]
+//! The limits and operations of a card: hardware that puts and gets by itself, between registered
+//! memory.
 
-use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use bitflags::bitflags;
@@ -32,7 +31,7 @@ bitflags! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CardLimits {
-    /// Puts of up to this many bytes are copied by [`Card::post`] itself.
+    /// Puts of up to this many bytes are copied by [`Card::post`](crate::port::Card::post) itself.
     pub inline: usize,
     /// Up to this many go through a registered buffer: a multiple of 8, and at least four times
     /// the alignment, and a multiple of that.
@@ -84,7 +83,7 @@ impl CardLimits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// Writes local bytes that are not registered, and are valid only during [`Card::post`].
+    /// Writes local bytes that are not registered, and are valid only during [`Card::post`](crate::port::Card::post).
     PutInline,
     /// Writes the local bytes to the remote ones.
     Put,
@@ -99,7 +98,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Operation {
-    /// What [`Card::reap`] calls it.
+    /// What [`Card::reap`](crate::port::Card::reap) calls it.
     pub id: u32,
     /// What it does.
     pub action: Action,
@@ -115,51 +114,6 @@ pub struct Operation {
     pub local_key: Key,
     /// How many bytes it moves.
     pub len: usize,
-}
-
-/// One context's queue on an RDMA NIC, or on another engine that moves registered memory. No method
-/// waits, and operations end in any order.
-///
-/// # Safety
-/// - It touches no memory but that of its operations, and the local bytes only until each has been
-///   reaped or aborted.
-/// - `post` and `abort` do not unwind.
-/// - It reaches no region that its owner's `Pinner` has unpinned.
-#[doc(alias("NIC", "RDMA", "HCA"))]
-pub unsafe trait Card: Send {
-    /// Its limits, which never change.
-    fn limits(&self) -> CardLimits;
-
-    /// Whether it reaches another rank at all.
-    fn reaches(&self, rank: usize) -> bool;
-
-    /// Starts an operation, unless its queue is full.
-    ///
-    /// # Safety
-    /// The local bytes are valid for the action, and are left alone until it is reaped or aborted.
-    unsafe fn post(&mut self, operation: Operation) -> bool;
-
-    /// An operation that has ended, at its target too, and whether it succeeded.
-    fn reap(&mut self) -> Option<(u32, bool)>;
-
-    /// Closes the link to a rank: its operations stop, and are never reaped. Later ones may fail.
-    fn abort(&mut self, rank: usize);
-}
-
-/// A card, with storage for its bounce buffers that lasts for as long as the card may use them.
-pub struct CardPort<'s>(&'s mut dyn Card, &'s mut [MaybeUninit<u8>]);
-
-impl<'s> CardPort<'s> {
-    /// # Safety
-    /// The storage stays mapped, and is used for nothing else, until the card has stopped or its
-    /// context has closed.
-    pub unsafe fn new(card: &'s mut dyn Card, storage: &'s mut [MaybeUninit<u8>]) -> Self {
-        Self(card, storage)
-    }
-
-    pub fn into_parts(self) -> (&'s mut dyn Card, &'s mut [MaybeUninit<u8>]) {
-        (self.0, self.1)
-    }
 }
 
 #[cfg(test)]

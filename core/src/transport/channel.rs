@@ -3,12 +3,9 @@
 //! Each direction is one *half*: a watch flag, the request lane, then the reply lane. The receiver
 //! writes the flag. A sender publishes and then reads it; a receiver clears it, runs a system-wide
 //! barrier and then looks at the lanes. One of them sees the other, and the sender pays no fence.
-#![allow(unsafe_code)]
-
-use core::ptr::NonNull;
 
 use super::Lane;
-use super::ring::{CONTROL_WORDS, Consumer, Geometry, Producer, Word};
+use super::ring::{Consumer, Ends, Flag, Producer};
 use crate::blocks::prefetch;
 use crate::blocks::sync::{RELAXED, full_fence, light_fence};
 
@@ -23,20 +20,6 @@ const SPELL: u32 = 4;
 
 /// After this many sends in a row, each fetches the slot that is this far ahead.
 const PREFETCH_AHEAD: u8 = 8;
-
-impl Geometry {
-    /// The bytes of one direction between two endpoints.
-    #[inline(always)]
-    pub const fn half_bytes(self) -> usize {
-        4 * self.half_words()
-    }
-
-    #[doc(hidden)]
-    #[inline(always)]
-    pub const fn half_words(self) -> usize {
-        CONTROL_WORDS + 2 * self.lane_words()
-    }
-}
 
 /// One endpoint's side of a pair.
 pub struct Channel {
@@ -53,29 +36,14 @@ pub struct Channel {
 
 impl Channel {
     /// `has_barrier` says whether this endpoint runs, and is reached by, system-wide barriers.
-    ///
-    /// # Safety
-    /// Each half is [`Geometry::half_words`] unused words, aligned to 16 bytes, that outlive the
-    /// channel. Only the peer's channel uses them too, the other way round. For an endpoint's
-    /// channel to itself, both are the same half.
     #[inline]
-    pub unsafe fn attach(
-        outgoing: NonNull<Word>,
-        incoming: NonNull<Word>,
-        geometry: Geometry,
-        has_barrier: bool,
-    ) -> Self {
-        let (requests, replies) = (CONTROL_WORDS, CONTROL_WORDS + geometry.lane_words());
-        // SAFETY: both lanes are inside the half, and we are their only producer.
-        let producer = |lane| unsafe { Producer::attach(outgoing.add(lane), geometry) };
-        // SAFETY: both lanes are inside the half, and we are their only consumer.
-        let consumer = |lane| unsafe { Consumer::attach(incoming.add(lane), geometry) };
+    pub fn new(Ends { outgoing, incoming, theirs, ours }: Ends, has_barrier: bool) -> Self {
         Self {
-            outgoing: [producer(requests), producer(replies)],
-            incoming: [consumer(requests), consumer(replies)],
+            outgoing,
+            incoming,
             flags: WatchFlags {
-                theirs: outgoing,
-                ours: incoming,
+                theirs,
+                ours,
                 needs_no_fence: if has_barrier { WATCHED } else { NEVER },
                 called_in: NEVER,
                 spell: 0,
@@ -123,17 +91,14 @@ impl Channel {
 
 /// The two watch flags of a channel.
 pub struct WatchFlags {
-    theirs: NonNull<Word>,
-    ours: NonNull<Word>,
+    theirs: Flag,
+    ours: Flag,
     /// The value of their flag that lets a sender go on at once.
     needs_no_fence: u32,
     /// The unwatched spell of theirs in which we last called. One call a spell is enough.
     called_in: u32,
     spell: u32,
 }
-
-// SAFETY: the flags are shared memory that belongs to no thread.
-unsafe impl Send for WatchFlags {}
 
 impl WatchFlags {
     /// After a write for the peer: whether it is sure to notice. If not, ask [`Self::must_call`].
@@ -164,12 +129,10 @@ impl WatchFlags {
 
     #[inline]
     fn theirs(&self) -> u32 {
-        // SAFETY: the half outlives the channel.
-        unsafe { self.theirs.as_ref() }.load(RELAXED)
+        self.theirs.word().load(RELAXED)
     }
 
     fn set_ours(&self, value: u32) {
-        // SAFETY: the half outlives the channel.
-        unsafe { self.ours.as_ref() }.store(value, RELAXED);
+        self.ours.word().store(value, RELAXED);
     }
 }

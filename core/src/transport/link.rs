@@ -1,10 +1,8 @@
 //! Carriers of frames other than rings.
-#![allow(unsafe_code)]
-
-use core::ptr::NonNull;
 
 use super::Lane;
 use super::bell::Bell;
+use super::platform::Loan;
 use super::presence::{Life, Presence};
 use crate::protocol_set::Protocols;
 
@@ -29,28 +27,6 @@ impl Envelope {
     pub const fn is_message(&self) -> bool {
         // The tag's top four bits are its protocol.
         self.tag >> 28 == 0
-    }
-}
-
-/// A frame that runs where its link has it, so that it need not be copied.
-pub struct Loan(NonNull<[u8]>);
-
-impl Loan {
-    /// # Safety
-    /// The bytes are aligned to 8. They stay there, unchanged, until the link's next `peek`,
-    /// `release`, `progress`, `sleep`, `part` or `close`, whatever is sent meanwhile.
-    ///
-    /// The loan goes from `peek` straight to the context. So a link that lends is not for others'
-    /// safe code to hold, which could keep a loan and pass it on later.
-    pub unsafe fn new(frame: &[u8]) -> Self {
-        Self(frame.into())
-    }
-
-    /// # Safety
-    /// The result is not used after any call that [`Loan::new`] names, or after the link has gone.
-    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
-        // SAFETY: by the two promises.
-        unsafe { self.0.as_ref() }
     }
 }
 

@@ -5,8 +5,6 @@ pub mod card;
 #[allow(missing_docs, reason = "public only through `internal`")]
 pub mod channel;
 pub mod link;
-pub mod neighbours;
-pub mod network;
 pub mod platform;
 pub mod presence;
 #[allow(missing_docs, reason = "mostly public only through `internal`")]

@@ -1,14 +1,19 @@
-//! What the core needs from the system around it.
+//! What the system around the core promises: its memory, its neighbours, its network and its cards.
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit;
+use core::ops::Deref;
 use core::ptr::NonNull;
 
 use super::bell::{Bell, Reasons};
-use super::neighbours::Neighbours;
-use super::network::Network;
+use super::card::{CardLimits, Operation};
+use super::link::Link;
 use super::presence::{Life, Presence};
+use super::ring::Geometry;
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::generations::Generations;
 use crate::blocks::sync::AtomicU32;
+use crate::engine::setup::Setup;
 
 /// What [`Platform::now`] gives on a system that has no clock.
 pub const NO_CLOCK: u64 = u64::MAX;
@@ -18,14 +23,14 @@ pub const NO_CLOCK: u64 = u64::MAX;
 #[non_exhaustive]
 pub enum Route {
     /// Through rings in memory that both map. Each half is
-    /// [`Geometry::half_bytes`](super::ring::Geometry::half_bytes) long.
+    /// [`Geometry::half_bytes`] long.
     Rings {
         /// The half that this endpoint sends on.
         outgoing: NonNull<u8>,
         /// The half that it receives on: the same one, if the peer is itself.
         incoming: NonNull<u8>,
     },
-    /// Through the context's [`Link`](super::link::Link).
+    /// Through the context's [`Link`].
     Link,
 }
 
@@ -178,5 +183,195 @@ pub unsafe trait Platform: Sync {
 pub fn ring(platform: &dyn Platform, endpoint: usize, reasons: Reasons) {
     if platform.bell(endpoint).ring(reasons) {
         platform.wake(endpoint);
+    }
+}
+
+/// How a copy gets at a rank's exposed memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach {
+    /// It does not, or another path is quicker.
+    None,
+    /// The rank has our address space.
+    Pointers,
+    /// Through [`Neighbours::write`] and [`Neighbours::read`].
+    Attach,
+}
+
+/// The ranks on this host. Each has a registration table, in which it lists what it has exposed.
+///
+/// # Safety
+/// - A registration table is
+///   [`Limits::registration_table_bytes`](crate::Limits::registration_table_bytes) long, aligned to
+///   64 bytes, starts out zeroed, and stays mapped for as long as the platform exists. A new epoch
+///   gets a new one.
+/// - A rank that can reach another's memory sees that rank's registration table, and is seen by it.
+/// - `reach` and `has_ended` tell the truth.
+pub unsafe trait Neighbours: Sync {
+    /// Where a rank's registration table is mapped, if it is.
+    fn registration_table(&self, rank: usize) -> Option<NonNull<u8>>;
+
+    /// The lowest rank on the same host as any rank of the job. Every rank gives the same answers.
+    fn first_on_host(&self, rank: usize) -> usize;
+
+    /// How to copy `len` bytes to or from another rank.
+    fn reach(&self, rank: usize, len: u64) -> Reach;
+
+    /// Whether a rank is sure never to access memory again. It may be lost and still run.
+    fn has_ended(&self, rank: usize) -> bool;
+
+    /// Copies to a rank's address space, and says whether all of it arrived.
+    ///
+    /// # Safety
+    /// That rank has exposed the range for writing, and cannot withdraw it meanwhile.
+    unsafe fn write(&self, rank: usize, address: u64, data: &[u8]) -> bool;
+
+    /// Copies from a rank's address space, and says whether all of it came.
+    ///
+    /// # Safety
+    /// That rank has exposed the range, and cannot withdraw it meanwhile.
+    unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool;
+}
+
+/// What one context reaches other hosts with.
+pub struct Ports {
+    /// Carries its frames.
+    pub link: NonNull<dyn Link>,
+    /// Room for the longest frame.
+    pub frame: NonNull<[u64]>,
+    /// A card that goes with the client's pinner.
+    pub card: Option<NonNull<dyn Card>>,
+    /// The storage that its limits ask for.
+    pub card_storage: NonNull<[MaybeUninit<u8>]>,
+}
+
+/// Supplies each context as it opens, so that users need not.
+///
+/// # Safety
+/// What it gives for a context is that context's alone, for as long as the platform exists. A card
+/// has stopped before its storage goes, and every rank's pinner belongs to that kind of card. After
+/// [`Network::stop`], nothing of it uses a key, or memory that was pinned.
+pub unsafe trait Network: Sync {
+    /// It is called at most once for each context.
+    fn open(&self, context: usize) -> Option<Ports>;
+
+    /// Whether frames wait for a context that has not been opened. Any thread may ask, and asks
+    /// again while some are on their way.
+    fn has_unread_frames(&self, context: usize) -> bool {
+        let _ = context;
+        false
+    }
+
+    /// The client is being dropped, and will unpin and free all that it has. A context that was
+    /// forgotten has neither closed its link nor stopped its card, so this has to.
+    fn stop(&self) {}
+
+    /// Tells other hosts, in a bounded time, that `rank` has aborted the job. The platform calls it
+    /// from any thread, before this rank exits.
+    fn spread_abort(&self, rank: usize, status: u8) {
+        let _ = (rank, status);
+    }
+}
+
+/// A frame that runs where its link has it, so that it need not be copied.
+pub struct Loan(NonNull<[u8]>);
+
+impl Loan {
+    /// # Safety
+    /// The bytes are aligned to 8. They stay there, unchanged, until the link's next `peek`,
+    /// `release`, `progress`, `sleep`, `part` or `close`, whatever is sent meanwhile.
+    ///
+    /// The loan goes from `peek` straight to the context. So a link that lends is not for others'
+    /// safe code to hold, which could keep a loan and pass it on later.
+    pub unsafe fn new(frame: &[u8]) -> Self {
+        Self(frame.into())
+    }
+
+    /// # Safety
+    /// The result is not used after any call that [`Loan::new`] names, or after the link has gone.
+    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: by the two promises.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// One context's queue on an RDMA NIC, or on another engine that moves registered memory. No method
+/// waits, and operations end in any order.
+///
+/// # Safety
+/// - It touches no memory but that of its operations, and the local bytes only until each has been
+///   reaped or aborted.
+/// - `post` and `abort` do not unwind.
+/// - It reaches no region that its owner's `Pinner` has unpinned.
+#[doc(alias("NIC", "RDMA", "HCA"))]
+pub unsafe trait Card: Send {
+    /// Its limits, which never change.
+    fn limits(&self) -> CardLimits;
+
+    /// Whether it reaches another rank at all.
+    fn reaches(&self, rank: usize) -> bool;
+
+    /// Starts an operation, unless its queue is full.
+    ///
+    /// # Safety
+    /// The local bytes are valid for the action, and are left alone until it is reaped or aborted.
+    unsafe fn post(&mut self, operation: Operation) -> bool;
+
+    /// An operation that has ended, at its target too, and whether it succeeded.
+    fn reap(&mut self) -> Option<(u32, bool)>;
+
+    /// Closes the link to a rank: its operations stop, and are never reaped. Later ones may fail.
+    fn abort(&mut self, rank: usize);
+}
+
+/// A card, with storage for its bounce buffers that lasts for as long as the card may use them.
+pub struct CardPort<'s>(&'s mut dyn Card, &'s mut [MaybeUninit<u8>]);
+
+impl<'s> CardPort<'s> {
+    /// # Safety
+    /// The storage stays mapped, and is used for nothing else, until the card has stopped or its
+    /// context has closed.
+    pub unsafe fn new(card: &'s mut dyn Card, storage: &'s mut [MaybeUninit<u8>]) -> Self {
+        Self(card, storage)
+    }
+
+    pub fn into_parts(self) -> (&'s mut dyn Card, &'s mut [MaybeUninit<u8>]) {
+        (self.0, self.1)
+    }
+}
+
+/// A platform with the set-up that its memory follows.
+pub struct System<'s>(SystemParts<'s>);
+
+/// What a [`System`] shows, and lets nobody change.
+pub struct SystemParts<'s> {
+    pub setup: &'s Setup,
+    pub geometry: Geometry,
+    pub platform: &'s dyn Platform,
+}
+
+impl<'s> System<'s> {
+    /// # Safety
+    /// As for [`Client::new`](crate::Client::new), and the geometry is the set-up's.
+    #[inline]
+    pub unsafe fn new(setup: &'s Setup, geometry: Geometry, platform: &'s dyn Platform) -> Self {
+        Self(SystemParts { setup, geometry, platform })
+    }
+
+    /// A rank's segment, which is empty if it is not mapped here.
+    pub fn segment(&self, rank: usize) -> SharedBytes<'s> {
+        let len = self.setup.limits.segment as usize;
+        // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
+        let mapped = self.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
+        mapped.unwrap_or_default()
+    }
+}
+
+impl<'s> Deref for System<'s> {
+    type Target = SystemParts<'s>;
+
+    #[inline(always)]
+    fn deref(&self) -> &SystemParts<'s> {
+        &self.0
     }
 }

@@ -89,6 +89,18 @@ impl Geometry {
         self.max_frame as usize
     }
 
+    /// The bytes of one direction between two endpoints.
+    #[inline(always)]
+    pub const fn half_bytes(self) -> usize {
+        4 * self.half_words()
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn half_words(self) -> usize {
+        CONTROL_WORDS + 2 * self.lane_words()
+    }
+
     #[doc(hidden)]
     #[inline(always)]
     pub const fn lane_words(self) -> usize {
@@ -566,6 +578,54 @@ impl Consumer {
         // Both release to `Producer::has_room`.
         end.credit()[AREA_CREDIT].store(end.area, RELEASE);
         end.credit()[SLOT_CREDIT].store(end.slots, RELEASE);
+    }
+}
+
+/// The first word of a half, which its receiver writes.
+pub struct Flag(NonNull<Word>);
+
+// SAFETY: the word is shared memory that belongs to no thread.
+unsafe impl Send for Flag {}
+
+impl Flag {
+    #[inline(always)]
+    pub fn word(&self) -> &Word {
+        // SAFETY: the half outlives its flag.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// One endpoint's ends of the two halves between it and a peer. A half is a flag, the request lane,
+/// then the reply lane.
+pub struct Ends {
+    pub outgoing: [Producer; 2],
+    pub incoming: [Consumer; 2],
+    pub theirs: Flag,
+    pub ours: Flag,
+}
+
+impl Ends {
+    /// # Safety
+    /// Each half is [`Geometry::half_words`] unused words, aligned to 16 bytes, that outlive the
+    /// ends. Only the peer's ends use them too, the other way round. Between an endpoint and
+    /// itself, both are the same half.
+    #[inline]
+    pub unsafe fn attach(
+        outgoing: NonNull<Word>,
+        incoming: NonNull<Word>,
+        geometry: Geometry,
+    ) -> Self {
+        let (requests, replies) = (CONTROL_WORDS, CONTROL_WORDS + geometry.lane_words());
+        // SAFETY: both lanes are inside the half, and we are their only producer.
+        let producer = |lane| unsafe { Producer::attach(outgoing.add(lane), geometry) };
+        // SAFETY: both lanes are inside the half, and we are their only consumer.
+        let consumer = |lane| unsafe { Consumer::attach(incoming.add(lane), geometry) };
+        Self {
+            outgoing: [producer(requests), producer(replies)],
+            incoming: [consumer(requests), consumer(replies)],
+            theirs: Flag(outgoing),
+            ours: Flag(incoming),
+        }
     }
 }
 

@@ -21,7 +21,8 @@ use crate::protocol_set::Protocols;
 use crate::protocols::messages;
 use crate::transport::Lane;
 use crate::transport::bell::{Bell, Reasons};
-use crate::transport::link::{Envelope, Link, Loan};
+use crate::transport::link::{Envelope, Link};
+use crate::transport::platform::Loan;
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Geometry;
 

@@ -22,8 +22,7 @@ use crate::error::{Error, Limit, Result};
 use crate::transport::Lane;
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::link::Link;
-use crate::transport::network::{Network, Ports};
-use crate::transport::platform::{Platform, Route};
+use crate::transport::platform::{Network, Platform, Ports, Route};
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Geometry;
 

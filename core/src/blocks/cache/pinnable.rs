@@ -1,5 +1,4 @@
 //! Memory that can be pinned, together with what is known of its end.
-#![allow(unsafe_code)]
 
 use core::marker::PhantomData;
 
@@ -31,7 +30,7 @@ impl Space {
     }
 
     /// The space of memory that the caller invalidates, or that has no end.
-    const fn unowned(access: Access) -> Self {
+    pub const fn unowned(access: Access) -> Self {
         Self::new(0, access)
     }
 
@@ -100,15 +99,10 @@ impl<'m> Pinnable<'m> {
         Self::of(elements, Space::unowned(Access::Read))
     }
 
-    /// Any memory, with cached pins.
-    ///
-    /// # Safety
-    /// The range is mapped with that access for `'m`. Before any of its pages is unmapped or
-    /// replaced, [`Firehose::invalidate`](super::Firehose::invalidate) is called for it on each
-    /// cache that has pinned it: otherwise a device goes on using the old pages.
-    #[inline]
-    pub unsafe fn raw(start: *const u8, len: usize, access: Access) -> Self {
-        Self::new(start.expose_provenance(), len, Space::unowned(access), 0)
+    /// Stands in for `raw` in the models, which are built without the API and have no device.
+    #[cfg(loom)]
+    pub fn raw(start: *const u8, len: usize, access: Access) -> Self {
+        Self::new(start.addr(), len, Space::unowned(access), 0)
     }
 
     #[inline(always)]

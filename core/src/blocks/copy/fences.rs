@@ -9,7 +9,7 @@
 
 use core::cell::Cell;
 
-use super::word::SharedWord;
+use super::shared_bytes::SharedWord;
 use super::{Change, SharedBytes, Update};
 use crate::blocks::io_barrier::Scope;
 use crate::blocks::sync::{

@@ -1,47 +1,99 @@
-/// Checks a set of kernels against slice copies, at every small length and alignment.
-macro_rules! check_kernels {
-    ($name:ident, $kernel:ident) => {
-        #[test]
-        fn $name() {
-            use super::$kernel::{load, store, zero};
-            let source: [u8; 96] = core::array::from_fn(|index| index as u8 + 1);
-            for (at, len) in (0..16).flat_map(|at| (0..=72).map(move |len| (at, len))) {
-                let mut expected = [0xEE; 96];
-                expected[at..at + len].copy_from_slice(&source[3..3 + len]);
-                let (mut shared, mut back) = ([0xEE; 96], [0xEE; 96]);
-                // SAFETY: all ranges are inside the arrays.
-                unsafe {
-                    store(shared.as_mut_ptr().add(at), source.as_ptr().add(3), len);
-                    load(back.as_mut_ptr().add(at), shared.as_ptr().add(at), len);
-                }
-                assert_eq!((shared, back), (expected, expected), "{len} bytes at {at}");
-                // SAFETY: as above.
-                unsafe { zero(shared.as_mut_ptr().add(at), len) };
-                expected[at..at + len].fill(0);
-                assert_eq!(shared, expected, "zeroing {len} bytes at {at}");
-            }
+extern crate std;
+
+use std::vec::Vec;
+
+use fastrand::Rng;
+
+use super::{Block, Private, SharedBytes, Walk};
+
+/// Rows of runs with gaps between, dense in dimension `way`, and the bytes that they need.
+fn place(rng: &mut Rng, len: u64, counts: [u64; 2], way: usize) -> (Walk, usize) {
+    let step = len + if rng.u32(..6) == 0 { rng.u64(1..9) } else { 0 };
+    let mut strides = [(step * counts[way] + rng.u64(..9)) as i64; 2];
+    strides[way] = step as i64;
+    let reach = |at: usize, strides: [i64; 2]| (counts[at] - 1) * strides[at] as u64;
+    let mut start = rng.u64(..40);
+    let end = start + reach(0, strides) + reach(1, strides) + len;
+    for (at, one_in) in [(way, 8), (1 - way, 2)] {
+        if rng.u32(..one_in) == 0 {
+            start += reach(at, strides);
+            strides[at] = -strides[at];
         }
-    };
+    }
+    (Walk { start, strides }, end as usize)
 }
 
-check_kernels!(native_kernels_touch_exactly_their_range, kernel);
-#[cfg(target_arch = "x86_64")]
-check_kernels!(portable_kernels_touch_exactly_their_range, portable);
+fn offsets(walk: Walk, [inner, outer]: [u64; 2]) -> impl Iterator<Item = usize> {
+    let at = move |step: i64, row: i64| step * walk.strides[0] + row * walk.strides[1];
+    (0..outer as i64).flat_map(move |row| {
+        (0..inner as i64).map(move |step| walk.start.wrapping_add_signed(at(step, row)) as usize)
+    })
+}
+
+fn check(rng: &mut Rng, len: u64, counts: [u64; 2], ways: [usize; 2]) {
+    let [(shared, theirs), (private, ours)] = ways.map(|way| place(rng, len, counts, way));
+    let (block, len) = (Block { len, counts, shared, private }, len as usize);
+    for is_put in [true, false] {
+        let mut found = [theirs, ours].map(|end| Vec::from_iter((0..end + 40).map(|_| rng.u8(..))));
+        let mut expected = found.clone();
+        for (there, here) in offsets(shared, counts).zip(offsets(private, counts)) {
+            let [memory, buffer] = &mut expected;
+            let (there, here) = (&mut memory[there..][..len], &mut buffer[here..][..len]);
+            if is_put { there.copy_from_slice(here) } else { here.copy_from_slice(there) }
+        }
+        let [memory, buffer] = &mut found;
+        let mut copy = |theirs: usize, ours: usize| {
+            let buffer = &mut buffer[..ours];
+            let mut buffer = if is_put { Private::Source(buffer) } else { Private::Sink(buffer) };
+            SharedBytes::from(&mut memory[..theirs]).copy_block(&mut buffer, &block)
+        };
+        assert!(!copy(theirs - 1, ours) && !copy(theirs, ours - 1) && copy(theirs, ours));
+        let strides = [shared.strides, private.strides];
+        assert!(found == expected, "{counts:?} runs of {len} at {strides:?}, put {is_put}");
+    }
+}
 
 #[test]
-#[cfg(all(target_arch = "x86_64", not(miri)))]
-fn a_streamed_copy_touches_exactly_its_range_even_if_the_two_overlap() {
-    extern crate std;
-    use super::kernel::{STREAMED_BYTES, store};
-    let half = STREAMED_BYTES + 256;
-    let start = std::vec::Vec::from_iter(0..251_u8).repeat(2 * half / 251 + 1);
-    for (to, from, extra) in [(0, half, 0), (half + 1, 7, 63), (33, half + 5, 100), (70, 3, 9)] {
-        let (len, mut expected, mut memory) =
-            (STREAMED_BYTES + extra, start.clone(), start.clone());
-        expected.copy_within(from..from + len, to);
-        let base = memory.as_mut_ptr();
-        // SAFETY: both ranges are inside the vector.
-        unsafe { store(base.add(to), base.add(from), len) };
-        assert!(memory == expected, "{len} bytes from {from} to {to}");
+fn blocks_of_every_run_length_follow_a_plain_loop() {
+    let mut rng = Rng::with_seed(0);
+    for len in (1..=26).chain([63, 64, 65]) {
+        for ways in [[0, 0], [0, 1], [1, 0], [1, 1]].repeat(4) {
+            let counts = [rng.u64(1..20), rng.u64(1..20)];
+            check(&mut rng, len, counts, ways);
+        }
+    }
+}
+
+/// The counts fall on both sides of a tile, a square and a band.
+#[test]
+fn transposes_with_ragged_edges_follow_a_plain_loop() {
+    const COUNTS: [u64; 9] = [2, 7, 8, 15, 16, 17, 41, 72, 147];
+    let mut rng = Rng::with_seed(0);
+    for counts in COUNTS.into_iter().flat_map(|inner| COUNTS.map(|outer| [inner, outer])) {
+        for len in [4, 8].repeat(2) {
+            check(&mut rng, len, counts, [0, 1]);
+        }
+    }
+}
+
+#[test]
+fn a_block_that_is_empty_or_overflows_is_refused() {
+    let inside = Walk { start: 0, strides: [0; 2] };
+    for (start, stride, count) in [
+        (0, 1, 0),
+        (0, -1, 2),
+        (u64::MAX, 0, 1),
+        (0, i64::MIN, 3),
+        (0, 1 << 62, 5),
+        (1, 1, u64::MAX),
+    ] {
+        let bad = Walk { start, strides: [stride, 0] };
+        for (shared, private) in [(bad, inside), (inside, bad)] {
+            let (block, mut memory) =
+                (Block { len: 1, counts: [count, 1], shared, private }, [0; 8]);
+            let shared = SharedBytes::from(&mut memory[..]);
+            assert!(!shared.copy_block(&mut Private::Source(&[1; 8]), &block));
+            assert_eq!(memory, [0; 8]);
+        }
     }
 }

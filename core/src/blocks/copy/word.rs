@@ -2,9 +2,8 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::SharedBytes;
+use super::shared_bytes::SharedWord;
 use crate::blocks::number::{Class, Number};
-use crate::blocks::sync::data;
 
 /// What becomes of a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,26 +66,9 @@ impl Update {
     }
 }
 
-/// An aligned 32- or 64-bit word that peers can write.
-#[derive(Clone, Copy)]
-pub struct SharedWord<'m>(SharedBytes<'m>);
-
-impl<'m> SharedBytes<'m> {
-    /// The range as one atomic word, if it has the size and alignment of one.
-    #[inline]
-    pub fn word(self) -> Option<SharedWord<'m>> {
-        let supported = self.len == 4
-            || (self.len == 8 && cfg!(any(target_has_atomic = "64", feature = "critical-section")));
-        (supported && self.start.addr().get() & (self.len - 1) == 0).then_some(SharedWord(self))
-    }
-}
-
 macro_rules! apply_as {
-    ($word:expr, $update:expr, $atomic:ident, $unsigned:ty, $signed:ty, $float:ty) => {{
-        let (Update { change, operand, expected, class }, start) =
-            ($update, $word.0.start.as_ptr());
-        // SAFETY: `SharedBytes::word` checked the size and the alignment.
-        let word = unsafe { &*start.cast::<data::$atomic>() };
+    ($shared:expr, $word:expr, $update:expr, $unsigned:ty, $signed:ty, $float:ty) => {{
+        let (Update { change, operand, expected, class }, word) = ($update, $word);
         let operand = operand as $unsigned;
         macro_rules! work_out {
             ($number:ty) => {{
@@ -96,8 +78,7 @@ macro_rules! apply_as {
                     let next = |old| Some(bytemuck::cast(next(bytemuck::cast(old))));
                     word.fetch_update(Relaxed, Relaxed, next).unwrap_or_else(|old| old)
                 };
-                // SAFETY: as above.
-                unsafe { typed(start, next) }.map_or_else(by_bits, bytemuck::cast)
+                $shared.update_as(next).map_or_else(by_bits, bytemuck::cast)
             }};
         }
         u64::from(match (change, class) {
@@ -125,14 +106,14 @@ impl SharedWord<'_> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(self, update: Update) -> u64 {
         #[cfg(target_has_atomic = "64")]
-        if self.0.len == 8 {
-            return apply_as!(self, update, AtomicU64, u64, i64, f64);
+        if let Some(word) = self.wide() {
+            return apply_as!(self, word, update, u64, i64, f64);
         }
         #[cfg(all(not(target_has_atomic = "64"), feature = "critical-section"))]
-        if self.0.len == 8 {
+        if self.bytes().len() == 8 {
             return critical_section::with(|_| self.apply_in_halves(update));
         }
-        apply_as!(self, update, AtomicU32, u32, i32, f32)
+        apply_as!(self, self.narrow(), update, u32, i32, f32)
     }
 }
 
@@ -144,7 +125,7 @@ impl SharedWord<'_> {
             bytemuck::cast(arithmetic::<T>(change, bytemuck::cast(old), bytemuck::cast(operand)))
         }
         let mut old = 0_u64;
-        self.0.read(bytemuck::bytes_of_mut(&mut old));
+        self.bytes().read(bytemuck::bytes_of_mut(&mut old));
         let new = match (change, class) {
             (Change::Get, _) => return old,
             (Change::CompareSwap, _) if old != expected => return old,
@@ -156,7 +137,7 @@ impl SharedWord<'_> {
             (_, Class::Signed) => work_out::<i64>(change, old, operand),
             (_, Class::Unsigned) => work_out::<u64>(change, old, operand),
         };
-        self.0.write(bytemuck::bytes_of(&new));
+        self.bytes().write(bytemuck::bytes_of(&new));
         old
     }
 }
@@ -171,25 +152,10 @@ fn arithmetic<T: Number>(change: Change, old: T, operand: T) -> T {
     }
 }
 
-/// Updates a number where the processor has compare-and-swap for its type.
-///
-/// # Safety
-/// `word` is a [`SharedWord`] of that size.
-#[inline(always)]
-unsafe fn typed<T: Number>(word: *mut u8, next: impl Fn(T) -> T) -> Option<T> {
-    #[cfg(all(target_has_atomic = "32", not(loom)))]
-    if atomic::Atomic::<T>::is_lock_free() {
-        // SAFETY: `Atomic` is transparent, and the caller vouches for the word.
-        let word = unsafe { &*word.cast::<atomic::Atomic<T>>() };
-        return word.fetch_update(Relaxed, Relaxed, |old| Some(next(old))).ok();
-    }
-    let _ = (word, next);
-    None
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::blocks::copy::SharedBytes;
 
     #[test]
     fn a_word_in_halves_ends_up_as_one_that_the_processor_updates() {

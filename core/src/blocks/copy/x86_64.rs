@@ -1,16 +1,19 @@
-//! Copy kernels for x86-64: one move for a word, stores that pass the caches by for a copy that
+//! All x86-64 assembly.
+//!
+//! The copy kernels use one move for a word, stores that pass the caches by for a copy that
 //! would empty them, and the platform's own `memmove` for the rest.
 //!
 //! Calling `memmove` from assembly hides it from the compiler, which may then assume nothing about
 //! races. The machine code only loads from one range and stores to the other.
 //!
-//! Each function needs both ranges to be valid for `len` bytes, and the private one to be ours.
+//! Each kernel needs both ranges to be valid for `len` bytes, and the private one to be ours.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::ffi::c_void;
 
 /// Both sides of such a copy fill a server's last cache. glibc can wait for hundreds of MiB.
-pub const STREAMED_BYTES: usize = 16 << 20;
+const STREAMED_BYTES: usize = 16 << 20;
 
 unsafe extern "C" {
     fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
@@ -79,7 +82,7 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
     #[cfg(all(target_feature = "sse2", not(miri)))]
     if to.addr().abs_diff(from.addr()) >= len {
-        use crate::blocks::streaming::{LINE, stream_lines};
+        use self::streaming::{LINE, stream_lines};
         let head = to.addr().wrapping_neg() % LINE;
         let tail = len - (len - head) % LINE;
         // SAFETY: the three parts make up the ranges, which are apart. The middle one is of whole,
@@ -119,5 +122,195 @@ pub unsafe fn zero(shared: *mut u8, len: usize) {
             in("al") 0_u8,
             options(nostack, preserves_flags),
         );
+    }
+}
+
+/// Starts taking ownership of a cache line that is about to be written.
+#[inline(always)]
+pub fn prefetch_for_writing(address: usize) {
+    // SAFETY: a prefetch changes no memory, and cannot fault.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) }
+}
+
+/// Stores that pass the caches by.
+#[cfg(all(target_feature = "sse2", not(miri)))]
+pub mod streaming {
+    use core::arch::asm;
+    use core::arch::x86_64::{_mm_lfence, _mm_mfence, _rdtsc};
+
+    pub const LINE: usize = 64;
+
+    /// The processor's clock, once every earlier store has reached a cache or memory.
+    pub fn settled_time() -> u64 {
+        // SAFETY: this module is only built with SSE2, and none of these touches memory.
+        unsafe {
+            _mm_mfence();
+            _mm_lfence();
+            _rdtsc()
+        }
+    }
+
+    /// Copies between slices of one length.
+    pub fn stream(to: &mut [u8], from: &[u8]) {
+        let head = (to.as_ptr().addr().wrapping_neg() % LINE).min(to.len());
+        let tail = to.len() - (to.len() - head) % LINE;
+        to[..head].copy_from_slice(&from[..head]);
+        to[tail..].copy_from_slice(&from[tail..]);
+        // SAFETY: the second copy has checked that the slices are of one length, and this is the rest.
+        unsafe { stream_lines(to[head..].as_mut_ptr(), from[head..].as_ptr(), tail - head) }
+    }
+
+    /// The stores keep their place among earlier and later ones, as plain stores do. The compiler does
+    /// not see the accesses.
+    ///
+    /// # Safety
+    /// Both ranges are valid for `len` bytes, and apart. That of `to` is of whole, aligned lines.
+    pub(super) unsafe fn stream_lines(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: by the caller's promise. A prefetch cannot fault.
+        unsafe {
+            asm!(
+                "sfence",
+                "jmp 3f",
+                "2:",
+                "prefetcht0 [{from} + {at} + 4096]",
+                ".irp skip, 0, 16, 32, 48",
+                "movups {part}, [{from} + {at} + \\skip]",
+                "movntps [{to} + {at} + \\skip], {part}",
+                ".endr",
+                "add {at}, 64",
+                "3:",
+                "cmp {at}, {len}",
+                "jb 2b",
+                "sfence",
+                to = in(reg) to,
+                from = in(reg) from,
+                at = inout(reg) 0_usize => _,
+                len = in(reg) len,
+                part = out(xmm_reg) _,
+                options(nostack),
+            );
+        }
+    }
+}
+
+/// Transposes of 4- and 8-byte elements in AVX registers, where the processor has them.
+///
+/// Memory is reached by assembly alone, so either side may be one that peers write.
+#[cfg(target_feature = "sse2")]
+pub(super) mod tiles {
+    use core::arch::asm;
+    use core::arch::x86_64::*;
+    use core::array::from_fn;
+
+    use crate::blocks::copy::shared_bytes::Side;
+
+    cpufeatures::new!(avx, "avx");
+
+    const LINE: usize = 64;
+    /// Tiles that follow each other in the source, before the next ones in the destination.
+    const BAND: usize = 8;
+
+    /// Transposes whole tiles of a cache line a side, and returns how many runs that was each way.
+    ///
+    /// # Safety
+    /// Every run is valid on both sides.
+    pub unsafe fn transpose(to: Side, from: Side, len: usize, counts: [usize; 2]) -> [usize; 2] {
+        let is_dense = |side: Side, way: usize| side.strides[way] == len as isize;
+        let way = (0..2).find(|&way| is_dense(to, way) && is_dense(from, 1 - way));
+        let Some(way) = way.filter(|_| matches!(len, 4 | 8) && avx::get()) else { return [0, 0] };
+        let turned =
+            |side: Side| Side { strides: [side.strides[way], side.strides[1 - way]], ..side };
+        let tiles = [counts[way], counts[1 - way]].map(|count| count / (LINE / len));
+        // SAFETY: the processor has AVX, and the tiles are a part of the runs.
+        unsafe {
+            match len {
+                8 => each_tile::<4>(turned(to), turned(from), tiles),
+                _ => each_tile::<8>(turned(to), turned(from), tiles),
+            }
+        }
+        counts.map(|count| count - count % (LINE / len))
+    }
+
+    /// `to` is dense in the first dimension, and `from` in the second. A register has `N` elements.
+    #[target_feature(enable = "avx")]
+    unsafe fn each_tile<const N: usize>(to: Side, from: Side, tiles: [usize; 2]) {
+        for band in (0..tiles[1]).step_by(BAND) {
+            for inner in 0..tiles[0] {
+                for outer in band..tiles[1].min(band + BAND) {
+                    for quarter in [[0, 0], [N, 0], [0, N], [N, N]] {
+                        let at = [2 * N * inner + quarter[0], 2 * N * outer + quarter[1]];
+                        // SAFETY: the quarter is inside a tile.
+                        unsafe { square::<N>(to.at(at), from.at(at)) };
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx")]
+    unsafe fn square<const N: usize>(to: Side, from: Side) {
+        // Each register gets the halves that belong together, so no shuffle has to cross them.
+        let mut rows: [__m256; N] = from_fn(|at| {
+            let (row, column) = (at % (N / 2), at - at % (N / 2));
+            let [low, high] = [row, row + N / 2].map(|row| from.at([row, column]).start);
+            let value;
+            // SAFETY: each half is inside a row of the square.
+            unsafe {
+                asm!(
+                    "vmovups {0:x}, [{1}]",
+                    "vinsertf128 {0}, {0}, [{2}], 1",
+                    out(ymm_reg) value,
+                    in(reg) low,
+                    in(reg) high,
+                    options(nostack, preserves_flags, readonly),
+                );
+            }
+            value
+        });
+        let doubles = |one, other| {
+            let (one, other) = (_mm256_castps_pd(one), _mm256_castps_pd(other));
+            [_mm256_unpacklo_pd(one, other), _mm256_unpackhi_pd(one, other)]
+                .map(|it| _mm256_castpd_ps(it))
+        };
+        for group in rows.chunks_exact_mut(N / 2) {
+            match group {
+                [a, b] => [*a, *b] = doubles(*a, *b),
+                [a, b, c, d] => {
+                    let low = doubles(_mm256_unpacklo_ps(*a, *b), _mm256_unpacklo_ps(*c, *d));
+                    let high = doubles(_mm256_unpackhi_ps(*a, *b), _mm256_unpackhi_ps(*c, *d));
+                    ([*a, *b], [*c, *d]) = (low, high);
+                }
+                _ => {}
+            }
+        }
+        for (column, value) in rows.into_iter().enumerate() {
+            // SAFETY: the address is that of a column of the square.
+            unsafe {
+                asm!(
+                    "vmovups [{}], {}",
+                    in(reg) to.at([0, column]).start,
+                    in(ymm_reg) value,
+                    options(nostack, preserves_flags),
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[cfg(not(miri))]
+fn a_streamed_copy_touches_exactly_its_range_even_if_the_two_overlap() {
+    extern crate std;
+    let half = STREAMED_BYTES + 256;
+    let start = std::vec::Vec::from_iter(0..251_u8).repeat(2 * half / 251 + 1);
+    for (to, from, extra) in [(0, half, 0), (half + 1, 7, 63), (33, half + 5, 100), (70, 3, 9)] {
+        let (len, mut expected, mut memory) =
+            (STREAMED_BYTES + extra, start.clone(), start.clone());
+        expected.copy_within(from..from + len, to);
+        let base = memory.as_mut_ptr();
+        // SAFETY: both ranges are inside the vector.
+        unsafe { store(base.add(to), base.add(from), len) };
+        assert!(memory == expected, "{len} bytes from {from} to {to}");
     }
 }

@@ -28,7 +28,8 @@ use crate::protocol_set::Protocols;
 use crate::protocols::Worker;
 use crate::protocols::firehose;
 use crate::protocols::memory::Span;
-use crate::transport::card::{Action, Capabilities, CardPort};
+use crate::transport::card::{Action, Capabilities};
+use crate::transport::platform::CardPort;
 
 /// Attaches the card that the platform supplies, if there is one.
 pub static FROM_NETWORK: Protocol = Protocol {

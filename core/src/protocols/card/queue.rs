@@ -14,7 +14,8 @@ use crate::blocks::stock::Stock;
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::operations::{DeviceLoan, Records};
 use crate::error::{Limit, Result};
-use crate::transport::card::{Action, Card, CardLimits, CardPort, Operation};
+use crate::transport::card::{Action, CardLimits, Operation};
+use crate::transport::platform::{Card, CardPort};
 
 /// Buffers are aligned for any card.
 const ALIGNMENT: usize = 64;

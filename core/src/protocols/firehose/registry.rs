@@ -36,7 +36,8 @@ static ENTRIES: [Entry; CAPACITY] = [const {
 /// Tells a client from every other in the program, past and present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClientId {
-    index: u32,
+    index: u16,
+    contexts: u16,
     generation: u32,
 }
 
@@ -46,14 +47,24 @@ impl ClientId {
         // Acquires the last client's end from the release in `unregister`.
         let claim = |it: &Entry| it.tables.compare_exchange(free, own, Acquire, Relaxed).is_ok();
         let index = ENTRIES.iter().position(claim).ok_or(Limit::Pinners.exhausted(CAPACITY))?;
-        Ok(Self { index: index as u32, generation: ENTRIES[index].generation.load(Relaxed) })
+        Ok(Self {
+            index: index as u16,
+            contexts: tables.len() as u16,
+            generation: ENTRIES[index].generation.load(Relaxed),
+        })
     }
 
-    /// Once this returns, no pin touches the tables. It calls `wait` while one still does. The
-    /// client calls it once.
+    /// Once this returns, no pin touches the tables. It calls `wait` while one still does. Only
+    /// the first call counts.
     pub fn unregister(self, wait: impl Fn()) {
         let entry = self.entry();
-        entry.generation.store(self.generation + 1, Relaxed);
+        if entry
+            .generation
+            .compare_exchange(self.generation, self.generation + 1, Relaxed, Relaxed)
+            .is_err()
+        {
+            return;
+        }
         // Its partner is the fence in `visit`: either that sees this store, or this sees it counted.
         full_fence();
         // Acquires from the release in `visit`.
@@ -67,16 +78,13 @@ impl ClientId {
     }
 
     /// Runs `act` on a context's table, unless the client has been dropped. It never waits.
-    ///
-    /// # Safety
-    /// The client has, or had, that context.
-    pub unsafe fn visit(self, context: usize, act: impl FnOnce(&Table<'_>)) {
+    pub fn visit(self, context: usize, act: impl FnOnce(&Table<'_>)) {
         let entry = self.entry();
         entry.visitors.fetch_add(1, Relaxed);
         // Its partner is the fence in `unregister`.
         full_fence();
         // Relaxed: whoever has an id has it from its client, and so after `register`.
-        if entry.generation.load(Relaxed) == self.generation {
+        if entry.generation.load(Relaxed) == self.generation && context < self.contexts.into() {
             // SAFETY: the entry is still this client's, and stays so while the visitor is counted.
             act(unsafe { &*entry.tables.load(Relaxed).add(context) });
         }
@@ -85,6 +93,6 @@ impl ClientId {
     }
 
     fn entry(self) -> &'static Entry {
-        &ENTRIES[self.index as usize % CAPACITY]
+        &ENTRIES[usize::from(self.index) % CAPACITY]
     }
 }

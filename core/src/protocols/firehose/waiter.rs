@@ -1,8 +1,7 @@
 //! A user's remote pin that ends in a callback.
-#![allow(unsafe_code)]
 
 use crate::blocks::cache::Holds;
-use crate::blocks::erased::{AnyState, InlineBox};
+use crate::blocks::erased::{AnyState, Erases, InlineDyn};
 use crate::protocols::Worker;
 use crate::protocols::memory::Span;
 
@@ -18,40 +17,44 @@ pub trait PinCallback: Send + 'static {
     fn run(self, state: &mut AnyState<'_>, worker: &mut Worker<'_>, awaited: Awaited);
 }
 
-type Run = unsafe fn(&mut InlineBox, &mut AnyState<'_>, &mut Worker<'_>, Awaited);
+/// A callback that has yet to run, or has run.
+trait Pending {
+    fn run(&mut self, state: &mut AnyState<'_>, worker: &mut Worker<'_>, awaited: Awaited);
+}
+
+impl<C: PinCallback> Pending for Option<C> {
+    fn run(&mut self, state: &mut AnyState<'_>, worker: &mut Worker<'_>, awaited: Awaited) {
+        if let Some(callback) = self.take() {
+            callback.run(state, worker, awaited);
+        }
+    }
+}
+
+impl<C: PinCallback> Erases<Option<C>> for dyn Pending {
+    fn erase(callback: &mut Option<C>) -> &mut Self {
+        callback
+    }
+}
 
 #[derive(Default)]
 pub struct PinWaiter {
     pub awaited: Awaited,
     /// It runs as soon as the answer to its move arrives.
     pub is_eager: bool,
-    callback: InlineBox,
-    run: Option<Run>,
+    /// Six words for the callback, and one for its `Option`.
+    callback: InlineDyn<dyn Pending, 7>,
 }
 
 impl PinWaiter {
     pub fn new<C: PinCallback>(awaited: Awaited, is_eager: bool, callback: C) -> Self {
-        let run: Run = |parcel, state, worker, awaited| {
-            // SAFETY: called only on the parcel beside it, which holds a `C`.
-            if let Some(callback) = unsafe { parcel.take::<C>() } {
-                callback.run(state, worker, awaited);
-            }
-        };
-        let mut waiter = Self { awaited, is_eager, callback: InlineBox::default(), run: Some(run) };
-        waiter.callback.put(callback);
+        let mut waiter = Self { awaited, is_eager, callback: InlineDyn::default() };
+        waiter.callback.put(Some(callback));
         waiter
     }
 
     pub fn run(mut self, state: &mut AnyState<'_>, worker: &mut Worker<'_>) {
-        if let Some(run) = self.run {
-            // SAFETY: `new` stored the function together with its callback.
-            unsafe { run(&mut self.callback, state, worker, self.awaited) }
+        if let Some(callback) = self.callback.get() {
+            callback.run(state, worker, self.awaited);
         }
-    }
-}
-
-impl Drop for PinWaiter {
-    fn drop(&mut self) {
-        self.callback.clear();
     }
 }

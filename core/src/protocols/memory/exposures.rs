@@ -1,26 +1,34 @@
-//! The ordinary memory that a rank has opened to its peers.
+//! The ordinary memory that a rank has opened to its peers, and the one way into it: generation,
+//! bounds and rights, under a hazard pointer.
 //!
 //! An exposure's slot owns its memory. That is given back, or dropped, only once the entry is
 //! closed, no hazard pointer names it, and none of it is pinned any more.
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::mem::{self, ManuallyDrop};
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use super::{EPOCH_SHIFT, Span};
+use super::{EPOCH_SHIFT, Memory, Span};
 use crate::blocks::cache::{Access, Space};
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::erased::InlineBox;
 use crate::blocks::pool::Pool;
-use crate::blocks::registration_table::{Extent, HazardPointer, RegistrationEntry, Watchers};
+use crate::blocks::registration_table::{
+    Extent, HazardPointer, Protected, RegistrationEntry, Watchers,
+};
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::engine::Engine;
+use crate::engine::operations::Lent;
 use crate::engine::setup::{Limits, Setup};
 use crate::engine::shared::Shared;
 use crate::error::{Error, Limit, Result};
 use crate::protocols::{ClientState, Part};
 use crate::transport::bell::Reasons;
-use crate::transport::neighbours::Neighbours;
+use crate::transport::platform::{Neighbours, Reach};
 
 /// Whatever may keep exposed memory pinned.
 pub trait PinCache: Sync {
@@ -31,10 +39,10 @@ pub trait PinCache: Sync {
 }
 
 #[derive(Clone, Copy)]
-pub struct RegistrationTable<'s> {
-    pub watchers: &'s Watchers,
-    pub hazards: &'s [HazardPointer],
-    pub entries: &'s [RegistrationEntry],
+struct RegistrationTable<'s> {
+    watchers: &'s Watchers,
+    hazards: &'s [HazardPointer],
+    entries: &'s [RegistrationEntry],
 }
 
 impl Limits {
@@ -58,8 +66,8 @@ unsafe impl Sync for Slot {}
 
 pub struct Exposures<'s> {
     setup: &'s Setup,
-    pub neighbours: Option<&'s dyn Neighbours>,
-    pub table: RegistrationTable<'s>,
+    neighbours: Option<&'s dyn Neighbours>,
+    table: RegistrationTable<'s>,
     slots: &'s [Slot],
     pool: Pool<'s>,
     quarantined: AtomicU32,
@@ -102,7 +110,7 @@ impl<'s> Exposures<'s> {
     }
 
     /// A rank's registration table, if it is mapped here.
-    pub fn table_of(&self, rank: usize) -> Option<RegistrationTable<'s>> {
+    fn table_of(&self, rank: usize) -> Option<RegistrationTable<'s>> {
         if rank == self.setup.rank {
             Some(self.table)
         } else {
@@ -112,7 +120,7 @@ impl<'s> Exposures<'s> {
 
     /// Whether an entry has closed since the last call.
     pub fn take_news(&self) -> bool {
-        // Acquires the closing from `Exposure::close`.
+        // Acquires the closing from `Claim::close`.
         self.has_closed.load(RELAXED) != 0 && self.has_closed.swap(0, ACQUIRE) != 0
     }
 
@@ -145,63 +153,102 @@ fn table_of<'s>(
 }
 
 /// What a hazard pointer holds while it protects this region of this rank.
-pub fn name_of(rank: usize, region: u16) -> u32 {
+fn name_of(rank: usize, region: u16) -> u32 {
     (rank as u32) << 16 | u32::from(region)
 }
 
-/// The one claim on a slot. Dropping it leaves the slot as it is.
-pub struct Exposure<'s> {
-    client: &'s ClientState<'s>,
-    all: &'s Exposures<'s>,
-    index: usize,
+/// An open slot that owns a `B`. Dropping it closes the slot, and drops the memory now or, from
+/// context 0, once nothing reaches it.
+pub struct Exposure<'s, B> {
+    claim: Claim<'s>,
+    is_closed: bool,
+    /// An accessor that is being refused shows in its hazard pointer too, so vacancy is remembered.
+    is_vacant: bool,
+    memory: PhantomData<fn() -> B>,
 }
 
-impl<'s> Exposure<'s> {
-    /// Moves `memory` into a free slot, and opens the bytes that `lend` picks from there.
-    ///
-    /// # Safety
-    /// While `memory` is left alone they stay valid for that access, and nothing else writes them,
-    /// or reads them if they are writable.
-    pub unsafe fn open<B: Send + 'static>(
+impl<'s, B> Exposure<'s, B> {
+    /// Moves `memory` into a free slot, and opens the bytes that `lend` picks from there: a sink
+    /// for puts and gets, or a source for gets alone.
+    pub fn open(
         client: &'s ClientState<'s>,
         memory: B,
-        access: Access,
-        lend: impl FnOnce(&mut B) -> NonNull<[u8]>,
-    ) -> Result<(Self, Span, Extent), (Error, Option<B>)> {
+        lend: impl FnOnce(&mut B) -> Lent<'_>,
+    ) -> Result<(Self, Span, Extent), (Error, Option<B>)>
+    where
+        B: Send + 'static,
+    {
         let Some(all) = client.exposures else {
             return Err((client.table.missing(Part::Memory), Some(memory)));
         };
         let Some(index) = all.pool.take() else {
             return Err((Limit::Exposures.exhausted(all.pool.capacity()), Some(memory)));
         };
-        let mut exposure = Self { client, all, index };
-        let memory = exposure.memory_box().put(memory);
+        let mut claim = Claim { client, all, index };
+        let memory = claim.memory_box().put(memory);
         let home = ptr::from_mut(memory).addr();
-        let bytes = lend(memory);
+        let (bytes, access) = match lend(memory) {
+            Lent::Sink(bytes) => (NonNull::from(bytes), Access::Write),
+            Lent::Source(bytes) => (NonNull::from(bytes), Access::Read),
+            Lent::Nothing => (NonNull::from(&[][..]), Access::Read),
+        };
         let start = bytes.cast::<u8>().as_ptr().expose_provenance();
         // Such bytes would be in the client's storage, which a forgotten client does not outlive.
         if !bytes.is_empty() && (home..home + size_of::<B>()).contains(&start) {
             // SAFETY: the box holds the `B` from above, and nobody has seen it.
-            return Err((Error::InlineMemory, unsafe { exposure.take() }));
+            return Err((Error::InlineMemory, unsafe { claim.take() }));
         }
         let extent = Extent::exposed(start as u64, bytes.len() as u64, access);
         let serial = all.table.entries[index].open(extent);
         let span = Span {
             rank: client.shared.setup.rank as u32,
             generation: client.shared.epoch << EPOCH_SHIFT | serial,
-            address: Span::address_in(exposure.region(), extent.offset),
+            address: Span::address_in(claim.region(), extent.offset),
             len: extent.len,
         };
-        Ok((exposure, span, extent))
-    }
-
-    fn memory_box(&mut self) -> &mut InlineBox {
-        // SAFETY: `self` is the one claim on the slot.
-        unsafe { &mut *self.all.slots[self.index].memory.get() }
+        Ok((Self { claim, is_closed: false, is_vacant: false, memory: PhantomData }, span, extent))
     }
 
     pub fn client(&self) -> &'s ClientState<'s> {
-        self.client
+        self.claim.client
+    }
+
+    /// Closes the slot, and says whether nothing can reach the memory any more.
+    pub fn vacate(&mut self) -> bool {
+        if !mem::replace(&mut self.is_closed, true) {
+            self.claim.close();
+        }
+        self.is_vacant = self.is_vacant || self.claim.is_vacant();
+        self.is_vacant
+    }
+
+    /// Gives the memory back and frees the slot, if [`Exposure::vacate`] succeeds.
+    pub fn withdraw(mut self) -> Result<Option<B>, Self> {
+        if !self.vacate() {
+            return Err(self);
+        }
+        // SAFETY: the slot was opened with a `B` and is vacant, and this claim is not used again.
+        Ok(unsafe { ManuallyDrop::new(self).claim.take() })
+    }
+}
+
+impl<B> Drop for Exposure<'_, B> {
+    fn drop(&mut self) {
+        self.claim.discard();
+    }
+}
+
+/// The one claim on a slot, whatever it holds. Dropping it leaves the slot as it is.
+struct Claim<'s> {
+    client: &'s ClientState<'s>,
+    all: &'s Exposures<'s>,
+    index: usize,
+}
+
+impl Claim<'_> {
+    fn memory_box(&mut self) -> &mut InlineBox {
+        // SAFETY: `self` is the one claim on the slot.
+        unsafe { &mut *self.all.slots[self.index].memory.get() }
     }
 
     fn region(&self) -> u16 {
@@ -209,7 +256,7 @@ impl<'s> Exposure<'s> {
     }
 
     /// Refuses new accesses, and has context 0 revoke the grants that peers have cached.
-    pub fn close(&self) {
+    fn close(&self) {
         self.all.table.entries[self.index].close();
         if self.client.pin_cache.is_some() {
             // Releases the closing to `take_news`.
@@ -218,8 +265,8 @@ impl<'s> Exposure<'s> {
         }
     }
 
-    /// After [`Exposure::close`]: whether nothing can reach the memory any more.
-    pub fn is_vacant(&self) -> bool {
+    /// After [`Claim::close`]: whether nothing can reach the memory any more.
+    fn is_vacant(&self) -> bool {
         // A move pins under a hazard pointer, so the hazard pointers come first.
         let is_unpinned = |access| {
             let space = Space::exposure(self.region(), access);
@@ -243,8 +290,8 @@ impl<'s> Exposure<'s> {
     /// Gives the memory back, and frees the slot.
     ///
     /// # Safety
-    /// The exposure was opened with a `B`, and is vacant.
-    pub unsafe fn take<B>(mut self) -> Option<B> {
+    /// The exposure was opened with a `B`, and is vacant. The claim is not used again.
+    unsafe fn take<B>(&mut self) -> Option<B> {
         // SAFETY: by the caller's promise.
         let memory = unsafe { self.memory_box().take() };
         self.all.pool.give_back(self.index);
@@ -252,7 +299,7 @@ impl<'s> Exposure<'s> {
     }
 
     /// Closes it, and drops the memory now or, from context 0, once that is safe.
-    pub fn discard(self) {
+    fn discard(&mut self) {
         let shared = &self.client.shared;
         self.close();
         if !self.drop_or_quarantine() {
@@ -260,8 +307,8 @@ impl<'s> Exposure<'s> {
         }
     }
 
-    /// Says whether it dropped the memory.
-    fn drop_or_quarantine(mut self) -> bool {
+    /// Ends the claim, and says whether it dropped the memory.
+    fn drop_or_quarantine(&mut self) -> bool {
         if self.is_vacant() {
             self.memory_box().clear();
             self.all.pool.give_back(self.index);
@@ -284,7 +331,7 @@ pub(super) fn discard_all(client: &mut ClientState<'_>) {
     }
     for index in taken() {
         // `&mut ClientState` excludes every other claim on the slot.
-        let mut exposure = Exposure { client, all, index };
+        let mut exposure = Claim { client, all, index };
         if !exposure.has_visitors() {
             exposure.memory_box().clear();
         }
@@ -297,8 +344,118 @@ pub(super) fn review_quarantine<'s>(client: &'s ClientState<'s>) -> bool {
     for (index, Slot { is_quarantined, .. }) in all.slots.iter().enumerate() {
         if is_quarantined.load(RELAXED) != 0 && is_quarantined.swap(0, ACQUIRE) != 0 {
             all.quarantined.fetch_sub(1, RELAXED);
-            Exposure { client, all, index }.drop_or_quarantine();
+            Claim { client, all, index }.drop_or_quarantine();
         }
     }
     all.has_quarantined()
+}
+
+/// A checked range of some rank's exposed memory, which cannot be withdrawn while this exists.
+pub struct Entered<'s> {
+    _protected: Protected<'s>,
+    /// Its first byte, in the owner's address space.
+    address: u64,
+    len: u64,
+}
+
+impl Entered<'_> {
+    /// The range, which is of this address space. Write it only if it was entered for writing.
+    #[inline]
+    pub(super) fn bytes(&self) -> SharedBytes<'_> {
+        let start = NonNull::new(ptr::with_exposed_provenance_mut(self.address as usize));
+        // SAFETY: the range is in an exposure of this address space, and the hazard pointer keeps it
+        // there. Only a read-only one can have references, and that opens for no write.
+        start.map_or_else(SharedBytes::default, |at| unsafe {
+            SharedBytes::new(at, self.len as usize)
+        })
+    }
+}
+
+impl<'s> Memory<'s> {
+    /// Those of a rank whose registration table is mapped here.
+    pub fn watchers(&self, rank: usize) -> Option<&'s Watchers> {
+        Some(self.exposures?.table_of(rank)?.watchers)
+    }
+
+    /// How a copy gets at a span of exposed memory.
+    pub fn reach(&self, span: Span) -> Reach {
+        let (rank, setup) = (span.rank as usize, self.shared.setup);
+        match self.exposures.and_then(|it| it.neighbours) {
+            _ if setup.force_messages => Reach::None,
+            _ if rank == setup.rank => Reach::Pointers,
+            neighbours => neighbours.map_or(Reach::None, |all| all.reach(rank, span.len)),
+        }
+    }
+
+    /// Protects the exposure that a span names, whatever its range. The context protects no other
+    /// exposure.
+    pub fn protect(&self, engine: &Engine<'_>, span: Span) -> Result<Protected<'s>> {
+        let (rank, all) = (span.rank as usize, self.exposures.ok_or(Error::OutOfBounds)?);
+        let epoch = engine.presence(rank).epoch;
+        span.check_exposed(self.shared.setup.limits.exposures, epoch)?;
+        // A new life's serial numbers start again, and this context may not have heard of it.
+        if rank != engine.rank() && self.shared.presence_of(rank).epoch != epoch {
+            return Err(Error::StalePointer { rank });
+        }
+        let index = usize::from(span.region()).wrapping_sub(1);
+        let entry =
+            all.table_of(rank).and_then(|it| it.entries.get(index)).ok_or(Error::OutOfBounds)?;
+        let protected = all.table.hazards[engine.context].protect(
+            name_of(rank, span.region()),
+            entry,
+            span.serial(),
+        );
+        protected.ok_or(Error::StalePointer { rank })
+    }
+
+    pub(super) fn enter(
+        &self,
+        engine: &Engine<'_>,
+        span: Span,
+        access: Access,
+    ) -> Result<Entered<'s>> {
+        let protected = self.protect(engine, span)?;
+        Ok(Entered {
+            address: span.locate(protected.extent, access)?,
+            len: span.len,
+            _protected: protected,
+        })
+    }
+
+    /// Copies to a span by cross-memory attach, and says whether that applied and worked.
+    pub fn write_attached(&self, engine: &Engine<'_>, span: Span, data: &[u8]) -> Result<bool> {
+        self.attached(engine, span, Access::Write, data.len(), |all, address| {
+            // SAFETY: the range is writable, as long as the data, and under a hazard pointer.
+            unsafe { all.write(span.rank as usize, address, data) }
+        })
+    }
+
+    /// As [`Memory::write_attached`].
+    pub fn read_attached(&self, engine: &Engine<'_>, span: Span, into: &mut [u8]) -> Result<bool> {
+        self.attached(engine, span, Access::Read, into.len(), |all, address| {
+            // SAFETY: the range is as long as the buffer, and under a hazard pointer.
+            unsafe { all.read(span.rank as usize, address, into) }
+        })
+    }
+
+    fn attached(
+        &self,
+        engine: &Engine<'_>,
+        span: Span,
+        access: Access,
+        len: usize,
+        copy: impl FnOnce(&dyn Neighbours, u64) -> bool,
+    ) -> Result<bool> {
+        let neighbours = self.exposures.and_then(|all| all.neighbours);
+        let applies =
+            span.is_exposed() && len as u64 == span.len && self.reach(span) == Reach::Attach;
+        let Some(neighbours) = neighbours.filter(|_| applies) else { return Ok(false) };
+        let entered = self.enter(engine, span, access)?;
+        let has_copied = copy(neighbours, entered.address);
+        match access {
+            Access::Read => self.fences.after_get(),
+            Access::Write => self.fences.after_put(),
+        }
+        Ok(has_copied)
+    }
 }

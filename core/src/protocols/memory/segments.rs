@@ -1,12 +1,11 @@
 //! The table of segments, and the checks of a remote pointer that need no exposure.
-#![allow(unsafe_code)]
 
 use core::hint::cold_path;
 
 use super::{Memory, Span};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::cache::Access;
-use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes};
+use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes, WordRange};
 use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::registration_table::{Extent, Watchers};
 use crate::blocks::storage::{Carver, room_for};
@@ -19,48 +18,34 @@ use crate::transport::presence::Life;
 /// A rank's segment, as far as this context can copy to it: empty if it cannot.
 #[derive(Clone, Copy, Default)]
 struct FastPath<'s> {
-    bytes: SharedBytes<'s>,
-    generations: Option<&'s Generations>,
+    range: WordRange<'s, Generations>,
     epoch: u32,
-    /// A word that starts below this is inside `bytes`. It is zero without `generations`.
-    word_limit: u64,
 }
-
-const WORD_BYTES: u64 = 8;
 
 impl<'s> FastPath<'s> {
     fn new(bytes: SharedBytes<'s>, generations: Option<&'s Generations>, epoch: u32) -> Self {
-        let word_limit =
-            generations.map_or(0, |_| (bytes.len() as u64).saturating_sub(WORD_BYTES - 1));
-        Self { bytes, generations, epoch, word_limit }
+        Self { range: WordRange::new(bytes, generations), epoch }
     }
 
     /// The memory of a span whose block is live, on a rank that shows no sign of being dead.
     #[inline(always)]
     fn open(&self, span: Span) -> Option<SharedBytes<'s>> {
         // The time of a word's put is that of its branches, and here one stands for three.
-        if FAST_PATHS && span.len <= WORD_BYTES {
-            if span.address < self.word_limit {
-                // SAFETY: by what `word_limit` promises.
-                let (generations, word) = unsafe {
-                    let start = self.bytes.as_ptr().add(span.address as usize);
-                    (
-                        self.generations.unwrap_unchecked(),
-                        SharedBytes::new(start, span.len as usize),
-                    )
-                };
+        if FAST_PATHS && span.len <= WordRange::<Generations>::WORD_BYTES {
+            if let Some((word, generations)) = self.range.word(span.address, span.len) {
                 return generations.admits(span.generation).then_some(word);
             }
             cold_path();
         }
-        let is_live = match self.generations {
+        let (bytes, generations) = self.range.parts();
+        let is_live = match generations {
             Some(generations) => generations.admits(span.generation),
             None => {
                 cold_path();
                 span.generation >= self.epoch
             }
         };
-        self.bytes.part(span.address, span.len).filter(|_| is_live)
+        bytes.part(span.address, span.len).filter(|_| is_live)
     }
 }
 
@@ -125,7 +110,7 @@ impl<'s> Memory<'s> {
     /// Sends every transfer to a rank down the slow path, until [`Memory::refresh`].
     pub fn shut(&mut self, rank: usize) {
         if let Some(Segment { fast, .. }) = self.segments.get_mut(rank) {
-            *fast = FastPath::new(SharedBytes::default(), fast.generations, fast.epoch);
+            *fast = FastPath::new(SharedBytes::default(), fast.range.parts().1, fast.epoch);
         }
     }
 
@@ -135,7 +120,7 @@ impl<'s> Memory<'s> {
         carver: &mut Carver<'s>,
     ) -> Option<()> {
         self.segments.far = carver.table(engine.ranks.saturating_sub(NEAR))?;
-        self.segments.own = self.segment(engine.rank());
+        self.segments.own = self.shared.system.segment(engine.rank());
         (0..engine.ranks).for_each(|rank| self.refresh(engine, rank));
         Some(())
     }
@@ -148,7 +133,8 @@ impl<'s> Memory<'s> {
         let (setup, presence) = (self.shared.setup, engine.presence(rank));
         let is_direct = !setup.force_messages && presence.life == Life::Alive;
         let has_atomics = setup.shares_atomics || rank == setup.rank;
-        let mapped = if is_direct { self.segment(rank) } else { SharedBytes::default() };
+        let mapped =
+            if is_direct { self.shared.system.segment(rank) } else { SharedBytes::default() };
         // The fast path does not ask `Memory::could_tear`.
         let bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
         let fast =
@@ -188,17 +174,8 @@ impl<'s> Memory<'s> {
         }
     }
 
-    /// A rank's segment, which is empty if it is not mapped here.
-    fn segment(&self, rank: usize) -> SharedBytes<'s> {
-        let len = self.shared.setup.limits.segment as usize;
-        // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
-        let mapped =
-            self.shared.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
-        mapped.unwrap_or_default()
-    }
-
     fn generations(&self, rank: usize) -> Option<&'s Generations> {
-        self.segments.get(rank)?.fast.generations
+        self.segments.get(rank)?.fast.range.parts().1
     }
 
     /// Refuses a rank that is gone, even if no poll has heard of that yet.

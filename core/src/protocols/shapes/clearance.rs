@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::protocols::Worker;
 use crate::protocols::memory::Span;
 use crate::protocols::transfers::chunker;
-use crate::transport::neighbours::Reach;
+use crate::transport::platform::Reach;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Clearance {

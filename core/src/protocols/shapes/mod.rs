@@ -29,7 +29,7 @@ use crate::protocol_set::Protocols;
 use crate::protocols::Worker;
 use crate::protocols::memory::Span;
 use crate::protocols::messages::Outgoing;
-use crate::transport::neighbours::Reach;
+use crate::transport::platform::Reach;
 use crate::transport::ring::Geometry;
 
 pub static HOOKS: Protocol = Protocol {

@@ -2,7 +2,7 @@
 
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::setup::Setup;
-use crate::transport::neighbours::Neighbours;
+use crate::transport::platform::Neighbours;
 
 /// Where a rank runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::protocols::Part;
 use crate::protocols::Worker;
 use crate::protocols::memory::Span;
 use crate::protocols::operations::{Kind, assign};
-use crate::transport::neighbours::Reach;
+use crate::transport::platform::Reach;
 
 pub static TRANSFER: Kind = Kind { resume, close: Some(close) };
 

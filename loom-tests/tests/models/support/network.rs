@@ -1,4 +1,5 @@
 //! Starts the engines of a model, each as a rank on the tests' platform.
+#![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 
@@ -6,7 +7,7 @@ use loom::sync::{Condvar, Mutex};
 use standpipe_core::Limits;
 use standpipe_core::internal::engine::operations::{Descriptors, Records};
 use standpipe_core::internal::engine::shared::Shared;
-use standpipe_core::internal::engine::{Carver, Engine};
+use standpipe_core::internal::engine::{Carver, Engine, System};
 use standpipe_core::internal::sync::{HAS_SYSTEM_BARRIER, RELAXED};
 use standpipe_core::port::{Bell, Setup};
 use standpipe_loom_tests::zeroed;
@@ -99,7 +100,9 @@ fn start<const N: usize>(
     let mut carver = Carver(&mut storage);
     let shared: [_; N] = std::array::from_fn(|rank| {
         let (setup, geometry) = (&setups[rank], limits.geometry().unwrap());
-        Shared::new(setup, geometry, &platforms[rank], context_bytes, &mut carver).unwrap()
+        // SAFETY: the rings have this geometry, and each rank gets one engine.
+        let system = unsafe { System::new(setup, geometry, &platforms[rank]) };
+        Shared::new(system, context_bytes, &mut carver).unwrap()
     });
     model(shared.each_ref().map(|shared| {
         let (claim, mut carver) = shared.claim(0).unwrap();
