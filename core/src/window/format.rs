@@ -17,8 +17,9 @@ pub const LINE_BYTES: usize = 4 * LINE_WORDS;
 pub const HEADERS_BYTES: usize = 2 * size_of::<Header>();
 
 /// The bytes of the headers and the halves.
+#[inline(always)]
 pub const fn lanes_end(contexts: usize, geometry: Geometry) -> u64 {
-    HEADERS_BYTES as u64 + 2 * (contexts as u64).pow(2) * geometry.half_bytes() as u64
+    HEADERS_BYTES as u64 + 2 * (contexts * contexts) as u64 * geometry.half_bytes() as u64
 }
 
 /// The words of a header's first line. Every format starts with the first two.
@@ -92,10 +93,16 @@ pub mod control {
     pub const SENDER_EPOCH: usize = 2;
 }
 
-/// The sleep flag of an endpoint that wants a ring for each frame and each batch of credit.
-pub const MAY_SLEEP: u32 = 6;
-/// The sleep flag of an endpoint that will look at its lanes again without a ring.
-pub const AWAKE: u32 = 2;
+/// What an endpoint wants to be rung for. The other side takes an unknown value for `Everything`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum SleepFlag {
+    /// The endpoint will look at its lanes again without a ring.
+    Awake = 2,
+    Frames = 4,
+    /// Frames and credit. It is the only value that a host writes in format 1.
+    Everything = 6,
+}
 
 /// A frame's checksum so far. A step is one instruction on Arm, and any one changed word shows.
 #[derive(Clone, Copy)]

@@ -79,18 +79,19 @@ pub fn life_in(word: u32) -> Life {
 /// One side's part in the handshake, which all of its contexts and interrupts share.
 ///
 /// Its atomics are private memory, and relaxed: bells publish them.
+// The fields that start as zero are apart, since five in a row would cost firmware a `memset`.
+#[repr(C)]
 pub struct Handshake<'s, H: ?Sized> {
     pub layout: Layout<'s>,
-    pub hooks: &'s H,
-    pub rank: usize,
-    /// The `FORMAT` of this side's header.
-    pub format: u32,
-    parameters: [AtomicU32; parameter::COUNT],
     /// Zero until this side has announced itself.
     epoch: AtomicU32,
     life: AtomicU32,
     /// The peer's epoch above its life, so that it only ever grows. Zero until the two have met.
     peer: AtomicU32,
+    pub hooks: &'s H,
+    pub rank: usize,
+    /// The `FORMAT` of this side's header.
+    pub format: u32,
     fenced: AtomicU32,
     /// The peer's epochs up to this one speak format 1, and are shown no session word.
     last_in_format_1: AtomicU32,
@@ -98,6 +99,7 @@ pub struct Handshake<'s, H: ?Sized> {
     is_resuming: AtomicU32,
     /// The peer's state word for as long as neither header needs a closer look.
     session: AtomicU32,
+    parameters: [AtomicU32; parameter::COUNT],
 }
 
 impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
@@ -238,7 +240,8 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
     #[inline(never)]
     fn publish(&self) {
         let line = self.own_line();
-        self.write_parameters();
+        // All of them, as a wipe may have passed since the header was read.
+        self.write_parameters(true);
         line[FORMAT].store(self.format, RELAXED);
         self.tell(0);
         let epoch = self.epoch();
@@ -250,13 +253,14 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         self.hooks.ring();
     }
 
-    /// Writes the parameters that differ from those in the header, which has just been read.
+    /// Writes all parameters, or those that differ from the header, which has just been read.
     #[inline(never)]
-    pub fn write_parameters(&self) {
+    pub fn write_parameters(&self, all: bool) {
         let line = &self.layout.header(self.rank)[1];
-        for (word, value) in line.iter().zip(&self.parameters) {
-            let value = value.load(RELAXED);
-            if word.load(RELAXED) != value {
+        // Backwards, since the first of them makes the header valid.
+        for at in (0..parameter::COUNT).rev() {
+            let (word, value) = (&line[at], self.parameters[at].load(RELAXED));
+            if all || word.load(RELAXED) != value {
                 word.store(value, RELAXED);
                 clean_line(self.hooks, line);
             }
@@ -317,18 +321,29 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         clean_line(self.hooks, line);
     }
 
+    #[inline(always)]
+    fn peer_state(&self) -> u32 {
+        let line = &self.peer_header()[0];
+        invalidate_line(self.hooks, line);
+        // Relaxed: the barrier above orders it, and a change is only a reason to look.
+        line[STATE].load(RELAXED)
+    }
+
+    /// Whether the peer is still alive in the epoch that this side knows, and listens to this side.
+    #[inline(always)]
+    pub fn is_in_session(&self) -> bool {
+        self.peer_state() == self.session.load(RELAXED)
+    }
+
     /// All that a poll does while nothing changes: one look at the peer's state word, and a beat if
     /// the peer watches for them. It gives the word if the headers need a closer look.
     #[inline(always)]
     pub fn poll(&self) -> Option<u32> {
-        let [line, parameters] = self.peer_header();
-        invalidate_line(self.hooks, line);
-        // Relaxed: the barrier above orders it, and a change is only a reason to look.
-        let state = line[STATE].load(RELAXED);
+        let state = self.peer_state();
         if state != self.session.load(RELAXED) || state == NO_SESSION {
             return Some(state);
         }
-        if parameters[parameter::HEARTBEAT].load(RELAXED) != 0 {
+        if self.peer_parameter(parameter::HEARTBEAT) != 0 {
             self.beat();
         }
         None
@@ -351,7 +366,9 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
     fn repair(&self, known: u32) {
         let epoch = self.epoch();
         match self.read(self.rank) {
-            Ok(own) if own.epoch == epoch && own.format == self.format => self.write_parameters(),
+            Ok(own) if own.epoch == epoch && own.format == self.format => {
+                self.write_parameters(false)
+            }
             // Acquires the new epoch from the release in `resume`.
             _ if self.is_resuming.load(ACQUIRE) != 0 || self.epoch() != epoch => {}
             _ => {

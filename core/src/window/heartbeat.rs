@@ -3,7 +3,7 @@
 use super::format::word::BEAT;
 use super::format::{self, parameter};
 use super::handshake::Handshake;
-use super::hooks::{WindowHooks, invalidate_line};
+use super::hooks::WindowHooks;
 use crate::blocks::sync::RELAXED;
 use crate::transport::platform::NO_CLOCK;
 
@@ -24,23 +24,28 @@ impl Watchdog {
         Self { count: 0, since: hooks.now() }
     }
 
-    /// Whether the count has stood still for longer than this side's heartbeat timeout.
+    /// Runs `poll`, which fetches the peer's header, and also returns whether the count has stood
+    /// still for longer than this side's heartbeat timeout.
     #[inline(always)]
-    pub fn has_expired(&mut self, handshake: &Handshake<'_, impl WindowHooks + ?Sized>) -> bool {
+    pub fn watch<T>(
+        &mut self,
+        handshake: &Handshake<'_, impl WindowHooks + ?Sized>,
+        poll: impl FnOnce() -> T,
+    ) -> (T, bool) {
         let (timeout, hooks) = (handshake.own_heartbeat(), handshake.hooks);
         // The time first, so that a pause of this side in between does not count against the peer.
         let now = if timeout == 0 { NO_CLOCK } else { hooks.now() };
+        let polled = poll();
         if now == NO_CLOCK {
-            return false;
+            return (polled, false);
         }
-        let line = &handshake.peer_header()[0];
-        invalidate_line(hooks, line);
         // Relaxed: the count publishes nothing.
-        let count = line[BEAT].load(RELAXED);
+        let count = handshake.peer_header()[0][BEAT].load(RELAXED);
         if count != self.count {
             *self = Self { count, since: hooks.now() };
+            return (polled, false);
         }
-        now.saturating_sub(self.since) > u64::from(timeout) * MILLISECOND
+        (polled, now > self.since.wrapping_add(u64::from(timeout) * MILLISECOND))
     }
 }
 

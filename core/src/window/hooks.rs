@@ -85,12 +85,12 @@ pub fn invalidate(hooks: &(impl WindowHooks + ?Sized), lines: &[Line]) {
     io_barrier();
 }
 
-#[inline(always)]
+#[inline]
 pub fn clean_line(hooks: &(impl WindowHooks + ?Sized), line: &Line) {
     clean(hooks, slice::from_ref(line));
 }
 
-#[inline(always)]
+#[inline]
 pub fn invalidate_line(hooks: &(impl WindowHooks + ?Sized), line: &Line) {
     invalidate(hooks, slice::from_ref(line));
 }

@@ -11,7 +11,7 @@
 use core::cmp::Ordering;
 
 use super::format::control::{RECEIVER_EPOCH, SENDER_EPOCH, SLEEP_FLAG};
-use super::format::{AWAKE, Checksum, MAY_SLEEP};
+use super::format::{Checksum, SleepFlag};
 use super::hooks::{WindowHooks, clean, clean_line, invalidate, invalidate_line};
 use super::memory::{Half, LaneEnd};
 use crate::blocks::io_barrier::io_barrier;
@@ -43,7 +43,7 @@ impl From<Fault> for Error {
 #[inline(never)]
 pub fn acknowledge(hooks: &(impl WindowHooks + ?Sized), control: &Line, own: u32, peer: u32) {
     // Relaxed: the cleared words have been cleaned, with a barrier.
-    control[SLEEP_FLAG].store(MAY_SLEEP, RELAXED);
+    control[SLEEP_FLAG].store(SleepFlag::Everything as u32, RELAXED);
     control[RECEIVER_EPOCH].store(own, RELAXED);
     control[SENDER_EPOCH].store(peer, RELAXED);
     clean_line(hooks, control);
@@ -63,25 +63,11 @@ pub fn is_acknowledged(
         && control[SENDER_EPOCH].load(RELAXED) == sender
 }
 
-/// Reads the credit only if the credit that was read last is not enough.
-#[inline(always)]
-fn has_room_up_to(
-    hooks: &(impl WindowHooks + ?Sized),
-    producer: &mut Producer,
-    area_end: u32,
-) -> Result<bool, Fault> {
-    if producer.knows_of_room(area_end) {
-        return Ok(true);
-    }
-    invalidate_line(hooks, producer.credit());
-    producer.read_credit();
-    // The peer's reads of the freed slots end before this side overwrites them.
-    io_barrier();
-    if producer.has_sound_credit() {
-        Ok(producer.knows_of_room(area_end))
-    } else {
-        Err(Fault::Corrupt)
-    }
+/// What a side has written for its peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Written {
+    Frame,
+    Credit,
 }
 
 /// A frame that has been copied out and checked, and is still in its lane.
@@ -119,7 +105,9 @@ impl Format for Format2 {
 #[repr(C)]
 pub struct Lanes<'s, F = bool> {
     format: F,
-    is_awake: bool,
+    flag: SleepFlag,
+    /// The last call of `has_room` found none, so its caller may be waiting for credit.
+    lacks_room: bool,
     own_control: &'s Line,
     peer_control: &'s Line,
     outgoing: [LaneEnd<'s, Producer>; 2],
@@ -132,7 +120,8 @@ impl<'s, F: Format> Lanes<'s, F> {
     pub fn new(outgoing: Half<'s>, incoming: Half<'s>, format: F) -> Self {
         Self {
             format,
-            is_awake: false,
+            flag: SleepFlag::Everything,
+            lacks_room: false,
             own_control: incoming.control(),
             peer_control: outgoing.control(),
             outgoing: [outgoing.producer(0), outgoing.producer(1)],
@@ -147,7 +136,7 @@ impl<'s, F: Format> Lanes<'s, F> {
             self.outgoing[lane].rewind();
             self.incoming[lane].rewind();
         }
-        self.is_awake = false;
+        (self.flag, self.lacks_room) = (SleepFlag::Everything, false);
         acknowledge(hooks, self.own_control, 0, 0);
     }
 
@@ -167,36 +156,87 @@ impl<'s, F: Format> Lanes<'s, F> {
         is_acknowledged(hooks, self.peer_control, own, peer)
     }
 
-    #[inline(always)]
-    pub fn is_awake(&self) -> bool {
-        self.is_awake
+    #[inline]
+    fn set_flag(&mut self, hooks: &(impl WindowHooks + ?Sized), flag: SleepFlag) {
+        self.flag = flag;
+        // Relaxed: the barrier that follows has its partner in `peer_flag`.
+        self.own_control[SLEEP_FLAG].store(flag as u32, RELAXED);
+        clean_line(hooks, self.own_control);
     }
 
-    /// Sets this endpoint's sleep flag, and returns whether that changed it. After a change to
-    /// `false`, the endpoint looks at all that it waits for once more before it sleeps.
     #[inline(always)]
-    pub fn set_awake(&mut self, hooks: &(impl WindowHooks + ?Sized), is_awake: bool) -> bool {
-        let is_change = self.format.is_2() && self.is_awake != is_awake;
-        if is_change {
-            self.is_awake = is_awake;
-            // Relaxed: the barrier that follows has its partner in `peer_flag`.
-            self.own_control[SLEEP_FLAG].store(if is_awake { AWAKE } else { MAY_SLEEP }, RELAXED);
-            clean_line(hooks, self.own_control);
+    pub fn lacks_room(&self) -> bool {
+        self.lacks_room
+    }
+
+    /// Stops the peer's rings, until [`Lanes::arm`].
+    #[inline(always)]
+    pub fn disarm(&mut self, hooks: &(impl WindowHooks + ?Sized)) {
+        if self.format.is_2() && self.flag != SleepFlag::Awake {
+            self.set_flag(hooks, SleepFlag::Awake);
         }
-        is_change
+    }
+
+    /// Has the peer ring again, and returns whether it already did. If not, the endpoint looks at
+    /// all that it waits for once more before it sleeps.
+    #[inline(always)]
+    pub fn arm(&mut self, hooks: &(impl WindowHooks + ?Sized)) -> bool {
+        let was_armed = self.flag != SleepFlag::Awake;
+        if !was_armed {
+            self.set_flag(
+                hooks,
+                if self.lacks_room { SleepFlag::Everything } else { SleepFlag::Frames },
+            );
+        }
+        was_armed
     }
 
     #[inline(always)]
     pub fn peer_flag(&self, hooks: &(impl WindowHooks + ?Sized)) -> u32 {
         invalidate_line(hooks, self.peer_control);
-        // Relaxed: the barrier before it has its partner in `set_awake`.
+        // Relaxed: the barrier before it has its partner in `set_flag`.
         self.peer_control[SLEEP_FLAG].load(RELAXED)
     }
 
-    /// After a frame or a batch of credit: whether the peer has to be rung.
+    /// After this side has written a frame or a batch of credit: whether the peer has to be rung.
     #[inline(always)]
-    pub fn peer_may_sleep(&self, hooks: &(impl WindowHooks + ?Sized)) -> bool {
-        !self.format.is_2() || self.peer_flag(hooks) != AWAKE
+    pub fn must_ring(&self, hooks: &(impl WindowHooks + ?Sized), written: Written) -> bool {
+        if !self.format.is_2() {
+            return true;
+        }
+        let flag = self.peer_flag(hooks);
+        flag != SleepFlag::Awake as u32
+            && (flag != SleepFlag::Frames as u32 || written == Written::Frame)
+    }
+
+    /// Reads the credit only if the credit that was read last is not enough. If there is still no
+    /// room, an armed endpoint is rung for the next credit.
+    #[inline(always)]
+    fn has_room_up_to(
+        &mut self,
+        hooks: &(impl WindowHooks + ?Sized),
+        lane: Lane,
+        area_end: u32,
+    ) -> Result<bool, Fault> {
+        let mut has_read = false;
+        while !self.outgoing[lane as usize].knows_of_room(area_end) {
+            if has_read {
+                if self.flag != SleepFlag::Frames {
+                    return Ok(false);
+                }
+                self.set_flag(hooks, SleepFlag::Everything);
+            }
+            let producer = &mut *self.outgoing[lane as usize];
+            invalidate_line(hooks, producer.credit());
+            producer.read_credit();
+            // The peer's reads of the freed slots end before this side overwrites them.
+            io_barrier();
+            if !producer.has_sound_credit() {
+                return Err(Fault::Corrupt);
+            }
+            has_read = true;
+        }
+        Ok(true)
     }
 
     /// Whether a frame of `len` bytes fits now.
@@ -207,18 +247,18 @@ impl<'s, F: Format> Lanes<'s, F> {
         lane: Lane,
         len: usize,
     ) -> Result<bool, Fault> {
-        let producer = &mut *self.outgoing[lane as usize];
-        let Some(area_end) = producer.extent(len as u32).map(|it| it.area_end) else {
+        let Some(extent) = self.outgoing[lane as usize].extent(len as u32) else {
             return Ok(false);
         };
-        has_room_up_to(hooks, producer, area_end)
+        self.lacks_room = !self.has_room_up_to(hooks, lane, extent.area_end)?;
+        Ok(!self.lacks_room)
     }
 
     /// Whether a reply of any length fits now.
     #[inline(always)]
     pub fn has_reply_room(&mut self, hooks: &(impl WindowHooks + ?Sized)) -> Result<bool, Fault> {
-        let producer = &mut *self.outgoing[Lane::Reply as usize];
-        has_room_up_to(hooks, producer, producer.end_of_any_frame())
+        let area_end = self.outgoing[Lane::Reply as usize].end_of_any_frame();
+        self.has_room_up_to(hooks, Lane::Reply, area_end)
     }
 
     /// Sends a frame for which [`Lanes::has_room`] has said yes. `fill` stores every word of the
@@ -241,14 +281,6 @@ impl<'s, F: Format> Lanes<'s, F> {
         let fields = SlotFields { len, tag, extra: if self.format.is_2() { sum } else { len } };
         // A line need not be written back all at once, so the mark goes in a write-back of its own.
         producer.publish(fields, extent.area_end, |slot| clean_line(hooks, slot));
-    }
-
-    /// As [`Lanes::has_frame`], but takes a corrupt mark for no frame.
-    #[inline(always)]
-    pub fn is_ready(&self, hooks: &(impl WindowHooks + ?Sized), lane: Lane) -> bool {
-        let consumer = &*self.incoming[lane as usize];
-        invalidate_line(hooks, consumer.slot());
-        consumer.is_ready()
     }
 
     /// Whether a lane's next frame is there.

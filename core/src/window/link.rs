@@ -5,10 +5,10 @@ use core::mem;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::echo::{ECHO, Echo};
-use super::format::{AGENT, HOST, MAY_SLEEP};
+use super::format::{AGENT, HOST, SleepFlag};
 use super::heartbeat::{self, Watchdog};
 use super::hooks::WindowHooks;
-use super::lanes::{Fault, Lanes, Received};
+use super::lanes::{Fault, Lanes, Received, Written};
 use super::memory::Half;
 use super::peer::Profile;
 use super::side::{FaultRecord, Side};
@@ -222,8 +222,8 @@ impl<'s> WindowLink<'s> {
     }
 
     /// Follows a frame or a batch of credit.
-    fn notify(&mut self, peer: usize) {
-        if self.with_lanes(peer, |lanes, hooks| Ok(lanes.peer_may_sleep(hooks))) == Some(true) {
+    fn notify(&mut self, peer: usize, written: Written) {
+        if self.with_lanes(peer, |lanes, hooks| Ok(lanes.must_ring(hooks, written))) == Some(true) {
             self.links.side.call(peer);
         }
     }
@@ -254,20 +254,19 @@ impl Link for WindowLink<'_> {
         if lane == Lane::Request {
             echo.note_request_sent();
         }
-        self.notify(peer);
+        self.notify(peer, Written::Frame);
     }
 
     fn progress(&mut self) {
         let Links { side, fault, .. } = self.links;
         let watched = side.peer();
-        let is_silent = watched.life == Life::Alive && self.watchdog.has_expired(side.handshake);
-        side.follow();
+        let ((), is_silent) = self.watchdog.watch(side.handshake, || side.follow());
         // Whoever saw a change first may be stopped before it has rung this context.
         let presences = [HOST, AGENT].map(|rank| side.handshake.presence(rank));
         if mem::replace(&mut self.presences, presences) != presences {
             self.watchdog = Watchdog::new(side.hooks());
             side.ring(self.endpoint / 2, Reasons::PRESENCE);
-        } else if is_silent {
+        } else if is_silent && watched.life == Life::Alive {
             side.give_up(watched.epoch, Fault::Silent, fault);
         }
     }
@@ -275,7 +274,8 @@ impl Link for WindowLink<'_> {
     fn protocols_of(&self, peer: usize) -> Option<Protocols> {
         let pair = self.pairs.get(peer)?;
         // In format 1, only an agent that has nothing but messages ever changes its sleep flag.
-        let has_changed_flag = |lanes: &Lanes<'_>| lanes.peer_flag(self.hooks(peer)) != MAY_SLEEP;
+        let has_changed_flag =
+            |lanes: &Lanes<'_>| lanes.peer_flag(self.hooks(peer)) != SleepFlag::Everything as u32;
         pair.protocols.or_else(|| {
             pair.lanes.as_ref().is_some_and(has_changed_flag).then_some(Protocols::MESSAGES)
         })
@@ -314,7 +314,7 @@ impl Link for WindowLink<'_> {
     fn arm(&mut self) -> bool {
         let (hooks, mut was_armed) = (self.links.side.hooks(), true);
         for lanes in self.pairs.iter_mut().filter_map(|pair| pair.lanes.as_mut()) {
-            was_armed &= !lanes.set_awake(hooks, false);
+            was_armed &= lanes.arm(hooks);
         }
         was_armed
     }
@@ -374,13 +374,15 @@ impl Link for WindowLink<'_> {
         if let Some(pair) = self.pairs.get_mut(peer).filter(|_| lane == Lane::Request) {
             pair.echo.note_request_released();
         }
-        let is_awake = self.links.side.setup.announces_sleep;
+        let announces_sleep = self.links.side.setup.announces_sleep;
         let has_credited = self.with_lanes(peer, |lanes, hooks| {
-            lanes.set_awake(hooks, is_awake);
+            if announces_sleep {
+                lanes.disarm(hooks);
+            }
             Ok(lanes.release(hooks, lane, frame))
         });
         if has_credited == Some(true) {
-            self.notify(peer);
+            self.notify(peer, Written::Credit);
         }
     }
 

@@ -7,6 +7,7 @@ use super::format::parameter::{
 use super::format::{AGENT, Header, MESSAGES_ONLY, OLDEST_FORMAT, Parameters};
 use super::handshake::Seen;
 use super::setup::WindowSetup;
+use crate::blocks::io_barrier::io_barrier;
 use crate::blocks::sync::RELAXED;
 use crate::protocol_set::Protocols;
 
@@ -15,10 +16,14 @@ const GEOMETRY: [usize; 5] = [CONTEXTS, RING_SLOTS, RING_BYTES, MEDIUM, MAPS_SEG
 /// The other parameters that an agent of format 1 compares with its own.
 pub const ALSO_IN_FORMAT_1: [usize; 4] = [SEGMENT, EXPOSURES, TEAMS, SCRATCH];
 
-/// The parameters of a header that [`Seen::read`] has just accepted.
+/// The parameters of a header that [`Seen::read`] has just accepted. If a wipe has reached any of
+/// them since, `CONTEXTS` is zero, which fits no set-up.
 pub fn parameters_in(header: &Header) -> Parameters {
     // Relaxed: the header's epoch has vouched for them.
-    core::array::from_fn(|at| header[1][at].load(RELAXED))
+    let mut all: Parameters = core::array::from_fn(|at| header[1][at].load(RELAXED));
+    io_barrier();
+    all[CONTEXTS] = header[1][CONTEXTS].load(RELAXED);
+    all
 }
 
 /// What one epoch of the peer can do.

@@ -10,6 +10,7 @@ use super::setup::WindowSetup;
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::error::{Error, Result};
 use crate::fmt::warning;
+use crate::protocol_set::Protocols;
 use crate::transport::bell::{Bell, Reasons};
 use crate::transport::presence::{Life, Presence};
 
@@ -67,6 +68,10 @@ impl<'s> Side<'s> {
     fn check(&self, seen: &Seen) -> Result<Profile> {
         let theirs = parameters_in(self.handshake.peer_header());
         let profile = Profile::new(self.setup, seen, &theirs);
+        if profile.protocols.is_some_and(|it| !it.contains(Protocols::MESSAGES)) {
+            // Every side has messages, so a wipe has taken the end of the header.
+            return Err(Error::WouldBlock);
+        }
         if profile.fits(self.setup, &theirs) { Ok(profile) } else { Err(Error::WindowMismatch) }
     }
 
@@ -76,7 +81,7 @@ impl<'s> Side<'s> {
             // A running host cannot change its limits, and each owner checks pointers anyway.
             let theirs = parameters_in(self.handshake.peer_header());
             ALSO_IN_FORMAT_1.iter().for_each(|&at| self.handshake.set_parameter(at, theirs[at]));
-            self.handshake.write_parameters();
+            self.handshake.write_parameters(false);
             self.handshake.note_format_1(seen.epoch);
         }
         Ok(())
@@ -112,9 +117,14 @@ impl<'s> Side<'s> {
 
     /// As `accept`. A host that has yet to start can still adopt all that format 1 shares.
     fn accept_first(&self, seen: &Seen) -> Result<()> {
+        // The peer mends a header that a wipe has spoilt, but not in its sleep.
+        let profile = self.check(seen).inspect_err(|&error| {
+            if error == Error::WouldBlock {
+                self.hooks().ring();
+            }
+        })?;
         let theirs = parameters_in(self.handshake.peer_header());
-        let is_same = agree(&self.setup.parameters(), &theirs, &ALSO_IN_FORMAT_1);
-        if is_same || self.check(seen)?.is_format_2 {
+        if profile.is_format_2 || agree(&self.setup.parameters(), &theirs, &ALSO_IN_FORMAT_1) {
             self.accept(seen)
         } else {
             Err(Error::WindowMismatch)

@@ -57,7 +57,8 @@ impl Scene {
         let programs = carrier.programs();
         let (program, ranks) = programs[usize::from(program) % programs.len()];
         let mut plan = Plan { timeout: Some(TIMEOUT), ..Plan::new(variant.into(), 1) };
-        plan.limits.teams = 4;
+        // Only in format 1 does a changed frame get past the window, to the protocols.
+        (plan.limits.teams, plan.format) = (4, 1 + u32::from(variant) % 2);
         let rank =
             if carrier == Carrier::DirectWindow { AGENT } else { usize::from(variant) % ranks };
         Self { carrier, plan, program, ranks, rank }

@@ -106,7 +106,8 @@ fn program(side: &Side, context: usize, stays: bool, losses: &Cell<usize>) -> Re
             Ok(other_stays) => rounds += usize::from(stays && other_stays),
             Err(error) => {
                 let rank = 1 - cx.rank();
-                ensure!([Error::PeerLost { rank }, Error::StalePointer { rank }].contains(&error));
+                let expected = [Error::PeerLost { rank }, Error::StalePointer { rank }];
+                ensure!(expected.contains(&error), error);
                 failures += 1;
                 ensure!(failures == 1, "operations failed again");
                 while tally.wait(&mut cx, |desk| courier::is_back(client, desk)).is_err() {

@@ -15,7 +15,7 @@ use super::format::{AGENT, HOST};
 use super::handshake::{Handshake, life_in};
 use super::heartbeat::{self, Watchdog};
 use super::hooks::WindowHooks;
-use super::lanes::{Fault, Format2, Lanes, Received};
+use super::lanes::{Fault, Format2, Lanes, Received, Written};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::Tag;
 use crate::error::{Error, Limit, Result};
@@ -36,6 +36,8 @@ pub struct Agent<'s, H> {
     state: State,
     /// The last message was a request, and has had no reply. Its lane has room for any.
     can_reply: bool,
+    /// Frames since a poll last found none, up to 2.
+    burst: u8,
     /// Of the message that was received last.
     tag: Tag,
     len: usize,
@@ -103,6 +105,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         Ok(Self {
             state: State::Starting,
             can_reply: false,
+            burst: 0,
             tag: Tag(0),
             len: 0,
             handshake,
@@ -151,7 +154,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     #[inline(always)]
     pub fn wait(&mut self, nanoseconds: Option<u64>) {
         // If the flag changes, what the host has written came without a ring, so the caller looks again.
-        if !self.lanes.set_awake(self.handshake.hooks, false) {
+        if self.lanes.arm(self.handshake.hooks) {
             self.sleep(nanoseconds);
         }
     }
@@ -229,8 +232,14 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     /// Beats, and gives the host's life. A host that has left may still have frames in the lanes.
     #[inline(always)]
     fn host_life(&mut self) -> Result<Life, End> {
-        match self.handshake.poll().map(life_in) {
-            None if self.watchdog.has_expired(self.handshake) => Err(Fault::Silent.into()),
+        let handshake = self.handshake;
+        let (state, is_silent) = self.watchdog.watch(
+            handshake,
+            #[inline(always)]
+            || handshake.poll(),
+        );
+        match state.map(life_in) {
+            None if is_silent => Err(Fault::Silent.into()),
             None => Ok(Life::Alive),
             // The host is alive in another session: it has restarted, or has given the agent up.
             Some(Life::Alive) => Err(End::Lost),
@@ -241,7 +250,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     #[inline(never)]
     fn end(&mut self, end: End) {
         // A host that resets may wipe the lanes, which is no fault.
-        let is_reset = end != End::Finished && self.handshake.poll().is_some();
+        let is_reset = end != End::Finished && !self.handshake.is_in_session();
         self.can_reply = false;
         self.state = State::Ended(if is_reset { End::Lost } else { end });
     }
@@ -265,17 +274,20 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     #[inline(always)]
     fn take_frame(&mut self, frame: &mut [u64]) -> Result<Option<Found>, End> {
         let (life, hooks) = (self.host_life()?, self.handshake.hooks);
-        if self.lanes.is_awake() && !self.lanes.is_ready(hooks, Lane::Request) {
-            // The burst is probably over. Asking for rings first saves a second look at the lanes.
-            self.lanes.set_awake(hooks, false);
+        if self.burst == 1 {
+            // A frame has probably come alone, and to ask for rings first saves a look at the lanes.
+            self.lanes.arm(hooks);
         }
         let lane = loop {
             match (self.next_lane(life)?, life) {
                 (Some(lane), _) => break lane,
                 (None, Life::Finished) => return Err(End::Finished),
                 (None, Life::Lost) => return Err(End::Lost),
-                (None, _) if self.lanes.set_awake(hooks, false) => {}
-                (None, _) => return Ok(Some(Found::Nothing)),
+                (None, _) if !self.lanes.arm(hooks) => {}
+                (None, _) => {
+                    self.burst = 0;
+                    return Ok(Some(Found::Nothing));
+                }
             }
         };
         let received = self.lanes.read(
@@ -287,6 +299,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             },
         )?;
         self.release(lane, received);
+        self.burst = 2.min(self.burst + 1);
         (self.tag, self.len) = (Tag(received.tag), received.len);
         self.can_reply = lane == Lane::Request && life == Life::Alive;
         Ok(self.dispatch(lane, frame)?)
@@ -294,16 +307,19 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
 
     #[inline(always)]
     fn release(&mut self, lane: Lane, frame: Received) {
-        self.lanes.set_awake(self.handshake.hooks, true);
+        // The program may sleep until there is room, and no receive would notice credit for it.
+        if !self.lanes.lacks_room() {
+            self.lanes.disarm(self.handshake.hooks);
+        }
         if self.lanes.release(self.handshake.hooks, lane, frame) {
-            self.notify();
+            self.notify(Written::Credit);
         }
     }
 
     /// Follows a frame or a batch of credit.
     #[inline(never)]
-    fn notify(&self) {
-        if self.lanes.peer_may_sleep(self.handshake.hooks) {
+    fn notify(&self, written: Written) {
+        if self.lanes.must_ring(self.handshake.hooks, written) {
             self.handshake.hooks.ring();
         }
     }

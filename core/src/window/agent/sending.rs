@@ -14,6 +14,7 @@ use crate::transport::presence::Life;
 use crate::transport::ring::FRAME_OVERHEAD;
 use crate::window::format::HOST;
 use crate::window::hooks::WindowHooks;
+use crate::window::lanes::Written;
 
 /// Why a frame was not sent. It is one byte, where an [`Error`] is several words.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,8 +39,8 @@ impl From<Unsent> for Error {
 type Parts<'a> = &'a [&'a [u8]];
 
 impl<H: WindowHooks> Agent<'_, H> {
-    /// Sends a request, or fails with `WouldBlock` if its lane is full. Without a host it fails with
-    /// `PeerLost`, and [`Agent::receive`] has the news.
+    /// Sends a request, or fails with `WouldBlock` if its lane is full: the host then rings once
+    /// there is room. Without a host it fails with `PeerLost`, and [`Agent::receive`] has the news.
     #[inline(always)]
     pub fn try_send<T: Data + ?Sized>(
         &mut self,
@@ -143,11 +144,16 @@ impl<H: WindowHooks> Agent<'_, H> {
     #[inline(never)]
     pub(super) fn try_request(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
         self.check_host()?;
-        match self.lanes.has_room(self.handshake.hooks, Lane::Request, total_len(parts)) {
-            Ok(true) => self.write(Lane::Request, tag, parts),
-            Ok(false) => return Err(Unsent::NoRoom),
-            Err(fault) => return Err(self.fail(fault.into())),
+        let hooks = self.handshake.hooks;
+        loop {
+            match self.lanes.has_room(hooks, Lane::Request, total_len(parts)) {
+                Ok(true) => break,
+                Ok(false) if self.lanes.arm(hooks) => return Err(Unsent::NoRoom),
+                Ok(false) => {}
+                Err(fault) => return Err(self.fail(fault.into())),
+            }
         }
+        self.write(Lane::Request, tag, parts);
         Ok(())
     }
 
@@ -204,6 +210,6 @@ impl<H: WindowHooks> Agent<'_, H> {
                 checksum
             },
         );
-        self.notify();
+        self.notify(Written::Frame);
     }
 }

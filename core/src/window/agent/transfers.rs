@@ -126,6 +126,8 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             let tag = Tag::new(PROTOCOL, kind, 0, 0);
             match (sent < len).then(|| self.try_request(tag, &[bytes_of(&chunk), data])) {
                 Some(Ok(())) => sent = part.end,
+                // An answer may have come before the lack of room asked the host for rings.
+                Some(Err(Unsent::NoRoom)) | None if self.has_reply()? => {}
                 Some(Err(Unsent::NoRoom)) | None => self.wait(None),
                 Some(Err(unsent)) => return Err(unsent.into()),
             }

@@ -8,7 +8,7 @@ use crate::transport::bell::Bell;
 use crate::transport::platform::NO_CLOCK;
 use crate::transport::presence::Life;
 use crate::transport::ring::{FRAME_OVERHEAD, Geometry};
-use crate::window::format::{AGENT, MESSAGES_ONLY, WINDOW_FORMAT, lanes_end, parameter};
+use crate::window::format::{AGENT, MESSAGES_ONLY, WINDOW_FORMAT, lanes_end};
 use crate::window::handshake::Handshake;
 use crate::window::hooks::WindowHooks;
 use crate::window::memory::{Layout, WindowMemory};
@@ -66,14 +66,12 @@ impl<'s, H: WindowHooks> AgentWindow<'s, H> {
     /// It touches nothing. [`Agent::open`](super::Agent::open) reports what is wrong with it.
     #[inline(always)]
     pub const fn new(setup: AgentSetup, memory: WindowMemory<'s>, hooks: &'s H) -> Self {
-        let mut values = [0; parameter::COUNT];
-        values[parameter::CONTEXTS] = 1;
-        values[parameter::RING_SLOTS] = setup.ring_slots as u32;
-        values[parameter::RING_BYTES] = setup.ring_bytes as u32;
-        values[parameter::MEDIUM] = setup.medium as u32;
-        values[parameter::TEAMS] = 1;
-        values[parameter::HEARTBEAT] = setup.heartbeat - (setup.heartbeat == MESSAGES_ONLY) as u32;
-        values[parameter::PROTOCOLS] = Protocols::MESSAGES.bits();
+        let AgentSetup { ring_slots, ring_bytes, medium, heartbeat } = setup;
+        let (slots, area, medium) = (ring_slots as u32, ring_bytes as u32, medium as u32);
+        let heartbeat = heartbeat - (heartbeat == MESSAGES_ONLY) as u32;
+        let protocols = Protocols::MESSAGES.bits();
+        // In the order of `parameter`: one context, no segment, and the least of teams.
+        let values = [1, slots, area, medium, 0, 0, 0, 1, 0, heartbeat, protocols, 0, 0, 0, 0];
         let layout = match setup.geometry() {
             Some(geometry) => Layout::new(memory, geometry, 0),
             None => Err(Error::InvalidSetup("bad ring_slots, ring_bytes or medium")),

@@ -225,3 +225,39 @@ fn a_side_that_is_awake_is_not_rung() {
         });
     }
 }
+
+#[test]
+fn an_agent_that_sleeps_in_its_own_way_is_rung_for_room() {
+    for seed in seeds(20) {
+        simulate(Plan::with_agent(seed), |bench| {
+            bench.boot_agent(bench.machine.plan.agent_setup(), 0, move |mut firmware| {
+                connect(&mut firmware)?;
+                for number in 0..50 {
+                    // Receiving stops the rings, and the next empty receive starts them again.
+                    let receives_last = (seed + u64::from(number)).is_multiple_of(2);
+                    loop {
+                        while !receives_last && firmware.agent.try_receive(&mut [0; 48])?.is_some()
+                        {
+                        }
+                        if firmware.agent.try_send(NOTE, &[number; 20]).is_ok() {
+                            break;
+                        }
+                        while receives_last && firmware.agent.try_receive(&mut [0; 48])?.is_some() {
+                        }
+                        firmware.await_doorbell();
+                    }
+                }
+                loop {
+                    firmware.agent.receive(&mut [0; 48])?;
+                }
+            });
+            run_host(bench, |cx| {
+                for notes in [5, 20, 35] {
+                    cx.send(AGENT, ECHO, &[])?;
+                    cx.wait_until(|heard| heard.notes >= notes)?;
+                }
+                Ok(cx.wait_until(|heard| heard.notes == 50)?)
+            })
+        });
+    }
+}
