@@ -9,6 +9,7 @@ use crate::{fuzz, models, size, workspace::cargo_with_cfgs};
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 pub fn run(sh: &Shell) -> Result<()> {
+    crate::unsafe_code::check(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     for selection in [
         cmd!(sh, "cargo clippy --workspace --all-targets --features").arg(fuzz::FEATURE),

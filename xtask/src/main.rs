@@ -34,6 +34,7 @@ mod size;
 mod slurm;
 mod soft_roce;
 mod ucx;
+mod unsafe_code;
 mod workspace;
 
 use clap::Parser;

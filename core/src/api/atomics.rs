@@ -159,7 +159,7 @@ impl Driver<'_, '_> {
         }
         let mut old = [0; 8];
         let into = Lent::Sink(&mut old[..request.word.len as usize]);
-        self.with_record(into, None, Until::Done, &mut |driver, ticket| {
+        self.with_record(into, None, Until::Done, &mut |driver, ticket, _| {
             request.launch(driver.worker, ticket);
             Ok(())
         })?;

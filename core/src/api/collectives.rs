@@ -334,7 +334,7 @@ impl<'s> Driver<'_, 's> {
         data: &mut [u8],
     ) -> Result<()> {
         let outcome =
-            self.with_record(Lent::Sink(data), None, Until::Done, &mut |driver, ticket| {
+            self.with_record(Lent::Sink(data), None, Until::Done, &mut |driver, ticket, _| {
                 let call = Collective { buffer: DataPlace::Loan, ticket: Some(ticket), ..*call };
                 driver.start_on_team(slot, &call)
             });

@@ -1,7 +1,7 @@
 //! Blocking operations on borrowed buffers.
 
 use super::driver::{Awaited, Driver, Until};
-use crate::engine::operations::{Completion, Lent, Source, Ticket, lending};
+use crate::engine::operations::{Completion, Lender, Lent, Source, Ticket, lending};
 use crate::error::Result;
 use crate::protocols::Part;
 use crate::protocols::transfers::{self, Transfer};
@@ -19,7 +19,7 @@ impl<'s> Driver<'_, 's> {
         if transfers::try_copy(self.worker, &transfer, &mut buffer)? {
             return Ok(());
         }
-        self.with_record(buffer, parent, until, &mut |driver, ticket| {
+        self.with_record(buffer, parent, until, &mut |driver, ticket, _| {
             transfers::launch(driver.worker, ticket, transfer.rank(), transfer);
             Ok(())
         })
@@ -27,19 +27,19 @@ impl<'s> Driver<'_, 's> {
 
     /// Lends a new record the buffer, has `launch` start it, and waits until it has come that far.
     /// However this ends, the record is released or closed by then.
-    pub(super) fn with_record(
+    pub(super) fn with_record<'env>(
         &mut self,
-        buffer: Lent<'_>,
+        buffer: Lent<'env>,
         parent: Option<Ticket>,
         until: Until,
-        launch: &mut dyn FnMut(&mut Driver<'_, 's>, Ticket) -> Result<()>,
+        launch: &mut dyn FnMut(&mut Driver<'_, 's>, Ticket, &mut Lender<'s, 'env>) -> Result<()>,
     ) -> Result<()> {
         let (ticket, completion) = self.open_record((), |()| Lent::Nothing, parent)?;
         lending(self.worker, |worker, lender| {
             lender.set_root(&worker.records, completion);
             lender.lend(&mut worker.records, ticket, buffer);
             let mut driver = Driver { worker, state: self.state.reborrow() };
-            launch(&mut driver, ticket)?;
+            launch(&mut driver, ticket, lender)?;
             let Some((_, completion)) = lender.root() else { return Ok(()) };
             driver.reach(completion, until)?;
             completion.outcome().unwrap_or(Ok(()))

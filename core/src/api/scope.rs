@@ -24,7 +24,7 @@ pub struct Scope<'a, 's, 'env> {
     pub(super) driver: Driver<'a, 's>,
     /// The lender's root is the transfers' parent. Mapped copies need none, so the root opens with
     /// the first transfer that does.
-    lender: &'a mut Lender<'s, 'env>,
+    pub(super) lender: &'a mut Lender<'s, 'env>,
 }
 
 impl<'s, S: 'static> Context<'s, S> {

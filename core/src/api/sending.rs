@@ -171,7 +171,7 @@ impl Driver<'_, '_> {
                 self.transfer(Transfer::plain(target), data, None, Until::Done)?;
             } else {
                 self.insist(peer, |worker| order::await_late_puts(worker, target.rank as usize))?;
-                self.with_record(data, None, Until::Released, &mut |driver, ticket| {
+                self.with_record(data, None, Until::Released, &mut |driver, ticket, _| {
                     transfers::launch(driver.worker, ticket, peer, Transfer::plain(target));
                     Ok(())
                 })?;

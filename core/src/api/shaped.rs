@@ -1,7 +1,4 @@
 //! Non-contiguous put and get, in their blocking, scope and handle forms.
-#![allow(unsafe_code)]
-
-use core::{mem, ptr};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -13,9 +10,9 @@ use super::pointer::Remote;
 use super::scope::Scope;
 use super::shape::{Layout, Shape};
 use crate::blocks::layout::Runs;
-use crate::engine::operations::{Complete, Lent, Source, Ticket, with_loan};
+use crate::engine::operations::{Complete, Keepable, Lent, Source, Ticket};
 use crate::engine::unwinding::{abort_on_panic, leave_on_panic};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::protocols::Worker;
 use crate::protocols::memory::Span;
 use crate::protocols::messages::Outgoing;
@@ -67,48 +64,36 @@ impl<'a> Request<'a> {
     }
 
     /// Moves the layouts into a record that has the buffer, and starts the transfer.
-    ///
-    /// # Safety
-    /// The record is closed before any borrow in the layouts ends, and on this thread unless they
-    /// are `Send`.
-    unsafe fn launch(
+    fn launch(
         &self,
         worker: &mut Worker<'_>,
         ticket: Ticket,
-        layouts: (impl Layout, impl Layout),
+        layouts: Keepable<'_, (impl Layout, impl Layout)>,
     ) {
+        let plans = &worker.client.slots.shapes;
         let launch = |worker: &mut Worker<'_>| {
-            let completion = self.completion.map(PeerCompletion::new).transpose()?;
-            let (records, slots) = (&mut worker.engine.records, worker.client.slots.shapes);
-            let state =
-                records.attach(slots, ticket, State::new(completion)).ok_or(Error::OutOfBounds)?;
-            // SAFETY: the layouts stay in the state, untouched, until the record closes and drops
-            // them.
-            let (remote, local) = unsafe { &*ptr::from_ref(state.layouts.put_borrowing(layouts)) };
-            self.plan_and_launch(worker, ticket, (remote, local))
+            let state = State::new(self.completion.map(PeerCompletion::new).transpose()?);
+            // The buffer and the lists may have moved, so they are looked at again where they stay.
+            plans.attach(worker, ticket, (state, layouts), |worker, buffer, (remote, local)| {
+                self.plan(worker, (remote, local), &buffer)
+            })?;
+            shapes::launch(worker, ticket);
+            Ok(())
         };
         if let Err(error) = leave_on_panic(worker.shared, || launch(worker)) {
-            if let Some((_, state)) = shapes::with_state(worker, ticket) {
-                abort_on_panic(|| state.layouts.clear());
-            }
+            abort_on_panic(|| plans.clear(&mut worker.records, ticket));
             worker.cancel(ticket, error);
         }
     }
 
-    /// The buffer and the lists may have moved, so they are looked at again where they stay.
-    fn plan_and_launch(
+    fn plan<'l>(
         &self,
-        worker: &mut Worker<'_>,
-        ticket: Ticket,
-        layouts: Layouts<'_>,
-    ) -> Result<()> {
-        let plan = with_loan(worker, ticket, |worker, buffer| {
-            let mut plan = self.draft(layouts, &buffer)?;
-            plan.check(worker, &buffer, self.unit, self.algorithm).map(|()| plan)
-        })?;
-        // SAFETY: only `launch` calls this, with layouts that last as long as the state does.
-        shapes::launch(worker, ticket, unsafe { mem::transmute::<Plan<'_>, Plan<'static>>(plan) });
-        Ok(())
+        worker: &Worker<'_>,
+        layouts: Layouts<'l>,
+        buffer: &Lent<'_>,
+    ) -> Result<Plan<'l>> {
+        let mut plan = self.draft(layouts, buffer)?;
+        plan.check(worker, buffer, self.unit, self.algorithm).map(|()| plan)
     }
 }
 
@@ -177,9 +162,8 @@ impl<'s, S: 'static> Context<'s, S> {
         if request.try_copy(&self.worker, layouts, &mut buffer)? {
             return Ok(());
         }
-        self.driver().with_record(buffer, None, Until::Done, &mut |driver, ticket| {
-            // SAFETY: the record is done, or has been cancelled, when `with_record` ends.
-            unsafe { request.launch(driver.worker, ticket, layouts) };
+        self.driver().with_record(buffer, None, Until::Done, &mut |driver, ticket, lender| {
+            request.launch(driver.worker, ticket, lender.keepable(layouts));
             Ok(())
         })
     }
@@ -200,8 +184,7 @@ impl<'s, S: 'static> Context<'s, S> {
         let exhausted = worker.records.exhausted();
         let (ticket, completion) = (worker.records.open(Source::Pool, buffer, lend))
             .map_err(|buffer| Failed::new(exhausted, buffer))?;
-        // SAFETY: the layouts borrow nothing, and are `Send`.
-        unsafe { request.launch(worker, ticket, shape.layouts) };
+        request.launch(worker, ticket, Keepable::owned(shape.layouts));
         Ok(Handle::pending(completion))
     }
 }
@@ -238,8 +221,7 @@ impl<'env> Scope<'_, '_, 'env> {
         let request = Request::new(at, &shape);
         if !request.try_copy(self.driver.worker, shape.borrow(), &mut buffer)? {
             let ticket = self.open(buffer)?;
-            // SAFETY: the scope closes its records on this thread, before `'env` ends.
-            unsafe { request.launch(self.driver.worker, ticket, shape.layouts) };
+            request.launch(self.driver.worker, ticket, self.lender.keepable(shape.layouts));
         }
         Ok(())
     }

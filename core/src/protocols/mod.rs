@@ -68,7 +68,7 @@ pub struct OperationSlots<'s> {
     cursors: Slots<'s, transfers::Cursor>,
     /// Where a flush's peer's backlog ended as the flush began.
     flush_marks: Slots<'s, u32>,
-    pub shapes: Slots<'s, shapes::State>,
+    pub shapes: shapes::Plans<'s>,
     /// Where a shape's child starts in its parent's stream.
     shape_offsets: Slots<'s, u64>,
     updates: Slots<'s, Update>,

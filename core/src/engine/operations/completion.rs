@@ -71,10 +71,13 @@ impl Engine<'_> {
 }
 
 impl Records<'_> {
-    /// Makes `parent` wait for a new record, and take its error.
+    /// Makes `parent` wait for a new record, and take its error. A record that has children is not
+    /// adopted, so no record is its own ancestor.
     pub fn adopt(&mut self, parent: Ticket, child: Ticket) {
         let has_parent = child != parent && self.get(parent).is_some();
-        let Some(record) = self.get(child).filter(|it| has_parent && it.parent.is_none()) else {
+        let Some(record) =
+            self.get(child).filter(|it| has_parent && it.parent.is_none() && it.children == 0)
+        else {
             return;
         };
         record.parent = Some(parent);

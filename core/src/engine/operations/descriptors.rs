@@ -65,7 +65,7 @@ struct Descriptor {
     /// the value that it then looks for, so it needs no ordering.
     owner: AtomicU32,
     waker: AtomicWaker,
-    record: UnsafeCell<Record>,
+    record: UnsafeCell<Record<[(); 0]>>,
     owned: UnsafeCell<InlineBox>,
     outcome: UnsafeCell<Option<Error>>,
 }
@@ -82,6 +82,8 @@ pub struct Descriptors<'s> {
     bounce_bytes: usize,
     /// Together the contexts' stocks hold at most half of the pool.
     stock_limit: usize,
+    /// A bit for each context that has its [`Records`].
+    owners: [AtomicU32; 2],
     /// How many tables of [`Slots`] there are.
     slot_tables: AtomicU32,
     /// Non-zero once any context of the rank has had a timeout.
@@ -104,7 +106,8 @@ pub struct Slots<'s, T> {
     table: *const Descriptor,
     /// Its bit in [`Record::slots`].
     bit: u16,
-    borrow: PhantomData<(&'s (), fn(T) -> T)>,
+    /// Covariant in `'s`, and invariant in `T`.
+    borrow: PhantomData<(&'s (), *mut T)>,
 }
 
 // SAFETY: a value is used only by the context that attached it.
@@ -167,6 +170,7 @@ impl<'s> Descriptors<'s> {
             bounce_buffers: NonNull::from(carver.uninit::<u64>(pooled * words)?).cast(),
             bounce_bytes: 8 * words,
             stock_limit: STOCK.min(pooled / (2 * setup.limits.contexts)),
+            owners: Default::default(),
             slot_tables,
             are_awaits_timed,
             awaits,
@@ -230,14 +234,21 @@ impl<'s> Records<'s> {
         room_for::<Stalled>(setup.limits.descriptors + RESERVED)
     }
 
-    /// Lets a context's engine open records.
+    /// Lets a context's engine open records, unless another engine has that context's.
     pub fn install(
         engine: &mut Engine<'s>,
         all: &'s Descriptors<'s>,
         carver: &mut Carver<'s>,
     ) -> Option<()> {
+        let bit = 1 << (engine.context % 32);
+        // Relaxed: a context's records are never handed on, so there is nothing to publish.
+        if all.owners.get(engine.context / 32)?.fetch_or(bit, RELAXED) & bit != 0 {
+            return None;
+        }
         let stalled = SliceVec::from_slice_len(carver.table(all.pool.capacity() + RESERVED)?, 0);
         let records = &mut engine.records;
+        // A stock is of one table's descriptors.
+        records.stock.clear();
         (records.all, records.table, records.owner) =
             (Some(all), all.table, engine.context as u32 + 1);
         records.retry.stalled = stalled;
@@ -333,7 +344,7 @@ impl<'s> Records<'s> {
         let descriptor = self.table.get(index)?;
         // SAFETY: we are the owner, and `&mut self` makes the borrow the only one.
         (descriptor.owner.load(RELAXED) == self.owner)
-            .then(|| unsafe { &mut *descriptor.record.get() })
+            .then(|| unsafe { &mut *descriptor.record.get() } as &mut Record)
     }
 
     /// The first open record after `after` that `wanted` accepts.
@@ -379,7 +390,12 @@ impl<'s> Records<'s> {
 
     /// Gives a record its state in one protocol, unless it has that already.
     #[inline]
-    pub fn attach<T>(&mut self, slots: Slots<'_, T>, ticket: Ticket, value: T) -> Option<&mut T> {
+    pub fn attach<'r, T>(
+        &'r mut self,
+        slots: Slots<'r, T>,
+        ticket: Ticket,
+        value: T,
+    ) -> Option<&'r mut T> {
         let is_ours = slots.table == self.table.as_ptr();
         self.get(ticket).filter(|it| is_ours && it.slots & slots.bit == 0)?.slots |= slots.bit;
         // SAFETY: the table has a slot for each descriptor, which is ours while the record is open.
@@ -393,11 +409,11 @@ impl<'s> Records<'s> {
 
     /// A record, and the state that it was given in these slots.
     #[inline]
-    pub fn with_state<T>(
-        &mut self,
-        slots: Slots<'_, T>,
+    pub fn with_state<'r, T>(
+        &'r mut self,
+        slots: Slots<'r, T>,
         ticket: Ticket,
-    ) -> Option<(&mut Record, &mut T)> {
+    ) -> Option<(&'r mut Record, &'r mut T)> {
         let is_ours = slots.table == self.table.as_ptr();
         let record = self.get(ticket).filter(|it| is_ours && it.slots & slots.bit != 0)?;
         // SAFETY: the bit says that `attach` has written the slot, and the record's borrow covers it.
@@ -405,7 +421,7 @@ impl<'s> Records<'s> {
     }
 
     #[inline]
-    pub fn state<T>(&mut self, slots: Slots<'_, T>, ticket: Ticket) -> Option<&mut T> {
+    pub fn state<'r, T>(&'r mut self, slots: Slots<'r, T>, ticket: Ticket) -> Option<&'r mut T> {
         Some(self.with_state(slots, ticket)?.1)
     }
 

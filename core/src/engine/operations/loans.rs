@@ -1,13 +1,18 @@
-//! The local buffers that records borrow, and the guard that takes them back in time.
+//! The local buffers and values that records borrow, and the guard that takes them back in time.
 #![allow(unsafe_code)]
 
-use core::marker::PhantomData;
+use core::marker::{PhantomData, PhantomPinned};
+use core::num::NonZeroUsize;
 use core::ops::Range;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
-use super::{Complete, Completion, Owner, Record, Records, Slots, Ticket};
+use super::{Complete, Completion, Descriptors, Owner, Record, Records, Slots, Ticket};
+use crate::blocks::erased::InlineBox;
+use crate::blocks::storage::Carver;
+use crate::engine::Engine;
+use crate::engine::setup::Setup;
 use crate::engine::unwinding::abort_on_panic;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// A local buffer for an operation to use.
 pub enum Lent<'b> {
@@ -55,7 +60,11 @@ impl Loan {
 
 /// Keeps a record from being released or closed, until [`Records::return_loan`].
 #[must_use]
-pub struct DeviceLoan(Ticket);
+pub struct DeviceLoan {
+    ticket: Ticket,
+    /// The record's address, as another client may have the same ticket.
+    record: NonZeroUsize,
+}
 
 impl Record {
     /// The length of the loan, which is gone once it has been released.
@@ -110,21 +119,21 @@ impl Records<'_> {
     }
 
     /// Lends a child a bounce buffer of `len` bytes in the direction of its parent's loan, unless it
-    /// has one. `copy` gets that loan, the parent's state and the buffer, and says whether it worked.
-    pub fn bounce<T>(
+    /// has one. `copy` gets that loan, the parent's state and view, and the buffer, and says whether it worked.
+    pub fn bounce<V: View, S: 'static>(
         &mut self,
         (child, len): (Ticket, usize),
-        slots: Slots<'_, T>,
-        copy: impl FnOnce(Lent<'_>, &mut T, &mut [u8]) -> bool,
+        views: &Views<'_, V, S>,
+        copy: impl for<'v> FnOnce(Lent<'_>, &mut S, &V::At<'v>, &mut [u8]) -> bool,
     ) -> Option<()> {
         if self.get(child)?.loan.bytes.is_none() {
             self.lend_bounce_buffer(child, len)?;
         }
         let record = self.get(child).filter(|it| !it.loan.is_shared)?;
         let (parent, mut bounce) = (record.parent?, NonNull::from(record.sink(0..len)?));
-        let (record, state) = self.with_state(slots, parent)?;
+        let (record, state, view) = views.get(self, parent)?;
         // SAFETY: the child's buffer is apart from all that its parent has.
-        let has_copied = copy(record.lent(), state, unsafe { bounce.as_mut() });
+        let has_copied = copy(record.lent(), state, view, unsafe { bounce.as_mut() });
         let is_sink = record.is_sink();
         self.get(child)?.loan.is_writable = is_sink;
         has_copied.then_some(())
@@ -143,15 +152,30 @@ impl Records<'_> {
 
     /// Keeps a record's loan valid for a device, which goes on using it between calls.
     pub fn lend_to_device(&mut self, ticket: Ticket) -> Option<DeviceLoan> {
-        self.get(ticket)?.loan.on_device += 1;
-        Some(DeviceLoan(ticket))
+        let record = self.get(ticket)?;
+        record.loan.on_device += 1;
+        Some(DeviceLoan { ticket, record: NonNull::from(record).addr() })
     }
 
-    pub fn return_loan(&mut self, DeviceLoan(ticket): DeviceLoan) {
-        if let Some(record) = self.get(ticket) {
+    pub fn return_loan(&mut self, loan: DeviceLoan) {
+        if let Some(record) = self.get(loan.ticket)
+            && NonNull::from(&*record).addr() == loan.record
+        {
             record.loan.on_device -= 1;
         }
     }
+}
+
+/// An owner's record, for use beside a `&O`. Every other way to the record needs `&mut O`.
+#[inline(always)]
+fn beside<'s, O: Owner<'s>, P>(
+    owner: &mut O,
+    find: impl FnOnce(&mut Records<'s>) -> Option<P>,
+) -> Option<P> {
+    let engine: &mut Engine<'s> = owner;
+    let (address, found) = (ptr::from_ref(engine), find(&mut engine.records));
+    // An owner that lends its engine through `&O` cannot also have it in a cell.
+    found.filter(|_| ptr::eq(address, &**owner))
 }
 
 /// Shows a record's buffer to `act`, which can reach no record through the owner that it gets.
@@ -160,14 +184,154 @@ pub fn with_loan<'s, O: Owner<'s>, R>(
     ticket: Ticket,
     act: impl FnOnce(&O, Lent<'_>) -> R,
 ) -> R {
-    let record = owner.records.get(ticket).map(NonNull::from);
-    // SAFETY: the record is ours, and every other way to it needs `&mut O`.
+    let record = beside(owner, |records| records.get(ticket).map(NonNull::from));
+    // SAFETY: by what `beside` promises.
     act(owner, record.map_or(Lent::Nothing, |mut record| unsafe { record.as_mut() }.lent()))
+}
+
+/// Names a type that borrows from a value which a record keeps.
+pub trait View: 'static {
+    type At<'v>: Copy;
+
+    /// Shows that the type is covariant.
+    fn shorten<'a, 'v: 'a>(view: &'a Self::At<'v>) -> &'a Self::At<'a>;
+}
+
+/// A user's value that a record may keep until it closes.
+pub struct Keepable<'l, T> {
+    value: T,
+    /// The root of the lender that vouches for the value's borrows, if it has any.
+    lender: Option<Option<(Ticket, &'l Completion<'l, ()>)>>,
+}
+
+impl<T: Send + 'static> Keepable<'_, T> {
+    pub fn owned(value: T) -> Self {
+        Self { value, lender: None }
+    }
+}
+
+struct Kept<V: View, S> {
+    /// It lasts only as long as the value does, and is never shown with this lifetime.
+    view: Option<V::At<'static>>,
+    value: InlineBox<38>,
+    state: S,
+    /// The view may point into the value, so a `&mut Kept` must not claim to be unique.
+    _pinned: PhantomPinned,
+}
+
+type Places<V, S> = (NonNull<Record>, NonNull<Kept<V, S>>);
+
+/// As [`Slots`] of an `S`, each with a user's value and a view of that value.
+pub struct Views<'s, V: View, S>(Slots<'s, Kept<V, S>>);
+
+impl<V: View, S> Default for Views<'_, V, S> {
+    fn default() -> Self {
+        Self(Slots::default())
+    }
+}
+
+impl<'s, V: View, S: 'static> Views<'s, V, S> {
+    pub const fn room_for(setup: &Setup) -> usize {
+        Slots::<Kept<V, S>>::room_for(setup)
+    }
+
+    pub fn carve(all: &Descriptors<'s>, carver: &mut Carver<'s>) -> Option<Self> {
+        Slots::carve(all, carver).map(Self)
+    }
+
+    /// Gives a record a state and a value, and the view that `look` takes of the value where it
+    /// stays. The value is dropped by [`Views::clear`], and otherwise forgotten.
+    pub fn attach<'e, O: Owner<'e>, T>(
+        &self,
+        owner: &mut O,
+        ticket: Ticket,
+        (state, Keepable { value, lender }): (S, Keepable<'_, T>),
+        look: impl for<'v> FnOnce(&O, Lent<'_>, &'v T) -> Result<V::At<'v>>,
+    ) -> Result<()> {
+        let found = beside(owner, |records| {
+            lender.is_none_or(|root| is_under(root, records, ticket)).then_some(())?;
+            let blank =
+                Kept { view: None, value: InlineBox::default(), state, _pinned: PhantomPinned };
+            records.attach(self.0, ticket, blank)?;
+            self.locate(records, ticket)
+        });
+        let (mut record, mut kept) = found.ok_or(Error::OutOfBounds)?;
+        // SAFETY: both are ours by what `beside` promises. The value is `Send` and borrows nothing, or
+        // else its lender sees the record closed on this thread before the borrows end. The value
+        // stays untouched until `clear` ends the view, which is stored with another lifetime.
+        unsafe {
+            let value = &*ptr::from_ref(kept.as_mut().value.put_borrowing(value));
+            let view = look(owner, record.as_mut().lent(), value)?;
+            (&raw mut (*kept.as_ptr()).view).cast::<Option<V::At<'_>>>().write(Some(view));
+        }
+        Ok(())
+    }
+
+    fn locate(&self, records: &mut Records<'_>, ticket: Ticket) -> Option<Places<V, S>> {
+        records.with_state(self.0, ticket).map(|(record, kept)| (record.into(), kept.into()))
+    }
+
+    /// A record with its state and its view.
+    #[inline]
+    pub fn get<'r>(
+        &'r self,
+        records: &'r mut Records<'_>,
+        ticket: Ticket,
+    ) -> Option<(&'r mut Record, &'r mut S, &'r V::At<'r>)> {
+        let (record, Kept { view, state, .. }) = records.with_state(self.0, ticket)?;
+        Some((record, state, V::shorten(view.as_ref()?)))
+    }
+
+    pub fn update(
+        &self,
+        records: &mut Records<'_>,
+        ticket: Ticket,
+        change: impl for<'v> FnOnce(&mut V::At<'v>),
+    ) {
+        if let Some(Kept { view: Some(view), .. }) = records.state(self.0, ticket) {
+            change(view);
+        }
+    }
+
+    /// As [`with_loan`], with the record's view too.
+    pub fn with_loan<'e, O: Owner<'e>, R>(
+        &self,
+        owner: &mut O,
+        ticket: Ticket,
+        act: impl for<'v> FnOnce(&O, Lent<'_>, &V::At<'v>) -> R,
+    ) -> Option<R> {
+        let (mut record, kept) = beside(owner, |records| self.locate(records, ticket))?;
+        // SAFETY: by what `beside` promises.
+        let (record, kept) = unsafe { (record.as_mut(), kept.as_ref()) };
+        Some(act(owner, record.lent(), kept.view.as_ref()?))
+    }
+
+    /// Ends a record's view, and drops its value.
+    pub fn clear(&self, records: &mut Records<'_>, ticket: Ticket) {
+        if let Some(kept) = records.state(self.0, ticket) {
+            kept.view = None;
+            kept.value.clear();
+        }
+    }
+}
+
+/// Whether a record is a lender's root or a child of it, and the root is not released.
+fn is_under(
+    root: Option<(Ticket, &Completion<'_, ()>)>,
+    records: &mut Records<'_>,
+    ticket: Ticket,
+) -> bool {
+    root.is_some_and(|(root, completion)| {
+        records.ticket_of(completion).is_some()
+            && !completion.is_released()
+            && records.get(ticket).is_some_and(|it| ticket == root || it.parent == Some(root))
+    })
 }
 
 /// Lends buffers that live for `'env` to one record, its *root*, and to the root's children.
 pub struct Lender<'s, 'env> {
     root: Option<(Ticket, Completion<'s, ()>)>,
+    must_close: bool,
     buffers: PhantomData<&'env mut &'env ()>,
 }
 
@@ -186,26 +350,29 @@ impl<'s, 'env> Lender<'s, 'env> {
 
     /// Does nothing unless the record is the root or a child of it, and the root is not released.
     pub fn lend(&self, records: &mut Records<'_>, ticket: Ticket, buffer: Lent<'env>) {
-        let Some((root, completion)) = self.root() else { return };
-        let is_held = records.ticket_of(completion).is_some() && !completion.is_released();
-        if let Some(record) = records.get(ticket)
-            && is_held
-            && (ticket == root || record.parent == Some(root))
+        if is_under(self.root(), records, ticket)
+            && let Some(record) = records.get(ticket)
         {
             // SAFETY: `lending` sees the root released within `'env`, which closes its children first.
             unsafe { record.loan.set(buffer) };
         }
     }
+
+    /// Lets the root or a child of it keep a value. The root then has to close within `'env`.
+    pub fn keepable<T: 'env>(&mut self, value: T) -> Keepable<'_, T> {
+        self.must_close = true;
+        Keepable { value, lender: Some(self.root()) }
+    }
 }
 
-/// Runs `act` with a lender. Its root is then cancelled unless it has been released, and after a
-/// panic in any case.
+/// Runs `act` with a lender. Its root is then cancelled, unless it has been released, keeps no
+/// value, and `act` has not panicked.
 #[inline(always)]
 pub fn lending<'s, 'env, O: Owner<'s>, R>(
     owner: &mut O,
     act: impl FnOnce(&mut O, &mut Lender<'s, 'env>) -> R,
 ) -> R {
-    let lender = Lender { root: None, buffers: PhantomData };
+    let lender = Lender { root: None, must_close: false, buffers: PhantomData };
     let mut guard = TakesBack { owner, lender, has_returned: false };
     let result = act(guard.owner, &mut guard.lender);
     guard.has_returned = true;
@@ -222,7 +389,8 @@ impl<'s, O: Owner<'s>> Drop for TakesBack<'_, 's, '_, O> {
     #[inline]
     fn drop(&mut self) {
         if let Some((ticket, completion)) = self.lender.root.take() {
-            take_back(self.owner, ticket, completion, self.has_returned);
+            let may_stay = self.has_returned && !self.lender.must_close;
+            take_back(self.owner, ticket, completion, may_stay);
         }
     }
 }
@@ -233,10 +401,10 @@ fn take_back<'s>(
     completion: Completion<'_, ()>,
     may_stay: bool,
 ) {
-    if !(may_stay && completion.is_released()) {
+    if !(may_stay && completion.is_released()) && completion.outcome().is_none() {
         abort_on_panic(|| {
             owner.cancel(root, Error::TimedOut);
-            assert!(completion.is_released());
+            assert!(completion.outcome().is_some());
         });
     }
     owner.records.retire(completion);

@@ -14,8 +14,10 @@ pub struct Ticket {
 }
 
 /// A completion record. A protocol keeps its own state beside it, in [`Slots`](super::Slots).
+///
+/// A record is unsized, so that no caller can move or swap its counts and its loan through a `&mut`.
 #[derive(Default)]
-pub struct Record {
+pub struct Record<Tail: ?Sized = [()]> {
     pub(super) generation: u32,
     /// Answers and the like that have yet to come. Issuing the operation is one of them.
     pub(super) pending: u32,
@@ -32,6 +34,7 @@ pub struct Record {
     pub(super) slots: u16,
     pub(super) is_group: bool,
     pub(super) is_closing: bool,
+    pub(super) _tail: Tail,
 }
 
 impl Record {

@@ -65,7 +65,7 @@ pub fn attach<'s>(worker: &mut Worker<'s>, port: CardPort<'s>) -> Result<()> {
         return Err(Error::InvalidSetup("the context has a card already"));
     }
     let can =
-        worker.card.insert(Queue::open(port, setup.ranks, &mut pins.holder)?).limits.capabilities;
+        worker.card.insert(Queue::open(port, setup.ranks, &mut pins.holder)?).limits().capabilities;
     worker.table.install(&HOOKS);
     worker.memory.are_segments_pinnable = can.contains(Capabilities::SEGMENTS);
     worker.transfers.backend = Some(&BACKEND);
@@ -174,7 +174,7 @@ fn plan(
 ) -> Option<(Shape, Option<Pinnable<'static>>)> {
     let (pins, frame) = (worker.pins.as_deref()?, worker.shared.geometry.max_frame());
     let (record, cursor) = worker.engine.records.with_state(worker.client.slots.cursors, ticket)?;
-    let (budget, limits) = (pins.remote.budget, worker.card.as_ref()?.limits);
+    let (budget, limits) = (pins.remote.budget, worker.card.as_ref()?.limits());
     let offset = rest.start;
     let local = record.locate(rest.clone())?.cast::<u8>().as_ptr().expose_provenance();
     // Cuts fall at the same places whatever the transfer, so that its regions serve others too.

@@ -20,16 +20,22 @@ use crate::transport::platform::{Card, CardPort};
 /// Buffers are aligned for any card.
 const ALIGNMENT: usize = 64;
 
+/// An operation that the card has. Protocols can edit descriptors, so soundness rests on this alone.
+struct Posted {
+    rank: u32,
+    /// Its record's loan, unless it moves bytes of the descriptor's own.
+    loan: Option<DeviceLoan>,
+}
+
 pub struct Queue<'s> {
-    pub limits: CardLimits,
+    limits: CardLimits,
     /// Descriptors that have yet to be posted, oldest first. A direct half goes with its other.
     pub waiting: SliceVec<'s, Id>,
     /// For each rank, its pieces that have not ended.
     pub pieces: &'s mut [u32],
     card: &'s mut dyn Card,
     pools: [Stock<'s, Descriptor>; 5],
-    /// For each descriptor of the two pools without buffers: its record's loan, while the card has that.
-    loans: &'s mut [Option<DeviceLoan>],
+    posted: &'s mut [Option<Posted>],
     buffers: NonNull<u8>,
     /// Held, so that no invalidation of their neighbours takes their pin.
     buffers_pin: Holds,
@@ -58,7 +64,7 @@ impl CardLimits {
         room_for::<Queue<'_>>(1)
             + Kind::ALL.len() * (room_for::<Descriptor>(self.depth) + room_for::<u16>(self.depth))
             + room_for::<Id>(Kind::ALL.len() * self.depth)
-            + room_for::<Option<DeviceLoan>>(2 * self.depth)
+            + room_for::<Option<Posted>>(Kind::ALL.len() * self.depth)
             + room_for::<u32>(ranks)
             + self.buffer_bytes()
             + ALIGNMENT
@@ -86,7 +92,7 @@ impl<'s> Queue<'s> {
                 pieces: carver.table(ranks)?,
                 card,
                 pools,
-                loans: carver.table(2 * limits.depth)?,
+                posted: carver.table(Kind::ALL.len() * limits.depth)?,
                 buffers: NonNull::from(&mut buffers[skip..]).cast(),
                 buffers_pin: Holds::default(),
                 buffers_space: firehose.new_space(),
@@ -105,6 +111,10 @@ impl<'s> Queue<'s> {
     pub fn close(&mut self, holder: &mut Holder<'_>) {
         holder.release_holds(core::mem::take(&mut self.buffers_pin));
         holder.firehose().retire(self.buffers_space);
+    }
+
+    pub fn limits(&self) -> CardLimits {
+        self.limits
     }
 
     pub fn reaches(&self, rank: usize) -> bool {
@@ -163,13 +173,13 @@ impl<'s> Queue<'s> {
     fn buffer_start(&self, Id { kind, index }: Id) -> NonNull<u8> {
         let offset =
             kind.first_buffer(&self.limits) + usize::from(index) * kind.buffer_bytes(&self.limits);
-        // SAFETY: an id's index is below the depth, so this is inside the buffers.
+        // SAFETY: `entry` has checked the index against the depth, so this is inside the buffers.
         unsafe { self.buffers.add(offset) }
     }
 
     /// A descriptor's own buffer, which is empty while the card has it.
     pub fn buffer(&mut self, id: Id) -> &mut [u8] {
-        let is_ours = self.at(id).stage != Stage::Posted;
+        let is_ours = self.entry(id).is_none();
         let len = if is_ours { id.kind.buffer_bytes(&self.limits) } else { 0 };
         // SAFETY: the bytes are initialised, and this descriptor's alone.
         unsafe { slice::from_raw_parts_mut(self.buffer_start(id).as_ptr(), len) }
@@ -187,10 +197,13 @@ impl<'s> Queue<'s> {
         let Descriptor { action: Some(action), piece, run, local, .. } = *self.at(id) else {
             return false;
         };
+        if self.entry(id).is_some() {
+            return false;
+        }
         let Some(record) = records.get(piece.ticket) else { return false };
         let lent = run.local..run.local + run.len;
         let (local, pin) = if id.kind.buffer_bytes(&self.limits) == 0 {
-            let is_allowed = action != Action::Get || record.is_sink();
+            let is_allowed = matches!(action, Action::Put | Action::PutInline) || record.is_sink();
             let Some(bytes) = record.locate(lent).filter(|_| is_allowed) else { return false };
             (bytes.cast(), local)
         } else {
@@ -217,23 +230,24 @@ impl<'s> Queue<'s> {
         let is_posted = unsafe { self.card.post(operation) };
         if is_posted {
             self.at(id).stage = Stage::Posted;
-            if let Some(loan) = self.loan(id).filter(|_| action != Action::PutInline) {
-                *loan = records.lend_to_device(piece.ticket);
-            }
+            let borrows = id.kind.buffer_bytes(&self.limits) == 0 && action != Action::PutInline;
+            let loan = if borrows { records.lend_to_device(piece.ticket) } else { None };
+            *self.entry(id) = Some(Posted { rank: piece.target.rank, loan });
         }
         is_posted
     }
 
-    /// Only the first two pools move bytes of the records' own buffers.
-    fn loan(&mut self, Id { kind, index }: Id) -> Option<&mut Option<DeviceLoan>> {
-        self.loans.get_mut(kind as usize * self.limits.depth + usize::from(index))
+    /// A descriptor's entry in `posted`.
+    fn entry(&mut self, Id { kind, index }: Id) -> &mut Option<Posted> {
+        &mut self.posted[kind as usize * self.limits.depth..][..self.limits.depth]
+            [usize::from(index)]
     }
 
     /// Notes that the card no longer has a descriptor's operation.
     fn end(&mut self, id: Id, has_failed: bool, records: &mut Records<'_>) {
         let descriptor = self.at(id);
         (descriptor.stage, descriptor.has_failed) = (Stage::Ended, has_failed);
-        if let Some(loan) = self.loan(id).and_then(Option::take) {
+        if let Some(loan) = self.entry(id).take().and_then(|it| it.loan) {
             records.return_loan(loan);
         }
     }
@@ -243,11 +257,12 @@ impl<'s> Queue<'s> {
         loop {
             let (number, has_succeeded) = self.card.reap()?;
             let (pool, index) = (number as usize >> 16, number as u16);
-            let descriptor = self.pools.get(pool).and_then(|it| it.items().get(usize::from(index)));
-            if descriptor.is_some_and(|it| it.stage == Stage::Posted) {
-                let id = Id { kind: Kind::ALL[pool], index };
-                self.end(id, !has_succeeded, records);
-                return Some(id);
+            if let Some(&kind) = Kind::ALL.get(pool)
+                && usize::from(index) < self.limits.depth
+                && self.entry(Id { kind, index }).is_some()
+            {
+                self.end(Id { kind, index }, !has_succeeded, records);
+                return Some(Id { kind, index });
             }
         }
     }
@@ -255,10 +270,14 @@ impl<'s> Queue<'s> {
     /// Closes the link to a rank, which ends all that was posted to it in failure.
     pub fn abort(&mut self, rank: usize, records: &mut Records<'_>) {
         self.card.abort(rank);
-        while let Some(id) =
-            self.find(|_, it| it.stage == Stage::Posted && it.piece.target.rank as usize == rank)
-        {
-            self.end(id, true, records);
+        for at in 0..self.posted.len() {
+            let id = Id {
+                kind: Kind::ALL[at / self.limits.depth],
+                index: (at % self.limits.depth) as u16,
+            };
+            if self.entry(id).as_ref().is_some_and(|it| it.rank as usize == rank) {
+                self.end(id, true, records);
+            }
         }
     }
 }

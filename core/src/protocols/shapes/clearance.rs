@@ -23,8 +23,8 @@ pub(super) enum Clearance {
 
 /// Fails with `WouldBlock` until the bounding extent is known to be inside its memory.
 pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    let (record, state) = with_state(worker, ticket).ok_or(Error::OutOfBounds)?;
-    let (bounding_extent, is_answered) = (state.plan.bounding_extent, record.in_flight() == 0);
+    let (record, state, plan) = with_state(worker, ticket).ok_or(Error::OutOfBounds)?;
+    let (bounding_extent, is_answered) = (plan.bounding_extent, record.in_flight() == 0);
     let clearance = match state.clearance {
         Clearance::Given => return Ok(()),
         Clearance::Asked if is_answered => Clearance::Given,
@@ -35,7 +35,7 @@ pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Re
                 .map(|_| Clearance::Asked)?,
         },
     };
-    if let Some((_, state)) = with_state(worker, ticket) {
+    if let Some((_, state, _)) = with_state(worker, ticket) {
         state.clearance = clearance;
     }
     if clearance == Clearance::Given { Ok(()) } else { Err(Error::WouldBlock) }

@@ -9,19 +9,16 @@ mod pipeline;
 mod service;
 mod sketch;
 
-use core::marker::PhantomPinned;
-
 use self::clearance::Clearance;
 use super::operations::Kind;
 use super::transfers::{self, Path, Transfer, backend_for, order, planner, with_cursor};
 use super::{Bytes, Part, Protocol};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{Private, SharedBytes};
-use crate::blocks::erased::InlineBox;
 use crate::blocks::layout::{Bookmark, Normalised, Runs};
 use crate::counter::Counter;
 use crate::engine::frame::Tag;
-use crate::engine::operations::{self, Lent, Record, Slots, Ticket, with_loan};
+use crate::engine::operations::{self, Lent, Record, Slots, Ticket, View, Views};
 use crate::engine::setup::Setup;
 use crate::engine::wire::Place;
 use crate::error::{Error, Limit, Result};
@@ -35,7 +32,7 @@ use crate::transport::ring::Geometry;
 pub static HOOKS: Protocol = Protocol {
     bytes: Some(bytes),
     share: Some(|client, carver| {
-        client.slots.shapes = Slots::carve(client.descriptors?, carver)?;
+        client.slots.shapes = Plans::carve(client.descriptors?, carver)?;
         client.slots.shape_offsets = Slots::carve(client.descriptors?, carver)?;
         Some(())
     }),
@@ -46,7 +43,7 @@ pub static HOOKS: Protocol = Protocol {
 static SHAPE: Kind = Kind { resume, close: Some(close) };
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
-    Bytes { client: Slots::<State>::room_for(setup) + Slots::<u64>::room_for(setup), ..Bytes::NONE }
+    Bytes { client: Plans::room_for(setup) + Slots::<u64>::room_for(setup), ..Bytes::NONE }
 }
 
 /// The most bytes in the payload of a peer completion.
@@ -228,11 +225,8 @@ impl PeerCompletion {
 }
 
 /// The state of a non-contiguous transfer that has a record, beside its cursor.
+#[derive(Default)]
 pub struct State {
-    /// Its lists last only as long as the layouts do.
-    plan: Plan<'static>,
-    /// They are dropped when the record closes.
-    pub layouts: InlineBox<38>,
     completion: Option<PeerCompletion>,
     /// Bytes of the stream that are on their way.
     issued: u64,
@@ -243,32 +237,16 @@ pub struct State {
     /// The child that has yet to be issued whole.
     child: Option<Ticket>,
     clearance: Clearance,
-    /// The plan may point into the layouts, so a `&mut State` must not claim to be unique.
-    _pinned: PhantomPinned,
 }
 
 impl State {
     pub fn new(completion: Option<PeerCompletion>) -> Self {
-        let plan = Plan::new(Span::default(), Runs::contiguous(0, 0), Runs::contiguous(0, 0));
-        let (layouts, child, clearance, _pinned, [remote_mark, local_mark, landing_mark]) =
-            Default::default();
-        Self {
-            plan,
-            layouts,
-            completion,
-            issued: 0,
-            remote_mark,
-            local_mark,
-            landing_mark,
-            child,
-            clearance,
-            _pinned,
-        }
+        Self { completion, ..Self::default() }
     }
 
     /// Puts a part of the stream in its places in the buffer of a get.
-    fn unpack(&mut self, at: u64, data: &[u8], into: &mut [u8]) -> bool {
-        let Normalised { local, total, .. } = &self.plan.normal;
+    fn unpack(&mut self, plan: &Plan<'_>, at: u64, data: &[u8], into: &mut [u8]) -> bool {
+        let Normalised { local, total, .. } = &plan.normal;
         at.checked_add(data.len() as u64).is_some_and(|end| end <= *total)
             && local.exchange(
                 &mut self.landing_mark,
@@ -279,35 +257,41 @@ impl State {
     }
 }
 
-pub fn with_state<'w>(
-    worker: &'w mut Worker<'_>,
-    ticket: Ticket,
-) -> Option<(&'w mut Record, &'w mut State)> {
-    worker.engine.records.with_state(worker.client.slots.shapes, ticket)
+/// For each descriptor: a transfer's state, its user's layouts, and the plan that borrows from them.
+pub type Plans<'s> = Views<'s, AnyPlan, State>;
+
+pub struct AnyPlan;
+
+impl View for AnyPlan {
+    type At<'v> = Plan<'v>;
+
+    fn shorten<'a, 'v: 'a>(plan: &'a Plan<'v>) -> &'a Plan<'a> {
+        plan
+    }
 }
 
-/// Starts a transfer of the loan of a record that has a [`State`].
-pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, plan: Plan<'static>) {
-    let Some((_, state)) = with_state(worker, ticket) else { return };
-    state.plan = plan;
-    if let Some(cursor) = planner::prepare(
-        worker,
-        ticket,
-        Transfer::plain(plan.bounding_extent),
-        !plan.is_get,
-        &SHAPE,
-    ) {
+fn with_state<'w>(
+    worker: &'w mut Worker<'_>,
+    ticket: Ticket,
+) -> Option<(&'w mut Record, &'w mut State, &'w Plan<'w>)> {
+    worker.client.slots.shapes.get(&mut worker.engine.records, ticket)
+}
+
+/// Starts a transfer of the loan of a record that has its plan.
+pub fn launch(worker: &mut Worker<'_>, ticket: Ticket) {
+    let Some((_, _, plan)) = with_state(worker, ticket) else { return };
+    let (transfer, is_put) = (Transfer::plain(plan.bounding_extent), !plan.is_get);
+    let (counter, rank) = (plan.counter(), plan.rank());
+    if let Some(cursor) = planner::prepare(worker, ticket, transfer, is_put, &SHAPE) {
         cursor.land = pipeline::land;
     }
-    worker.count(plan.counter());
-    operations::launch(worker, ticket, plan.rank());
+    worker.count(counter);
+    operations::launch(worker, ticket, rank);
 }
 
 fn close(worker: &mut Worker<'_>, ticket: Ticket) {
     planner::close(worker, ticket);
-    if let Some((_, state)) = with_state(worker, ticket) {
-        state.layouts.clear();
-    }
+    worker.client.slots.shapes.clear(&mut worker.engine.records, ticket);
 }
 
 fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
@@ -316,11 +300,12 @@ fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     }
     loop {
         pieces::issue_child(worker, ticket, peer)?;
-        let Some((record, state)) = with_state(worker, ticket).filter(|it| !it.0.has_failed())
+        let Some((record, state, plan)) =
+            with_state(worker, ticket).filter(|it| !it.0.has_failed())
         else {
             return Ok(());
         };
-        let (rest, plan) = (state.issued..state.plan.normal.total, &state.plan);
+        let rest = state.issued..plan.normal.total;
         if rest.is_empty() {
             if !plan.is_get && (plan.is_by_messages() || record.in_flight() == 0) {
                 worker.records.release(ticket);
@@ -331,7 +316,7 @@ fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
             true => pipeline::send(worker, ticket, peer, rest)?,
             false => pieces::open_child(worker, ticket, peer, rest)?,
         };
-        if let Some((_, state)) = with_state(worker, ticket) {
+        if let Some((_, state, _)) = with_state(worker, ticket) {
             state.issued += len;
         }
     }
@@ -339,12 +324,15 @@ fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
 
 /// Waits for fences. A copy is then over at once.
 fn begin(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
-    let Some((_, &mut State { plan, .. })) = with_state(worker, ticket) else { return Ok(()) };
+    let Some((_, _, plan)) = with_state(worker, ticket) else { return Ok(()) };
     let path = if plan.is_by_messages() { Path::Messages } else { Path::Copy };
     planner::take_path(worker, ticket, peer, path)?;
-    let is_done = with_loan(worker, ticket, |worker, mut buffer| plan.copy(worker, &mut buffer))?;
-    if let Some((_, state)) = with_state(worker, ticket) {
-        state.plan.normal.separate();
+    let plans = &worker.client.slots.shapes;
+    let copied =
+        plans.with_loan(worker, ticket, |worker, mut buffer, plan| plan.copy(worker, &mut buffer));
+    let is_done = copied.unwrap_or(Ok(false))?;
+    plans.update(&mut worker.records, ticket, |plan| plan.normal.separate());
+    if let Some((_, state, plan)) = with_state(worker, ticket) {
         state.issued = if is_done { plan.normal.total } else { 0 };
     }
     Ok(())
@@ -352,11 +340,11 @@ fn begin(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
 
 fn complete_at_peer(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let engine = &mut worker.engine;
-    match engine.records.with_state(worker.client.slots.shapes, ticket) {
-        Some((record, State { completion: Some(_), .. })) if record.in_flight() != 0 => {
+    match worker.client.slots.shapes.get(&mut engine.records, ticket) {
+        Some((record, State { completion: Some(_), .. }, _)) if record.in_flight() != 0 => {
             Err(Error::WouldBlock)
         }
-        Some((_, State { completion: Some(PeerCompletion { tag, len, payload }), .. })) => {
+        Some((_, State { completion: Some(PeerCompletion { tag, len, payload }), .. }, _)) => {
             engine.wire.send(peer, Place::Reply, *tag, &[&payload[..*len]])
         }
         _ => Ok(()),

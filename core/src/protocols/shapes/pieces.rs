@@ -25,8 +25,8 @@ pub(super) fn open_child(
 ) -> Result<u64> {
     let (limits, slots) = (&worker.shared.setup.limits, &worker.client.slots);
     let most_children = if worker.is_pool_crowded() { 1 } else { MOST_CHILDREN };
-    let (record, state) = with_state(worker, parent).ok_or(Error::OutOfBounds)?;
-    let (plan, children) = (&state.plan, record.in_flight());
+    let (record, state, plan) = with_state(worker, parent).ok_or(Error::OutOfBounds)?;
+    let children = record.in_flight();
     if children >= most_children {
         return Err(Error::WouldBlock);
     }
@@ -53,8 +53,8 @@ pub(super) fn open_child(
     records.set_peer(child, peer);
     let lent = if is_bounced {
         records.attach(slots.shape_offsets, child, rest.start);
-        records.bounce((child, len as usize), slots.shapes, |buffer, state, bounce| {
-            let local = &state.plan.normal.local;
+        records.bounce((child, len as usize), &slots.shapes, |buffer, state, plan, bounce| {
+            let local = &plan.normal.local;
             is_get || local.pack(&mut state.local_mark, rest.start, buffer.as_slice(), bounce)
         })
     } else {
@@ -68,14 +68,14 @@ pub(super) fn open_child(
 
 /// Issues what is left of the newest child, if anything is.
 pub(super) fn issue_child(worker: &mut Worker<'_>, parent: Ticket, peer: usize) -> Result<()> {
-    let Some(child) = with_state(worker, parent).and_then(|(_, state)| state.child) else {
+    let Some(child) = with_state(worker, parent).and_then(|(_, state, _)| state.child) else {
         return Ok(());
     };
     match planner::resume(worker, child, peer) {
         Err(Error::WouldBlock) => return Err(Error::WouldBlock),
         result => worker.issued(child, result),
     }
-    if let Some((_, state)) = with_state(worker, parent) {
+    if let Some((_, state, _)) = with_state(worker, parent) {
         state.child = None;
     }
     Ok(())
@@ -90,9 +90,9 @@ fn scatter(worker: &mut Worker<'_>, child: Ticket) {
         && !record.has_failed()
     {
         let len = record.len();
-        records.bounce((child, len), slots.shapes, |buffer, state, bounce| {
+        records.bounce((child, len), &slots.shapes, |buffer, state, plan, bounce| {
             let Lent::Sink(into) = buffer else { return false };
-            state.unpack(at, bounce, into)
+            state.unpack(plan, at, bounce, into)
         });
     }
 }

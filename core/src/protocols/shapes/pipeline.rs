@@ -28,9 +28,9 @@ pub(super) fn send(
     if rest.end - rest.start >= medium as u64 {
         worker.wire.reserve(peer, Place::Retry, longest)?;
     }
-    let (engine, slots) = (&mut worker.engine, worker.client.slots.shapes);
-    let (record, state) = engine.records.with_state(slots, ticket).ok_or(Error::OutOfBounds)?;
-    let (plan, front) = (&state.plan, size_of::<Chunk>() + size_of::<Header>());
+    let (engine, slots) = (&mut worker.engine, &worker.client.slots.shapes);
+    let (record, state, plan) = slots.get(&mut engine.records, ticket).ok_or(Error::OutOfBounds)?;
+    let front = size_of::<Chunk>() + size_of::<Header>();
     let (remote, rest) =
         (&plan.normal.remote, rest.start..rest.end.min(rest.start + medium as u64));
     let form = match (plan.algorithm, remote) {
@@ -116,7 +116,7 @@ fn fit(
 
 /// Puts the data of a get's answer in its places.
 pub(super) fn land(worker: &mut Worker<'_>, chunk: &Chunk, data: &[u8]) -> Option<()> {
-    let (record, state) = with_state(worker, chunk.ticket)?;
+    let (record, state, plan) = with_state(worker, chunk.ticket)?;
     let Lent::Sink(into) = record.lent() else { return None };
-    state.unpack(chunk.offset, data, into).then_some(())
+    state.unpack(plan, chunk.offset, data, into).then_some(())
 }
