@@ -15,6 +15,29 @@
 #define SP_FIRMWARE
 #endif
 
+// Define this in each file that uses an `sp_agent`, for a smaller and quicker one. It has no cache
+// maintenance, and does not watch its host's heartbeat.
+#ifdef SP_COHERENT_AGENT
+#define sp_agent_accept_all_kinds sp_coherent_agent_accept_all_kinds
+#define sp_agent_beat sp_coherent_agent_beat
+#define sp_agent_fail sp_coherent_agent_fail
+#define sp_agent_get sp_coherent_agent_get
+#define sp_agent_last_error sp_coherent_agent_last_error
+#define sp_agent_local sp_coherent_agent_local
+#define sp_agent_offer sp_coherent_agent_offer
+#define sp_agent_open sp_coherent_agent_open
+#define sp_agent_put sp_coherent_agent_put
+#define sp_agent_receive sp_coherent_agent_receive
+#define sp_agent_refuse sp_coherent_agent_refuse
+#define sp_agent_remote sp_coherent_agent_remote
+#define sp_agent_reply sp_coherent_agent_reply
+#define sp_agent_send sp_coherent_agent_send
+#define sp_agent_send_stream sp_coherent_agent_send_stream
+#define sp_agent_try_receive sp_coherent_agent_try_receive
+#define sp_agent_try_send sp_coherent_agent_try_send
+#define sp_agent_wait sp_coherent_agent_wait
+#endif
+
 // Sizes as constant expressions. The arguments are as in `sp_limits`, with each default spelled out:
 // one context and team, 8 handlers and slots, a medium of 256, and otherwise zero.
 

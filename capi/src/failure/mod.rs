@@ -26,6 +26,8 @@ pub(crate) enum Failure {
     BadArray(&'static str),
     Invalid(&'static str),
     Busy,
+    /// It has no text of its own, so that the smallest firmware links none.
+    CoherentAgent,
     NotPinned,
     #[cfg(target_os = "linux")]
     Described(sp_status, String),
@@ -36,7 +38,7 @@ impl Failure {
         match self {
             Self::Operation(error) => status_of(*error),
             Self::Null(_) => SP_NULL,
-            Self::BadArray(_) | Self::Invalid(_) => SP_INVALID,
+            Self::BadArray(_) | Self::Invalid(_) | Self::CoherentAgent => SP_INVALID,
             Self::Busy => SP_BUSY,
             Self::NotPinned => SP_NOT_PINNED,
             #[cfg(target_os = "linux")]
@@ -58,6 +60,8 @@ impl fmt::Display for Failure {
             Self::Busy => formatter.write_str(
                 "the context is inside another call: a handler has to use its token instead",
             ),
+            Self::CoherentAgent => formatter
+                .write_str("SP_COHERENT_AGENT rules out `clean`, `invalidate` and `heartbeat_ms`"),
             Self::NotPinned => formatter.write_str("the range is not pinned"),
             #[cfg(target_os = "linux")]
             Self::Described(_, text) => formatter.write_str(text),

@@ -35,6 +35,10 @@ static void reenter(void *calls, uint64_t nanoseconds) {
     OK(sp_agent_beat(&agent));
 }
 
+#ifdef SP_COHERENT_AGENT
+static void clean(void *user, const void *start, size_t len) { (void)user, (void)start, (void)len; }
+#endif
+
 // No host is there yet.
 static void check_misuse(sp_agent_setup good) {
     sp_event event;
@@ -46,6 +50,10 @@ static void check_misuse(sp_agent_setup good) {
     CHECK(agent_error_has("`setup` is null"));
     FAILS(SP_INVALID, sp_agent_beat(&agent));
 
+#ifdef SP_COHERENT_AGENT
+    FAILS(SP_INVALID, sp_agent_open(&agent, &(sp_agent_setup){.hooks.clean = clean}));
+    CHECK(agent_error_has("rules out `clean`"));
+#endif
     sp_agent_setup bad[] = {good, good, good, good, good};
     bad[0].len--, bad[1].medium = 300, bad[2].heartbeat_ms = 1, bad[3].frame = NULL, bad[4].frame_words--;
     const sp_status statuses[] = {SP_OVER_LIMIT, SP_INVALID, SP_INVALID, SP_NULL};

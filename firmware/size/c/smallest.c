@@ -1,4 +1,5 @@
 // The smallest agent: it echoes messages, through resets of either side.
+#define SP_COHERENT_AGENT // no cache maintenance and no clock
 #include <standpipe.h>
 
 #include "board.h"

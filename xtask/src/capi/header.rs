@@ -21,6 +21,12 @@ pub fn write(sh: &Shell) -> Result<()> {
 pub fn check(sh: &Shell) -> Result<()> {
     let is_fresh = sh.read_file(path())? == generate()?;
     ensure!(is_fresh, "standpipe.h is stale: run `cargo xtask capi --write-header`");
+    let text = sh.read_file(path())?;
+    let declarations = text.lines().filter(|line| line.starts_with(['s', 'v']));
+    for call in declarations.filter_map(|line| line.split_once(" sp_agent_")?.1.split_once('(')) {
+        let is_renamed = text.contains(&format!(" sp_coherent_agent_{}\n", call.0));
+        ensure!(is_renamed, "cbindgen.toml does not rename sp_agent_{}", call.0);
+    }
     Ok(())
 }
 

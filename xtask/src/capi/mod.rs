@@ -73,9 +73,11 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     let prefix = folder.path();
     install::for_linux(sh, prefix)?;
     let (checks, from_cpp) = (prefix.join("checks"), prefix.join("from_cpp"));
-    let files = sources(sh, "capi/tests/linux")?;
+    let files = &sources(sh, "capi/tests/linux")?;
     build(sh, cmd!(sh, "cc -std=c11 -O2 -pedantic -pthread {files...}"), prefix, &checks)?;
     build(sh, cmd!(sh, "c++ -std=c++11 -pedantic capi/tests/from_cpp.cpp"), prefix, &from_cpp)?;
+    let coherent = prefix.join("coherent");
+    build(sh, cmd!(sh, "cc -std=c11 -pthread -DSP_COHERENT_AGENT {files...}"), prefix, &coherent)?;
     let ring = build_manual_program(sh, prefix)?;
     cmd!(sh, "cargo build --quiet -p standpipe --bin standpipe").run()?;
 
@@ -84,6 +86,7 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks}").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} window {prefix}/window").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} agent {prefix}/agent").run()?;
+    cmd!(sh, "timeout {SECONDS_PER_RUN} {coherent} agent {prefix}/coherent-agent").run()?;
     let launch = |program: &Path| {
         cmd!(
             sh,

@@ -12,6 +12,7 @@ use crate::status::sp_status;
 /// happen inside the agent's receives, so the program can use the buffer between its calls. Call it
 /// before the first receive. Later, it ends the connection, and the host sees a restart.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("offer"))]
 pub unsafe extern "C" fn sp_agent_offer(
     agent: *mut sp_agent,
     buffer: *mut c_void,
@@ -28,6 +29,7 @@ pub unsafe extern "C" fn sp_agent_offer(
 
 /// Gives a pointer to that buffer, for the host. It is good until the next `SP_EVENT_DISCONNECTED`.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("remote"))]
 pub unsafe extern "C" fn sp_agent_remote(
     agent: *mut sp_agent,
     remote: Option<&mut MaybeUninit<sp_remote>>,
@@ -43,6 +45,7 @@ pub unsafe extern "C" fn sp_agent_remote(
 
 /// Gives the address of the part of that buffer that a pointer names, such as an event's `landed`.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("local"))]
 pub unsafe extern "C" fn sp_agent_local(
     agent: *mut sp_agent,
     remote: sp_remote,
@@ -61,6 +64,7 @@ pub unsafe extern "C" fn sp_agent_local(
 /// Writes to the host's segment or exposed memory, and waits until the data is there. It gives
 /// `SP_WOULD_BLOCK` if a reply to a message is in the way: receive that, and put again.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("put"))]
 pub unsafe extern "C" fn sp_agent_put(
     agent: *mut sp_agent,
     to: sp_remote,
@@ -77,6 +81,7 @@ pub unsafe extern "C" fn sp_agent_put(
 
 /// Reads from there, as `sp_agent_put` writes.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("get"))]
 pub unsafe extern "C" fn sp_agent_get(
     agent: *mut sp_agent,
     from: sp_remote,

@@ -6,6 +6,7 @@ use crate::status::sp_status;
 
 /// Answers the request that was received last, once, with an `SP_PLAIN` message. It never waits.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("reply"))]
 pub unsafe extern "C" fn sp_agent_reply(
     agent: *mut sp_agent,
     message: Option<&sp_message>,
@@ -21,6 +22,7 @@ pub unsafe extern "C" fn sp_agent_reply(
 
 /// Answers the request that was received last, which had this number, with `SP_NO_HANDLER`.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("refuse"))]
 pub unsafe extern "C" fn sp_agent_refuse(agent: *mut sp_agent, number: u16) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
@@ -34,6 +36,7 @@ pub unsafe extern "C" fn sp_agent_refuse(agent: *mut sp_agent, number: u16) -> s
 /// Sends an `SP_PLAIN` request, and waits for room. It gives `SP_WOULD_BLOCK` if a reply has to be
 /// received first, and `SP_PEER_LOST` without a host.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("send"))]
 pub unsafe extern "C" fn sp_agent_send(
     agent: *mut sp_agent,
     message: Option<&sp_message>,
@@ -49,6 +52,7 @@ pub unsafe extern "C" fn sp_agent_send(
 
 /// As `sp_agent_send`, but gives `SP_WOULD_BLOCK` instead of waiting.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("try_send"))]
 pub unsafe extern "C" fn sp_agent_try_send(
     agent: *mut sp_agent,
     message: Option<&sp_message>,
@@ -64,6 +68,7 @@ pub unsafe extern "C" fn sp_agent_try_send(
 
 /// Sends an `SP_STREAM` request of any size, each piece as `sp_agent_send` does.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("send_stream"))]
 pub unsafe extern "C" fn sp_agent_send_stream(
     agent: *mut sp_agent,
     message: Option<&sp_message>,

@@ -1,46 +1,17 @@
-//! An agent's events.
+//! An agent's receives.
 
 use core::mem::MaybeUninit;
 
 use standpipe_core::port::{AGENT, Agent, Event, Incoming};
 use standpipe_core::{Error, Long, Message, Stream};
 
-use super::{Owned, sp_agent, sp_agent_hooks, with_agent};
+use super::{Hooks, Owned, sp_agent, with_agent};
+use crate::agent::event::*;
 use crate::arguments::given;
 use crate::context::SP_FOREVER;
 use crate::failure::Outcome;
-use crate::memory::sp_remote;
 use crate::messages::sp_message;
 use crate::status::{SP_OK, sp_status};
-
-pub type sp_event_kind = u32;
-/// An `SP_PLAIN` request or reply.
-pub const SP_EVENT_MESSAGE: sp_event_kind = 0;
-/// After `sp_agent_accept_all_kinds`: a piece of an `SP_STREAM` request.
-pub const SP_EVENT_PIECE: sp_event_kind = 1;
-/// Likewise: an `SP_LONG` message, whose payload has landed in the buffer of `sp_agent_offer`.
-pub const SP_EVENT_LONG: sp_event_kind = 2;
-/// The host's put has updated a signal in that buffer.
-pub const SP_EVENT_SIGNAL: sp_event_kind = 3;
-/// A host is there. Sends work until `SP_EVENT_DISCONNECTED`.
-pub const SP_EVENT_CONNECTED: sp_event_kind = 4;
-/// The host is gone, and the agent waits for the next. `sp_agent_last_error` has the cause.
-pub const SP_EVENT_DISCONNECTED: sp_event_kind = 5;
-
-/// Something that has happened to an agent. Only the fields of its kind are set.
-#[repr(C)]
-pub struct sp_event {
-    pub kind: sp_event_kind,
-    /// For the first three kinds. The payload is aligned to 8 bytes, and lasts until the next receive.
-    pub message: MaybeUninit<sp_message>,
-    /// Likewise: the message can be answered.
-    pub is_request: MaybeUninit<bool>,
-    /// For a piece: where it starts in its stream, and the stream's length.
-    pub offset: MaybeUninit<u64>,
-    pub total: MaybeUninit<u64>,
-    /// For a long message. See `sp_agent_local`.
-    pub landed: MaybeUninit<sp_remote>,
-}
 
 /// Describes a message that is not `SP_PLAIN`, and gives its payload.
 pub(super) type Unpack = for<'f> fn(&Incoming<'f>, &mut sp_event) -> Option<&'f [u8]>;
@@ -48,6 +19,7 @@ pub(super) type Unpack = for<'f> fn(&Incoming<'f>, &mut sp_event) -> Option<&'f 
 /// Waits for the next event. An error can be the host's refusal of an earlier request, after which
 /// the connection goes on.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("receive"))]
 pub unsafe extern "C" fn sp_agent_receive(
     agent: *mut sp_agent,
     event: Option<&mut MaybeUninit<sp_event>>,
@@ -59,6 +31,7 @@ pub unsafe extern "C" fn sp_agent_receive(
 /// As `sp_agent_receive`, but gives `SP_WOULD_BLOCK` instead of waiting. From then on the host rings
 /// for whatever comes next, so the program can sleep in a way of its own, or in `sp_agent_wait`.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("try_receive"))]
 pub unsafe extern "C" fn sp_agent_try_receive(
     agent: *mut sp_agent,
     event: Option<&mut MaybeUninit<sp_event>>,
@@ -75,10 +48,7 @@ pub unsafe extern "C" fn sp_agent_try_receive(
 unsafe fn receive(
     agent: *mut sp_agent,
     event: Option<&mut MaybeUninit<sp_event>>,
-    next: impl for<'f> Fn(
-        &mut Agent<'static, sp_agent_hooks>,
-        &'f mut [u64],
-    ) -> Result<Event<'f>, Error>,
+    next: impl for<'f> Fn(&mut Agent<'static, Hooks>, &'f mut [u64]) -> Result<Event<'f>, Error>,
 ) -> sp_status {
     let mut is_disconnected = false;
     let body = |Owned { agent, frame, unpack }: &mut Owned| -> Outcome {
@@ -128,6 +98,7 @@ unsafe fn receive(
 /// Has receives report `SP_STREAM` and `SP_LONG` messages too. Without it their sender gets
 /// `SP_NO_HANDLER`, and the code for them is not linked.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("accept_all_kinds"))]
 pub unsafe extern "C" fn sp_agent_accept_all_kinds(agent: *mut sp_agent) -> sp_status {
     // SAFETY: by the C contract.
     unsafe {
@@ -153,6 +124,7 @@ fn unpack<'f>(incoming: &Incoming<'f>, event: &mut sp_event) -> Option<&'f [u8]>
 /// After `SP_WOULD_BLOCK` from `sp_agent_try_receive`: calls the hook `sleep` for at most this long,
 /// and no longer than the heartbeats allow.
 #[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("wait"))]
 pub unsafe extern "C" fn sp_agent_wait(agent: *mut sp_agent, nanoseconds: u64) -> sp_status {
     let limit = (nanoseconds != SP_FOREVER).then_some(nanoseconds);
     // SAFETY: by the C contract.
