@@ -11,10 +11,13 @@ pub(crate) fn given<T>(argument: Option<T>, name: &'static str) -> Outcome<T> {
 
 /// An empty array can be null.
 pub(crate) fn array<T>(start: *const T, count: usize, name: &'static str) -> Outcome<NonNull<[T]>> {
-    array_inline(start, count, name)
+    let array = array_inline(start, count, name)?;
+    let end = array.addr().checked_add(count * size_of::<T>());
+    end.map(|_| array).ok_or(Failure::BadArray(name))
 }
 
-/// For an agent's few calls, where the checks are smaller than a call with an `Outcome`.
+/// For an agent's few calls, where the checks are smaller than a call with an `Outcome`. It leaves
+/// out the test for the end of the address space, which no array of the C contract passes.
 #[inline(always)]
 pub(crate) fn array_inline<T>(
     start: *const T,
@@ -23,8 +26,7 @@ pub(crate) fn array_inline<T>(
 ) -> Outcome<NonNull<[T]>> {
     let start = if count == 0 { Some(NonNull::dangling()) } else { NonNull::new(start.cast_mut()) };
     let start = given(start, name)?;
-    let bytes = count.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-    if !start.is_aligned() || bytes.and_then(|bytes| start.addr().checked_add(bytes)).is_none() {
+    if !start.is_aligned() || count > isize::MAX as usize / size_of::<T>() {
         return Err(Failure::BadArray(name));
     }
     Ok(NonNull::slice_from_raw_parts(start, count))

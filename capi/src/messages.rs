@@ -60,8 +60,10 @@ pub(crate) unsafe fn parts_inline<T: Payload + ?Sized>(
     message: Option<&sp_message>,
 ) -> Outcome<Parts<'_, T>> {
     let &sp_message { number, payload, len, args, arg_count } = given(message, "message")?;
-    let (args, payload) =
-        (array_inline(args, arg_count, "args")?, array_inline(payload.cast(), len, "payload")?);
+    let (args, payload) = (
+        array_inline(args, arg_count, "message->args")?,
+        array_inline(payload.cast(), len, "payload")?,
+    );
     // SAFETY: both are aligned and not null, and the caller promises the rest.
     Ok(unsafe { (Message::new(number).with(args.as_ref()), payload.as_ref()) })
 }

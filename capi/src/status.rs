@@ -59,9 +59,11 @@ pub extern "C" fn sp_status_text(status: sp_status) -> *const c_char {
     text.as_ptr()
 }
 
-pub(crate) fn status_of(error: Error) -> sp_status {
+/// It gives a byte, so that the table which the compiler makes of it is of bytes.
+#[inline(never)]
+pub(crate) fn status_of(error: Error) -> u8 {
     use Error::*;
-    match error {
+    let status = match error {
         WouldBlock | StillReachable => SP_WOULD_BLOCK,
         TimedOut => SP_TIMED_OUT,
         OverLimit { .. } => SP_OVER_LIMIT,
@@ -86,5 +88,6 @@ pub(crate) fn status_of(error: Error) -> sp_status {
         PinRefused { .. } | PeerRefused { .. } => SP_PIN_REFUSED,
         CardFailed { .. } | WindowCorrupt | WindowDamaged | WindowSilent => SP_LINK_FAILED,
         _ => SP_INVALID,
-    }
+    };
+    status as u8
 }

@@ -36,7 +36,7 @@ pub(crate) enum Failure {
 impl Failure {
     pub(crate) fn status(&self) -> sp_status {
         match self {
-            Self::Operation(error) => status_of(*error),
+            Self::Operation(error) => status_of(*error).into(),
             Self::Null(_) => SP_NULL,
             Self::BadArray(_) | Self::Invalid(_) | Self::CoherentAgent => SP_INVALID,
             Self::Busy => SP_BUSY,
