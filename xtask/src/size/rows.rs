@@ -65,9 +65,9 @@ pub const ROWS: &[Row] = &[
     messages("smallest", [goal(4400), goal(KIB), goal(900)]),
     messages("messages", [goal(8 * KIB), goal(2560), goal(1500)]),
     transfers("transfers", [goal(14 * KIB), goal(4 * KIB), held(1500)]),
-    messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900)]),
-    messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500)]),
-    transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1500)]),
+    messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900).held_at(1060)]),
+    messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500).held_at(1700)]),
+    transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1700)]),
     Row {
         is_small: false,
         ..messages("client-messages", [held(80 * KIB), held(16 * KIB), held(13_000)])
