@@ -151,7 +151,8 @@ impl Collective {
     }
 }
 
-/// Checks each kind of collective on a team, with data that rides in its wave and data that may not.
+/// Checks each kind of collective on a team, with data that travels in its round and data that may
+/// not.
 pub fn exercise(cx: &mut Cx<'_>, team: TeamId) -> Result<(), Error> {
     let root = cx.team(team)?.ranks() - 1;
     Kind::ALL.into_iter().try_for_each(|kind| {
@@ -166,9 +167,10 @@ pub fn members(cx: &mut Cx<'_>, team: TeamId) -> Result<Vec<usize>, Error> {
     (0..team.ranks()).map(|rank| team.to_job(rank)).collect()
 }
 
-/// The most bytes in a ballot, and the bytes of a work area, as the runtime divides its scratch.
+/// The most bytes in a round message, and the bytes of a work area, as the runtime divides its
+/// scratch.
 pub fn thresholds(limits: &Limits, ranks: usize) -> [usize; 2] {
     let edges = (2 * ranks.next_power_of_two().ilog2() as usize).min(ranks - 1);
-    let ballot = (limits.scratch / 2 / (2 * edges + 1)).clamp(16, limits.medium.min(8 << 10));
-    [ballot, (limits.scratch / 2).max(limits.medium).max(16 * ranks)]
+    let round_data = (limits.scratch / 2 / (2 * edges + 1)).clamp(16, limits.medium.min(8 << 10));
+    [round_data, (limits.scratch / 2).max(limits.medium).max(16 * ranks)]
 }

@@ -34,7 +34,7 @@ pub fn run(scene: &Scene, seat: Seat<'_>) -> Result<()> {
     let limits = scene.plan.limits;
     let mut setup = Setup::new(seat.rank, scene.ranks, limits);
     (setup.timeout, setup.shares_atomics) = (scene.plan.timeout, false);
-    // Collectives sprint only where there is a core to spare.
+    // Collectives take their fast path only where there is a core to spare.
     setup.crowded = scene.carrier == Carrier::Link || !scene.program.is_collective();
     let mut frame = vec![0; limits.geometry()?.max_frame() / 8];
     let mut link = StageLink { seat, outgoing: frame.clone(), turn: 0 };

@@ -139,7 +139,7 @@ fn crowd(cx: &mut standpipe::Context<'_, Heard>) -> Result<()> {
     Ok(cx.free(cells)?)
 }
 
-/// With data that rides in a wave, and with data that follows it.
+/// With data that travels in a round, and with data that follows it.
 fn collectives(mut team: Team<'_, '_>) -> Result<()> {
     for each in [1, 40] {
         let mut data = vec![1_u32; each * team.ranks()];

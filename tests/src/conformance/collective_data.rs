@@ -17,9 +17,9 @@ pub fn each_matches_a_loop_from_every_root_around_the_ballots_limit(
     mut party: Party<'_>,
 ) -> Result<()> {
     party.lead(|cx| {
-        let (ranks, [ballot, _]) = (cx.ranks(), thresholds(cx.client().limits(), cx.ranks()));
+        let (ranks, [round_data, _]) = (cx.ranks(), thresholds(cx.client().limits(), cx.ranks()));
         for kind in Kind::ALL {
-            let most = if kind.has_blocks() { ballot / ranks } else { ballot };
+            let most = if kind.has_blocks() { round_data / ranks } else { round_data };
             for root in 0..if kind.has_root() { ranks } else { 1 } {
                 for len in [0, 1, most, most + 1] {
                     let collective = Collective { root, ..Collective::new(WORLD, kind, len) };
@@ -106,11 +106,11 @@ fn assert_same_bits(cx: &mut Cx<'_>, operator: impl Operator<f64>, own: &[f64]) 
 pub fn floats_have_the_same_bits_on_every_rank(mut party: Party<'_>) -> Result<()> {
     let mut rng = party.rng.fork();
     party.lead(|cx| {
-        let [ballot, _] = thresholds(cx.client().limits(), cx.ranks());
+        let [round_data, _] = thresholds(cx.client().limits(), cx.ranks());
         // Which NaN or which zero comes out depends on the order of the operands.
         let nan = f64::from_bits(f64::NAN.to_bits() + 1 + cx.rank() as u64);
         let zero = if cx.rank().is_multiple_of(2) { 0.0 } else { -0.0 };
-        for len in [2, ballot / 8, ballot / 8 + 5] {
+        for len in [2, round_data / 8, round_data / 8 + 5] {
             let own = Vec::from_iter((0..len).map(|at| match at % 4 {
                 0 => nan,
                 1 => zero,
@@ -128,15 +128,15 @@ pub fn floats_have_the_same_bits_on_every_rank(mut party: Party<'_>) -> Result<(
 
 pub fn ranks_that_disagree_all_get_an_error_and_go_on(mut party: Party<'_>) -> Result<()> {
     party.lead(|cx| {
-        let [ballot, _] = thresholds(cx.client().limits(), cx.ranks());
+        let [round_data, _] = thresholds(cx.client().limits(), cx.ranks());
         let ranks = cx.ranks();
-        for (odd, len) in [(0, 1), (ranks - 1, ballot + 1)].into_iter().filter(|_| ranks > 1) {
+        for (odd, len) in [(0, 1), (ranks - 1, round_data + 1)].into_iter().filter(|_| ranks > 1) {
             let is_odd = cx.rank() == odd;
             for (at, kind) in Kind::ALL.into_iter().enumerate() {
                 let usual = Collective::new(WORLD, kind, len);
                 let mut others = vec![
                     Collective { kind: Kind::ALL[(at + 1) % Kind::ALL.len()], ..usual },
-                    Collective { len: ballot + 1 - len, ..usual },
+                    Collective { len: round_data + 1 - len, ..usual },
                 ];
                 others.extend(kind.has_root().then_some(Collective { root: 1, ..usual }));
                 for other in others {

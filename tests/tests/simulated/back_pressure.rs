@@ -89,7 +89,7 @@ fn a_poll_keeps_its_budget_and_an_endless_sender_starves_nobody() {
                     party.cx.send(0, NOTE, &[])?;
                 }
             }
-            // Votes would take turns from the senders that are being watched.
+            // Collectives' messages would take turns from the senders that are being watched.
             if party.me.rank > 1 {
                 sim.stall_until("enough", 1);
             }

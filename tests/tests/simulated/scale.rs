@@ -72,9 +72,9 @@ fn each_collective_takes_steps_that_grow_as_the_logarithm_of_the_ranks() {
             let (steps, log) = (count_steps(ranks, hosts), ranks.next_power_of_two().ilog2());
             println!("{ranks:5} {hosts:5}  {steps:?}");
             // A host's tree is walked up and down, and so are the ranks past a power of two.
-            let wave = log + if hosts == 1 { 1 } else { 5 };
-            // Blocks follow the wave, and are asked for before they are sent.
-            let bounds = [wave, wave, wave, wave, 3 * wave, 3 * wave];
+            let round = log + if hosts == 1 { 1 } else { 5 };
+            // Blocks follow the round, and are asked for before they are sent.
+            let bounds = [round, round, round, round, 3 * round, 3 * round];
             assert!(
                 iter::zip(steps, bounds).all(|(steps, most)| (log - 1..=most).contains(&steps))
             );

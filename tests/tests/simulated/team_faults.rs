@@ -12,12 +12,12 @@ use standpipe_tests::party::{Cx, Party};
 use standpipe_tests::sim::{Pairs, Plan, Sim, seeds, simulate};
 use standpipe_tests::teamwork::{Collective, Kind, Matrix, exercise};
 
-/// Each kind, in its wave and in its bulk, on the world and on a subteam.
+/// Each kind, in its round and in its bulk, on the world and on a subteam.
 const CASES: u64 = 4 * Kind::ALL.len() as u64;
 const TIMEOUT: Duration = Duration::from_millis(2);
 /// In nanoseconds: about what a split of these teams takes on rings.
 const LONGEST_SPLIT: u64 = 60_000;
-/// More than a wave of these teams brings to one member, and fewer than any bulk does.
+/// More than a round of these teams brings to one member, and fewer than any bulk does.
 const FRAMES_PAST_THE_WAVE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,7 +114,7 @@ impl Scene {
         }
         let cx = &mut party.cx;
         if !(self.fault == Fault::Restart && self.is_on_world) {
-            // A member can have cast its vote in the first before it gave up.
+            // A member can have sent its message in the first before it gave up.
             self.assert_allowed(rank, cx.team(team)?.barrier());
             assert_eq!(cx.team(team)?.barrier(), Err(self.loss()), "{self:?}");
         }

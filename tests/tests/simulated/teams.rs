@@ -21,14 +21,14 @@ fn collectives_match_a_loop_for_every_count_of_ranks_and_hosts() {
         simulate(Plan { hosts, ..Plan::new(seed, ranks, 1) }, move |mut party, _| {
             let (colour, key) = (party.rng.u32(0..4) / 3, party.rng.i32(-9..9));
             let part = party.cx.world().split(Some(colour), key)?.context("it has a colour")?;
-            let [ballot, work] = thresholds(party.cx.client().limits(), ranks);
+            let [round_data, work] = thresholds(party.cx.client().limits(), ranks);
             let mut agreed = Rng::with_seed(seed);
             for kind in Kind::ALL {
                 let team = if agreed.bool() { WORLD } else { part };
                 let size = party.cx.team(team)?.ranks();
                 let most = match kind.has_blocks() {
-                    true => [2, ballot / size + 2, 600][agreed.usize(..3)],
-                    false => [2 * ballot, 3 * work][agreed.usize(..2)],
+                    true => [2, round_data / size + 2, 600][agreed.usize(..3)],
+                    false => [2 * round_data, 3 * work][agreed.usize(..2)],
                 };
                 let (root, bytes) =
                     (agreed.u32(..) as usize % size, agreed.u32(..) as usize % most);

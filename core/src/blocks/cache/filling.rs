@@ -186,7 +186,7 @@ impl Holder<'_> {
     fn with_neighbours(&self, wanted: Pages) -> Pages {
         let Firehose { table, budget, .. } = self.firehose;
         [wanted.end, wanted.first.saturating_sub(1)].into_iter().fold(wanted, |merged, page| {
-            let count_with = |seen: &Snapshot| merged.hull(seen.pages).count();
+            let count_with = |seen: &Snapshot| merged.union(seen.pages).count();
             let fits = |seen: &Snapshot| count_with(seen) <= budget.region_bytes / budget.page;
             let largest = table.around(wanted.page(page)).filter(fits).max_by_key(count_with);
             // Only a hold shows that the pages are one entry's, and not partly its successor's.
@@ -194,7 +194,7 @@ impl Holder<'_> {
                 return merged;
             };
             Table::release(self.finder.row, seen.slot);
-            merged.hull(seen.pages)
+            merged.union(seen.pages)
         })
     }
 

@@ -332,7 +332,7 @@ impl Pin<'_> {
     pub fn region(&self) -> Region {
         let table = &self.firehose.table;
         let pages = table.chains.slots(self.holds).map(|slot| table.pages(slot));
-        self.firehose.region_of(pages.reduce(Pages::hull).unwrap_or_default())
+        self.firehose.region_of(pages.reduce(Pages::union).unwrap_or_default())
     }
 
     #[inline]

@@ -29,7 +29,7 @@ impl Pages {
         Self { first: page, end: page + 1, ..self }
     }
 
-    pub fn hull(self, other: Self) -> Self {
+    pub fn union(self, other: Self) -> Self {
         Self { first: self.first.min(other.first), end: self.end.max(other.end), ..self }
     }
 }

@@ -98,7 +98,7 @@ pub const SIGNAL: u8 = 2;
 pub const ANSWER: u8 = 3;
 /// The request's [`Chunk`]. The tag's count is a [`Refusal`].
 pub const REFUSAL: u8 = 4;
-/// A [`Chunk`] that names the hull, a packed layout, and the data.
+/// A [`Chunk`] that names the bounding extent, a packed layout, and the data.
 pub const SHAPED_PUT: u8 = 5;
 /// The same without data, which its answer carries.
 pub const SHAPED_GET: u8 = 6;
