@@ -10,6 +10,7 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 use super::context::Context;
 use super::driver::Driver;
 use super::message::Endpoint;
+use crate::blocks::compact::div_rem;
 use crate::blocks::sync::{AtomicU32, RELAXED, full_fence};
 use crate::engine::wait::{self, BUDGET};
 use crate::transport::platform::Platform;
@@ -319,6 +320,8 @@ impl<'s, S: 'static> Context<'s, S> {
         if let Some(watchers) = worker.memory.watchers(worker.rank()).filter(|_| watches_memory) {
             watchers.watch_for_good();
         }
-        wait::arm(worker, |worker| worker.poll(&mut state, BUDGET)).map(Duration::from_nanos)
+        let nanoseconds = wait::arm(worker, |worker| worker.poll(&mut state, BUDGET))?;
+        let (seconds, rest) = div_rem(nanoseconds, 1_000_000_000);
+        Some(Duration::new(seconds, rest as u32))
     }
 }

@@ -338,7 +338,7 @@ impl<'s> Driver<'_, 's> {
                 let call = Collective { buffer: DataPlace::Loan, ticket: Some(ticket), ..*call };
                 driver.start_on_team(slot, &call)
             });
-        if outcome == Err(Error::TimedOut) {
+        if matches!(outcome, Err(Error::TimedOut)) {
             self.break_team(slot)?;
         }
         outcome
@@ -379,7 +379,7 @@ impl<'s> Driver<'_, 's> {
         slot: usize,
         is_ready: fn(&teams::Team<'s>) -> bool,
     ) -> Result<()> {
-        let mut waiter = Waiter::default();
+        let mut waiter = Waiter::new();
         while !is_ready(self.teams()?.0.at(slot)) {
             if let Err(timeout) = self.advance(&mut waiter, Awaited::Team(slot)) {
                 self.break_team(slot)?;

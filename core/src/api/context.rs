@@ -170,7 +170,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// Runs handlers until they have made `done` true of the state.
     #[inline]
     pub fn wait_until(&mut self, mut done: impl FnMut(&mut S) -> bool) -> Result<()> {
-        let mut waiter = Waiter::default();
+        let mut waiter = Waiter::new();
         while !done(&mut self.state) {
             self.worker.take_error()?;
             self.driver()

@@ -82,7 +82,7 @@ impl<'s> Driver<'_, 's> {
         awaited: Awaited,
         mut ready: impl FnMut(&mut Worker<'s>) -> Option<Result<T>>,
     ) -> Result<T> {
-        let mut waiter = Waiter::default();
+        let mut waiter = Waiter::new();
         loop {
             if let Some(result) = ready(self.worker) {
                 return result;

@@ -111,7 +111,7 @@ fn finish_among_survivors(driver: &mut Driver<'_, '_>, mut error: Error) -> Resu
     let is_any_lost = || ranks.clone().any(|rank| platform.presence(rank).life == Life::Lost);
     // A rank that has heard may skip a collective which the lost one had entered. Only a round that
     // fails of the loss keeps others from waiting for this rank in the next.
-    while error == Error::CollectiveMismatch && is_any_lost() {
+    while matches!(error, Error::CollectiveMismatch) && is_any_lost() {
         match driver.agree(WORLD, Signature::new(CollectiveKind::Finish, [0; 2])) {
             Ok(()) => return Ok(()),
             Err(next) => error = next,

@@ -159,7 +159,7 @@ impl<'s, S: 'static> Context<'s, S> {
     ) -> Result<W> {
         // An atomic by card wakes nobody.
         let naps = atomics::has_card(&self.worker);
-        self.watch(word, if naps { Waiter::napping() } else { Waiter::default() }, done)
+        self.watch(word, if naps { Waiter::napping() } else { Waiter::new() }, done)
     }
 
     /// As [`Context::wait_signal`], for a value that plain puts change. Plain puts wake nobody, so

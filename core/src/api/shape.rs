@@ -3,6 +3,7 @@
 use core::ops::{Range, RangeFull};
 
 use super::message::{Data, Message};
+use crate::blocks::compact::checked_mul;
 use crate::blocks::layout::{
     Dimension, List, MAX_DIMENSIONS, Pieces, Runs, Statistics, StridedDescriptor,
 };
@@ -51,7 +52,7 @@ impl<L: Layout + ?Sized> Layout for &L {
 /// Converts elements to bytes. A result that saturates is refused later, if it is used at all.
 #[inline]
 fn bytes(elements: usize, unit: u64) -> u64 {
-    (elements as u64).saturating_mul(unit)
+    checked_mul(elements as u64, unit).unwrap_or(u64::MAX)
 }
 
 /// A list of ranges, such as a slice, a `Vec` or an `Arc`. Empty ones are passed over.

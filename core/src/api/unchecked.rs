@@ -17,6 +17,7 @@ use crate::error::{Error, Limit, Result};
 use crate::protocols::memory::Local;
 use crate::protocols::{ClientState, card};
 use crate::transport::platform::{Card, CardPort, Platform, System};
+use crate::transport::ring::Geometry;
 
 impl<'s> Client<'s> {
     /// Makes a client on a platform of your own. On Linux, `standpipe::init` does this.
@@ -31,7 +32,25 @@ impl<'s> Client<'s> {
         storage: &'s mut [MaybeUninit<u8>],
         platform: &'s dyn Platform,
     ) -> Result<Self> {
-        let geometry = setup.check()?;
+        // SAFETY: by the caller's promise.
+        let mut client =
+            unsafe { Self::over_links(setup, setup.check()?, &suite, storage, platform) }?;
+        client.state.use_rings();
+        Ok(client)
+    }
+
+    /// As [`Client::new`], for a checked set-up, on a platform whose every route is a link.
+    ///
+    /// # Safety
+    /// As for [`Client::new`], and the geometry is the set-up's.
+    #[inline]
+    pub(crate) unsafe fn over_links(
+        setup: &'s Setup,
+        geometry: Geometry,
+        suite: &Suite,
+        storage: &'s mut [MaybeUninit<u8>],
+        platform: &'s dyn Platform,
+    ) -> Result<Self> {
         let needed = suite.linked_bytes(setup, geometry);
         let too_small =
             Error::OverLimit { limit: Limit::Storage, asked: needed, most: storage.len() };
@@ -105,7 +124,7 @@ impl<'s, S: 'static> Context<'s, S> {
         let memory = if rank == self.rank() {
             worker.memory.open_own(worker, at.span, access)?
         } else {
-            Local::Segment(
+            Local::segment(
                 worker.memory.resolve(worker, at.span)?.ok_or(Error::NotMapped { rank })?,
             )
         };

@@ -1,6 +1,7 @@
 //! Building blocks that know nothing of peers or protocols.
 
 pub mod cache;
+pub mod compact;
 pub mod copy;
 pub mod dispatch;
 pub mod erased;

@@ -81,9 +81,9 @@ impl RegistrationEntry {
         // Acquires from `open`.
         let state = self.state.load(ACQUIRE);
         (state & OPEN != 0 && state >> SERIAL_SHIFT == serial).then(|| {
-            let [a, b, c, d] = self.words.each_ref().map(|word| u64::from(word.load(RELAXED)));
+            let word = |at: usize| u64::from(self.words[at].load(RELAXED));
             let access = if state & WRITABLE != 0 { Access::Write } else { Access::Read };
-            Extent::exposed(a | b << 32, c | d << 32, access)
+            Extent::exposed(word(0) | word(1) << 32, word(2) | word(3) << 32, access)
         })
     }
 }
@@ -94,8 +94,11 @@ impl RegistrationEntry {
 pub struct HazardPointer(AtomicU32);
 
 /// Keeps an exposure's memory in place until this value is dropped.
+pub struct Protection<'s>(&'s HazardPointer);
+
+/// An exposure that is protected.
 pub struct Protected<'s> {
-    hazard: &'s HazardPointer,
+    pub protection: Protection<'s>,
     pub extent: Extent,
 }
 
@@ -114,17 +117,8 @@ impl HazardPointer {
         self.0.store(name, RELEASE);
         // Its partner is the fence in `RegistrationEntry::close`.
         full_fence();
-        let protected = entry.read(serial).map(|extent| Protected { hazard: self, extent });
-        if protected.is_none() {
-            self.clear();
-        }
-        protected
-    }
-
-    #[inline]
-    fn clear(&self) {
-        // Releases the protected accesses to the acquire in `protects`.
-        self.0.store(NOTHING, RELEASE);
+        let protection = Protection(self);
+        Some(Protected { extent: entry.read(serial)?, protection })
     }
 
     pub fn protects(&self, name: u32) -> bool {
@@ -132,10 +126,11 @@ impl HazardPointer {
     }
 }
 
-impl Drop for Protected<'_> {
+impl Drop for Protection<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.hazard.clear();
+        // Releases the protected accesses to the acquire in `HazardPointer::protects`.
+        self.0.0.store(NOTHING, RELEASE);
     }
 }
 

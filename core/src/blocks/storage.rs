@@ -24,21 +24,22 @@ impl<'s> Carver<'s> {
         Some(taken)
     }
 
-    fn aligned(&mut self, len: usize, alignment: usize) -> Option<NonNull<u8>> {
+    fn aligned(&mut self, count: usize, size: usize, alignment: usize) -> Option<NonNull<u8>> {
+        let len = count.checked_mul(size)?;
         let padding = self.0.as_ptr().addr().wrapping_neg() & (alignment - 1);
         Some(NonNull::from(self.bytes(padding.checked_add(len)?)?.get_mut(padding..)?).cast())
     }
 
     /// Takes room for `count` values without touching it.
     pub fn uninit<T>(&mut self, count: usize) -> Option<&'s mut [MaybeUninit<T>]> {
-        let start = self.aligned(count.checked_mul(size_of::<T>())?, align_of::<T>())?;
+        let start = self.aligned(count, size_of::<T>(), align_of::<T>())?;
         // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough.
         Some(unsafe { slice::from_raw_parts_mut(start.cast().as_ptr(), count) })
     }
 
     /// Moves a value into the block.
     pub fn place<T>(&mut self, value: T) -> Option<&'s mut T> {
-        let start = self.aligned(size_of::<T>(), align_of::<T>())?;
+        let start = self.aligned(1, size_of::<T>(), align_of::<T>())?;
         // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough.
         Some(unsafe { start.cast::<MaybeUninit<T>>().as_mut() }.write(value))
     }
@@ -46,7 +47,7 @@ impl<'s> Carver<'s> {
     /// Takes `count` default values.
     #[inline]
     pub fn table<T: Default>(&mut self, count: usize) -> Option<&'s mut [T]> {
-        let start = self.aligned(count.checked_mul(size_of::<T>())?, align_of::<T>())?.cast::<T>();
+        let start = self.aligned(count, size_of::<T>(), align_of::<T>())?.cast::<T>();
         let start = start.as_ptr();
         // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough
         // for `count` values, each of which is written before the slice is made.
@@ -69,9 +70,10 @@ impl<'s> Untouched<'s> {
         len.next_multiple_of(8) + 7
     }
 
-    /// At least `len` bytes, aligned to 8.
-    pub fn carve(carver: &mut Carver<'s>, len: usize) -> Option<Self> {
-        Some(Self { words: carver.uninit(len.div_ceil(8))?, zeroed: 0 })
+    /// Gives it at least `len` bytes, aligned to 8.
+    pub fn carve(&mut self, carver: &mut Carver<'s>, len: usize) -> Option<()> {
+        *self = Self { words: carver.uninit(len.div_ceil(8))?, zeroed: 0 };
+        Some(())
     }
 
     /// The first `len` bytes, which it has.

@@ -31,7 +31,8 @@ use crate::transport::platform::CardPort;
 pub struct Engine<'s> {
     pub shared: &'s Shared<'s>,
     pub context: usize,
-    /// The job's size, kept here for the fast paths.
+    /// The rank and the job's size, kept here for the fast paths.
+    rank: usize,
     pub ranks: usize,
     pub ledger: &'s Ledger,
     pub wire: Wire<'s>,
@@ -74,6 +75,7 @@ impl<'s> Engine<'s> {
         let mut engine = Self {
             shared,
             context,
+            rank: setup.rank,
             ranks: setup.ranks,
             ledger,
             wire: Wire::new(shared, endpoint, ledger, carver.table(setup.endpoints())?),
@@ -96,7 +98,7 @@ impl<'s> Engine<'s> {
 
     #[inline]
     pub fn rank(&self) -> usize {
-        self.shared.setup.rank
+        self.rank
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::receive::{from_link, from_ring};
 use super::unwinding::leave_on_panic;
 use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::AnyState;
-use crate::blocks::sync::full_fence;
+
 use crate::transport::Lane;
 use crate::transport::bell::Reasons;
 use crate::transport::rings::Sweep;
@@ -23,6 +23,12 @@ const LOOKS_PER_SWEEP: usize = 1 << 17;
 /// An engine with the protocols above it. `state` is the user's, for the handlers.
 pub trait Stack<'s>: DerefMut<Target = Engine<'s>> + Sized {
     fn receive(&mut self, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome;
+
+    /// Runs at most `budget` frames from rings, and says how many.
+    #[inline(always)]
+    fn poll_rings(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
+        poll_rings(self, state, budget)
+    }
 
     /// Runs a peer's requests for as long as they repeat the last one. It says how many, and whether
     /// a handler has put one off, which ends the peer's turn.
@@ -85,15 +91,9 @@ impl Engine<'_> {
     }
 
     pub(super) fn sweep(&mut self, which: Sweep) {
-        let (platform, sender) = (self.shared.platform, self.wire.sender);
-        let barrier = || {
-            // Partners the fence in `WatchFlags::must_call`.
-            full_fence();
-            if platform.has_system_barrier() {
-                platform.system_barrier();
-            }
-        };
-        self.wire.rings.sweep(which, barrier, |peer| sender.call(peer));
+        if let Some(rings) = self.shared.rings {
+            (rings.sweep)(&mut self.wire, which);
+        }
     }
 }
 
@@ -116,7 +116,7 @@ pub fn poll<'s>(stack: &mut impl Stack<'s>, state: &mut AnyState<'_>, budget: us
             if stack.wire.link.is_some() {
                 left -= poll_link(stack, state, budget);
             }
-            left -= poll_rings(stack, state, left);
+            left -= stack.poll_rings(state, left);
             if let Some(link) = stack.wire.link() {
                 link.flush();
             }
@@ -136,9 +136,8 @@ fn run_pending_work<'s>(
     if bell.is_rung() {
         let reasons = bell.answer();
         stack.must_review |= reasons.contains(Reasons::PRESENCE);
-        if reasons.contains(Reasons::CALLERS) {
-            let wire = &mut stack.wire;
-            bell.take_callers(wire.rings.entries().len(), |peer| wire.watch(peer));
+        if let Some(rings) = stack.shared.rings.filter(|_| reasons.contains(Reasons::CALLERS)) {
+            (rings.answer)(&mut stack.wire, bell);
         }
     }
     if stack.must_review {
@@ -163,7 +162,11 @@ fn poll_link<'s, S: Stack<'s>>(stack: &mut S, state: &mut AnyState<'_>, budget: 
 
 /// Lanes take turns, and the one that used up the last budget goes last.
 #[inline(always)]
-fn poll_rings<'s, S: Stack<'s>>(stack: &mut S, state: &mut AnyState<'_>, budget: usize) -> usize {
+pub fn poll_rings<'s, S: Stack<'s>>(
+    stack: &mut S,
+    state: &mut AnyState<'_>,
+    budget: usize,
+) -> usize {
     let (lanes, mut left) = (2 * stack.wire.rings.watched(), budget);
     for _ in 0..lanes {
         if left == 0 {

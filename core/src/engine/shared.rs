@@ -6,6 +6,7 @@ use crossbeam_utils::CachePadded;
 
 use super::ledger::{Ledger, Stage};
 use super::setup::Setup;
+use super::wire::{RING_HOOKS, RingHooks};
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::transport::bell::Reasons;
@@ -15,6 +16,8 @@ use crate::transport::presence::{Life, Presence};
 pub struct Shared<'s> {
     pub system: System<'s>,
     pub epoch: u32,
+    /// `None` on a platform whose every route is a link.
+    pub(super) rings: Option<&'static RingHooks>,
     pub ledgers: &'s [CachePadded<Ledger>],
     /// Each context's storage.
     contexts: Shares<'s>,
@@ -53,11 +56,17 @@ impl<'s> Shared<'s> {
         Some(Self {
             system,
             epoch: platform.presence(setup.rank).epoch,
+            rings: None,
             ledgers: carver.table(setup.limits.contexts)?,
             contexts: Shares::carve(carver, setup.limits.contexts, context_bytes)?,
             submitted: carver.place(AtomicU32::default())?,
             life: AtomicU32::default(),
         })
+    }
+
+    /// Lets the platform route peers over rings.
+    pub fn use_rings(&mut self) {
+        self.rings = Some(&RING_HOOKS);
     }
 
     /// The right to open a context, with its storage, unless that has been given before.

@@ -101,9 +101,15 @@ pub struct Waiter<'s> {
 }
 
 impl Waiter<'_> {
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// For a condition that a plain put can make true.
     pub fn napping() -> Self {
-        let mut waiter = Self::default();
+        let mut waiter = Self::new();
         waiter.naps = true;
         waiter
     }
@@ -180,11 +186,12 @@ pub fn arm<'s, S: DerefMut<Target = Engine<'s>>>(
     }
     let nap = (is_deaf || stack.needs_polling || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
     let most = nap.or_else(|| stack.wire.link()?.longest_sleep());
-    shortest([most, stack.time_to_deadline(), stack.report_stalled_handles(), None])
+    shorter(shorter(most, stack.time_to_deadline()), stack.report_stalled_handles())
 }
 
-fn shortest(limits: [Option<u64>; 4]) -> Option<u64> {
-    limits.into_iter().flatten().min()
+#[inline(never)]
+fn shorter(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
 }
 
 impl<'s> Engine<'s> {
@@ -231,8 +238,8 @@ impl<'s> Engine<'s> {
             waiter.cancel_sleep();
         } else if let Some(bell) = waiter.announced {
             self.count(Counter::Sleeps);
-            let most =
-                shortest([self.nap(waiter), time_left, until_stall, self.time_to_deadline()]);
+            let most = shorter(shorter(self.nap(waiter), time_left), until_stall);
+            let most = shorter(most, self.time_to_deadline());
             if let Some(link) = self.wire.link().filter(|link| link.can_sleep()) {
                 link.sleep(bell, most);
                 platform.patrol();

@@ -8,15 +8,18 @@ use crate::blocks::FAST_PATHS;
 use crate::blocks::gather::{gather, gather_by, total_len};
 use crate::blocks::storage::room_for;
 use crate::blocks::streaming::Stores;
+use crate::blocks::sync::full_fence;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::protocol_set::Protocols;
 use crate::transport::Lane;
+use crate::transport::bell::Bell;
+
 use crate::transport::channel::{Channel, WatchFlags};
 use crate::transport::link::{Envelope, Link};
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Vacancy;
-use crate::transport::rings::{Entry, Rings};
+use crate::transport::rings::{Entry, Rings, Sweep};
 
 /// What a context knows of one endpoint.
 #[derive(Default)]
@@ -285,12 +288,13 @@ impl<'s> Wire<'s> {
     }
 
     /// Looks up a peer's route, once in each of its epochs.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn route(&mut self, peer: usize) {
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && !entry.peer.routed
+            && let Some(rings) = self.sender.shared.rings
         {
-            connect(&self.sender, peer, entry);
+            (rings.connect)(&self.sender, peer, entry);
         }
     }
 
@@ -299,6 +303,33 @@ impl<'s> Wire<'s> {
         self.route(peer);
         self.rings.watch(peer);
     }
+}
+
+/// The slow steps of rings. They are a table, so that a program whose platform has only links does
+/// not link them.
+pub struct RingHooks {
+    connect: fn(&Sender<'_>, usize, &mut Entry<Peer>),
+    /// Watches the peers that have called.
+    pub(super) answer: fn(&mut Wire<'_>, Bell<'_>),
+    pub(super) sweep: fn(&mut Wire<'_>, Sweep),
+}
+
+pub static RING_HOOKS: RingHooks = RingHooks {
+    connect,
+    answer: |wire, bell| bell.take_callers(wire.rings.entries().len(), |peer| wire.watch(peer)),
+    sweep,
+};
+
+fn sweep(wire: &mut Wire<'_>, which: Sweep) {
+    let (platform, sender) = (wire.sender.shared.platform, wire.sender);
+    let barrier = || {
+        // Partners the fence in `WatchFlags::must_call`.
+        full_fence();
+        if platform.has_system_barrier() {
+            platform.system_barrier();
+        }
+    };
+    wire.rings.sweep(which, barrier, |peer| sender.call(peer));
 }
 
 enum Carrier<'a> {

@@ -3,8 +3,10 @@
 use super::{Bytes, ClientState, OperationSlots, Table, unopened};
 use crate::blocks::storage::{Carver, Shares};
 use crate::engine::Engine;
+use crate::engine::progress;
 use crate::engine::setup::Setup;
 use crate::engine::shared::Shared;
+
 use crate::protocols::messages::Handlers;
 use crate::transport::platform::System;
 use crate::transport::presence::Life;
@@ -43,10 +45,17 @@ impl<'s> ClientState<'s> {
             hosts: None,
             backlog: None,
             slots: OperationSlots::default(),
+            poll_rings: None,
             first_context: Shares::carve(carver, 1, bytes.first_context)?,
         };
         table.each().filter_map(|it| it.share).try_for_each(|share| share(&mut client, carver))?;
         Some(client)
+    }
+
+    /// Lets the platform route peers over rings.
+    pub fn use_rings(&mut self) {
+        self.shared.use_rings();
+        self.poll_rings = Some(|worker, state, budget| progress::poll_rings(worker, state, budget));
     }
 
     /// Leaves the job, and lets go of what users have handed over. No context is open.
@@ -55,6 +64,7 @@ impl<'s> ClientState<'s> {
         if let Some(network) = self.shared.platform.network() {
             network.stop();
         }
-        self.table.each().rev().filter_map(|it| it.discard).for_each(|discard| discard(self));
+        let table = self.table;
+        table.each().rev().filter_map(|it| it.discard).for_each(|discard| discard(self));
     }
 }

@@ -56,6 +56,8 @@ pub struct ClientState<'s> {
     pub hosts: Option<&'s teams::Hosts<'s>>,
     pub backlog: Option<&'s dyn deferred::Backlog>,
     pub slots: OperationSlots<'s>,
+    /// `None` on a platform whose every route is a link.
+    poll_rings: Option<table::Poll>,
     /// The storage that only context 0 needs.
     first_context: Shares<'s>,
 }

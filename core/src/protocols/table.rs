@@ -64,6 +64,7 @@ pub struct Opening<'s> {
 
 type Share = for<'s> fn(&mut ClientState<'s>, &mut Carver<'s>) -> Option<()>;
 type Open = for<'s> fn(&mut Worker<'s>, &mut Opening<'s>) -> Option<()>;
+pub type Poll = fn(&mut Worker<'_>, &mut AnyState<'_>, usize) -> usize;
 type Receive = fn(&mut Worker<'_>, &mut AnyState<'_>, &Frame<'_>) -> Outcome;
 
 /// A protocol's hooks, of which it has only those that it needs.
@@ -76,7 +77,7 @@ pub struct Protocol {
     pub open: Option<Open>,
     pub receive: Option<Receive>,
     /// Does pending work within a budget, and says how many things got done.
-    pub poll: Option<fn(&mut Worker<'_>, &mut AnyState<'_>, usize) -> usize>,
+    pub poll: Option<Poll>,
     /// Takes buffers back from a lost peer's route, or with `None` from all, before the link hears.
     pub cancel: Option<fn(&mut Worker<'_>, Option<usize>)>,
     /// A peer is gone or has restarted, and the link has heard.
@@ -164,7 +165,20 @@ impl Table {
         })
     }
 
-    pub fn each(&self) -> impl DoubleEndedIterator<Item = &'static Protocol> + use<> {
-        self.0.into_iter().flatten()
+    pub fn each(&self) -> impl DoubleEndedIterator<Item = &'static Protocol> {
+        self.0.iter().filter_map(|&it| it)
+    }
+
+    /// Calls `run` with each of a context's protocols.
+    #[inline]
+    pub fn visit<'s>(
+        worker: &mut Worker<'s>,
+        mut run: impl FnMut(&mut Worker<'s>, &Protocol) -> Option<()>,
+    ) {
+        for at in 0..PARTS {
+            if let Some(protocol) = worker.table.0[at] {
+                run(worker, protocol);
+            }
+        }
     }
 }

@@ -3,8 +3,10 @@
 use core::ops::{Deref, DerefMut};
 
 use super::{
-    ClientState, Opening, Part, Worker, atomics, firehose, memory, messages, teams, transfers,
+    ClientState, Opening, Part, Table, Worker, atomics, firehose, memory, messages, teams,
+    transfers,
 };
+use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::Carver;
 use crate::counter::{COUNTERS, Counter};
@@ -18,7 +20,7 @@ use crate::transport::Lane;
 use crate::transport::presence::Life;
 
 impl<'s> Worker<'s> {
-    #[inline]
+    #[inline(never)]
     pub fn open(
         client: &'s ClientState<'s>,
         (claim, mut storage): (Claim, Carver<'s>),
@@ -65,7 +67,7 @@ impl<'s> Worker<'s> {
     }
 
     fn cancel_protocols(&mut self, peer: Option<usize>) {
-        self.table.each().filter_map(|it| it.cancel).for_each(|cancel| cancel(self, peer));
+        Table::visit(self, |worker, it| it.cancel.map(|cancel| cancel(worker, peer)));
     }
 }
 
@@ -92,13 +94,23 @@ impl<'s> Stack<'s> for Worker<'s> {
         receive.map_or(Outcome::Corrupt, |receive| receive(self, state, frame))
     }
 
+    #[inline(always)]
+    fn poll_rings(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
+        if FAST_PATHS {
+            return progress::poll_rings(self, state, budget);
+        }
+        self.client.poll_rings.map_or(0, |poll| poll(self, state, budget))
+    }
+
     #[inline]
     fn repeat(&mut self, state: &mut AnyState<'_>, peer: usize, budget: usize) -> (usize, bool) {
         messages::repeat(self, state, peer, budget)
     }
 
     fn poll_protocols(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        self.table.each().filter_map(|it| it.poll).map(|poll| poll(self, state, budget)).sum()
+        let mut done = 0;
+        Table::visit(self, |worker, it| it.poll.map(|poll| done += poll(worker, state, budget)));
+        done
     }
 
     fn cancel_towards(&mut self, peer: usize) {
@@ -106,7 +118,7 @@ impl<'s> Stack<'s> for Worker<'s> {
     }
 
     fn peer_lost(&mut self, peer: usize) {
-        self.table.each().filter_map(|it| it.peer_lost).for_each(|lost| lost(self, peer));
+        Table::visit(self, |worker, it| it.peer_lost.map(|lost| lost(worker, peer)));
     }
 }
 
@@ -118,7 +130,7 @@ impl Drop for Worker<'_> {
         if let Some(link) = self.wire.link() {
             link.close(life);
         }
-        self.table.each().filter_map(|it| it.close).for_each(|close| close(self));
+        Table::visit(self, |worker, it| it.close.map(|close| close(worker)));
         let counters: [u64; COUNTERS] =
             core::array::from_fn(|at| self.ledger.get(Counter::ALL[at]));
         self.shared.platform.report(self.context, &counters);

@@ -168,8 +168,9 @@ impl<'s> Window<'s> {
     fn client_after_meeting(&'s self) -> Result<Client<'s>> {
         let (storage, setup) = (self.client_storage.claim(0).ok_or(ONE_CLIENT)?, self.side().setup);
         self.links.profile_of(self.side().peer().epoch);
+        let geometry = self.side().handshake.layout.geometry();
         // SAFETY: the segments follow this set-up, and the claim rules out a second client.
-        unsafe { Client::new(&setup.setup, setup.suite, storage.0, self) }
+        unsafe { Client::over_links(&setup.setup, geometry, &setup.suite, storage.0, self) }
     }
 
     /// Says that the other side has rung, and wakes this side's contexts. An interrupt can call it.

@@ -3,13 +3,13 @@
 use core::ops::Range;
 
 use super::accounts::{Payer, exhausted};
-use super::budget::{Amount, Budget, Mode};
+use super::budget::{Amount, Budget};
 use super::chain::Holds;
 use super::firehose::Firehose;
 use super::holder::Holder;
 use super::pinnable::Space;
 use super::pinner::Key;
-use super::table::{Pages, Snapshot, Table};
+use super::table::{Pages, Table};
 use crate::blocks::sync::{ACQUIRE, RELAXED, full_fence};
 use crate::error::{Error, Limit, Result};
 
@@ -152,19 +152,26 @@ impl Firehose<'_> {
     }
 }
 
-impl Holder<'_> {
-    /// Pins what is missing of `wanted`, and holds all of it.
-    pub(super) fn fill(&mut self, wanted: Pages, payer: Payer) -> Result<Holds> {
-        if self.firehose.budget.mode == Mode::Pages && !Space(wanted.space).is_once() {
-            return self.fill_pages(wanted, payer);
-        }
-        // Only the wanted pages are sure to be there, and to fit.
-        let slot = self
-            .fill_merged(wanted, payer)
-            .map_or_else(|| self.fill_region(self.firehose.open(wanted, payer)?), Ok);
-        slot.map(if Space(wanted.space).is_once() { Holds::uncached } else { Holds::one })
-    }
+/// Pins what is missing of some pages, and holds all of them.
+pub(super) type Fill = fn(&mut Holder<'_>, Pages, Payer) -> Result<Holds>;
 
+pub(super) fn by_regions(holder: &mut Holder<'_>, wanted: Pages, payer: Payer) -> Result<Holds> {
+    // Only the wanted pages are sure to be there, and to fit.
+    let slot = match holder.fill_merged(wanted, payer) {
+        Some(slot) => slot,
+        None => holder.fill_region(holder.firehose.open(wanted, payer)?)?,
+    };
+    Ok(if Space(wanted.space).is_once() { Holds::uncached(slot) } else { Holds::one(slot) })
+}
+
+pub(super) fn by_pages(holder: &mut Holder<'_>, wanted: Pages, payer: Payer) -> Result<Holds> {
+    if Space(wanted.space).is_once() {
+        return by_regions(holder, wanted, payer);
+    }
+    holder.fill_pages(wanted, payer)
+}
+
+impl Holder<'_> {
     /// Pins `wanted` together with its neighbours, if it has any and all goes well.
     fn fill_merged(&mut self, wanted: Pages, payer: Payer) -> Option<usize> {
         let firehose = self.firehose;
@@ -185,17 +192,22 @@ impl Holder<'_> {
     /// Absorbs the following region, then the preceding one, if each fits whole.
     fn with_neighbours(&self, wanted: Pages) -> Pages {
         let Firehose { table, budget, .. } = self.firehose;
-        [wanted.end, wanted.first.saturating_sub(1)].into_iter().fold(wanted, |merged, page| {
-            let count_with = |seen: &Snapshot| merged.union(seen.pages).count();
-            let fits = |seen: &Snapshot| count_with(seen) <= budget.region_bytes / budget.page;
-            let largest = table.around(wanted.page(page)).filter(fits).max_by_key(count_with);
+        let mut merged = wanted;
+        for &page in &[wanted.end, wanted.first.saturating_sub(1)] {
+            let (mut largest, mut most) = (None, 0);
+            for seen in table.around(wanted.page(page)) {
+                let count = merged.union(seen.pages).count();
+                if (most..=budget.region_bytes / budget.page).contains(&count) {
+                    (largest, most) = (Some(seen), count);
+                }
+            }
             // Only a hold shows that the pages are one entry's, and not partly its successor's.
-            let Some(seen) = largest.filter(|&seen| table.hold(self.finder.row, seen)) else {
-                return merged;
-            };
-            Table::release(self.finder.row, seen.slot);
-            merged.union(seen.pages)
-        })
+            if let Some(seen) = largest.filter(|&seen| table.hold(self.finder.row, seen)) {
+                Table::release(self.finder.row, seen.slot);
+                merged = merged.union(seen.pages);
+            }
+        }
+        merged
     }
 
     fn fill_region(&mut self, slot: usize) -> Result<usize> {

@@ -10,6 +10,7 @@ use super::accounts::Accounts;
 use super::budget::{Amount, Budget, Mode};
 use super::buffer_registry::BufferRegistry;
 use super::clock::Clock;
+use super::filling;
 use super::pinnable::{Access, Pinnable, Space};
 use super::pinner::{Pinner, Region};
 use super::table::{Pages, Table, TableSize};
@@ -29,6 +30,8 @@ const MAX_HOLDERS: usize = 1 << 10;
 pub struct Firehose<'s> {
     pub(super) table: Table<'s>,
     pub(super) budget: Budget,
+    /// The miss of the budget's mode. With a constant budget, page mode's is linked only if it is used.
+    pub(super) fill: filling::Fill,
     pub(super) pinner: &'s dyn Pinner,
     pub(super) clock: Clock<'s>,
     /// The table's first slots are for prepinned regions, which are not in the index.
@@ -85,6 +88,10 @@ impl<'s> Firehose<'s> {
         if budget.check().is_err() || holders > MAX_HOLDERS {
             return 0;
         }
+        Self::room_for(budget, holders)
+    }
+
+    pub(crate) const fn room_for(budget: &Budget, holders: usize) -> usize {
         let table_size = Self::table_size(budget, holders);
         Table::room_for(table_size)
             + Clock::room_for(table_size.slots, 1)
@@ -104,25 +111,33 @@ impl<'s> Firehose<'s> {
     ) -> Result<Self> {
         budget.check()?;
         Limit::Holders.admit(holders, MAX_HOLDERS)?;
-        Limit::Storage.admit(Self::storage_bytes(&budget, holders), storage.len())?;
-        let (too_small, table_size) =
-            (Limit::Storage.exhausted(storage.len()), Self::table_size(&budget, holders));
-        let carver = &mut Carver(storage);
-        let mut carve = || {
-            Some(Self {
-                table: Table::new(table_size, carver)?,
-                budget,
-                pinner,
-                clock: Clock::new(table_size.slots, 1, carver)?,
-                prepinned_slots: Pool::carve(budget.prepinned.regions, carver)?,
-                cached_slots: Pool::carve(table_size.slots - budget.prepinned.regions, carver)?,
-                grants: carver.table(table_size.slots)?,
-                holders: Pool::carve(holders, carver)?,
-                buffer_registry: BufferRegistry::new(budget.buffers, carver)?,
-                miss_state: CachePadded::default(),
-            })
-        };
-        carve().ok_or(too_small)
+        Limit::Storage.admit(Self::room_for(&budget, holders), storage.len())?;
+        let too_small = Limit::Storage.exhausted(storage.len());
+        Self::carve(budget, holders, pinner, &mut Carver(storage)).ok_or(too_small)
+    }
+
+    /// As [`Firehose::new`], for arguments that have been checked.
+    #[inline]
+    pub(crate) fn carve(
+        budget: Budget,
+        holders: usize,
+        pinner: &'s dyn Pinner,
+        carver: &mut Carver<'s>,
+    ) -> Option<Self> {
+        let table_size = Self::table_size(&budget, holders);
+        Some(Self {
+            table: Table::new(table_size, carver)?,
+            budget,
+            fill: if budget.mode == Mode::Pages { filling::by_pages } else { filling::by_regions },
+            pinner,
+            clock: Clock::new(table_size.slots, 1, carver)?,
+            prepinned_slots: Pool::carve(budget.prepinned.regions, carver)?,
+            cached_slots: Pool::carve(table_size.slots - budget.prepinned.regions, carver)?,
+            grants: carver.table(table_size.slots)?,
+            holders: Pool::carve(holders, carver)?,
+            buffer_registry: BufferRegistry::new(budget.buffers, carver)?,
+            miss_state: CachePadded::default(),
+        })
     }
 
     /// The limits in force.

@@ -257,7 +257,7 @@ impl Granting for Holder<'_> {
         let budget = &self.firehose.budget;
         Limit::RegionBytes
             .admit(wanted.count().saturating_mul(budget.page), budget.region_bytes)?;
-        self.fill(wanted, payer)
+        (self.firehose.fill)(self, wanted, payer)
     }
 
     #[inline]

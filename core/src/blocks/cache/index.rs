@@ -39,7 +39,7 @@ impl<'s> Index<'s> {
 
     /// A page's home and its tag. The home is the way that is tried first, and has the hint about
     /// nine times in ten.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn locate(&self, space: u32, page: usize) -> (usize, u32) {
         let key = (page as u64).wrapping_add(u64::from(space) * 0x9E37_79B1);
         let hash = key.wrapping_mul(0x9E37_79B9_7F4A_7C15);

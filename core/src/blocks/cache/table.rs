@@ -92,7 +92,8 @@ impl<'s> Table<'s> {
 
     /// Every holder's count for a slot.
     fn column(&self, slot: usize) -> impl Iterator<Item = &'s HoldCount> + use<'s> {
-        self.counts.iter().skip(GAP + slot).step_by(self.slots() + GAP)
+        let (counts, step) = (self.counts, self.slots() + GAP);
+        (0..).map_while(move |holder| counts.get(holder * step + GAP + slot))
     }
 
     /// The pages of a slot that the caller holds, has claimed or is filling.
@@ -115,7 +116,7 @@ impl<'s> Table<'s> {
     }
 
     /// The entry in a slot, if it can be hit.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn look(&self, slot: usize) -> Option<Snapshot> {
         self.snapshot(slot).filter(|seen| seen.state & FLAGS == HITTABLE)
     }
@@ -132,7 +133,7 @@ impl<'s> Table<'s> {
     }
 
     /// Holds an entry, unless it has changed since it was seen.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn hold(&self, row: HolderCounts<'_>, seen: Snapshot) -> bool {
         self.entries[seen.slot].hold(&row[seen.slot], seen.state)
     }
@@ -267,16 +268,22 @@ impl<'s> Table<'s> {
 
     /// The stale slots among these. The search reads one word for every 32 slots that are not
     /// stale.
-    pub fn stale_among(&self, slots: Range<usize>) -> impl Iterator<Item = usize> {
-        let marked = (slots.start / 32..slots.end.div_ceil(32)).flat_map(|word| {
-            let mut bits = self.stale[word].load(RELAXED);
-            core::iter::from_fn(move || {
-                let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
-                bits &= bits - 1;
-                Some(word * 32 + bit)
-            })
-        });
-        marked.filter(move |slot| slots.contains(slot) && self.is_stale(*slot))
+    pub fn stale_among(&self, mut slots: Range<usize>) -> impl Iterator<Item = usize> {
+        core::iter::from_fn(move || self.next_stale(&mut slots))
+    }
+
+    /// The first of them, which it takes off the range with all before it.
+    pub fn next_stale(&self, slots: &mut Range<usize>) -> Option<usize> {
+        while let Some(slot) = slots.next() {
+            let bits = self.stale[slot / 32].load(RELAXED) >> (slot % 32);
+            if bits & 1 == 0 {
+                slots.start =
+                    if bits == 0 { (slot | 31) + 1 } else { slot + bits.trailing_zeros() as usize };
+            } else if self.is_stale(slot) {
+                return Some(slot);
+            }
+        }
+        None
     }
 
     /// The pages of a slot that is not free. Once a slot is free, its unpin is over.

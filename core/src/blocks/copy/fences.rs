@@ -11,6 +11,7 @@ use core::cell::Cell;
 
 use super::shared_bytes::SharedWord;
 use super::{Change, SharedBytes, Update};
+use crate::blocks::cache::Access;
 use crate::blocks::io_barrier::Scope;
 use crate::blocks::sync::{
     UPDATES_ARE_FENCES, acquire_fence, fence_after_update, full_fence, release_fence,
@@ -47,7 +48,7 @@ impl Fences {
     }
 
     /// Copies to shared memory, and completes and counts the put.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn put(&self, memory: SharedBytes<'_>, data: &[u8]) {
         memory.write(data);
         self.release();
@@ -55,14 +56,14 @@ impl Fences {
     }
 
     /// As [`Fences::read`], and counts the get.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
         self.read(memory, into);
         self.counts.iter().for_each(|it| it.gets.update(|gets| gets.wrapping_add(1)));
     }
 
     /// Copies from shared memory, behind every completed put.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn read(&self, memory: SharedBytes<'_>, into: &mut [u8]) {
         self.before_get();
         memory.read(into);
@@ -77,7 +78,7 @@ impl Fences {
     }
 
     /// Runs an atomic behind every completed put, and gives the word's old bits.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn update(&self, word: SharedWord<'_>, update: Update) -> u64 {
         let is_load = update.change == Change::Get;
         if is_load || !UPDATES_ARE_FENCES {
@@ -101,7 +102,7 @@ impl Fences {
     }
 
     /// Orders every earlier access before later puts and atomics.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn release(&self) {
         // Its partners are the fences in `after_get` and `update`.
         release_fence();
@@ -109,14 +110,14 @@ impl Fences {
     }
 
     /// Completes the puts so far, whichever path carried them.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn after_put(&self) {
         self.release();
         self.unfenced_puts.update(|puts| puts | 1);
     }
 
     /// Call this before a get starts, whichever path will carry it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn before_get(&self) {
         if self.unfenced_puts.get() != 0 {
             core::hint::cold_path();
@@ -125,11 +126,20 @@ impl Fences {
     }
 
     /// Call this after a get's last load.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn after_get(&self) {
         // Its partner is the fence in `release`.
         acquire_fence();
         self.scope.widen();
+    }
+
+    /// Follows a get or a put.
+    #[inline]
+    pub fn after(&self, access: Access) {
+        match access {
+            Access::Read => self.after_get(),
+            Access::Write => self.after_put(),
+        }
     }
 
     /// Orders every earlier access before every later one.

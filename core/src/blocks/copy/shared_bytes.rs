@@ -17,6 +17,7 @@ use self::portable as kernel;
 #[cfg(all(target_arch = "x86_64", not(loom)))]
 use super::x86_64 as kernel;
 use crate::blocks::FAST_PATHS;
+use crate::blocks::compact::checked_mul;
 use crate::blocks::sync::data;
 
 /// Whether a copy of one aligned 8-byte value is whole against interrupts and other threads.
@@ -279,9 +280,9 @@ impl Block {
     #[inline]
     fn fits(&self, walk: &Walk, room: usize) -> Option<()> {
         let (mut lowest, mut end) = (walk.start, walk.start.checked_add(self.len)?);
-        for (count, stride) in self.counts.into_iter().zip(walk.strides) {
+        for (&count, &stride) in self.counts.iter().zip(&walk.strides) {
             usize::try_from(count).ok()?;
-            let reach = count.checked_sub(1)?.checked_mul(stride.unsigned_abs())?;
+            let reach = checked_mul(count.checked_sub(1)?, stride.unsigned_abs())?;
             if stride < 0 {
                 lowest = lowest.checked_sub(reach)?;
             } else {
@@ -305,7 +306,8 @@ impl SharedBytes<'_> {
             return false;
         }
         let shared = Side::new(self.start.as_ptr(), &block.shared);
-        let (len, counts) = (block.len as usize, block.counts.map(|count| count as usize));
+        let (len, counts) =
+            (block.len as usize, [block.counts[0] as usize, block.counts[1] as usize]);
         // SAFETY: every run is inside both ranges, and the buffer is written only if it is a sink.
         unsafe {
             match buffer {

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::{Row, Statistics};
+use crate::blocks::compact::checked_mul;
 use crate::error::{Error, Result};
 
 /// A user's list of pieces, in elements.
@@ -30,17 +31,9 @@ pub struct Bookmark {
 
 impl List<'_> {
     pub(super) fn statistics(&self) -> Result<Statistics> {
-        let in_elements = match self.pieces {
-            Pieces::Vector(all) => {
-                measure(all.iter().map(|it| (it.start, it.end.checked_sub(it.start))))
-            }
-            Pieces::Indexed { starts, len } => {
-                measure(starts.iter().map(|&start| (start, Some(len))))
-            }
-        };
         let in_bytes = |it: Statistics| {
-            let highest = it.highest.checked_mul(self.unit)?.checked_add(self.unit - 1)?;
-            let total = it.total.checked_mul(self.unit)?;
+            let highest = checked_mul(it.highest, self.unit)?.checked_add(self.unit - 1)?;
+            let total = checked_mul(it.total, self.unit)?;
             // The other fields are no greater than `highest` or `total`, so they cannot overflow.
             Some(Statistics {
                 pieces: it.pieces,
@@ -51,7 +44,7 @@ impl List<'_> {
                 highest: if it.total == 0 { 0 } else { highest },
             })
         };
-        let all = in_elements.and_then(in_bytes);
+        let all = self.pieces.measure().and_then(in_bytes);
         all.filter(|it| it.highest < i64::MAX as u64).ok_or(Error::OutOfBounds)
     }
 
@@ -76,20 +69,30 @@ impl List<'_> {
     }
 }
 
-/// The statistics of these pieces, or `None` if a sum overflows. A piece without a length ends
-/// before it starts, which gives `None` too.
-fn measure(pieces: impl Iterator<Item = (usize, Option<usize>)>) -> Option<Statistics> {
-    let mut all = Statistics { least: u64::MAX, lowest: u64::MAX, ..Statistics::default() };
-    for (start, len) in pieces.filter(|piece| piece.1 != Some(0)) {
-        let (start, len) = (start as u64, len? as u64);
-        all = Statistics {
-            pieces: all.pieces + 1,
-            least: all.least.min(len),
-            greatest: all.greatest.max(len),
-            total: all.total.checked_add(len)?,
-            lowest: all.lowest.min(start),
-            highest: all.highest.max(start.checked_add(len - 1)?),
+impl Pieces<'_> {
+    /// The statistics of the pieces, or `None` if a sum overflows or a piece ends before it starts.
+    fn measure(self) -> Option<Statistics> {
+        let count = match self {
+            Self::Vector(all) => all.len(),
+            Self::Indexed { starts, .. } => starts.len(),
         };
+        let (mut least, mut greatest, mut lowest) = (usize::MAX, 0, usize::MAX);
+        let (mut pieces, mut total, mut highest) = (0_usize, 0_u64, 0);
+        for index in 0..count {
+            let (start, len) = match self {
+                Self::Vector(all) => {
+                    (all[index].start, all[index].end.checked_sub(all[index].start)?)
+                }
+                Self::Indexed { starts, len } => (starts[index], len),
+            };
+            if len != 0 {
+                (least, greatest, lowest) = (least.min(len), greatest.max(len), lowest.min(start));
+                (pieces, total) = (pieces + 1, total.checked_add(len as u64)?);
+                highest = highest.max((start as u64).checked_add(len as u64 - 1)?);
+            }
+        }
+        let (least, lowest) = if pieces == 0 { (0, 0) } else { (least as u64, lowest as u64) };
+        let (pieces, greatest) = (pieces as u64, greatest as u64);
+        Some(Statistics { pieces, least, greatest, total, lowest, highest })
     }
-    Some(if all.pieces == 0 { Statistics::default() } else { all })
 }

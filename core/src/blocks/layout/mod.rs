@@ -11,6 +11,7 @@ use core::ops::Range;
 pub use self::list::{Bookmark, List, Pieces};
 pub use self::shape::Normalised;
 pub use self::strided::{Dimension, MAX_DIMENSIONS, StridedDescriptor};
+use super::compact::div_rem;
 use super::copy::{Block, Private, SharedBytes, Walk};
 use crate::error::Result;
 
@@ -55,7 +56,7 @@ impl Row {
         } else if self.len >= most {
             Self::single(self.offset, most)
         } else {
-            Self { count: most / self.len, ..self }
+            Self { count: div_rem(most, self.len).0, ..self }
         }
     }
 
@@ -65,7 +66,7 @@ impl Row {
         if self.len == len {
             return self;
         }
-        Self { offset: self.offset, len, stride: len as i64, count: self.len / len }
+        Self { offset: self.offset, len, stride: len as i64, count: div_rem(self.len, len).0 }
     }
 
     #[inline]
@@ -111,13 +112,15 @@ impl Runs<'_> {
         mark: &mut Bookmark,
         mut part: Range<u64>,
     ) -> impl Iterator<Item = [u64; 2]> {
-        let rows = core::iter::from_fn(move || {
-            let row = (!part.is_empty()).then(|| self.row(mark, part.clone()))?;
-            part.start += row.len * row.count;
-            Some(row)
-        });
-        rows.flat_map(|Row { offset, len, stride, count }| {
-            (0..count).map(move |at| [offset.wrapping_add_signed(stride * at as i64), len])
+        let mut row = Row { count: 0, ..Row::single(0, 0) };
+        core::iter::from_fn(move || {
+            if row.count == 0 {
+                row = (!part.is_empty()).then(|| self.row(mark, part.clone()))?;
+                part.start += row.len * row.count;
+            }
+            let run = [row.offset, row.len];
+            (row.offset, row.count) = (row.offset.wrapping_add_signed(row.stride), row.count - 1);
+            Some(run)
         })
     }
 

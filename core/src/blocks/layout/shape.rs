@@ -2,6 +2,8 @@
 
 use super::strided::{self, Dimension, StridedDescriptor};
 use super::{Bookmark, Runs, Statistics, copy};
+use crate::blocks::FAST_PATHS;
+use crate::blocks::compact::{div_rem, swap};
 use crate::blocks::copy::{Block, Private, SharedBytes, Walk};
 use crate::error::{Error, Result};
 
@@ -27,16 +29,19 @@ impl<'a> Normalised<'a> {
 
     /// Checks both sides against the bytes that each has, and normalises them.
     pub fn check(&mut self, [theirs, ours]: [u64; 2], unit: u64, is_get: bool) -> Result<()> {
-        let (remote, local) = (self.remote.statistics()?, self.local.statistics()?);
+        let (Ok(remote), Ok(local)) = (&self.remote.statistics(), &self.local.statistics()) else {
+            return Err(Error::OutOfBounds);
+        };
         if remote.total != local.total {
-            let elements = |bytes: u64| (bytes / unit).try_into().unwrap_or(usize::MAX);
+            let elements = |bytes: u64| div_rem(bytes, unit).0.try_into().unwrap_or(usize::MAX);
             return Err(Error::TotalsDiffer {
                 remote: elements(remote.total),
                 local: elements(local.total),
             });
         }
         if remote.total == 0 {
-            (self.remote, self.local) = (Runs::contiguous(0, 0), Runs::contiguous(0, 0));
+            self.remote.trim(remote);
+            self.local.trim(local);
             return Ok(());
         }
         if remote.highest >= theirs || local.highest >= ours {
@@ -45,17 +50,12 @@ impl<'a> Normalised<'a> {
         let reach = |side: &Statistics| side.highest - side.lowest + 1;
         // A destination with more bytes than it spans overlaps itself. The check also bounds the
         // work by the size of the memory.
-        if remote.total > reach(if is_get { &local } else { &remote }) {
+        if remote.total > reach(if is_get { local } else { remote }) {
             return Err(Error::Overlap);
         }
-        (self.total, self.bounding_extent) = (remote.total, [remote.lowest, reach(&remote)]);
-        for (runs, side) in [(&mut self.remote, remote), (&mut self.local, local)] {
-            match runs {
-                _ if side.pieces == 1 => *runs = Runs::contiguous(side.lowest, side.total),
-                Runs::Strided(descriptor) => descriptor.drop_single_dimensions(),
-                Runs::Listed(_) => {}
-            }
-        }
+        (self.total, self.bounding_extent) = (remote.total, [remote.lowest, reach(remote)]);
+        self.remote.trim(remote);
+        self.local.trim(local);
         match &mut self.remote {
             Runs::Strided(descriptor) => descriptor.start -= remote.lowest,
             Runs::Listed(list) => list.origin = remote.lowest,
@@ -72,24 +72,21 @@ impl<'a> Normalised<'a> {
     /// Simplifies each side by itself, for paths that see one at a time.
     pub fn separate(&mut self) {
         self.is_paired = false;
-        for runs in [&mut self.remote, &mut self.local] {
-            if let Runs::Strided(descriptor) = runs {
-                descriptor.simplify();
-            }
-        }
+        self.remote.simplify();
+        self.local.simplify();
     }
 
     /// Whether each side is one run.
     pub fn is_degenerate(&self) -> bool {
-        [&self.remote, &self.local]
-            .iter()
-            .all(|side| matches!(side, Runs::Strided(it) if it.dimensions.is_empty()))
+        let is_run =
+            |side: &Runs<'_>| matches!(side, Runs::Strided(it) if it.dimensions.is_empty());
+        is_run(&self.remote) && is_run(&self.local)
     }
 
     /// Copies the whole stream. `memory` is the bounding extent.
     pub fn copy(&self, memory: SharedBytes<'_>, buffer: &mut Private<'_>) -> bool {
         match (&self.remote, &self.local) {
-            (Runs::Strided(remote), Runs::Strided(local)) if self.is_paired => {
+            (Runs::Strided(remote), Runs::Strided(local)) if FAST_PATHS && self.is_paired => {
                 copy_planes(memory, remote, buffer, local)
             }
             (remote, local) => copy(
@@ -101,37 +98,59 @@ impl<'a> Normalised<'a> {
     }
 }
 
+impl Runs<'_> {
+    /// Drops what adds nothing to runs that have these statistics.
+    fn trim(&mut self, all: &Statistics) {
+        match self {
+            _ if all.pieces <= 1 => *self = Self::contiguous(all.lowest, all.total),
+            Self::Strided(descriptor) => descriptor.drop_single_dimensions(),
+            Self::Listed(_) => {}
+        }
+    }
+
+    fn simplify(&mut self) {
+        if let Self::Strided(descriptor) = self {
+            descriptor.simplify();
+        }
+    }
+}
+
+impl Dimension {
+    /// Walks the dimension from its other end, to which `start` moves.
+    fn reverse(&mut self, start: &mut u64) {
+        *start = start.wrapping_add_signed(self.stride * (self.count - 1) as i64);
+        self.stride = -self.stride;
+    }
+}
+
 /// Gives two descriptors the same counts, and then orders their dimensions by the remote strides.
 /// Returns `false` if the counts cannot be made the same.
 fn pair(remote: &mut StridedDescriptor, local: &mut StridedDescriptor) -> bool {
     let have_same_counts = remote.len == local.len
+        && remote.dimensions.len() == local.dimensions.len()
         && remote
             .dimensions
             .iter()
-            .map(|it| it.count)
-            .eq(local.dimensions.iter().map(|it| it.count));
+            .zip(&local.dimensions)
+            .all(|(theirs, ours)| theirs.count == ours.count);
     if !(have_same_counts || imitate(local, remote) || imitate(remote, local)) {
         return false;
     }
     for (theirs, ours) in remote.dimensions.iter_mut().zip(&mut local.dimensions) {
         if theirs.stride < 0 {
-            for (start, Dimension { count, stride }) in
-                [(&mut remote.start, theirs), (&mut local.start, ours)]
-            {
-                *start = start.wrapping_add_signed(*stride * (*count - 1) as i64);
-                *stride = -*stride;
-            }
+            theirs.reverse(&mut remote.start);
+            ours.reverse(&mut local.start);
         }
     }
     for last in 1..remote.dimensions.len() {
         for at in (0..last).rev() {
             if remote.dimensions[at].stride > remote.dimensions[at + 1].stride {
-                remote.dimensions.swap(at, at + 1);
-                local.dimensions.swap(at, at + 1);
+                swap(&mut remote.dimensions, at, at + 1);
+                swap(&mut local.dimensions, at, at + 1);
             }
         }
     }
-    strided::simplify([remote, local]);
+    strided::simplify(&mut [remote, local]);
     true
 }
 

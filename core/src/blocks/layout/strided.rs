@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use tinyvec::ArrayVec;
 
 use super::{Row, Statistics};
+use crate::blocks::compact::{checked_mul, div_rem, shift_out};
 use crate::error::{Error, Result};
 
 /// The most dimensions of a strided layout.
@@ -39,15 +40,15 @@ impl StridedDescriptor {
             let (mut pieces, mut lowest) = (1_u64, self.start);
             let mut highest = self.start.checked_add(self.len - 1)?;
             for &Dimension { count, stride } in &self.dimensions {
-                let reach = (count - 1).checked_mul(stride.unsigned_abs())?;
-                pieces = pieces.checked_mul(count)?;
+                let reach = checked_mul(count - 1, stride.unsigned_abs())?;
+                pieces = checked_mul(pieces, count)?;
                 if stride < 0 {
                     lowest = lowest.checked_sub(reach)?;
                 } else {
                     highest = highest.checked_add(reach)?;
                 }
             }
-            let (least, greatest, total) = (self.len, self.len, pieces.checked_mul(self.len)?);
+            let (least, greatest, total) = (self.len, self.len, checked_mul(pieces, self.len)?);
             Some(Statistics { pieces, least, greatest, total, lowest, highest })
         };
         measure().filter(|it| it.highest < i64::MAX as u64).ok_or(Error::OutOfBounds)
@@ -59,12 +60,12 @@ impl StridedDescriptor {
         let Some((inner, outer)) = self.dimensions.split_first() else {
             return Row::single(self.start.wrapping_add(at), self.len - at);
         };
-        let (run, skip) = (at / self.len, at % self.len);
-        let (mut rest, place) = (run / inner.count, run % inner.count);
+        let (run, skip) = div_rem(at, self.len);
+        let (mut rest, place) = div_rem(run, inner.count);
         let mut offset = self.start.wrapping_add_signed(inner.stride * place as i64);
-        for Dimension { count, stride } in outer {
-            offset = offset.wrapping_add_signed(stride * (rest % count) as i64);
-            rest /= count;
+        for &Dimension { count, stride } in outer {
+            let (above, index) = div_rem(rest, count);
+            (offset, rest) = (offset.wrapping_add_signed(stride * index as i64), above);
         }
         if skip != 0 {
             return Row::single(offset + skip, self.len - skip);
@@ -75,19 +76,25 @@ impl StridedDescriptor {
     pub(super) fn drop_single_dimensions(&mut self) {
         // Not `retain`, which would link the code of a rotation.
         while let Some(at) = self.dimensions.iter().position(|it| it.count == 1) {
-            self.dimensions.remove(at);
+            self.remove(at);
         }
+    }
+
+    fn remove(&mut self, at: usize) {
+        shift_out(&mut self.dimensions[at..]);
+        self.dimensions.set_len(self.dimensions.len() - 1);
     }
 
     /// Reduces the descriptor to the fewest dimensions that give the same stream.
     pub(super) fn simplify(&mut self) {
-        simplify([self]);
+        simplify(&mut [self]);
     }
 }
 
 /// Folds dimensions into the runs, and merges neighbours, where that works for each of several
 /// descriptors that have the same counts.
-pub(super) fn simplify<const N: usize>(mut all: [&mut StridedDescriptor; N]) {
+#[cfg_attr(not(target_os = "none"), inline(always))]
+pub(super) fn simplify(all: &mut [&mut StridedDescriptor]) {
     let mut at = 0;
     while at < all[0].dimensions.len() {
         let inner = |it: &StridedDescriptor| match at.checked_sub(1) {
@@ -102,8 +109,9 @@ pub(super) fn simplify<const N: usize>(mut all: [&mut StridedDescriptor; N]) {
             at += 1;
             continue;
         }
-        for descriptor in &mut all {
-            let count = descriptor.dimensions.remove(at).count;
+        for descriptor in &mut *all {
+            let count = descriptor.dimensions[at].count;
+            descriptor.remove(at);
             match at.checked_sub(1) {
                 Some(below) => descriptor.dimensions[below].count *= count,
                 None => descriptor.len *= count,

@@ -438,7 +438,8 @@ impl<'s> Records<'s> {
     pub(super) fn close(&mut self, ticket: Ticket) -> Option<Closed> {
         let record = self.get(ticket).filter(|record| record.is_releasable())?;
         record.loan.end();
-        let Record { first_error: error, parent, group, peer, .. } = *record;
+        let error = record.first_error.take();
+        let Record { parent, group, peer, .. } = *record;
         self.in_flight -= usize::from(peer.is_some());
         let descriptor = &self.table[ticket.index as usize];
         // SAFETY: the completion reads the outcome only after `DONE`.

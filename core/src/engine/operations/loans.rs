@@ -7,6 +7,7 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 use super::{Complete, Completion, Descriptors, Owner, Record, Records, Slots, Ticket};
+use crate::blocks::cache::Access;
 use crate::blocks::erased::InlineBox;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
@@ -28,6 +29,12 @@ impl Lent<'_> {
             Self::Source(bytes) => bytes,
             Self::Sink(bytes) => bytes,
         }
+    }
+
+    /// What a transfer with this buffer does to the remote memory.
+    #[inline]
+    pub fn access(&self) -> Access {
+        if matches!(self, Self::Sink(_)) { Access::Read } else { Access::Write }
     }
 }
 

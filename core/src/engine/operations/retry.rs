@@ -5,6 +5,7 @@ use core::mem;
 use tinyvec::SliceVec;
 
 use super::{Complete, Owner, Ticket};
+use crate::blocks::compact::shift_out;
 use crate::engine::Engine;
 use crate::engine::unwinding::leave_on_panic;
 use crate::error::Error;
@@ -34,7 +35,7 @@ pub fn launch<'s>(owner: &mut impl Owner<'s>, ticket: Ticket, peer: usize) {
     if let Some(link) = owner.wire.link() {
         link.send_bulk();
     }
-    if result != Err(Error::WouldBlock) {
+    if !matches!(result, Err(Error::WouldBlock)) {
         return owner.issued(ticket, result);
     }
     owner.records.retry.stalled.push(Stalled { ticket, peer });
@@ -48,20 +49,21 @@ pub fn retry<'s>(owner: &mut impl Owner<'s>) -> usize {
     let retry = &mut owner.records.retry;
     retry.pass = retry.pass.wrapping_add(1).max(1);
     let (pass, before, mut list) = (retry.pass, retry.stalled.len(), mem::take(&mut retry.stalled));
-    list.retain(|&Stalled { ticket, peer }| {
-        if owner.wire.peer(peer).is_some_and(|entry| entry.full_in_pass == pass) {
-            return true;
-        }
-        let result = owner.resume(ticket, peer);
-        if result == Err(Error::WouldBlock) {
+    let mut left = 0;
+    for at in 0..before {
+        let Stalled { ticket, peer } = list[at];
+        if owner.wire.peer(peer).is_none_or(|entry| entry.full_in_pass != pass) {
+            let result = owner.resume(ticket, peer);
+            if !matches!(result, Err(Error::WouldBlock)) {
+                owner.unstall(peer);
+                owner.issued(ticket, result);
+                continue;
+            }
             owner.wire.update(peer, |entry| entry.full_in_pass = pass);
-            return true;
         }
-        owner.unstall(peer);
-        owner.issued(ticket, result);
-        false
-    });
-    let left = list.len();
+        (list[left], left) = (Stalled { ticket, peer }, left + 1);
+    }
+    list.set_len(left);
     owner.records.retry.stalled = list;
     owner.has_pending_work |= left != 0;
     before - left
@@ -77,9 +79,8 @@ impl Engine<'_> {
         let stalled = &mut self.records.retry.stalled;
         if let Some(place) = stalled.iter().position(|entry| entry.ticket == ticket) {
             let peer = stalled[place].peer;
-            // `remove` would link a rotation.
-            stalled.copy_within(place + 1.., place);
-            stalled.pop();
+            shift_out(&mut stalled[place..]);
+            stalled.set_len(stalled.len() - 1);
             self.unstall(peer);
         }
     }

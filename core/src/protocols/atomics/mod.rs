@@ -35,7 +35,7 @@ pub static HOOKS: Protocol = Protocol {
 };
 
 static BY_PROCESSOR: Kind = Kind { resume, close: Some(planner::close) };
-static BY_CARD: Kind = Kind { resume: resume_by_card, close: Some(planner::close) };
+pub static BY_CARD: Kind = Kind { resume: resume_by_card, close: Some(planner::close) };
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
     Bytes { client: Slots::<Update>::room_for(setup), ..Bytes::NONE }
@@ -100,7 +100,7 @@ pub fn has_use_for_card(worker: &Worker<'_>) -> bool {
 }
 
 /// The mapped path: a bounds check and an instruction. It gives the old bits if it applied.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn apply_directly(worker: &Worker<'_>, word: Span, update: Update) -> Option<u64> {
     let (memory, watchers) = worker.memory.direct_word(word)?;
     let old = apply_and_wake(worker, memory, update, || {
@@ -139,7 +139,7 @@ pub fn try_apply(
     worker.table.require(Part::Atomics)?;
     worker.memory.resolve(worker, word)?;
     worker.wire.require(word.rank as usize, Protocols::ATOMICS)?;
-    if !word.address.is_multiple_of(word.len) {
+    if !word.is_aligned() {
         return Err(Error::Misaligned);
     }
     if by_card && !has_card(worker) {
@@ -161,7 +161,8 @@ fn apply_if_mapped(worker: &Worker<'_>, word: Span, update: Update) -> Result<Op
 
 /// Starts a checked operation, whose old value goes to the record's loan. Fences order it as a put.
 pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, word: Span, update: Update, by_card: bool) {
-    let kind = if by_card { &BY_CARD } else { &BY_PROCESSOR };
+    let kind =
+        worker.transfers.backend.filter(|_| by_card).map_or(&BY_PROCESSOR, |card| card.atomic);
     planner::prepare(worker, ticket, Transfer::plain(word), true, kind);
     worker.engine.records.attach(worker.client.slots.updates, ticket, update);
     operations::launch(worker, ticket, word.rank as usize);

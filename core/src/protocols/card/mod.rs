@@ -55,7 +55,13 @@ static HOOKS: Protocol = Protocol {
     ..Protocol::new(Part::Card)
 };
 
-static BACKEND: Backend = Backend { carries, issue, cancel: ending::cancel, knows_bounds };
+static BACKEND: Backend = Backend {
+    carries,
+    issue,
+    atomic: &super::atomics::BY_CARD,
+    cancel: ending::cancel,
+    knows_bounds,
+};
 
 /// Makes a card the back end of a context's transfers.
 pub fn attach<'s>(worker: &mut Worker<'s>, port: CardPort<'s>) -> Result<()> {

@@ -2,8 +2,11 @@
 //!
 //! Each runs either while its frame is being handled, or from a later poll.
 
+use core::mem;
+
 use super::{ANSWER, PROTOCOL};
 use crate::blocks::cache::Access;
+use crate::blocks::compact::swap;
 use crate::blocks::erased::AnyState;
 use crate::blocks::gather::gather;
 use crate::engine::frame::{Frame, Outcome, Tag};
@@ -125,7 +128,7 @@ impl Later {
         }
         let answer = worker.engine.records.get(self.ticket)?.source(0..len)?;
         let sent = worker.engine.wire.send(self.peer, Place::Retry, self.tag?, &[answer]);
-        (sent == Err(Error::WouldBlock)).then_some(Outcome::Again)
+        matches!(sent, Err(Error::WouldBlock)).then_some(Outcome::Again)
     }
 }
 
@@ -142,10 +145,13 @@ impl Task for Later {
 pub fn await_pin(worker: &mut Worker<'_>, waiter: PinWaiter) {
     if let Some(pins) = &mut worker.pins {
         pins.waiters.push(waiter);
+        pins.run_waiters = Some(run_each_waiter);
         worker.ledger.begin(1);
         worker.has_pending_work = true;
     }
 }
+
+pub(super) type RunWaiters = fn(&mut Worker<'_>, &mut AnyState<'_>, bool) -> usize;
 
 /// Runs the callbacks whose moves have all been answered, or only the eager ones of those.
 pub(super) fn run_waiters(
@@ -153,6 +159,11 @@ pub(super) fn run_waiters(
     state: &mut AnyState<'_>,
     only_eager: bool,
 ) -> usize {
+    let run = worker.pins.as_ref().and_then(|pins| pins.run_waiters);
+    run.map_or(0, |run| run(worker, state, only_eager))
+}
+
+fn run_each_waiter(worker: &mut Worker<'_>, state: &mut AnyState<'_>, only_eager: bool) -> usize {
     let (mut at, mut ran) = (0, 0);
     while let Some(Pins { waiters, remote, .. }) = worker.pins.as_deref_mut()
         && let Some(PinWaiter { awaited, is_eager, .. }) = waiters.get(at)
@@ -163,7 +174,13 @@ pub(super) fn run_waiters(
             at += 1;
             continue;
         }
-        waiters.swap_remove(at).run(state, worker);
+        let last = waiters.len() - 1;
+        if at != last {
+            swap(waiters, at, last);
+        }
+        let waiter = mem::take(&mut waiters[last]);
+        waiters.set_len(last);
+        waiter.run(state, worker);
         worker.ledger.end(1);
         ran += 1;
     }

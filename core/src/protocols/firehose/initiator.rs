@@ -100,7 +100,8 @@ pub fn hold(worker: &mut Worker<'_>, span: Span, call: Option<Call<'_>>) -> Resu
     let len = size_of::<Move>() + pieces(remote, wanted).count() * size_of::<Item>();
     worker.wire.reserve(rank, Place::Retry, len + call.arguments.len())?;
     let pins = worker.pins.as_deref_mut().ok_or(Error::NoPinner { rank })?;
-    let (holds, items) = reserve(&pins.remote, rank, wanted, span.generation)?;
+    let mut items = heapless::Vec::new();
+    let holds = reserve(&pins.remote, rank, wanted, span.generation, &mut items)?;
     if items.is_empty() {
         // `find` lacked only links, which another thread has released since.
         return Ok(Awaited { holds, span, sent_move: false });
@@ -126,30 +127,27 @@ fn reserve(
     rank: usize,
     wanted: Pages,
     generation: u32,
-) -> Result<(Holds, heapless::Vec<Item, MAX_ITEMS>)> {
+    items: &mut heapless::Vec<Item, MAX_ITEMS>,
+) -> Result<Holds> {
     // Those that are there come first, so that none of them is evicted for another.
-    let found: heapless::Vec<_, MAX_ITEMS> =
-        pieces(remote, wanted).map(|piece| remote.find(piece, generation)).collect();
-    let (mut holds, mut items) = (Holds::default(), heapless::Vec::new());
-    let (chains, first_slot) = (remote.table.chains, remote.shelf(rank).start);
-    let reserved = found.iter().enumerate().rev().try_for_each(|(page, found)| {
+    let mut found = heapless::Vec::<_, MAX_ITEMS>::new();
+    pieces(remote, wanted).for_each(|piece| _ = found.push(remote.find(piece, generation)));
+    let (chains, first_slot) = (&remote.table.chains, remote.shelf(rank).start);
+    let mut holds = Holds::default();
+    let lack = found.iter().enumerate().rev().find_map(|(page, found)| {
         let claim = || {
             let slot = remote.claim(rank)?;
             items.push(Item { slot: (slot - first_slot) as u32, page: page as u32 }).ok()?;
             Some(slot)
         };
-        let slot = found.or_else(claim).ok_or(Limit::Share.exhausted(remote.share))?;
-        chains
-            .push(&mut holds, slot)
-            .then_some(())
-            .ok_or(Limit::HeldPages.exhausted(chains.capacity()))
+        let Some(slot) = found.or_else(claim) else { return Some((Limit::Share, remote.share)) };
+        (!chains.push(&mut holds, slot)).then_some((Limit::HeldPages, chains.capacity()))
     });
-    if reserved.is_err() {
-        chains.drain(holds, drop);
-        found.iter().flatten().for_each(|&slot| remote.release(Holds::one(slot)));
-        items.iter().for_each(|item: &Item| remote.unclaim(first_slot + item.slot as usize));
-    }
-    reserved.map(|()| (holds, items))
+    let Some((limit, capacity)) = lack else { return Ok(holds) };
+    chains.drain(holds, drop);
+    found.iter().flatten().for_each(|&slot| remote.release(Holds::one(slot)));
+    items.iter().for_each(|item| remote.unclaim(first_slot + item.slot as usize));
+    Err(limit.exhausted(capacity))
 }
 
 /// Empties a claimed slot, and says whether it had a key to unbind.
@@ -203,13 +201,13 @@ pub(super) fn take_answer(worker: &mut Worker<'_>, frame: &Frame<'_>) -> Option<
             remote.conclude(slot, Status::Failed(Cause(granted.cause as u8).error(rank)));
             continue;
         }
-        let ([first, end], asked) = (granted.pages.map(usize::try_from), remote.table.pages(slot));
-        let pages = Pages { first: first.ok()?, end: end.ok()?, ..asked };
+        let ([first, end], asked) = (granted.pages, remote.table.pages(slot));
+        let pages = Pages { first: first.try_into().ok()?, end: end.try_into().ok()?, ..asked };
         if !pages.meets(asked) || pages.count() > remote.budget.entry_bytes() / remote.budget.page {
             return None;
         }
         remote.regrant(slot, pages);
-        let region = remote.peer_region(slot, extent);
+        let region = remote.peer_region(slot, &extent);
         let bound = holder.firehose().pinner().bind(worker.engine.context, region, exported);
         if bound.is_err() {
             remote.revoke(slot);

@@ -123,31 +123,33 @@ impl Cause {
     const LIMITS: [Limit; 4] =
         [Limit::PinnedBytes, Limit::PinnedRegions, Limit::LockedMemory, Limit::Registrations];
 
-    /// Each cause is its place in this list, from one. All other errors count as the first.
-    fn errors(rank: usize) -> impl Iterator<Item = Error> {
-        let plain = [
-            Error::PeerRefused { rank },
-            Error::StalePointer { rank },
-            Error::OutOfBounds,
-            Error::NoPinner { rank },
-            Error::BudgetMismatch { rank },
-        ];
-        plain.into_iter().chain(Self::LIMITS.map(|limit| Error::PeerExhausted { rank, limit }))
-    }
+    const FIRST_LIMIT: u8 = 6;
 
-    fn of(error: Error, rank: usize) -> Self {
-        let error = match error {
-            Error::Exhausted { limit, .. } | Error::OverLimit { limit, .. } => {
-                Error::PeerExhausted { rank, limit }
+    fn of(error: Error) -> Self {
+        Self(match error {
+            Error::StalePointer { .. } => 2,
+            Error::OutOfBounds => 3,
+            Error::NoPinner { .. } => Self::NO_PINNER.0,
+            Error::BudgetMismatch { .. } => 5,
+            Error::Exhausted { limit, .. }
+            | Error::OverLimit { limit, .. }
+            | Error::PeerExhausted { limit, .. } => {
+                let place = Self::LIMITS.iter().position(|&known| known == limit);
+                place.map_or(1, |place| Self::FIRST_LIMIT + place as u8)
             }
-            error => error,
-        };
-        Self(Self::errors(rank).position(|known| known == error).unwrap_or(0) as u8 + 1)
+            _ => 1,
+        })
     }
 
     fn error(self, rank: usize) -> Error {
-        let known = Self::errors(rank).nth(usize::from(self.0).wrapping_sub(1));
-        known.unwrap_or(Error::PeerRefused { rank })
+        match (self.0, Self::LIMITS.get(usize::from(self.0.wrapping_sub(Self::FIRST_LIMIT)))) {
+            (2, _) => Error::StalePointer { rank },
+            (3, _) => Error::OutOfBounds,
+            (4, _) => Error::NoPinner { rank },
+            (5, _) => Error::BudgetMismatch { rank },
+            (_, Some(&limit)) => Error::PeerExhausted { rank, limit },
+            (_, None) => Error::PeerRefused { rank },
+        }
     }
 }
 
@@ -198,8 +200,9 @@ fn close(worker: &mut Worker<'_>) {
     (0..worker.shared.setup.endpoints()).for_each(|peer| owner::forget(worker, peer));
     let Some(pins) = &mut worker.pins else { return };
     pins.waiters.clear();
-    let bindings = (0..pins.remote.notes.len()).filter_map(|slot| pins.remote.binding(slot));
-    for (region, key) in bindings {
-        pins.holder.firehose().pinner().unbind(worker.engine.context, region, key);
+    for slot in 0..pins.remote.notes.len() {
+        if let Some((region, key)) = pins.remote.binding(slot) {
+            pins.holder.firehose().pinner().unbind(worker.engine.context, region, key);
+        }
     }
 }

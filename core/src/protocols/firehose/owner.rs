@@ -8,7 +8,7 @@ use super::{
 };
 use crate::blocks::cache::{Access, Granting, Holder, Mode, Payer, Pinnable, Space};
 use crate::blocks::erased::AnyState;
-use crate::blocks::registration_table::Extent;
+use crate::blocks::registration_table::{Extent, Protected};
 use crate::counter::Counter;
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::wire::Place;
@@ -50,7 +50,7 @@ pub(super) fn serve(
             worker.count(Counter::MovesServed);
             callbacks::call_and_answer(worker, state, frame.from, is_whole.then_some(call), len)
         }
-        Err(error) => send_refusal(worker, frame.from, Cause::of(error, worker.rank()), items),
+        Err(error) => send_refusal(worker, frame.from, Cause::of(error), items),
     }
     Some(Outcome::Done)
 }
@@ -91,25 +91,20 @@ fn answer(
         .filter(|_| span.region() == 0 && worker.memory.resolve_own(worker, span).is_ok());
     let pins = worker.pins.as_deref_mut().ok_or(Error::NoPinner { rank: own })?;
     let (budget, share) = (pins.remote.budget, pins.remote.share);
-    if request.terms != terms(budget, share)
+    if request.terms.iter().zip(terms(budget, share)).any(|(&theirs, ours)| theirs != ours)
         || items.len() > most_items(budget, frame)
         || items.iter().any(|item| item.slot as usize >= share)
     {
         return Err(Error::BudgetMismatch { rank: own });
     }
-    let extent =
-        protected.as_ref().map(|protected| protected.extent).or_else(|error| segment.ok_or(*error));
-    let mut serving = Serving { pins, peer, rank, own, span };
-    let whole = extent.and_then(|extent| serving.memory(extent, None));
-
+    let mut serving = Serving { pins, peer, rank, span };
     serving.take_back(items);
-    let holder = &mut serving.pins.holder;
-    // In one call, so that runs of missing pages are pinned together.
-    let runs = whole.ok().filter(|_| budget.mode == Mode::Pages);
-    let runs = runs.and_then(|memory| holder.acquire(memory, Payer::Peers).ok());
-
-    let answer = extent.map(|extent| serving.grant_all(extent, items));
-    runs.into_iter().for_each(|holds| serving.pins.holder.release_holds(holds));
+    let answer = match (&protected, &segment) {
+        (Ok(Protected { extent, .. }), _) | (_, Some(extent)) => {
+            Ok(serving.grant_all(extent, items))
+        }
+        (Err(error), None) => Err(*error),
+    };
     // Last, so that it spares what the move wants, and takes what could not be granted.
     serving.pins.holder.firehose().trim();
     answer
@@ -118,9 +113,8 @@ fn answer(
 struct Serving<'a, 's> {
     pins: &'a mut Pins<'s>,
     peer: usize,
-    /// The peer's rank, and ours.
+    /// The peer's rank.
     rank: usize,
-    own: usize,
     span: Span,
 }
 
@@ -140,22 +134,26 @@ impl Serving<'_, '_> {
 
     /// What the exposure has of the span's pages, or of one of them. Others may be waiting on the
     /// same move for a part of it, so a span that sticks out is left for each waiter to refuse.
-    fn memory(&self, extent: Extent, one: Option<u32>) -> Result<Pinnable<'static>> {
+    fn memory(&self, extent: &Extent, one: Option<u32>) -> Option<Pinnable<'static>> {
         let (page, span) = (self.pins.remote.budget.page as u64, self.span);
-        let first = span.offset() - span.offset() % page;
+        let first = span.offset() & !(page - 1);
         let (start, end) = match one.map(|one| first + u64::from(one) * page) {
             Some(start) => (start, start + page),
-            None => (first, (span.offset() + span.len).next_multiple_of(page)),
+            None => (first, (span.offset() + span.len + (page - 1)) & !(page - 1)),
         };
         let bias = extent.offset;
         let (start, end) = (start.max(bias), end.min(bias + extent.len));
-        let len = end.checked_sub(start).filter(|&len| len != 0).ok_or(Error::OutOfBounds)?;
+        let len = end.checked_sub(start).filter(|&len| len != 0)?;
         let space = Space::exposure(span.region(), extent.access);
-        Ok(Pinnable::new((extent.start + (start - bias)) as usize, len as usize, space, 0))
+        Some(Pinnable::new((extent.start + (start - bias)) as usize, len as usize, space, 0))
     }
 
-    fn grant_all(&mut self, extent: Extent, items: &[Item]) -> (usize, bool) {
-        let Extent { start, len, access, offset } = extent;
+    fn grant_all(&mut self, extent: &Extent, items: &[Item]) -> (usize, bool) {
+        // In one call, so that runs of missing pages are pinned together.
+        let whole =
+            (self.pins.remote.budget.mode == Mode::Pages).then(|| self.memory(extent, None));
+        let runs = whole.and_then(|memory| self.pins.holder.acquire(memory?, Payer::Peers).ok());
+        let Extent { start, len, access, offset } = *extent;
         let grounds = Grounds {
             start,
             len,
@@ -164,27 +162,29 @@ impl Serving<'_, '_> {
         };
         self.pins.answer[..size_of::<Grounds>()].copy_from_slice(bytes_of(&grounds));
         let mut len = size_of::<Grounds>();
-        let mut is_whole = self.span.locate(extent, Access::Read).is_ok();
+        let mut is_whole = self.span.locate(*extent, Access::Read).is_ok();
         for &item in items.iter().filter(|item| item.is_wanted()) {
             let exported_at = len + size_of::<Granted>();
             let granted = self.grant(extent, item, exported_at).unwrap_or_else(|error| {
-                let cause = Cause::of(error, self.own).0.into();
+                let cause = Cause::of(error).0.into();
                 Granted { slot: item.slot, cause, ..Granted::default() }
             });
             self.pins.answer[len..exported_at].copy_from_slice(bytes_of(&granted));
             len = exported_at + usize::from(granted.exported).next_multiple_of(8);
             is_whole &= granted.cause == 0;
         }
+        if let Some(holds) = runs {
+            self.pins.holder.release_holds(holds);
+        }
         (len, is_whole)
     }
 
-    fn grant(&mut self, extent: Extent, item: Item, exported_at: usize) -> Result<Granted> {
+    fn grant(&mut self, extent: &Extent, item: Item, exported_at: usize) -> Result<Granted> {
         let (firehose, budget) = (self.pins.holder.firehose(), self.pins.remote.budget);
-        let memory = self.memory(extent, (budget.mode == Mode::Pages).then_some(item.page))?;
-        if self.place(item.slot).is_some() {
-            // The move names the slot twice.
-            return Err(Error::OutOfBounds);
-        }
+        let memory = self.memory(extent, (budget.mode == Mode::Pages).then_some(item.page));
+        // A place that is taken means that the move names the slot twice.
+        let memory =
+            memory.filter(|_| self.place(item.slot).is_none()).ok_or(Error::OutOfBounds)?;
         let holds = self.pins.holder.acquire(memory, Payer::Peers)?;
         let slot = holds.first().ok_or(Error::OutOfBounds)?;
         let (region, key) = firehose.entry(slot);
@@ -203,7 +203,7 @@ impl Serving<'_, '_> {
         // A prepinned region can be larger than any entry of the peer's.
         let told =
             if region.len <= budget.entry_bytes() { region } else { firehose.rounded(memory) };
-        let first = (told.address as u64 - extent.origin()) / budget.page as u64;
+        let first = (told.address as u64 - extent.origin()) >> budget.page.trailing_zeros();
         let pages = [first, first + (told.len / budget.page) as u64];
         Ok(Granted { slot: item.slot, cause: 0, exported, pages })
     }

@@ -4,6 +4,7 @@ use core::mem::MaybeUninit;
 
 use tinyvec::SliceVec;
 
+use super::callbacks::RunWaiters;
 use super::registry::ClientId;
 use super::remote::RemotePins;
 use super::waiter::PinWaiter;
@@ -43,7 +44,7 @@ impl<'s> Pinning<'s> {
     pub const fn room_for(setup: &Setup, budget: &Budget, frame: usize) -> usize {
         let each = Table::room_for(RemotePins::shape(setup, budget))
             + Pins::room_for(setup, budget, frame);
-        Firehose::storage_bytes(budget, holders(setup))
+        Firehose::room_for(budget, holders(setup))
             + room_for::<Self>(1)
             + room_for::<Table<'_>>(setup.limits.contexts)
             + setup.limits.contexts * each
@@ -58,9 +59,9 @@ impl<'s> Pinning<'s> {
     ) -> Result<&'s Self> {
         Limit::Storage.admit(Self::room_for(setup, &budget, frame), storage.len())?;
         let (too_small, mut carver) = (Limit::Storage.exhausted(storage.len()), Carver(storage));
-        let own =
-            carver.bytes(Firehose::storage_bytes(&budget, holders(setup))).ok_or(too_small)?;
-        let firehose = Firehose::new(budget, holders(setup), pinner, own)?;
+        let own = carver.bytes(Firehose::room_for(&budget, holders(setup))).ok_or(too_small)?;
+        let firehose =
+            Firehose::carve(budget, holders(setup), pinner, &mut Carver(own)).ok_or(too_small)?;
         firehose.reserve_holders(setup.limits.contexts);
         let mut carve = || {
             let remote_tables: &mut [Table<'_>] = carver.table(setup.limits.contexts)?;
@@ -107,6 +108,8 @@ pub struct Pins<'s> {
     pub holder: Holder<'s>,
     pub remote: RemotePins<'s>,
     pub waiters: SliceVec<'s, PinWaiter>,
+    /// It comes with the first waiter, so that a program without callbacks does not link it.
+    pub(super) run_waiters: Option<RunWaiters>,
     /// Each endpoint's share. Only context 0 serves moves, so the others have none of these.
     pub grants: &'s mut [Option<Grant>],
     /// Where the answer to a move is put together.
@@ -143,6 +146,7 @@ impl<'s> Pins<'s> {
             holder: pinning.firehose.reserved_holder(context),
             remote: RemotePins::new(setup, budget, pinning.remote_tables[context], &mut carver)?,
             waiters: SliceVec::from_slice_len(carver.table(setup.limits.descriptors)?, 0),
+            run_waiters: None,
             grants: carver.table(serves * setup.endpoints() * share(setup, budget))?,
             answer: carver.table(serves * frame)?,
             must_revoke: false,

@@ -3,6 +3,7 @@
 //! Each rank has a shelf of slots, as many as this context's share of its budget. The owner keeps
 //! its grants under the same numbers, so a region that takes a slot replaces the one before it.
 
+use core::mem;
 use core::ops::Range;
 
 use crate::blocks::cache::table::{HolderCounts, Pages, Snapshot, Table, TableSize};
@@ -169,12 +170,12 @@ impl<'s> RemotePins<'s> {
     }
 
     pub fn binding(&self, slot: usize) -> Option<(PeerRegion, Key)> {
-        let Status::Bound { key, extent } = self.notes[slot].status else { return None };
-        Some((self.peer_region(slot, extent), key))
+        let Status::Bound { key, extent } = &self.notes[slot].status else { return None };
+        Some((self.peer_region(slot, extent), *key))
     }
 
     /// An entry's pages, at their addresses in the owner's memory.
-    pub fn peer_region(&self, slot: usize, extent: Extent) -> PeerRegion {
+    pub fn peer_region(&self, slot: usize, extent: &Extent) -> PeerRegion {
         let (pages, page) = (self.table.pages(slot), self.budget.page as u64);
         let address = extent.origin().wrapping_add(pages.first as u64 * page);
         PeerRegion { rank: slot / self.share, address, len: pages.count() as u64 * page }
@@ -218,19 +219,19 @@ impl<'s> RemotePins<'s> {
     /// Once no move is pending for these holds: where `span` is, if it is valid for that access.
     /// The span may be longer than they are.
     pub fn locate(&self, holds: Holds, span: Span, access: Access) -> Option<Result<Location>> {
-        let mut location = None;
+        let (mut location, mut is_first) = (Err(Error::OutOfBounds), true);
         for slot in self.table.chains.slots(holds) {
-            let found = match self.notes[slot].status {
+            let found = match &self.notes[slot].status {
                 Status::Pending => return None,
-                Status::Failed(error) => Err(error),
-                Status::Bound { key, extent } => (span.locate(extent, access))
-                    .map(|address| Location { address, key, access: extent.access }),
+                Status::Failed(error) => Err(*error),
+                Status::Bound { key, extent } => (span.locate(*extent, access))
+                    .map(|address| Location { address, key: *key, access: extent.access }),
             };
-            location = Some(
-                location.map_or(found, |first: Result<_>| first.and_then(|it| found.and(Ok(it)))),
-            );
+            if mem::take(&mut is_first) || (location.is_ok() && found.is_err()) {
+                location = found;
+            }
         }
-        location.or(Some(Err(Error::OutOfBounds)))
+        Some(location)
     }
 
     /// Has an entry's slot given up once nobody holds it.

@@ -33,9 +33,8 @@ pub(super) fn ask(worker: &mut Worker<'_>) -> usize {
             let address = Span::address_in(grant.region, 0);
             let span = Span { rank, generation: grant.generation, address, len: 0 };
             let tag = Tag::new(PROTOCOL, REVOKE, 0, 0);
-            if worker.engine.wire.send(peer, Place::Retry, tag, &[bytes_of(&span)])
-                == Err(Error::WouldBlock)
-            {
+            let sent = worker.engine.wire.send(peer, Place::Retry, tag, &[bytes_of(&span)]);
+            if matches!(sent, Err(Error::WouldBlock)) {
                 pins.must_revoke = true;
                 break;
             }
@@ -83,15 +82,15 @@ pub(super) fn comply(worker: &mut Worker<'_>) -> usize {
     let Some(pins) = worker.pins.as_deref_mut().filter(|pins| pins.remote.has_revoked) else {
         return 0;
     };
-    let (table, share, mut given_up) = (pins.remote.table, pins.remote.share, 0);
+    let (mut slots, share, mut given_up) = (0..pins.remote.notes.len(), pins.remote.share, 0);
     pins.remote.has_revoked = false;
-    for slot in table.stale_among(0..table.slots()) {
+    while let Some(slot) = pins.remote.table.next_stale(&mut slots) {
         if !pins.remote.notes[slot].is_revoked {
             continue;
         }
         let (rank, len) = (slot / share, size_of::<Move>() + size_of::<Item>());
         if matches!(worker.engine.wire.reserve(rank, Place::Retry, len), Err(Error::WouldBlock))
-            || !table.claim(slot)
+            || !pins.remote.table.claim(slot)
         {
             pins.remote.has_revoked = true;
             continue;

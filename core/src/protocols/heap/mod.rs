@@ -12,6 +12,7 @@ use tinyvec::SliceVec;
 use self::quarantine::Quarantine;
 use super::teams::ErrorCode;
 use super::{Bytes, Part, Protocol};
+use crate::blocks::compact::{shift_in, shift_out};
 use crate::blocks::generations::Generations;
 pub use crate::blocks::generations::Kind;
 use crate::blocks::storage::{Carver, room_for};
@@ -128,8 +129,8 @@ impl<'s> Heap<'s> {
 
     /// Where the next symmetric block of `len` bytes goes, on every rank that has room.
     fn place_symmetric(&self, len: u64) -> Block {
-        let after =
-            |end: u64| Block { offset: end.next_multiple_of(alignment(len)), len, generation: 0 };
+        let mask = alignment(len) - 1;
+        let after = |end: u64| Block { offset: (end + mask) & !mask, len, generation: 0 };
         let mut candidate = after(self.floor);
         for block in self.blocks[..self.symmetric].iter().filter(|it| it.offset >= self.floor) {
             if candidate.end() <= block.offset {
@@ -171,9 +172,14 @@ impl<'s> Heap<'s> {
         candidate
     }
 
+    /// The index of the first block at or past an offset.
+    fn first_from(&self, offset: u64) -> usize {
+        self.blocks.partition_point(|other| other.offset < offset)
+    }
+
     /// A block's index in the table, if its bytes are free and on its kind's side.
     fn position(&self, kind: Kind, block: Block) -> Option<usize> {
-        let place = self.blocks.partition_point(|other| other.offset < block.offset);
+        let place = self.first_from(block.offset);
         let floor = place.checked_sub(1).map_or(0, |before| self.blocks[before].end());
         let ceiling = self.blocks.get(place).map_or(self.size, |after| after.offset);
         let on_its_side =
@@ -186,11 +192,8 @@ impl<'s> Heap<'s> {
         if self.blocks.len() == self.blocks.capacity() {
             return Err(ErrorCode::TooManyAllocations);
         }
-        // The vector's own `insert` and `remove` rotate, which takes half a kilobyte of flash.
-        let end = self.blocks.len();
-        self.blocks.push(block);
-        self.blocks.copy_within(place..end, place + 1);
-        self.blocks[place] = block;
+        self.blocks.set_len(self.blocks.len() + 1);
+        shift_in(&mut self.blocks[place..], block);
         self.symmetric += usize::from(kind == Kind::Symmetric);
         self.generations.inspect(|all| all.insert(block.generation));
         Ok(())
@@ -201,15 +204,15 @@ impl<'s> Heap<'s> {
     }
 
     fn find(&self, kind: Kind, block: Block) -> Option<usize> {
-        let place = self.blocks.binary_search_by_key(&block.offset, |other| other.offset).ok()?;
+        let place = self.first_from(block.offset);
         let same_kind = (place < self.symmetric) == (kind == Kind::Symmetric);
-        (same_kind && self.blocks[place] == block).then_some(place)
+        (same_kind && self.blocks.get(place) == Some(&block)).then_some(place)
     }
 
     pub fn remove(&mut self, kind: Kind, block: Block) {
         if let Some(place) = self.find(kind, block) {
-            self.blocks.copy_within(place + 1.., place);
-            self.blocks.pop();
+            shift_out(&mut self.blocks[place..]);
+            self.blocks.set_len(self.blocks.len() - 1);
             self.symmetric -= usize::from(kind == Kind::Symmetric);
             self.generations.inspect(|all| all.remove(block.generation));
         }

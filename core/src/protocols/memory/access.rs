@@ -1,42 +1,24 @@
 //! From a remote pointer to bytes of this address space, in a segment or in exposed memory.
 
-use super::exposures::Entered;
-use super::{Memory, Span};
+use super::{Local, Memory, Span};
 use crate::blocks::cache::Access;
-use crate::blocks::copy::SharedBytes;
+
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::transport::platform::Reach;
-
-/// Checked bytes of this address space.
-pub enum Local<'s> {
-    Segment(SharedBytes<'s>),
-    Exposed(Entered<'s>),
-}
-
-impl Local<'_> {
-    /// Write them only if they were opened for writing.
-    #[inline]
-    pub fn bytes(&self) -> SharedBytes<'_> {
-        match self {
-            Self::Segment(bytes) => *bytes,
-            Self::Exposed(entered) => entered.bytes(),
-        }
-    }
-}
 
 impl<'s> Memory<'s> {
     /// The memory of a span in this rank's segment or exposures.
     #[inline]
     pub fn open_own(&self, engine: &Engine<'_>, span: Span, access: Access) -> Result<Local<'s>> {
         if !span.is_exposed() {
-            return self.resolve_own(engine, span).map(Local::Segment);
+            return self.resolve_own(engine, span).map(Local::segment);
         }
         let rank = span.rank as usize;
         if rank != engine.rank() {
             return Err(Error::WrongRank { rank });
         }
-        self.enter(engine, span, access).map(Local::Exposed)
+        self.enter(engine, span, access)
     }
 
     /// Checks a span, and gives its memory if plain loads and stores are to reach it.
@@ -48,9 +30,9 @@ impl<'s> Memory<'s> {
     ) -> Result<Option<Local<'s>>> {
         match self.resolve(engine, span)? {
             None if span.is_exposed() && self.reach(span) == Reach::Pointers => {
-                self.enter(engine, span, access).map(Local::Exposed).map(Some)
+                self.enter(engine, span, access).map(Some)
             }
-            bytes => Ok(bytes.map(Local::Segment)),
+            bytes => Ok(bytes.map(Local::segment)),
         }
     }
 

@@ -17,10 +17,11 @@ use crate::blocks::copy::SharedBytes;
 use crate::blocks::erased::InlineBox;
 use crate::blocks::pool::Pool;
 use crate::blocks::registration_table::{
-    Extent, HazardPointer, Protected, RegistrationEntry, Watchers,
+    Extent, HazardPointer, Protected, Protection, RegistrationEntry, Watchers,
 };
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
+use crate::counter::Counter;
 use crate::engine::Engine;
 use crate::engine::operations::Lent;
 use crate::engine::setup::{Limits, Setup};
@@ -350,24 +351,22 @@ pub(super) fn review_quarantine<'s>(client: &'s ClientState<'s>) -> bool {
     all.has_quarantined()
 }
 
-/// A checked range of some rank's exposed memory, which cannot be withdrawn while this exists.
-pub struct Entered<'s> {
-    _protected: Protected<'s>,
-    /// Its first byte, in the owner's address space.
-    address: u64,
-    len: u64,
+/// Checked bytes of this address space. Exposed ones cannot be withdrawn while this exists.
+pub struct Local<'s> {
+    bytes: SharedBytes<'s>,
+    _protection: Option<Protection<'s>>,
 }
 
-impl Entered<'_> {
-    /// The range, which is of this address space. Write it only if it was entered for writing.
+impl<'s> Local<'s> {
     #[inline]
-    pub(super) fn bytes(&self) -> SharedBytes<'_> {
-        let start = NonNull::new(ptr::with_exposed_provenance_mut(self.address as usize));
-        // SAFETY: the range is in an exposure of this address space, and the hazard pointer keeps it
-        // there. Only a read-only one can have references, and that opens for no write.
-        start.map_or_else(SharedBytes::default, |at| unsafe {
-            SharedBytes::new(at, self.len as usize)
-        })
+    pub fn segment(bytes: SharedBytes<'s>) -> Self {
+        Self { bytes, _protection: None }
+    }
+
+    /// Write them only if they were opened for writing.
+    #[inline]
+    pub fn bytes(&self) -> SharedBytes<'_> {
+        self.bytes
     }
 }
 
@@ -408,54 +407,53 @@ impl<'s> Memory<'s> {
         protected.ok_or(Error::StalePointer { rank })
     }
 
+    /// Opens a span of memory that this address space has exposed.
     pub(super) fn enter(
         &self,
         engine: &Engine<'_>,
         span: Span,
         access: Access,
-    ) -> Result<Entered<'s>> {
-        let protected = self.protect(engine, span)?;
-        Ok(Entered {
-            address: span.locate(protected.extent, access)?,
-            len: span.len,
-            _protected: protected,
-        })
+    ) -> Result<Local<'s>> {
+        let (protection, address) = self.locate(engine, span, access)?;
+        // SAFETY: the range is in an exposure of this address space, and the hazard pointer keeps it
+        // there. Only a read-only one can have references, and that opens for no write.
+        let bytes = NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
+            .map(|start| unsafe { SharedBytes::new(start, span.len as usize) });
+        Ok(Local { bytes: bytes.unwrap_or_default(), _protection: Some(protection) })
     }
 
-    /// Copies to a span by cross-memory attach, and says whether that applied and worked.
-    pub fn write_attached(&self, engine: &Engine<'_>, span: Span, data: &[u8]) -> Result<bool> {
-        self.attached(engine, span, Access::Write, data.len(), |all, address| {
-            // SAFETY: the range is writable, as long as the data, and under a hazard pointer.
-            unsafe { all.write(span.rank as usize, address, data) }
-        })
-    }
-
-    /// As [`Memory::write_attached`].
-    pub fn read_attached(&self, engine: &Engine<'_>, span: Span, into: &mut [u8]) -> Result<bool> {
-        self.attached(engine, span, Access::Read, into.len(), |all, address| {
-            // SAFETY: the range is as long as the buffer, and under a hazard pointer.
-            unsafe { all.read(span.rank as usize, address, into) }
-        })
-    }
-
-    fn attached(
+    /// Protects a span, checks its bounds and rights, and gives its address in its owner's memory.
+    pub fn locate(
         &self,
         engine: &Engine<'_>,
         span: Span,
         access: Access,
-        len: usize,
-        copy: impl FnOnce(&dyn Neighbours, u64) -> bool,
+    ) -> Result<(Protection<'s>, u64)> {
+        let Protected { protection, extent } = self.protect(engine, span)?;
+        Ok((protection, span.locate(extent, access)?))
+    }
+
+    /// Copies to or from a span by cross-memory attach, and says whether that applied and worked.
+    pub fn copy_attached(
+        &self,
+        engine: &Engine<'_>,
+        span: Span,
+        buffer: &mut Lent<'_>,
     ) -> Result<bool> {
+        let (rank, len) = (span.rank as usize, buffer.as_slice().len() as u64);
+        let applies = span.is_exposed() && len == span.len && self.reach(span) == Reach::Attach;
         let neighbours = self.exposures.and_then(|all| all.neighbours);
-        let applies =
-            span.is_exposed() && len as u64 == span.len && self.reach(span) == Reach::Attach;
         let Some(neighbours) = neighbours.filter(|_| applies) else { return Ok(false) };
-        let entered = self.enter(engine, span, access)?;
-        let has_copied = copy(neighbours, entered.address);
-        match access {
-            Access::Read => self.fences.after_get(),
-            Access::Write => self.fences.after_put(),
-        }
+        let (_protection, address) = self.locate(engine, span, buffer.access())?;
+        // SAFETY: the range allows this access, is as long as the buffer, and is under a hazard pointer.
+        let (has_copied, counter) = unsafe {
+            match &mut *buffer {
+                Lent::Sink(into) => (neighbours.read(rank, address, into), Counter::GetsAttached),
+                data => (neighbours.write(rank, address, data.as_slice()), Counter::PutsAttached),
+            }
+        };
+        self.fences.after(buffer.access());
+        engine.ledger.add(counter, has_copied.into());
         Ok(has_copied)
     }
 }

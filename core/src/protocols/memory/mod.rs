@@ -6,8 +6,7 @@ pub mod exposures;
 mod segments;
 mod span;
 
-pub use self::access::Local;
-pub use self::exposures::Exposures;
+pub use self::exposures::{Exposures, Local};
 use self::segments::Segments;
 pub use self::span::{EPOCH_SHIFT, Span};
 use super::{Bytes, Part, Protocol, Worker};

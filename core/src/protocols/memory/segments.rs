@@ -167,7 +167,7 @@ impl<'s> Memory<'s> {
     }
 
     /// The same, where they have been looked up. Without a count of them, anyone may be waiting.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn wake(&self, rank: usize, watchers: Option<&Watchers>) {
         if watchers.is_none_or(Watchers::any) {
             self.shared.platform.nudge(rank);

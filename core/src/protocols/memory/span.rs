@@ -50,6 +50,11 @@ impl Span {
         self.region() != 0 && self.len != 0
     }
 
+    /// Whether a word, whose size is a power of two, starts at a multiple of that.
+    pub const fn is_aligned(self) -> bool {
+        self.address & self.len.wrapping_sub(1) == 0
+    }
+
     /// The `len` bytes at `offset`, which are inside it.
     pub const fn part(self, offset: u64, len: u64) -> Self {
         Self { address: self.address + offset, len, ..self }

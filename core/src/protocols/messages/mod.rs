@@ -55,15 +55,15 @@ impl Outgoing<'_> {
     }
 
     /// Sends it over any route now, or does nothing.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn send_on(&self, wire: &mut Wire<'_>, peer: usize, place: Place) -> Result<()> {
-        if self.is_bare() {
+        if FAST_PATHS && self.is_bare() {
             return wire.send(peer, place, self.tag(), &[self.payload]);
         }
         wire.send(peer, place, self.tag(), &self.parts())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn parts(&self) -> [&[u8]; 4] {
         let padding: &[u8] = if self.args.len() % 2 == 1 { &[0; 4] } else { &[] };
         [bytemuck::must_cast_slice(self.args), padding, self.header, self.payload]
@@ -84,7 +84,7 @@ const fn padded_args(count: usize) -> usize {
 }
 
 /// Sends a message now, or does nothing.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn try_send(
     engine: &mut Engine<'_>,
     peer: usize,

@@ -47,9 +47,7 @@ fn is_known_inside(worker: &Worker<'_>, bounding_extent: Span) -> Result<bool> {
         return Ok(true);
     }
     if worker.memory.reach(bounding_extent) != Reach::None {
-        return bounding_extent
-            .locate(worker.memory.protect(worker, bounding_extent)?.extent, Access::Read)
-            .map(|_| true);
+        return worker.memory.locate(worker, bounding_extent, Access::Read).map(|_| true);
     }
     Ok(worker
         .transfers

@@ -13,7 +13,8 @@ use self::clearance::Clearance;
 use super::operations::Kind;
 use super::transfers::{self, Path, Transfer, backend_for, order, planner, with_cursor};
 use super::{Bytes, Part, Protocol};
-use crate::blocks::cache::Access;
+use crate::blocks::compact::div_rem;
+
 use crate::blocks::copy::{Private, SharedBytes};
 use crate::blocks::layout::{Bookmark, Normalised, Runs};
 use crate::counter::Counter;
@@ -127,7 +128,8 @@ impl<'a> Plan<'a> {
     /// Plain transfers pay only where they spare the owner its copy, and are long.
     fn choose(&mut self, worker: &Worker<'_>) -> Algorithm {
         self.normal.separate();
-        let mean = |runs: &Runs<'_>| runs.statistics().map_or(0, |it| it.total / it.pieces);
+        let mean =
+            |runs: &Runs<'_>| runs.statistics().map_or(0, |it| div_rem(it.total, it.pieces).0);
         let (remote, local) = (mean(&self.normal.remote), mean(&self.normal.local));
         let (piece, long) = (Span { len: remote.min(local), ..self.bounding_extent }, LONG_PIECE);
         let has_card = backend_for(worker, self.bounding_extent).is_some();
@@ -170,18 +172,16 @@ impl<'a> Plan<'a> {
         if !matches!(self.algorithm, Algorithm::Degenerate | Algorithm::Neighbour) {
             return Ok(false);
         }
-        let (access, mut buffer) = match buffer {
-            Lent::Sink(into) => (Access::Read, Private::Sink(into)),
-            source => (Access::Write, Private::Source(source.as_slice())),
+        let access = buffer.access();
+        let mut buffer = match buffer {
+            Lent::Sink(into) => Private::Sink(into),
+            source => Private::Source(source.as_slice()),
         };
         let Some(memory) = worker.memory.open(worker, self.bounding_extent, access)? else {
             return Ok(false);
         };
         let has_copied = self.normal.copy(memory.bytes(), &mut buffer);
-        match access {
-            Access::Read => worker.memory.fences.after_get(),
-            Access::Write => worker.memory.fences.after_put(),
-        }
+        worker.memory.fences.after(access);
         has_copied.then_some(true).ok_or(Error::OutOfBounds)
     }
 

@@ -6,6 +6,7 @@ use bytemuck::bytes_of;
 
 use super::sketch::{Form, Header};
 use super::{Algorithm, with_state};
+use crate::blocks::compact::div_rem;
 use crate::blocks::gather::gather;
 use crate::blocks::layout::{Bookmark, List, Pieces, Runs};
 use crate::engine::frame::Tag;
@@ -88,9 +89,9 @@ fn fit(
         let entries = descriptor.dimensions.len();
         let most = cut(part.end - part.start, room - entries * form.entry_bytes());
         // Whole runs, or else whole words, so that neither is torn.
-        let len =
-            [descriptor.len, 8].into_iter().map(|unit| most - most % unit).find(|&len| len != 0);
-        let (len, entries) = (len.unwrap_or(most) as u32, entries as u32);
+        let cuts = [most - div_rem(most, descriptor.len).1, most & !7];
+        let len = cuts.into_iter().find(|&len| len != 0).unwrap_or(most);
+        let (len, entries) = (len as u32, entries as u32);
         return Header { len, entries, run: descriptor.len, start: descriptor.start };
     }
     let mut header = Header::default();

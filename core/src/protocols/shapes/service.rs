@@ -18,7 +18,8 @@ pub(super) fn serve(
     let (is_get, to) = (frame.tag.kind() == SHAPED_GET, (frame.from, chunk));
     let opened = admit(worker, chunk.target, if is_get { Access::Read } else { Access::Write })?;
     let most = worker.shared.setup.limits.medium;
-    let sketch = Sketch::read(frame.tag.count(), rest, chunk.offset, chunk.target.len)
+    let sketch = Sketch::read(frame.tag.count(), rest, chunk.offset, chunk.target.len);
+    let sketch = (sketch.as_ref())
         .filter(|it| if is_get { it.len() <= most } else { it.len() == it.data.len() })
         .ok_or(Refusal::OutOfBounds)?;
     if is_get {

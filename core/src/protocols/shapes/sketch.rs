@@ -4,13 +4,13 @@
 mod tests;
 
 use bytemuck::{Pod, Zeroable, try_cast_slice, try_pod_read_unaligned};
-use tinyvec::ArrayVec;
 
 use crate::blocks::copy::{Private, SharedBytes};
-use crate::blocks::layout::{Bookmark, Dimension, Runs, StridedDescriptor};
+use crate::blocks::layout::{Bookmark, Dimension, Runs};
 
 /// The tag's count.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Form {
     /// The entries are the whole layout's dimensions, and the chunk's offset is in its stream.
     Strided,
@@ -45,16 +45,10 @@ pub struct Sketch<'f> {
     form: Form,
     entries: &'f [u64],
     /// A copy of a strided one, as the frame is still in its sender's reach.
-    descriptor: Option<Runs<'static>>,
+    strided: Runs<'static>,
     at: u64,
     /// What follows the layout.
     pub data: &'f [u8],
-}
-
-fn descriptor(header: &Header, entries: &[u8]) -> Option<Runs<'static>> {
-    let (mut dimensions, given) = (ArrayVec::new(), try_cast_slice::<_, Dimension>(entries).ok()?);
-    (given.len() <= dimensions.capacity()).then(|| dimensions.extend_from_slice(given))?;
-    Some(Runs::Strided(StridedDescriptor { start: header.start, len: header.run, dimensions }))
 }
 
 impl<'f> Sketch<'f> {
@@ -65,13 +59,15 @@ impl<'f> Sketch<'f> {
             try_pod_read_unaligned(bytes.split_off(..size_of::<Header>())?).ok()?;
         let entries =
             bytes.split_off(..(header.entries as usize).checked_mul(form.entry_bytes())?)?;
-        let descriptor =
-            if form == Form::Strided { Some(descriptor(&header, entries)?) } else { None };
-        let entries = try_cast_slice(entries).ok()?;
-        let sketch = Self { header, form, entries, descriptor, at, data: bytes };
+        let (entries, strided) =
+            (try_cast_slice(entries).ok()?, Runs::contiguous(header.start, header.run));
+        let mut sketch = Self { header, form, entries, strided, at, data: bytes };
         let len = u64::from(header.len);
-        let is_sound = if let Some(descriptor) = &sketch.descriptor {
-            let all = descriptor.statistics().ok()?;
+        let is_sound = if let (Form::Strided, Runs::Strided(copy)) = (form, &mut sketch.strided) {
+            for &dimension in try_cast_slice::<_, Dimension>(entries).ok()? {
+                copy.dimensions.try_push(dimension).is_none().then_some(())?;
+            }
+            let Ok(all) = &sketch.strided.statistics() else { return None };
             all.highest < room && at.checked_add(len)? <= all.total
         } else {
             let add = |total: u64, [offset, len]: [u64; 2]| {
@@ -95,8 +91,9 @@ impl<'f> Sketch<'f> {
 
     /// Copies between its runs in the target and `packed`, which is as long as they are.
     pub fn exchange(&self, target: SharedBytes<'_>, mut packed: Private<'_>) -> Option<()> {
-        if let Some(descriptor) = &self.descriptor {
-            return descriptor
+        if self.form == Form::Strided {
+            return self
+                .strided
                 .exchange(&mut Bookmark::default(), self.at, target, packed)
                 .then_some(());
         }

@@ -53,10 +53,15 @@ impl<'s> Bulk<'s> {
         Untouched::room_for(work_bytes) + Untouched::room_for(ranks.div_ceil(8))
     }
 
-    pub fn carve(ranks: usize, work_bytes: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        let work = Untouched::carve(carver, work_bytes)?;
-        let ready_peers = Untouched::carve(carver, ranks.div_ceil(8))?;
-        Some(Self { work, work_bytes, ready_peers, ..Self::default() })
+    pub fn carve(
+        &mut self,
+        ranks: usize,
+        work_bytes: usize,
+        carver: &mut Carver<'s>,
+    ) -> Option<()> {
+        self.work_bytes = work_bytes;
+        self.work.carve(carver, work_bytes)?;
+        self.ready_peers.carve(carver, ranks.div_ceil(8))
     }
 
     pub fn work(&mut self, len: usize) -> &mut [u8] {
@@ -113,7 +118,8 @@ impl<'s> Bulk<'s> {
         let steps = self.steps(running);
         loop {
             self.exchange(engine, &steps, rounds, frames)?;
-            let next = self.progress.take().map_or(0, |it| it.next);
+            let next = self.progress.as_ref().map_or(0, |it| it.next);
+            self.progress = None;
             let Some(step) = steps.at(next) else { return Ok(()) };
             self.prepare(engine, &steps, &step);
             self.progress = Some(StepProgress { next: next + 1, step, ..StepProgress::default() });
@@ -139,11 +145,9 @@ impl<'s> Bulk<'s> {
             Step::Reflect => {
                 let (own, ranks, block) = (steps.roster.rank, steps.roster.len(), steps.block());
                 for distance in 1..ranks.div_ceil(2) {
-                    let blocks =
-                        [own + distance, own + ranks - distance].map(|rank| rank % ranks * block);
-                    let [one, other] =
-                        buffer.get_disjoint_mut(blocks.map(|at| at..at + block)).ok()?;
-                    one.swap_with_slice(other);
+                    let (one, other) = ((own + distance) % ranks, (own + ranks - distance) % ranks);
+                    let (low, high) = buffer.split_at_mut(one.max(other) * block);
+                    low[one.min(other) * block..][..block].swap_with_slice(&mut high[..block]);
                 }
             }
             Step::Nothing | Step::Move { .. } => {}
@@ -171,7 +175,7 @@ impl<'s> Bulk<'s> {
             return Ok(());
         };
         let stall = |peer, error| {
-            if error == Error::WouldBlock { Stall::Full(peer) } else { Stall::Awaits(peer) }
+            if matches!(error, Error::WouldBlock) { Stall::Full(peer) } else { Stall::Awaits(peer) }
         };
         let (sequence, awaited) =
             (rounds.sequence(), receive.as_ref().filter(|it| *received < steps.len(&it.1)));

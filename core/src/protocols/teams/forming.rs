@@ -9,6 +9,7 @@ use super::collective::{Collective, DataPlace, Pattern};
 use super::roster::SplitKey;
 use super::signature::{CollectiveKind, ErrorCode, Signature};
 use super::{Team, Teams};
+use crate::blocks::compact::swap;
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
 use crate::error::{Limit, Result};
@@ -26,18 +27,26 @@ fn split_keys<'t>(parent: &'t mut Team<'_>) -> &'t mut [SplitKey] {
     cast_slice_mut(parent.work(parent.roster.len() * size_of::<SplitKey>()))
 }
 
+#[inline(never)]
+fn precedes(all: &[SplitKey], one: usize, other: usize) -> bool {
+    all[one] < all[other]
+}
+
 /// A heapsort, as the library's sort takes over 3 KiB of flash.
 fn sort(all: &mut [SplitKey]) {
     for step in (0..all.len() + all.len() / 2).rev() {
         // The first steps build the heap. Each of the others moves its top to the end.
         let (mut at, end) = (step.saturating_sub(all.len()), step.min(all.len()));
-        if step < all.len() {
-            all.swap(0, step);
+        if (1..all.len()).contains(&step) {
+            swap(all, 0, step);
         }
-        while let Some(child) = (2 * at + 1..end.min(2 * at + 3)).max_by_key(|&it| all[it])
-            && all[at] < all[child]
-        {
-            all.swap(at, child);
+        while 2 * at + 1 < end {
+            let left = 2 * at + 1;
+            let child = left + usize::from(left + 1 < end && precedes(all, left, left + 1));
+            if !precedes(all, at, child) {
+                break;
+            }
+            swap(all, at, child);
             at = child;
         }
     }
@@ -74,8 +83,9 @@ impl Teams<'_> {
         let (own, all) = (self.slots[parent].roster.rank, split_keys(&mut self.slots[parent]));
         let colour = all[own].colour;
         sort(all);
-        let end = all.partition_point(|it| it.colour <= colour);
-        if colour == 0 { 0..0 } else { all.partition_point(|it| it.colour < colour)..end }
+        let start = all.iter().take_while(|it| it.colour < colour).count();
+        let len = all.iter().filter(|it| it.colour == colour).count();
+        if colour == 0 { 0..0 } else { start..start + len }
     }
 
     /// Returns the reduction that agrees on a slot, and this rank's data for it. With a `list`, the
@@ -130,7 +140,9 @@ impl Teams<'_> {
         if self.get(slot).is_some() {
             return Err(full);
         }
-        let [parent, team] = self.slots.get_disjoint_mut([parent, slot]).map_err(|_| full)?;
+        let (front, back) = self.slots.split_at_mut(parent.max(slot));
+        let (low, high) = (front.get_mut(parent.min(slot)).ok_or(full)?, &mut back[0]);
+        let (parent, team) = if parent < slot { (low, high) } else { (high, low) };
         for at in chosen.clone() {
             let rank = split_keys(parent)[at].rank as usize;
             split_keys(parent)[at].rank = parent.roster.members()[rank];

@@ -107,7 +107,7 @@ impl<'s> Teams<'s> {
         let setup = engine.shared.setup;
         let slots: &mut [Team<'_>] = carver.table(setup.limits.teams)?;
         for (slot, team) in slots.iter_mut().enumerate() {
-            *team = Team::carve(setup, slot, carver)?;
+            team.carve(setup, slot, carver)?;
         }
         let restart_epoch = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
         slots[WORLD].form(hosts, engine.rank(), restart_epoch.unwrap_or(0), &mut (0..engine.ranks));
@@ -189,7 +189,8 @@ impl<'s> Teams<'s> {
     fn advance(&mut self, engine: &mut Engine<'_>, slot: usize) -> usize {
         let team = &mut self.slots[slot];
         let done = team.poll(engine);
-        self.busy = self.busy & !(1 << slot) | u64::from(team.is_busy()) << slot;
+        let bit = 1 << slot;
+        self.busy = if team.is_busy() { self.busy | bit } else { self.busy & !bit };
         done
     }
 

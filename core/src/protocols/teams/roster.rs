@@ -29,8 +29,8 @@ impl<'s> Roster<'s> {
         Untouched::room_for(Self::bytes(ranks))
     }
 
-    pub fn carve(ranks: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        Some(Self { table: Untouched::carve(carver, Self::bytes(ranks))?, ..Self::default() })
+    pub fn carve(&mut self, ranks: usize, carver: &mut Carver<'s>) -> Option<()> {
+        self.table.carve(carver, Self::bytes(ranks))
     }
 
     /// `all` are ranks of the job, in the team's order, and `own` is one of them.

@@ -93,14 +93,19 @@ impl<'s> Rounds<'s> {
         room_for::<Inbox<'_>>(edges) + (2 * edges + 1) * Untouched::room_for(room)
     }
 
-    pub fn carve(slot: usize, edges: usize, room: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        let mut all =
-            Self { slot: slot as u16, inboxes: carver.table(edges)?, room, ..Self::default() };
-        for message in all.inboxes.iter_mut().flat_map(|it| &mut it.messages).chain([&mut all.own])
-        {
-            message.data = Untouched::carve(carver, room)?;
+    pub fn carve(
+        &mut self,
+        slot: usize,
+        edges: usize,
+        room: usize,
+        carver: &mut Carver<'s>,
+    ) -> Option<()> {
+        (self.slot, self.inboxes, self.room) = (slot as u16, carver.table(edges)?, room);
+        for Inbox { messages: [even, odd], .. } in &mut *self.inboxes {
+            even.data.carve(carver, room)?;
+            odd.data.carve(carver, room)?;
         }
-        Some(all)
+        self.own.data.carve(carver, room)
     }
 
     #[inline]
@@ -180,7 +185,8 @@ impl<'s> Rounds<'s> {
                 Hop::ToParent(edge) | Hop::ToChild(edge) => self.send(engine, edge)?,
                 Hop::FromParent(edge) => {
                     let theirs = arrived(self.inboxes, self.own.header.sequence, edge)?;
-                    self.own.header = theirs.header;
+                    // The sequence numbers are equal already.
+                    self.own.header.signature.adopt(&theirs.header.signature);
                     self.own.set_data(theirs.data());
                 }
             }

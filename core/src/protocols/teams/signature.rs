@@ -62,9 +62,17 @@ impl Signature {
         self.error_code = self.error_code.max((error_code as u32) << 24 | rank as u32);
     }
 
+    /// As an assignment, but one that links no `memmove`.
+    #[inline]
+    pub fn adopt(&mut self, other: &Self) {
+        let Self { collective_kind, error_code, arguments: [first, second] } = *other;
+        *self = Self { collective_kind, error_code, arguments: [first, second] };
+    }
+
     #[inline]
     pub fn merge(&mut self, other: &Self) {
-        if (self.collective_kind, self.arguments) != (other.collective_kind, other.arguments) {
+        let call = |it: &Self| (it.collective_kind, it.arguments[0], it.arguments[1]);
+        if call(self) != call(other) {
             self.raise(ErrorCode::Mismatch, 0);
         }
         self.error_code = self.error_code.max(other.error_code);

@@ -131,7 +131,7 @@ impl Steps<'_, '_> {
         // With one root, the others' buffers stay as they are.
         let is_staged = matches!(self.call.pattern, Pattern::Combine { root: Some(_), .. });
         let portion = |elements: Range<usize>| {
-            let [from, to] = [elements.start, elements.end].map(|at| at * self.element());
+            let (from, to) = (elements.start * self.element(), elements.end * self.element());
             if is_staged {
                 Portion::Work(from..to)
             } else {
@@ -164,36 +164,30 @@ impl Steps<'_, '_> {
             true => !has_source,
             false => !has_sink,
         };
-        let leg = |edge: &Edge, is_needed: bool, elements| {
-            is_needed.then(|| (edge.peer, portion(elements)))
-        };
-        let order = |edge: &Edge| (!has_source).then_some(edge.are_theirs_first());
-        let (all, partners) = (0..elements, self.tree.partners());
-        let (send, receive, are_theirs_first) = match hop {
-            Hop::FromChild(edge) => (None, leg(edge, brings(&edge.theirs), all), order(edge)),
-            Hop::ToParent(edge) => (leg(edge, brings(&edge.ours), all), None, None),
-            Hop::FromParent(edge) => (None, leg(edge, lacks(&edge.ours), all), None),
-            Hop::ToChild(edge) => (leg(edge, lacks(&edge.theirs), all), None, None),
+        let (partners, mut parts) = (self.tree.partners(), [0..elements, 0..elements]);
+        let (edge, is_up, sends, receives) = match hop {
+            Hop::FromChild(edge) => (edge, true, false, true),
+            Hop::ToParent(edge) => (edge, true, true, false),
+            Hop::FromParent(edge) => (edge, false, false, true),
+            Hop::ToChild(edge) => (edge, false, true, false),
             Hop::Butterfly(step) => {
                 let level = step.min(2 * partners.len() - 1 - step);
-                let (edge, [ours, theirs]) =
-                    (&partners[level], halves(&partners[..=level], elements));
-                if step == level {
-                    (
-                        leg(edge, brings(&edge.ours), theirs),
-                        leg(edge, brings(&edge.theirs), ours),
-                        order(edge),
-                    )
-                } else {
-                    (
-                        leg(edge, lacks(&edge.theirs), ours),
-                        leg(edge, lacks(&edge.ours), theirs),
-                        None,
-                    )
-                }
+                parts = halves(&partners[..=level], elements);
+                (&partners[level], step == level, true, true)
             }
         };
-        Step::Move { send, receive, are_theirs_first }
+        // On the way up each end gets the elements that it keeps, and on the way down the other's.
+        let [ours, theirs] = parts;
+        let (sent, received) = if is_up { (theirs, ours) } else { (ours, theirs) };
+        let leg = |may_flow: bool, from, to, elements| {
+            (may_flow && if is_up { brings(from) } else { lacks(to) })
+                .then(|| (edge.peer, portion(elements)))
+        };
+        Step::Move {
+            send: leg(sends, &edge.ours, &edge.theirs, sent),
+            receive: leg(receives, &edge.theirs, &edge.ours, received),
+            are_theirs_first: (is_up && !has_source).then_some(edge.are_theirs_first()),
+        }
     }
 
     fn exchange(&self, index: usize) -> Option<Step> {

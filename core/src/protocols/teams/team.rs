@@ -105,15 +105,13 @@ impl<'s> Team<'s> {
             + Bulk::room_for(ranks, work)
     }
 
-    pub fn carve(setup: &Setup, slot: usize, carver: &mut Carver<'s>) -> Option<Self> {
+    /// Gives a default team its storage.
+    pub fn carve(&mut self, setup: &Setup, slot: usize, carver: &mut Carver<'s>) -> Option<()> {
         let (ranks, [round_data, work]) = (setup.ranks, divide_scratch(setup));
-        Some(Self {
-            roster: Roster::carve(ranks, carver)?,
-            tree: Tree::carve(ranks, carver)?,
-            rounds: Rounds::carve(slot, Tree::most_edges(ranks), round_data, carver)?,
-            bulk: Bulk::carve(ranks, work, carver)?,
-            ..Self::default()
-        })
+        self.roster.carve(ranks, carver)?;
+        self.tree.carve(ranks, carver)?;
+        self.rounds.carve(slot, Tree::most_edges(ranks), round_data, carver)?;
+        self.bulk.carve(ranks, work, carver)
     }
 
     /// Forms the team. `members` are ranks of the job, this one among them.
@@ -431,7 +429,10 @@ impl<'s> Team<'s> {
             };
             let parts = [bytes_of(&sequence), bytes_of(&blamed)];
             if peer != engine.rank()
-                && engine.wire.send(peer, Place::Uncounted, tag, &parts) == Err(Error::WouldBlock)
+                && matches!(
+                    engine.wire.send(peer, Place::Uncounted, tag, &parts),
+                    Err(Error::WouldBlock)
+                )
             {
                 (self.uninformed, engine.has_pending_work) = (self.uninformed.max(at + 1), true);
             }

@@ -127,5 +127,8 @@ impl Probe {
 /// Returns `false` if there is no room yet. A lost rank needs no frame.
 fn send(engine: &mut Engine<'_>, to: usize, kind: u8, words: [u32; 3]) -> bool {
     let tag = Tag::new(PROTOCOL, kind, 0, 0);
-    engine.wire.send(to, Place::Uncounted, tag, &[bytes_of(&words)]) != Err(Error::WouldBlock)
+    !matches!(
+        engine.wire.send(to, Place::Uncounted, tag, &[bytes_of(&words)]),
+        Err(Error::WouldBlock)
+    )
 }

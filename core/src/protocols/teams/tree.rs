@@ -58,25 +58,28 @@ impl<'s> Tree<'s> {
         room_for::<Edge>(Self::most_edges(ranks))
     }
 
-    pub fn carve(ranks: usize, carver: &mut Carver<'s>) -> Option<Self> {
-        let edges = SliceVec::from_slice_len(carver.table(Self::most_edges(ranks))?, 0);
-        Some(Self { edges, ..Self::default() })
+    pub fn carve(&mut self, ranks: usize, carver: &mut Carver<'s>) -> Option<()> {
+        self.edges = SliceVec::from_slice_len(carver.table(Self::most_edges(ranks))?, 0);
+        Some(())
     }
 
     pub fn grow(&mut self, roster: &Roster<'_>) {
-        let (own, groups) = (roster.position, roster.starts().len() - 1);
-        let start = |group: usize| roster.starts()[group] as usize;
-        let group = roster.starts().partition_point(|&start| start as usize <= own) - 1;
+        let (starts, members, order) = (roster.starts(), roster.members(), roster.order());
+        let (own, groups) = (roster.position, starts.len() - 1);
+        let start = |group: usize| starts[group] as usize;
+        let group = starts.iter().take_while(|&&start| start as usize <= own).count() - 1;
         let (place, end) = (own - start(group), start(group + 1));
-        let peer = |position: usize| roster.members()[roster.order()[position] as usize] as usize;
+        let peer = |position: usize| members[order[position] as usize] as usize;
         let child = |theirs: Range<usize>| Edge { peer: peer(theirs.start), ours: 0..0, theirs };
 
         self.edges.clear();
         let reach =
             if place == 0 { end - own } else { (1 << place.trailing_zeros()).min(end - own) };
-        let distances =
-            (0..usize::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < reach);
-        self.edges.extend(distances.map(|it| child(own + it..own + reach.min(2 * it))));
+        let mut distance = 1;
+        while distance < reach {
+            self.edges.push(child(own + distance..own + reach.min(2 * distance)));
+            distance *= 2;
+        }
         let folded = groups - (1 << groups.ilog2());
         let parent = match (place, group < 2 * folded) {
             (0, false) => None,

@@ -26,6 +26,7 @@ pub struct Cursor {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Path {
     Copy,
     Backend,

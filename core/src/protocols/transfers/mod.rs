@@ -18,6 +18,7 @@ use self::order::Order;
 pub use self::planner::{launch, try_copy};
 use super::memory::{Local, Span};
 use super::messages::Refusal;
+use super::operations::Kind;
 use super::{Bytes, Part, Protocol, Worker};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{Change, SharedBytes, Update};
@@ -73,6 +74,8 @@ pub struct Backend {
     /// Starts the front of the rest of a transfer, and says how many bytes that was. With an update,
     /// it is an atomic, whose old value is the transfer's data.
     pub issue: Issue,
+    /// The kind of its atomics' records.
+    pub atomic: &'static Kind,
     /// Gives up the buffer of a transfer to this rank, which is ending early.
     pub cancel: fn(&mut Worker<'_>, Ticket, usize),
     /// Whether it knows, without asking, that a span is inside its exposure.
@@ -172,7 +175,7 @@ impl Transfer {
 }
 
 /// The mapped contiguous path: a bounds check and a copy. Says whether it applied.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn put_directly(worker: &Worker<'_>, target: Span, data: &[u8]) -> bool {
     let Some(memory) = worker.memory.direct(target) else { return false };
     worker.memory.fences.put(memory, data);
@@ -180,7 +183,7 @@ pub fn put_directly(worker: &Worker<'_>, target: Span, data: &[u8]) -> bool {
 }
 
 /// As [`put_directly`], for a put that a flush or the end of a scope will complete.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn start_put_directly(worker: &Worker<'_>, target: Span, data: &[u8]) -> bool {
     let Some(memory) = worker.memory.direct(target) else { return false };
     worker.count(Counter::PutsMapped);
@@ -189,7 +192,7 @@ pub fn start_put_directly(worker: &Worker<'_>, target: Span, data: &[u8]) -> boo
 }
 
 /// As [`put_directly`].
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn get_directly(worker: &Worker<'_>, target: Span, into: &mut [u8]) -> bool {
     let Some(memory) = worker.memory.direct(target) else { return false };
     worker.memory.fences.get(memory, into);

@@ -4,7 +4,7 @@ use super::{
     Cursor, Flag, Path, Transfer, backend_for, chunker, cursor, order, release_if_unused,
     with_cursor,
 };
-use crate::blocks::cache::Access;
+
 use crate::counter::Counter;
 use crate::engine::operations::{self, Complete, Lent, Ticket, with_loan};
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
     if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
         return Err(Error::WrongRank { rank: flag.word.rank as usize });
     }
-    if flag.is_set() && !flag.word.address.is_multiple_of(flag.word.len) {
+    if flag.is_set() && !flag.word.is_aligned() {
         return Err(Error::Misaligned);
     }
     let is_put = flag.is_set() || matches!(buffer, Lent::Source(data) if !data.is_empty());
@@ -50,27 +50,14 @@ fn copy(worker: &Worker<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool
     if worker.memory.could_tear(target) {
         return Ok(false);
     }
-    let access = if matches!(buffer, Lent::Sink(_)) { Access::Read } else { Access::Write };
-    let counter = match (worker.memory.open(worker, target, access)?, buffer) {
-        (Some(memory), Lent::Source(data)) => {
-            worker.memory.fences.put(memory.bytes(), data);
-            return Ok(true);
-        }
-        (Some(memory), Lent::Sink(into)) => {
-            worker.memory.fences.get(memory.bytes(), into);
-            return Ok(true);
-        }
-        (Some(_), Lent::Nothing) => return Ok(true),
-        (None, Lent::Source(data)) if worker.memory.write_attached(worker, target, data)? => {
-            Counter::PutsAttached
-        }
-        (None, Lent::Sink(into)) => match worker.memory.read_attached(worker, target, into)? {
-            true => Counter::GetsAttached,
-            false => return Ok(false),
-        },
-        (None, _) => return Ok(false),
+    let Some(memory) = worker.memory.open(worker, target, buffer.access())? else {
+        return worker.memory.copy_attached(worker, target, buffer);
     };
-    worker.count(counter);
+    match buffer {
+        Lent::Source(data) => worker.memory.fences.put(memory.bytes(), data),
+        Lent::Sink(into) => worker.memory.fences.get(memory.bytes(), into),
+        Lent::Nothing => {}
+    }
     Ok(true)
 }
 
@@ -135,20 +122,20 @@ pub fn take_path(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, path: Pat
 }
 
 pub fn close(worker: &mut Worker<'_>, ticket: Ticket) {
-    let Some(&mut Cursor { transfer, path, fence_epoch, borrowers, .. }) = cursor(worker, ticket)
-    else {
-        return;
-    };
-    if fence_epoch.is_some() {
-        order::close_put(worker, transfer.rank(), path.is_some());
+    let Some(cursor) = cursor(worker, ticket) else { return };
+    let (rank, is_ordered, borrowers) =
+        (cursor.transfer.rank(), cursor.fence_epoch.is_some(), cursor.borrowers);
+    if is_ordered {
+        let has_begun = cursor.path.is_some();
+        order::close_put(worker, rank, has_begun);
     }
     if let Some(backend) = worker.transfers.backend.filter(|_| borrowers != 0) {
-        (backend.cancel)(worker, ticket, transfer.rank());
+        (backend.cancel)(worker, ticket, rank);
     }
     if let Some((record, cursor)) = with_cursor(worker, ticket) {
         let (orphans, writes) =
-            (cursor.unanswered + cursor.pieces, fence_epoch.is_some() || !record.is_sink());
-        order::add_orphans(worker, transfer.rank(), orphans, writes);
+            (cursor.unanswered + cursor.pieces, is_ordered || !record.is_sink());
+        order::add_orphans(worker, rank, orphans, writes);
     }
 }
 

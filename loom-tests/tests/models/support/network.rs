@@ -102,7 +102,9 @@ fn start<const N: usize>(
         let (setup, geometry) = (&setups[rank], limits.geometry().unwrap());
         // SAFETY: the rings have this geometry, and each rank gets one engine.
         let system = unsafe { System::new(setup, geometry, &platforms[rank]) };
-        Shared::new(system, context_bytes, &mut carver).unwrap()
+        let mut shared = Shared::new(system, context_bytes, &mut carver).unwrap();
+        shared.use_rings();
+        shared
     });
     model(shared.each_ref().map(|shared| {
         let (claim, mut carver) = shared.claim(0).unwrap();

@@ -12,6 +12,7 @@ use crate::Orders;
 
 type Cx<'s> = Context<'s, Orders>;
 
+#[inline(never)]
 pub fn call_each(cx: &mut Cx<'_>, tile: &'static mut [u32]) -> Result<()> {
     let words = cx.alloc::<u32>(128)?;
     let (theirs, ours) = (words.on(HOST), words.on(AGENT));
@@ -25,6 +26,7 @@ pub fn call_each(cx: &mut Cx<'_>, tile: &'static mut [u32]) -> Result<()> {
     cx.free(words)
 }
 
+#[inline(never)]
 fn transfers(cx: &mut Cx<'_>, theirs: Remote<u32>, tile: &mut [u32]) -> Result<()> {
     cx.get(theirs, tile)?;
     cx.put(theirs.slice(16..), tile)?;
@@ -35,6 +37,7 @@ fn transfers(cx: &mut Cx<'_>, theirs: Remote<u32>, tile: &mut [u32]) -> Result<(
     cx.flush()
 }
 
+#[inline(never)]
 fn messages(cx: &mut Cx<'_>, theirs: Remote<u32>, tile: &[u32]) -> Result<()> {
     cx.send_long(HOST, LANDED, theirs.slice(48..), tile)?;
     cx.send_stream(HOST, TEXT, b"ready")?;
@@ -45,18 +48,21 @@ fn messages(cx: &mut Cx<'_>, theirs: Remote<u32>, tile: &[u32]) -> Result<()> {
     cx.poll().map(drop)
 }
 
+#[inline(never)]
 fn shapes(cx: &mut Cx<'_>, theirs: Remote<u32>, tile: &mut [u32]) -> Result<()> {
     cx.get_shaped(theirs, tile, Shape::new(Strided::new(0, &[(4, 8), (4, 1)]), ..))?;
     let (remote, local) = (Indexed { starts: [64, 80], len: 8 }, Vector([0..4, 4..16]));
     cx.put_shaped(theirs, tile, Shape::new(remote, local))
 }
 
+#[inline(never)]
 fn atomics(cx: &mut Cx<'_>, word: Remote<u32>) -> Result<()> {
     let domain = cx.world().domain(Ops::ADD | Ops::COMPARE_SWAP)?;
     let old = cx.fetch(domain, word, Op::Inc)?;
     cx.update(domain, word, Op::CompareSwap { expected: old.wrapping_add(1), new: 7 })
 }
 
+#[inline(never)]
 fn collectives(cx: &mut Cx<'_>, tile: &mut [u32]) -> Result<()> {
     let Some(id) = cx.world().split(Some(0), 0)? else { return Ok(()) };
     let mut team = cx.team(id)?;
@@ -70,6 +76,7 @@ fn collectives(cx: &mut Cx<'_>, tile: &mut [u32]) -> Result<()> {
     cx.world().quiesce()
 }
 
+#[inline(never)]
 fn firehose(cx: &mut Cx<'_>, theirs: Remote<u32>, tile: &'static mut [u32]) -> Result<()> {
     let pin = cx.pin(theirs)?;
     cx.client().release_pins([pin]);

@@ -44,14 +44,16 @@ fn main() -> ! {
 }
 
 fn run() -> Result<()> {
+    static mut STORAGE: [MaybeUninit<u8>; STORAGE_BYTES] = [MaybeUninit::uninit(); STORAGE_BYTES];
     static mut PINNING: [MaybeUninit<u8>; PINNING_BYTES] = [MaybeUninit::uninit(); PINNING_BYTES];
     static mut TILE: [u32; 16] = [0; 16];
     // SAFETY: `run` runs once, so these are the only references.
     let (pinning, tile) =
         unsafe { ((&raw mut PINNING).as_mut_unchecked(), (&raw mut TILE).as_mut_unchecked()) };
-    let mut storage = [MaybeUninit::uninit(); STORAGE_BYTES];
+    // SAFETY: as above.
+    let storage = unsafe { (&raw mut STORAGE).as_mut_unchecked() };
     // SAFETY: the window stays mapped, and nothing else here uses it.
-    let window = unsafe { Window::open(&SETUP, board::start(), &client::Hooks, &mut storage) }?;
+    let window = unsafe { Window::open(&SETUP, board::start(), &client::Hooks, storage) }?;
     let mut client = client::meet::<Orders>(window)?;
     client.pin_with(BUDGET, &Flat, pinning)?;
     client.on(START, |orders: &mut Orders, _, exposed| orders.to_pin = *exposed)?;
@@ -63,6 +65,7 @@ fn run() -> Result<()> {
     cx.finish().map(drop).map_err(Error::from)
 }
 
+#[inline(never)]
 fn serve_in_background(window: &Window<'_>, cx: &mut Context<'_, Orders>) {
     let shared = SharedContext::new(cx, &MainLoop);
     shared.enable(Triggers::BOTH);
