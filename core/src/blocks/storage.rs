@@ -47,14 +47,20 @@ impl<'s> Carver<'s> {
     /// Takes `count` default values.
     #[inline]
     pub fn table<T: Default>(&mut self, count: usize) -> Option<&'s mut [T]> {
-        let start = self.aligned(count, size_of::<T>(), align_of::<T>())?.cast::<T>();
-        let start = start.as_ptr();
-        // SAFETY: the bytes are ours alone for `'s`, aligned, and long enough
-        // for `count` values, each of which is written before the slice is made.
-        unsafe {
-            (0..count).for_each(|index| start.add(index).write(T::default()));
-            Some(slice::from_raw_parts_mut(start, count))
-        }
+        // SAFETY: `filled` passes the place of one `T`.
+        let write = |place: NonNull<u8>| unsafe { place.cast().write(T::default()) };
+        let start = self.filled(count, size_of::<T>(), align_of::<T>(), write)?;
+        // SAFETY: the bytes are ours alone for `'s` and aligned, and each of the values is written.
+        Some(unsafe { slice::from_raw_parts_mut(start.cast().as_ptr(), count) })
+    }
+
+    /// The part of [`Carver::table`] that firmware has once, for every type.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn filled(&mut self, count: usize, size: usize, alignment: usize, write: fn(NonNull<u8>)) -> Option<NonNull<u8>> {
+        let start = self.aligned(count, size, alignment)?;
+        // SAFETY: each place is inside the bytes that were taken.
+        (0..count).for_each(|index| write(unsafe { start.add(index * size) }));
+        Some(start)
     }
 }
 

@@ -35,8 +35,9 @@ impl<'s> AsyncErrors<'s> {
     }
 
     fn push(&mut self, error: Error, times: u32) {
-        match self.queue.iter_mut().find(|entry| entry.is_none_or(|it| it.0 == error)) {
-            Some(entry) => *entry = Some((error, entry.map_or(0, |it| it.1).saturating_add(times))),
+        match self.queue.iter_mut().find(|entry| entry.as_ref().is_none_or(|it| it.0 == error)) {
+            Some(Some((_, before))) => *before = before.saturating_add(times),
+            Some(empty) => *empty = Some((error, times)),
             None => self.dropped = self.dropped.saturating_add(1),
         }
         self.has_any = true;

@@ -51,7 +51,8 @@ pub struct Block {
 
 impl Block {
     /// An empty block takes a byte too, so that each has an offset of its own.
-    fn end(&self) -> u64 {
+    #[cfg_attr(target_os = "none", inline(never))]
+fn end(&self) -> u64 {
         self.offset.saturating_add(self.len.max(1))
     }
 }
