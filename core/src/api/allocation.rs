@@ -77,15 +77,15 @@ impl<'s> Driver<'_, 's> {
         let block = heap.place(kind, len, restart_epoch);
         let Block { offset: address, generation, .. } = block;
         let span = Span { rank, generation, address, len };
-        let claimed = heap.insert(kind, block).and_then(|()| self.back(kind, block, span));
-        let decided = self.decide(kind, CollectiveKind::Allocate, block, claimed.err());
+        let claimed = heap.insert(kind, &block).and_then(|()| self.back(kind, &block, &span));
+        let decided = self.decide(kind, CollectiveKind::Allocate, &block, claimed.err());
         // After a timeout, some peers may have got the block and be using it.
         let is_in_doubt = matches!(decided, Err(Error::TimedOut));
         if decided.is_err() && claimed.is_ok() && !is_in_doubt {
-            self.give_up(kind, block);
+            self.give_up(kind, &block);
         }
         decided?;
-        self.heap()?.0.confirm(kind, block);
+        self.heap()?.0.confirm(kind, &block);
         self.worker.count(Counter::Allocations);
         // A symmetric pointer is the same value on every rank.
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
@@ -106,7 +106,7 @@ impl<'s> Driver<'_, 's> {
         Ok(())
     }
 
-    fn back(&mut self, kind: Kind, block: Block, span: Span) -> Result<(), ErrorCode> {
+    fn back(&mut self, kind: Kind, block: &Block, span: &Span) -> Result<(), ErrorCode> {
         let is_backed = self.worker.shared.platform.back(block.offset, block.len);
         match self.worker.memory.resolve_own(self.worker, span) {
             Ok(memory) if is_backed => memory.zero(),
@@ -123,7 +123,7 @@ impl<'s> Driver<'_, 's> {
         let (heap, restart_epoch) = self.heap()?;
         // A block from before a restart is not on every rank.
         let deciders = if span.generation < restart_epoch { Kind::Local } else { kind };
-        let error_code = (!heap.contains(kind, block)).then_some(ErrorCode::NotAllocated);
+        let error_code = (!heap.contains(kind, &block)).then_some(ErrorCode::NotAllocated);
         if let Err(timeout) = self.drain() {
             if deciders == Kind::Symmetric {
                 // The others would take this rank's next collective for its part in the free.
@@ -131,8 +131,8 @@ impl<'s> Driver<'_, 's> {
             }
             return Err(timeout);
         }
-        self.decide(deciders, CollectiveKind::Free, block, error_code)?;
-        self.give_up(kind, block);
+        self.decide(deciders, CollectiveKind::Free, &block, error_code)?;
+        self.give_up(kind, &block);
         if deciders == Kind::Symmetric {
             // A neighbour may not have returned from the free yet, and its table is the one checked.
             let platform = self.worker.shared.platform;
@@ -150,7 +150,7 @@ impl<'s> Driver<'_, 's> {
         &mut self,
         kind: Kind,
         collective_kind: CollectiveKind,
-        block: Block,
+        block: &Block,
         error_code: Option<ErrorCode>,
     ) -> Result<()> {
         let mut signature = Signature::new(collective_kind, [block.offset, block.len]);
@@ -163,7 +163,7 @@ impl<'s> Driver<'_, 's> {
         }
     }
 
-    fn give_up(&mut self, kind: Kind, block: Block) {
+    fn give_up(&mut self, kind: Kind, block: &Block) {
         if let Some(heap) = &mut self.worker.heap {
             heap.remove(kind, block);
         }

@@ -45,11 +45,11 @@ impl Request {
 
     /// Checks the request, and carries it out now if this processor can.
     fn try_apply(&self, worker: &Worker<'_>) -> Result<Option<u64>> {
-        atomics::try_apply(worker, self.word, self.update, self.by_card)
+        atomics::try_apply(worker, &self.word, self.update, self.by_card)
     }
 
     fn launch(&self, worker: &mut Worker<'_>, ticket: Ticket) {
-        atomics::launch(worker, ticket, self.word, self.update, self.by_card);
+        atomics::launch(worker, ticket, &self.word, self.update, self.by_card);
     }
 }
 

@@ -81,7 +81,7 @@ impl<'c, T: Pod, B> Exposed<'c, T, B> {
         if span.region() != self.remote.span.region() {
             return Err(Error::OutOfBounds);
         }
-        let (address, len) = (span.locate(self.extent, Access::Read)? as usize, span.len as usize);
+        let (address, len) = (span.locate(&self.extent, Access::Read)? as usize, span.len as usize);
         let space = Space::exposure(span.region(), self.extent.access);
         Ok(Pinnable::new(address, len, space, firehose.identity()))
     }

@@ -179,7 +179,7 @@ impl<'s, S: 'static> Context<'s, S> {
         let (watchers, mut watch) = (driver.worker.memory.watchers(driver.worker.rank()), None);
         loop {
             // The memory is opened for each look, as exposed memory can be withdrawn meanwhile.
-            let memory = driver.worker.memory.open_own(driver.worker, span, Access::Read)?;
+            let memory = driver.worker.memory.open_own(driver.worker, &span, Access::Read)?;
             driver.worker.memory.fences.read(memory.bytes(), bytemuck::bytes_of_mut(&mut value));
             drop(memory);
             if done(value) {

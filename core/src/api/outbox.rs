@@ -133,7 +133,7 @@ impl<'a> Outbox<'a> {
     /// Copies from this rank's own segment or exposed memory.
     pub fn read<T: Pod>(&self, from: Remote<T>, into: &mut [T]) -> Result<()> {
         self.worker.read(|worker, _| {
-            let memory = worker.memory.open_own(worker, from.front(into)?, Access::Read)?;
+            let memory = worker.memory.open_own(worker, &from.front(into)?, Access::Read)?;
             worker.memory.fences.read(memory.bytes(), bytemuck::cast_slice_mut(into));
             Ok(())
         })
@@ -142,7 +142,7 @@ impl<'a> Outbox<'a> {
     /// Copies to this rank's own segment or exposed memory.
     pub fn write<T: Pod>(&self, to: Remote<T>, data: &[T]) -> Result<()> {
         self.worker.read(|worker, _| {
-            let memory = worker.memory.open_own(worker, to.front(data)?, Access::Write)?;
+            let memory = worker.memory.open_own(worker, &to.front(data)?, Access::Write)?;
             memory.bytes().write(bytemuck::cast_slice(data));
             worker.memory.fences.after_put();
             Ok(())
@@ -166,7 +166,7 @@ impl<'a> Outbox<'a> {
         // The limit is the same on every path, though a mapped copy would need none.
         self.worker.with(|worker| {
             outgoing.check(worker)?;
-            long::try_send(worker, peer, place, outgoing, destination.front(data)?)
+            long::try_send(worker, peer, place, outgoing, &destination.front(data)?)
         })
     }
 }

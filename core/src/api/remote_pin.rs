@@ -84,7 +84,7 @@ impl RemotePin {
     }
 
     fn hit(worker: &Worker<'_>, span: Span) -> Result<Option<Self>> {
-        let (remote, wanted) = firehose::check(worker, span)?;
+        let (remote, wanted) = firehose::check(worker, &span)?;
         let Some(holds) = firehose::find(remote, wanted, span.generation) else { return Ok(None) };
         let pin = Self::conclude(worker, Awaited { holds, span, sent_move: false }).transpose()?;
         match pin {
@@ -99,7 +99,7 @@ impl RemotePin {
         let (remote, client) = (&worker.pins.as_ref()?.remote, worker.client.pinning?.client);
         let (Awaited { holds, span, sent_move }, context) = (awaited, worker.context);
         let found =
-            remote.locate(holds, span, Access::Read)?.inspect_err(|_| remote.release(holds));
+            remote.locate(holds, &span, Access::Read)?.inspect_err(|_| remote.release(holds));
         Some(found.map(|at| {
             let (address, key, access) = (at.address, at.key, at.access);
             Self { client, context, holds, span, address, key, access, sent_move }
@@ -164,7 +164,7 @@ impl<S: 'static> Context<'_, S> {
     /// can be of any size. [`RemotePin::range`] says which piece.
     pub fn try_pin_partial<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
         let (worker, span) = (&self.worker, range.span);
-        let (remote, wanted) = firehose::check(worker, span)?;
+        let (remote, wanted) = firehose::check(worker, &span)?;
         let most = firehose::most_pages(remote, worker.shared.geometry.max_frame());
         let Some(pages) = lowest_run(remote, span, wanted, most) else { return Ok(None) };
         let [start, end] =
@@ -230,7 +230,7 @@ impl Driver<'_, '_> {
     fn hold(&mut self, span: Span, call: Option<Call<'_>>) -> Result<Awaited> {
         let rank = span.rank as usize;
         let awaited = self.insist(rank, |worker| {
-            match leave_on_panic(worker.shared, || firehose::hold(worker, span, call)) {
+            match leave_on_panic(worker.shared, || firehose::hold(worker, &span, call)) {
                 Err(Error::Exhausted { .. }) if card::is_busy_with(worker, rank) => {
                     Err(Error::WouldBlock)
                 }
@@ -250,7 +250,7 @@ impl Driver<'_, '_> {
         call: Option<Call<'_>>,
         done: impl PinCallback,
     ) -> Result<Option<RemotePin>> {
-        firehose::check(self.worker, span)?;
+        firehose::check(self.worker, &span)?;
         // A hit that is returned needs no room among the waiters.
         if flags.contains(PinFlags::RETURN_IF_PINNED)
             && let Some(pin) = RemotePin::hit(self.worker, span)?

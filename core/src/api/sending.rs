@@ -163,7 +163,7 @@ impl Driver<'_, '_> {
 
     fn send_long(&mut self, peer: usize, mut message: Outgoing<'_>, target: Span) -> Result<()> {
         Outgoing { payload: &[], ..message }.check(self.worker)?;
-        let is_mapped = long::resolve(self.worker, peer, target)?.is_some();
+        let is_mapped = long::resolve(self.worker, peer, &target)?.is_some();
         if !is_mapped && message.check(self.worker).is_err() {
             self.worker.table.require(Part::Transfers)?;
             let data = Lent::Source(core::mem::take(&mut message.payload));
@@ -177,7 +177,7 @@ impl Driver<'_, '_> {
                 })?;
             }
         }
-        self.insist(peer, |worker| long::try_send(worker, peer, Place::Request, message, target))
+        self.insist(peer, |worker| long::try_send(worker, peer, Place::Request, message, &target))
     }
 
     fn send_stream(&mut self, peer: usize, stream: Outgoing<'_>) -> Result<()> {

@@ -122,10 +122,10 @@ impl<'s, S: 'static> Context<'s, S> {
     fn locate<T: Pod>(&self, at: Remote<T>, access: Access) -> Result<NonNull<[T]>> {
         let (worker, rank) = (&self.worker, at.rank());
         let memory = if rank == self.rank() {
-            worker.memory.open_own(worker, at.span, access)?
+            worker.memory.open_own(worker, &at.span, access)?
         } else {
             Local::segment(
-                worker.memory.resolve(worker, at.span)?.ok_or(Error::NotMapped { rank })?,
+                worker.memory.resolve(worker, &at.span)?.ok_or(Error::NotMapped { rank })?,
             )
         };
         let memory = memory.bytes();

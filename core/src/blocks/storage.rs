@@ -56,7 +56,13 @@ impl<'s> Carver<'s> {
 
     /// The part of [`Carver::table`] that firmware has once, for every type.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn filled(&mut self, count: usize, size: usize, alignment: usize, write: fn(NonNull<u8>)) -> Option<NonNull<u8>> {
+    fn filled(
+        &mut self,
+        count: usize,
+        size: usize,
+        alignment: usize,
+        write: fn(NonNull<u8>),
+    ) -> Option<NonNull<u8>> {
         let start = self.aligned(count, size, alignment)?;
         // SAFETY: each place is inside the bytes that were taken.
         (0..count).for_each(|index| write(unsafe { start.add(index * size) }));

@@ -110,7 +110,7 @@ pub fn apply_directly(worker: &Worker<'_>, word: Span, update: Update) -> Option
     Some(old)
 }
 
-fn apply(worker: &Worker<'_>, word: Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
+fn apply(worker: &Worker<'_>, word: &Span, memory: SharedBytes<'_>, update: Update) -> Option<u64> {
     apply_and_wake(worker, memory, update, || worker.memory.wake_watchers(word.rank as usize))
 }
 
@@ -132,7 +132,7 @@ fn apply_and_wake(
 /// [`launch`].
 pub fn try_apply(
     worker: &Worker<'_>,
-    word: Span,
+    word: &Span,
     update: Update,
     by_card: bool,
 ) -> Result<Option<u64>> {
@@ -152,7 +152,7 @@ pub fn try_apply(
     apply_if_mapped(worker, word, update)
 }
 
-fn apply_if_mapped(worker: &Worker<'_>, word: Span, update: Update) -> Result<Option<u64>> {
+fn apply_if_mapped(worker: &Worker<'_>, word: &Span, update: Update) -> Result<Option<u64>> {
     let Some(memory) = worker.memory.open_word(worker, word)? else { return Ok(None) };
     let old = apply(worker, word, memory.bytes(), update).ok_or(Error::Misaligned)?;
     worker.count(Counter::AtomicsMapped);
@@ -160,10 +160,10 @@ fn apply_if_mapped(worker: &Worker<'_>, word: Span, update: Update) -> Result<Op
 }
 
 /// Starts a checked operation, whose old value goes to the record's loan. Fences order it as a put.
-pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, word: Span, update: Update, by_card: bool) {
+pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, word: &Span, update: Update, by_card: bool) {
     let kind =
         worker.transfers.backend.filter(|_| by_card).map_or(&BY_PROCESSOR, |card| card.atomic);
-    planner::prepare(worker, ticket, Transfer::plain(word), true, kind);
+    planner::prepare(worker, ticket, &Transfer::plain(*word), true, kind);
     worker.engine.records.attach(worker.client.slots.updates, ticket, update);
     operations::launch(worker, ticket, word.rank as usize);
 }
@@ -188,9 +188,9 @@ fn resume_by_card(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Resul
 fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let Some((word, update)) = operation_of(worker, ticket) else { return Ok(()) };
     let path =
-        if worker.memory.open_word(worker, word)?.is_some() { Path::Copy } else { Path::Messages };
+        if worker.memory.open_word(worker, &word)?.is_some() { Path::Copy } else { Path::Messages };
     planner::take_path(worker, ticket, peer, path)?;
-    if let Some(old) = apply_if_mapped(worker, word, update)? {
+    if let Some(old) = apply_if_mapped(worker, &word, update)? {
         return land(worker, ticket, old).ok_or(Error::OutOfBounds);
     }
     let Update { operand, expected, .. } = update;

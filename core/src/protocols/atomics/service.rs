@@ -28,10 +28,10 @@ pub fn receive(worker: &mut Worker<'_>, frame: &Frame<'_>) -> Outcome {
 fn serve(worker: &mut Worker<'_>, frame: &Frame<'_>) -> Option<()> {
     let Request { ticket, word, operand, expected } = try_pod_read_unaligned(frame.bytes).ok()?;
     let update = decode(frame.tag.number(), operand, expected)?;
-    let served = admit(worker, word, Access::Write).and_then(|memory| {
+    let served = admit(worker, &word, Access::Write).and_then(|memory| {
         // It stands in for the initiator's own, which cannot order what this core does.
         worker.memory.fences.release();
-        apply(worker, word, memory.bytes(), update).ok_or(Refusal::NoWord)
+        apply(worker, &word, memory.bytes(), update).ok_or(Refusal::NoWord)
     });
     let (tag, old) = match served {
         Ok(old) => (Tag::new(PROTOCOL, ANSWER, 0, 0), old),

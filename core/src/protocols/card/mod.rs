@@ -107,9 +107,9 @@ fn carries(worker: &Worker<'_>, target: Span) -> bool {
 
 /// Any grant of an exposure that is still cached has its bounds.
 fn knows_bounds(worker: &Worker<'_>, span: Span) -> bool {
-    let Ok((remote, pages)) = firehose::check(worker, span.part(0, 1)) else { return false };
+    let Ok((remote, pages)) = firehose::check(worker, &span.part(0, 1)) else { return false };
     let Some(holds) = firehose::find(remote, pages, span.generation) else { return false };
-    let found = remote.locate(holds, span, Access::Read);
+    let found = remote.locate(holds, &span, Access::Read);
     remote.release(holds);
     matches!(found, Some(Ok(_)))
 }
@@ -129,20 +129,18 @@ fn issue(
     if !has_descriptors(worker, &shape) {
         return Err(Error::WouldBlock);
     }
-    let held = match firehose::hold(
-        worker,
-        to_pin(worker, target).part(offset as u64, len as u64),
-        None,
-    ) {
-        Err(Error::Exhausted { .. }) if is_busy_with(worker, target.rank as usize) => {
-            return Err(Error::WouldBlock);
-        }
-        Err(Error::Exhausted { .. } | Error::OutOfBounds) if update.is_none() => {
-            open(worker, shape, Holds::default(), Holds::default());
-            return Ok(len);
-        }
-        held => held?,
-    };
+    let held =
+        match firehose::hold(worker, &to_pin(worker, target).part(offset as u64, len as u64), None)
+        {
+            Err(Error::Exhausted { .. }) if is_busy_with(worker, target.rank as usize) => {
+                return Err(Error::WouldBlock);
+            }
+            Err(Error::Exhausted { .. } | Error::OutOfBounds) if update.is_none() => {
+                open(worker, shape, Holds::default(), Holds::default());
+                return Ok(len);
+            }
+            held => held?,
+        };
     let pinned = match local.map(|memory| pin_locally(worker, ticket, memory)) {
         None => Ok(Holds::default()),
         Some(Ok(Some(holds))) => Ok(holds),

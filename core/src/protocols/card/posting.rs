@@ -42,7 +42,7 @@ pub(super) fn advance(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
     let (piece, action) = (descriptor.piece, descriptor.action?);
     let access = if action == Action::Get { Access::Read } else { Access::Write };
     // The whole transfer is checked, so that a bad one is refused before any byte moves.
-    let found = match remote.locate(descriptor.remote, piece.target, access)? {
+    let found = match remote.locate(descriptor.remote, &piece.target, access)? {
         Ok(found) => found,
         Err(error) if id.kind == Kind::Fetch => {
             return ending::conclude(worker, id, Err(error)).map(|()| true);
@@ -85,7 +85,7 @@ fn send_rest(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
         if rest.is_empty() {
             return ending::conclude(worker, id, Ok(())).map(|()| true);
         }
-        match chunker::send_chunk(worker, piece.ticket, rank, piece.target, rest) {
+        match chunker::send_chunk(worker, piece.ticket, rank, &piece.target, rest) {
             Ok(sent) => {
                 let piece = &mut queue(worker)?.at(id).piece;
                 (piece.offset, piece.len) = (piece.offset + sent, piece.len - sent);

@@ -169,7 +169,7 @@ fn run_each_waiter(worker: &mut Worker<'_>, state: &mut AnyState<'_>, only_eager
         && let Some(PinWaiter { awaited, is_eager, .. }) = waiters.get(at)
     {
         if (only_eager && !is_eager)
-            || remote.locate(awaited.holds, awaited.span, Access::Read).is_none()
+            || remote.locate(awaited.holds, &awaited.span, Access::Read).is_none()
         {
             at += 1;
             continue;

@@ -43,7 +43,7 @@ fn admit(remote: &RemotePins<'_>, wanted: Pages, frame: usize) -> Result<()> {
 }
 
 /// Checks that a span is another rank's exposed memory, and gives its pages.
-pub fn check<'e, 's>(worker: &'e Worker<'s>, span: Span) -> Result<(&'e RemotePins<'s>, Pages)> {
+pub fn check<'e, 's>(worker: &'e Worker<'s>, span: &Span) -> Result<(&'e RemotePins<'s>, Pages)> {
     let (rank, own) = (span.rank as usize, worker.rank());
     let remote = &worker.pins.as_ref().ok_or(Error::NoPinner { rank: own })?.remote;
     worker.memory.resolve(worker, span)?;
@@ -90,11 +90,11 @@ pub fn find(remote: &RemotePins<'_>, wanted: Pages, generation: u32) -> Option<H
 
 /// Holds entries for a span, and sends a move for those that are missing. If it fails, nothing has
 /// changed: the ring is full, or every slot of the share is held.
-pub fn hold(worker: &mut Worker<'_>, span: Span, call: Option<Call<'_>>) -> Result<Awaited> {
+pub fn hold(worker: &mut Worker<'_>, span: &Span, call: Option<Call<'_>>) -> Result<Awaited> {
     let (remote, wanted) = check(worker, span)?;
     admit(remote, wanted, worker.shared.geometry.max_frame())?;
     if let Some(holds) = find(remote, wanted, span.generation) {
-        return Ok(Awaited { holds, span, sent_move: false });
+        return Ok(Awaited { holds, span: *span, sent_move: false });
     }
     let (rank, call) = (span.rank as usize, call.unwrap_or_default());
     let len = size_of::<Move>() + pieces(remote, wanted).count() * size_of::<Item>();
@@ -104,7 +104,7 @@ pub fn hold(worker: &mut Worker<'_>, span: Span, call: Option<Call<'_>>) -> Resu
     let holds = reserve(&pins.remote, rank, wanted, span.generation, &mut items)?;
     if items.is_empty() {
         // `find` lacked only links, which another thread has released since.
-        return Ok(Awaited { holds, span, sent_move: false });
+        return Ok(Awaited { holds, span: *span, sent_move: false });
     }
     let first_slot = pins.remote.shelf(rank).start;
     for item in &items {
@@ -118,7 +118,7 @@ pub fn hold(worker: &mut Worker<'_>, span: Span, call: Option<Call<'_>>) -> Resu
     // There is room.
     send(&mut worker.engine.wire, &pins.remote, span, &items, call)?;
     worker.count(Counter::MovesSent);
-    Ok(Awaited { holds, span, sent_move: true })
+    Ok(Awaited { holds, span: *span, sent_move: true })
 }
 
 /// Holds each entry that is there, and claims a slot for each that is not.
@@ -160,12 +160,12 @@ pub(super) fn evict(pins: &mut Pins<'_>, context: usize, slot: usize) -> bool {
 pub(super) fn send(
     wire: &mut Wire<'_>,
     remote: &RemotePins<'_>,
-    span: Span,
+    span: &Span,
     items: &[Item],
     call: Call<'_>,
 ) -> Result<()> {
     let header =
-        Move { span, terms: terms(remote.budget, remote.share), items: items.len() as u32 };
+        Move { span: *span, terms: terms(remote.budget, remote.share), items: items.len() as u32 };
     let tag = Tag::new(PROTOCOL, MOVE, call.timing, call.number);
     wire.send(
         span.rank as usize,

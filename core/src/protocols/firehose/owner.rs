@@ -84,11 +84,11 @@ fn answer(
     items: &[Item],
 ) -> Result<(usize, bool)> {
     let (span, own, frame) = (request.span, worker.rank(), worker.shared.geometry.max_frame());
-    let (protected, rank) = (worker.memory.protect(worker, span), worker.rank_of(peer));
+    let (protected, rank) = (worker.memory.protect(worker, &span), worker.rank_of(peer));
     let segment = worker
         .memory
         .pinnable_segment()
-        .filter(|_| span.region() == 0 && worker.memory.resolve_own(worker, span).is_ok());
+        .filter(|_| span.region() == 0 && worker.memory.resolve_own(worker, &span).is_ok());
     let pins = worker.pins.as_deref_mut().ok_or(Error::NoPinner { rank: own })?;
     let (budget, share) = (pins.remote.budget, pins.remote.share);
     if request.terms.iter().zip(terms(budget, share)).any(|(&theirs, ours)| theirs != ours)
@@ -162,7 +162,7 @@ impl Serving<'_, '_> {
         };
         self.pins.answer[..size_of::<Grounds>()].copy_from_slice(bytes_of(&grounds));
         let mut len = size_of::<Grounds>();
-        let mut is_whole = self.span.locate(*extent, Access::Read).is_ok();
+        let mut is_whole = self.span.locate(extent, Access::Read).is_ok();
         for &item in items.iter().filter(|item| item.is_wanted()) {
             let exported_at = len + size_of::<Granted>();
             let granted = self.grant(extent, item, exported_at).unwrap_or_else(|error| {

@@ -103,7 +103,7 @@ impl<'s> RemotePins<'s> {
     }
 
     /// The pages of a span that has bytes and an end.
-    pub fn pages_of(&self, span: Span) -> Result<Pages> {
+    pub fn pages_of(&self, span: &Span) -> Result<Pages> {
         let shift = self.budget.page.trailing_zeros();
         let page = |offset: u64| usize::try_from(offset >> shift).map_err(|_| Error::OutOfBounds);
         let end = span.offset() + span.len + (self.budget.page as u64 - 1);
@@ -218,13 +218,13 @@ impl<'s> RemotePins<'s> {
 
     /// Once no move is pending for these holds: where `span` is, if it is valid for that access.
     /// The span may be longer than they are.
-    pub fn locate(&self, holds: Holds, span: Span, access: Access) -> Option<Result<Location>> {
+    pub fn locate(&self, holds: Holds, span: &Span, access: Access) -> Option<Result<Location>> {
         let (mut location, mut is_first) = (Err(Error::OutOfBounds), true);
         for slot in self.table.chains.slots(holds) {
             let found = match &self.notes[slot].status {
                 Status::Pending => return None,
                 Status::Failed(error) => Err(*error),
-                Status::Bound { key, extent } => (span.locate(*extent, access))
+                Status::Bound { key, extent } => (span.locate(extent, access))
                     .map(|address| Location { address, key: *key, access: extent.access }),
             };
             if mem::take(&mut is_first) || (location.is_ok() && found.is_err()) {

@@ -101,7 +101,7 @@ pub(super) fn comply(worker: &mut Worker<'_>) -> usize {
         let item = Item { slot: (slot % share) as u32, page: Item::NOTHING };
         // There is room, so this fails only if the owner is gone.
         let _ =
-            initiator::send(&mut worker.engine.wire, &pins.remote, span, &[item], Call::default());
+            initiator::send(&mut worker.engine.wire, &pins.remote, &span, &[item], Call::default());
         given_up += 1;
     }
     if pins.remote.has_revoked {

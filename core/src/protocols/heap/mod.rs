@@ -52,7 +52,7 @@ pub struct Block {
 impl Block {
     /// An empty block takes a byte too, so that each has an offset of its own.
     #[cfg_attr(target_os = "none", inline(never))]
-fn end(&self) -> u64 {
+    fn end(&self) -> u64 {
         self.offset.saturating_add(self.len.max(1))
     }
 }
@@ -119,7 +119,7 @@ impl<'s> Heap<'s> {
     }
 
     /// Notes that a block's allocation has succeeded: for a symmetric one, on every rank.
-    pub fn confirm(&mut self, kind: Kind, block: Block) {
+    pub fn confirm(&mut self, kind: Kind, block: &Block) {
         self.last_generation[kind as usize] = block.generation;
     }
 
@@ -154,7 +154,11 @@ impl<'s> Heap<'s> {
             candidate = self.place_below(freed.offset, len);
         }
         let is_near = highest.offset - candidate.offset <= self.size / 8;
-        if is_near && self.position(Kind::Local, candidate).is_some() { candidate } else { highest }
+        if is_near && self.position(Kind::Local, &candidate).is_some() {
+            candidate
+        } else {
+            highest
+        }
     }
 
     fn place_below(&self, ceiling: u64, len: u64) -> Block {
@@ -179,7 +183,7 @@ impl<'s> Heap<'s> {
     }
 
     /// A block's index in the table, if its bytes are free and on its kind's side.
-    fn position(&self, kind: Kind, block: Block) -> Option<usize> {
+    fn position(&self, kind: Kind, block: &Block) -> Option<usize> {
         let place = self.first_from(block.offset);
         let floor = place.checked_sub(1).map_or(0, |before| self.blocks[before].end());
         let ceiling = self.blocks.get(place).map_or(self.size, |after| after.offset);
@@ -188,29 +192,29 @@ impl<'s> Heap<'s> {
         (block.offset >= floor && block.end() <= ceiling && on_its_side).then_some(place)
     }
 
-    pub fn insert(&mut self, kind: Kind, block: Block) -> Result<(), ErrorCode> {
+    pub fn insert(&mut self, kind: Kind, block: &Block) -> Result<(), ErrorCode> {
         let place = self.position(kind, block).ok_or(ErrorCode::SegmentFull)?;
         if self.blocks.len() == self.blocks.capacity() {
             return Err(ErrorCode::TooManyAllocations);
         }
         self.blocks.set_len(self.blocks.len() + 1);
-        shift_in(&mut self.blocks[place..], block);
+        shift_in(&mut self.blocks[place..], *block);
         self.symmetric += usize::from(kind == Kind::Symmetric);
         self.generations.inspect(|all| all.insert(block.generation));
         Ok(())
     }
 
-    pub fn contains(&self, kind: Kind, block: Block) -> bool {
+    pub fn contains(&self, kind: Kind, block: &Block) -> bool {
         self.find(kind, block).is_some()
     }
 
-    fn find(&self, kind: Kind, block: Block) -> Option<usize> {
+    fn find(&self, kind: Kind, block: &Block) -> Option<usize> {
         let place = self.first_from(block.offset);
         let same_kind = (place < self.symmetric) == (kind == Kind::Symmetric);
-        (same_kind && self.blocks.get(place) == Some(&block)).then_some(place)
+        (same_kind && self.blocks.get(place) == Some(block)).then_some(place)
     }
 
-    pub fn remove(&mut self, kind: Kind, block: Block) {
+    pub fn remove(&mut self, kind: Kind, block: &Block) {
         if let Some(place) = self.find(kind, block) {
             shift_out(&mut self.blocks[place..]);
             self.blocks.set_len(self.blocks.len() - 1);

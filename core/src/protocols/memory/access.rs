@@ -10,7 +10,7 @@ use crate::transport::platform::Reach;
 impl<'s> Memory<'s> {
     /// The memory of a span in this rank's segment or exposures.
     #[inline]
-    pub fn open_own(&self, engine: &Engine<'_>, span: Span, access: Access) -> Result<Local<'s>> {
+    pub fn open_own(&self, engine: &Engine<'_>, span: &Span, access: Access) -> Result<Local<'s>> {
         if !span.is_exposed() {
             return self.resolve_own(engine, span).map(Local::segment);
         }
@@ -25,7 +25,7 @@ impl<'s> Memory<'s> {
     pub fn open(
         &self,
         engine: &Engine<'_>,
-        span: Span,
+        span: &Span,
         access: Access,
     ) -> Result<Option<Local<'s>>> {
         match self.resolve(engine, span)? {
@@ -37,9 +37,9 @@ impl<'s> Memory<'s> {
     }
 
     /// As [`Memory::open`], for a word that this processor is to update atomically.
-    pub fn open_word(&self, engine: &Engine<'_>, word: Span) -> Result<Option<Local<'s>>> {
+    pub fn open_word(&self, engine: &Engine<'_>, word: &Span) -> Result<Option<Local<'s>>> {
         Ok(self
             .open(engine, word, Access::Write)?
-            .filter(|_| word.len == 0 || self.has_atomics(word)))
+            .filter(|_| word.len == 0 || self.has_atomics(*word)))
     }
 }

@@ -377,7 +377,7 @@ impl<'s> Memory<'s> {
     }
 
     /// How a copy gets at a span of exposed memory.
-    pub fn reach(&self, span: Span) -> Reach {
+    pub fn reach(&self, span: &Span) -> Reach {
         let (rank, setup) = (span.rank as usize, self.shared.setup);
         match self.exposures.and_then(|it| it.neighbours) {
             _ if setup.force_messages => Reach::None,
@@ -388,7 +388,7 @@ impl<'s> Memory<'s> {
 
     /// Protects the exposure that a span names, whatever its range. The context protects no other
     /// exposure.
-    pub fn protect(&self, engine: &Engine<'_>, span: Span) -> Result<Protected<'s>> {
+    pub fn protect(&self, engine: &Engine<'_>, span: &Span) -> Result<Protected<'s>> {
         let (rank, all) = (span.rank as usize, self.exposures.ok_or(Error::OutOfBounds)?);
         let epoch = engine.presence(rank).epoch;
         span.check_exposed(self.shared.setup.limits.exposures, epoch)?;
@@ -411,7 +411,7 @@ impl<'s> Memory<'s> {
     pub(super) fn enter(
         &self,
         engine: &Engine<'_>,
-        span: Span,
+        span: &Span,
         access: Access,
     ) -> Result<Local<'s>> {
         let (protection, address) = self.locate(engine, span, access)?;
@@ -426,18 +426,18 @@ impl<'s> Memory<'s> {
     pub fn locate(
         &self,
         engine: &Engine<'_>,
-        span: Span,
+        span: &Span,
         access: Access,
     ) -> Result<(Protection<'s>, u64)> {
         let Protected { protection, extent } = self.protect(engine, span)?;
-        Ok((protection, span.locate(extent, access)?))
+        Ok((protection, span.locate(&extent, access)?))
     }
 
     /// Copies to or from a span by cross-memory attach, and says whether that applied and worked.
     pub fn copy_attached(
         &self,
         engine: &Engine<'_>,
-        span: Span,
+        span: &Span,
         buffer: &mut Lent<'_>,
     ) -> Result<bool> {
         let (rank, len) = (span.rank as usize, buffer.as_slice().len() as u64);

@@ -195,7 +195,7 @@ impl<'s> Memory<'s> {
     }
 
     /// Whether a span's block is known to have been freed, or to be from before a restart.
-    fn is_stale(&self, engine: &Engine<'_>, span: Span) -> bool {
+    fn is_stale(&self, engine: &Engine<'_>, span: &Span) -> bool {
         // All ranks free a symmetric block together, so our own table speaks for a distant one.
         let own = || {
             self.generations(engine.rank()).filter(|_| Kind::of(span.generation) == Kind::Symmetric)
@@ -208,7 +208,7 @@ impl<'s> Memory<'s> {
 
     /// Checks a span's rank, generation and bounds. It gives the memory if it is in a mapped
     /// segment. Only its owner knows the bounds of exposed memory. An empty span is always valid.
-    pub fn resolve(&self, engine: &Engine<'_>, span: Span) -> Result<Option<SharedBytes<'s>>> {
+    pub fn resolve(&self, engine: &Engine<'_>, span: &Span) -> Result<Option<SharedBytes<'s>>> {
         if span.len == 0 {
             return Ok(Some(SharedBytes::default()));
         }
@@ -245,7 +245,7 @@ impl<'s> Memory<'s> {
 
     /// The memory of a span in this rank's own segment.
     #[inline]
-    pub fn resolve_own(&self, engine: &Engine<'_>, span: Span) -> Result<SharedBytes<'s>> {
+    pub fn resolve_own(&self, engine: &Engine<'_>, span: &Span) -> Result<SharedBytes<'s>> {
         let (rank, own) = (span.rank as usize, self.segments.own.part(span.address, span.len));
         if let Some(bytes) = own.filter(|_| rank == engine.rank() && !self.is_stale(engine, span)) {
             return Ok(bytes);

@@ -66,7 +66,7 @@ impl Span {
     }
 
     /// What can be told of a span in exposed memory from its owner's limit and epoch alone.
-    pub fn check_exposed(self, exposures: usize, epoch: u32) -> Result<()> {
+    pub fn check_exposed(&self, exposures: usize, epoch: u32) -> Result<()> {
         if usize::from(self.region()) > exposures || self.end().is_none() {
             return Err(Error::OutOfBounds);
         }
@@ -75,7 +75,7 @@ impl Span {
     }
 
     /// Checks its bounds and rights in an exposure, and gives its address in the owner's memory.
-    pub fn locate(self, extent: Extent, access: Access) -> Result<u64> {
+    pub fn locate(&self, extent: &Extent, access: Access) -> Result<u64> {
         let skip = self.offset().checked_sub(extent.offset);
         let fits = |skip: &u64| skip.checked_add(self.len).is_some_and(|end| end <= extent.len);
         let skip = skip.filter(fits).ok_or(Error::OutOfBounds)?;

@@ -29,9 +29,9 @@ pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Re
         Clearance::Given => return Ok(()),
         Clearance::Asked if is_answered => Clearance::Given,
         Clearance::Asked => Clearance::Asked,
-        Clearance::Needed => match is_known_inside(worker, bounding_extent)? {
+        Clearance::Needed => match is_known_inside(worker, &bounding_extent)? {
             true => Clearance::Given,
-            false => chunker::send_chunk(worker, ticket, peer, bounding_extent, 0..0)
+            false => chunker::send_chunk(worker, ticket, peer, &bounding_extent, 0..0)
                 .map(|_| Clearance::Asked)?,
         },
     };
@@ -42,7 +42,7 @@ pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Re
 }
 
 /// A neighbour's registration table has the bounds, and so does any grant that is still cached.
-fn is_known_inside(worker: &Worker<'_>, bounding_extent: Span) -> Result<bool> {
+fn is_known_inside(worker: &Worker<'_>, bounding_extent: &Span) -> Result<bool> {
     if !bounding_extent.is_exposed() {
         return Ok(true);
     }
@@ -52,5 +52,5 @@ fn is_known_inside(worker: &Worker<'_>, bounding_extent: Span) -> Result<bool> {
     Ok(worker
         .transfers
         .backend
-        .is_some_and(|backend| (backend.knows_bounds)(worker, bounding_extent)))
+        .is_some_and(|backend| (backend.knows_bounds)(worker, *bounding_extent)))
 }

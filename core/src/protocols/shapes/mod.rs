@@ -107,9 +107,9 @@ impl<'a> Plan<'a> {
         if self.bounding_extent.region() != region.region() {
             return Err(Error::OutOfBounds);
         }
-        let is_mapped = worker.memory.resolve(worker, self.bounding_extent)?.is_some()
+        let is_mapped = worker.memory.resolve(worker, &self.bounding_extent)?.is_some()
             || (self.bounding_extent.is_exposed()
-                && worker.memory.reach(self.bounding_extent) == Reach::Pointers);
+                && worker.memory.reach(&self.bounding_extent) == Reach::Pointers);
         let is_degenerate = self.normal.is_degenerate();
         self.algorithm = match forced {
             Some(Algorithm::Degenerate) if !is_degenerate => return Err(Error::Inapplicable),
@@ -134,7 +134,7 @@ impl<'a> Plan<'a> {
         let (piece, long) = (Span { len: remote.min(local), ..self.bounding_extent }, LONG_PIECE);
         let has_card = backend_for(worker, self.bounding_extent).is_some();
         match () {
-            _ if piece.is_exposed() && worker.memory.reach(piece) != Reach::None => {
+            _ if piece.is_exposed() && worker.memory.reach(&piece) != Reach::None => {
                 Algorithm::PerPiece
             }
             _ if has_card && piece.len >= long => Algorithm::PerPiece,
@@ -177,7 +177,7 @@ impl<'a> Plan<'a> {
             Lent::Sink(into) => Private::Sink(into),
             source => Private::Source(source.as_slice()),
         };
-        let Some(memory) = worker.memory.open(worker, self.bounding_extent, access)? else {
+        let Some(memory) = worker.memory.open(worker, &self.bounding_extent, access)? else {
             return Ok(false);
         };
         let has_copied = self.normal.copy(memory.bytes(), &mut buffer);
@@ -282,7 +282,7 @@ pub fn launch(worker: &mut Worker<'_>, ticket: Ticket) {
     let Some((_, _, plan)) = with_state(worker, ticket) else { return };
     let (transfer, is_put) = (Transfer::plain(plan.bounding_extent), !plan.is_get);
     let (counter, rank) = (plan.counter(), plan.rank());
-    if let Some(cursor) = planner::prepare(worker, ticket, transfer, is_put, &SHAPE) {
+    if let Some(cursor) = planner::prepare(worker, ticket, &transfer, is_put, &SHAPE) {
         cursor.land = pipeline::land;
     }
     worker.count(counter);

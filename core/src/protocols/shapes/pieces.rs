@@ -61,7 +61,7 @@ pub(super) fn open_child(
         records.share_loan(child, ours.offset as usize..(ours.offset + len) as usize)
     };
     let kind = if is_bounced { &BOUNCED_CHILD } else { &planner::TRANSFER };
-    planner::prepare(worker, child, transfer, false, kind);
+    planner::prepare(worker, child, &transfer, false, kind);
     with_state(worker, parent).ok_or(Error::OutOfBounds)?.1.child = Some(child);
     lent.map(|()| len).ok_or(Error::OutOfBounds)
 }

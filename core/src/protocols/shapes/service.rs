@@ -16,7 +16,7 @@ pub(super) fn serve(
     rest: &[u8],
 ) -> Result<(), Refusal> {
     let (is_get, to) = (frame.tag.kind() == SHAPED_GET, (frame.from, chunk));
-    let opened = admit(worker, chunk.target, if is_get { Access::Read } else { Access::Write })?;
+    let opened = admit(worker, &chunk.target, if is_get { Access::Read } else { Access::Write })?;
     let most = worker.shared.setup.limits.medium;
     let sketch = Sketch::read(frame.tag.count(), rest, chunk.offset, chunk.target.len);
     let sketch = (sketch.as_ref())

@@ -18,12 +18,12 @@ pub fn send_chunk(
     worker: &mut Worker<'_>,
     ticket: Ticket,
     peer: usize,
-    target: Span,
+    target: &Span,
     part: Range<usize>,
 ) -> Result<usize> {
     let (len, engine) = (part.len().min(worker.shared.setup.limits.medium), &mut worker.engine);
     let record = engine.records.get(ticket).ok_or(Error::OutOfBounds)?;
-    let chunk = Chunk { ticket, target, offset: part.start as u64 };
+    let chunk = Chunk { ticket, target: *target, offset: part.start as u64 };
     if record.is_sink() {
         send(&mut engine.wire, peer, GET, &chunk, bytes_of(&(len as u64)))?;
     } else {

@@ -18,7 +18,7 @@ use crate::protocols::messages::Outgoing;
 use crate::protocols::messages::Refusal;
 
 /// Checks that `target` is valid memory of the peer's rank, and gives it if a copy can reach it.
-pub fn resolve<'s>(worker: &Worker<'s>, peer: usize, target: Span) -> Result<Option<Local<'s>>> {
+pub fn resolve<'s>(worker: &Worker<'s>, peer: usize, target: &Span) -> Result<Option<Local<'s>>> {
     let rank = target.rank as usize;
     if target.len != 0 && rank != worker.rank_of(peer) {
         return Err(Error::WrongRank { rank });
@@ -33,11 +33,11 @@ pub fn try_send(
     peer: usize,
     place: Place,
     message: Outgoing<'_>,
-    target: Span,
+    target: &Span,
 ) -> Result<()> {
     let (mapped, data) = (resolve(worker, peer, target)?, message.payload);
     let payload = if mapped.is_some() { &[] } else { data };
-    let notice = Outgoing { header: bytes_of(&target), payload, ..message };
+    let notice = Outgoing { header: bytes_of(target), payload, ..message };
     notice.check(worker)?;
     if place == Place::Request {
         order::await_late_puts(worker, worker.rank_of(peer))?;
@@ -60,6 +60,6 @@ pub fn land(worker: &Worker<'_>, notice: &[u8], element: usize) -> Result<Span, 
     if !span.len.is_multiple_of(element as u64) {
         return Err(Refusal::WrongPayload);
     }
-    admit(worker, span, Access::Write)?.bytes().write(data);
+    admit(worker, &span, Access::Write)?.bytes().write(data);
     Ok(span)
 }

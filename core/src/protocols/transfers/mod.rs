@@ -200,7 +200,7 @@ pub fn get_directly(worker: &Worker<'_>, target: Span, into: &mut [u8]) -> bool 
 }
 
 /// The memory that a peer's span names here.
-pub fn admit<'s>(worker: &Worker<'s>, span: Span, access: Access) -> Result<Local<'s>, Refusal> {
+pub fn admit<'s>(worker: &Worker<'s>, span: &Span, access: Access) -> Result<Local<'s>, Refusal> {
     worker.memory.open_own(worker, span, access).map_err(|error| match error {
         Error::StalePointer { .. } => Refusal::Stale,
         Error::ReadOnly { .. } => Refusal::ReadOnly,

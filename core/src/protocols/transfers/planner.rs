@@ -20,8 +20,8 @@ pub static TRANSFER: Kind = Kind { resume, close: Some(close) };
 pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
     let Transfer { target, flag } = transfer;
     worker.table.require(Part::Transfers)?;
-    worker.memory.resolve(worker, *target)?;
-    let can_raise = worker.memory.open_word(worker, flag.word)?.is_some();
+    worker.memory.resolve(worker, target)?;
+    let can_raise = worker.memory.open_word(worker, &flag.word)?.is_some();
     if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
         return Err(Error::WrongRank { rank: flag.word.rank as usize });
     }
@@ -34,7 +34,7 @@ pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
     }
     if !can_raise
         || (is_put && order::is_fenced(worker, transfer.rank()))
-        || !copy(worker, *target, buffer)?
+        || !copy(worker, target, buffer)?
     {
         return Ok(false);
     }
@@ -46,8 +46,8 @@ pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
 }
 
 /// Says whether a copy applied, and worked.
-fn copy(worker: &Worker<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool> {
-    if worker.memory.could_tear(target) {
+fn copy(worker: &Worker<'_>, target: &Span, buffer: &mut Lent<'_>) -> Result<bool> {
+    if worker.memory.could_tear(*target) {
         return Ok(false);
     }
     let Some(memory) = worker.memory.open(worker, target, buffer.access())? else {
@@ -62,7 +62,7 @@ fn copy(worker: &Worker<'_>, target: Span, buffer: &mut Lent<'_>) -> Result<bool
 }
 
 fn try_raise(worker: &Worker<'_>, flag: &Flag) -> Result<bool> {
-    let Some(word) = worker.memory.open_word(worker, flag.word)? else { return Ok(false) };
+    let Some(word) = worker.memory.open_word(worker, &flag.word)? else { return Ok(false) };
     flag.raise(worker, word.bytes()).map(|()| true)
 }
 
@@ -75,7 +75,7 @@ pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, transfer: Tr
     }
     // The data of a long message to another context is no put.
     let is_ordered = !record.is_sink() && peer < worker.ranks;
-    prepare(worker, ticket, transfer, is_ordered, &TRANSFER);
+    prepare(worker, ticket, &transfer, is_ordered, &TRANSFER);
     if transfer.flag.is_set() {
         worker.count(Counter::Signals);
     }
@@ -86,13 +86,13 @@ pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, transfer: Tr
 pub fn prepare<'w>(
     worker: &'w mut Worker<'_>,
     ticket: Ticket,
-    transfer: Transfer,
+    transfer: &Transfer,
     is_ordered: bool,
     kind: &'static Kind,
 ) -> Option<&'w mut Cursor> {
     assign(worker, ticket, kind);
     let cursor = Cursor {
-        transfer,
+        transfer: *transfer,
         issued: 0,
         path: None,
         fence_epoch: is_ordered.then(|| order::open_put(worker, transfer.rank())).flatten(),
@@ -144,7 +144,7 @@ pub fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()
         return Ok(());
     };
     let (target, is_get) = (transfer.target, record.is_sink());
-    let path = path.map_or_else(|| begin(worker, ticket, peer, target, is_get), Ok)?;
+    let path = path.map_or_else(|| begin(worker, ticket, peer, &target, is_get), Ok)?;
     while let Some((record, &mut Cursor { issued, .. })) = with_cursor(worker, ticket)
         && !record.has_failed()
     {
@@ -156,7 +156,7 @@ pub fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()
         }
         let len = match worker.transfers.backend.filter(|_| path == Path::Backend) {
             Some(backend) => (backend.issue)(worker, ticket, target, rest, None)?,
-            None => chunker::send_chunk(worker, ticket, peer, target, rest)?,
+            None => chunker::send_chunk(worker, ticket, peer, &target, rest)?,
         };
         if let Some(cursor) = cursor(worker, ticket) {
             cursor.issued += len;
@@ -170,13 +170,13 @@ fn begin(
     worker: &mut Worker<'_>,
     ticket: Ticket,
     peer: usize,
-    target: Span,
+    target: &Span,
     is_get: bool,
 ) -> Result<Path> {
     let memory = &worker.memory;
-    let can_copy = (memory.resolve(worker, target)?.is_some() && !memory.could_tear(target))
+    let can_copy = (memory.resolve(worker, target)?.is_some() && !memory.could_tear(*target))
         || (target.is_exposed() && memory.reach(target) != Reach::None);
-    let (otherwise, counters) = match backend_for(worker, target) {
+    let (otherwise, counters) = match backend_for(worker, *target) {
         Some(_) => (Path::Backend, [Counter::PutsByCard, Counter::GetsByCard]),
         None => (Path::Messages, [Counter::PutsByMessage, Counter::GetsByMessage]),
     };

@@ -42,7 +42,7 @@ fn serve(
 ) -> Result<(), Refusal> {
     let kind = frame.tag.kind();
     let opened =
-        admit(worker, chunk.target, if kind == GET { Access::Read } else { Access::Write })?;
+        admit(worker, &chunk.target, if kind == GET { Access::Read } else { Access::Write })?;
     let part = |len| opened.bytes().part(chunk.offset, len).ok_or(Refusal::OutOfBounds);
     if kind == GET {
         let most = worker.shared.setup.limits.medium as u64;
@@ -59,7 +59,7 @@ fn serve(
             // The data before it was not refused. A context protects one exposure at a time.
             drop(opened);
             let flag: Flag = try_pod_read_unaligned(rest).map_err(|_| Refusal::OutOfBounds)?;
-            let word = admit(worker, flag.word, Access::Write)?;
+            let word = admit(worker, &flag.word, Access::Write)?;
             flag.raise(worker, word.bytes()).map_err(|_| Refusal::OutOfBounds)?;
         }
         _ => return Err(Refusal::OutOfBounds),
