@@ -274,8 +274,10 @@ impl Link for WindowLink<'_> {
     fn protocols_of(&self, peer: usize) -> Option<Protocols> {
         let pair = self.pairs.get(peer)?;
         // In format 1, only an agent that has nothing but messages ever changes its sleep flag.
-        let has_changed_flag =
-            |lanes: &Lanes<'_>| lanes.peer_flag(self.hooks(peer)) != SleepFlag::Everything as u32;
+        // Zero is a wipe.
+        let has_changed_flag = |lanes: &Lanes<'_>| {
+            ![0, SleepFlag::Everything as u32].contains(&lanes.peer_flag(self.hooks(peer)))
+        };
         pair.protocols.or_else(|| {
             pair.lanes.as_ref().is_some_and(has_changed_flag).then_some(Protocols::MESSAGES)
         })

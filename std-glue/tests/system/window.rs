@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use rustix::time::{ClockId, clock_gettime};
+use standpipe::port::{Agent, AgentSetup, AgentWindow, Event};
 use standpipe::window::{AGENT, Doorbell, HOST, Register, Uio, Window, WindowJob};
 use standpipe::{Config, Context, Counter, Endpoint, Error, Life, Message, Result};
 use tempfile::NamedTempFile;
@@ -241,4 +243,47 @@ fn a_message_to_a_context_of_this_side_that_is_never_opened_fails_the_finish() {
         [HOST, AGENT].map(|rank| threads.spawn(move || side(rank))).map(|it| it.join().unwrap())
     });
     assert_eq!(outcomes[HOST], Err(Error::ContextNotOpen { rank: HOST }));
+}
+
+#[test]
+fn firmwares_agent_runs_against_a_file_and_a_flipped_bit_is_named() {
+    const ECHO: Message<[u8]> = Message::new(0);
+    const TEXT: &[u8] = b"set power to 100";
+    let (file, (near, far)) = (dirty_file(), UnixStream::pair().unwrap());
+    let (memory, hooks) = window(&file, HOST).doorbell(far).into_agent_parts().unwrap();
+    let firmware = thread::spawn(move || {
+        let window = AgentWindow::new(AgentSetup::SMALL, memory, hooks);
+        let (mut agent, mut frame) = (Agent::open(&window).unwrap(), [0; 48]);
+        loop {
+            match agent.receive(&mut frame).unwrap() {
+                Event::Message(message) => agent.reply(ECHO, message.read(ECHO).unwrap()).unwrap(),
+                Event::Disconnected(Error::PeerFinished { .. }) => return,
+                _ => {}
+            }
+        }
+    });
+    let job = small().window(window(&file, HOST).doorbell(near)).unwrap();
+    job.on(ECHO, |heard: &mut Vec<u8>, _, bytes| heard.extend(bytes)).unwrap();
+    let mut cx = job.context(Vec::<u8>::new()).unwrap();
+    cx.send(AGENT, ECHO, TEXT).unwrap();
+
+    // The host does not poll, so the reply waits in the window, behind the request.
+    let place = loop {
+        let bytes = fs::read(&file).unwrap();
+        let copies = bytes.windows(TEXT.len()).enumerate().filter(|(_, it)| *it == TEXT);
+        match copies.map(|(at, _)| at).nth(1) {
+            Some(at) => break at,
+            None => thread::sleep(Duration::from_millis(1)),
+        }
+    };
+    file.as_file().write_all_at(b"9", place as u64 + 13).unwrap();
+    assert_eq!(cx.wait_until(|heard| !heard.is_empty()), Err(Error::PeerLost { rank: AGENT }));
+    assert_eq!(job.last_fault(), Some(Error::WindowDamaged));
+
+    while cx.try_send(AGENT, ECHO, TEXT).is_err() {
+        cx.poll().unwrap();
+    }
+    cx.wait_until(|heard| heard == TEXT).unwrap();
+    cx.finish().unwrap();
+    firmware.join().unwrap();
 }

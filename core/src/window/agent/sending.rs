@@ -19,18 +19,18 @@ use crate::window::lanes::Written;
 /// Why a frame was not sent. It is one byte, where an [`Error`] is several words.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unsent {
-    NoRoom,
-    NoHost,
-    NoRequest,
+    LaneFull,
+    HostGone,
+    NothingToAnswer,
 }
 
 impl From<Unsent> for Error {
     #[inline(always)]
     fn from(unsent: Unsent) -> Self {
         match unsent {
-            Unsent::NoRoom => Self::WouldBlock,
-            Unsent::NoHost => Self::PeerLost { rank: HOST },
-            Unsent::NoRequest => Self::CannotReply,
+            Unsent::LaneFull => Self::WouldBlock,
+            Unsent::HostGone => Self::PeerLost { rank: HOST },
+            Unsent::NothingToAnswer => Self::CannotReply,
         }
     }
 }
@@ -135,7 +135,7 @@ impl<H: WindowHooks> Agent<'_, H> {
     #[inline(always)]
     pub(super) fn answer(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
         if !core::mem::take(&mut self.can_reply) {
-            return Err(Unsent::NoRequest);
+            return Err(Unsent::NothingToAnswer);
         }
         self.write(Lane::Reply, tag, parts);
         Ok(())
@@ -148,7 +148,7 @@ impl<H: WindowHooks> Agent<'_, H> {
         loop {
             match self.lanes.has_room(hooks, Lane::Request, total_len(parts)) {
                 Ok(true) => break,
-                Ok(false) if self.lanes.arm(hooks) => return Err(Unsent::NoRoom),
+                Ok(false) if self.lanes.arm(hooks) => return Err(Unsent::LaneFull),
                 Ok(false) => {}
                 Err(fault) => return Err(self.fail(fault.into())),
             }
@@ -161,7 +161,7 @@ impl<H: WindowHooks> Agent<'_, H> {
     fn request(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
         loop {
             match self.try_request(tag, parts) {
-                Err(Unsent::NoRoom) if !self.has_reply()? => self.wait(None),
+                Err(Unsent::LaneFull) if !self.has_reply()? => self.wait(None),
                 outcome => return outcome,
             }
         }
@@ -171,12 +171,12 @@ impl<H: WindowHooks> Agent<'_, H> {
     #[inline(never)]
     pub(super) fn check_host(&mut self) -> Result<(), Unsent> {
         if self.state != State::Connected {
-            return Err(Unsent::NoHost);
+            return Err(Unsent::HostGone);
         }
         match self.host_life() {
             Ok(Life::Alive) => Ok(()),
             // The connection ends once the host's last frames have been received.
-            Ok(_) => Err(Unsent::NoHost),
+            Ok(_) => Err(Unsent::HostGone),
             Err(end) => Err(self.fail(end)),
         }
     }
@@ -190,7 +190,7 @@ impl<H: WindowHooks> Agent<'_, H> {
     #[inline(always)]
     pub(super) fn fail(&mut self, end: End) -> Unsent {
         self.end(end);
-        Unsent::NoHost
+        Unsent::HostGone
     }
 
     /// Sends a frame for which its lane is known to have room.

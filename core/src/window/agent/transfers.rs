@@ -127,8 +127,8 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             match (sent < len).then(|| self.try_request(tag, &[bytes_of(&chunk), data])) {
                 Some(Ok(())) => sent = part.end,
                 // An answer may have come before the lack of room asked the host for rings.
-                Some(Err(Unsent::NoRoom)) | None if self.has_reply()? => {}
-                Some(Err(Unsent::NoRoom)) | None => self.wait(None),
+                Some(Err(Unsent::LaneFull)) | None if self.has_reply()? => {}
+                Some(Err(Unsent::LaneFull)) | None => self.wait(None),
                 Some(Err(unsent)) => return Err(unsent.into()),
             }
         }

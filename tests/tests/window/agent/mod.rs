@@ -53,7 +53,7 @@ fn echo(mut firmware: Firmware<'_>, log: &Log) -> Result<()> {
     let (mut frame, mut notes): (Frame, _) = ([0; _], 0);
     let plan = firmware.machine.plan;
     loop {
-        let event = if plan.seed % 2 == 0 || plan.heartbeat != 0 {
+        let event = if plan.seed.is_multiple_of(2) || plan.heartbeat != 0 {
             firmware.agent.receive(&mut frame).map(Some)
         } else {
             firmware.agent.try_receive(&mut frame)
