@@ -54,6 +54,9 @@ const ON_ALL: [Expected; 3] = [
 /// A put and a get on a mapped segment.
 const IN_PLACE: [Expected; 1] = [(&["7planner4copy"], 2)];
 
+/// The callees that count: those of one frame or one copy, and not the rest of the link.
+const HELPERS: [&str; 3] = ["6window5hooks", "6window5lanes", "6Fences"];
+
 pub fn check(sh: &Shell) -> Result<()> {
     for Architecture { triple, features, barrier, has_narrow_release } in ARCHITECTURES {
         let assembly = assemble(sh, triple, features)?;
@@ -112,8 +115,7 @@ fn count<'a>(
     let mut found = 0;
     for line in &functions[symbol] {
         let callee = line.split_once(' ').and_then(|(_, operand)| functions.get_key_value(operand));
-        // The helpers of one frame, and not the rest of the link.
-        let helper = callee.filter(|(name, _)| name.contains("4Path") || name.contains("Caches"));
+        let helper = callee.filter(|(name, _)| HELPERS.iter().any(|part| name.contains(part)));
         found += usize::from(line == barrier)
             + helper.map_or(0, |(name, _)| count(functions, name, barrier, callers));
     }
