@@ -163,7 +163,7 @@ impl<'s> Driver<'_, 's> {
             Awaited::Pin(rank) => ("a remote pin", Some(rank)),
             Awaited::Room(peer) => ("room to send", Some(peer)),
             Awaited::Operation(ticket) => {
-                match teams.and_then(|all| all.first_busy(Some(ticket))) {
+                match teams.and_then(|all| (all.find_busy)(all, Some(ticket))) {
                     Some(slot) => team(slot),
                     None => ("a one-sided operation", peer_where(Some(ticket))),
                 }

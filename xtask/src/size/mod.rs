@@ -83,7 +83,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         "\n| Image | Flash | RAM | Stack in that | Instructions an echo |\n|---|--:|--:|--:|--:|"
     );
     table.iter().for_each(|line| println!("{line}"));
-    ensure!(faults.is_empty(), "\n{}", faults.join("\n"));
+    faults.iter().for_each(|fault| eprintln!("{fault}"));
     if is_all {
         listings::check(sh)?;
         for row in ROWS {
@@ -92,6 +92,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         }
         println!("\nEach image's source also ran on this PC, against a file.");
     }
+    ensure!(faults.is_empty(), "{} checks of the images failed: see below the table", faults.len());
     Ok(())
 }
 

@@ -29,7 +29,7 @@ pub struct BacklogCounts {
     taken: u32,
 }
 
-#[inline]
+#[inline(always)]
 fn counts(worker: &Worker<'_>, peer: usize) -> BacklogCounts {
     worker.backlogs.get(peer).copied().unwrap_or_default()
 }

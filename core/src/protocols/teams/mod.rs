@@ -96,6 +96,8 @@ pub struct Teams<'s> {
     /// The highest identity of any team that this rank has helped to form.
     last_identity: u32,
     pub termination: Termination,
+    /// [`Teams::first_busy`], for the warning of a long wait. Firmware without teams has that too.
+    pub find_busy: fn(&Self, Option<Ticket>) -> Option<usize>,
 }
 
 impl<'s> Teams<'s> {
@@ -116,6 +118,7 @@ impl<'s> Teams<'s> {
             slots,
             busy: 0,
             last_identity: 0,
+            find_busy: Teams::first_busy,
             termination: Termination::default(),
         })
     }
