@@ -43,7 +43,7 @@ impl WindowHooks for Rtos {
     }
 
     fn sleep(&self, _: usize, bell: Bell<'_>, nanoseconds: Option<u64>) -> bool {
-        assert!(bell.is_dozing(), "a hook would not sleep on this bell");
+        assert!(bell.is_sleep_announced(), "a hook would not sleep on this bell");
         assert!(nanoseconds.is_some(), "it sleeps for ever if another task takes its wake-up");
         LOWER_TASK.take().expect("nothing else can run")();
         false

@@ -107,6 +107,16 @@ impl<'s> Driver<'_, 's> {
         })
     }
 
+    /// Gives the error of a blocking call that is refused before it has polled. A lost peer may come
+    /// back, which only a poll finds out, so a caller that just tries again needs one here.
+    #[cold]
+    pub fn refuse_with(&mut self, error: Error) -> Error {
+        if matches!(error, Error::PeerLost { .. }) {
+            self.poll_quietly(BUDGET);
+        }
+        error
+    }
+
     /// Waits until every transfer has completed, and every deferred message has left.
     pub fn drain(&mut self) -> Result<()> {
         self.wait_for(Awaited::InFlight("a flush"), |worker| {

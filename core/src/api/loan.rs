@@ -16,7 +16,9 @@ impl<'s> Driver<'_, 's> {
         parent: Option<Ticket>,
         until: Until,
     ) -> Result<()> {
-        if transfers::try_copy(self.worker, &transfer, &mut buffer)? {
+        if transfers::try_copy(self.worker, &transfer, &mut buffer)
+            .map_err(|it| self.refuse_with(it))?
+        {
             return Ok(());
         }
         self.with_record(buffer, parent, until, &mut |driver, ticket, _| {

@@ -157,7 +157,8 @@ impl Driver<'_, '_> {
             |worker: &mut Worker<'_>| message.send_on(&mut worker.wire, peer, Place::Request);
         match send(self.worker) {
             Err(Error::WouldBlock) => self.insist(peer, send),
-            sent => sent,
+            Err(error) => Err(self.refuse_with(error)),
+            Ok(()) => Ok(()),
         }
     }
 

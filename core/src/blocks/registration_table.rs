@@ -137,7 +137,7 @@ impl Drop for Protection<'_> {
 /// Counts a rank's contexts that may be asleep until a word of the rank's memory changes. Other
 /// sleeps are not worth ending for an atomic, which costs far less than the wake-up would.
 ///
-/// Relaxed throughout: a sleeper writes the count before the fence in `Bell::doze`, and an updater
+/// Relaxed throughout: a sleeper writes the count before the fence in `Bell::announce_sleep`, and an updater
 /// reads the count after that fence's partner.
 #[derive(Default)]
 #[repr(C, align(64))]

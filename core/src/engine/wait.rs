@@ -133,7 +133,7 @@ impl Waiter<'_> {
     #[inline]
     fn cancel_sleep(&mut self) {
         if let Some(bell) = self.announced.take() {
-            bell.rouse();
+            bell.cancel_sleep();
         }
     }
 }
@@ -175,10 +175,10 @@ pub fn arm<'s, S: DerefMut<Target = Engine<'s>>>(
     poll: impl FnOnce(&mut S) -> usize,
 ) -> Option<u64> {
     let is_unwatched = stack.stop_watching();
-    stack.bell.doze();
+    stack.bell.announce_sleep();
     let is_deaf = stack.wire.link().is_some_and(|link| !link.can_sleep());
     let is_quiet = poll(stack) == 0
-        && stack.bell.is_dozing()
+        && stack.bell.is_sleep_announced()
         && (is_deaf || stack.wire.link().is_none_or(|link| link.arm()));
     if !is_quiet {
         stack.disarm();
@@ -249,7 +249,7 @@ impl<'s> Engine<'s> {
             waiter.cancel_sleep();
         } else if self.wait == Wait::Sleep && past_spinning >= YIELDS {
             if self.stop_watching() {
-                self.bell.doze();
+                self.bell.announce_sleep();
                 waiter.announced = Some(self.bell);
             } else {
                 // A request is being held, and each try costs a system-wide barrier.
@@ -265,7 +265,7 @@ impl<'s> Engine<'s> {
 
     /// Calls off the sleep that [`arm`] announced, so that peers stop waking it.
     pub fn disarm(&mut self) {
-        self.bell.rouse();
+        self.bell.cancel_sleep();
     }
 
     /// Says whether it worked: a channel with work stays watched.

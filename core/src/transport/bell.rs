@@ -65,7 +65,7 @@ impl<'s> Bell<'s> {
     }
 
     /// Rings only if the owner is asleep, and says so. It follows a write that a wait may be
-    /// watching, and a full fence, whose partner is the one in `doze`.
+    /// watching, and a full fence, whose partner is the one in `announce_sleep`.
     #[must_use]
     pub fn nudge(&self) -> bool {
         self.state.load(RELAXED) & Self::ASLEEP != 0 && self.ring(Reasons::NUDGE)
@@ -77,7 +77,7 @@ impl<'s> Bell<'s> {
         self.state.load(RELAXED) & !Self::ASLEEP != 0
     }
 
-    /// Takes the reasons, which also calls off a sleep that `doze` announced.
+    /// Takes the reasons, which also calls off a sleep that `announce_sleep` announced.
     #[doc(hidden)]
     pub fn answer(&self) -> Reasons {
         // Acquires from the release in `ring`.
@@ -109,7 +109,7 @@ impl<'s> Bell<'s> {
 
     /// Announces a sleep. The owner then looks once more at all that it waits for.
     #[doc(hidden)]
-    pub fn doze(&self) {
+    pub fn announce_sleep(&self) {
         self.state.fetch_or(Self::ASLEEP, RELAXED);
         // Its partner is the fence before `nudge`.
         full_fence();
@@ -117,12 +117,12 @@ impl<'s> Bell<'s> {
 
     /// Whether that sleep stands, as the bell has been neither rung nor answered since.
     #[doc(hidden)]
-    pub fn is_dozing(&self) -> bool {
+    pub fn is_sleep_announced(&self) -> bool {
         self.state.load(RELAXED) == Self::ASLEEP
     }
 
     #[doc(hidden)]
-    pub fn rouse(&self) {
+    pub fn cancel_sleep(&self) {
         self.state.fetch_and(!Self::ASLEEP, RELAXED);
     }
 }

@@ -78,7 +78,7 @@ pub unsafe trait Platform: Sync {
     fn pause(&self, endpoint: usize, nanoseconds: u64) {
         let (_, state) = (endpoint, AtomicU32::default());
         let unrung = Bell::new(&state, &[]);
-        unrung.doze();
+        unrung.announce_sleep();
         self.sleep(unrung, Some(nanoseconds));
     }
 

@@ -20,7 +20,7 @@ fn a_frozen_caller_does_not_keep_another_from_waking_the_owner() {
     at_each_step(|step| {
         with_bell(|bell| {
             let mut heard = Vec::new();
-            bell.doze();
+            bell.announce_sleep();
             step.freeze(
                 || _ = bell.call(0),
                 || {
@@ -45,7 +45,7 @@ fn a_frozen_owner_loses_no_call() {
             step.freeze(
                 || {
                     answer(bell, &mut heard);
-                    bell.doze();
+                    bell.announce_sleep();
                     answer(bell, &mut heard);
                 },
                 || told_to_wake = bell.call(1) | bell.call(40),

@@ -52,7 +52,9 @@ pub fn a_wrong_state_or_payload_type_comes_back(mut party: Party<'_>) -> Result<
         party.cx.send(to, Message::<[u64; 3]>::new(number), &[0; 3])?;
         assert_eq!(party.news(), Error::WrongPayload { rank, number });
     }
-    party.cx.send_stream(to, Message::<Stream>::new(NOTE.number()), b"piece")?;
+    // Its three pieces give one error, or else `finish` would report the others.
+    let stream = vec![1; 2 * party.cx.client().limits().medium + 1];
+    party.cx.send_stream(to, Message::<Stream>::new(NOTE.number()), &stream)?;
     assert_eq!(party.news(), Error::WrongPayload { rank, number: NOTE.number() });
     party.finish()
 }

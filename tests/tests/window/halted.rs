@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use standpipe::Error;
 use standpipe::port::{AGENT, HOST};
 use standpipe_tests::sim::seeds;
 use standpipe_tests::sim::window::workload::{self, BYTES, TASKS, with_work};
-use standpipe_tests::sim::window::{Plan, simulate};
+use standpipe_tests::sim::window::{Bench, Plan, simulate};
 
 use crate::courier::{self, register};
 
@@ -150,6 +150,43 @@ fn an_agent_that_was_given_up_comes_back_with_its_memory() {
             bench.run_until(|_| losses.get() == plan.limits.contexts)?;
             bench.is_frozen = Default::default();
             bench.run()
+        });
+    }
+}
+
+#[test]
+fn a_host_that_only_sends_again_finds_its_agent_back() {
+    for seed in seeds(10) {
+        let plan = Plan { heartbeat: 4, ..Plan::new(seed, 1) };
+        simulate(plan, |bench| {
+            let boot_agent = |bench: &mut Bench| {
+                bench.boot(plan.setup(AGENT), register, |side, _| {
+                    let mut cx = side.client().context(())?;
+                    loop {
+                        _ = cx.wait_until(|()| false);
+                    }
+                })
+            };
+            let (sent, refusals) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
+            let counts = (sent.clone(), refusals.clone());
+            boot_agent(bench);
+            bench.boot(plan.setup(HOST), register, move |side, _| {
+                let (mut cx, (sent, refusals)) = (courier::open(side.client(), 0)?, &counts);
+                while refusals.get() < 1000 {
+                    match courier::send(&mut cx) {
+                        Ok(()) if refusals.get() != 0 => return Ok(()),
+                        Ok(()) => sent.set(sent.get() + 1),
+                        Err(_) => refusals.set(refusals.get() + 1),
+                    }
+                    side.machine().work_for(TIMEOUT / 40);
+                }
+                bail!("the agent is still lost")
+            });
+            bench.run_until(|_| sent.get() != 0)?;
+            bench.halt(AGENT);
+            bench.run_until(|_| refusals.get() > 2)?;
+            boot_agent(bench);
+            bench.run_until(|bench| !bench.is_running(HOST))
         });
     }
 }

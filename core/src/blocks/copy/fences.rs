@@ -88,7 +88,7 @@ impl Fences {
         if is_load {
             self.after_get();
         } else {
-            // Its partners are the fences in `before_get` and `Bell::doze`.
+            // Its partners are the fences in `before_get` and `Bell::announce_sleep`.
             fence_after_update();
             self.scope.widen();
         }

@@ -1,7 +1,7 @@
 //! Finds a message's handler in the dispatch table, or tells the sender why there is none.
 
 use super::handlers::{Handler, Run};
-use super::{PROTOCOL, REFUSAL, padded_args};
+use super::{PIECE, PROTOCOL, REFUSAL, padded_args};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::AnyState;
 use crate::counter::Counter;
@@ -88,6 +88,13 @@ pub fn error_of(refusal: u8, rank: usize, number: u16) -> Error {
     }
 }
 
+/// Whether a frame continues a stream, given what follows its arguments. A stream is refused once,
+/// at its first piece.
+#[inline]
+pub fn is_later_piece(tag: Tag, rest: &[u8]) -> bool {
+    tag.kind() == PIECE && rest.first_chunk().is_some_and(|&offset| u64::from_le_bytes(offset) != 0)
+}
+
 /// The error always ends up with whoever sent the request.
 #[cold]
 #[inline(never)]
@@ -101,6 +108,9 @@ fn refuse(worker: &mut Worker<'_>, frame: &Frame<'_>, refusal: Refusal) -> Outco
             (refusal as u8, worker.rank())
         };
         worker.report_later(error_of(code, rank, number));
+        return Outcome::Done;
+    }
+    if split(frame).is_some_and(|(_, rest)| is_later_piece(tag, rest)) {
         return Outcome::Done;
     }
     if !frame.has_reply_room {

@@ -4,7 +4,9 @@
 mod dispatch;
 mod handlers;
 
-pub use self::dispatch::{RecentHandler, Refusal, error_of, receive, repeat, send_refusal, split};
+pub use self::dispatch::{
+    RecentHandler, Refusal, error_of, is_later_piece, receive, repeat, send_refusal, split,
+};
 pub use self::handlers::{Handle, Handlers, Registration, Run};
 use crate::blocks::FAST_PATHS;
 use crate::engine::Engine;

@@ -3,13 +3,13 @@
 //! One that has a record stays at the head of its peer's retry list until all of it is on its way,
 //! and drives its own children from there. So nothing is polled for it once it has left.
 
-mod clearance;
+mod bounds;
+mod packed;
 mod pieces;
 mod pipeline;
 mod service;
-mod sketch;
 
-use self::clearance::Clearance;
+use self::bounds::BoundsCheck;
 use super::operations::Kind;
 use super::transfers::{self, Path, Transfer, backend_for, order, planner, with_cursor};
 use super::{Bytes, Part, Protocol};
@@ -236,7 +236,7 @@ pub struct State {
     landing_mark: Bookmark,
     /// The child that has yet to be issued whole.
     child: Option<Ticket>,
-    clearance: Clearance,
+    bounds_check: BoundsCheck,
 }
 
 impl State {

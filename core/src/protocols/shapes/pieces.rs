@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Algorithm, clearance, pipeline, with_state};
+use super::{Algorithm, bounds, pipeline, with_state};
 use crate::engine::operations::{Complete, Lent, Source, Ticket};
 use crate::error::{Error, Result};
 use crate::protocol_set::Protocols;
@@ -37,7 +37,7 @@ pub(super) fn open_child(
     let transfer = Transfer::plain(plan.bounding_extent.part(theirs.offset, len));
     // An only child names the whole bounding extent itself.
     if len != plan.normal.total {
-        clearance::obtain(worker, parent, peer)?;
+        bounds::check(worker, parent, peer)?;
     }
 
     let Some((child, _)) = worker.records.open_empty(Source::Pool) else {

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use bytemuck::bytes_of;
 
-use super::sketch::{Form, Header};
+use super::packed::{Form, Header};
 use super::{Algorithm, with_state};
 use crate::blocks::compact::div_rem;
 use crate::blocks::gather::gather;

@@ -1,6 +1,6 @@
 //! The target of a non-contiguous transfer by messages.
 
-use super::sketch::Sketch;
+use super::packed::PackedLayout;
 use crate::blocks::cache::Access;
 use crate::blocks::copy::Private;
 use crate::engine::frame::Frame;
@@ -18,19 +18,19 @@ pub(super) fn serve(
     let (is_get, to) = (frame.tag.kind() == SHAPED_GET, (frame.from, chunk));
     let opened = admit(worker, &chunk.target, if is_get { Access::Read } else { Access::Write })?;
     let most = worker.shared.setup.limits.medium;
-    let sketch = Sketch::read(frame.tag.count(), rest, chunk.offset, chunk.target.len);
-    let sketch = (sketch.as_ref())
+    let layout = PackedLayout::read(frame.tag.count(), rest, chunk.offset, chunk.target.len);
+    let layout = (layout.as_ref())
         .filter(|it| if is_get { it.len() <= most } else { it.len() == it.data.len() })
         .ok_or(Refusal::OutOfBounds)?;
     if is_get {
-        answer(worker, to, sketch.len(), &mut |into| {
-            _ = sketch.exchange(opened.bytes(), Private::Sink(into))
+        answer(worker, to, layout.len(), &mut |into| {
+            _ = layout.exchange(opened.bytes(), Private::Sink(into))
         });
     } else {
         // The initiator may have fenced between the last put and this one.
         worker.memory.fences.release();
-        sketch
-            .exchange(opened.bytes(), Private::Source(sketch.data))
+        layout
+            .exchange(opened.bytes(), Private::Source(layout.data))
             .ok_or(Refusal::OutOfBounds)?;
         answer(worker, to, 0, &mut |_| ());
     }

@@ -8,7 +8,7 @@ use crate::api::message::{Long, Message, Payload, Piece, Stream};
 use crate::api::pointer::Remote;
 use crate::engine::frame::Tag;
 use crate::error::Error;
-use crate::protocols::messages::Refusal;
+use crate::protocols::messages::{Refusal, is_later_piece};
 
 /// Something that has happened to an [`Agent`](super::Agent).
 #[derive(Debug)]
@@ -89,6 +89,11 @@ impl<'f> Incoming<'f> {
     #[inline(always)]
     pub(super) fn refusal(&self) -> Refusal {
         if self.is_mistyped.get() { Refusal::WrongPayload } else { Refusal::Unknown }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_later_piece(&self) -> bool {
+        is_later_piece(Tag(self.tag), self.bytes())
     }
 }
 

@@ -98,7 +98,9 @@ impl<H: WindowHooks> Agent<'_, H> {
     /// gets `WrongPayload` if [`Incoming::read`] knew the number, and else `UnknownHandler`.
     #[inline(always)]
     pub fn refuse(&mut self, request: &Incoming<'_>) {
-        self.send_refusal(request.refusal(), request.number());
+        if !request.is_later_piece() {
+            self.send_refusal(request.refusal(), request.number());
+        }
     }
 
     /// As [`Agent::refuse`], by the request's number alone. The host gets `UnknownHandler`.

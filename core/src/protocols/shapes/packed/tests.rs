@@ -5,7 +5,7 @@ use std::vec::Vec;
 use bytemuck::cast_slice;
 use fastrand::Rng;
 
-use super::{Form, Header, Sketch};
+use super::{Form, Header, PackedLayout};
 use crate::blocks::copy::{Private, SharedBytes};
 
 const ROOM: usize = 64;
@@ -26,13 +26,13 @@ fn sound_frames() -> [(u8, Vec<u64>); 3] {
     ]
 }
 
-/// Serves a get from memory whose bytes are their offsets. A sketch that is accepted has to work.
+/// Serves a get from memory whose bytes are their offsets. A layout that is accepted has to work.
 fn serve(form: u8, bytes: &[u8], at: u64) -> Option<Vec<u8>> {
-    let sketch = Sketch::read(form, bytes, at, ROOM as u64).filter(|it| it.len() <= 256)?;
+    let layout = PackedLayout::read(form, bytes, at, ROOM as u64).filter(|it| it.len() <= 256)?;
     let (mut memory, mut packed) =
-        (Vec::from_iter(0..ROOM as u8), std::vec![u8::MAX; sketch.len()]);
+        (Vec::from_iter(0..ROOM as u8), std::vec![u8::MAX; layout.len()]);
     assert!(
-        sketch.exchange(SharedBytes::from(&mut memory[..]), Private::Sink(&mut packed)).is_some()
+        layout.exchange(SharedBytes::from(&mut memory[..]), Private::Sink(&mut packed)).is_some()
     );
     assert!(!packed.contains(&u8::MAX));
     Some(packed)

@@ -40,7 +40,7 @@ pub struct Header {
 }
 
 /// A frame's layout, which has been checked against its target.
-pub struct Sketch<'f> {
+pub struct PackedLayout<'f> {
     header: Header,
     form: Form,
     entries: &'f [u64],
@@ -51,7 +51,7 @@ pub struct Sketch<'f> {
     pub data: &'f [u8],
 }
 
-impl<'f> Sketch<'f> {
+impl<'f> PackedLayout<'f> {
     /// `at` is the chunk's offset, and `room` the length of its target.
     pub fn read(form: u8, mut bytes: &'f [u8], at: u64, room: u64) -> Option<Self> {
         let form = *[Form::Strided, Form::Vector, Form::Indexed].get(usize::from(form))?;
@@ -61,13 +61,13 @@ impl<'f> Sketch<'f> {
             bytes.split_off(..(header.entries as usize).checked_mul(form.entry_bytes())?)?;
         let (entries, strided) =
             (try_cast_slice(entries).ok()?, Runs::contiguous(header.start, header.run));
-        let mut sketch = Self { header, form, entries, strided, at, data: bytes };
+        let mut layout = Self { header, form, entries, strided, at, data: bytes };
         let len = u64::from(header.len);
-        let is_sound = if let (Form::Strided, Runs::Strided(copy)) = (form, &mut sketch.strided) {
+        let is_sound = if let (Form::Strided, Runs::Strided(copy)) = (form, &mut layout.strided) {
             for &dimension in try_cast_slice::<_, Dimension>(entries).ok()? {
                 copy.dimensions.try_push(dimension).is_none().then_some(())?;
             }
-            let Ok(all) = &sketch.strided.statistics() else { return None };
+            let Ok(all) = &layout.strided.statistics() else { return None };
             all.highest < room && at.checked_add(len)? <= all.total
         } else {
             let add = |total: u64, [offset, len]: [u64; 2]| {
@@ -75,9 +75,9 @@ impl<'f> Sketch<'f> {
                     .checked_add(len)
                     .filter(|_| offset.checked_add(len).is_some_and(|end| end <= room))
             };
-            sketch.listed().try_fold(0, add)? == len
+            layout.listed().try_fold(0, add)? == len
         };
-        is_sound.then_some(sketch)
+        is_sound.then_some(layout)
     }
 
     pub fn len(&self) -> usize {

@@ -13,32 +13,32 @@ use crate::protocols::transfers::chunker;
 use crate::transport::platform::Reach;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Clearance {
+pub(super) enum BoundsCheck {
     #[default]
     Needed,
     /// An empty frame that names the bounding extent is on its way.
     Asked,
-    Given,
+    Passed,
 }
 
 /// Fails with `WouldBlock` until the bounding extent is known to be inside its memory.
-pub(super) fn obtain(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
+pub(super) fn check(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let (record, state, plan) = with_state(worker, ticket).ok_or(Error::OutOfBounds)?;
     let (bounding_extent, is_answered) = (plan.bounding_extent, record.in_flight() == 0);
-    let clearance = match state.clearance {
-        Clearance::Given => return Ok(()),
-        Clearance::Asked if is_answered => Clearance::Given,
-        Clearance::Asked => Clearance::Asked,
-        Clearance::Needed => match is_known_inside(worker, &bounding_extent)? {
-            true => Clearance::Given,
+    let bounds_check = match state.bounds_check {
+        BoundsCheck::Passed => return Ok(()),
+        BoundsCheck::Asked if is_answered => BoundsCheck::Passed,
+        BoundsCheck::Asked => BoundsCheck::Asked,
+        BoundsCheck::Needed => match is_known_inside(worker, &bounding_extent)? {
+            true => BoundsCheck::Passed,
             false => chunker::send_chunk(worker, ticket, peer, &bounding_extent, 0..0)
-                .map(|_| Clearance::Asked)?,
+                .map(|_| BoundsCheck::Asked)?,
         },
     };
     if let Some((_, state, _)) = with_state(worker, ticket) {
-        state.clearance = clearance;
+        state.bounds_check = bounds_check;
     }
-    if clearance == Clearance::Given { Ok(()) } else { Err(Error::WouldBlock) }
+    if bounds_check == BoundsCheck::Passed { Ok(()) } else { Err(Error::WouldBlock) }
 }
 
 /// A neighbour's registration table has the bounds, and so does any grant that is still cached.
