@@ -653,7 +653,8 @@ sp_status sp_agent_send_stream(struct sp_agent *agent, const struct sp_message *
 // before the first receive. Later, it ends the connection, and the host sees a restart.
 sp_status sp_agent_offer(struct sp_agent *agent, void *buffer, size_t len);
 
-// Gives a pointer to that buffer, for the host. It is good until the next `SP_EVENT_DISCONNECTED`.
+// Gives a pointer to that buffer, for the host. It is good until the next `SP_EVENT_DISCONNECTED`,
+// and without a host the call gives `SP_PEER_LOST`.
 sp_status sp_agent_remote(struct sp_agent *agent, struct sp_remote *remote);
 
 // Gives the address of the part of that buffer that a pointer names, such as an event's `landed`.

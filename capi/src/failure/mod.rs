@@ -26,8 +26,9 @@ pub(crate) enum Failure {
     BadArray(&'static str),
     Invalid(&'static str),
     Busy,
-    /// It has no text of its own, so that the smallest firmware links none.
+    /// These two carry no text, so that the smallest firmware links none.
     CoherentAgent,
+    Frame,
     NotPinned,
     #[cfg(target_os = "linux")]
     Described(sp_status, String),
@@ -38,7 +39,7 @@ impl Failure {
         match self {
             Self::Operation(error) => status_of(*error).into(),
             Self::Null(_) => SP_NULL,
-            Self::BadArray(_) | Self::Invalid(_) | Self::CoherentAgent => SP_INVALID,
+            Self::BadArray(_) | Self::Invalid(_) | Self::CoherentAgent | Self::Frame => SP_INVALID,
             Self::Busy => SP_BUSY,
             Self::NotPinned => SP_NOT_PINNED,
             #[cfg(target_os = "linux")]
@@ -62,6 +63,8 @@ impl fmt::Display for Failure {
             ),
             Self::CoherentAgent => formatter
                 .write_str("SP_COHERENT_AGENT rules out `clean`, `invalidate` and `heartbeat_ms`"),
+            Self::Frame => formatter
+                .write_str("`frame` has fewer words than SP_AGENT_FRAME_WORDS, or is not aligned"),
             Self::NotPinned => formatter.write_str("the range is not pinned"),
             #[cfg(target_os = "linux")]
             Self::Described(_, text) => formatter.write_str(text),

@@ -56,10 +56,9 @@ static void check_misuse(sp_agent_setup good) {
 #endif
     sp_agent_setup bad[] = {good, good, good, good, good};
     bad[0].len--, bad[1].medium = 300, bad[2].heartbeat_ms = 1, bad[3].frame = NULL, bad[4].frame_words--;
-    const sp_status statuses[] = {SP_OVER_LIMIT, SP_INVALID, SP_INVALID, SP_NULL};
-    for (size_t at = 0; at < 4; at++) FAILS(statuses[at], sp_agent_open(&agent, &bad[at]));
-    OK(sp_agent_open(&agent, &bad[4]));
-    FAILS(SP_OVER_LIMIT, sp_agent_receive(&agent, &event));
+    const sp_status statuses[] = {SP_OVER_LIMIT, SP_INVALID, SP_INVALID, SP_NULL, SP_INVALID};
+    for (size_t at = 0; at < 5; at++) FAILS(statuses[at], sp_agent_open(&agent, &bad[at]));
+    CHECK(agent_error_has("SP_AGENT_FRAME_WORDS"));
 
     int sleeps = 0;
     good.hooks = (sp_agent_hooks){.user = &sleeps, .sleep = reenter};
@@ -68,6 +67,7 @@ static void check_misuse(sp_agent_setup good) {
     FAILS(SP_WOULD_BLOCK, sp_agent_try_receive(&agent, &event));
     OK(sp_agent_wait(&agent, 0));
     CHECK(sleeps == 1);
+    FAILS(SP_PEER_LOST, sp_agent_remote(&agent, &(sp_remote){0}));
     FAILS(SP_PEER_LOST, sp_agent_send(&agent, &(sp_message){0}));
     FAILS(SP_INVALID, sp_agent_reply(&agent, &(sp_message){0}));
     FAILS(SP_NULL, sp_agent_try_send(&agent, &(sp_message){.len = 1}));

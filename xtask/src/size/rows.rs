@@ -75,11 +75,11 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         is_small: false,
-        ..messages("c-client-messages", [held(80 * KIB), held(16 * KIB), held(13_000)])
+        ..messages("c-client-messages", [held(45_800), held(10_500), held(6700)])
     },
     Row {
         is_small: false,
-        ..transfers("c-client-transfers", [held(96 * KIB), held(20 * KIB), held(13_000)])
+        ..transfers("c-client-transfers", [held(74_500), held(12_600), held(6900)])
     },
     Row {
         protocols: None,

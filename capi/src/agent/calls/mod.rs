@@ -20,7 +20,7 @@ use standpipe_core::port::{Agent, AgentSetup, AgentWindow, WindowMemory};
 use self::receiving::Unpack;
 use super::{FIRST_PHASE, Hooks};
 use crate::agent::{sp_agent, sp_agent_setup};
-use crate::arguments::{array_inline, given, slice_mut};
+use crate::arguments::{given, slice_mut};
 use crate::failure::{Failure, Outcome, Text};
 use crate::status::{SP_BUSY, SP_INVALID, SP_NULL, SP_OK, sp_status};
 
@@ -46,6 +46,9 @@ struct Owned {
 const _: () = assert!(size_of::<Parts>() <= size_of::<sp_agent>());
 const _: () = assert!(align_of::<Parts>() <= align_of::<sp_agent>());
 
+/// Added to the medium's words. `AgentSetup::frame_words` could overflow before the medium is checked.
+const FRAME_OVERHEAD_WORDS: usize = AgentSetup::SMALL.frame_words() - AgentSetup::SMALL.medium / 8;
+
 /// The phases of an agent. A zeroed one has none of them, nor has one of the other kind.
 const REFUSED: u8 = FIRST_PHASE;
 const IDLE: u8 = FIRST_PHASE + 1;
@@ -66,6 +69,8 @@ pub unsafe extern "C" fn sp_agent_open(
     // is used. Each field is written before a reference to it is made.
     unsafe {
         (&raw mut (*parts).phase).write(REFUSED.into());
+        // An interrupt sees that phase before any of an earlier window is overwritten.
+        compiler_fence(SeqCst);
         (&raw mut (*parts).last_failure).write(None.into());
         let Parts { phase, last_failure, owned, hooks, window } = &mut *parts;
         let open = || {
@@ -78,8 +83,14 @@ pub unsafe extern "C" fn sp_agent_open(
             if own.medium != 0 {
                 setup.medium = own.medium;
             }
-            let memory = WindowMemory::new(array_inline(own.memory.cast(), own.len, "memory")?);
-            let frame = array_inline(own.frame, own.frame_words, "frame")?;
+            let memory = given(NonNull::new(own.memory.cast()), "memory")?;
+            let memory = WindowMemory::new(NonNull::slice_from_raw_parts(memory, own.len));
+            let frame = given(NonNull::new(own.frame), "frame")?;
+            let words = setup.medium / 8 + FRAME_OVERHEAD_WORDS;
+            if !frame.is_aligned() || own.frame_words < words {
+                return Err(Failure::Frame);
+            }
+            let frame = NonNull::slice_from_raw_parts(frame, words);
             // Moved here, so that the references last as long as the agent.
             let (hooks, window) = (hooks, window);
             let window = window.write(AgentWindow::new(setup, memory, hooks.write(own_hooks)));

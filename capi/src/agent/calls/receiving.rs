@@ -9,12 +9,12 @@ use super::{Hooks, Owned, sp_agent, with_agent};
 use crate::agent::event::*;
 use crate::arguments::given;
 use crate::context::SP_FOREVER;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::messages::sp_message;
 use crate::status::{SP_OK, sp_status};
 
-/// Describes a message that is not `SP_PLAIN`, and gives its payload.
-pub(super) type Unpack = for<'f> fn(&Incoming<'f>, &mut sp_event) -> Option<&'f [u8]>;
+/// Describes a message that is not `SP_PLAIN`.
+pub(super) type Unpack = fn(Incoming<'_>, &mut sp_event) -> Outcome;
 
 /// Waits for the next event. An error can be the host's refusal of an earlier request, after which
 /// the connection goes on.
@@ -60,7 +60,7 @@ unsafe fn receive(
             total: MaybeUninit::uninit(),
             landed: MaybeUninit::uninit(),
         });
-        let (incoming, payload) = loop {
+        loop {
             // SAFETY: by the caller's promise, nothing else uses the frame during a receive.
             let incoming = match next(agent, unsafe { frame.as_mut() })? {
                 Event::Message(incoming) => incoming,
@@ -75,20 +75,13 @@ unsafe fn receive(
                     return Ok(());
                 }
             };
-            let plain = incoming.read(Message::<[u8]>::new(incoming.number()));
-            match plain.or_else(|| (*unpack)?(&incoming, event)) {
-                Some(payload) => break (incoming, payload),
-                None if incoming.is_request() => agent.refuse(&incoming),
-                None => {
-                    return Err(
-                        Error::WrongPayload { rank: AGENT, number: incoming.number() }.into()
-                    );
-                }
+            match (incoming.read(Message::<[u8]>::new(incoming.number())), *unpack) {
+                (Some(payload), _) => return describe(&incoming, payload, event),
+                (None, Some(unpack)) => return unpack(incoming, event),
+                (None, None) if incoming.is_request() => agent.refuse(&incoming),
+                (None, None) => return Err(wrong_payload(&incoming)),
             }
-        };
-        event.is_request.write(incoming.is_request());
-        event.message.write(sp_message::new(incoming.number(), incoming.args(), payload));
-        Ok(())
+        }
     };
     // SAFETY: by the caller's promise.
     let status = unsafe { with_agent(agent, body) };
@@ -109,16 +102,29 @@ pub unsafe extern "C" fn sp_agent_accept_all_kinds(agent: *mut sp_agent) -> sp_s
     }
 }
 
-fn unpack<'f>(incoming: &Incoming<'f>, event: &mut sp_event) -> Option<&'f [u8]> {
+fn unpack(incoming: Incoming<'_>, event: &mut sp_event) -> Outcome {
     if let Some(piece) = incoming.read(Message::<Stream>::new(incoming.number())) {
         event.kind = SP_EVENT_PIECE;
         event.offset.write(piece.offset);
         event.total.write(piece.total);
-        return Some(piece.bytes);
+        return describe(&incoming, piece.bytes, event);
     }
-    event.landed.write(incoming.read(Message::<Long>::new(incoming.number()))?.into());
+    let landed = incoming.read(Message::<Long>::new(incoming.number()));
+    event.landed.write(landed.ok_or(wrong_payload(&incoming))?.into());
     event.kind = SP_EVENT_LONG;
-    Some(&[])
+    describe(&incoming, &[], event)
+}
+
+#[inline(always)]
+fn describe(incoming: &Incoming<'_>, payload: &[u8], event: &mut sp_event) -> Outcome {
+    event.is_request.write(incoming.is_request());
+    event.message.write(sp_message::new(incoming.number(), incoming.args(), payload));
+    Ok(())
+}
+
+#[inline(always)]
+fn wrong_payload(incoming: &Incoming<'_>) -> Failure {
+    Error::WrongPayload { rank: AGENT, number: incoming.number() }.into()
 }
 
 /// After `SP_WOULD_BLOCK` from `sp_agent_try_receive`: calls the hook `sleep` for at most this long,

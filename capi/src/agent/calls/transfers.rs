@@ -3,6 +3,9 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
+use standpipe_core::Error;
+use standpipe_core::port::HOST;
+
 use super::{Owned, sp_agent, with_agent};
 use crate::arguments::{given, slice, slice_mut};
 use crate::memory::sp_remote;
@@ -27,7 +30,8 @@ pub unsafe extern "C" fn sp_agent_offer(
     }
 }
 
-/// Gives a pointer to that buffer, for the host. It is good until the next `SP_EVENT_DISCONNECTED`.
+/// Gives a pointer to that buffer, for the host. It is good until the next `SP_EVENT_DISCONNECTED`,
+/// and without a host the call gives `SP_PEER_LOST`.
 #[unsafe(no_mangle)]
 #[unsafe(export_name = symbol!("remote"))]
 pub unsafe extern "C" fn sp_agent_remote(
@@ -37,6 +41,9 @@ pub unsafe extern "C" fn sp_agent_remote(
     // SAFETY: by the C contract.
     unsafe {
         with_agent(agent, |Owned { agent, .. }| {
+            if !agent.is_connected() {
+                return Err(Error::PeerLost { rank: HOST }.into());
+            }
             given(remote, "remote")?.write(agent.remote().into());
             Ok(())
         })

@@ -15,6 +15,9 @@ use crate::engine::setup::MAX_ARGS;
 use crate::engine::wire::{Place, Wire};
 use crate::error::{Limit, Result};
 
+/// A static, as a constant of four bytes shares its section with every other, which C then links.
+static PADDING: [u8; 4] = [0; 4];
+
 pub const PROTOCOL: u8 = 0;
 
 pub const PLAIN: u8 = 0;
@@ -67,7 +70,7 @@ impl Outgoing<'_> {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn parts(&self) -> [&[u8]; 4] {
-        let padding: &[u8] = if self.args.len() % 2 == 1 { &[0; 4] } else { &[] };
+        let padding: &[u8] = if self.args.len() % 2 == 1 { &PADDING } else { &[] };
         [bytemuck::must_cast_slice(self.args), padding, self.header, self.payload]
     }
 }
