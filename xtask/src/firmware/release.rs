@@ -28,13 +28,13 @@ fn main() -> ! {
 /// The release's own agents, against hosts on today's library.
 pub fn flashed(sh: &Shell) -> Result<()> {
     let (tree, emulator) = (unpack(sh, "flashed", |_| Ok(()))?, Emulator::prepare(sh, MPS2_AN385)?);
-    let direct = build_image(sh, &tree.join(size::PACKAGE_DIR), "messages", &["--locked"])?;
+    let direct = build_image(sh, &tree.join(size::PACKAGE_DIR), "messages", &[])?;
     run_plain(sh, &emulator, &direct, "sum 100").context("the DirectWindow failed")?;
 
     // The two sides run one exercise, so the host's source has to be the release's too.
     let host = build_host(sh, &with_todays_library(sh)?)?;
     for segments in ["private", "mapped"] {
-        let selection = ["--locked", "-p", IMAGES_PACKAGE];
+        let selection = ["-p", IMAGES_PACKAGE];
         let image = build_image(sh, &tree.join(WORKSPACE_DIR), segments, &selection)?;
         super::exercise_on(Rig::boot(&emulator, image, host.clone())?, segments)
             .with_context(|| format!("the Window with {segments} segments failed"))?;
@@ -78,6 +78,13 @@ fn unpack(sh: &Shell, name: &str, adapt: impl Fn(&Path) -> Result<()>) -> Result
         let partial = sh.create_dir(tree.with_extension("partial"))?;
         let archive = cmd!(sh, "git archive {COMMIT}").quiet().output()?.stdout;
         cmd!(sh, "tar -x -C {partial}").stdin(archive).quiet().run()?;
+        // The build folder is shared, and Cargo would take these packages for today's of the same
+        // names, versions and places in their workspaces.
+        for workspace in [size::PACKAGE_DIR, WORKSPACE_DIR] {
+            let manifest = partial.join(workspace).join("Cargo.toml");
+            let version = format!("\"0.0.0-release-{COMMIT}\"");
+            sh.write_file(&manifest, sh.read_file(&manifest)?.replace("\"0.0.0\"", &version))?;
+        }
         adapt(&partial)?;
         std::fs::rename(partial, &tree)?;
     }
