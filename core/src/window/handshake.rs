@@ -214,6 +214,11 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         self.last_in_format_1.fetch_max(epoch, RELAXED);
     }
 
+    /// Says that the peer's `epoch` speaks format 2. After a wipe, it can be below one that did not.
+    pub fn note_format_2(&self, epoch: u32) {
+        self.last_in_format_1.fetch_min(epoch.saturating_sub(1), RELAXED);
+    }
+
     /// Starts a new epoch of this side. Its caller has reset the control lines of its halves.
     #[inline(never)]
     pub fn announce(&self) {

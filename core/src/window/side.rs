@@ -77,7 +77,10 @@ impl<'s> Side<'s> {
 
     /// As `check`, and has a host answer in its agent's format.
     fn accept(&self, seen: &Seen) -> Result<()> {
-        if !self.check(seen)?.is_format_2 && self.handshake.rank == HOST {
+        let is_format_2 = self.check(seen)?.is_format_2;
+        if is_format_2 && self.handshake.rank == HOST {
+            self.handshake.note_format_2(seen.epoch);
+        } else if self.handshake.rank == HOST {
             // A running host cannot change its limits, and each owner checks pointers anyway.
             let theirs = parameters_in(self.handshake.peer_header());
             ALSO_IN_FORMAT_1.iter().for_each(|&at| self.handshake.set_parameter(at, theirs[at]));

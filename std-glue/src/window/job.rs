@@ -22,6 +22,8 @@ const RETRY: Duration = Duration::from_millis(1);
 const MOST_STORAGE: usize = 1 << 30;
 /// The segment's bytes, unless they are set.
 const SEGMENT: u64 = 1 << 20;
+/// A window's segment is in its storage, so a size that was meant for jobs on Linux is cut to this.
+const LARGEST_SEGMENT: u64 = 1 << 29;
 
 /// This program's side of a window. It is a [`Client`] of two ranks, [`HOST`] and [`AGENT`].
 ///
@@ -53,7 +55,7 @@ impl Config {
         (own.wait, own.timeout, own.patience) = (self.wait, self.timeout, self.patience);
         (own.force_messages, own.crowded) = (self.force_messages, false);
         own.without_logger = Some(reports::say);
-        own.limits.segment = self.segment.unwrap_or(SEGMENT);
+        own.limits.segment = self.segment.unwrap_or(SEGMENT).min(LARGEST_SEGMENT);
         setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
         setup.maps_segments = as_agent.unwrap_or(false);
         // Only blocking calls wait for the doorbell here.

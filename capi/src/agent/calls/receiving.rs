@@ -70,8 +70,11 @@ unsafe fn receive(
                     return Err(cause.into());
                 }
                 other => {
-                    let is_signal = matches!(other, Event::Signal);
-                    event.kind = if is_signal { SP_EVENT_SIGNAL } else { SP_EVENT_CONNECTED };
+                    event.kind = match other {
+                        Event::Signal => SP_EVENT_SIGNAL,
+                        Event::Served => SP_EVENT_SERVED,
+                        _ => SP_EVENT_CONNECTED,
+                    };
                     return Ok(());
                 }
             };

@@ -41,10 +41,7 @@ pub unsafe extern "C" fn sp_agent_remote(
     // SAFETY: by the C contract.
     unsafe {
         with_agent(agent, |Owned { agent, .. }| {
-            if !agent.is_connected() {
-                return Err(Error::PeerLost { rank: HOST }.into());
-            }
-            given(remote, "remote")?.write(agent.remote().into());
+            given(remote, "remote")?.write(agent.remote()?.into());
             Ok(())
         })
     }

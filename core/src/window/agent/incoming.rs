@@ -20,6 +20,9 @@ pub enum Event<'f> {
     Message(Incoming<'f>),
     /// The host's `put_signal` has updated a word of the agent's segment.
     Signal,
+    /// The agent has served a run of the host's puts and gets, and more may be waiting. It lets the
+    /// program have a turn.
+    Served,
     /// The host is gone, and the agent waits for the next, or for the same one to answer again. The
     /// cause is `PeerLost`, `PeerFinished`, `WindowSilent`, `WindowDamaged` or `WindowCorrupt`.
     Disconnected(Error),

@@ -11,7 +11,7 @@ use core::ops::ControlFlow;
 use self::incoming::after_args;
 pub use self::incoming::{AgentPayload, Event, Incoming};
 pub use self::window::{AgentSetup, AgentWindow};
-use super::format::{AGENT, HOST};
+use super::format::{AGENT, HOST, parameter};
 use super::handshake::{Handshake, life_in};
 use super::heartbeat::{self, Watchdog};
 use super::hooks::WindowHooks;
@@ -19,6 +19,7 @@ use super::lanes::{Fault, Format2, Lanes, Received, Written};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::Tag;
 use crate::error::{Error, Limit, Result};
+use crate::protocol_set::Protocols;
 use crate::protocols::messages::{self, REFUSAL, error_of};
 use crate::protocols::transfers as protocol;
 use crate::transport::Lane;
@@ -36,8 +37,12 @@ pub struct Agent<'s, H> {
     state: State,
     /// The last message was a request, and has had no reply. Its lane has room for any.
     can_reply: bool,
+    /// A send or a transfer has slept since the last poll, and may have used up a request's ring.
+    has_slept: bool,
     /// Frames since a poll last found none, up to 2.
     burst: u8,
+    /// Counts the chunks that it has served, and wraps.
+    served: u8,
     /// Of the message that was received last.
     tag: Tag,
     len: usize,
@@ -90,6 +95,7 @@ enum Found {
     Reply,
     Refusal,
     Signal,
+    Served,
     Connected,
     Ended(End),
     /// The agent itself has failed.
@@ -102,10 +108,14 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     pub fn open(window: &'s AgentWindow<'s, H>) -> Result<Self> {
         let handshake = window.check()?;
         handshake.revive();
+        // An earlier agent on this window may have offered a buffer.
+        handshake.set_parameter(parameter::PROTOCOLS, Protocols::MESSAGES.bits());
         Ok(Self {
             state: State::Starting,
             can_reply: false,
             burst: 0,
+            has_slept: false,
+            served: 0,
             tag: Tag(0),
             len: 0,
             handshake,
@@ -138,8 +148,8 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         }
     }
 
-    /// As [`Agent::receive`], but never waits. Call it until it gives `None`: from then on, the host
-    /// rings for whatever comes next, so the program can sleep in a way of its own.
+    /// As [`Agent::receive`], but never waits. Once it gives `None`, the host rings for whatever comes
+    /// next. So the program can sleep in a way of its own, if that was its last call on the agent.
     #[inline(always)]
     pub fn try_receive<'f>(&mut self, frame: &'f mut [u64]) -> Result<Option<Event<'f>>> {
         Limit::Storage.admit(self.longest_frame(), size_of_val(frame))?;
@@ -153,6 +163,20 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     /// `nanoseconds` if given, and no longer than the heartbeats allow. It can return early.
     #[inline(always)]
     pub fn wait(&mut self, nanoseconds: Option<u64>) {
+        if !self.has_slept {
+            self.arm_and_sleep(nanoseconds);
+        }
+    }
+
+    /// The wait of a send or a transfer, which takes no requests.
+    #[inline(always)]
+    fn wait_inside_call(&mut self) {
+        self.has_slept = true;
+        self.arm_and_sleep(None);
+    }
+
+    #[inline(always)]
+    fn arm_and_sleep(&mut self, nanoseconds: Option<u64>) {
         // If the flag changes, what the host has written came without a ring, so the caller looks again.
         if self.lanes.arm(self.handshake.hooks) {
             self.sleep(nanoseconds);
@@ -188,7 +212,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     /// Unless it finds something, the host rings for whatever comes next.
     #[inline(never)]
     fn poll(&mut self, frame: &mut [u64]) -> Found {
-        self.can_reply = false;
+        (self.can_reply, self.has_slept) = (false, false);
         while self.state == State::Connected {
             match self.take_frame(frame) {
                 Ok(Some(found)) => return found,
@@ -366,6 +390,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             Found::Ended(End::Finished) => Event::Disconnected(Error::PeerFinished { rank: HOST }),
             Found::Ended(End::Fault(fault)) => Event::Disconnected(fault.into()),
             Found::Signal => Event::Signal,
+            Found::Served => Event::Served,
             Found::Connected | Found::Nothing => Event::Connected,
         })
     }

@@ -9,6 +9,7 @@ use crate::engine::frame::Tag;
 use crate::engine::setup::MAX_ARGS;
 use crate::error::{Error, Limit, Result};
 use crate::protocols::messages::{Outgoing, PROTOCOL, REFUSAL, Refusal};
+use crate::protocols::transfers;
 use crate::transport::Lane;
 use crate::transport::presence::Life;
 use crate::transport::ring::FRAME_OVERHEAD;
@@ -84,14 +85,19 @@ impl<H: WindowHooks> Agent<'_, H> {
     }
 
     /// Answers the request that was received last. It never waits. It fails with `CannotReply` if the
-    /// last event was no request or has had its answer, or if the host is known to be gone.
+    /// last event was no request or has had its answer, or if the host is known to be gone. If the reply
+    /// is over a limit, the host gets `ReplyFailed` as its answer.
     #[inline(always)]
     pub fn reply<T: Data + ?Sized>(
         &mut self,
         message: Message<T, impl AsRef<[u32]>>,
         payload: &T,
     ) -> Result<()> {
-        self.send_by(Self::answer, message.outgoing(payload.as_payload()))
+        let sent = self.send_by(Self::answer, message.outgoing(payload.as_payload()));
+        if sent.is_err() {
+            self.send_refusal(Refusal::NoReply, self.tag.number());
+        }
+        sent
     }
 
     /// Tells the host that the agent has no use for the request that was received last. The host
@@ -163,10 +169,24 @@ impl<H: WindowHooks> Agent<'_, H> {
     fn request(&mut self, tag: Tag, parts: Parts<'_>) -> Result<(), Unsent> {
         loop {
             match self.try_request(tag, parts) {
-                Err(Unsent::LaneFull) if !self.has_reply()? => self.wait(None),
+                Err(Unsent::LaneFull) if !self.has_reply()? => self.wait_inside_call(),
+                Err(Unsent::LaneFull) if self.drop_late_answer()? => {}
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Drops the oldest reply if it answers a transfer that has failed, as no receive would show it.
+    fn drop_late_answer(&mut self) -> Result<bool, Unsent> {
+        let read = self.lanes.read(self.handshake.hooks, Lane::Reply, |words, checksum| {
+            copy::load_bytes(words, &mut [], checksum)
+        });
+        let frame = read.map_err(|fault| self.fail(fault.into()))?;
+        let is_late = Tag(frame.tag).protocol() == transfers::PROTOCOL;
+        if is_late {
+            self.release(Lane::Reply, frame);
+        }
+        Ok(is_late)
     }
 
     /// Beats, and fails unless the host is connected and alive.

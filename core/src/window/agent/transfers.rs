@@ -19,6 +19,8 @@ use crate::window::hooks::WindowHooks;
 use crate::window::lanes::Fault;
 
 const CHUNK_WORDS: usize = size_of::<Chunk>() / 4;
+/// A receive returns after serving this many, so that a busy host cannot keep the program from running.
+const CHUNKS_IN_A_TURN: u8 = 32;
 
 /// The agent's side of one of its own transfers.
 enum Buffer<'a> {
@@ -56,10 +58,12 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         self.segment
     }
 
-    /// A pointer to the buffer that was offered, which is good until the next `Disconnected`.
-    pub fn remote(&self) -> Remote<u8> {
+    /// A pointer to the buffer that was offered, which is good for one connection. Between
+    /// connections it fails with `PeerLost`.
+    pub fn remote(&self) -> Result<Remote<u8>> {
         let (generation, len) = (self.handshake.epoch(), self.segment.len() as u64);
-        bytemuck::must_cast(Span { rank: AGENT as u32, generation, address: 0, len })
+        let span = Span { rank: AGENT as u32, generation, address: 0, len };
+        self.is_connected().then_some(bytemuck::must_cast(span)).ok_or(Unsent::HostGone.into())
     }
 
     /// The part of the agent's segment that a pointer names, such as that of a long message.
@@ -128,7 +132,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
                 Some(Ok(())) => sent = part.end,
                 // An answer may have come before the lack of room asked the host for rings.
                 Some(Err(Unsent::LaneFull)) | None if self.has_reply()? => {}
-                Some(Err(Unsent::LaneFull)) | None => self.wait(None),
+                Some(Err(Unsent::LaneFull)) | None => self.wait_inside_call(),
                 Some(Err(unsent)) => return Err(unsent.into()),
             }
         }
@@ -211,8 +215,11 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
                 ControlFlow::Break((lane == Lane::Reply).then_some(Found::Refusal))
             }
             (PROTOCOL, kind, Lane::Request) => {
-                let is_done = self.serve_chunk(kind, bytes);
-                ControlFlow::Break((is_done && kind == SIGNAL).then_some(Found::Signal))
+                self.served = self.served.wrapping_add(1);
+                ControlFlow::Break(match self.serve_chunk(kind, bytes) && kind == SIGNAL {
+                    true => Some(Found::Signal),
+                    false => self.served.is_multiple_of(CHUNKS_IN_A_TURN).then_some(Found::Served),
+                })
             }
             _ => ControlFlow::Continue(()),
         }

@@ -33,7 +33,7 @@ fn serve(agent: &mut Agent<'_, Hooks>, message: &Incoming<'_>) -> Result<()> {
     if let Some(bytes) = message.read(ECHO) {
         agent.reply(ECHOED, bytes)
     } else if message.read(WHERE).is_some() {
-        agent.reply(BUFFER, &agent.remote())
+        agent.reply(BUFFER, &agent.remote()?)
     } else if let Some(&theirs) = message.read(REVERSE) {
         reverse(agent, theirs)
     } else {

@@ -216,3 +216,59 @@ fn a_host_may_send_any_frame() {
     }
     assert!(sent.get() > 10 * seeds.len());
 }
+
+#[test]
+fn a_refused_put_leaves_nothing_that_stops_a_later_send() {
+    for seed in seeds(10) {
+        simulate(Plan::with_agent(seed), |bench| {
+            bench.boot_agent(bench.machine.plan.agent_setup(), 0, |mut firmware| {
+                let (agent, mut frame) = (&mut firmware.agent, [0; 48]);
+                loop {
+                    if let Event::Message(message) = agent.receive(&mut frame)? {
+                        let withdrawn = message.read(POINTERS).expect("only pointers come")[0];
+                        let stale = Err(Error::StalePointer { rank: HOST });
+                        assert_eq!(agent.put(withdrawn, &[1; 1024]), stale);
+                        (0..40).try_for_each(|number| agent.send(NOTE, &[number; 20]))?;
+                    }
+                }
+            });
+            run_host(bench, |cx| {
+                let exposed = cx.client().expose(vec![0_u8; 1024])?;
+                let pointer = exposed.remote();
+                cx.withdraw(exposed).map_err(Error::from)?;
+                cx.send(AGENT, POINTERS, &[pointer])?;
+                Ok(cx.wait_until(|heard| heard.notes == 40)?)
+            })
+        });
+    }
+}
+
+#[test]
+fn a_long_put_lets_the_program_run_and_a_reply_that_is_too_long_comes_back() {
+    simulate(Plan::with_agent(0), |bench| {
+        bench.boot_agent(bench.machine.plan.agent_setup(), 64 * 256, |mut firmware| {
+            let (agent, mut frame, mut turns) = (&mut firmware.agent, [0; 48], 0);
+            assert_eq!(agent.remote(), Err(HOST_LOST));
+            loop {
+                match agent.receive(&mut frame)? {
+                    Event::Served => turns += 1,
+                    Event::Message(_) => {
+                        assert_eq!(turns, 2);
+                        assert!(matches!(
+                            agent.reply(ECHOED, &[0; 257]),
+                            Err(Error::OverLimit { .. })
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+        });
+        run_host(bench, |cx| {
+            cx.put(cx.segment(AGENT)?, &[1; 64 * 256])?;
+            cx.send(AGENT, ECHO, &[])?;
+            let failed = Error::ReplyFailed { rank: AGENT, number: ECHO.number() };
+            ensure!(cx.wait_until(|_| false) == Err(failed));
+            Ok(())
+        })
+    });
+}
