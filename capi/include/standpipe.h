@@ -476,11 +476,14 @@ typedef struct sp_window_setup {
 // The host's put has updated a signal in that buffer.
 #define SP_EVENT_SIGNAL 3
 
+// The agent has served a run of the host's puts and gets, and lets the program have a turn.
+#define SP_EVENT_SERVED 4
+
 // A host is there. Sends work until `SP_EVENT_DISCONNECTED`.
-#define SP_EVENT_CONNECTED 4
+#define SP_EVENT_CONNECTED 5
 
 // The host is gone, and the agent waits for the next. `sp_agent_last_error` has the cause.
-#define SP_EVENT_DISCONNECTED 5
+#define SP_EVENT_DISCONNECTED 6
 
 #define SP_ACQUIRE 1
 

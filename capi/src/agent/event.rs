@@ -14,12 +14,12 @@ pub const SP_EVENT_PIECE: sp_event_kind = 1;
 pub const SP_EVENT_LONG: sp_event_kind = 2;
 /// The host's put has updated a signal in that buffer.
 pub const SP_EVENT_SIGNAL: sp_event_kind = 3;
-/// A host is there. Sends work until `SP_EVENT_DISCONNECTED`.
-pub const SP_EVENT_CONNECTED: sp_event_kind = 4;
-/// The host is gone, and the agent waits for the next. `sp_agent_last_error` has the cause.
-pub const SP_EVENT_DISCONNECTED: sp_event_kind = 5;
 /// The agent has served a run of the host's puts and gets, and lets the program have a turn.
-pub const SP_EVENT_SERVED: sp_event_kind = 6;
+pub const SP_EVENT_SERVED: sp_event_kind = 4;
+/// A host is there. Sends work until `SP_EVENT_DISCONNECTED`.
+pub const SP_EVENT_CONNECTED: sp_event_kind = 5;
+/// The host is gone, and the agent waits for the next. `sp_agent_last_error` has the cause.
+pub const SP_EVENT_DISCONNECTED: sp_event_kind = 6;
 
 /// Something that has happened to an agent. Only the fields of its kind are set.
 #[repr(C)]

@@ -10,7 +10,7 @@ use crate::blocks::sync::AtomicU32;
 use crate::error::{Error, Limit, Result};
 use crate::transport::ring::{CONTROL_WORDS, Consumer, Geometry, Line, Producer};
 
-const MISALIGNED: Error = Error::InvalidSetup("a window starts at a multiple of 64 bytes");
+const MISALIGNED: Error = Error::InvalidSetup("a window must be aligned to 64 bytes");
 
 /// The range of memory that the two sides of a window share.
 #[derive(Clone, Copy)]

@@ -218,7 +218,7 @@ fn a_window_that_cannot_work_says_why() {
     says(0, 1 << 20, false, "it has only 69888 bytes");
     says(u64::MAX - 63, LEN, false, "it has only 69888 bytes");
     for is_agent in [false, true] {
-        says(8, LEN, is_agent, "a window starts at a multiple of 64 bytes");
+        says(8, LEN, is_agent, "a window must be aligned to 64 bytes");
         says(0, 128, is_agent, "is over the limit of 128 bytes in the window");
         says(0, LEN, is_agent, "nobody answered in the window in 20ms");
     }

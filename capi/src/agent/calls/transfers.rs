@@ -3,9 +3,6 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use standpipe_core::Error;
-use standpipe_core::port::HOST;
-
 use super::{Owned, sp_agent, with_agent};
 use crate::arguments::{given, slice, slice_mut};
 use crate::memory::sp_remote;

@@ -116,7 +116,7 @@ impl<H: WindowHooks> Agent<'_, H> {
     }
 
     /// Does nothing if there is no request to answer, or no host.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn send_refusal(&mut self, refusal: Refusal, number: u16) {
         let _ = self.answer(Tag::new(PROTOCOL, REFUSAL, refusal as u8, number), &[]);
     }

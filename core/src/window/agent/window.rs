@@ -58,6 +58,8 @@ impl AgentSetup {
 /// its methods: none of them waits.
 pub struct AgentWindow<'s, H> {
     handshake: Result<Handshake<'s, H>>,
+    /// It has a heartbeat. Unlike the handshake's parameter, the compiler can see through this.
+    needs_clock: bool,
     /// [`Bell::ASLEEP`] unless the host has rung since the agent last woke.
     pub(super) bell: AtomicU32,
 }
@@ -80,14 +82,14 @@ impl<'s, H: WindowHooks> AgentWindow<'s, H> {
             Ok(layout) => Ok(Handshake::new(layout, hooks, AGENT, WINDOW_FORMAT, &values)),
             Err(error) => Err(error),
         };
-        Self { handshake, bell: AtomicU32::new(Bell::ASLEEP) }
+        Self { handshake, needs_clock: heartbeat != 0, bell: AtomicU32::new(Bell::ASLEEP) }
     }
 
     #[inline(always)]
     pub(super) fn check(&self) -> Result<&Handshake<'s, H>> {
         let handshake = self.handshake.as_ref().map_err(|error| *error)?;
         handshake.layout.check_alignment()?;
-        if handshake.own_heartbeat() != 0 && handshake.hooks.now() == NO_CLOCK {
+        if self.needs_clock && handshake.hooks.now() == NO_CLOCK {
             return Err(LACKS_CLOCK);
         }
         Ok(handshake)
