@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use super::{PACKAGE, header};
 use crate::bare_metal::Target;
@@ -68,16 +68,18 @@ pub fn for_firmware(sh: &Shell, prefix: &Path, triple: &'static str) -> Result<(
         .run()?;
     let (built, lib) = (target.binary("libstandpipe_c.a"), sh.create_dir(prefix.join("lib"))?);
     // Such a library may have critical sections of its own, which have these names too.
-    let (objcopy, own) = (objcopy(sh)?, "--localize-symbol=_critical_section_*");
-    cmd!(sh, "{objcopy} --wildcard {own} {built} {lib}/libstandpipe.a").quiet().run()?;
+    let hide = ["--wildcard", "--localize-symbol=_critical_section_*"];
+    objcopy(sh)?.args(hide).arg(built).arg(lib.join("libstandpipe.a")).quiet().run()?;
     describe(sh, prefix)
 }
 
 /// Rust's own, which knows every target, or else LLVM's.
-fn objcopy(sh: &Shell) -> Result<PathBuf> {
+fn objcopy(sh: &Shell) -> Result<Cmd<'_>> {
     let libraries = PathBuf::from(cmd!(sh, "rustc --print target-libdir").read()?);
     let own = libraries.with_file_name("bin").join("rust-objcopy");
-    Ok(if own.exists() { own } else { "llvm-objcopy".into() })
+    // Rust's links the toolchain's LLVM, and has no path to it.
+    let llvm = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join("lib");
+    Ok(if own.exists() { sh.cmd(own).env("LD_LIBRARY_PATH", llvm) } else { sh.cmd("llvm-objcopy") })
 }
 
 /// Installs the header and the pkg-config file.
