@@ -33,8 +33,8 @@ fn a_frozen_registration_with_captures_costs_only_its_slot() {
         let register = |number, who: &'static usize| {
             table.slot(None, number).unwrap().set(who, Captures::of(*who).as_ref())
         };
-        // SAFETY: each entry's captures are a `usize`.
         let dispatch = |number| {
+            // SAFETY: each entry's captures are a `usize`.
             table.find(0, number).map(|it| (*it.record, unsafe { it.captures.closure::<usize>() }))
         };
         let (mut victim_won, mut rival_won, mut seen) = (false, [false; 2], [None; 2]);
