@@ -14,6 +14,7 @@ use crate::engine::operations::{Complete, Lender, Lent, Source, Ticket, lending}
 use crate::engine::wait::BUDGET;
 use crate::error::{Error, Result};
 use crate::protocols::Part;
+use crate::protocols::memory::Span;
 use crate::protocols::transfers::{self, Transfer, order};
 
 /// Transfers that have all completed when the closure given to [`Context::scope`] has returned.
@@ -53,7 +54,7 @@ impl<'s, S: 'static> Context<'s, S> {
 
 impl<'env> Scope<'_, '_, 'env> {
     /// Starts a put of `data` to the front of `to`.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn put<T: Pod>(&mut self, to: Remote<T>, data: &'env [T]) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
         if transfers::start_put_directly(self.driver.worker, target, data) {
@@ -73,24 +74,23 @@ impl<'env> Scope<'_, '_, 'env> {
     }
 
     /// Starts a put, and returns once `data` is reusable.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn put_copied<T: Pod>(&mut self, to: Remote<T>, data: &[T]) -> Result<()> {
         let (target, data) = (to.front(data)?, bytemuck::cast_slice(data));
         if transfers::start_put_directly(self.driver.worker, target, data) {
             return Ok(());
         }
-        let parent = Some(self.group()?);
-        self.driver.transfer(Transfer::plain(target), Lent::Source(data), parent, Until::Released)
+        self.start_copied(target, data)
     }
 
     /// Starts a put of one value.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn put_value<T: Pod>(&mut self, to: Remote<T>, value: T) -> Result<()> {
         self.put_copied(to, &[value])
     }
 
     /// Starts a get that fills `into` from the front of `from`.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get<T: Pod>(&mut self, from: Remote<T>, into: &'env mut [T]) -> Result<()> {
         let (target, into) = (from.front(into)?, bytemuck::cast_slice_mut(into));
         if transfers::get_directly(self.driver.worker, target, into) {
@@ -100,7 +100,7 @@ impl<'env> Scope<'_, '_, 'env> {
     }
 
     /// Starts a get of one value.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get_value<T: Pod>(&mut self, from: Remote<T>, into: &'env mut T) -> Result<()> {
         self.get(from, slice::from_mut(into))
     }
@@ -136,6 +136,12 @@ impl<'env> Scope<'_, '_, 'env> {
         let ticket = self.open(buffer)?;
         transfers::launch(self.driver.worker, ticket, transfer.rank(), transfer);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn start_copied(&mut self, target: Span, data: &[u8]) -> Result<()> {
+        let parent = Some(self.group()?);
+        self.driver.transfer(Transfer::plain(target), Lent::Source(data), parent, Until::Released)
     }
 
     /// Opens a record on a buffer, which the scope waits for once it has been launched.

@@ -172,6 +172,7 @@ impl<'s> Wire<'s> {
     }
 
     /// Refuses a request of a protocol that the peer is known to lack.
+    #[inline]
     pub fn require(&self, peer: usize, protocol: Protocols) -> Result<()> {
         if self.protocols_of(peer).is_none_or(|theirs| theirs.contains(protocol)) {
             return Ok(());
@@ -247,6 +248,9 @@ impl<'s> Wire<'s> {
 
     /// Sends a frame within the geometry's limit now, or does nothing.
     pub fn send(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> Result<()> {
+        if FAST_PATHS && self.send_on_ring(peer, place, tag, parts) {
+            return Ok(());
+        }
         let len = total_len(parts);
         let mut room = self.reserve(peer, place, len)?;
         room.gather(parts);

@@ -137,7 +137,7 @@ pub fn try_apply(
     by_card: bool,
 ) -> Result<Option<u64>> {
     worker.table.require(Part::Atomics)?;
-    worker.memory.resolve(worker, word)?;
+    let may_be_mapped = worker.memory.resolve(worker, word)?.is_some() || word.is_exposed();
     worker.wire.require(word.rank as usize, Protocols::ATOMICS)?;
     if !word.is_aligned() {
         return Err(Error::Misaligned);
@@ -146,7 +146,7 @@ pub fn try_apply(
         return Err(Error::CardFailed { rank: word.rank as usize });
     }
     worker.memory.fences.before_get();
-    if by_card || order::is_fenced(worker, word.rank as usize) {
+    if by_card || !may_be_mapped || order::is_fenced(worker, word.rank as usize) {
         return Ok(None);
     }
     apply_if_mapped(worker, word, update)
@@ -190,7 +190,9 @@ fn resume(worker: &mut Worker<'_>, ticket: Ticket, peer: usize) -> Result<()> {
     let path =
         if worker.memory.open_word(worker, &word)?.is_some() { Path::Copy } else { Path::Messages };
     planner::take_path(worker, ticket, peer, path)?;
-    if let Some(old) = apply_if_mapped(worker, &word, update)? {
+    if path == Path::Copy
+        && let Some(old) = apply_if_mapped(worker, &word, update)?
+    {
         return land(worker, ticket, old).ok_or(Error::OutOfBounds);
     }
     let Update { operand, expected, .. } = update;

@@ -179,6 +179,7 @@ impl<'s> Memory<'s> {
     }
 
     /// Refuses a rank that is gone, even if no poll has heard of that yet.
+    #[inline]
     pub fn admit_rank(&self, engine: &Engine<'_>, rank: usize) -> Result<()> {
         if engine.is_gone(rank) {
             return Err(engine.loss_of(rank));
@@ -195,6 +196,7 @@ impl<'s> Memory<'s> {
     }
 
     /// Whether a span's block is known to have been freed, or to be from before a restart.
+    #[inline]
     fn is_stale(&self, engine: &Engine<'_>, span: &Span) -> bool {
         // All ranks free a symmetric block together, so our own table speaks for a distant one.
         let own = || {

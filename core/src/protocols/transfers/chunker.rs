@@ -50,6 +50,7 @@ fn send(wire: &mut Wire<'_>, peer: usize, kind: u8, chunk: &Chunk, data: &[u8]) 
     wire.send(peer, Place::Retry, Tag::new(PROTOCOL, kind, 0, 0), &[bytes_of(chunk), data])
 }
 
+#[inline]
 pub fn expect_answer(worker: &mut Worker<'_>, ticket: Ticket) {
     if let Some((record, cursor)) = with_cursor(worker, ticket) {
         record.expect_one();

@@ -20,8 +20,8 @@ pub static TRANSFER: Kind = Kind { resume, close: Some(close) };
 pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>) -> Result<bool> {
     let Transfer { target, flag } = transfer;
     worker.table.require(Part::Transfers)?;
-    worker.memory.resolve(worker, target)?;
-    let can_raise = worker.memory.open_word(worker, &flag.word)?.is_some();
+    let may_copy = worker.memory.resolve(worker, target)?.is_some() || target.is_exposed();
+    let can_raise = !flag.is_set() || worker.memory.open_word(worker, &flag.word)?.is_some();
     if flag.is_set() && target.len != 0 && target.rank != flag.word.rank {
         return Err(Error::WrongRank { rank: flag.word.rank as usize });
     }
@@ -32,7 +32,7 @@ pub fn try_copy(worker: &Worker<'_>, transfer: &Transfer, buffer: &mut Lent<'_>)
     if !is_put {
         worker.memory.fences.before_get();
     }
-    if !can_raise
+    if !(may_copy && can_raise)
         || (is_put && order::is_fenced(worker, transfer.rank()))
         || !copy(worker, target, buffer)?
     {
@@ -83,6 +83,7 @@ pub fn launch(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, transfer: Tr
 }
 
 /// Gives a new record its cursor. Its kind's `close` is [`close`], or calls it.
+#[inline]
 pub fn prepare<'w>(
     worker: &'w mut Worker<'_>,
     ticket: Ticket,
@@ -106,6 +107,7 @@ pub fn prepare<'w>(
 }
 
 /// Sets a transfer on a path, unless it has one, or fails with `WouldBlock` while a fence holds it.
+#[inline]
 pub fn take_path(worker: &mut Worker<'_>, ticket: Ticket, peer: usize, path: Path) -> Result<()> {
     let Some(&mut Cursor { path: None, fence_epoch, .. }) = cursor(worker, ticket) else {
         return Ok(());
