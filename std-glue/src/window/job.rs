@@ -22,8 +22,8 @@ const RETRY: Duration = Duration::from_millis(1);
 const MOST_STORAGE: usize = 1 << 30;
 /// The segment's bytes, unless they are set.
 const SEGMENT: u64 = 1 << 20;
-/// A window's segment is in its storage, so a size that was meant for jobs on Linux is cut to this.
-const LARGEST_SEGMENT: u64 = 1 << 29;
+/// The most that a window allows. A host's setting may be meant for its jobs on Linux, and is cut.
+const LARGEST_SEGMENT: u64 = 1 << 30;
 
 /// This program's side of a window. It is a [`Client`] of two ranks, [`HOST`] and [`AGENT`].
 ///
@@ -55,7 +55,10 @@ impl Config {
         (own.wait, own.timeout, own.patience) = (self.wait, self.timeout, self.patience);
         (own.force_messages, own.crowded) = (self.force_messages, false);
         own.without_logger = Some(reports::say);
-        own.limits.segment = self.segment.unwrap_or(SEGMENT).min(LARGEST_SEGMENT);
+        own.limits.segment = self.segment.unwrap_or(SEGMENT);
+        if as_agent.is_none() {
+            own.limits.segment = own.limits.segment.min(LARGEST_SEGMENT);
+        }
         setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
         setup.maps_segments = as_agent.unwrap_or(false);
         // Only blocking calls wait for the doorbell here.
@@ -77,7 +80,7 @@ impl Config {
         hooks: &Arc<Hooks>,
         deadline: Instant,
     ) -> Result<WindowJob> {
-        let is_host = setup.setup.rank == HOST;
+        let (is_host, own_segment) = (setup.setup.rank == HOST, setup.setup.limits.segment);
         if is_host {
             self.until_met(deadline, || {
                 // SAFETY: the range is mapped, and only the window has it.
@@ -88,7 +91,7 @@ impl Config {
         let (own, pinning) = (port::Window::storage_bytes(&setup), self.pinning.clone());
         let bytes =
             own + pinning.as_ref().map_or(0, |it| Client::pinning_bytes(&setup.setup, &it.budget));
-        if is_host && own > MOST_STORAGE {
+        if is_host && own.saturating_sub(own_segment as usize) > MOST_STORAGE {
             return Err(JobError::Join(format!(
                 "the agent's limits need {own} bytes of tables, and a host has at most 1 GiB"
             )));

@@ -287,3 +287,17 @@ fn firmwares_agent_runs_against_a_file_and_a_flipped_bit_is_named() {
     cx.finish().unwrap();
     firmware.join().unwrap();
 }
+
+#[test]
+fn a_host_cuts_a_segment_that_was_meant_for_larger_jobs() {
+    let file = dirty_file();
+    let open = |config: Config, rank| config.window(window(&file, rank)).unwrap();
+    thread::scope(|scope| {
+        let agent = scope.spawn(|| open(small(), AGENT).context(()).unwrap().finish().unwrap());
+        let host = open(small().segment(8 << 30), HOST);
+        let cx = host.context(()).unwrap();
+        assert_eq!(cx.segment(HOST).unwrap().len(), 1 << 30);
+        cx.finish().unwrap();
+        agent.join().unwrap();
+    });
+}
