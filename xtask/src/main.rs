@@ -1,5 +1,6 @@
 //! The project's checks and measurements, run as `cargo xtask COMMAND`.
 
+mod accelerator;
 #[cfg(unix)]
 mod api;
 mod bare_metal;
@@ -24,6 +25,7 @@ mod install_check;
 #[cfg(target_os = "linux")]
 mod launchers;
 mod lint;
+mod linux_guest;
 mod models;
 #[cfg(target_os = "linux")]
 mod qemu;
@@ -70,6 +72,8 @@ enum Task {
     /// Have an emulated Cortex-M3 sharpen a picture, through an emulated aperture.
     #[cfg(target_os = "linux")]
     Agent(firmware::agent::Options),
+    /// Run hosts on the kernel's own drivers for devices, in an emulated Linux machine.
+    Accelerator(accelerator::Options),
     /// Check the C header, run C programs on the shared library, and link one for a Cortex-R5.
     Capi(capi::Options),
     /// Install the C header, library and pkg-config file.
@@ -137,6 +141,7 @@ fn main() -> anyhow::Result<()> {
         Task::Firmware(options) => firmware::run(sh, &options),
         #[cfg(target_os = "linux")]
         Task::Agent(options) => firmware::agent::run(sh, &options),
+        Task::Accelerator(options) => accelerator::run(sh, &options),
         Task::Capi(options) => capi::run(sh, &options),
         Task::InstallC(options) => capi::install::run(sh, options),
         Task::Shmem => shmem::checks::run(sh),

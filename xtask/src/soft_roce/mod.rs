@@ -1,6 +1,5 @@
 //! Firehose on real verbs registrations: Soft-RoCE, in an emulated machine without a network.
 
-mod image;
 mod registrations;
 
 use std::path::{Path, PathBuf};
@@ -10,16 +9,17 @@ use xshell::{Shell, cmd};
 
 use self::registrations::{Account, Table, number_after};
 use crate::conda::UCX;
-use crate::debian::{self, Tree};
+use crate::linux_guest::LinuxGuest;
 use crate::workspace;
 
-const PACKAGES: [&str; 6] = [
-    "qemu-system-x86",
-    "qemu-system-common",
-    "qemu-system-data",
-    "seabios",
-    "busybox-static",
-    "iproute2",
+const MODULES: [&str; 7] = [
+    "crypto/crc32_generic",
+    "drivers/net/dummy",
+    "net/ipv4/udp_tunnel",
+    "net/ipv6/ip6_udp_tunnel",
+    "drivers/infiniband/core/ib_core",
+    "drivers/infiniband/core/ib_uverbs",
+    "drivers/infiniband/sw/rxe/rdma_rxe",
 ];
 const SETTINGS: [&str; 5] = [
     "STANDPIPE_TRANSPORT=ucx",
@@ -30,8 +30,6 @@ const SETTINGS: [&str; 5] = [
     "UCX_RC_VERBS_FLUSH_MODE=fc",
     "UCX_IB_PCI_RELAXED_ORDERING=no",
 ];
-/// What the guest may take beside its program.
-const BOOT_SECONDS: u32 = 90;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -47,31 +45,33 @@ pub struct Options {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let (folder, budget) = (workspace::target_dir().join("soft-roce"), options.budget << 20);
-    let kernel = debian::dependencies(sh, "linux-image-amd64")?.pop().context("no kernel")?;
-    let kernel_release = kernel.trim_start_matches("linux-image-");
-    let debian = &Tree::unpack(sh, &folder.join("debian"), &[&PACKAGES[..], &[&kernel]].concat())?;
-    let (ucx, program) = (&UCX.install(sh)?, &build_program(sh)?);
+    let (mut guest, budget) = (LinuxGuest::prepare(sh, "soft-roce")?, options.budget << 20);
+    add_verbs(sh, &mut guest, &UCX.install(sh)?)?;
+    guest.add_program(&build_program(sh)?, "program")?;
+    guest.environment.extend(SETTINGS.map(str::to_owned));
+    guest.environment.push(format!("STANDPIPE_PIN_BUDGET={budget}"));
+    guest.environment.extend_from_slice(&options.env);
+    guest.add_step("working-set", options.seconds, include_str!("traced.sh"))?;
+    let output = guest.run()?;
+    judge(&output.console, &output.second_port, budget)
+}
 
-    let mut environment = Vec::from(SETTINGS.map(str::to_owned));
-    environment.push(format!("STANDPIPE_PIN_BUDGET={budget}"));
-    environment.push(format!("PROGRAM_SECONDS={}", options.seconds));
-    environment.extend_from_slice(&options.env);
-    let contents =
-        image::Contents { debian, kernel_release, ucx, program, environment: &environment };
-    let image = image::build(sh, &folder, &contents)?;
-
-    let (console, trace) = (folder.join("console.log"), folder.join("trace.log"));
-    let seconds = options.seconds.saturating_add(BOOT_SECONDS);
-    let outcome = boot(sh, debian, kernel_release, &image, [&console, &trace], seconds);
-    let console = sh.read_file(console)?;
-    print!("{console}");
-    outcome?;
-    judge(&console, &sh.read_file(trace)?, budget)
+fn add_verbs(sh: &Shell, guest: &mut LinuxGuest<'_>, ucx: &Path) -> Result<()> {
+    guest.image.library_path.insert_str(0, &format!("{}/lib:", ucx.display()));
+    guest.load_modules(&MODULES)?;
+    guest.add_program(&guest.debian.0.join("usr/bin/rdma"), "rdma")?;
+    // What UCX and libibverbs load by themselves, from paths that are compiled into them.
+    let providers = sh.read_dir(ucx.join("lib/libibverbs"))?;
+    let is_rxe = |file: &PathBuf| file.to_string_lossy().contains("/librxe-");
+    let rxe = providers.into_iter().find(is_rxe).context("libibverbs has no rxe provider")?;
+    for library in [rxe, ucx.join("lib/ucx/libuct_ib.so.0")] {
+        guest.image.add_linked(&library, &library)?;
+    }
+    let driver = ucx.join("etc/libibverbs.d/rxe.driver");
+    guest.image.add(&driver, &driver)
 }
 
 fn judge(console: &str, trace: &str, budget: u64) -> Result<()> {
-    ensure!(console.contains("the program's status is 0"), "the guest's program did not pass");
     let tables = Table::all_in(console)?;
     let account = Account::replay(trace, &tables)?;
     let Account { registered, released, total_bytes, peak_bytes } = account;
@@ -92,33 +92,4 @@ fn build_program(sh: &Shell) -> Result<PathBuf> {
         .args(["--no-default-features", "--features", "ucx", "--example", "working_set"])
         .run()?;
     Ok(target.join("release/examples/working_set"))
-}
-
-/// Runs the guest to its end, with a file for each of its serial ports.
-fn boot(
-    sh: &Shell,
-    debian: &Tree,
-    kernel_release: &str,
-    image: &Path,
-    ports: [&Path; 2],
-    seconds: u32,
-) -> Result<()> {
-    let (root, seconds, [console, trace]) = (&debian.0, seconds.to_string(), ports);
-    // Nothing of an earlier run may pass for this one's.
-    ports.iter().try_for_each(|file| sh.write_file(file, ""))?;
-    eprintln!("Booting Linux {kernel_release}; its console is {}", console.display());
-    cmd!(
-        sh,
-        "timeout --foreground --kill-after=5 {seconds} {root}/usr/bin/qemu-system-x86_64
-            -L {root}/usr/share/qemu -L {root}/usr/share/seabios
-            -nodefaults -nic none -display none -no-reboot -accel tcg -smp 2 -m 1536
-            -serial file:{console} -serial file:{trace}
-            -kernel {root}/boot/vmlinuz-{kernel_release} -initrd {image}
-            -append 'console=ttyS0 quiet panic=-1'"
-    )
-    .env("LD_LIBRARY_PATH", debian.library_path())
-    .env("QEMU_MODULE_DIR", root.join("usr/lib/x86_64-linux-gnu/qemu"))
-    .quiet()
-    .run()
-    .with_context(|| format!("the emulator failed, or ran for more than {seconds} s"))
 }

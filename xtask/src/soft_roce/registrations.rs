@@ -33,7 +33,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// Replays the events that `init.sh` defines.
+    /// Replays the events that `traced.sh` defines.
     pub fn replay(trace: &str, tables: &[Table]) -> Result<Self> {
         let kept = number_after(trace, "entries-written:").context("the guest gave no trace")?;
         ensure!(trace.contains(&format!(" {kept}/{kept} ")), "the trace overran its buffer");

@@ -1,16 +1,5 @@
-#!/bin/busybox sh
-# The guest's first and only task. The kernel panics if it exits, which also ends the emulator.
-set -e
-/bin/busybox mkdir -p /proc /sys /tmp /sbin /usr/bin /usr/sbin
-/bin/busybox --install -s
-mount -t proc proc /proc
-mount -t sysfs sysfs /sys
-mount -t devtmpfs devtmpfs /dev
-mkdir /dev/shm
-while read -r setting; do export "$setting"; done </environment
+# Runs the program on Soft-RoCE, and writes a trace of its registrations to the second serial port.
 ulimit -l unlimited
-
-for module in /modules/*; do insmod "$module"; done
 ip link set lo up
 ip address add 192.0.2.1/24 dev dummy0
 ip link set dummy0 up
@@ -28,10 +17,9 @@ echo 'p:verbs/released ib_umem_release umem=$arg1:u64' >>$tracing/kprobe_events
 echo 1 >$tracing/events/verbs/enable
 
 status=0
-timeout "$PROGRAM_SECONDS" program || status=$?
+program || status=$?
 rdma statistic show link rxe0/1
 # Between two of its own queues, rxe does not use an interface.
 echo "TCP carried $(cat /sys/class/net/lo/statistics/rx_bytes) bytes"
 cat $tracing/trace >/dev/ttyS1
-echo "the program's status is $status"
-poweroff -f
+exit $status
