@@ -1,6 +1,7 @@
 //! Hosts on the kernel's own drivers for devices, in one boot of an emulated Linux machine.
 
 mod devices;
+mod rpmsg;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -11,7 +12,7 @@ use crate::linux_guest::LinuxGuest;
 /// Adds the modules, programs and steps of one check.
 type Part = fn(&Shell, &mut LinuxGuest<'_>) -> Result<()>;
 
-const PARTS: &[(&str, Part)] = &[("devices", devices::add)];
+const PARTS: &[(&str, Part)] = &[("devices", devices::add), ("rpmsg", rpmsg::add)];
 
 #[derive(clap::Args)]
 pub struct Options {

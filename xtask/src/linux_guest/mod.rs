@@ -3,6 +3,7 @@
 //! Checks add modules, programs and steps to a [`LinuxGuest`], and one boot runs them all.
 
 mod image;
+mod modules;
 
 use std::path::{Path, PathBuf};
 
