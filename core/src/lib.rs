@@ -64,6 +64,8 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The cache of memory registrations. It also works alone, for a driver of your own.
 pub mod firehose {
     #[cfg(not(loom))]
+    pub use crate::api::io_addresses::IoAddresses;
+    #[cfg(not(loom))]
     pub use crate::api::remote_pin::{PinFlags, RemotePin};
     pub use crate::blocks::cache::{
         Access, Amount, Budget, Buffer, Firehose, Holder, Key, Mode, PeerRegion, Pin, Pinnable,
@@ -111,6 +113,7 @@ pub mod port {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::blocks::cache::{Granting, Holds, Payer};
+    pub use crate::blocks::io_barrier::io_barrier;
     pub use crate::blocks::{
         copy, dispatch, pool, queue, registration_table, stock, storage, sync,
     };

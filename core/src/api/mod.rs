@@ -13,6 +13,7 @@ pub mod failed;
 mod finish;
 pub mod handle;
 pub mod handler;
+pub mod io_addresses;
 mod loan;
 pub mod message;
 pub mod one_sided;

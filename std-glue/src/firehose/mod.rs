@@ -30,9 +30,10 @@ mod uring;
 pub use io_uring;
 pub use standpipe_core::firehose::*;
 
+pub(crate) use self::locking::errno_of;
 pub use self::malloc::keep_malloc_mapped;
 pub use self::memlock::default_budget;
-pub(crate) use self::memlock::memlock_limit;
+pub(crate) use self::memlock::{memlock_limit, refusal};
 pub use self::mlock::Mlock;
 #[cfg(feature = "io-uring")]
 pub use self::uring::UringBuffers;

@@ -49,7 +49,12 @@ impl Mapping {
 
     /// As [`Mapping::shared`], from a page of the file.
     pub fn shared_at(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        Self::reserve(len)?.fill_from(file, offset)
+        Self::reserve(len)?.fill_from(file, offset, READ_WRITE)
+    }
+
+    /// As [`Mapping::shared_at`], where a write is a signal.
+    pub fn read_only_at(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        Self::reserve(len)?.fill_from(file, offset, ProtFlags::READ)
     }
 
     /// As [`Mapping::shared`], placed so that the page at `anchor` is at a multiple of `alignment`.
@@ -62,7 +67,7 @@ impl Mapping {
         let skip = room.at(anchor).addr().get().wrapping_neg() % alignment;
         let part = |offset, len| Self { start: room.at(offset), len };
         drop((part(0, skip), part(skip + len, alignment - skip)));
-        part(skip, len).fill_from(file, 0)
+        part(skip, len).fill_from(file, 0, READ_WRITE)
     }
 
     fn reserve(len: usize) -> io::Result<Self> {
@@ -71,11 +76,11 @@ impl Mapping {
         Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, access, flags) }?.cast(), len)
     }
 
-    fn fill_from(self, file: BorrowedFd<'_>, offset: u64) -> io::Result<Self> {
+    fn fill_from(self, file: BorrowedFd<'_>, offset: u64, access: ProtFlags) -> io::Result<Self> {
         let (start, flags) = (self.start.as_ptr().cast(), MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: the range is a reservation of ours, and the advice changes no contents.
         unsafe {
-            mmap(start, self.len, READ_WRITE, flags, file, offset)?;
+            mmap(start, self.len, access, flags, file, offset)?;
             madvise(start, self.len, Advice::LinuxDontDump)?;
         }
         Ok(self)

@@ -48,6 +48,7 @@ impl Config {
     pub fn window(&self, window: Window) -> Result<WindowJob> {
         let Window { memory, doorbell, heartbeat, as_agent } = window;
         self.note_start();
+        doorbell.start().map_err(JobError::system("start the doorbell"))?;
         let (hooks, deadline) = (Arc::new(Hooks::new(doorbell, self.exit)), self.join_deadline());
         let mut setup =
             WindowSetup::new(if as_agent.is_some() { AGENT } else { HOST }, self.limits);
@@ -87,6 +88,7 @@ impl Config {
                 unsafe { port::Window::adopt(&mut setup, memory.bytes(), &**hooks) }
             })?;
         }
+        memory.admit_segments(setup.maps_segments)?;
         advice::note_window(&setup);
         let (own, pinning) = (port::Window::storage_bytes(&setup), self.pinning.clone());
         let bytes =
@@ -152,6 +154,7 @@ impl Window {
         if !bytes.addr().get().is_multiple_of(align_of::<u32>()) {
             return Err(Error::Misaligned.into());
         }
+        self.doorbell.start().map_err(JobError::system("start the doorbell"))?;
         let hooks = Hooks::new(self.doorbell, |status| process::exit(status.into()));
         hooks.make_alarms(1)?;
         mem::forget(self.memory);

@@ -1,14 +1,16 @@
 //! A job of two across a memory window: this program, and an agent such as a co-processor.
 //!
 //! ```no_run
-//! use standpipe::window::{AGENT, Register, Uio, Window};
+//! use standpipe::window::RegisterAccess::{SetBits, Write};
+//! use standpipe::window::{AGENT, Mailbox, MailboxSetup, Registers, Uio, Window};
 //! use standpipe::{Config, Message};
 //!
 //! const ADD: Message<u64> = Message::new(1);
 //!
-//! // The first map of a UIO device is the window, and its second has the doorbell's register.
-//! let doorbell = (Uio::open("/dev/uio0")?, Register::open("/dev/uio0", 4096, 1)?);
-//! let job = Config::from_env()?.window(Window::open("/dev/uio0", 0, 1 << 20)?.doorbell(doorbell))?;
+//! // A UIO device has the window and the mailbox as maps. The accesses come from the chip's manual.
+//! let setup = MailboxSetup { enable: &[SetBits(0, 1)], clear: &[Write(8, 1)], ring: &[Write(12, 1)] };
+//! let mailbox = Mailbox::new(Uio::open("/dev/uio0")?, Registers::open("/dev/uio0:mailbox")?, setup)?;
+//! let job = Config::from_env()?.window(Window::open_whole("/dev/uio0:window")?.doorbell(mailbox))?;
 //! let mut cx = job.context(())?;
 //! cx.send(AGENT, ADD, &5)?;
 //! # Ok::<(), standpipe::JobError>(())
@@ -17,17 +19,26 @@
 mod doorbell;
 mod hooks;
 mod job;
+mod mailbox;
 mod memory;
+mod registers;
+mod uio;
+mod uio_map;
+mod vfio;
 
 use std::path::Path;
 use std::time::Duration;
 
 pub use standpipe_core::port::{AGENT, HOST};
 
-pub use self::doorbell::{Doorbell, Polling, Register, Uio};
+pub use self::doorbell::{Doorbell, Polling};
 pub use self::hooks::Hooks;
 pub use self::job::WindowJob;
+pub use self::mailbox::{Interrupt, Mailbox, MailboxSetup, RegisterAccess};
 use self::memory::FileRange;
+pub use self::registers::{Register, Registers};
+pub use self::uio::Uio;
+pub use self::vfio::{Intx, Msi, Vfio, VfioPinner};
 use crate::Result;
 
 /// A shared-memory link to a co-processor: memory that an agent reaches too, and how to get that
@@ -45,9 +56,28 @@ pub struct Window {
 impl Window {
     /// Maps `len` bytes of a file, from an offset that is a multiple of 64: a UIO map, a PCI
     /// resource, or an emulator's memory. Both sides poll, unless it is given a doorbell.
+    ///
+    /// A UIO map is named by its number or its name, as in `/dev/uio0:1` or `/dev/uio0:window`, and
+    /// the offset counts from the map's first byte. With the bare device, an offset of N pages
+    /// selects map N.
     pub fn open(path: impl AsRef<Path>, offset: u64, len: usize) -> Result<Self> {
-        let memory = FileRange::map(path.as_ref(), offset, len)?;
-        Ok(Self { memory, doorbell: Box::new(Polling), heartbeat: None, as_agent: None })
+        FileRange::map(path.as_ref(), offset, len).map(Self::in_range)
+    }
+
+    /// As [`Window::open`], for all of a UIO map or a file.
+    pub fn open_whole(path: impl AsRef<Path>) -> Result<Self> {
+        FileRange::map_whole(path.as_ref()).map(Self::in_range)
+    }
+
+    fn in_range(memory: FileRange) -> Self {
+        Self { memory, doorbell: Box::new(Polling), heartbeat: None, as_agent: None }
+    }
+
+    /// Says that a device gives ordinary memory, which is cached and coherent. Otherwise an agent
+    /// with `maps_segments` is refused there, as an atomic or an unaligned access can be a bus error.
+    pub fn assume_ordinary_memory(mut self) -> Self {
+        self.memory.assume_ordinary();
+        self
     }
 
     /// Sets how the two sides interrupt each other.

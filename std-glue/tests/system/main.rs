@@ -23,6 +23,7 @@ mod keep_going;
 mod killed;
 mod launcher;
 mod limits;
+mod mailbox;
 mod memory;
 mod misuse;
 mod ordering;

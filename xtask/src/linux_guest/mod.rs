@@ -5,6 +5,7 @@
 mod image;
 mod modules;
 
+use std::any::Any;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +39,8 @@ pub struct LinuxGuest<'a> {
     pub kernel_arguments: Vec<&'static str>,
     /// For every step, as `NAME=VALUE`.
     pub environment: Vec<String>,
+    /// What has to last until the guest has ended, such as a process that the emulator talks to.
+    pub companions: Vec<Box<dyn Any>>,
     modules: Vec<String>,
     /// Each one's name, and the seconds that it may take.
     steps: Vec<(String, u32)>,
@@ -72,6 +75,7 @@ impl<'a> LinuxGuest<'a> {
             emulator_arguments: Vec::new(),
             kernel_arguments: vec!["console=ttyS0", "quiet", "panic=-1"],
             environment: Vec::new(),
+            companions: Vec::new(),
             modules: Vec::new(),
             steps: Vec::new(),
         })
