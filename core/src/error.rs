@@ -1,8 +1,10 @@
 //! What can go wrong, and the limits that errors name.
 
+use core::fmt;
+
 use thiserror::Error;
 
-use crate::advice::Advice;
+use crate::advice::{Advice, Explanation};
 
 use crate::protocol_set::Protocols;
 
@@ -21,7 +23,7 @@ pub enum Error {
     WouldBlock,
     #[error("the wait passed the context's timeout")]
     TimedOut,
-    #[error("{asked} is over the limit of {most} {limit}{}", Advice(self))]
+    #[error("{}{}", Excess { limit: *limit, asked: *asked, most: *most }, Advice(self))]
     OverLimit { limit: Limit, asked: usize, most: usize },
     #[error("all {capacity} {limit} are in use{}", Advice(self))]
     Exhausted { limit: Limit, capacity: usize },
@@ -73,7 +75,7 @@ pub enum Error {
     CannotReply,
     #[error("the handle belongs to another context")]
     ForeignHandle,
-    #[error("rank {rank} died, restarted, or left without finishing")]
+    #[error("rank {rank} died, restarted, or left without finishing{}", Explanation(*rank))]
     PeerLost { rank: usize },
     #[error("rank {rank} has finished")]
     PeerFinished { rank: usize },
@@ -131,6 +133,24 @@ pub enum Error {
     PeerLacksProtocol { protocol: Protocols, rank: usize },
     #[error("invalid set-up: {0}")]
     InvalidSetup(&'static str),
+}
+
+/// The text of [`Error::OverLimit`].
+struct Excess {
+    limit: Limit,
+    asked: usize,
+    most: usize,
+}
+
+impl fmt::Display for Excess {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { limit, asked, most } = self;
+        if *limit == Limit::Window {
+            write!(formatter, "the window has {most} bytes, and the agent needs {asked}")
+        } else {
+            write!(formatter, "{asked} is over the limit of {most} {limit}")
+        }
+    }
 }
 
 /// A fixed capacity. On Linux, the text of an error about one names the setting that would raise it.

@@ -81,7 +81,7 @@ pub mod reduce {
 
 /// What it takes to run the core on a system of your own.
 pub mod port {
-    pub use crate::advice::set_advisor;
+    pub use crate::advice::{set_advisor, set_loss_explainer};
     #[cfg(not(loom))]
     pub use crate::api::background::Server;
     #[cfg(not(loom))]
@@ -105,7 +105,7 @@ pub mod port {
     #[cfg(not(loom))]
     pub use crate::window::{
         AGENT, Agent, AgentPayload, AgentSetup, AgentWindow, DirectWindow, Event, HOST, Incoming,
-        WINDOW_FORMAT, Window, WindowHooks, WindowMemory, WindowSetup,
+        Log, LogWriter, WINDOW_FORMAT, Window, WindowHooks, WindowMemory, WindowSetup,
     };
 }
 
@@ -118,6 +118,8 @@ pub mod internal {
         copy, dispatch, pool, queue, registration_table, stock, storage, sync,
     };
     pub use crate::transport::{Lane, bell, channel, ring, rings};
+    #[cfg(not(loom))]
+    pub use crate::window::view as window_view;
 
     /// The engine without its protocols, for the models.
     #[cfg(loom)]

@@ -135,7 +135,7 @@ impl<'s> Driver<'_, 's> {
         }
         self.worker.take_error()?;
         // A lost rank's last messages are still running, so the report by a poll is yet to come.
-        self.worker.undisconnected_loss().map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
+        self.worker.undisconnected_loss().map_or(Ok(()), |rank| Err(self.worker.shared.lost(rank)))
     }
 
     #[cold]

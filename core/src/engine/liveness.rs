@@ -177,7 +177,7 @@ impl Engine<'_> {
         let rank = self.rank_of(peer);
         match self.presence(peer).life {
             Life::Finished => Error::PeerFinished { rank },
-            _ => Error::PeerLost { rank },
+            _ => self.shared.lost(rank),
         }
     }
 
@@ -186,6 +186,6 @@ impl Engine<'_> {
         let mut peers = self.wire.rings.entries_mut().iter_mut();
         let lost = peers.position(|entry| mem::take(&mut entry.peer.unreported));
         let lost = if self.has_left { Some(self.rank()) } else { lost };
-        lost.map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
+        lost.map_or(Ok(()), |rank| Err(self.shared.lost(rank)))
     }
 }

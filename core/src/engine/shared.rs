@@ -9,6 +9,7 @@ use super::setup::Setup;
 use super::wire::{RING_HOOKS, RingHooks};
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
+use crate::error::Error;
 use crate::transport::bell::Reasons;
 use crate::transport::platform::{self, System, SystemParts};
 use crate::transport::presence::{Life, Presence};
@@ -73,6 +74,13 @@ impl<'s> Shared<'s> {
     #[inline]
     pub fn claim(&self, context: usize) -> Option<(Claim, Carver<'s>)> {
         Some((Claim(context), self.contexts.claim(context)?))
+    }
+
+    /// The error for a rank that is lost, of which the platform hears.
+    #[cold]
+    pub fn lost(&self, rank: usize) -> Error {
+        self.platform.note_loss(rank);
+        Error::PeerLost { rank }
     }
 
     /// What the platform says now of an endpoint's rank.

@@ -122,7 +122,7 @@ impl Sender<'_> {
         match life {
             Life::Alive => Error::WouldBlock,
             Life::Finished => Error::PeerFinished { rank },
-            Life::Lost => Error::PeerLost { rank },
+            Life::Lost => self.shared.lost(rank),
         }
     }
 }

@@ -136,6 +136,12 @@ pub unsafe trait Platform: Sync {
         let _ = rank;
     }
 
+    /// The calling thread is about to get `PeerLost` for a rank. A platform that knows why can then
+    /// say so through [`set_loss_explainer`](crate::port::set_loss_explainer).
+    fn note_loss(&self, rank: usize) {
+        let _ = rank;
+    }
+
     /// For a flush: as [`Platform::check_life`] of every rank whose alarm is raised. It may pass over
     /// those of the last fraction of a second.
     fn check_lives(&self) {}

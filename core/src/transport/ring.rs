@@ -439,6 +439,25 @@ impl Vacancy<'_> {
     }
 }
 
+/// How full a lane is, by its credit and its marks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Fill {
+    /// Frames whose room has been given back.
+    pub credited: u32,
+    /// Frames after those, and the slots that there are.
+    pub frames: u32,
+    pub slots: u32,
+    /// The bytes of the area that those frames take, and that there are.
+    pub area_bytes: u32,
+    pub area: u32,
+    /// The least number of them that the consumer has yet to read. It holds back credit for a few.
+    pub unread: u32,
+    pub has_slot: bool,
+    pub has_room_for_any: bool,
+    /// The position of a slot that no producer could have left, where the count has ended.
+    pub corrupt_frame: Option<u32>,
+}
+
 /// A frame whose length leaves the lane.
 #[derive(Debug)]
 pub struct Corrupt;
@@ -520,6 +539,45 @@ impl Consumer {
                 Ok(false)
             }
             _ => Err(Corrupt),
+        }
+    }
+
+    /// For an onlooker: follows the frames from the credit on, with relaxed loads alone. `visit` gets
+    /// each one's position, fields and payload, and `reserved` says how much room a frame took.
+    pub fn survey(
+        &self,
+        reserved: impl Fn(SlotFields) -> u32,
+        mut visit: impl FnMut(u32, SlotFields, &[Word]),
+    ) -> Fill {
+        let (mut at, lap) = (Self(self.0.at_credit()), self.0.geometry.slot_mask + 1);
+        let mut corrupt_frame = None;
+        while at.0.knows_of_slot() {
+            let (position, found) = (at.0.slots, at.0.slot()[MARK].load(RELAXED));
+            if found == mark(position.wrapping_sub(lap)) || (found == 0 && position < lap) {
+                break;
+            }
+            let fields = at.fields();
+            let Some(extent) = at.0.extent(reserved(fields)).filter(|_| found == mark(position))
+            else {
+                corrupt_frame = Some(position);
+                break;
+            };
+            visit(position, fields, extent.words);
+            (at.0.slots, at.0.area) = (position.wrapping_add(1), extent.area_end);
+        }
+        let End { slots, area, credited_slots, credited_area, geometry, .. } = at.0;
+        let (frames, area_bytes) =
+            (slots.wrapping_sub(credited_slots), area.wrapping_sub(credited_area));
+        Fill {
+            credited: credited_slots,
+            frames,
+            slots: lap,
+            area_bytes,
+            area: geometry.area,
+            unread: frames.saturating_sub(geometry.slot_mask / 4),
+            has_slot: at.0.knows_of_slot(),
+            has_room_for_any: at.0.knows_of_room(area.wrapping_add(2 * geometry.max_frame)),
+            corrupt_frame,
         }
     }
 

@@ -6,6 +6,7 @@ use core::slice;
 use super::format::{AGENT, HOST};
 use super::hooks::WindowHooks;
 use super::lanes;
+use super::log::Log;
 use super::memory::WindowMemory;
 use super::platform::Window;
 use super::setup::WindowSetup;
@@ -63,6 +64,11 @@ impl<'s, H: WindowHooks> DirectWindow<'s, H> {
     pub fn doorbell(&self) {
         self.side().follow();
         self.side().ring_all(Reasons::NUDGE);
+    }
+
+    /// As [`Window::attach`].
+    pub fn attach<'l>(&'l self, log: &Log<'l>) -> Result<()> {
+        self.side().attach(log)
     }
 
     /// As [`Window::fail`].

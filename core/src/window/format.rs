@@ -52,6 +52,8 @@ pub mod parameter {
     pub const MAPS_SEGMENTS: usize = 5;
     /// It matters only in format 1.
     pub const EXPOSURES: usize = 6;
+    /// In its place, an agent of format 2 has the code of the fault for which it gave a host up.
+    pub const FAULT: usize = 6;
     pub const TEAMS: usize = 7;
     pub const SCRATCH: usize = 8;
     /// Milliseconds for which the peer's `BEAT` may stand still, or zero for no limit.
@@ -59,7 +61,8 @@ pub mod parameter {
     /// From here on, format 1 leaves the words as they were at boot.
     pub const PROTOCOLS: usize = 10;
     pub const OWN_SEGMENT: usize = 11;
-    // The next two are the bytes of a log ring and of a crash record, which this crate leaves zero.
+    pub const LOG_BYTES: usize = 12;
+    pub const RECORD_BYTES: usize = 13;
     /// Zero, or the epoch in which a side started that has since resumed in later ones.
     pub const FIRST_EPOCH: usize = 14;
     pub const COUNT: usize = 15;

@@ -235,6 +235,12 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
         self.publish();
     }
 
+    /// For a side that ends before it has announced itself. Nobody then looks at its lanes.
+    pub fn announce_as_lost(&self) {
+        self.life.store(Life::Lost as u32, RELAXED);
+        self.announce();
+    }
+
     /// Forgets that this side has left, before it announces itself again.
     #[inline(always)]
     pub fn revive(&self) {

@@ -4,6 +4,7 @@ use core::slice;
 
 use crate::blocks::io_barrier::io_barrier;
 use crate::blocks::sync::{AtomicU32, RELAXED};
+use crate::error::Error;
 use crate::transport::bell::Bell;
 use crate::transport::platform::NO_CLOCK;
 use crate::transport::ring::Line;
@@ -40,6 +41,13 @@ pub trait WindowHooks: Sync {
     /// Ends a context's sleep, whose bell has been rung.
     fn wake(&self, context: usize) {
         let _ = context;
+    }
+
+    /// A [`Window`](super::Window)'s caller is about to get `PeerLost`. The start of the other side
+    /// that has ended had `epoch`, unless a higher one has been given here. `fault` is why this side
+    /// gave that start up, if it did.
+    fn note_loss(&self, epoch: u32, fault: Option<Error>) {
+        let _ = (epoch, fault);
     }
 
     /// Offers the core to others.

@@ -28,6 +28,18 @@ pub enum Fault {
     Silent,
 }
 
+impl Fault {
+    /// Its number in an agent's header. Any other number there means no fault.
+    #[inline(always)]
+    pub fn code(self) -> u32 {
+        self as u32 + 1
+    }
+
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::Corrupt, Self::Damaged, Self::Silent].into_iter().find(|it| it.code() == code)
+    }
+}
+
 impl From<Fault> for Error {
     #[inline(always)]
     fn from(fault: Fault) -> Self {

@@ -64,6 +64,7 @@ impl<'s> Links<'s> {
         if handshake.engine_epoch(own, profile.epoch) != epoch {
             return None;
         }
+        self.side.set_fault_code(0);
         self.peer_segment.store(profile.segment, RELAXED);
         self.peer_first_epoch.fetch_max(profile.first_epoch, RELAXED);
         Some((own, profile))
@@ -75,6 +76,12 @@ impl<'s> Links<'s> {
         (epoch == self.side.peer().epoch).then_some(fault)
     }
 
+    /// Tells the hooks of a loss, as of the peer's `epoch`.
+    pub fn note_loss(&self, epoch: u32) {
+        let fault = self.fault.get().filter(|&(given_up, _)| given_up == epoch);
+        self.side.hooks().note_loss(epoch, fault.map(|(_, fault)| fault.into()));
+    }
+
     fn local_half(&self, from: usize, to: usize) -> Option<Half<'s>> {
         let index = from / 2 * self.side.bells.len() + to / 2;
         Half::within(self.local_halves, self.side.handshake.layout.geometry(), index)
@@ -82,7 +89,7 @@ impl<'s> Links<'s> {
 }
 
 /// The hooks between the endpoints of one side, which share their caches and have ordinary memory.
-struct Local;
+pub struct Local;
 
 impl WindowHooks for Local {
     fn ring(&self) {}
@@ -326,15 +333,17 @@ impl Link for WindowLink<'_> {
     }
 
     fn part(&mut self, peer: usize, presence: Presence) {
+        let epoch = self.pairs[peer].epoch;
         if presence.life == Life::Alive {
-            if self.pairs[peer].epoch != presence.epoch {
+            if epoch != presence.epoch {
                 self.restart(peer, presence.epoch);
             }
-        } else if self.links.side.handshake.life() == Life::Alive
-            && self.pairs[peer].epoch == presence.epoch
-        {
+        } else if self.links.side.handshake.life() == Life::Alive && epoch == presence.epoch {
             // If the peer has not gone, one of its frames made no sense.
             self.give_up(peer, Fault::Corrupt);
+        }
+        if self.links.side.is_remote(peer) {
+            self.links.note_loss(epoch);
         }
     }
 

@@ -112,7 +112,7 @@ impl<'s> Layout<'s> {
     pub fn half(&self, contexts: usize, from: usize, to: usize) -> Half<'s> {
         let halves = (self.memory.range.len() - HEADERS_BYTES) / self.geometry.half_bytes();
         // SAFETY: the index is below the number of halves that fit, which is at least two.
-        unsafe { self.half_at((from * contexts + to / 2).min(halves - 1)) }
+        unsafe { self.half_at(Half::index(contexts, from, to).min(halves - 1)) }
     }
 
     /// # Safety
@@ -123,6 +123,16 @@ impl<'s> Layout<'s> {
         // SAFETY: the halves follow the headers.
         let start = unsafe { self.memory.range.cast().byte_add(offset) };
         Half { start, geometry: self.geometry, words: PhantomData }
+    }
+
+    /// The whole lines in `len` bytes at `offset`, which is a multiple of 64.
+    pub fn lines_at(&self, offset: u64, len: usize) -> Result<&'s [Line]> {
+        self.memory.admit(offset.saturating_add(len as u64))?;
+        // SAFETY: the lines are inside the range, which is aligned and only reached as atomics.
+        Ok(unsafe {
+            let first = self.memory.range.cast::<Line>().add(offset as usize / LINE_BYTES);
+            NonNull::slice_from_raw_parts(first, len / LINE_BYTES).as_ref()
+        })
     }
 
     /// The address of `len` bytes at `offset`, if the window has them.
@@ -142,6 +152,12 @@ pub struct Half<'s> {
 }
 
 impl<'s> Half<'s> {
+    /// The place among the halves of the one from an endpoint to one of the peer's.
+    #[inline(always)]
+    pub fn index(contexts: usize, from: usize, to: usize) -> usize {
+        from * contexts + to / 2
+    }
+
     /// The half with this index, in ordinary words that hold nothing but halves.
     pub fn within(words: &'s [AtomicU32], geometry: Geometry, index: usize) -> Option<Self> {
         let half = words.chunks_exact(geometry.half_words()).nth(index)?;

@@ -9,6 +9,7 @@
 //! | What every side does | `handshake`, `heartbeat`, `lanes` |
 //! | [`Agent`], which needs nothing more | `agent` |
 //! | [`Window`], the platform of a full client | `setup`, `peer`, `side`, `link`, `echo`, `sleep`, `platform`, `direct` |
+//! | An agent's [`Log`], and reading a window from outside | `log`, `view` |
 
 mod agent;
 mod direct;
@@ -19,17 +20,22 @@ mod heartbeat;
 mod hooks;
 mod lanes;
 mod link;
+#[allow(missing_docs, reason = "its formats are public only through `internal`")]
+mod log;
 mod memory;
 mod peer;
 mod platform;
 mod setup;
 mod side;
 mod sleep;
+#[allow(missing_docs, reason = "public only through `internal`")]
+pub mod view;
 
 pub use self::agent::{Agent, AgentPayload, AgentSetup, AgentWindow, Event, Incoming};
 pub use self::direct::DirectWindow;
 pub use self::format::{AGENT, HOST, WINDOW_FORMAT};
 pub use self::hooks::WindowHooks;
+pub use self::log::{Log, LogWriter};
 pub use self::memory::WindowMemory;
 pub use self::platform::Window;
 pub use self::setup::WindowSetup;

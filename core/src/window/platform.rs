@@ -10,6 +10,7 @@ use super::handshake::Seen;
 use super::hooks::WindowHooks;
 use super::lanes::{self, Lanes};
 use super::link::{Links, WindowLink};
+use super::log::Log;
 use super::memory::WindowMemory;
 use super::peer::parameters_in;
 use super::setup::WindowSetup;
@@ -190,6 +191,12 @@ impl<'s> Window<'s> {
         self.leave(Life::Lost);
     }
 
+    /// Puts an agent's log behind the window's [`WindowSetup::window_bytes`]. Call it straight after
+    /// [`Window::open`].
+    pub fn attach(&self, log: &Log<'s>) -> Result<()> {
+        self.side().attach(log)
+    }
+
     /// Why the other side counts as gone, if it does.
     pub fn status(&self) -> Result<()> {
         let handshake = self.side().handshake;
@@ -303,6 +310,12 @@ unsafe impl Platform for Window<'_> {
 
     fn presence(&self, rank: usize) -> Presence {
         self.side().handshake.presence(rank)
+    }
+
+    fn note_loss(&self, _rank: usize) {
+        // If the peer is back, its links have told of the epoch that ended.
+        let peer = self.side().peer();
+        self.links.note_loss(if peer.life == Life::Lost { peer.epoch } else { 0 });
     }
 
     fn leave(&self, life: Life) {

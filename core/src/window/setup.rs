@@ -107,7 +107,7 @@ impl WindowSetup {
     }
 
     #[inline(always)]
-    const fn end(&self, geometry: Geometry) -> u64 {
+    pub(super) const fn end(&self, geometry: Geometry) -> u64 {
         self.segment_offset(geometry, if self.maps_segments { 2 } else { 0 })
     }
 
@@ -120,7 +120,9 @@ impl WindowSetup {
         all[parameter::SEGMENT] = limits.segment as u32;
         all[parameter::MAPS_SEGMENTS] =
             self.maps_segments as u32 * (1 + self.setup.splits_values as u32);
-        all[parameter::EXPOSURES] = limits.exposures as u32;
+        if self.setup.rank != AGENT || self.format == OLDEST_FORMAT {
+            all[parameter::EXPOSURES] = limits.exposures as u32;
+        }
         all[parameter::TEAMS] = limits.teams as u32;
         all[parameter::SCRATCH] = limits.scratch as u32;
         all[parameter::HEARTBEAT] = match self.heartbeat {

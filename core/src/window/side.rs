@@ -1,9 +1,10 @@
 //! What the contexts of one side of a [`Window`](super::Window) share: the handshake and their bells.
 
-use super::format::{AGENT, HOST};
+use super::format::{AGENT, HOST, OLDEST_FORMAT, parameter};
 use super::handshake::{Handshake, Seen};
 use super::hooks::WindowHooks;
 use super::lanes::Fault;
+use super::log::Log;
 use super::memory::Half;
 use super::peer::{ALSO_IN_FORMAT_1, Profile, agree, parameters_in};
 use super::setup::WindowSetup;
@@ -62,6 +63,10 @@ impl<'s> Side<'s> {
 
     pub fn ring_all(&self, reasons: Reasons) {
         (0..self.bells.len()).for_each(|context| self.ring(context, reasons));
+    }
+
+    pub fn attach(&self, log: &Log<'s>) -> Result<()> {
+        log.attach(self.handshake, self.setup.end(self.handshake.layout.geometry()))
     }
 
     /// Checks the parameters of the peer whose header has just been read.
@@ -141,6 +146,15 @@ impl<'s> Side<'s> {
         }
     }
 
+    /// Has an agent's header say why it gives its host up, or with zero that it does not.
+    /// The next look at the headers publishes it.
+    pub fn set_fault_code(&self, code: u32) {
+        // A host's header always has the oldest format.
+        if self.handshake.format != OLDEST_FORMAT {
+            self.handshake.set_parameter(parameter::FAULT, code);
+        }
+    }
+
     /// Gives up an epoch of the peer, unless it turns out to have ended by itself.
     pub fn give_up(&self, epoch: u32, fault: Fault, record: &FaultRecord) {
         self.follow();
@@ -154,6 +168,8 @@ impl<'s> Side<'s> {
             warning!("the other side of the window is treated as lost: {}", cause);
             // Relaxed: the bells publish it.
             record.0.store(epoch << 2 | fault as u32, RELAXED);
+            self.set_fault_code(fault.code());
+            self.handshake.write_parameters(false);
             self.handshake.give_up(in_header);
             self.ring_all(Reasons::PRESENCE);
         }

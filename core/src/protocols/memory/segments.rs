@@ -190,7 +190,7 @@ impl<'s> Memory<'s> {
             return Ok(());
         }
         match self.shared.presence_of(rank).life {
-            Life::Lost => Err(Error::PeerLost { rank }),
+            Life::Lost => Err(self.shared.lost(rank)),
             _ => Ok(()),
         }
     }

@@ -79,6 +79,18 @@ enum End {
     Fault(Fault),
 }
 
+impl End {
+    /// For the agent's header. The codes past those of faults cost less flash than zeroes would.
+    #[inline(always)]
+    fn code(self) -> u32 {
+        match self {
+            Self::Fault(fault) => fault.code(),
+            Self::Lost => 4,
+            Self::Finished => 5,
+        }
+    }
+}
+
 impl From<Fault> for End {
     #[inline(always)]
     fn from(fault: Fault) -> Self {
@@ -110,6 +122,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         handshake.revive();
         // An earlier agent on this window may have offered a buffer.
         handshake.set_parameter(parameter::PROTOCOLS, Protocols::MESSAGES.bits());
+        handshake.set_parameter(parameter::FAULT, 0);
         Ok(Self {
             state: State::Starting,
             can_reply: false,
@@ -231,6 +244,8 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
         match self.state {
             _ if handshake.life() != Life::Alive => return Found::Failure,
             State::Ended(end) => {
+                // The next epoch's header tells a host that is still there why it saw a restart.
+                handshake.set_parameter(parameter::FAULT, end.code());
                 self.state = State::Starting;
                 return Found::Ended(end);
             }

@@ -11,6 +11,7 @@ use crate::transport::ring::{FRAME_OVERHEAD, Geometry};
 use crate::window::format::{AGENT, MESSAGES_ONLY, WINDOW_FORMAT, lanes_end};
 use crate::window::handshake::Handshake;
 use crate::window::hooks::WindowHooks;
+use crate::window::log::Log;
 use crate::window::memory::{Layout, WindowMemory};
 
 /// The sizes of an [`Agent`](super::Agent)'s window, which its host adopts.
@@ -99,6 +100,12 @@ impl<'s, H: WindowHooks> AgentWindow<'s, H> {
     #[inline(always)]
     fn announced(&self) -> Option<&Handshake<'s, H>> {
         self.handshake.as_ref().ok().filter(|handshake| handshake.epoch() != 0)
+    }
+
+    /// Puts a log behind the window's [`AgentSetup::window_bytes`]. Call it before the first receive.
+    pub fn attach<'l>(&'l self, log: &Log<'l>) -> Result<()> {
+        let handshake = self.check()?;
+        log.attach(handshake, lanes_end(1, handshake.layout.geometry()))
     }
 
     /// Says that the host has rung, and ends the agent's sleep. Call it from that interrupt.
