@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use standpipe_core::port::HOST;
 use standpipe_core::{Error, Failed};
 
 use crate::advice::{self, Variable};
@@ -27,6 +28,14 @@ pub enum JobError {
     Memory { bytes: u64, limit: &'static str, most: u64 },
     #[error("cannot join the job: {0}")]
     Join(String),
+    #[error(
+        "the window in {window} is in use: {} is its {}",
+        pid.map_or("another process".into(), |pid| format!("process {pid}")),
+        if *rank == HOST { "host" } else { "agent" }
+    )]
+    WindowInUse { window: String, rank: usize, pid: Option<u32> },
+    #[error("{0}")]
+    WindowUnreadable(String),
     #[error("rank {rank} aborted the job with status {status}")]
     Aborted { rank: usize, status: u8 },
     #[error("rank {rank} panicked: {message}")]

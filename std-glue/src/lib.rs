@@ -80,6 +80,7 @@ pub mod internal {
     pub use crate::thread::BlockedSignals;
     #[cfg(feature = "ucx")]
     pub use crate::ucx::describe as describe_ucx;
+    pub use crate::window::observer::printable;
 
     pub mod launch {
         pub use crate::launch::{Bind, Launch, LaunchError};

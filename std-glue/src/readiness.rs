@@ -1,9 +1,9 @@
 //! A descriptor that says when a context has something to do.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, ptr};
 
 use rustix::event::epoll;
 use rustix::time::{
@@ -11,9 +11,10 @@ use rustix::time::{
     timerfd_settime,
 };
 use standpipe_core::port::Platform;
-use standpipe_core::{Context, Error};
+use standpipe_core::{Client, Context, Error};
 
 use crate::shm::{Doorbell, LinuxPlatform};
+use crate::window::WindowWakeups;
 use crate::{Job, JobError, Result};
 
 /// A descriptor for `epoll` or an executor. Once armed, it becomes readable when its context has to
@@ -24,38 +25,67 @@ use crate::{Job, JobError, Result};
 /// a signal or an atomic, read its word between the arming and the wait.
 pub struct Readiness {
     events: OwnedFd,
-    /// A timer for the events that wake nobody: a card's completions, and deaths that need a
-    /// liveness check.
+    /// A timer for the events that wake nobody: a card's completions, deaths that need a liveness
+    /// check, heartbeats, and frames in a window without a doorbell.
     timer: OwnedFd,
-    doorbell: Doorbell,
-    platform: Arc<LinuxPlatform>,
-    context: usize,
+    wakeups: Wakeups,
+    /// The address of the context's client, which cannot move while that is open, and its index.
+    owner: (usize, usize),
+}
+
+enum Wakeups {
+    Job { doorbell: Doorbell, platform: Arc<LinuxPlatform> },
+    Window(WindowWakeups),
 }
 
 impl Job {
     /// A descriptor for one of this job's contexts.
     pub fn readiness<S: 'static>(&self, context: &Context<'_, S>) -> Result<Readiness> {
-        if !std::ptr::addr_eq(context.client(), &**self) {
-            return Err(Error::ForeignHandle.into());
-        }
-        let (platform, context) = (self.platform.clone(), context.endpoint().context);
-        let doorbell = platform.doorbell(context)?;
+        let owner @ (_, index) = owner_in(self, context)?;
+        let (doorbell, platform) = (self.platform.doorbell(index)?, self.platform.clone());
+        Readiness::new(Wakeups::Job { doorbell, platform }, owner)
+    }
+}
+
+fn owner_in<S: 'static>(client: &Client<'_>, context: &Context<'_, S>) -> Result<(usize, usize)> {
+    if !ptr::addr_eq(context.client(), client) {
+        return Err(Error::ForeignHandle.into());
+    }
+    Ok(owner_of(context))
+}
+
+fn owner_of<S: 'static>(context: &Context<'_, S>) -> (usize, usize) {
+    (ptr::from_ref(context.client()).addr(), context.endpoint().context)
+}
+
+impl Readiness {
+    pub(crate) fn of_window<S: 'static>(
+        client: &Client<'_>,
+        context: &Context<'_, S>,
+        wakeups: WindowWakeups,
+    ) -> Result<Self> {
+        Self::new(Wakeups::Window(wakeups), owner_in(client, context)?)
+    }
+
+    fn new(wakeups: Wakeups, owner: (usize, usize)) -> Result<Self> {
         let open = || -> io::Result<_> {
             let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-            for source in
-                [timer.as_fd(), doorbell.as_fd()].into_iter().chain(platform.traffic_fd(context))
-            {
+            let mut sources = vec![timer.as_fd()];
+            match &wakeups {
+                Wakeups::Job { doorbell, platform } => sources
+                    .extend([doorbell.as_fd()].into_iter().chain(platform.traffic_fd(owner.1))),
+                Wakeups::Window(window) => sources.extend(window.sources()),
+            }
+            for source in sources {
                 epoll::add(&events, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
             }
             Ok((events, timer))
         };
         let (events, timer) = open().map_err(JobError::system("make a context's descriptor"))?;
-        Ok(Readiness { events, timer, doorbell, platform, context })
+        Ok(Self { events, timer, wakeups, owner })
     }
-}
 
-impl Readiness {
     /// Polls once more, and says whether to wait for the descriptor. If not, something has happened:
     /// look at what you are waiting for, and poll again.
     ///
@@ -71,15 +101,17 @@ impl Readiness {
         context: &mut Context<'_, S>,
         watches_memory: bool,
     ) -> bool {
-        let (own, place) = ((self.platform.setup().rank, self.context), context.endpoint());
-        assert_eq!((place.rank, place.context), own, "a descriptor serves one context");
-        self.doorbell.drain();
-        self.platform.patrol();
-        self.platform.set_sleeps_on_doorbell(self.context, true);
-        let most = [context.arm(watches_memory), self.platform.liveness_interval()]
-            .into_iter()
-            .flatten()
-            .min();
+        assert!(owner_of(context) == self.owner, "a descriptor serves one context");
+        let limits = match &self.wakeups {
+            Wakeups::Job { doorbell, platform } => {
+                doorbell.drain();
+                platform.patrol();
+                platform.set_sleeps_on_doorbell(self.owner.1, true);
+                [context.arm(watches_memory), platform.liveness_interval()]
+            }
+            Wakeups::Window(window) => [window.prepare(self.as_fd()), context.arm(watches_memory)],
+        };
+        let most = limits.into_iter().flatten().min();
         if most == Some(Duration::ZERO) {
             return false;
         }

@@ -5,7 +5,9 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::fs::File;
 use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::{io, process};
 
@@ -13,12 +15,14 @@ use super::fork_generation::count_fork;
 use super::{LinuxPlatform, Mapping, Pages};
 
 static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { platforms: Vec::new(), adopted: Vec::new() });
+    Mutex::new(Registry { platforms: Vec::new(), adopted: Vec::new(), files: Vec::new() });
 
 struct Registry {
     platforms: Vec<Weak<LinuxPlatform>>,
     /// The adopted pages, each with its private copy during a fork.
     adopted: Vec<(Pages, Option<io::Result<Mapping>>)>,
+    /// Files that hold locks, which a child would keep alive after its parent's death.
+    files: Vec<File>,
 }
 
 thread_local! {
@@ -62,6 +66,18 @@ pub fn stop_copying(pages: Pages) -> bool {
     registry().adopted.extract_if(.., |(other, _)| *other == pages).count() != 0
 }
 
+/// Keeps a file open in this process alone, and gives its number for [`stop_closing`].
+pub fn close_in_children(file: File) -> RawFd {
+    install();
+    let number = file.as_raw_fd();
+    registry().files.push(file);
+    number
+}
+
+pub fn stop_closing(number: RawFd) -> Option<File> {
+    registry().files.extract_if(.., |file| file.as_raw_fd() == number).next()
+}
+
 extern "C" fn before() {
     let mut registry = registry();
     registry.adopted.iter_mut().for_each(|(pages, copy)| *copy = Some(pages.private_copy()));
@@ -83,6 +99,7 @@ extern "C" fn in_child() {
         }
     }
     registry.adopted.clear();
+    registry.files.clear();
     count_fork();
     registry
         .platforms

@@ -18,7 +18,9 @@ mod stats;
 
 pub use self::control::{Control, FORMAT, MAX_ENDPOINTS, check_job_size};
 pub use self::doorbell::Doorbell;
-pub use self::fork::{copy_for_children, keep_from_children, stop_copying};
+pub use self::fork::{
+    close_in_children, copy_for_children, keep_from_children, stop_closing, stop_copying,
+};
 pub use self::fork_generation::ForkGeneration;
 pub use self::handover::{check_same_user, receive_file, send_file};
 pub use self::mapping::{Mapping, claim_inherited, copy_inherited, replace_inherited};

@@ -1,18 +1,20 @@
 //! A window's hooks on Linux.
 
-use std::os::fd::OwnedFd;
-use std::sync::OnceLock;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use standpipe_core::Error;
 use standpipe_core::port::{Bell, WindowHooks};
 
 use super::Doorbell;
+use super::loss::Losses;
 
 /// The longest that a side without a doorbell sleeps between two looks.
-const NAP: Duration = Duration::from_micros(200);
+pub(super) const NAP: Duration = Duration::from_micros(200);
 
 /// The [`WindowHooks`] of a Linux program. [`Window::into_agent_parts`](super::Window::into_agent_parts)
 /// makes them.
@@ -20,13 +22,19 @@ pub struct Hooks {
     doorbell: Box<dyn Doorbell>,
     /// For each context, once the agent has said how many there are.
     alarms: OnceLock<Vec<OwnedFd>>,
+    /// A job's. An [`Agent`](standpipe_core::port::Agent) reports its losses itself.
+    losses: Option<Arc<Losses>>,
     start: Instant,
     exit: fn(u8) -> !,
 }
 
 impl Hooks {
     pub(super) fn new(doorbell: Box<dyn Doorbell>, exit: fn(u8) -> !) -> Self {
-        Self { doorbell, alarms: OnceLock::new(), start: Instant::now(), exit }
+        Self { doorbell, alarms: OnceLock::new(), losses: None, start: Instant::now(), exit }
+    }
+
+    pub(super) fn reporting_to(self, losses: Arc<Losses>) -> Self {
+        Self { losses: Some(losses), ..self }
     }
 
     pub(super) fn make_alarms(&self, contexts: usize) -> io::Result<()> {
@@ -37,8 +45,30 @@ impl Hooks {
         Ok(())
     }
 
-    fn alarm(&self, context: usize) -> Option<&OwnedFd> {
-        self.alarms.get()?.get(context)
+    /// What becomes readable when this side wakes a context.
+    pub(super) fn alarm(&self, context: usize) -> Option<BorrowedFd<'_>> {
+        self.alarms.get()?.get(context).map(OwnedFd::as_fd)
+    }
+
+    /// What becomes readable when the other side has rung.
+    pub(super) fn rings(&self) -> Option<BorrowedFd<'_>> {
+        self.doorbell.descriptor()
+    }
+
+    /// For a context that is about to poll, and then to sleep outside the runtime: quietens both of
+    /// those descriptors. It fails if the doorbell does.
+    pub(super) fn take_wakeups(&self, context: usize) -> io::Result<()> {
+        if let Some(alarm) = self.alarm(context) {
+            let _ = rustix::io::read(alarm, &mut [0; 8]);
+        }
+        let Some(rings) = self.rings() else { return Ok(()) };
+        if poll(&mut [PollFd::new(&rings, PollFlags::IN)], Some(&Timespec::default()))? != 0 {
+            self.doorbell.acknowledge()?;
+            // The ring may have been for any context.
+            let contexts = 0..self.alarms.get().map_or(0, Vec::len);
+            contexts.filter(|&other| other != context).for_each(|other| self.wake(other));
+        }
+        Ok(())
     }
 }
 
@@ -62,10 +92,10 @@ impl WindowHooks for Hooks {
         else {
             return false;
         };
-        let rings = self.doorbell.descriptor();
+        let rings = self.rings();
         let limits = [nanoseconds.map(Duration::from_nanos), rings.is_none().then_some(NAP)];
         let most = limits.into_iter().flatten().min().and_then(|time| time.try_into().ok());
-        let watched = [PollFd::new(alarm, PollFlags::IN)].into_iter();
+        let watched = [PollFd::new(&alarm, PollFlags::IN)].into_iter();
         let mut watched = Vec::from_iter(
             watched.chain(rings.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))),
         );
@@ -83,6 +113,12 @@ impl WindowHooks for Hooks {
         if let Some(alarm) = self.alarm(context) {
             // It fails only if its count is full, which ends a sleep too.
             let _ = rustix::io::write(alarm, &1_u64.to_ne_bytes());
+        }
+    }
+
+    fn note_loss(&self, epoch: u32, fault: Option<Error>) {
+        if let Some(losses) = &self.losses {
+            losses.note(epoch, fault);
         }
     }
 

@@ -6,16 +6,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, process, slice, thread};
 
-use standpipe_core::port::{self, AGENT, HOST, WindowMemory, WindowSetup};
-use standpipe_core::{Client, Error};
+use standpipe_core::internal::window_view::HEADERS;
+use standpipe_core::port::{self, AGENT, HOST, Platform, WindowMemory, WindowSetup};
+use standpipe_core::{Client, Context, Error, Limit};
 
-use super::Window;
 use super::hooks::Hooks;
+use super::lock::Lock;
+use super::loss::Losses;
 use super::memory::FileRange;
+use super::{Loss, Observer, Window, WindowWakeups};
 use crate::backlog::Backlog;
 use crate::config::Pinning;
 use crate::shm::Mapping;
-use crate::{Config, JobError, Result, advice, reports};
+use crate::{Config, JobError, Readiness, Result, advice, reports};
 
 const RETRY: Duration = Duration::from_millis(1);
 /// The most that an agent's limits can make its host reserve.
@@ -34,24 +37,39 @@ pub struct WindowJob {
     window: &'static port::Window<'static>,
     _backlog: Arc<Backlog>,
     _pinning: Option<Pinning>,
-    _hooks: Arc<Hooks>,
     _storage: Mapping,
-    _memory: Arc<FileRange>,
+    side: Arc<Side>,
+}
+
+/// What every attempt to meet the other side shares.
+struct Side {
+    hooks: Arc<Hooks>,
+    losses: Arc<Losses>,
+    memory: Arc<FileRange>,
+    // Declared last, so that the next holder finds the doorbell closed.
+    _lock: Lock,
 }
 
 impl Config {
     /// Joins the other side of a window, which may start before or after, within
-    /// [`Config::join_timeout`].
+    /// [`Config::join_timeout`]. If a program has this side of the window already, it fails at once with
+    /// [`JobError::WindowInUse`].
     ///
     /// A host takes from its agent the limits that both have to have: contexts, teams, and the sizes
     /// of rings, mediums and scratch areas. Its segment is its own, unless the agent maps both.
     pub fn window(&self, window: Window) -> Result<WindowJob> {
         let Window { memory, doorbell, heartbeat, as_agent } = window;
         self.note_start();
+        let (rank, memory) = (if as_agent.is_some() { AGENT } else { HOST }, Arc::new(memory));
+        // Before anything touches the memory or the doorbell.
+        let lock = Lock::take(&memory, rank)?;
         doorbell.start().map_err(JobError::system("start the doorbell"))?;
-        let (hooks, deadline) = (Arc::new(Hooks::new(doorbell, self.exit)), self.join_deadline());
-        let mut setup =
-            WindowSetup::new(if as_agent.is_some() { AGENT } else { HOST }, self.limits);
+        let observer = Observer::of_job(memory.clone());
+        let losses = Arc::new(Losses::new(observer, rank, Some(&memory.title())));
+        let hooks = Arc::new(Hooks::new(doorbell, self.exit).reporting_to(losses.clone()));
+        let (side, deadline) =
+            (Arc::new(Side { hooks, losses, memory, _lock: lock }), self.join_deadline());
+        let mut setup = WindowSetup::new(rank, self.limits);
         let own = &mut setup.setup;
         (own.wait, own.timeout, own.patience) = (self.wait, self.timeout, self.patience);
         (own.force_messages, own.crowded) = (self.force_messages, false);
@@ -62,11 +80,10 @@ impl Config {
         }
         setup.heartbeat = heartbeat.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32);
         setup.maps_segments = as_agent.unwrap_or(false);
-        // Only blocking calls wait for the doorbell here.
+        // Only blocking calls and an armed `Readiness` wait for the doorbell here.
         setup.announces_sleep = true;
-        let memory = Arc::new(memory);
         loop {
-            match self.meet(setup, &memory, &hooks, deadline) {
+            match self.meet(setup, &side, deadline) {
                 // The limits were those that an earlier agent had left behind.
                 Err(JobError::Operation(Error::WindowMismatch)) if Instant::now() < deadline => {}
                 outcome => return outcome,
@@ -77,16 +94,18 @@ impl Config {
     fn meet(
         &self,
         mut setup: WindowSetup,
-        memory: &Arc<FileRange>,
-        hooks: &Arc<Hooks>,
+        side: &Arc<Side>,
         deadline: Instant,
     ) -> Result<WindowJob> {
+        let Side { memory, hooks, .. } = &**side;
         let (is_host, own_segment) = (setup.setup.rank == HOST, setup.setup.limits.segment);
         if is_host {
-            self.until_met(deadline, || {
+            side.check_length()?;
+            self.until_met(side, deadline, || {
                 // SAFETY: the range is mapped, and only the window has it.
                 unsafe { port::Window::adopt(&mut setup, memory.bytes(), &**hooks) }
             })?;
+            side.check_length()?;
         }
         memory.admit_segments(setup.maps_segments)?;
         advice::note_window(&setup);
@@ -107,7 +126,9 @@ impl Config {
             let (tables, rest) = all.split_at_mut(own);
             (port::Window::open(&setup, memory.bytes(), &*Arc::as_ptr(hooks), tables)?, rest)
         };
-        let mut client = self.until_met(deadline, || window.client())?;
+        let mut client = self.until_met(side, deadline, || window.client())?;
+        // A `Window` agent attaches its log after it has written its first header.
+        side.check_length()?;
         hooks.make_alarms(setup.setup.limits.contexts)?;
         if let Some(Pinning { budget, pinner }) = &pinning {
             // SAFETY: as for the hooks.
@@ -121,14 +142,14 @@ impl Config {
             client,
             window,
             _pinning: pinning,
-            _hooks: hooks.clone(),
             _storage: storage,
-            _memory: memory.clone(),
+            side: side.clone(),
         })
     }
 
     fn until_met<T>(
         &self,
+        side: &Side,
         deadline: Instant,
         mut attempt: impl FnMut() -> Result<T, Error>,
     ) -> Result<T> {
@@ -138,10 +159,31 @@ impl Config {
                 Err(Error::WouldBlock) => {
                     let waited = self.join_timeout;
                     let problem = format!("nobody answered in the window in {waited:?}");
-                    return Err(JobError::join_timed_out(problem));
+                    return Err(match side.losses.explain_silence() {
+                        Some(crash) => JobError::Join(format!("{problem}: {crash}")),
+                        None => JobError::join_timed_out(problem),
+                    });
                 }
                 outcome => return Ok(outcome?),
             }
+        }
+    }
+}
+
+impl Side {
+    /// Refuses memory that ends before the headers do, or before all that the agent's header lays out.
+    fn check_length(&self) -> Result<()> {
+        let (most, plan) = (self.memory.bytes().len(), self.losses.observer.plan());
+        if most < HEADERS {
+            return Err(JobError::Join(format!(
+                "the window has {most} bytes, and the agent needs more: its headers alone take {HEADERS}"
+            )));
+        }
+        match plan.map_or(0, |plan| plan.bytes().try_into().unwrap_or(usize::MAX)) {
+            asked if asked > most => {
+                Err(Error::OverLimit { limit: Limit::Window, asked, most }.into())
+            }
+            _ => Ok(()),
         }
     }
 }
@@ -154,10 +196,11 @@ impl Window {
         if !bytes.addr().get().is_multiple_of(align_of::<u32>()) {
             return Err(Error::Misaligned.into());
         }
+        let lock = Lock::take(&self.memory, AGENT)?;
         self.doorbell.start().map_err(JobError::system("start the doorbell"))?;
         let hooks = Hooks::new(self.doorbell, |status| process::exit(status.into()));
         hooks.make_alarms(1)?;
-        mem::forget(self.memory);
+        mem::forget((self.memory, lock));
         // SAFETY: the range is aligned, is never unmapped, and only the window has it.
         Ok((unsafe { WindowMemory::new(bytes) }, Box::leak(Box::new(hooks))))
     }
@@ -167,13 +210,31 @@ impl WindowJob {
     /// Why the other side counts as gone, if it does: it has left, hangs, has other limits or
     /// another format, or the window is corrupt.
     pub fn status(&self) -> Result<(), Error> {
-        self.window.status()
+        self.window.status().inspect_err(|_| self.window.note_loss(1 - self.rank()))
     }
 
     /// Why this side last gave the other up, even if that has come back since: a damaged frame, a
     /// corrupt window, or a missed heartbeat.
     pub fn last_fault(&self) -> Option<Error> {
         self.window.last_fault()
+    }
+
+    /// Why the other side was lost last, if that is known: it is not after a plain reset. The text of
+    /// `PeerLost` says the same, of the last loss that the calling thread has met.
+    pub fn last_loss(&self) -> Option<Loss> {
+        self.side.losses.last()
+    }
+
+    /// Reads this window's state, and its agent's log and last crash.
+    pub fn observer(&self) -> &Observer {
+        &self.side.losses.observer
+    }
+
+    /// A descriptor for one of this job's contexts. It also becomes readable when a heartbeat is due,
+    /// and without a doorbell after each short nap.
+    pub fn readiness<S: 'static>(&self, context: &Context<'_, S>) -> Result<Readiness> {
+        let wakeups = WindowWakeups::new(self.side.hooks.clone(), context.endpoint().context);
+        Readiness::of_window(self, context, wakeups)
     }
 
     /// Shows the other side that this one is running, as each poll does. Any thread can call it.

@@ -24,6 +24,7 @@ pub struct FileRange {
     skip: usize,
     len: usize,
     file: File,
+    offset: u64,
     place: u64,
     name: String,
     is_device: bool,
@@ -117,9 +118,10 @@ impl FileRange {
         let skip = (wanted.offset % page) as usize;
         let pages =
             wanted.map(file.as_fd(), wanted.offset - skip as u64, len.saturating_add(skip))?;
+        let offset = wanted.offset;
         // The files that sysfs can map are the resources of PCI devices.
         let is_device = is_character_device || fstatfs(&file)?.f_type == libc::SYSFS_MAGIC as _;
-        Ok(Self { pages, skip, len, file, place: wanted.offset, name, is_device, _owner: None })
+        Ok(Self { pages, skip, len, file, offset, place: offset, name, is_device, _owner: None })
     }
 
     /// Maps a range of one part of `device`. `file` stands for the device in locks.
@@ -134,8 +136,18 @@ impl FileRange {
         let end = usize::try_from(part.start + wanted.offset + len as u64);
         let end = end.map_err(|_| io::ErrorKind::OutOfMemory)?;
         let pages = wanted.map(device, part.selector, end)?;
-        let place = (part.number << PART_BITS) + wanted.offset;
-        Ok(Self { pages, skip: end - len, len, file, place, name, is_device: true, _owner: None })
+        let (offset, place) = (wanted.offset, (part.number << PART_BITS) + wanted.offset);
+        Ok(Self {
+            pages,
+            skip: end - len,
+            len,
+            file,
+            offset,
+            place,
+            name,
+            is_device: true,
+            _owner: None,
+        })
     }
 
     pub fn keeping(self, owner: Arc<dyn Send + Sync>) -> Self {
@@ -158,6 +170,14 @@ impl FileRange {
     /// What the user called it.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// That name with its offset, as one file can hold several windows.
+    pub fn title(&self) -> String {
+        match self.offset {
+            0 => self.name.clone(),
+            offset => format!("{} at {offset:#x}", self.name),
+        }
     }
 
     /// Whether it may be uncached, where an atomic or an unaligned access can be a bus error.

@@ -19,12 +19,16 @@
 mod doorbell;
 mod hooks;
 mod job;
+mod lock;
+mod loss;
 mod mailbox;
 mod memory;
+pub(crate) mod observer;
 mod registers;
 mod uio;
 mod uio_map;
 mod vfio;
+mod wakeups;
 
 use std::path::Path;
 use std::time::Duration;
@@ -34,11 +38,15 @@ pub use standpipe_core::port::{AGENT, HOST};
 pub use self::doorbell::{Doorbell, Polling};
 pub use self::hooks::Hooks;
 pub use self::job::WindowJob;
+pub use self::loss::Loss;
+pub(crate) use self::loss::note_other_loss;
 pub use self::mailbox::{Interrupt, Mailbox, MailboxSetup, RegisterAccess};
 use self::memory::FileRange;
+pub use self::observer::{Crash, LogEntry, Observer, Report};
 pub use self::registers::{Register, Registers};
 pub use self::uio::Uio;
 pub use self::vfio::{Intx, Msi, Vfio, VfioPinner};
+pub(crate) use self::wakeups::WindowWakeups;
 use crate::Result;
 
 /// A shared-memory link to a co-processor: memory that an agent reaches too, and how to get that

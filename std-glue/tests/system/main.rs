@@ -5,6 +5,7 @@ mod support;
 mod abort;
 mod adoption;
 mod advice;
+mod agents;
 mod allocator;
 mod attach;
 mod background;

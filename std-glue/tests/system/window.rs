@@ -219,11 +219,11 @@ fn a_window_that_cannot_work_says_why() {
     says(u64::MAX - 63, LEN, false, "it has only 69888 bytes");
     for is_agent in [false, true] {
         says(8, LEN, is_agent, "a window must be aligned to 64 bytes");
-        says(0, 128, is_agent, "is over the limit of 128 bytes in the window");
+        says(0, 128, is_agent, "the window has 128 bytes, and the agent needs");
         says(0, LEN, is_agent, "nobody answered in the window in 20ms");
     }
     // By now an agent has left its limits there.
-    says(0, 4096, false, "7168 is over the limit of 4096 bytes in the window");
+    says(0, 4096, false, "the window has 4096 bytes, and the agent needs 7168");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod bench;
 mod info;
 mod run;
+mod window;
 
 use std::io;
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ enum Command {
     /// Show the transports, limits and settings in force
     Info,
     Bench(bench::BenchArgs),
+    Window(window::WindowArgs),
 }
 
 fn main() -> ExitCode {
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
         Command::Run(args) => return run::run(args),
         Command::Info => info::info(),
         Command::Bench(args) => bench::bench(&args),
+        Command::Window(args) => window::window(&args),
     };
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match result {

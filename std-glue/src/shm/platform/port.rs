@@ -134,6 +134,10 @@ unsafe impl Platform for LinuxPlatform {
         (!self.is_remote(rank)).then(|| self.control.generations(rank))
     }
 
+    fn note_loss(&self, _rank: usize) {
+        crate::window::note_other_loss();
+    }
+
     fn check_life(&self, rank: usize) {
         self.check_rank(rank);
     }
