@@ -19,6 +19,7 @@
 // maintenance, and does not watch its host's heartbeat.
 #ifdef SP_COHERENT_AGENT
 #define sp_agent_accept_all_kinds sp_coherent_agent_accept_all_kinds
+#define sp_agent_attach_log sp_coherent_agent_attach_log
 #define sp_agent_beat sp_coherent_agent_beat
 #define sp_agent_fail sp_coherent_agent_fail
 #define sp_agent_get sp_coherent_agent_get
@@ -147,6 +148,13 @@ typedef struct sp_agent_setup {
   uint32_t heartbeat_ms;
   struct sp_agent_hooks hooks;
 } sp_agent_setup;
+
+// A log ring and a crash record in a window, which the host and `standpipe window` read. Both
+// outlive resets. It starts as zeroes, and does not move once it is attached. Any interrupt or fault
+// handler can use it, and no call waits.
+typedef struct sp_log {
+  size_t opaque[16];
+} sp_log;
 
 typedef uint32_t sp_event_kind;
 
@@ -349,6 +357,12 @@ typedef struct sp_window_file {
 } sp_window_file;
 #endif
 
+// A register at the time of a fault.
+typedef struct sp_register {
+  const char *name;
+  size_t value;
+} sp_register;
+
 // An allocation that has the same place and size on every rank.
 typedef struct sp_symmetric {
   uint64_t bits[3];
@@ -360,6 +374,23 @@ typedef struct sp_exposure {
   struct sp_remote remote;
   uint64_t opaque[16];
 } sp_exposure;
+
+#if defined(SP_LINUX)
+// What an entry of an agent's log holds.
+typedef uint32_t sp_log_kind;
+#endif
+
+#if defined(SP_LINUX)
+// It lasts until its callback returns.
+typedef struct sp_log_entry {
+  sp_log_kind kind;
+  // A zero byte follows them.
+  const char *bytes;
+  size_t len;
+  // With `SP_LOG_LOST`: slots of the ring, which each held up to 52 bytes of one entry.
+  uint64_t lost_slots;
+} sp_log_entry;
+#endif
 
 // What a pin does about memory that is not pinned yet.
 typedef uint32_t sp_miss;
@@ -543,6 +574,21 @@ typedef struct sp_window_setup {
 
 #define SP_XOR 512
 
+#if defined(SP_LINUX)
+// Text, whose control characters are escaped, but for tabs and newlines.
+#define SP_LOG_TEXT 0
+#endif
+
+#if defined(SP_LINUX)
+// One encoded defmt frame.
+#define SP_LOG_DEFMT 1
+#endif
+
+#if defined(SP_LINUX)
+// Text that says how much of the log was lost at this place.
+#define SP_LOG_LOST 2
+#endif
+
 // Pins it, and evicts if it must.
 #define SP_FILL 0
 
@@ -609,6 +655,14 @@ extern "C" {
 
 // Opens an agent, or starts it anew. The first receive announces it to its host.
 sp_status sp_agent_open(struct sp_agent *agent, const struct sp_agent_setup *setup);
+
+// Puts a log behind the window's `SP_WINDOW_BYTES`. Call it after each `sp_agent_open`, before the
+// log is used again and before the first receive. The ring has a power of two of bytes, and the
+// crash record a multiple of 64. Each is zero, or from 64 bytes to 16 MiB.
+sp_status sp_agent_attach_log(struct sp_agent *agent,
+                              struct sp_log *log,
+                              size_t ring_bytes,
+                              size_t record_bytes);
 
 // Shows the host that the agent is running, as each receive does. An interrupt can call it.
 sp_status sp_agent_beat(struct sp_agent *agent);
@@ -834,11 +888,22 @@ sp_status sp_init(const struct sp_config *config, struct sp_client **client);
 
 #if defined(SP_LINUX)
 // Joins the other side of a window, within `STANDPIPE_JOIN_TIMEOUT`. A host takes from its agent
-// the limits that both have to have.
+// the limits that both have to have. It gives `SP_BUSY` at once if a program has this side already.
 sp_status sp_init_window(const struct sp_config *config,
                          const struct sp_window_file *window,
                          struct sp_client **client);
 #endif
+
+// Adds one entry, which needs no newline. The newest entries replace the oldest. It gives
+// `SP_INVALID` until the log is attached.
+sp_status sp_log_write(struct sp_log *log, const char *text, size_t len);
+
+// Records why the agent cannot go on, with any registers, and then tells the host that it is lost.
+// The host's error quotes it. The record keeps the first crash of each start.
+sp_status sp_log_crash(struct sp_log *log,
+                       const char *text,
+                       const struct sp_register *registers,
+                       size_t count);
 
 // The copy of a symmetric allocation on one rank.
 struct sp_remote sp_on_rank(struct sp_symmetric block, size_t rank);
@@ -901,6 +966,25 @@ sp_status sp_send_stream(struct sp_context *cx,
                          struct sp_endpoint to,
                          const struct sp_message *message);
 
+#if defined(SP_LINUX)
+// Gives `each` what the agent has logged since the last call, and at first all that the ring still
+// holds. It never waits.
+sp_status sp_read_log(struct sp_client *client,
+                      void (*each)(void *user, const struct sp_log_entry *entry),
+                      void *user);
+#endif
+
+#if defined(SP_LINUX)
+// Writes the agent's last crash, from this start or an earlier one, as `snprintf` would, and gives
+// its whole length. That is zero if there is none, or if the client is not from `sp_init_window`.
+size_t sp_last_crash(struct sp_client *client, char *text, size_t len);
+#endif
+
+#if defined(SP_LINUX)
+// Likewise writes what `standpipe window inspect` would print of the client's window.
+size_t sp_inspect_window(struct sp_client *client, char *text, size_t len);
+#endif
+
 // Pins this rank's own memory. The registration is cached, so call `sp_invalidate` before that
 // memory is freed or unmapped.
 sp_status sp_pin_local(struct sp_context *cx,
@@ -939,6 +1023,20 @@ sp_status sp_reap(struct sp_client *client);
 
 // Describes this rank's cache.
 sp_status sp_pin_usage(struct sp_client *client, struct sp_usage *usage);
+
+#if defined(SP_LINUX)
+// Gives a descriptor for `poll` or `epoll`. After `sp_arm`, it becomes readable when the context has
+// to be polled. It is the library's, and is closed by `sp_finish` or `sp_close`.
+sp_status sp_readiness(struct sp_context *cx,
+                       int *descriptor);
+#endif
+
+#if defined(SP_LINUX)
+// Polls once more, and says whether to wait for the descriptor. If not, something has happened: look
+// at what you are waiting for, and call `sp_poll`. Any other call on the context undoes the arming.
+sp_status sp_arm(struct sp_context *cx,
+                 bool *should_wait);
+#endif
 
 // Combines the members' `count` elements, one by one, into the root's. The others' are unchanged.
 sp_status sp_reduce(struct sp_context *cx,
@@ -1073,6 +1171,13 @@ sp_status sp_window_open_with(const struct sp_window_setup *setup,
                               void *storage,
                               size_t len,
                               struct sp_window **window);
+
+// Puts a log behind the memory that `sp_window_sizes` gives, as `sp_agent_attach_log` does. Call it
+// straight after the window is opened. On firmware, a panic or `sp_abort` is then recorded there.
+sp_status sp_window_attach_log(struct sp_window *window,
+                               struct sp_log *log,
+                               size_t ring_bytes,
+                               size_t record_bytes);
 
 // Makes the window's one client. It gives `SP_WOULD_BLOCK` until the host has seen this side, so
 // call it again now and then.

@@ -26,12 +26,17 @@ mod handlers;
 mod last_error;
 #[cfg(target_os = "linux")]
 mod linux;
+mod log;
 mod memory;
 mod messages;
 mod numbers;
+#[cfg(target_os = "linux")]
+mod observer;
 mod opaque;
 mod pinner;
 mod pins;
+#[cfg(target_os = "linux")]
+mod readiness;
 mod reductions;
 mod runtime;
 mod shapes;

@@ -122,7 +122,7 @@ pub extern "C" fn sp_init(
 }
 
 /// Joins the other side of a window, within `STANDPIPE_JOIN_TIMEOUT`. A host takes from its agent
-/// the limits that both have to have.
+/// the limits that both have to have. It gives `SP_BUSY` at once if a program has this side already.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_init_window(
     config: Option<&sp_config>,

@@ -36,7 +36,7 @@ pub extern "C" fn sp_status_text(status: sp_status) -> *const c_char {
         SP_OK => c"success",
         SP_NULL => c"a pointer is null",
         SP_INVALID => c"an argument or a setting is wrong",
-        SP_BUSY => c"the context is inside another call",
+        SP_BUSY => c"the context is inside another call, or the window is in use",
         SP_WOULD_BLOCK => c"not yet: try again",
         SP_TIMED_OUT => c"the wait timed out",
         SP_OVER_LIMIT => c"over a limit",

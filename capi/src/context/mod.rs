@@ -39,6 +39,9 @@ pub(crate) type Cx = Context<'static, State>;
 pub(crate) struct State {
     #[cfg(target_os = "linux")]
     pub runtime: &'static Runtime,
+    /// Made at the first call that needs it.
+    #[cfg(target_os = "linux")]
+    pub readiness: Option<std::sync::Arc<standpipe::Readiness>>,
     pub last_failure: &'static LastFailure,
     /// Taken at the first local pin.
     pub holder: Option<Holder<'static>>,
@@ -94,6 +97,8 @@ impl sp_context {
         let state = State {
             #[cfg(target_os = "linux")]
             runtime,
+            #[cfg(target_os = "linux")]
+            readiness: None,
             last_failure: &self.last_failure,
             holder: None,
         };

@@ -3,16 +3,23 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
-use standpipe::JobError;
+use standpipe::{Error, JobError};
 
 use super::{Failure, Outcome};
-use crate::status::{SP_INVALID, SP_PANICKED, SP_SYSTEM};
+use crate::status::{SP_BUSY, SP_INVALID, SP_PANICKED, SP_SYSTEM};
 
 #[derive(Default)]
 pub(crate) struct LastFailure(Mutex<Option<Failure>>);
 
 impl LastFailure {
     pub(crate) fn set(&self, failure: Failure) {
+        let failure = match failure {
+            // Its text has the cause of this thread's last loss, which only now is sure to be this one.
+            Failure::Operation(Error::PeerLost { .. }) => {
+                Failure::Described(failure.status(), failure.to_string())
+            }
+            _ => failure,
+        };
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
     }
 
@@ -39,7 +46,8 @@ impl From<JobError> for Failure {
     fn from(error: JobError) -> Self {
         match error {
             JobError::Operation(error) => error.into(),
-            JobError::Setting { .. } | JobError::Size { .. } => {
+            JobError::WindowInUse { .. } => Self::Described(SP_BUSY, error.to_string()),
+            JobError::WindowUnreadable(_) | JobError::Setting { .. } | JobError::Size { .. } => {
                 Self::Described(SP_INVALID, error.to_string())
             }
             _ => Self::Described(SP_SYSTEM, error.to_string()),

@@ -7,7 +7,7 @@ use core::ops::Range;
 use core::ptr;
 
 use critical_section::{CriticalSection, Mutex};
-use standpipe_core::port::Window;
+use standpipe_core::port::{Log, Window};
 
 type Link = Mutex<Cell<Option<&'static Entry>>>;
 
@@ -16,7 +16,19 @@ static FIRST: Link = Mutex::new(Cell::new(None));
 /// It lives in its window's storage.
 pub(crate) struct Entry {
     window: &'static Window<'static>,
+    log: Mutex<Cell<Option<&'static dyn RecordsCrashes>>>,
     next: Link,
+}
+
+/// A log, whose code is linked only where one is attached.
+trait RecordsCrashes: Sync {
+    fn record(&self, text: &[u8]);
+}
+
+impl RecordsCrashes for Log<'_> {
+    fn record(&self, text: &[u8]) {
+        self.fault::<&[u8]>(text, None);
+    }
 }
 
 fn entries(section: CriticalSection<'_>) -> impl Iterator<Item = &'static Entry> {
@@ -27,9 +39,21 @@ pub(crate) fn remember_window(
     place: &'static mut MaybeUninit<Entry>,
     window: &'static Window<'static>,
 ) {
-    let entry = &*place.write(Entry { window, next: Mutex::new(Cell::new(None)) });
+    let entry = &*place.write(Entry {
+        window,
+        log: Mutex::new(Cell::new(None)),
+        next: Mutex::new(Cell::new(None)),
+    });
     critical_section::with(|section| {
         entry.next.borrow(section).set(FIRST.borrow(section).replace(Some(entry)));
+    });
+}
+
+pub(crate) fn remember_log(window: &Window<'static>, log: &'static Log<'static>) {
+    critical_section::with(|section| {
+        for entry in entries(section).filter(|entry| ptr::eq(entry.window, window)) {
+            entry.log.borrow(section).set(Some(log));
+        }
     });
 }
 
@@ -47,11 +71,14 @@ pub(crate) fn forget_windows(addresses: Range<usize>) {
     });
 }
 
-/// Tells each host that this side is lost. A second panic, in a hook, finds no window left.
-pub(super) fn fail_all() {
+/// Tells each host that this side is lost, and why. A second panic, in a hook, finds no window left.
+pub(super) fn fail_all(text: &[u8]) {
     critical_section::with(|section| {
         let all = entries(section);
         FIRST.borrow(section).set(None);
-        all.for_each(|entry| entry.window.fail());
+        all.for_each(|entry| match entry.log.borrow(section).get() {
+            Some(log) => log.record(text),
+            None => entry.window.fail(),
+        });
     });
 }

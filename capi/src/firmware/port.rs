@@ -40,9 +40,10 @@ fn line(text: impl Display) -> [u8; LINE_BYTES] {
 }
 
 pub(crate) fn fault(status: u8, text: impl Display) -> ! {
-    open_windows::fail_all();
+    let line = line(text);
+    open_windows::fail_all(line.split(|&byte| byte == 0).next().unwrap_or_default());
     // SAFETY: the port defines it with this signature, and the line is terminated.
-    unsafe { sp_port_fault(status, line(text).as_ptr().cast()) };
+    unsafe { sp_port_fault(status, line.as_ptr().cast()) };
     loop {
         core::hint::spin_loop();
     }

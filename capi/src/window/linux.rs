@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use standpipe_core::port::Window;
+use standpipe_core::port::{Log, Window};
 
 pub(super) type Entry = ();
 
@@ -22,5 +22,7 @@ pub(super) fn fault(status: u8, text: &str) -> ! {
 pub(super) fn start_logging() {}
 
 pub(super) fn remember_window(_place: &mut MaybeUninit<Entry>, _window: &Window<'_>) {}
+
+pub(super) fn remember_log(_window: &Window<'_>, _log: &Log<'_>) {}
 
 pub(super) fn forget_windows(_addresses: Range<usize>) {}

@@ -28,6 +28,7 @@ use crate::failure::{Failure, Outcome, call};
 #[cfg(target_os = "none")]
 use crate::firmware as system;
 use crate::handlers::OnLong;
+use crate::log::{self, sp_log};
 use crate::pinner::sp_pinner;
 use crate::runtime::Runtime;
 use crate::status::sp_status;
@@ -238,6 +239,23 @@ unsafe fn open(
     system::remember_window(entry, core);
     window.write(place.write(sp_window { core, parts: Some(parts).into() }));
     Ok(())
+}
+
+/// Puts a log behind the memory that `sp_window_sizes` gives, as `sp_agent_attach_log` does. Call it
+/// straight after the window is opened. On firmware, a panic or `sp_abort` is then recorded there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_window_attach_log(
+    window: Option<&sp_window>,
+    log: *mut sp_log,
+    ring_bytes: usize,
+    record_bytes: usize,
+) -> sp_status {
+    call(|| {
+        let window = given(window, "window")?.core;
+        let attach = |log| window.attach(log).map(|()| system::remember_log(window, log));
+        // SAFETY: by the C contract.
+        unsafe { log::attach(log, [ring_bytes, record_bytes], attach) }
+    })
 }
 
 /// Makes the window's one client. It gives `SP_WOULD_BLOCK` until the host has seen this side, so

@@ -22,6 +22,7 @@ use super::{FIRST_PHASE, Hooks};
 use crate::agent::{sp_agent, sp_agent_setup};
 use crate::arguments::{given, slice_mut};
 use crate::failure::{Failure, Outcome, Text};
+use crate::log::{self, sp_log};
 use crate::status::{SP_BUSY, SP_INVALID, SP_NULL, SP_OK, sp_status};
 
 /// What an `sp_agent` holds.
@@ -162,6 +163,26 @@ unsafe fn with_window(
     // SAFETY: by the caller's promise, and an agent in either phase has a window.
     unsafe { parts_in(agent, [IDLE, IN_CALL]).map(|parts| body(parts.window.assume_init_ref())) }
         .map_or_else(|status| status, |()| SP_OK)
+}
+
+/// Puts a log behind the window's `SP_WINDOW_BYTES`. Call it after each `sp_agent_open`, before the
+/// log is used again and before the first receive. The ring has a power of two of bytes, and the
+/// crash record a multiple of 64. Each is zero, or from 64 bytes to 16 MiB.
+#[unsafe(no_mangle)]
+#[unsafe(export_name = symbol!("attach_log"))]
+pub unsafe extern "C" fn sp_agent_attach_log(
+    agent: *mut sp_agent,
+    log: *mut sp_log,
+    ring_bytes: usize,
+    record_bytes: usize,
+) -> sp_status {
+    // SAFETY: by the C contract. `with_agent` has checked that the agent is open, and so has a window.
+    unsafe {
+        with_agent(agent, |_| {
+            let window = (*agent.cast::<Parts>()).window.assume_init_ref();
+            log::attach(log, [ring_bytes, record_bytes], |log| window.attach(log))
+        })
+    }
 }
 
 /// Shows the host that the agent is running, as each receive does. An interrupt can call it.
