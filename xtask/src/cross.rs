@@ -12,6 +12,8 @@ const TARGETS: [(&str, &[&str]); 3] = [
     (CORTEX_M3, &[]),
     ("riscv32imc-unknown-none-elf", &["critical-section"]),
 ];
+/// Nothing runs these builds.
+const UNOPTIMISED: &str = "--config=profile.release.package.standpipe-core.opt-level=0";
 
 pub fn run(sh: &Shell) -> Result<()> {
     for (triple, needed) in TARGETS {
@@ -20,7 +22,7 @@ pub fn run(sh: &Shell) -> Result<()> {
             let features = needed.iter().chain(logging);
             target
                 .cargo(sh, "build")
-                .args(["-p", "standpipe-core"])
+                .args(["-p", "standpipe-core", UNOPTIMISED])
                 .args(features.map(|feature| format!("--features={feature}")))
                 .run()?;
         }

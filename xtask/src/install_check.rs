@@ -23,6 +23,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     let _target_dir = sh.push_env("CARGO_TARGET_DIR", &target);
     // Optimising would take most of the time, and tell nothing more.
     let _profile = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+    // With one profile in and outside the workspace, the builds share their dependencies.
+    let _debug = sh.push_env("CARGO_PROFILE_DEV_DEBUG", "false");
     cmd!(sh, "cargo package --no-verify --allow-dirty -p standpipe-core -p standpipe").run()?;
 
     let (_outside, url) =

@@ -23,7 +23,6 @@ pub fn run(sh: &Shell) -> Result<()> {
             .args(DENY_WARNINGS)
             .run()?;
     }
-    cmd!(sh, "cargo check --workspace --all-targets").run()?;
     cmd!(sh, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
     #[cfg(target_os = "linux")]
     crate::firmware::rig::lint(sh, &DENY_WARNINGS)?;

@@ -103,7 +103,7 @@ enum Task {
     Kills,
     /// Run ten minutes of mixed traffic, and more than 2^32 messages through one ring.
     Soak,
-    /// Run rustfmt, clippy, `cargo check` and `cargo doc`, denying warnings.
+    /// Run rustfmt, clippy and `cargo doc`, denying warnings.
     Lint,
     /// Check the public API against its snapshot.
     #[cfg(unix)]

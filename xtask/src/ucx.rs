@@ -10,15 +10,22 @@ use crate::debian;
 const PACKAGES: [&str; 8] =
     ["autoconf", "automake", "libtool", "make", "libclang-dev", "iproute2", "nftables", "libucx0"];
 
+/// The Linux crate's own tests. Those of UCX take seconds, and optimising the rest would take minutes.
+const FEW_TESTS: [&str; 4] = [
+    "--package=standpipe",
+    // With it, the dependencies have the features that the whole workspace has built them with.
+    "--package=xtask",
+    "--features=standpipe/ucx",
+    "--config=profile.dev.package.standpipe.opt-level=0",
+];
+
 pub fn run(sh: &Shell) -> Result<()> {
     debian::install(sh, &PACKAGES)?;
     let selection = ["--workspace", "--features", "standpipe-tests/ucx"];
     cmd!(sh, "cargo clippy {selection...} --all-targets -- -D warnings").run()?;
-    // All at once, which keeps more cores busy.
-    let tests = ["system", "conformance", "hosts"].map(|name| format!("--test={name}"));
-    cmd!(sh, "cargo test {selection...} --no-run --lib {tests...}").run()?;
-    cmd!(sh, "cargo test {selection...} --lib -- ucx::").run()?;
-    cmd!(sh, "cargo test {selection...} --test system -- fork:: over_ucx").run()?;
+    cmd!(sh, "cargo test {FEW_TESTS...} --lib --test system -- ucx:: fork:: over_ucx").run()?;
+    // Both at once, which keeps more cores busy.
+    cmd!(sh, "cargo test {selection...} --no-run --test conformance --test hosts").run()?;
 
     // Cargo points the linker at the UCX that it built, unless a runner points it elsewhere.
     let newest = UCX.install(sh)?.join("lib").display().to_string();

@@ -12,6 +12,14 @@ pub fn target_dir() -> PathBuf {
     root().join("target")
 }
 
+/// Builds the `standpipe` command, and gives its path.
+pub fn standpipe_command(sh: &Shell) -> xshell::Result<PathBuf> {
+    let _inside = sh.push_dir(root());
+    // A test's build makes it too, with the features that `cargo test --workspace` has built already.
+    cmd!(sh, "cargo test --quiet --workspace --no-run --test large_tls").quiet().run()?;
+    Ok(target_dir().join("debug/standpipe"))
+}
+
 /// Cargo with `--cfg` switches, the last of which names the target folder.
 pub fn cargo_with_cfgs<'a>(sh: &'a Shell, cfgs: &[&str]) -> Cmd<'a> {
     let flags: Vec<_> = cfgs.iter().map(|cfg| format!("--cfg {cfg}")).collect();

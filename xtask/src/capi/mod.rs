@@ -11,9 +11,9 @@ use tempfile::TempDir;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::bare_metal::{CORTEX_M3, Target};
-use crate::debian;
 use crate::qemu::{Emulator, MPS2_AN385};
 use crate::size::build::cortex_m3_compiler;
+use crate::{debian, workspace};
 
 const PACKAGE: &str = "standpipe-c";
 const CORTEX_R5: &str = "armv7r-none-eabihf";
@@ -79,7 +79,7 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     let coherent = prefix.join("coherent");
     build(sh, cmd!(sh, "cc -std=c11 -pthread -DSP_COHERENT_AGENT {files...}"), prefix, &coherent)?;
     let ring = build_manual_program(sh, prefix)?;
-    cmd!(sh, "cargo build --quiet -p standpipe --bin standpipe").run()?;
+    let launcher = &workspace::standpipe_command(sh)?;
 
     let _libraries = sh.push_env("LD_LIBRARY_PATH", prefix.join("lib"));
     cmd!(sh, "timeout {SECONDS_PER_RUN} {from_cpp}").run()?;
@@ -87,12 +87,8 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} window {prefix}/window").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} agent {prefix}/agent").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {coherent} agent {prefix}/coherent-agent").run()?;
-    let launch = |program: &Path| {
-        cmd!(
-            sh,
-            "timeout {SECONDS_PER_RUN} cargo run --quiet -p standpipe --bin standpipe -- run -n 3 {program}"
-        )
-    };
+    let launch =
+        |program: &Path| cmd!(sh, "timeout {SECONDS_PER_RUN} {launcher} run -n 3 {program}");
     let printed = launch(&ring).read()?;
     ensure!(printed.matches(" got 5").count() == 3, "the manual's program printed:\n{printed}");
     launch(&checks).run()?;
