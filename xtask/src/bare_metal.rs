@@ -81,6 +81,7 @@ fn is_installed(sh: &Shell, triple: &str) -> Result<bool> {
 }
 
 fn add_with_rustup(sh: &Shell, triple: &str) -> bool {
+    eprintln!("Installing Rust's target {triple} in your toolchain, with rustup.");
     cmd!(sh, "rustup target add {triple}")
         .env("RUSTUP_MAX_RETRIES", "0")
         .env("RUSTUP_DOWNLOAD_TIMEOUT", "20")

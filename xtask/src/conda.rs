@@ -39,6 +39,7 @@ impl Package<'_> {
         if !self.is_installed() {
             let Self { name, version, .. } = self;
             let no_deps = (!self.with_dependencies).then_some("--no-deps");
+            eprintln!("Installing conda-forge's {name} {version} in {}.", prefix.display());
             sh.remove_path(&prefix)?;
             cmd!(sh, "micromamba create --yes --quiet --prefix {prefix}")
                 .args(["--override-channels", "--channel", "conda-forge"])

@@ -19,6 +19,7 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+    eprintln!("Installing Debian's {missing:?} on this machine, as root.");
     let failure = format!("could not install Debian's {missing:?}");
     let install = apt(sh).args(["install", "--yes", "--no-install-recommends"]).args(missing);
     update(sh).and_then(|()| install.run()).context(failure)
@@ -26,6 +27,7 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
 
 /// Refreshes the lists of packages.
 pub fn update(sh: &Shell) -> xshell::Result<()> {
+    eprintln!("Refreshing this machine's lists of packages, as root.");
     apt(sh).arg("update").run()
 }
 

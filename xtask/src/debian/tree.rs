@@ -15,6 +15,8 @@ impl Tree {
         // Written last, so that an interrupted run is redone.
         let (marker, names) = (root.join(".unpacked"), packages.join("\n"));
         if sh.read_file(&marker).ok().as_ref() != Some(&names) {
+            let place = root.display();
+            eprintln!("Unpacking Debian's {packages:?} in {place}, and not on the system.");
             sh.remove_path(root)?;
             sh.create_dir(root)?;
             let (wanted, downloads) =

@@ -11,6 +11,10 @@ use super::rig::{ARM, Rig};
 use crate::workspace;
 
 const TIME_FOR_ANY_SIZE: Duration = Duration::from_secs(3600);
+const PLAN: &str = "\
+This builds a Cortex-M3's firmware and its Linux host, which takes a minute or two the first time.
+If Rust's target for that core is missing, rustup installs it. If QEMU is missing, Debian's is
+unpacked under target/qemu.";
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -29,7 +33,9 @@ pub fn run(sh: &Shell, Options { image, output }: &Options) -> Result<()> {
     let output = output.clone().unwrap_or_else(|| workspace::target_dir().join("sharpened.png"));
     let mut arguments = vec![OsStr::new("sharpen"), output.as_os_str()];
     arguments.extend(image.iter().map(|image| image.as_os_str()));
+    eprintln!("{PLAN}");
     let mut rig = Rig::start(sh, ARM, "filter")?;
+    eprintln!("Running the image in QEMU, against its host.");
     if image.is_some() {
         rig.time_limit = TIME_FOR_ANY_SIZE;
     }

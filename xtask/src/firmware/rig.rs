@@ -99,7 +99,8 @@ pub fn host_cargo<'a>(sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
 /// Builds one such program, by itself so that each caller finds the same features built.
 pub fn build_host_program(sh: &Shell, package: &str) -> Result<PathBuf> {
     let _inside = sh.push_dir(workspace::root().join(WORKSPACE_DIR));
-    host_cargo(sh, "build").args(["--quiet", "--locked", "-p", package]).quiet().run()?;
+    eprintln!("Building {package}, for this PC.");
+    host_cargo(sh, "build").args(["--locked", "-p", package]).quiet().run()?;
     Ok(host_program(package))
 }
 
@@ -112,7 +113,8 @@ fn build(sh: &Shell, board: Board, image: &str) -> Result<PathBuf> {
     let target = Target::prepare(sh, board.triple)?;
     let _inside = sh.push_dir(WORKSPACE_DIR);
     let selection = ["-p", IMAGES_PACKAGE, "--bin", image, "--features", board.features];
-    target.cargo(sh, "build").args(["--quiet", "--locked"]).args(selection).quiet().run()?;
+    eprintln!("Building the image `{image}`, for {}.", board.triple);
+    target.cargo(sh, "build").arg("--locked").args(selection).quiet().run()?;
     build_host_program(sh, HOST_PACKAGE)?;
     Ok(target.binary(image))
 }
