@@ -7,8 +7,28 @@ use crate::workspace::cargo_with_cfgs;
 
 pub const PACKAGE: &str = "standpipe-loom-tests";
 
-const MODELS: Suite = Suite { cfgs: &["loom"], selection: &["--release", "--test", "models"] };
-const WEAKENED_MODELS: Suite = Suite { cfgs: &["loom", "weaken"], ..MODELS };
+const MODELS: Suite = Suite {
+    cfgs: &["loom"],
+    selection: &[
+        "--release",
+        "--test=models",
+        // These filter loom's log, which is off.
+        "--config=profile.release.package.regex-automata.opt-level=0",
+        "--config=profile.release.package.regex-syntax.opt-level=0",
+        "--config=profile.release.package.tracing-subscriber.opt-level=0",
+    ],
+};
+/// Each stops at its first bad schedule, so only loom itself is worth optimising.
+const WEAKENED_MODELS: Suite = Suite {
+    cfgs: &["loom", "weaken"],
+    selection: &[
+        "--release",
+        "--test=models",
+        "--config=profile.release.opt-level=0",
+        "--config=profile.release.lto=false",
+        "--config=profile.release.package.loom.opt-level=2",
+    ],
+};
 const FREEZE: Suite = Suite { cfgs: &["freeze"], selection: &["--test", "freeze"] };
 
 pub fn loom(sh: &Shell) -> Result<()> {
@@ -55,15 +75,19 @@ impl Suite {
     fn must_all_fail(&self, sh: &Shell) -> Result<()> {
         let mut survivors = Vec::new();
         for test in self.tests(sh)? {
-            let output = self.harness(sh).args(["--exact", &test]).ignore_status().output()?;
+            let harness = self.harness(sh).args(["--exact", &test, "--nocapture"]);
+            let output = harness.env("RUST_BACKTRACE", "0").ignore_status().output()?;
+            let errors = String::from_utf8_lossy(&output.stderr);
             ensure!(
                 String::from_utf8_lossy(&output.stdout).contains("running 1 test"),
-                "{test} did not start:\n{}",
-                String::from_utf8_lossy(&output.stderr)
+                "{test} did not start:\n{errors}"
             );
             if output.status.success() {
                 survivors.push(test);
             } else {
+                // A model's stack is small, and its overflow would say nothing of orderings.
+                let has_panicked = errors.contains("panicked at") && !errors.contains("overflow");
+                ensure!(has_panicked, "{test} failed for another reason:\n{errors}");
                 println!("weakened {test} ... fails, as it should");
             }
         }
