@@ -103,6 +103,11 @@ typedef struct sp_protocol sp_protocol;
 // A handler's access to its context, until it returns.
 typedef struct sp_token sp_token;
 
+#if defined(SP_LINUX)
+// An open PCI device: its BARs, its interrupts, and its IOMMU.
+typedef struct sp_vfio sp_vfio;
+#endif
+
 // An open window, which lives in its storage.
 typedef struct sp_window sp_window;
 
@@ -245,31 +250,6 @@ typedef uint32_t sp_waiting;
 typedef uint32_t sp_triggers;
 #endif
 
-// How a message's payload travels. Its sender and its handler have to agree.
-typedef uint32_t sp_kind;
-
-// A context of some rank.
-typedef struct sp_endpoint {
-  size_t rank;
-  size_t context;
-} sp_endpoint;
-
-// A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
-typedef struct sp_arrival {
-  struct sp_endpoint source;
-  // For `SP_LONG` its payload is empty, and for `SP_STREAM` it is one piece.
-  struct sp_message message;
-  // Where the payload of an `SP_LONG` has landed.
-  struct sp_remote landed;
-  // Where a piece starts in its stream.
-  uint64_t offset;
-  // The length of the whole payload.
-  uint64_t total;
-} sp_arrival;
-
-// It runs inside a call on some context, and cannot wait or poll.
-typedef void (*sp_handler)(struct sp_token *token, const struct sp_arrival *arrival, void *user);
-
 // A range of some rank's address space.
 typedef struct sp_region {
   uint64_t address;
@@ -335,14 +315,112 @@ typedef struct sp_config {
 } sp_config;
 
 #if defined(SP_LINUX)
+// Memory or registers: either in a file, or in a BAR.
+typedef struct sp_place {
+  // A UIO map such as `/dev/uio0:1` or `/dev/uio0:NAME`, or another file.
+  const char *path;
+  struct sp_vfio *vfio;
+  uint32_t bar;
+  // Both are zero for all of a file, and for registers in a BAR.
+  uint64_t offset;
+  size_t len;
+} sp_place;
+#endif
+
+#if defined(SP_LINUX)
+// How a PCI device interrupts.
+typedef uint32_t sp_pci_interrupt;
+#endif
+
+#if defined(SP_LINUX)
+// What is done to a 32-bit register.
+typedef uint32_t sp_access_kind;
+#endif
+
+#if defined(SP_LINUX)
+// One access to the register at an offset in bytes.
+typedef struct sp_access {
+  sp_access_kind kind;
+  size_t offset;
+  uint32_t value;
+} sp_access;
+#endif
+
+#if defined(SP_LINUX)
+// Accesses that run in order.
+typedef struct sp_accesses {
+  const struct sp_access *list;
+  size_t count;
+} sp_accesses;
+#endif
+
+#if defined(SP_LINUX)
+// A window in a device, with its doorbell and its DMA: see docs/devices.md. Zero leaves a part out.
+typedef struct sp_device_window {
+  struct sp_place memory;
+  // The UIO device whose interrupt says that the other side has rung.
+  const char *uio_path;
+  // Or else an interrupt of the PCI device that has `registers`, or failing that `memory`.
+  sp_pci_interrupt pci_interrupt;
+  uint32_t vector;
+  // The mailbox.
+  struct sp_place registers;
+  // Once, as the window opens: has the mailbox interrupt this side.
+  struct sp_accesses enable;
+  // After each interrupt, and before the line is unmasked: has the mailbox lower it.
+  struct sp_accesses clear;
+  // Interrupts the other side.
+  struct sp_accesses ring;
+  // Where `ring` goes, if not to `registers`.
+  struct sp_place ring_registers;
+  // The device in whose IOMMU pins are mapped, within the `budget` of an `sp_config` that has no
+  // `pinner`. The IOMMU opens whole pages, so the device can reach what shares a page with a pin.
+  struct sp_vfio *dma;
+  // The bits in an address of its DMA engine.
+  uint32_t dma_address_bits;
+  // As in `sp_window_file`.
+  uint32_t heartbeat_ms;
+  bool as_agent;
+  // The memory is cached and coherent, although it is a device's. Only then can it have segments.
+  bool is_ordinary_memory;
+} sp_device_window;
+#endif
+
+// How a message's payload travels. Its sender and its handler have to agree.
+typedef uint32_t sp_kind;
+
+// A context of some rank.
+typedef struct sp_endpoint {
+  size_t rank;
+  size_t context;
+} sp_endpoint;
+
+// A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
+typedef struct sp_arrival {
+  struct sp_endpoint source;
+  // For `SP_LONG` its payload is empty, and for `SP_STREAM` it is one piece.
+  struct sp_message message;
+  // Where the payload of an `SP_LONG` has landed.
+  struct sp_remote landed;
+  // Where a piece starts in its stream.
+  uint64_t offset;
+  // The length of the whole payload.
+  uint64_t total;
+} sp_arrival;
+
+// It runs inside a call on some context, and cannot wait or poll.
+typedef void (*sp_handler)(struct sp_token *token, const struct sp_arrival *arrival, void *user);
+
+#if defined(SP_LINUX)
 // A window in a file, and its doorbells. A side without any looks for itself, now and then.
 typedef struct sp_window_file {
-  // A UIO device, a PCI resource, or an emulator's memory.
+  // A UIO map such as `/dev/uio0:1`, a PCI resource, or an emulator's memory.
   const char *path;
   // A multiple of 64.
   uint64_t offset;
   size_t len;
-  // A UIO device whose interrupt says that the other side has rung, or null.
+  // A UIO device whose interrupt says that the other side has rung, or null. One that has to be
+  // enabled or cleared needs `sp_init_device`.
   const char *uio_path;
   // A file with a 32-bit register that rings the other side, or null.
   const char *register_path;
@@ -534,6 +612,42 @@ typedef struct sp_window_setup {
 #if defined(SP_LINUX)
 // `STANDPIPE_PERIOD` has passed.
 #define SP_ON_TIMER 2
+#endif
+
+#if defined(SP_LINUX)
+#define SP_WRITE 0
+#endif
+
+#if defined(SP_LINUX)
+// Drops the value: to take a word out of a FIFO, or to complete a posted write.
+#define SP_READ 1
+#endif
+
+#if defined(SP_LINUX)
+// Reads, sets the bits of `value`, and writes.
+#define SP_SET_BITS 2
+#endif
+
+#if defined(SP_LINUX)
+// Reads, clears the bits of `value`, and writes.
+#define SP_CLEAR_BITS 3
+#endif
+
+#if defined(SP_LINUX)
+#define SP_NO_PCI_INTERRUPT 0
+#endif
+
+#if defined(SP_LINUX)
+#define SP_MSI_X 1
+#endif
+
+#if defined(SP_LINUX)
+#define SP_MSI 2
+#endif
+
+#if defined(SP_LINUX)
+// It is level-triggered, and so needs `clear`.
+#define SP_INTX 3
 #endif
 
 #define SP_PLAIN 0
@@ -818,6 +932,33 @@ sp_status sp_with_progress(struct sp_context *cx,
                            void *user);
 #endif
 
+#if defined(SP_LINUX)
+// As `sp_init_window`, for a window in a device. It copies what it needs of `window`.
+sp_status sp_init_device(const struct sp_config *config,
+                         const struct sp_device_window *window,
+                         struct sp_client **client);
+#endif
+
+#if defined(SP_LINUX)
+// Opens the device at an address such as `0000:01:00.0`. The kernel resets it, if it can.
+sp_status sp_vfio_open(const char *address, struct sp_vfio **device);
+#endif
+
+#if defined(SP_LINUX)
+// Ends this handle. The device stays open for a client that uses it, until `sp_close`.
+sp_status sp_vfio_close(struct sp_vfio *device);
+#endif
+
+#if defined(SP_LINUX)
+// Reads the 32-bit register at an offset of a BAR.
+sp_status sp_vfio_read(struct sp_vfio *device, uint32_t bar, size_t offset, uint32_t *value);
+#endif
+
+#if defined(SP_LINUX)
+// Writes the 32-bit register at an offset of a BAR, as to load and start the agent.
+sp_status sp_vfio_write(struct sp_vfio *device, uint32_t bar, size_t offset, uint32_t value);
+#endif
+
 #if defined(SP_FIRMWARE)
 // You define it: a monotonic clock in nanoseconds, for timeouts and the heartbeat.
 extern uint64_t sp_port_now(void);
@@ -875,6 +1016,14 @@ sp_status sp_token_read(struct sp_token *token, struct sp_remote from, void *int
 
 // Copies to this rank's own segment or exposed memory.
 sp_status sp_token_write(struct sp_token *token, struct sp_remote to, const void *data, size_t len);
+
+// A budget for both sides, in which the peer holds up to `regions` regions with I/O addresses. It
+// has pages of 4 KiB, and no allowance for local or idle pins.
+struct sp_budget sp_io_budget(size_t regions, size_t region_bytes);
+
+// The pinner for an agent whose host has a `dma` device. `sp_io_address` then gives what its DMA
+// engine needs of a remote pin. The agent's own memory is at its own addresses.
+struct sp_pinner sp_io_pinner(void);
 
 // Writes the message of the last failure on a context or its tokens, as `snprintf` would, and
 // gives its whole length. With a null `cx` it is the last of the calls that had no context: this
@@ -1010,6 +1159,10 @@ sp_status sp_start_pin(struct sp_context *cx,
                        struct sp_remote range,
                        void (*done)(sp_status status, struct sp_pin *pin, void *user),
                        void *user);
+
+// Gives the I/O address of the first byte of a pin's `region`, with `sp_io_pinner` or a `dma` device.
+sp_status sp_io_address(const struct sp_pin *pin,
+                        uint64_t *address);
 
 // Ends a pin, whose registration stays cached. Any thread, interrupt, handler or hook may call it.
 sp_status sp_release(struct sp_client *client, struct sp_pin *pin);

@@ -19,10 +19,13 @@ mod client;
 mod collectives;
 mod config;
 mod context;
+#[cfg(target_os = "linux")]
+mod device;
 mod failure;
 #[cfg(target_os = "none")]
 mod firmware;
 mod handlers;
+mod io_addresses;
 mod last_error;
 #[cfg(target_os = "linux")]
 mod linux;

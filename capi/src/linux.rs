@@ -23,12 +23,13 @@ use crate::status::sp_status;
 /// A window in a file, and its doorbells. A side without any looks for itself, now and then.
 #[repr(C)]
 pub struct sp_window_file {
-    /// A UIO device, a PCI resource, or an emulator's memory.
+    /// A UIO map such as `/dev/uio0:1`, a PCI resource, or an emulator's memory.
     pub path: *const c_char,
     /// A multiple of 64.
     pub offset: u64,
     pub len: usize,
-    /// A UIO device whose interrupt says that the other side has rung, or null.
+    /// A UIO device whose interrupt says that the other side has rung, or null. One that has to be
+    /// enabled or cleared needs `sp_init_device`.
     pub uio_path: *const c_char,
     /// A file with a 32-bit register that rings the other side, or null.
     pub register_path: *const c_char,
@@ -42,7 +43,7 @@ pub struct sp_window_file {
     pub as_agent: bool,
 }
 
-fn configure(own: Option<&sp_config>) -> Outcome<Config> {
+pub(crate) fn configure(own: Option<&sp_config>) -> Outcome<Config> {
     let (own, mut config) = (own.copied().unwrap_or_default(), Config::from_env()?);
     let limits = own.limits;
     for (value, set) in [
@@ -72,7 +73,7 @@ fn configure(own: Option<&sp_config>) -> Outcome<Config> {
 
 /// # Safety
 /// It is null, or a C string that lasts for `'a`.
-unsafe fn path<'a>(text: *const c_char) -> Option<&'a Path> {
+pub(crate) unsafe fn path<'a>(text: *const c_char) -> Option<&'a Path> {
     // SAFETY: by the caller's promise.
     (!text.is_null())
         .then(|| Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes())))
@@ -139,7 +140,7 @@ pub unsafe extern "C" fn sp_init_window(
 }
 
 impl Runtime {
-    fn into_client(self) -> *mut sp_client {
+    pub(crate) fn into_client(self) -> *mut sp_client {
         let count = self.client().limits().contexts;
         let contexts = Box::from_iter(std::iter::repeat_with(sp_context::default).take(count));
         Box::into_raw(Box::new(sp_client {

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use standpipe_core::firehose::{Access, Amount, Pin, PinFlags, Pinnable, RemotePin};
+use standpipe_core::firehose::{Access, Amount, IoAddresses, Pin, PinFlags, Pinnable, RemotePin};
 
 use crate::arguments::{User, array, given};
 use crate::client::sp_client;
@@ -171,6 +171,24 @@ pub extern "C" fn sp_start_pin(
                     user.pointer(),
                 );
             })?;
+        Ok(())
+    })
+}
+
+/// Gives the I/O address of the first byte of a pin's `region`, with `sp_io_pinner` or a `dma` device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_io_address(
+    pin: Option<&sp_pin>,
+    address: Option<&mut MaybeUninit<u64>>,
+) -> sp_status {
+    call(|| {
+        // SAFETY: by the C contract.
+        given(address, "address")?.write(
+            match unsafe { AnyPin::peek(&given(pin, "pin")?.opaque) }? {
+                AnyPin::Local(pin) => pin.key() as u64,
+                AnyPin::Remote(pin) => IoAddresses::of(pin),
+            },
+        );
         Ok(())
     })
 }

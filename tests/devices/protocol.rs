@@ -66,8 +66,6 @@ pub const COPY: u64 = 1;
 pub const PIN: u64 = 2;
 /// Has the DMA engine write the last four bytes that it copied to the I/O address `number`.
 pub const POKE: u64 = 3;
-/// Finishes, without an answer.
-pub const FINISH: u64 = 4;
 
 /// Of QEMU's `ivshmem` device.
 pub mod ivshmem {

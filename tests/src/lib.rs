@@ -47,4 +47,7 @@ mod manual {
 
     #[doc = include_str!("../../docs/firmware.md")]
     struct Firmware;
+
+    #[doc = include_str!("../../docs/devices.md")]
+    struct Devices;
 }

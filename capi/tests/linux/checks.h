@@ -33,6 +33,7 @@ void check_collectives(void);
 void check_progress(void);
 void check_pins(void);
 void check_window(const char *path);
+void check_io_addresses(const char *path);
 void check_agent(const char *path);
 void check_sizes(void);
 

@@ -33,5 +33,7 @@ void check_window(const char *path) {
     OK(sp_finish(cx));
     OK(sp_close(client));
     int status;
-    if (!window.as_agent) CHECK(waitpid(agent, &status, 0) == agent && status == 0);
+    if (window.as_agent) return;
+    CHECK(waitpid(agent, &status, 0) == agent && status == 0);
+    check_io_addresses(path);
 }

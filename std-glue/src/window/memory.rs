@@ -27,6 +27,7 @@ pub struct FileRange {
     offset: u64,
     place: u64,
     name: String,
+    /// It may be uncached, where an atomic or an unaligned access can be a bus error.
     is_device: bool,
     /// What has to stay open beside the mapping.
     _owner: Option<Arc<dyn Send + Sync>>,
@@ -178,11 +179,6 @@ impl FileRange {
             0 => self.name.clone(),
             offset => format!("{} at {offset:#x}", self.name),
         }
-    }
-
-    /// Whether it may be uncached, where an atomic or an unaligned access can be a bus error.
-    pub fn is_device(&self) -> bool {
-        self.is_device
     }
 
     pub fn assume_ordinary(&mut self) {

@@ -4,6 +4,7 @@
 mod bus;
 mod ivshmem;
 
+use std::convert::Infallible;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -11,10 +12,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io, process, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use standpipe::firehose::IoAddresses;
 use standpipe::window::{Doorbell, HOST, Window};
-use standpipe::{Config, Context};
+use standpipe::{Config, Context, Error};
 
 use self::bus::Bus;
 use self::ivshmem::Lines;
@@ -36,37 +37,35 @@ pub fn run(folder: &Path) -> Result<()> {
     let scenes = [MsiX, SecondVector, Msi, Intx, UioPlatform, UioPci, MappedSegments];
     thread::scope(|threads| {
         for (scene, lines) in scenes.into_iter().zip(lines) {
-            let wires = Wires { scene, lines: lines.into(), bus: bus.clone() };
+            let wires = Wires { scene, lines, bus: bus.clone() };
             threads.spawn(move || {
-                loop {
-                    if let Err(error) = serve_one_host(memory, &wires) {
-                        eprintln!("the agent of {scene:?} failed: {error:#}");
-                        process::exit(1);
-                    }
-                }
+                let Err(error) = serve(memory, wires);
+                eprintln!("the agent of {scene:?} failed: {error:#}");
+                process::exit(1);
             });
         }
     });
     Ok(())
 }
 
-fn serve_one_host(memory: &Path, wires: &Wires) -> Result<()> {
-    let window = Window::open(memory, wires.scene.offset(), WINDOW_BYTES)?;
+/// As firmware does, it serves one host after another, and never finishes.
+fn serve(memory: &Path, wires: Wires) -> Result<Infallible> {
+    let (scene, bus) = (wires.scene, wires.bus.clone());
+    let window = Window::open(memory, scene.offset(), WINDOW_BYTES)?;
     let config = Config::default().ring_slots(8).ring_bytes(0).medium(256).segment(16 << 10);
     let job = (config.patience(None).join_timeout(Duration::from_secs(3600)))
         .firehose(BUDGET, Arc::new(IoAddresses))
-        .window(window.doorbell(wires.clone()).as_agent(wires.scene == MappedSegments))?;
+        .window(window.doorbell(wires).as_agent(scene == MappedSegments))?;
     job.on(COMMAND, |next: &mut Option<Command>, _, command| *next = Some(*command))?;
     let mut cx = job.context(None::<Command>)?;
     loop {
-        cx.wait_until(|next| next.is_some())?;
-        match cx.state_mut().take().filter(|command| command.kind != FINISH) {
-            Some(command) => {
-                let answer = carry_out(&mut cx, &wires.bus, command)?;
-                cx.send(HOST, DONE, &answer)?;
-            }
-            None => return Ok(cx.finish().map(drop).map_err(standpipe::Error::from)?),
+        match cx.wait_until(|next| next.is_some()) {
+            Err(Error::PeerLost { rank: HOST }) => continue,
+            outcome => outcome?,
         }
+        let command = cx.state_mut().take().context("the command is there")?;
+        let answer = carry_out(&mut cx, &bus, command)?;
+        cx.send(HOST, DONE, &answer)?;
     }
 }
 
@@ -90,10 +89,9 @@ fn carry_out(cx: &mut Context<'_, Option<Command>>, bus: &Bus, command: Command)
 }
 
 /// An agent's doorbell. It has a descriptor, so an agent that is not rung never wakes.
-#[derive(Clone)]
 struct Wires {
     scene: Scene,
-    lines: Arc<Lines>,
+    lines: Lines,
     bus: Arc<Bus>,
 }
 

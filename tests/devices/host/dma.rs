@@ -63,7 +63,7 @@ pub fn check_transfers() -> Result<()> {
     ensure!(locked_bytes()? == 0, "withdrawn memory is still locked");
     let budget = BUDGET.total().bytes;
     println!("DMA copied {BYTES} bytes rightly, through {pins} pins, with a budget of {budget}");
-    session.finish()
+    Ok(())
 }
 
 fn pin(session: &mut Session<'_>, to: Remote<u8>) -> Result<u64> {

@@ -46,11 +46,6 @@ impl<'j> Session<'j> {
         self.0.state_mut().take().context("the answer is there")
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        self.0.send(AGENT, COMMAND, &command(FINISH, 0))?;
-        Ok(self.0.finish().map(drop).map_err(Error::from)?)
-    }
-
     /// Has the agent wake this host several times, by the interrupt with that name in the kernel.
     /// Then the host waits for nothing, and the kernel's count has to stand still.
     pub fn check_doorbell(&mut self, interrupt: &str) -> Result<()> {
@@ -111,7 +106,5 @@ pub fn disable_edu(registers: &Registers) -> Result<()> {
 
 pub fn check_window(window: Window, interrupt: &str) -> Result<()> {
     let job = join(Config::default(), window)?;
-    let mut session = Session::open(&job)?;
-    session.check_doorbell(interrupt)?;
-    session.finish()
+    Session::open(&job)?.check_doorbell(interrupt)
 }

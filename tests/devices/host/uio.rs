@@ -1,8 +1,9 @@
 //! Windows in UIO maps, with a level-triggered mailbox.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use standpipe::Config;
-use standpipe::window::{Register, Registers, Uio, Window};
+use standpipe::window::RegisterAccess::Write;
+use standpipe::window::{Mailbox, MailboxSetup, Observer, Register, Registers, Uio, Window};
 
 use super::{Session, check_window, disable_edu, edu_mailbox, join, refused};
 use crate::protocol::*;
@@ -23,21 +24,34 @@ pub fn check_platform(device: &str) -> Result<()> {
     check_window(Window::open_whole(map("window"))?.doorbell((mailbox()?, ring)), "board")?;
     // With the bare device, each page selects a map.
     let ring = Register::open(device, 4096, value)?;
-    check_window(Window::open(device, 0, WINDOW_BYTES)?.doorbell((mailbox()?, ring)), "board")?;
+    let window = Window::open(device, 0, WINDOW_BYTES)?.doorbell((mailbox()?, ring));
+    let job = join(Config::default(), window)?;
+    check_onlookers(&map("window"), device, &registers)?;
+    Session::open(&job)?.check_doorbell("board")?;
+    drop(job);
 
     // The count can tell: without the clear, an idle host takes one interrupt after another.
     registers.write(edu::STATUS, edu::INTERRUPTS)?;
     let doorbell = (Uio::open(device)?, Register::open(map("1"), 0, value)?);
     let job = join(Config::default(), Window::open_whole(map("0"))?.doorbell(doorbell))?;
     let mut session = Session::open(&job)?;
-    let mut storm = 0;
-    for _ in 0..20 {
-        storm += if storm < 20 { session.interrupts_while_idle("board")? } else { 0 };
-    }
+    let mut waits = (0..20).map(|_| session.interrupts_while_idle("board"));
+    let storm = waits.find(|count| !matches!(count, Ok(..20))).context("there was no storm")??;
     println!("without the clear, an idle host took {storm} interrupts");
-    ensure!(storm >= 20);
-    session.finish()?;
     disable_edu(&registers)
+}
+
+/// While the map has a host, by another of its names.
+fn check_onlookers(map: &str, device: &str, registers: &Registers) -> Result<()> {
+    let (holder, disable) = (std::process::id(), [Write(edu::STATUS, 0)]);
+    let setup = MailboxSetup { enable: &disable, ..MailboxSetup::default() };
+    let harmful = Mailbox::new(Uio::open(device)?, registers.clone(), setup)?;
+    let second = join(Config::default(), Window::open_whole(map)?.doorbell(harmful));
+    refused(second, &format!("process {holder} is its host"))?;
+    let report = Observer::open(map, 0, None)?.inspect().to_string();
+    let names_holder = |line: &str| line.contains("process") && line.contains(&holder.to_string());
+    ensure!(report.lines().any(names_holder), "{report}");
+    Ok(())
 }
 
 /// On `uio_pci_generic`, whose maps all have one name. It has none of a prefetchable BAR, so the

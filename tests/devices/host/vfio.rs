@@ -51,10 +51,13 @@ fn check_refusals(card: &Vfio) -> Result<()> {
 fn check_two_vectors(card: &Vfio) -> Result<()> {
     let first = join(Config::default(), window(card, Scene::MsiX, card.msix(0)?)?)?;
     refused(card.msix(0), "it is in use")?;
+    let again = card.window(MEMORY_BAR, Scene::MsiX.offset(), WINDOW_BYTES)?;
+    refused(
+        join(Config::default(), again),
+        &format!("process {} is its host", std::process::id()),
+    )?;
     check_window(window(card, Scene::SecondVector, card.msix(1)?)?, "vfio-msix[1]")?;
-    let mut session = Session::open(&first)?;
-    session.check_doorbell("vfio-msix[0]")?;
-    session.finish()
+    Session::open(&first)?.check_doorbell("vfio-msix[0]")
 }
 
 fn check_a_clear_by_reading(card: &Vfio) -> Result<()> {
@@ -72,5 +75,5 @@ fn check_mapped_segments(card: &Vfio) -> Result<()> {
     let window = || window(card, Scene::MappedSegments, card.msix(Scene::MappedSegments as u32)?);
     refused(join(Config::default(), window()?), "needs ordinary memory, and BAR 2 of PCI")?;
     // An emulator's BAR is that.
-    Session::open(&join(Config::default(), window()?.assume_ordinary_memory())?)?.finish()
+    check_window(window()?.assume_ordinary_memory(), "vfio-msix[6]")
 }

@@ -8,7 +8,7 @@ use xshell::Shell;
 use crate::workspace;
 
 /// Rust shares these, and changes them through cells. To C they are not constant.
-const HANDLES: [&str; 3] = ["sp_client", "sp_context", "sp_window"];
+const HANDLES: [&str; 4] = ["sp_client", "sp_context", "sp_vfio", "sp_window"];
 
 pub fn path() -> PathBuf {
     workspace::root().join("capi/include/standpipe.h")

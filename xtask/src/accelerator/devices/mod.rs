@@ -1,5 +1,7 @@
 //! Hosts on VFIO and UIO, against agents that stand in for a card. `tests/devices` has both.
 
+mod manual;
+
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -10,7 +12,7 @@ use xshell::{Shell, cmd};
 
 use crate::linux_guest::LinuxGuest;
 use crate::qemu::Process;
-use crate::workspace;
+use crate::{capi, workspace};
 
 const MODULES: [&str; 8] = [
     "virt/lib/irqbypass",
@@ -39,19 +41,25 @@ const STEPS: [(&str, &str); 3] = [
     ("vfio", include_str!("vfio.sh")),
     ("uio", include_str!("uio.sh")),
 ];
-const SECONDS_PER_STEP: u32 = 50;
+const SECONDS_PER_STEP: u32 = 180;
 
 pub fn add(sh: &Shell, guest: &mut LinuxGuest<'_>) -> Result<()> {
     eprintln!(
         "The kernel and its VFIO and UIO drivers are real. QEMU emulates the machine, its IOMMU and \
          the PCI devices, and a process beside it stands in for the card's processor."
     );
+    manual::check(sh)?;
     // With the features of `cargo test --workspace`, which has then built it already.
     cmd!(sh, "cargo build --quiet --workspace --example devices").run()?;
     let program = workspace::target_dir().join("debug/examples/devices");
     guest.add_program(&program, "devices")?;
+    add_c_host(sh, guest)?;
     guest.kernel_arguments.push("intel_iommu=on");
     guest.load_modules(&MODULES)?;
+    let built = guest.build_modules("xtask/src/accelerator/devices/modules", &["drivers/uio"])?;
+    guest.load_module_file(&built.join("uio_pdrv_genirq.ko"))?;
+    // A step loads it, once VFIO has let go of the card.
+    guest.image.add(&built.join("board.ko"), "modules/board.ko")?;
     for (name, script) in STEPS {
         guest.add_step(
             name,
@@ -60,6 +68,15 @@ pub fn add(sh: &Shell, guest: &mut LinuxGuest<'_>) -> Result<()> {
         )?;
     }
     plug_in_card(guest, &program)
+}
+
+fn add_c_host(sh: &Shell, guest: &LinuxGuest<'_>) -> Result<()> {
+    let prefix = guest.folder.join("c");
+    let program = prefix.join("devices-in-c");
+    capi::install::for_linux(sh, &prefix)?;
+    let compiler = cmd!(sh, "cc -std=c11 -pedantic tests/devices/host.c -Wl,-rpath,{prefix}/lib");
+    capi::build(sh, compiler, &prefix, &program)?;
+    guest.add_program(&program, "devices-in-c")
 }
 
 fn plug_in_card(guest: &mut LinuxGuest<'_>, program: &Path) -> Result<()> {

@@ -1,5 +1,6 @@
 for device in 03.0 04.0 05.0; do hand_over $device; done
 as_user devices vfio
+as_user devices-in-c vfio
 
 # The kernel holds the hosts to exactly their budget.
 ulimit -l 16
@@ -20,3 +21,4 @@ with_faults() {
     [ "$(dmesg | grep -c 'DMA Read')" = 0 ]
 }
 with_faults devices dma
+with_faults devices-in-c dma
