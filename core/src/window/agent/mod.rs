@@ -71,30 +71,32 @@ enum State {
     Ended(End),
 }
 
-/// Why a connection has ended.
+/// Why a connection has ended. It is flat, as a [`Fault`] inside it would cost flash.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum End {
+    Corrupt = Fault::Corrupt as isize,
+    Damaged = Fault::Damaged as isize,
+    Silent = Fault::Silent as isize,
     Lost,
     Finished,
-    Fault(Fault),
 }
 
 impl End {
-    /// For the agent's header. The codes past those of faults cost less flash than zeroes would.
+    /// For the agent's header: a [`Fault::code`], or a number past those.
     #[inline(always)]
     fn code(self) -> u32 {
-        match self {
-            Self::Fault(fault) => fault.code(),
-            Self::Lost => 4,
-            Self::Finished => 5,
-        }
+        self as u32 + Fault::Corrupt.code()
     }
 }
 
 impl From<Fault> for End {
     #[inline(always)]
     fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
+        match fault {
+            Fault::Corrupt => Self::Corrupt,
+            Fault::Damaged => Self::Damaged,
+            Fault::Silent => Self::Silent,
+        }
     }
 }
 
@@ -241,20 +243,18 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
     #[inline(never)]
     fn reconnect(&mut self) -> Found {
         let (handshake, hooks) = (self.handshake, self.handshake.hooks);
-        match self.state {
-            _ if handshake.life() != Life::Alive => return Found::Failure,
-            State::Ended(end) => {
-                // The next epoch's header tells a host that is still there why it saw a restart.
-                handshake.set_parameter(parameter::FAULT, end.code());
-                self.state = State::Starting;
-                return Found::Ended(end);
-            }
-            State::Starting => {
-                self.state = State::Meeting;
-                self.lanes.reset(hooks);
-                handshake.announce();
-            }
-            State::Meeting | State::Connected => {}
+        if handshake.life() != Life::Alive {
+            return Found::Failure;
+        }
+        if self.state == State::Starting {
+            self.state = State::Meeting;
+            self.lanes.reset(hooks);
+            handshake.announce();
+        } else if let State::Ended(end) = self.state {
+            // The next epoch's header tells a host that is still there why it saw a restart.
+            handshake.set_parameter(parameter::FAULT, end.code());
+            self.state = State::Starting;
+            return Found::Ended(end);
         }
         // A host answers only an agent whose parameters it can work with.
         let Ok(host) = handshake.meet(|_| Ok(())) else { return Found::Nothing };
@@ -403,7 +403,9 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             Found::Failure => return Err(Error::PeerLost { rank: AGENT }),
             Found::Ended(End::Lost) => Event::Disconnected(Error::PeerLost { rank: HOST }),
             Found::Ended(End::Finished) => Event::Disconnected(Error::PeerFinished { rank: HOST }),
-            Found::Ended(End::Fault(fault)) => Event::Disconnected(fault.into()),
+            Found::Ended(End::Corrupt) => Event::Disconnected(Error::WindowCorrupt),
+            Found::Ended(End::Damaged) => Event::Disconnected(Error::WindowDamaged),
+            Found::Ended(End::Silent) => Event::Disconnected(Error::WindowSilent),
             Found::Signal => Event::Signal,
             Found::Served => Event::Served,
             Found::Connected | Found::Nothing => Event::Connected,
