@@ -159,10 +159,12 @@ static void have_agent_abort(const char *memory) {
     tell(HIGH, ABORT, NULL, 0);
     CHECK(sp_wait_until(cx, take, &answers) == SP_PEER_LOST);
     CHECK(sp_link_status(client) == SP_PEER_LOST);
-    for (int looks = 0; !is_spare_window_lost(memory); looks++) {
+    char crash[100];
+    for (int looks = 0; !is_spare_window_lost(memory) || !sp_last_crash(client, crash, sizeof crash); looks++) {
         CHECK(looks < 2000);
         nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
     }
+    CHECK(strcmp(crash, "the job was aborted") == 0);
 }
 
 int main(int count, char **arguments) {

@@ -24,7 +24,7 @@ enum {
     MESSAGES
 };
 
-enum { SAMPLES = 200, ASK_STEPS = 5, PAGE = 256, PAGES = 8, PATIENCE_MS = 100 };
+enum { SAMPLES = 200, ASK_STEPS = 5, PAGE = 256, PAGES = 8, PATIENCE_MS = 100, RECORD_BYTES = 192 };
 
 // Where the agent opens a second window, which has no client, before it aborts.
 enum { SPARE_WINDOW = 1 << 19 };

@@ -1,4 +1,4 @@
-// On a Cortex-M3: the header's constant sizes, and the library beside another one in Rust.
+// On a Cortex-M3: the header's constant sizes, a crash record, and the library beside another one in Rust.
 #include "../../../firmware/size/c/board.h"
 #include "../sizes.h"
 
@@ -67,6 +67,10 @@ void run(void *memory) {
     sp_window *window;
     setup.memory = memory;
     if (sp_window_open_with(&setup, NULL, 0, storage, sizeof storage, &window)) end("the window did not open");
+    static sp_log log;
+    if (sp_window_attach_log(window, &log, 64, 64) || sp_log_crash(&log, "oh", &(sp_register){"pc", 0xabc}, 1)) end("no log");
+    const char *record = (const char *)memory + SP_WINDOW_BYTES(1, 8, 0, 256) + 64 + 20, *expected = "oh pc=0x00000abc";
+    while (*expected) if (*record++ != *expected++) end("the crash record is wrong");
     uint32_t sections = own_sections;
     if (sections == 0 || neighbour_sections() != 1 || own_sections != sections) end("the critical sections are mixed");
     if (neighbour_digit(7) != '7') end("the neighbour's digit is wrong");

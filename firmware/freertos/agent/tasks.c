@@ -156,11 +156,13 @@ static void meet_host(void) {
     // Opening a window rings, and a UART that is written while it is off stays full.
     board_enable_doorbell(on_doorbell);
     OK(sp_window_sizes(&setup, &needed, &shared));
-    setup.len = shared;
+    setup.len = shared + RECORD_BYTES;
     if (needed > sizeof storage) board_fail("storage", "too small");
     FAILS(SP_NULL, sp_window_open(&setup, NULL, needed, &window));
     FAILS(SP_OVER_LIMIT, sp_window_open(&setup, storage, needed - 1, &window));
     OK(sp_window_open(&setup, storage, needed, &window));
+    static sp_log log;
+    OK(sp_window_attach_log(window, &log, 0, RECORD_BYTES));
     sp_status status;
     while ((status = sp_window_client(window, &client)) == SP_WOULD_BLOCK) vTaskDelay(1);
     OK(status);

@@ -65,11 +65,19 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// As `exercise_on`, and then a third host has the agent panic and fault.
 fn exercise(sh: &Shell, board: Board, segments: &str) -> Result<()> {
-    exercise_on(Rig::start(sh, board, segments)?, segments)
+    let mut rig = Rig::start(sh, board, segments)?;
+    rig.logs_to_window = true;
+    let logs = rig.run(&[&["first", segments], &["second", segments], &["crashes"]])?;
+    // The last host resets the guest three more times, and each start adds to the same log.
+    expect(&logs, "INFO met the host", 5)?;
+    expect(&logs, "ERROR panicked at", 1)?;
+    expect(&logs, "WARN news: PeerLost { rank: 0 }, number 2", 1)
 }
 
-/// The first host resets the guest, and then exits in mid-traffic. The second takes over.
+/// For the release's images. The first host resets the guest, and then exits in mid-traffic. The
+/// second takes over.
 fn exercise_on(rig: Rig, segments: &str) -> Result<()> {
     let logs = rig.run(&[&["first", segments], &["second", segments]])?;
     expect(&logs, "INFO met the host", 2)?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
+use super::probe::WINDOW_OFFSET;
 use crate::bare_metal::{self, CORTEX_M3, RISCV32, Target};
 use crate::qemu::{self, Emulator, Guest, Machine};
 use crate::workspace;
@@ -35,6 +36,8 @@ pub struct Rig {
     host: PathBuf,
     /// For each run of the host program.
     pub time_limit: Duration,
+    /// The image's defmt frames are in its window's log ring, and do not come by semihosting.
+    pub logs_to_window: bool,
 }
 
 impl Rig {
@@ -56,6 +59,7 @@ impl Rig {
             image,
             host,
             time_limit: HOST_TIME,
+            logs_to_window: false,
         })
     }
 
@@ -65,10 +69,24 @@ impl Rig {
         let outcome = runs.iter().try_for_each(|arguments| self.run_host(arguments));
         let sh = Shell::new()?;
         let (decoder, image) = (build_host_program(&sh, LOGS_PACKAGE)?, &self.image);
-        let logs = cmd!(sh, "{decoder} {image}").stdin(self.guest.output()?).read()?;
+        let frames =
+            if self.logs_to_window { self.read_window(&sh)? } else { self.guest.output()? };
+        let logs = cmd!(sh, "{decoder} {image}").stdin(frames).read()?;
         let lines = Vec::from_iter(logs.lines().map(str::to_owned));
         lines.iter().for_each(|line| println!("  agent: {line}"));
         outcome.map(|()| lines)
+    }
+
+    /// Has the `standpipe` command find the live window sound, and gives the frames in its log.
+    fn read_window(&self, sh: &Shell) -> Result<Vec<u8>> {
+        let _inside = sh.push_dir(workspace::root());
+        let (memory, offset) = (self.guest.memory(), WINDOW_OFFSET.to_string());
+        let standpipe = workspace::standpipe_command(sh)?;
+        let tool = |action: &[&str]| {
+            cmd!(sh, "{standpipe} window {action...} {memory} --offset {offset}").quiet().output()
+        };
+        tool(&["inspect"])?;
+        Ok(tool(&["log", "--no-follow", "--raw"])?.stdout)
     }
 
     fn run_host(&mut self, arguments: &[impl AsRef<OsStr>]) -> Result<()> {

@@ -38,13 +38,25 @@ pub enum Order {
     ServeByDoorbell,
     /// Make progress only from the timer's.
     ServeByTimer,
+    /// Index an array out of its bounds.
+    Panic,
+    /// Run an undefined instruction.
+    Fault,
 }
 
 impl Order {
     pub fn from_number(number: u32) -> Option<Self> {
-        [Self::Exercise, Self::Flood, Self::Traffic, Self::ServeByDoorbell, Self::ServeByTimer]
-            .into_iter()
-            .find(|&order| order as u32 == number)
+        [
+            Self::Exercise,
+            Self::Flood,
+            Self::Traffic,
+            Self::ServeByDoorbell,
+            Self::ServeByTimer,
+            Self::Panic,
+            Self::Fault,
+        ]
+        .into_iter()
+        .find(|&order| order as u32 == number)
     }
 }
 

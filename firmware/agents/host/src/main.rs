@@ -1,6 +1,7 @@
 //! The Linux side of an agent's window. `cargo xtask firmware` starts it beside an emulator.
 
 mod bus;
+mod crashes;
 mod guest;
 mod image;
 mod scenes;
@@ -15,6 +16,7 @@ use self::guest::Guest;
 const USAGE: &str = "arguments: MEMORY DOORBELL MONITOR BUS_ADDRESS, then one of
     first private|mapped
     second private|mapped
+    crashes
     tasks
     sharpen OUTPUT [INPUT]";
 
@@ -32,6 +34,7 @@ fn main() -> Result<()> {
     match (scene.to_str(), rest) {
         (Some("first"), [segments]) => scenes::first(guest, segments == "mapped"),
         (Some("second"), [segments]) => scenes::second(guest, segments == "mapped"),
+        (Some("crashes"), []) => scenes::crashes(guest),
         (Some("tasks"), []) => tasks::run(guest),
         (Some("sharpen"), [output]) => sharpen::run(guest, None, output.as_ref()),
         (Some("sharpen"), [output, input]) => {

@@ -1,4 +1,4 @@
-//! What two hosts, one after the other, do with an agent that has no OS.
+//! What hosts, one after the other, do with an agent that has no OS.
 
 use std::sync::Arc;
 use std::thread::sleep;
@@ -44,6 +44,12 @@ pub fn second(guest: &Guest, is_mapped: bool) -> Result<()> {
         println!("  host: the agent heard once of the restart");
         Ok(())
     })
+}
+
+pub fn crashes(guest: &Guest) -> Result<()> {
+    let job = guest.join(BUDGET, Arc::new(PageNumbers))?;
+    let mut session = Session::open(&job)?;
+    crate::crashes::run(&job, &mut session, guest)
 }
 
 fn with_session(

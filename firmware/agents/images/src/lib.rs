@@ -8,11 +8,10 @@ pub mod main_loop;
 pub mod tiles;
 pub mod window;
 
-use defmt_semihosting as _;
-
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    window::fail();
+    board::mask_interrupts();
+    window::LOG.crash(info);
     defmt::error!("{}", defmt::Display2Format(info));
-    semihosting::process::exit(101)
+    window::halt()
 }

@@ -1,6 +1,7 @@
 //! An agent with no OS. Interrupts make its progress, and its main loop sleeps between orders.
 
 use core::convert::Infallible;
+use core::hint::black_box;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -88,6 +89,8 @@ impl Agent {
             Order::Flood => self.flood(cx)?,
             Order::ServeByDoorbell => self.serve_only(Triggers::ARRIVAL),
             Order::ServeByTimer => self.serve_only(Triggers::TIMER),
+            Order::Panic => return cx.send(HOST, COUNT, &[1, 2, 3][black_box(7)]),
+            Order::Fault => board::undefined_instruction(),
             Order::Traffic => {
                 let error = steps::traffic(cx, table, |_| {})?;
                 defmt::warn!("the traffic ended with {}", error);

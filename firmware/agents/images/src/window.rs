@@ -2,11 +2,11 @@
 
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use spin::Once;
 use standpipe_core::firehose::{Budget, Pinner};
-use standpipe_core::port::{AGENT, Bell, Window, WindowHooks, WindowSetup};
+use standpipe_core::port::{AGENT, Bell, Log, Window, WindowHooks, WindowSetup};
 use standpipe_core::{Client, Error, Limits, Result};
 use standpipe_exercise::layout::WINDOW;
 use standpipe_exercise::messages::HANDLERS;
@@ -16,7 +16,8 @@ use crate::board;
 
 const STORAGE_BYTES: usize = 128 << 10;
 
-static OPEN: Once<&Window<'static>> = Once::new();
+pub static LOG: Log<'static> = Log::new(16 << 10, 256);
+static IS_OPEN: AtomicBool = AtomicBool::new(false);
 
 struct Hooks;
 
@@ -48,9 +49,13 @@ pub const fn setup(contexts: usize) -> WindowSetup {
     WindowSetup::new(AGENT, limits)
 }
 
-/// For the panic handler: tells the host that this side is lost.
-pub fn fail() {
-    OPEN.get().inspect(|window| window.fail());
+/// After a crash: waits for a reset, or ends the emulator if no host can have been told.
+pub fn halt() -> ! {
+    // Relaxed: there is one core.
+    while IS_OPEN.load(Relaxed) {
+        board::sleep_if(|| true);
+    }
+    semihosting::process::exit(101)
 }
 
 /// It can be called once.
@@ -69,7 +74,8 @@ pub fn meet(
     let memory = NonNull::slice_from_raw_parts(start, WINDOW.len());
     // SAFETY: it is the board's memory, which the linker leaves alone, and is opened once.
     let window = unsafe { Window::open(setup, memory, &Hooks, tables) }?;
-    OPEN.call_once(|| window);
+    window.attach(&LOG)?;
+    IS_OPEN.store(true, Relaxed);
     let mut client = loop {
         match window.client() {
             Err(Error::WouldBlock) => board::sleep_if(|| true),

@@ -4,6 +4,7 @@
 #![no_std]
 #![no_main]
 
+use defmt_semihosting as _;
 use embassy_executor::Spawner;
 use embassy_sync::blocking_mutex::raw::CriticalSectionRawMutex;
 use embassy_sync::channel::Channel;

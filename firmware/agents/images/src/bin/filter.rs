@@ -5,6 +5,7 @@
 use core::convert::Infallible;
 use core::mem::MaybeUninit;
 
+use defmt_semihosting as _;
 use standpipe_agents::aperture::{Aperture, CopyEngine, LIMITS};
 use standpipe_agents::board::{self, Handler, Interrupt};
 use standpipe_agents::{tiles, window};

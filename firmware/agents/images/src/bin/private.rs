@@ -2,10 +2,11 @@
 #![no_std]
 #![no_main]
 
-use standpipe_agents::{board, main_loop};
+use standpipe_agents::{board, main_loop, window};
 
 #[board::entry]
 fn main() -> ! {
+    standpipe_defmt::init(&window::LOG);
     let Err(error) = main_loop::run(false);
     panic!("{error}")
 }

@@ -11,7 +11,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use spin::Once;
 
-pub use self::chip::{SHARED_MEMORY, entry, is_in_interrupt, raise_alert, ring, start};
+pub use self::chip::{
+    SHARED_MEMORY, entry, is_in_interrupt, mask_interrupts, raise_alert, ring, start,
+    undefined_instruction,
+};
 
 const TICKS_PER_SECOND: u32 = 1000;
 

@@ -1,6 +1,7 @@
 //! The MPS2 AN385, a Cortex-M3. The doorbell is UART 0.
 
-pub use cortex_m::asm::wfi;
+pub use cortex_m::asm::{udf as undefined_instruction, wfi};
+pub use cortex_m::interrupt::disable as mask_interrupts;
 use cortex_m::peripheral::SCB;
 use cortex_m::peripheral::scb::VectActive;
 use cortex_m::peripheral::syst::SystClkSource;
@@ -9,6 +10,7 @@ use cortex_m_rt::{ExceptionFrame, exception};
 
 use super::register::registers;
 use super::{Interrupt, TICKS_PER_SECOND, dispatch};
+use crate::window;
 
 pub const SHARED_MEMORY: usize = 0x2100_0000;
 const HERTZ: u32 = 25_000_000;
@@ -20,6 +22,7 @@ registers! {
     UART_CLEAR: u32 = 0x4000_400C;
     UART_DIVIDER: u32 = 0x4000_4010;
     NVIC_ENABLE: u32 = 0xE000_E100;
+    FAULT_STATUS: u32 = 0xE000_ED28;
 }
 
 const TRANSMIT: u32 = 1;
@@ -77,5 +80,7 @@ unsafe fn DefaultHandler(irq: i16) {
 
 #[exception]
 unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
-    panic!("a hard fault at {:#x}", frame.pc())
+    let registers = [("cfsr", FAULT_STATUS.read()), ("pc", frame.pc()), ("lr", frame.lr())];
+    window::LOG.fault("HardFault", registers.map(|(name, value)| (name, value as usize)));
+    window::halt()
 }

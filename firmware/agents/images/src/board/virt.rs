@@ -11,6 +11,7 @@ pub use riscv_rt::entry;
 
 use super::register::registers;
 use super::{Interrupt, TICKS_PER_SECOND, dispatch};
+use crate::window;
 
 pub const SHARED_MEMORY: usize = 0x8000_0000;
 const HERTZ: u32 = 10_000_000;
@@ -60,6 +61,15 @@ pub fn raise_alert() {
     SOFTWARE_INTERRUPT.write(1);
 }
 
+pub fn mask_interrupts() {
+    riscv::interrupt::disable();
+}
+
+pub fn undefined_instruction() -> ! {
+    // SAFETY: it traps, and the handler does not return.
+    unsafe { core::arch::asm!("unimp", options(noreturn)) }
+}
+
 pub fn is_in_interrupt() -> bool {
     IS_IN_INTERRUPT.load(Relaxed)
 }
@@ -102,5 +112,6 @@ fn doorbell() {
 
 #[unsafe(export_name = "ExceptionHandler")]
 extern "C" fn exception(_: &riscv_rt::TrapFrame) -> ! {
-    panic!("exception {} at {:#x}", mcause::read().code(), mepc::read())
+    window::LOG.fault("exception", [("mcause", mcause::read().bits()), ("mepc", mepc::read())]);
+    window::halt()
 }
