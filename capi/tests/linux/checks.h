@@ -35,6 +35,7 @@ void check_pins(void);
 void check_window(const char *path);
 void check_io_addresses(const char *path);
 void check_agent(const char *path);
+void check_observing(const char *path);
 void check_sizes(void);
 
 #endif

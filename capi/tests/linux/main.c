@@ -1,4 +1,4 @@
-// Checks the C API on any number of ranks, or with `window PATH` or `agent PATH` across a window in a new file.
+// Checks the C API on any number of ranks, or with `window`, `agent` or `observing` and a path, in that new file.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -96,6 +96,8 @@ int main(int count, char **arguments) {
         check_window(arguments[2]);
     } else if (count == 3 && strcmp(arguments[1], "agent") == 0) {
         check_agent(arguments[2]);
+    } else if (count == 3 && strcmp(arguments[1], "observing") == 0) {
+        check_observing(arguments[2]);
     } else {
         start();
         check_errors();

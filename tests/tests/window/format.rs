@@ -69,9 +69,11 @@ fn format_2_has_these_bytes() {
 fn check_bytes(format: u32, samples: &[(usize, &[u8])]) {
     // Contexts, slots, ring bytes, medium, segment, whether that is mapped, exposures.
     let limits = b"\x01\0\0\0\x04\0\0\0\0\0\0\0\0\x01\0\0\0\x20\0\0\0\0\0\0\x04\0\0\0";
-    let common: [(usize, &[u8]); 7] = [
+    let common: [(usize, &[u8]); 8] = [
         (64, limits),
-        (192, limits),
+        (192, &limits[..24]),
+        // In format 2, an agent has its last fault in place of its exposures.
+        (216, if format == 1 { &limits[24..] } else { &[0; 4] }),
         // Teams, scratch, heartbeat.
         (220, b"\x02\0\0\0\0\0\0\0\xE8\x03\0\0"),
         // The sleep flag, the receiver's epoch, the sender's.

@@ -1,6 +1,7 @@
 //! An `Agent` against a `Window` host, and the programs that their tests share.
 
 mod faults;
+mod log;
 mod messages;
 mod resets;
 mod transfers;
