@@ -1125,7 +1125,7 @@ sp_status sp_read_log(struct sp_client *client,
 
 #if defined(SP_LINUX)
 // Writes the agent's last crash, from this start or an earlier one, as `snprintf` would, and gives
-// its whole length. That is zero if there is none, or if the client is not from `sp_init_window`.
+// its whole length. That is zero if there is none, or if the client has joined no window.
 size_t sp_last_crash(struct sp_client *client, char *text, size_t len);
 #endif
 

@@ -34,7 +34,7 @@ pub struct sp_log_entry {
 fn observer(client: Option<&sp_client>) -> Outcome<&Observer> {
     match &given(client, "client")?.runtime {
         Runtime::WindowJob(job) => Ok(job.observer()),
-        _ => Err(Failure::Invalid("the client is not from sp_init_window")),
+        _ => Err(Failure::Invalid("the client has not joined a window from Linux")),
     }
 }
 
@@ -76,7 +76,7 @@ unsafe fn print(
 }
 
 /// Writes the agent's last crash, from this start or an earlier one, as `snprintf` would, and gives
-/// its whole length. That is zero if there is none, or if the client is not from `sp_init_window`.
+/// its whole length. That is zero if there is none, or if the client has joined no window.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_last_crash(
     client: Option<&sp_client>,
