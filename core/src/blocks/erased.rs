@@ -355,6 +355,43 @@ impl<R> Slot<R> {
     }
 }
 
+/// A value that is written at most once. Unlike `spin::Once` it never waits, and links no panic.
+pub struct SetOnce<T: Copy> {
+    state: portable_atomic::AtomicU32,
+    value: UnsafeCell<MaybeUninit<T>>,
+}
+
+// SAFETY: only the one claimant writes the cell, and readers wait for the state that follows.
+unsafe impl<T: Copy + Send + Sync> Sync for SetOnce<T> {}
+
+impl<T: Copy> SetOnce<T> {
+    const EMPTY: u32 = 0;
+    const CLAIMED: u32 = 1;
+    const FULL: u32 = 2;
+
+    pub const fn empty() -> Self {
+        let state = portable_atomic::AtomicU32::new(Self::EMPTY);
+        Self { state, value: UnsafeCell::new(MaybeUninit::uninit()) }
+    }
+
+    /// Stores the value, unless another caller was first.
+    pub fn set(&self, value: T) {
+        if self.state.compare_exchange(Self::EMPTY, Self::CLAIMED, RELAXED, RELAXED).is_ok() {
+            // SAFETY: the claim has one winner, and `get` lends the cell only after the store below.
+            unsafe { self.value.get().write(MaybeUninit::new(value)) };
+            // It releases the value to the acquire in `get`.
+            self.state.store(Self::FULL, RELEASE);
+        }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        let is_full = self.state.load(ACQUIRE) == Self::FULL;
+        // SAFETY: that load has acquired the one write of the cell, in `set`.
+        is_full.then(|| unsafe { (*self.value.get()).assume_init_ref() })
+    }
+}
+
 /// A function that combines two elements, as one that combines two runs of bytes.
 #[derive(Clone, Copy)]
 pub struct Combiner {

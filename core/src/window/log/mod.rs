@@ -12,6 +12,7 @@ use self::slots::{LogRing, Slot};
 use super::format::{AGENT, LINE_BYTES, OLDEST_FORMAT};
 use super::handshake::Handshake;
 use super::hooks::WindowHooks;
+use crate::blocks::erased::SetOnce;
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::error::{Error, Result};
 use crate::transport::ring::Line;
@@ -52,7 +53,7 @@ pub(super) const fn are_sizes_valid(ring_bytes: usize, record_bytes: usize) -> b
 pub struct Log<'s> {
     ring_bytes: usize,
     record_bytes: usize,
-    place: spin::Once<Place<'s>>,
+    place: SetOnce<Place<'s>>,
     // All three are relaxed: they only keep callers out of each other's way.
     /// The next slot's number.
     next: AtomicU32,
@@ -62,6 +63,7 @@ pub struct Log<'s> {
     recorded_epoch: AtomicU32,
 }
 
+#[derive(Clone, Copy)]
 struct Place<'s> {
     owner: &'s dyn Owner,
     ring: LogRing<'s>,
@@ -78,7 +80,7 @@ impl<'s> Log<'s> {
         Self {
             ring_bytes,
             record_bytes,
-            place: spin::Once::new(),
+            place: SetOnce::empty(),
             next: AtomicU32::new(0),
             crashing: AtomicU32::new(0),
             recorded_epoch: AtomicU32::new(0),
@@ -104,7 +106,7 @@ impl<'s> Log<'s> {
                 "a log's ring is a power of two, and both its sizes are multiples of 64, up to 16 MiB",
             ));
         }
-        if self.place.is_completed() {
+        if self.place.get().is_some() {
             return Err(Error::InvalidSetup("a log is attached once"));
         }
         let lines = handshake.layout.lines_at(offset, self.window_bytes())?;
@@ -126,7 +128,7 @@ impl<'s> Log<'s> {
         }
         // The numbers that entries have taken until now leave a gap, which readers count.
         self.next.fetch_add(ring.newest().map_or(0, |it| it.wrapping_add(1)), RELAXED);
-        self.place.call_once(|| Place { owner, ring, record });
+        self.place.set(Place { owner, ring, record });
         owner.publish_sizes(self.ring_bytes as u32, self.record_bytes as u32);
     }
 
