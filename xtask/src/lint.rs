@@ -26,6 +26,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
     #[cfg(target_os = "linux")]
     crate::firmware::rig::lint(sh, &DENY_WARNINGS)?;
+    cmd!(sh, "cargo fmt --check --manifest-path templates/rust/Cargo.toml").run()?;
     crate::capi::lint(sh, &DENY_WARNINGS)?;
     lint_firmware(sh)
 }

@@ -31,10 +31,14 @@ mod models;
 mod qemu;
 mod sanitize;
 mod scale;
+#[cfg(target_os = "linux")]
+mod script;
 mod shmem;
 mod size;
 mod slurm;
 mod soft_roce;
+#[cfg(target_os = "linux")]
+mod templates;
 mod ucx;
 mod unsafe_code;
 mod workspace;
@@ -74,6 +78,9 @@ enum Task {
     Agent(firmware::agent::Options),
     /// Run hosts on the kernel's own drivers for devices, in an emulated Linux machine.
     Accelerator(accelerator::Options),
+    /// Copy the templates out of the checkout, and run each on this PC and in QEMU.
+    #[cfg(target_os = "linux")]
+    Templates,
     /// Check the C header, run C programs on the shared library, and link one for a Cortex-R5.
     Capi(capi::Options),
     /// Install the C header, library and pkg-config file.
@@ -142,6 +149,8 @@ fn main() -> anyhow::Result<()> {
         #[cfg(target_os = "linux")]
         Task::Agent(options) => firmware::agent::run(sh, &options),
         Task::Accelerator(options) => accelerator::run(sh, &options),
+        #[cfg(target_os = "linux")]
+        Task::Templates => templates::run(sh),
         Task::Capi(options) => capi::run(sh, &options),
         Task::InstallC(options) => capi::install::run(sh, options),
         Task::Shmem => shmem::checks::run(sh),

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
 use crate::debian::{self, Tree};
-use crate::workspace;
+use crate::{script, workspace};
 
 /// The size of a guest's memory file, which the MPS2 boards fix.
 const MEMORY_BYTES: u64 = 16 << 20;
@@ -66,7 +66,11 @@ impl Emulator {
         // A fresh machine has no lists of packages, or stale ones.
         let tree = unpack().or_else(|_| debian::update(sh).map(|()| unpack())?);
         let tree = tree.with_context(|| format!("{program} is missing: install QEMU"))?;
-        Ok(Self { machine, tree: Some(tree) })
+        let emulator = Self { machine, tree: Some(tree) };
+        // The templates look here for a QEMU that is not installed.
+        let script = format!("exec {} \"$@\"", script::words(&emulator.command()));
+        script::write(sh, &workspace::target_dir().join("qemu/bin").join(program), &script)?;
+        Ok(emulator)
     }
 
     /// The emulator, without arguments.
