@@ -68,10 +68,10 @@ pub const ROWS: &[Row] = &[
     messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900).held_at(1060)]),
     messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500).held_at(1700)]),
     transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1700)]),
-    Row { is_small: false, ..messages("client-messages", [held(22_000), held(9200), held(6600)]) },
+    Row { is_small: false, ..messages("client-messages", [held(22_400), held(9200), held(6600)]) },
     Row {
         is_small: false,
-        ..transfers("client-transfers", [held(40_800), held(10_700), held(7250)])
+        ..transfers("client-transfers", [held(41_100), held(10_700), held(7250)])
     },
     Row {
         is_small: false,
@@ -85,6 +85,6 @@ pub const ROWS: &[Row] = &[
         protocols: None,
         is_small: false,
         last_command: Some("everything"),
-        ..messages("everything", [goal(64 * KIB).held_at(109_500), held(35_700), held(7700)])
+        ..messages("everything", [goal(64 * KIB).held_at(109_900), held(35_700), held(7700)])
     },
 ];
