@@ -1,7 +1,7 @@
 //! Checks in the core's assembly that a window has each architecture's full-system barrier.
 //!
 //! No emulator reorders accesses, so only the instructions can show it. The host and the C API
-//! reach a window through this same code.
+//! reach a window through this same code, and a host has a second form of it for ordinary memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -54,8 +54,18 @@ const ON_ALL: [Expected; 3] = [
 /// A put and a get on a mapped segment.
 const IN_PLACE: [Expected; 1] = [(&["7planner4copy"], 2)];
 
+/// The weakly ordered host on which the link for ordinary memory is checked.
+const HOST: &str = "aarch64-unknown-linux-gnu";
+/// Only that link has any barrier in these.
+const IN_ORDINARY_MEMORY: [Expected; 2] = [
+    // The payload, the rest of the slot, its mark, and the sleep flag.
+    (&["WindowLink", "12commit_parts"], 4),
+    // The peer's header, and a lane.
+    (&["WindowLink", "10needs_poll"], 2),
+];
+
 /// The callees that count: those of one frame or one copy, and not the rest of the link.
-const HELPERS: [&str; 3] = ["6window5hooks", "6window5lanes", "6Fences"];
+const HELPERS: [&str; 4] = ["10with_lanes", "6window5hooks", "6window5lanes", "6Fences"];
 
 pub fn check(sh: &Shell) -> Result<()> {
     for Architecture { triple, features, barrier, has_narrow_release } in ARCHITECTURES {
@@ -72,6 +82,15 @@ pub fn check(sh: &Shell) -> Result<()> {
         }
         println!("{triple}: windows use `{barrier}`");
     }
+    let assembly = assemble(sh, HOST, "")?;
+    let functions = functions_of(&assembly);
+    for (parts, least) in IN_ORDINARY_MEMORY {
+        let symbols = functions.keys().filter(|it| parts.iter().all(|part| it.contains(part)));
+        let counts = symbols.map(|it| count(&functions, it, "dsb sy", &mut BTreeSet::new()));
+        let found = counts.max().unwrap_or(0);
+        ensure!(found >= least, "on {HOST}, {parts:?} has {found} of {least} `dsb sy`");
+    }
+    println!("{HOST}: so do windows in ordinary memory");
     Ok(())
 }
 

@@ -61,7 +61,7 @@ impl Engine<'_> {
             || self.wire.rings.has_frames()
             || self.has_pending_work
             || self.bell.is_rung()
-            || self.wire.link.is_some()
+            || self.wire.link_needs_poll()
     }
 
     /// Whether this is one of the few polls that also do periodic work.

@@ -204,7 +204,7 @@ impl Source for LinkLanes<'_> {
 
     #[inline(always)]
     fn conclude(&mut self, engine: &mut Engine<'_>, outcome: Outcome) -> bool {
-        let Some((link, envelope)) = engine.wire.link().zip(self.shown.take()) else {
+        let Some((link, envelope)) = engine.wire.link().zip(self.shown) else {
             return false;
         };
         if !matches!(outcome, Outcome::Again | Outcome::NeedsReplyRoom) {

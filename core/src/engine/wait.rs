@@ -7,8 +7,8 @@ use core::time::Duration;
 use super::Engine;
 use super::setup::Wait;
 use super::shared::Shared;
-use crate::blocks::prefetch;
 use crate::blocks::sync::polls_or_under_loom;
+use crate::blocks::{FAST_PATHS, prefetch};
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::fmt::{LOGS, alert};
@@ -31,6 +31,7 @@ const PAUSES_FOR_DISTANCE: u32 = 32;
 const SPINS: u32 = 1 << 14;
 /// A link's poll can be a system call.
 const SPINS_WITH_LINK: u32 = 1 << 10;
+const SPINS_WITH_CHEAP_LINK: u32 = 1 << 12;
 const SPINS_WHEN_CROWDED: u32 = polls_or_under_loom(8, 1);
 /// Empty polls that give way before sleeping.
 const YIELDS: u32 = polls_or_under_loom(32, 0);
@@ -219,6 +220,7 @@ impl<'s> Engine<'s> {
     fn spins(&self) -> u32 {
         match self.wire.link {
             _ if self.shared.setup.crowded => SPINS_WHEN_CROWDED,
+            Some(_) if FAST_PATHS && self.wire.is_link_cheap => SPINS_WITH_CHEAP_LINK,
             Some(_) => SPINS_WITH_LINK,
             None => SPINS,
         }

@@ -133,6 +133,8 @@ pub struct Wire<'s> {
     pub(super) link: Option<&'s mut dyn Link>,
     /// Holds the longest frame, for those that the link copies out.
     pub(super) link_buffer: &'s mut [u8],
+    /// The link has spared a poll, so its idle polls make no system call.
+    pub(super) is_link_cheap: bool,
 }
 
 impl<'s> Wire<'s> {
@@ -152,7 +154,13 @@ impl<'s> Wire<'s> {
             entry.peer.presence.epoch = shared.presence_of(peer).epoch;
         }
         let sender = Sender { endpoint, shared, ledger };
-        Self { rings: Rings::new(entries), sender, link: None, link_buffer: &mut [] }
+        Self {
+            rings: Rings::new(entries),
+            sender,
+            link: None,
+            link_buffer: &mut [],
+            is_link_cheap: false,
+        }
     }
 
     /// `buffer` holds the longest frame.
@@ -163,6 +171,14 @@ impl<'s> Wire<'s> {
     #[inline]
     pub fn link(&mut self) -> Option<&mut (dyn Link + 's)> {
         self.link.as_deref_mut()
+    }
+
+    #[inline]
+    pub(super) fn link_needs_poll(&mut self) -> bool {
+        let Some(link) = &mut self.link else { return false };
+        let is_needed = link.needs_poll();
+        self.is_link_cheap |= !is_needed;
+        is_needed
     }
 
     /// The protocols that a peer serves, once it has shown them.
@@ -253,8 +269,12 @@ impl<'s> Wire<'s> {
         }
         let len = total_len(parts);
         let mut room = self.reserve(peer, place, len)?;
-        room.gather(parts);
-        room.commit(tag, len);
+        if FAST_PATHS {
+            room.commit_parts(tag, parts, len);
+        } else {
+            room.gather(parts);
+            room.commit(tag, len);
+        }
         Ok(())
     }
 
@@ -267,7 +287,8 @@ impl<'s> Wire<'s> {
     }
 
     /// Room on any route for a frame of up to `len` bytes, which is within the geometry's limit.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline)]
     pub fn reserve(&mut self, peer: usize, place: Place, len: usize) -> Result<Room<'_>> {
         self.route(peer);
         let (sender, lane) = (&self.sender, place.lane());
@@ -387,6 +408,24 @@ impl Room<'_> {
     #[inline]
     pub fn commit(self, tag: Tag, len: usize) {
         self.entry.count_sent(self.place, self.sender.ledger);
+        self.publish(tag, len);
+    }
+
+    /// As [`Room::gather`] and [`Room::commit`], but a link may spare the copy to its buffer.
+    #[inline(always)]
+    fn commit_parts(mut self, tag: Tag, parts: &[&[u8]], len: usize) {
+        self.entry.count_sent(self.place, self.sender.ledger);
+        if let Carrier::Link(link, envelope) = &mut self.carrier
+            && link.commit_parts(Envelope { tag: tag.0, ..*envelope }, parts)
+        {
+            return;
+        }
+        self.gather(parts);
+        self.publish(tag, len);
+    }
+
+    #[inline(always)]
+    fn publish(self, tag: Tag, len: usize) {
         match self.carrier {
             Carrier::Ring(vacancy, flags) => {
                 vacancy.publish(tag.0, len);

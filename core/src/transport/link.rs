@@ -47,6 +47,13 @@ pub trait Link: Send {
     /// Sends the front of the buffer.
     fn commit(&mut self, envelope: Envelope);
 
+    /// Sends the parts as one frame straight from where they are, in the place of `buffer` and
+    /// `commit`. If it returns `false` it has done nothing, and those two follow.
+    fn commit_parts(&mut self, envelope: Envelope, parts: &[&[u8]]) -> bool {
+        let _ = (envelope, parts);
+        false
+    }
+
     /// Whether it has moved data since it was last asked, such as a peer's puts, which bring no
     /// frame. A context does not give way or sleep while that goes on.
     fn has_been_busy(&mut self) -> bool {
@@ -65,6 +72,12 @@ pub trait Link: Send {
 
     /// Sends what [`Link::commit_in_bulk`] has left waiting, as no more follows.
     fn send_bulk(&mut self) {}
+
+    /// Whether a poll could find anything to do here. A link that can tell from a few loads spares an
+    /// idle context the rest of the poll, and so answers sooner. A poll follows each `true`.
+    fn needs_poll(&mut self) -> bool {
+        true
+    }
 
     /// Each poll begins with this.
     fn progress(&mut self) {}

@@ -106,26 +106,3 @@ pub enum SleepFlag {
     /// Frames and credit. It is the only value that a host writes in format 1.
     Everything = 6,
 }
-
-/// A frame's checksum so far. A step is one instruction on Arm, and any one changed word shows.
-#[derive(Clone, Copy)]
-pub struct Checksum(pub u32);
-
-impl Checksum {
-    /// Covers the frame's place in its lane, so that the frame of an earlier lap does not pass.
-    #[inline(always)]
-    pub fn new(position: u32, tag: u32, len: u32) -> Self {
-        Self(!position).add(tag).add(len)
-    }
-
-    #[inline(always)]
-    #[must_use]
-    pub fn add(self, word: u32) -> Self {
-        Self(self.0.rotate_left(7).wrapping_add(word))
-    }
-
-    #[must_use]
-    pub fn add_all(self, words: &[u32]) -> Self {
-        words.iter().fold(self, |sum, &word| sum.add(word))
-    }
-}

@@ -8,6 +8,7 @@
 //! and its memory. The host's engine sees a restart of the agent. The agent's engine keeps its own
 //! epoch, and is shown the new one as the host's, so that it drops the same state.
 
+use super::access::Access;
 use super::format::word::{BEAT, CHECK, EPOCH, FENCED, FORMAT, KNOWN, STATE};
 use super::format::{
     self, AGENT, Header, LIFE_BITS, MAGIC, MAX_EPOCH, OLDEST_FORMAT, Parameters, WINDOW_FORMAT,
@@ -333,9 +334,9 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
     }
 
     #[inline(always)]
-    fn peer_state(&self) -> u32 {
+    fn peer_state(&self, access: &(impl Access + ?Sized)) -> u32 {
         let line = &self.peer_header()[0];
-        invalidate_line(self.hooks, line);
+        invalidate_line(access, line);
         // Relaxed: the barrier above orders it, and a change is only a reason to look.
         line[STATE].load(RELAXED)
     }
@@ -343,14 +344,14 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
     /// Whether the peer is still alive in the epoch that this side knows, and listens to this side.
     #[inline(always)]
     pub fn is_in_session(&self) -> bool {
-        self.peer_state() == self.session.load(RELAXED)
+        self.peer_state(self.hooks) == self.session.load(RELAXED)
     }
 
     /// All that a poll does while nothing changes: one look at the peer's state word, and a beat if
     /// the peer watches for them. It gives the word if the headers need a closer look.
     #[inline(always)]
     pub fn poll(&self) -> Option<u32> {
-        let state = self.peer_state();
+        let state = self.peer_state(self.hooks);
         if state != self.session.load(RELAXED) || state == NO_SESSION {
             return Some(state);
         }
@@ -358,6 +359,21 @@ impl<'s, H: WindowHooks + ?Sized> Handshake<'s, H> {
             self.beat();
         }
         None
+    }
+
+    /// Whether [`Handshake::poll`] would do nothing, and neither side has a heartbeat.
+    #[inline(always)]
+    pub fn is_at_rest(&self, access: &(impl Access + ?Sized)) -> bool {
+        let state = self.peer_state(access);
+        state == self.session.load(RELAXED)
+            && state != NO_SESSION
+            && self.peer_parameter(parameter::HEARTBEAT) | self.own_heartbeat() == 0
+    }
+
+    /// Words of which one changes whenever a [`Handshake::presence`] does.
+    #[inline(always)]
+    pub fn version(&self) -> [u32; 3] {
+        [self.epoch(), self.life.load(RELAXED), self.peer.load(RELAXED)]
     }
 
     /// One of the peer's parameters, as of the last look at its whole header.

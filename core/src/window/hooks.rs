@@ -2,7 +2,7 @@
 
 use core::slice;
 
-use crate::blocks::io_barrier::io_barrier;
+use super::access::Access;
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::error::Error;
 use crate::transport::bell::Bell;
@@ -66,6 +66,13 @@ pub trait WindowHooks: Sync {
         let _ = lines;
     }
 
+    /// Whether the window is cached memory that is coherent with the other side, and takes accesses
+    /// of any size. A [`Window`](super::Window) may then move frames in wide copies and with lighter
+    /// barriers, and leave out any call of `clean`, `invalidate`, `write` and `read`.
+    fn is_ordinary_memory(&self) -> bool {
+        false
+    }
+
     /// Copies a frame into the window. The default stores one aligned word at a time, as device
     /// memory demands. An [`Agent`](super::Agent) always does that, and calls neither this nor `read`.
     fn write(&self, to: &[AtomicU32], from: &[u32]) {
@@ -79,26 +86,24 @@ pub trait WindowHooks: Sync {
     }
 }
 
-/// The other side sees these lines before any later store, and before the doorbell rings.
+/// The other side sees these lines before any later store.
 #[inline(always)]
-pub fn clean(hooks: &(impl WindowHooks + ?Sized), lines: &[Line]) {
-    hooks.clean(lines.as_flattened());
-    io_barrier();
+pub fn clean(hooks: &(impl Access + ?Sized), lines: &[Line]) {
+    hooks.write_back(lines);
 }
 
 /// Later loads of these lines are no older than any earlier load.
 #[inline(always)]
-pub fn invalidate(hooks: &(impl WindowHooks + ?Sized), lines: &[Line]) {
-    hooks.invalidate(lines.as_flattened());
-    io_barrier();
+pub fn invalidate(hooks: &(impl Access + ?Sized), lines: &[Line]) {
+    hooks.refresh(lines);
 }
 
 #[inline]
-pub fn clean_line(hooks: &(impl WindowHooks + ?Sized), line: &Line) {
+pub fn clean_line(hooks: &(impl Access + ?Sized), line: &Line) {
     clean(hooks, slice::from_ref(line));
 }
 
 #[inline]
-pub fn invalidate_line(hooks: &(impl WindowHooks + ?Sized), line: &Line) {
+pub fn invalidate_line(hooks: &(impl Access + ?Sized), line: &Line) {
     invalidate(hooks, slice::from_ref(line));
 }

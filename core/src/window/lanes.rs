@@ -10,11 +10,12 @@
 
 use core::cmp::Ordering;
 
+use super::access::Access;
+use super::checksum::Checksum;
+use super::format::SleepFlag;
 use super::format::control::{RECEIVER_EPOCH, SENDER_EPOCH, SLEEP_FLAG};
-use super::format::{Checksum, SleepFlag};
-use super::hooks::{WindowHooks, clean, clean_line, invalidate, invalidate_line};
+use super::hooks::{clean, clean_line, invalidate, invalidate_line};
 use super::memory::{Half, LaneEnd};
-use crate::blocks::io_barrier::io_barrier;
 use crate::blocks::sync::RELAXED;
 use crate::error::Error;
 use crate::transport::Lane;
@@ -53,7 +54,7 @@ impl From<Fault> for Error {
 
 /// Writes the control line of the half that an endpoint receives on. Zeroes acknowledge nothing.
 #[inline(never)]
-pub fn acknowledge(hooks: &(impl WindowHooks + ?Sized), control: &Line, own: u32, peer: u32) {
+pub fn acknowledge(hooks: &(impl Access + ?Sized), control: &Line, own: u32, peer: u32) {
     // Relaxed: the cleared words have been cleaned, with a barrier.
     control[SLEEP_FLAG].store(SleepFlag::Everything as u32, RELAXED);
     control[RECEIVER_EPOCH].store(own, RELAXED);
@@ -64,7 +65,7 @@ pub fn acknowledge(hooks: &(impl WindowHooks + ?Sized), control: &Line, own: u32
 /// Whether the receiver of a half has started its lanes for these epochs.
 #[inline(always)]
 pub fn is_acknowledged(
-    hooks: &(impl WindowHooks + ?Sized),
+    hooks: &(impl Access + ?Sized),
     control: &Line,
     sender: u32,
     receiver: u32,
@@ -143,7 +144,7 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// Makes the lanes as new, and withdraws this endpoint's acknowledgement of any epochs.
     #[inline(always)]
-    pub fn reset(&mut self, hooks: &(impl WindowHooks + ?Sized)) {
+    pub fn reset(&mut self, hooks: &(impl Access + ?Sized)) {
         for lane in 0..2 {
             self.outgoing[lane].rewind();
             self.incoming[lane].rewind();
@@ -154,7 +155,7 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// Clears this endpoint's words of new lanes, and acknowledges the epochs. A ring follows.
     #[inline(always)]
-    pub fn start(&mut self, hooks: &(impl WindowHooks + ?Sized), own: u32, peer: u32) {
+    pub fn start(&mut self, hooks: &(impl Access + ?Sized), own: u32, peer: u32) {
         for lane in 0..2 {
             self.outgoing[lane].clear(|slot| clean_line(hooks, slot));
             self.incoming[lane].write_credit();
@@ -164,16 +165,17 @@ impl<'s, F: Format> Lanes<'s, F> {
     }
 
     /// Whether the peer has started its side of the lanes for these epochs.
-    pub fn is_started(&self, hooks: &(impl WindowHooks + ?Sized), own: u32, peer: u32) -> bool {
+    pub fn is_started(&self, hooks: &(impl Access + ?Sized), own: u32, peer: u32) -> bool {
         is_acknowledged(hooks, self.peer_control, own, peer)
     }
 
     #[inline]
-    fn set_flag(&mut self, hooks: &(impl WindowHooks + ?Sized), flag: SleepFlag) {
+    fn set_flag(&mut self, hooks: &(impl Access + ?Sized), flag: SleepFlag) {
         self.flag = flag;
         // Relaxed: the barrier that follows has its partner in `peer_flag`.
         self.own_control[SLEEP_FLAG].store(flag as u32, RELAXED);
         clean_line(hooks, self.own_control);
+        hooks.end_stores();
     }
 
     #[inline(always)]
@@ -183,7 +185,7 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// Stops the peer's rings, until [`Lanes::arm`].
     #[inline(always)]
-    pub fn disarm(&mut self, hooks: &(impl WindowHooks + ?Sized)) {
+    pub fn disarm(&mut self, hooks: &(impl Access + ?Sized)) {
         if self.format.is_2() && self.flag != SleepFlag::Awake {
             self.set_flag(hooks, SleepFlag::Awake);
         }
@@ -192,7 +194,7 @@ impl<'s, F: Format> Lanes<'s, F> {
     /// Has the peer ring again, and returns whether it already did. If not, the endpoint looks at
     /// all that it waits for once more before it sleeps.
     #[inline(always)]
-    pub fn arm(&mut self, hooks: &(impl WindowHooks + ?Sized)) -> bool {
+    pub fn arm(&mut self, hooks: &(impl Access + ?Sized)) -> bool {
         let was_armed = self.flag != SleepFlag::Awake;
         if !was_armed {
             self.set_flag(
@@ -204,7 +206,7 @@ impl<'s, F: Format> Lanes<'s, F> {
     }
 
     #[inline(always)]
-    pub fn peer_flag(&self, hooks: &(impl WindowHooks + ?Sized)) -> u32 {
+    pub fn peer_flag(&self, hooks: &(impl Access + ?Sized)) -> u32 {
         invalidate_line(hooks, self.peer_control);
         // Relaxed: the barrier before it has its partner in `set_flag`.
         self.peer_control[SLEEP_FLAG].load(RELAXED)
@@ -212,7 +214,8 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// After this side has written a frame or a batch of credit: whether the peer has to be rung.
     #[inline(always)]
-    pub fn must_ring(&self, hooks: &(impl WindowHooks + ?Sized), written: Written) -> bool {
+    pub fn must_ring(&self, hooks: &(impl Access + ?Sized), written: Written) -> bool {
+        hooks.end_stores();
         if !self.format.is_2() {
             return true;
         }
@@ -226,7 +229,7 @@ impl<'s, F: Format> Lanes<'s, F> {
     #[inline(always)]
     fn has_room_up_to(
         &mut self,
-        hooks: &(impl WindowHooks + ?Sized),
+        hooks: &(impl Access + ?Sized),
         lane: Lane,
         area_end: u32,
     ) -> Result<bool, Fault> {
@@ -242,7 +245,7 @@ impl<'s, F: Format> Lanes<'s, F> {
             invalidate_line(hooks, producer.credit());
             producer.read_credit();
             // The peer's reads of the freed slots end before this side overwrites them.
-            io_barrier();
+            hooks.end_loads();
             if !producer.has_sound_credit() {
                 return Err(Fault::Corrupt);
             }
@@ -252,10 +255,11 @@ impl<'s, F: Format> Lanes<'s, F> {
     }
 
     /// Whether a frame of `len` bytes fits now.
-    #[inline(never)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn has_room(
         &mut self,
-        hooks: &(impl WindowHooks + ?Sized),
+        hooks: &(impl Access + ?Sized),
         lane: Lane,
         len: usize,
     ) -> Result<bool, Fault> {
@@ -268,7 +272,7 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// Whether a reply of any length fits now.
     #[inline(always)]
-    pub fn has_reply_room(&mut self, hooks: &(impl WindowHooks + ?Sized)) -> Result<bool, Fault> {
+    pub fn has_reply_room(&mut self, hooks: &(impl Access + ?Sized)) -> Result<bool, Fault> {
         let area_end = self.outgoing[Lane::Reply as usize].end_of_any_frame();
         self.has_room_up_to(hooks, Lane::Reply, area_end)
     }
@@ -278,7 +282,7 @@ impl<'s, F: Format> Lanes<'s, F> {
     #[inline(always)]
     pub fn send(
         &mut self,
-        hooks: &(impl WindowHooks + ?Sized),
+        hooks: &(impl Access + ?Sized),
         lane: Lane,
         tag: u32,
         len: usize,
@@ -297,11 +301,7 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// Whether a lane's next frame is there.
     #[inline(always)]
-    pub fn has_frame(
-        &self,
-        hooks: &(impl WindowHooks + ?Sized),
-        lane: Lane,
-    ) -> Result<bool, Fault> {
+    pub fn has_frame(&self, hooks: &(impl Access + ?Sized), lane: Lane) -> Result<bool, Fault> {
         let consumer = &*self.incoming[lane as usize];
         invalidate_line(hooks, consumer.slot());
         consumer.is_ready_or_corrupt().map_err(|_| Fault::Corrupt)
@@ -312,7 +312,7 @@ impl<'s, F: Format> Lanes<'s, F> {
     #[inline(always)]
     pub fn read(
         &self,
-        hooks: &(impl WindowHooks + ?Sized),
+        hooks: &(impl Access + ?Sized),
         lane: Lane,
         copy: impl FnOnce(&[Word], Checksum) -> Checksum,
     ) -> Result<Received, Fault> {
@@ -344,15 +344,10 @@ impl<'s, F: Format> Lanes<'s, F> {
 
     /// Frees a frame's room, and returns whether a batch of credit went back to the peer.
     #[inline(always)]
-    pub fn release(
-        &mut self,
-        hooks: &(impl WindowHooks + ?Sized),
-        lane: Lane,
-        frame: Received,
-    ) -> bool {
+    pub fn release(&mut self, hooks: &(impl Access + ?Sized), lane: Lane, frame: Received) -> bool {
         let consumer = &mut *self.incoming[lane as usize];
         // This side's reads of the frame end before the peer can hear that its room is free.
-        io_barrier();
+        hooks.end_loads();
         let has_credited = consumer.release_to(frame.area_end);
         if has_credited {
             clean_line(hooks, consumer.credit());

@@ -1,9 +1,13 @@
 //! A context's [`Link`] through a window. Frames are copied whole before they are looked at.
 
+use core::marker::PhantomData;
 use core::mem;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
+use super::access::{Access, Ordinary};
+use super::checksum::Checksum;
+use super::copy;
 use super::echo::{ECHO, Echo};
 use super::format::{AGENT, HOST, SleepFlag};
 use super::heartbeat::{self, Watchdog};
@@ -13,6 +17,7 @@ use super::memory::Half;
 use super::peer::Profile;
 use super::side::{FaultRecord, Side};
 use super::sleep::SharedContexts;
+use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::Tag;
@@ -24,7 +29,7 @@ use crate::transport::bell::{Bell, Reasons};
 use crate::transport::link::{Envelope, Link};
 use crate::transport::platform::Loan;
 use crate::transport::presence::{Life, Presence};
-use crate::transport::ring::Geometry;
+use crate::transport::ring::{Geometry, Word};
 
 /// What the links of one side share.
 pub struct Links<'s> {
@@ -95,6 +100,26 @@ impl WindowHooks for Local {
     fn ring(&self) {}
 }
 
+/// The kind of memory that a link is compiled for.
+pub trait Memory<'s>: Access + Sync + 's {
+    /// How the lanes to a peer are reached.
+    fn towards(side: &Side<'s>, peer: usize) -> &'s Self;
+}
+
+impl<'s> Memory<'s> for dyn WindowHooks + 's {
+    #[inline(always)]
+    fn towards(side: &Side<'s>, peer: usize) -> &'s Self {
+        if side.is_remote(peer) { side.hooks() } else { &Local }
+    }
+}
+
+impl<'s> Memory<'s> for Ordinary {
+    #[inline(always)]
+    fn towards(_: &Side<'s>, _: usize) -> &'s Self {
+        &Self
+    }
+}
+
 #[derive(Default)]
 struct Pair<'s> {
     /// The peer's epoch that this pair is for, as the engine knows it.
@@ -110,7 +135,18 @@ struct Pair<'s> {
     echo: Echo,
 }
 
-pub struct WindowLink<'s> {
+/// What the short cuts for ordinary memory remember.
+#[derive(Default)]
+struct Recent {
+    /// The handshake's, as of the last look at the presences.
+    version: [u32; 3],
+    /// `needs_poll` has found the headers at rest, for the poll that follows it.
+    has_looked: bool,
+    /// The turn of the lane in which `needs_poll` has found a frame.
+    busy_lane: Option<usize>,
+}
+
+pub struct WindowLink<'s, M: ?Sized = dyn WindowHooks + 's> {
     links: &'s Links<'s>,
     endpoint: usize,
     pairs: &'s mut [Pair<'s>],
@@ -122,9 +158,11 @@ pub struct WindowLink<'s> {
     watchdog: Watchdog,
     /// Of both sides, as of the last poll.
     presences: [Presence; 2],
+    recent: [Recent; FAST_PATHS as usize],
+    memory: PhantomData<&'s M>,
 }
 
-impl<'s> WindowLink<'s> {
+impl<'s, M: Memory<'s> + ?Sized> WindowLink<'s, M> {
     pub const fn room_for(setup: &Setup, geometry: Geometry) -> usize {
         room_for::<Self>(1)
             + room_for::<Pair<'_>>(setup.endpoints())
@@ -149,13 +187,15 @@ impl<'s> WindowLink<'s> {
             shown: None,
             watchdog: Watchdog::new(handshake.hooks),
             presences: Default::default(),
+            recent: core::array::from_fn(|_| Recent::default()),
+            memory: PhantomData,
         })?;
         (0..setup.endpoints()).for_each(|peer| link.restart(peer, handshake.presence(peer).epoch));
         Some((link, carver.table(words)?))
     }
 
-    fn hooks(&self, peer: usize) -> &'s dyn WindowHooks {
-        if self.links.side.is_remote(peer) { self.links.side.hooks() } else { &Local }
+    fn hooks(&self, peer: usize) -> &'s M {
+        M::towards(&self.links.side, peer)
     }
 
     /// This side's epoch and the peer's, as the engine knows them.
@@ -188,21 +228,27 @@ impl<'s> WindowLink<'s> {
     }
 
     /// The lanes to a peer, once both sides have started them.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn lanes(&mut self, peer: usize) -> Option<&mut Lanes<'s>> {
-        let pair = self.pairs.get(peer).filter(|pair| !pair.is_over)?;
-        if !pair.is_open {
-            if pair.lanes.is_none() {
-                self.start(peer)?;
-            }
-            let (hooks, pair) = (self.hooks(peer), &mut self.pairs[peer]);
-            let [ours, theirs] = pair.header_epochs;
-            pair.is_open = pair.lanes.as_ref()?.is_started(hooks, ours, theirs);
+        if !self.pairs.get(peer)?.is_open {
+            self.try_to_open(peer)?;
         }
-        let pair = &mut self.pairs[peer];
-        pair.lanes.as_mut().filter(|_| pair.is_open)
+        self.pairs.get_mut(peer)?.lanes.as_mut()
+    }
+
+    #[cfg_attr(not(target_os = "none"), cold)]
+    fn try_to_open(&mut self, peer: usize) -> Option<()> {
+        if self.pairs.get(peer).filter(|pair| !pair.is_over)?.lanes.is_none() {
+            self.start(peer)?;
+        }
+        let (hooks, pair) = (self.hooks(peer), &mut self.pairs[peer]);
+        let [ours, theirs] = pair.header_epochs;
+        pair.is_open = pair.lanes.as_ref()?.is_started(hooks, ours, theirs);
+        pair.is_open.then_some(())
     }
 
     /// Ends a pair whose lanes make no sense. A peer that has reset is no fault.
+    #[cold]
     fn give_up(&mut self, peer: usize, fault: Fault) {
         let (side, pair) = (&self.links.side, &mut self.pairs[peer]);
         (pair.lanes, pair.is_over) = (None, true);
@@ -215,20 +261,126 @@ impl<'s> WindowLink<'s> {
     }
 
     /// Runs a step on a peer's lanes if they are open, and gives the peer up if the step fails.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn with_lanes<T>(
         &mut self,
         peer: usize,
-        step: impl FnOnce(&mut Lanes<'s>, &'s dyn WindowHooks) -> Result<T, Fault>,
+        step: impl FnOnce(&mut Lanes<'s>, &'s M) -> Result<T, Fault>,
     ) -> Option<T> {
         let hooks = self.hooks(peer);
         step(self.lanes(peer)?, hooks).inspect_err(|&fault| self.give_up(peer, fault)).ok()
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn has_frame(&mut self, peer: usize, lane: Lane) -> bool {
         self.with_lanes(peer, |lanes, hooks| lanes.has_frame(hooks, lane)) == Some(true)
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn follow_headers(&mut self) {
+        let Links { side, fault, .. } = self.links;
+        let watched = side.peer();
+        let ((), is_silent) = self.watchdog.watch(side.handshake, || side.follow());
+        if let Some(recent) = self.recent.first_mut() {
+            // Before the presences, so that a change in between is looked at again.
+            recent.version = side.handshake.version();
+        }
+        // Whoever saw a change first may be stopped before it has rung this context.
+        let presences = [HOST, AGENT].map(|rank| side.handshake.presence(rank));
+        if mem::replace(&mut self.presences, presences) != presences {
+            self.watchdog = Watchdog::new(side.hooks());
+            side.ring(self.endpoint / 2, Reasons::PRESENCE);
+        } else if is_silent && watched.life == Life::Alive {
+            side.give_up(watched.epoch, Fault::Silent, fault);
+        }
+    }
+
+    /// For ordinary memory: whether `follow_headers` would do nothing.
+    #[inline(always)]
+    fn are_headers_at_rest(&self) -> bool {
+        let handshake = self.links.side.handshake;
+        handshake.is_at_rest(&Ordinary)
+            && self.recent.first().is_some_and(|it| {
+                let ([a, b, c], [d, e, f]) = (it.version, handshake.version());
+                (a ^ d) | (b ^ e) | (c ^ f) == 0
+            })
+    }
+
+    /// For ordinary memory: the next turn of a lane that is not plainly empty. No look waits for
+    /// another, as they do when each lane takes its turn.
+    #[inline(always)]
+    fn next_busy_lane(&self) -> Option<usize> {
+        let mut first = None;
+        for (peer, pair) in self.pairs.iter().enumerate() {
+            for lane in [Lane::Request, Lane::Reply] {
+                let is_empty = match &pair.lanes {
+                    Some(lanes) if pair.is_open => lanes.has_frame(&Ordinary, lane) == Ok(false),
+                    _ => pair.is_over,
+                };
+                let turn = 2 * peer + lane as usize;
+                if !is_empty && turn > self.turn {
+                    return Some(turn);
+                } else if !is_empty {
+                    first.get_or_insert(turn);
+                }
+            }
+        }
+        first
+    }
+
+    /// Copies out and checks the oldest frame of the next lane that has one.
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn take_turns(&mut self, into: &mut [u8]) -> Option<(Envelope, Option<Loan>)> {
+        let into = into.get_mut(..self.links.side.handshake.layout.geometry().max_frame())?;
+        for _ in 0..2 * self.pairs.len() {
+            let next = self.turn.wrapping_add(1);
+            self.turn = if next < 2 * self.pairs.len() { next } else { 0 };
+            let peer = self.turn / 2;
+            let lane = if self.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply };
+            if !self.has_frame(peer, lane) {
+                continue;
+            }
+            let shown = self.with_lanes(peer, |lanes, hooks| {
+                lanes.read(hooks, lane, |words, checksum| hooks.load(words, into, checksum))
+            });
+            self.shown = shown;
+            let Some(Received { tag, len, .. }) = shown else { continue };
+            let [ours, theirs] = self.epochs(peer);
+            let envelope = Envelope { peer, lane, epochs: [theirs, ours], tag, len };
+            let (pair, limits) = (&mut self.pairs[peer], &self.links.side.setup.setup.limits);
+            if Tag(tag).protocol() != messages::PROTOCOL {
+                // In format 1, a side that has more than messages has every protocol.
+                pair.protocols.get_or_insert(Protocols::all());
+            }
+            if lane == Lane::Reply && pair.echo.take_answer(tag, limits.ring_slots) {
+                self.release(envelope);
+                continue;
+            }
+            return Some((envelope, None));
+        }
+        None
+    }
+
+    /// Sends a frame, whose words `fill` stores and adds to the checksum. It gets the link's buffer.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        Envelope { peer, lane, epochs, tag, len }: Envelope,
+        fill: impl FnOnce(&M, &[u64], &[Word], Checksum) -> Checksum,
+    ) {
+        let hooks = self.hooks(peer);
+        // A frame for an epoch that has ended is dropped.
+        let pair = self.pairs.get_mut(peer).filter(|pair| pair.is_open && pair.epoch == epochs[1]);
+        let Some(Pair { lanes: Some(lanes), echo, .. }) = pair else { return };
+        lanes.send(hooks, lane, tag, len, |words, sum| fill(hooks, self.outgoing, words, sum));
+        if lane == Lane::Request {
+            echo.note_request_sent();
+        }
+        self.notify(peer, Written::Frame);
+    }
+
     /// Follows a frame or a batch of credit.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn notify(&mut self, peer: usize, written: Written) {
         if self.with_lanes(peer, |lanes, hooks| Ok(lanes.must_ring(hooks, written))) == Some(true) {
             self.links.side.call(peer);
@@ -236,7 +388,7 @@ impl<'s> WindowLink<'s> {
     }
 }
 
-impl Link for WindowLink<'_> {
+impl<'s, M: Memory<'s> + ?Sized> Link for WindowLink<'s, M> {
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
         // If the peer has restarted, the next poll says so. Until then a frame would be lost.
         let epoch = self.links.side.handshake.presence(peer).epoch;
@@ -248,33 +400,37 @@ impl Link for WindowLink<'_> {
         cast_slice_mut(self.outgoing)
     }
 
-    fn commit(&mut self, Envelope { peer, lane, epochs, tag, len }: Envelope) {
-        let hooks = self.hooks(peer);
-        // A frame for an epoch that has ended is dropped.
-        let pair = self.pairs.get_mut(peer).filter(|pair| pair.is_open && pair.epoch == epochs[1]);
-        let Some(Pair { lanes: Some(lanes), echo, .. }) = pair else { return };
-        let frame = &cast_slice(self.outgoing)[..len.div_ceil(4)];
-        lanes.send(hooks, lane, tag, len, |words, checksum| {
-            hooks.write(words, frame);
-            checksum.add_all(frame)
-        });
-        if lane == Lane::Request {
-            echo.note_request_sent();
+    fn commit(&mut self, envelope: Envelope) {
+        self.send(envelope, |hooks, buffer, words, checksum| hooks.store(words, buffer, checksum));
+    }
+
+    fn commit_parts(&mut self, envelope: Envelope, parts: &[&[u8]]) -> bool {
+        // The checksum takes the words of each part in pairs.
+        let is_taken = M::IS_ORDINARY && parts.iter().rev().skip(1).all(|it| it.len() % 8 == 0);
+        if is_taken {
+            self.send(envelope, |_, _, words, mut checksum| {
+                parts.iter().fold(words, |to, part| copy::store_wide(to, part, &mut checksum));
+                checksum
+            });
         }
-        self.notify(peer, Written::Frame);
+        is_taken
+    }
+
+    fn needs_poll(&mut self) -> bool {
+        if !(M::IS_ORDINARY && self.are_headers_at_rest()) {
+            return true;
+        }
+        let Some(turn) = self.next_busy_lane() else { return false };
+        if let Some(recent) = self.recent.first_mut() {
+            (recent.has_looked, recent.busy_lane) = (true, Some(turn));
+        }
+        true
     }
 
     fn progress(&mut self) {
-        let Links { side, fault, .. } = self.links;
-        let watched = side.peer();
-        let ((), is_silent) = self.watchdog.watch(side.handshake, || side.follow());
-        // Whoever saw a change first may be stopped before it has rung this context.
-        let presences = [HOST, AGENT].map(|rank| side.handshake.presence(rank));
-        if mem::replace(&mut self.presences, presences) != presences {
-            self.watchdog = Watchdog::new(side.hooks());
-            side.ring(self.endpoint / 2, Reasons::PRESENCE);
-        } else if is_silent && watched.life == Life::Alive {
-            side.give_up(watched.epoch, Fault::Silent, fault);
+        let has_looked = self.recent.first_mut().is_some_and(|it| mem::take(&mut it.has_looked));
+        if !(M::IS_ORDINARY && (has_looked || self.are_headers_at_rest())) {
+            self.follow_headers();
         }
     }
 
@@ -348,36 +504,12 @@ impl Link for WindowLink<'_> {
     }
 
     fn peek(&mut self, into: &mut [u8]) -> Option<(Envelope, Option<Loan>)> {
-        let longest = self.links.side.handshake.layout.geometry().max_frame();
-        let into: &mut [u32] = cast_slice_mut(into.get_mut(..longest)?);
-        for _ in 0..2 * self.pairs.len() {
-            self.turn = (self.turn + 1) % (2 * self.pairs.len());
-            let (peer, lane) = (self.turn / 2, [Lane::Request, Lane::Reply][self.turn % 2]);
-            if !self.has_frame(peer, lane) {
-                continue;
-            }
-            self.shown = self.with_lanes(peer, |lanes, hooks| {
-                lanes.read(hooks, lane, |words, checksum| {
-                    let into = &mut into[..words.len()];
-                    hooks.read(words, into);
-                    checksum.add_all(into)
-                })
-            });
-            let Some(Received { tag, len, .. }) = self.shown else { continue };
-            let [ours, theirs] = self.epochs(peer);
-            let envelope = Envelope { peer, lane, epochs: [theirs, ours], tag, len };
-            let (pair, limits) = (&mut self.pairs[peer], &self.links.side.setup.setup.limits);
-            if Tag(tag).protocol() != messages::PROTOCOL {
-                // In format 1, a side that has more than messages has every protocol.
-                pair.protocols.get_or_insert(Protocols::all());
-            }
-            if lane == Lane::Reply && pair.echo.take_answer(tag, limits.ring_slots) {
-                self.release(envelope);
-                continue;
-            }
-            return Some((envelope, None));
+        if M::IS_ORDINARY {
+            let found = self.recent.first_mut()?.busy_lane.take();
+            // The empty lanes before it have had their turns.
+            self.turn = found.or_else(|| self.next_busy_lane())?.wrapping_sub(1);
         }
-        None
+        self.take_turns(into)
     }
 
     fn release(&mut self, Envelope { peer, lane, .. }: Envelope) {

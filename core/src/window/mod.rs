@@ -5,13 +5,16 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | The format, and checked views of the memory | `format`, `memory`, `hooks` |
-//! | What every side does | `handshake`, `heartbeat`, `lanes` |
+//! | The format, and checked views of the memory | `format`, `checksum`, `memory`, `hooks`, `access` |
+//! | What every side does | `handshake`, `heartbeat`, `lanes`, `copy` |
 //! | [`Agent`], which needs nothing more | `agent` |
 //! | [`Window`], the platform of a full client | `setup`, `peer`, `side`, `link`, `echo`, `sleep`, `platform`, `direct` |
 //! | An agent's [`Log`], and reading a window from outside | `log`, `view` |
 
+mod access;
 mod agent;
+mod checksum;
+mod copy;
 mod direct;
 mod echo;
 mod format;

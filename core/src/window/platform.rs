@@ -4,12 +4,13 @@
 use core::mem::{self, MaybeUninit};
 use core::ptr::NonNull;
 
+use super::access::Ordinary;
 use super::direct::DirectWindow;
 use super::format::{AGENT, LINE_BYTES};
 use super::handshake::Seen;
 use super::hooks::WindowHooks;
 use super::lanes::{self, Lanes};
-use super::link::{Links, WindowLink};
+use super::link::{Links, Memory, WindowLink};
 use super::log::Log;
 use super::memory::WindowMemory;
 use super::peer::parameters_in;
@@ -17,6 +18,7 @@ use super::setup::WindowSetup;
 use super::side::{DynHandshake, Side};
 use super::sleep;
 use crate::api::client::Client;
+use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 use crate::error::{Error, Limit, Result};
@@ -73,7 +75,7 @@ impl<'s> Window<'s> {
             + room_for::<Self>(1)
             + Links::room_for(contexts, geometry)
             + room_for::<SegmentLine>(Self::segment_lines(setup))
-            + contexts * WindowLink::room_for(&setup.setup, geometry)
+            + contexts * <WindowLink<'_>>::room_for(&setup.setup, geometry)
     }
 
     const fn segment_lines(setup: &WindowSetup) -> usize {
@@ -138,7 +140,7 @@ impl<'s> Window<'s> {
             segment.fill(MaybeUninit::new(SegmentLine([0; LINE_BYTES])));
             let geometry = handshake.layout.geometry();
             let client_bytes = setup.suite.linked_bytes(&setup.setup, geometry);
-            let link_bytes = WindowLink::room_for(&setup.setup, geometry);
+            let link_bytes = <WindowLink<'_>>::room_for(&setup.setup, geometry);
             let window = Self {
                 links: Links::carve(Side { setup, handshake, bells }, &mut carver)?,
                 segment: NonNull::from(segment).cast(),
@@ -153,6 +155,17 @@ impl<'s> Window<'s> {
 
     fn side(&self) -> &Side<'s> {
         &self.links.side
+    }
+
+    /// A context's link, and its room for a frame that has arrived.
+    #[inline(always)]
+    fn carve_link<'a, M: Memory<'a> + ?Sized>(
+        &'a self,
+        context: usize,
+    ) -> Option<(NonNull<dyn Link + 'a>, NonNull<[u64]>)> {
+        let mut carver = Carver(&mut *self.link_storage.claim(context)?.0);
+        let (link, frame) = WindowLink::<M>::carve(&self.links, context, &mut carver)?;
+        Some((NonNull::from(link), frame.into()))
     }
 
     /// Makes this side's one client. It fails with `WouldBlock` until the other side has seen this
@@ -331,13 +344,15 @@ unsafe impl Platform for Window<'_> {
 // SAFETY: each link is cut from a share of the storage, which is claimed once.
 unsafe impl Network for Window<'_> {
     fn open(&self, context: usize) -> Option<Ports> {
-        let mut carver = Carver(&mut *self.link_storage.claim(context)?.0);
-        let (link, frame) = WindowLink::carve(&self.links, context, &mut carver)?;
-        let link: NonNull<dyn Link + '_> = NonNull::from(link);
+        let (link, frame) = if FAST_PATHS && self.side().hooks().is_ordinary_memory() {
+            self.carve_link::<Ordinary>(context)?
+        } else {
+            self.carve_link::<dyn WindowHooks>(context)?
+        };
         Some(Ports {
             // SAFETY: only the lifetime changes, and the link is used while the platform exists.
             link: unsafe { mem::transmute::<NonNull<dyn Link + '_>, NonNull<dyn Link>>(link) },
-            frame: frame.into(),
+            frame,
             card: None,
             card_storage: NonNull::from(&mut [] as &mut [MaybeUninit<u8>]),
         })

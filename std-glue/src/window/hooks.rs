@@ -1,5 +1,6 @@
 //! A window's hooks on Linux.
 
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -12,9 +13,8 @@ use standpipe_core::port::{Bell, WindowHooks};
 
 use super::Doorbell;
 use super::loss::Losses;
-
-/// The longest that a side without a doorbell sleeps between two looks.
-pub(super) const NAP: Duration = Duration::from_micros(200);
+use super::nap::{self, NAP};
+use super::ordinary::is_ordinary_memory;
 
 /// The [`WindowHooks`] of a Linux program. [`Window::into_agent_parts`](super::Window::into_agent_parts)
 /// makes them.
@@ -26,11 +26,24 @@ pub struct Hooks {
     losses: Option<Arc<Losses>>,
     start: Instant,
     exit: fn(u8) -> !,
+    is_ordinary_memory: bool,
 }
 
 impl Hooks {
     pub(super) fn new(doorbell: Box<dyn Doorbell>, exit: fn(u8) -> !) -> Self {
-        Self { doorbell, alarms: OnceLock::new(), losses: None, start: Instant::now(), exit }
+        Self {
+            doorbell,
+            alarms: OnceLock::new(),
+            losses: None,
+            start: Instant::now(),
+            exit,
+            is_ordinary_memory: false,
+        }
+    }
+
+    /// For a window that is a mapping of this file.
+    pub(super) fn on_file(self, file: &File) -> Self {
+        Self { is_ordinary_memory: is_ordinary_memory(file), ..self }
     }
 
     pub(super) fn reporting_to(self, losses: Arc<Losses>) -> Self {
@@ -93,6 +106,9 @@ impl WindowHooks for Hooks {
             return false;
         };
         let rings = self.rings();
+        if rings.is_none() && nap::is_put_off() {
+            return false;
+        }
         let limits = [nanoseconds.map(Duration::from_nanos), rings.is_none().then_some(NAP)];
         let most = limits.into_iter().flatten().min().and_then(|time| time.try_into().ok());
         let watched = [PollFd::new(&alarm, PollFlags::IN)].into_iter();
@@ -123,6 +139,10 @@ impl WindowHooks for Hooks {
     }
 
     fn give_way(&self) {
-        thread::yield_now();
+        nap::give_way();
+    }
+
+    fn is_ordinary_memory(&self) -> bool {
+        self.is_ordinary_memory
     }
 }

@@ -66,7 +66,9 @@ impl Config {
         doorbell.start().map_err(JobError::system("start the doorbell"))?;
         let observer = Observer::of_job(memory.clone());
         let losses = Arc::new(Losses::new(observer, rank, Some(&memory.title())));
-        let hooks = Arc::new(Hooks::new(doorbell, self.exit).reporting_to(losses.clone()));
+        let hooks = Arc::new(
+            Hooks::new(doorbell, self.exit).on_file(memory.file()).reporting_to(losses.clone()),
+        );
         let (side, deadline) =
             (Arc::new(Side { hooks, losses, memory, _lock: lock }), self.join_deadline());
         let mut setup = WindowSetup::new(rank, self.limits);

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use rustix::event::epoll;
 
-use super::hooks::{Hooks, NAP};
+use super::hooks::Hooks;
+use super::nap::NAP;
 
 pub struct WindowWakeups {
     hooks: Arc<Hooks>,

@@ -289,6 +289,36 @@ fn firmwares_agent_runs_against_a_file_and_a_flipped_bit_is_named() {
 }
 
 #[test]
+fn a_long_put_that_is_damaged_in_the_window_never_lands() {
+    let (file, both) = (dirty_file(), std::sync::Barrier::new(2));
+    let data = Vec::from_iter((0..1000_u32).map(|at| (at % 251) as u8 + 1));
+    let side = |rank| {
+        let config = small().medium(1024).timeout(Some(Duration::from_secs(20)));
+        let job = config.window(window(&file, rank)).unwrap();
+        let mut cx = job.context(()).unwrap();
+        let target = cx.alloc::<u8>(data.len()).unwrap().on(AGENT);
+        both.wait();
+        if rank == HOST {
+            return assert!(matches!(cx.put(target, &data), Err(Error::PeerLost { .. })));
+        }
+        // The agent does not poll, so the put waits in the window.
+        let place = loop {
+            match fs::read(&file).unwrap().windows(data.len()).position(|it| it == data) {
+                Some(at) => break at,
+                None => thread::sleep(Duration::from_millis(1)),
+            }
+        };
+        file.as_file().write_all_at(&[0], place as u64 + 500).unwrap();
+        assert_eq!(cx.wait_until(|()| false), Err(Error::PeerLost { rank: HOST }));
+        assert_eq!(job.last_fault(), Some(Error::WindowDamaged));
+        let mut landed = [1; 1000];
+        cx.get(target, &mut landed).unwrap();
+        assert_eq!(landed, [0; 1000]);
+    };
+    thread::scope(|threads| drop([HOST, AGENT].map(|rank| threads.spawn(move || side(rank)))));
+}
+
+#[test]
 fn a_host_cuts_a_segment_that_was_meant_for_larger_jobs() {
     let file = dirty_file();
     let open = |config: Config, rank| config.window(window(&file, rank)).unwrap();

@@ -56,8 +56,10 @@ fn format_2_has_these_bytes() {
     // Protocols, the side's own segment, a log ring, a crash record, the first epoch.
     let rest = b"\x3F\0\0\0\0\x20\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
     // As the format's page says: the tag, the length and the payload, from the position's complement.
-    let words = [0x0001_0005, 12, 0x1122_3344, 0, u32::from_le_bytes(*b"ping")];
-    let checksum = words.iter().fold(!0_u32, |sum, &word| sum.rotate_left(7).wrapping_add(word));
+    let pairs = [[0x0001_0005, 12], [0x1122_3344, 0], [u32::from_le_bytes(*b"ping"), 0]];
+    let checksum = pairs.iter().fold(!0_u32, |sum, [first, second]| {
+        sum.wrapping_mul(0x9E37_79B5).wrapping_add(*first).wrapping_add(second.rotate_left(16))
+    });
     let checksum = &checksum.to_le_bytes();
     check_bytes(
         2,

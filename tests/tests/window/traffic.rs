@@ -32,6 +32,15 @@ fn every_operation_works_both_ways_with_mapped_segments() {
 }
 
 #[test]
+fn every_operation_works_where_one_side_or_both_know_the_memory_to_be_ordinary() {
+    for seed in seeds(18) {
+        let mut plan = Plan::new(seed, 1 + seed as usize % 2).coherent();
+        plan.knows_ordinary = [[true, true], [true, false], [false, true]][seed as usize % 3];
+        simulate(plan, do_everything);
+    }
+}
+
+#[test]
 fn a_side_that_neglects_a_hook_fails() {
     for hook in [Neglect::Clean, Neglect::Invalidate, Neglect::Read] {
         for (side, seed) in [(HOST, 0), (AGENT, 1)] {

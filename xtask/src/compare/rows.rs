@@ -88,6 +88,7 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         cache_rows(),
         pool_rows(),
         job_rows(),
+        window_rows(),
         shmem_rows(),
         tcp_rows(),
         tcp_strided_rows(),
@@ -242,6 +243,25 @@ fn job_rows() -> Vec<Row> {
             CostAtMost(1.0),
         )
         .aim(0.25),
+    ]
+}
+
+fn window_rows() -> Vec<Row> {
+    let trips = Run::Bench { cases: &["floor", "window-roundtrip"], bytes: 8 };
+    let floor = Reference::Measured("floor", trips.figure("floor"));
+    // A window then has the lanes that two ranks on one host get by default.
+    let cases = &["memcpy", "window-put", "ring-copy"];
+    let large = Run::BenchWithRingBytes { cases, bytes: MIB, ring_bytes: 2 * MIB };
+    let default = Run::Bench { cases: &["memcpy", "window-put"], bytes: MIB };
+    let put = |name, run: Run, reference, least| {
+        let reference = Reference::Measured(reference, run.figure(reference));
+        Row::new(name, run.figure("window-put"), reference, RateAtLeast(least))
+    };
+    vec![
+        Row::new("window-roundtrip", trips.figure("window-roundtrip"), floor, CostAtMost(2.0)),
+        put("window-put-1MiB", large, "memcpy", 0.5),
+        put("window-put-copies", large, "ring-copy", 1.0).only_an_aim(),
+        put("window-put-default", default, "memcpy", 0.5).only_an_aim(),
     ]
 }
 

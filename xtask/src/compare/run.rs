@@ -7,6 +7,11 @@ pub enum Run {
         cases: &'static [&'static str],
         bytes: usize,
     },
+    BenchWithRingBytes {
+        cases: &'static [&'static str],
+        bytes: usize,
+        ring_bytes: usize,
+    },
     /// The build with `ucx`, whose ranks use rings as they share a host.
     BenchWithUcx {
         case: &'static str,

@@ -99,6 +99,9 @@ impl<'a> Runner<'a> {
                 let bytes = bytes.to_string();
                 cmd!(sh, "{release}/standpipe bench {cases...} --size {bytes} --json")
             }
+            Run::BenchWithRingBytes { cases, bytes, ring_bytes } => self
+                .command(Run::Bench { cases, bytes }, settings)?
+                .env("STANDPIPE_RING_BYTES", ring_bytes.to_string()),
             Run::BenchWithUcx { case, bytes } => self.bench_with_ucx("auto", case, bytes)?,
             Run::BenchOverTcp { transfers, case, bytes } => {
                 self.bench_with_ucx("ucx", case, bytes)?.env("STANDPIPE_TRANSFERS", transfers)

@@ -1,6 +1,7 @@
 //! Copies and atomic updates on memory that peers can write, and the fences that order them.
 
 mod fences;
+mod rows;
 mod shared_bytes;
 #[cfg(test)]
 mod tests;
@@ -9,5 +10,6 @@ mod word;
 pub(super) mod x86_64;
 
 pub use self::fences::Fences;
+pub use self::rows::{ROW_PAIRS, Row, RowSums};
 pub use self::shared_bytes::{Block, HAS_WHOLE_VALUES, Private, SharedBytes, Walk, WordRange};
 pub use self::word::{Change, Update};

@@ -16,8 +16,11 @@ use bytemuck::Pod;
 use self::portable as kernel;
 #[cfg(all(target_arch = "x86_64", not(loom)))]
 use super::x86_64 as kernel;
+use super::{Row, RowSums};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::compact::checked_mul;
+#[cfg(not(loom))]
+use crate::blocks::sync::AtomicU32;
 use crate::blocks::sync::data;
 
 /// Whether a copy of one aligned 8-byte value is whole against interrupts and other threads.
@@ -106,6 +109,35 @@ impl<'m> SharedBytes<'m> {
         );
     }
 
+    /// Overwrites the front with as many of the rows as fit, and adds those to the sums.
+    #[inline]
+    pub fn write_rows(self, rows: &[Row], sums: &mut RowSums) {
+        let rows = &rows[..rows.len().min(self.len / size_of::<Row>())];
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(loom)))]
+        // SAFETY: both ranges have that many rows.
+        if unsafe {
+            kernel::rows::copy(self.start.as_ptr().cast(), rows.as_ptr(), rows.len(), sums)
+        } {
+            return;
+        }
+        self.write(rows.as_flattened());
+        sums.add(rows);
+    }
+
+    /// Fills as many of the rows as the range has. The sums are of the very bytes that were copied.
+    #[inline]
+    pub fn read_rows(self, rows: &mut [Row], sums: &mut RowSums) {
+        let count = rows.len().min(self.len / size_of::<Row>());
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(loom)))]
+        // SAFETY: both ranges have that many rows.
+        if unsafe { kernel::rows::copy(rows.as_mut_ptr(), self.start.as_ptr().cast(), count, sums) }
+        {
+            return;
+        }
+        self.read(rows[..count].as_flattened_mut());
+        sums.add(&rows[..count]);
+    }
+
     pub fn zero(self) {
         // SAFETY: the range is valid.
         unsafe { kernel::zero(self.start.as_ptr(), self.len) }
@@ -116,6 +148,14 @@ impl<'m> From<&'m mut [u8]> for SharedBytes<'m> {
     #[inline]
     fn from(bytes: &'m mut [u8]) -> Self {
         Self { len: bytes.len(), start: NonNull::from(bytes).cast(), memory: PhantomData }
+    }
+}
+
+#[cfg(not(loom))]
+impl<'m> From<&'m [AtomicU32]> for SharedBytes<'m> {
+    #[inline]
+    fn from(words: &'m [AtomicU32]) -> Self {
+        Self { len: size_of_val(words), start: NonNull::from(words).cast(), memory: PhantomData }
     }
 }
 

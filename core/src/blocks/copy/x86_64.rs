@@ -193,6 +193,105 @@ pub mod streaming {
     }
 }
 
+/// Copies that keep a checksum's sums in AVX2 registers, where the processor has them.
+///
+/// Both ranges are reached by assembly alone, so either may be one that peers write.
+#[cfg(target_feature = "sse2")]
+pub(super) mod rows {
+    use core::arch::asm;
+    use core::arch::x86_64::*;
+
+    use bytemuck::must_cast;
+
+    use crate::blocks::copy::{ROW_PAIRS, Row, RowSums};
+
+    cpufeatures::new!(avx2, "avx2");
+
+    /// A row, or the sums: one in the low half of each 64 bits.
+    type Registers = [__m256i; 4];
+
+    /// Copies rows and does what [`RowSums::add`] does, or else returns `false` and does nothing.
+    ///
+    /// # Safety
+    /// Both ranges are valid for `count` rows.
+    #[inline]
+    pub unsafe fn copy(to: *mut Row, from: *const Row, count: usize, sums: &mut RowSums) -> bool {
+        let has_avx2 = avx2::get();
+        if has_avx2 {
+            // SAFETY: the processor has AVX2, and the ranges are the caller's.
+            unsafe { each_row(to, from, count, sums) };
+        }
+        has_avx2
+    }
+
+    #[target_feature(enable = "avx2")]
+    unsafe fn each_row(to: *mut Row, from: *const Row, count: usize, sums: &mut RowSums) {
+        let mut columns: Registers = must_cast(sums.columns.map(u64::from));
+        for at in 0..count {
+            // SAFETY: the row is inside both ranges.
+            let row = unsafe { load(from.add(at)) };
+            // SAFETY: as above.
+            unsafe { store(to.add(at), row) };
+            add(&mut columns, sums.multiplier, row);
+        }
+        sums.columns = must_cast::<_, [u64; ROW_PAIRS]>(columns).map(|sum| sum as u32);
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn add(columns: &mut Registers, multiplier: u32, row: Registers) {
+        let multiplier = _mm256_set1_epi64x(multiplier.into());
+        // The bytes of each pair's second word, with its halves swapped, in the place of the first.
+        let order = _mm256_setr_epi64x(0x0504_0706, 0x0D0C_0F0E, 0x0504_0706, 0x0D0C_0F0E);
+        for (sums, pairs) in columns.iter_mut().zip(row) {
+            let pairs = _mm256_add_epi32(pairs, _mm256_shuffle_epi8(pairs, order));
+            *sums = _mm256_add_epi32(_mm256_mul_epu32(*sums, multiplier), pairs);
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn load(from: *const Row) -> Registers {
+        let (a, b, c, d);
+        // SAFETY: the caller vouches for the row.
+        unsafe {
+            asm!(
+                "vmovdqu {0}, [{4}]",
+                "vmovdqu {1}, [{4} + 32]",
+                "vmovdqu {2}, [{4} + 64]",
+                "vmovdqu {3}, [{4} + 96]",
+                out(ymm_reg) a,
+                out(ymm_reg) b,
+                out(ymm_reg) c,
+                out(ymm_reg) d,
+                in(reg) from,
+                options(nostack, preserves_flags, readonly),
+            );
+        }
+        [a, b, c, d]
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn store(to: *mut Row, [a, b, c, d]: Registers) {
+        // SAFETY: the caller vouches for the row.
+        unsafe {
+            asm!(
+                "vmovdqu [{4}], {0}",
+                "vmovdqu [{4} + 32], {1}",
+                "vmovdqu [{4} + 64], {2}",
+                "vmovdqu [{4} + 96], {3}",
+                in(ymm_reg) a,
+                in(ymm_reg) b,
+                in(ymm_reg) c,
+                in(ymm_reg) d,
+                in(reg) to,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+}
+
 /// Transposes of 4- and 8-byte elements in AVX registers, where the processor has them.
 ///
 /// Memory is reached by assembly alone, so either side may be one that peers write.

@@ -1,6 +1,5 @@
 //! The smallest side of a window: one context, straight on the handshake and the lanes.
 
-mod copy;
 mod incoming;
 mod sending;
 mod transfers;
@@ -11,6 +10,7 @@ use core::ops::ControlFlow;
 use self::incoming::after_args;
 pub use self::incoming::{AgentPayload, Event, Incoming};
 pub use self::window::{AgentSetup, AgentWindow};
+use super::copy;
 use super::format::{AGENT, HOST, parameter};
 use super::handshake::{Handshake, life_in};
 use super::heartbeat::{self, Watchdog};
@@ -333,9 +333,7 @@ impl<'s, H: WindowHooks> Agent<'s, H> {
             hooks,
             lane,
             #[inline(always)]
-            |words, checksum| {
-                copy::load_words(words, bytemuck::must_cast_slice_mut(frame), checksum)
-            },
+            |words, checksum| copy::load_pairs(words, frame, checksum),
         )?;
         self.release(lane, received);
         self.burst = 2.min(self.burst + 1);

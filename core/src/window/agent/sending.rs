@@ -2,7 +2,7 @@
 
 use bytemuck::bytes_of;
 
-use super::{Agent, End, Incoming, State, copy};
+use super::{Agent, End, Incoming, State};
 use crate::api::message::{Data, Message, Stream};
 use crate::blocks::gather::total_len;
 use crate::engine::frame::Tag;
@@ -13,6 +13,7 @@ use crate::protocols::transfers;
 use crate::transport::Lane;
 use crate::transport::presence::Life;
 use crate::transport::ring::FRAME_OVERHEAD;
+use crate::window::copy;
 use crate::window::format::HOST;
 use crate::window::hooks::WindowHooks;
 use crate::window::lanes::Written;
@@ -225,12 +226,7 @@ impl<H: WindowHooks> Agent<'_, H> {
             tag.0,
             total_len(parts),
             #[inline(always)]
-            |mut words, mut checksum| {
-                for part in parts {
-                    words = copy::store(words, part, &mut checksum);
-                }
-                checksum
-            },
+            |words, checksum| copy::store_parts(words, parts, checksum),
         );
         self.notify(Written::Frame);
     }

@@ -5,7 +5,7 @@ use core::ops::{ControlFlow, Range};
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::sending::Unsent;
-use super::{Agent, End, Found, State, copy};
+use super::{Agent, End, Found, State};
 use crate::api::pointer::Remote;
 use crate::engine::frame::Tag;
 use crate::error::{Error, Result};
@@ -14,6 +14,7 @@ use crate::protocols::memory::{EPOCH_SHIFT, Span};
 use crate::protocols::messages::{self, LONG, Refusal, error_of};
 use crate::protocols::transfers::{ANSWER, Chunk, Flag, GET, PROTOCOL, PUT, REFUSAL, SIGNAL};
 use crate::transport::Lane;
+use crate::window::copy;
 use crate::window::format::{AGENT, HOST, parameter};
 use crate::window::hooks::WindowHooks;
 use crate::window::lanes::Fault;

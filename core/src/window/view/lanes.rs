@@ -2,8 +2,9 @@
 
 use crate::blocks::sync::RELAXED;
 use crate::transport::ring::{Consumer, Fill, SlotFields, Word};
+use crate::window::checksum::Checksum;
 use crate::window::format::control::{RECEIVER_EPOCH, SENDER_EPOCH, SLEEP_FLAG};
-use crate::window::format::{Checksum, OLDEST_FORMAT, SleepFlag};
+use crate::window::format::{OLDEST_FORMAT, SleepFlag};
 use crate::window::memory::Half;
 
 /// What a half's receiver has asked to be rung for.
@@ -69,5 +70,8 @@ impl LaneView {
 
 fn checksum(position: u32, SlotFields { len, tag, .. }: SlotFields, words: &[Word]) -> u32 {
     let words = words.iter().map(|word| word.load(RELAXED));
-    words.fold(Checksum::new(position, tag, len), Checksum::add).0
+    words
+        .enumerate()
+        .fold(Checksum::new(position, tag, len), |sum, (at, word)| sum.add_at(at, word))
+        .0
 }

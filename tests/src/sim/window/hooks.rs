@@ -114,7 +114,12 @@ impl WindowHooks for Hooks {
         });
     }
 
+    fn is_ordinary_memory(&self) -> bool {
+        self.machine.plan.knows_ordinary[self.side]
+    }
+
     fn write(&self, to: &[AtomicU32], from: &[u32]) {
+        assert!(!self.is_ordinary_memory(), "ordinary memory was copied through a hook");
         assert!(from.as_ptr().is_aligned() && from.len() == to.len());
         let place = self.place(to);
         self.step(|state| {

@@ -31,6 +31,8 @@ pub struct Plan {
     pub announces_sleep: bool,
     /// Both sides copy frames through the hooks `write` and `read`, which an `Agent` does not.
     pub copies_by_hooks: bool,
+    /// The sides whose hooks say that the memory is ordinary.
+    pub knows_ordinary: [bool; 2],
     pub timeout: Option<Duration>,
     /// The side that has it, and what.
     pub neglect: Option<(usize, Neglect)>,
@@ -58,6 +60,7 @@ impl Plan {
             format: if rng.u32(0..3) == 0 { 1 } else { WINDOW_FORMAT },
             announces_sleep: rng.u32(0..4) != 0,
             copies_by_hooks: true,
+            knows_ordinary: [false; 2],
             timeout: None,
             neglect: None,
         }

@@ -10,11 +10,13 @@ mod messages;
 mod pool;
 mod reduction;
 mod report;
+mod ring_copy;
 mod route;
 mod strided;
 mod tally;
 mod timing;
 mod transpose;
+mod window;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -88,6 +90,12 @@ enum Case {
     GetExposed,
     /// The puts' copies in private memory, by the C library
     Memcpy,
+    /// The puts' copies through a bare ring of shared memory, and then once more, as a window's are
+    RingCopy,
+    /// A request and its reply across a window, between a host and an agent that both poll
+    WindowRoundtrip,
+    /// Blocking puts across a window, with checksums; STANDPIPE_RING_BYTES sets its size
+    WindowPut,
     /// One blocking put of many pieces, with gaps as long between them
     PutStrided,
     /// The same pieces, by a non-blocking put each, in one scope
@@ -127,6 +135,7 @@ impl Case {
     fn has_path(self) -> bool {
         matches!(self, Self::Put | Self::Get | Self::PutExposed | Self::GetExposed)
             || matches!(self, Self::PutStrided | Self::PutPieces | Self::Transpose | Self::FetchAdd)
+            || self == Self::WindowPut
     }
 
     /// The sizes that it runs at, of those asked for: bytes, or regions for the cases that pin.
@@ -260,6 +269,13 @@ fn measure_as_rank(plan: &Plan, pieces: &strided::Options) -> anyhow::Result<()>
             Case::PutExposed => memory::put(&mut bench, Target::Exposed, bytes),
             Case::GetExposed => memory::get(&mut bench, Target::Exposed, bytes),
             Case::Memcpy => memory::memcpy(&mut bench, bytes),
+            Case::RingCopy => ring_copy::put(&mut bench, bytes),
+            Case::WindowRoundtrip => {
+                window::across(&mut bench, bytes, |bench| messages::round_trip(bench, bytes))
+            }
+            Case::WindowPut => window::across(&mut bench, bytes, |bench| {
+                memory::put(bench, Target::Segment, bytes)
+            }),
             Case::PutStrided => strided::put(&mut bench, pieces),
             Case::PutPieces => strided::put_each_piece(&mut bench, pieces),
             Case::StridedLoop => strided::by_loop(&mut bench, pieces),
