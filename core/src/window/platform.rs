@@ -31,6 +31,9 @@ use crate::transport::ring::Geometry;
 
 const ONE_CLIENT: Error = Error::InvalidSetup("a window has one client");
 
+/// A context's link, and its room for a frame that has arrived.
+type LinkAndFrame<'a> = (NonNull<dyn Link + 'a>, NonNull<[u64]>);
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct SegmentLine(#[allow(dead_code, reason = "segments use it")] [u8; LINE_BYTES]);
@@ -157,12 +160,11 @@ impl<'s> Window<'s> {
         &self.links.side
     }
 
-    /// A context's link, and its room for a frame that has arrived.
     #[inline(always)]
     fn carve_link<'a, M: Memory<'a> + ?Sized>(
         &'a self,
         context: usize,
-    ) -> Option<(NonNull<dyn Link + 'a>, NonNull<[u64]>)> {
+    ) -> Option<LinkAndFrame<'a>> {
         let mut carver = Carver(&mut *self.link_storage.claim(context)?.0);
         let (link, frame) = WindowLink::<M>::carve(&self.links, context, &mut carver)?;
         Some((NonNull::from(link), frame.into()))
