@@ -15,6 +15,8 @@
 mod agent;
 mod arguments;
 mod atomics;
+#[cfg(target_os = "linux")]
+mod channel;
 mod client;
 mod collectives;
 mod config;
@@ -36,6 +38,7 @@ mod numbers;
 #[cfg(target_os = "linux")]
 mod observer;
 mod opaque;
+mod packet_link;
 mod pinner;
 mod pins;
 #[cfg(target_os = "linux")]

@@ -8,10 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use standpipe::window::{Polling, Register, Uio, Window};
+use standpipe::window::{ChannelDoorbell, Polling, Register, Uio, Window};
 use standpipe::{Config, JobError};
 
 use crate::arguments::given;
+use crate::channel::sp_channel;
 use crate::client::sp_client;
 use crate::config::sp_config;
 use crate::context::sp_context;
@@ -41,6 +42,8 @@ pub struct sp_window_file {
     pub heartbeat_ms: u32,
     /// This program is the agent, whose limits shape the window, and not the host.
     pub as_agent: bool,
+    /// Instead of any other doorbell: a channel on which each packet is a ring, or null.
+    pub doorbell_channel: *const sp_channel,
 }
 
 pub(crate) fn configure(own: Option<&sp_config>) -> Outcome<Config> {
@@ -103,6 +106,14 @@ unsafe fn open(file: &sp_window_file) -> Outcome<Window> {
             return Err(Failure::Invalid("a socket is the doorbell in both directions"));
         }
     };
+    // SAFETY: by the caller's promise.
+    if let Some(channel) = unsafe { file.doorbell_channel.as_ref() } {
+        if [file.uio_path, file.register_path, file.socket_path].iter().any(|it| !it.is_null()) {
+            return Err(Failure::Invalid("a channel is the doorbell in both directions"));
+        }
+        // SAFETY: as above.
+        window = window.doorbell(ChannelDoorbell::new(unsafe { channel.open() }?));
+    }
     if file.heartbeat_ms != 0 {
         window = window.heartbeat(Duration::from_millis(file.heartbeat_ms.into()));
     }

@@ -105,7 +105,8 @@ pub mod port {
     #[cfg(not(loom))]
     pub use crate::window::{
         AGENT, Agent, AgentPayload, AgentSetup, AgentWindow, DirectWindow, Event, HOST, Incoming,
-        Log, LogWriter, WINDOW_FORMAT, Window, WindowHooks, WindowMemory, WindowSetup,
+        LEAST_PACKET_BYTES, LinkMemory, Log, LogWriter, PacketHooks, PacketLink, PrivateMemory,
+        RPMSG_PACKET_BYTES, WINDOW_FORMAT, Window, WindowHooks, WindowMemory, WindowSetup,
     };
 }
 

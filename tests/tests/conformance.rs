@@ -9,7 +9,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use standpipe::Counter;
 use standpipe::firehose::Mode;
-use standpipe::window::Window;
+use standpipe::window::{SeqPacket, Window};
 use standpipe_tests::conformance::{self, Case, EXPOSED_SHAPES, NEEDS, SHAPES};
 use standpipe_tests::party::Path;
 use standpipe_tests::paths::{Carrier, Memory, Paths};
@@ -38,23 +38,34 @@ fn on_threads(case: Case, shapes: Shapes, paths: Paths) -> Result<()> {
     })
 }
 
-fn on_threads_over_a_window(case: Case) -> Result<()> {
-    const BYTES: usize = 1 << 20;
+/// `open` gives the host's side and the agent's.
+fn on_threads_over(case: Case, open: fn() -> Result<[Window; 2]>) -> Result<()> {
     in_every_shape(&[(2, 2)], |_, contexts, seed| {
         hosted::within_patience(move || {
-            let (file, (host, agent)) = (tempfile::NamedTempFile::new()?, UnixStream::pair()?);
-            file.as_file().set_len(BYTES as u64)?;
             let config = hosted::config(contexts, Path::MappedWithinRank).ring_bytes(0);
             let run = |window| {
                 hosted::run_rank(&*config.window(window)?, case, Path::MappedWithinRank, seed)
             };
-            let open = |socket| Window::open(&file, 0, BYTES).map(|it| it.doorbell(socket));
+            let [host, agent] = open()?;
             thread::scope(|threads| {
-                let agent = threads.spawn(|| run(open(agent)?.as_agent(false)));
-                run(open(host)?).and(agent.join().expect("the agent panicked"))
+                let agent = threads.spawn(|| run(agent.as_agent(false)));
+                run(host).and(agent.join().expect("the agent panicked"))
             })
         })
     })
+}
+
+fn a_file() -> Result<[Window; 2]> {
+    const BYTES: usize = 1 << 20;
+    let (file, (host, agent)) = (tempfile::NamedTempFile::new()?, UnixStream::pair()?);
+    file.as_file().set_len(BYTES as u64)?;
+    let open = |socket| Window::open(&file, 0, BYTES).map(|it| it.doorbell(socket));
+    Ok([open(host)?, open(agent)?])
+}
+
+fn a_socket_pair() -> Result<[Window; 2]> {
+    let (host, agent) = SeqPacket::pair()?;
+    Ok([Window::over(host)?, Window::over(agent)?])
 }
 
 /// The program starts its own ranks, unless it is emulated: see `cargo xtask foreign`.
@@ -114,9 +125,9 @@ fn between_neighbours(case: Case) {
 }
 
 /// With one context and with two.
-fn through_a_window(case: Case, plots: Memory) {
+fn through_a_window(case: Case, plots: Memory, carrier: fn(window::Plan) -> window::Plan) {
     for seed in seeds(2) {
-        let mut plan = window::Plan::new(seed, 1 + seed as usize % 2);
+        let mut plan = carrier(window::Plan::new(seed, 1 + seed as usize % 2));
         plan.limits = self::plan(seed, (2, plan.limits.contexts)).limits;
         window::simulate(plan, |bench| bench.run_case(case, plots));
     }
@@ -194,7 +205,12 @@ macro_rules! plain_runners {
 
         #[test]
         fn threads_over_a_window() -> Result<()> {
-            on_threads_over_a_window(CASE)
+            on_threads_over(CASE, a_file)
+        }
+
+        #[test]
+        fn threads_over_packets() -> Result<()> {
+            on_threads_over(CASE, a_socket_pair)
         }
 
         #[test]
@@ -230,7 +246,12 @@ macro_rules! plain_runners {
 
         #[test]
         fn simulated_window() {
-            through_a_window(CASE, Memory::Segment);
+            through_a_window(CASE, Memory::Segment, |plan| plan);
+        }
+
+        #[test]
+        fn simulated_packets() {
+            through_a_window(CASE, Memory::Segment, window::Plan::over_packets);
         }
     };
 }
@@ -270,7 +291,12 @@ macro_rules! exposed_runners {
 
         #[test]
         fn simulated_window() {
-            through_a_window(CASE, Memory::Exposed);
+            through_a_window(CASE, Memory::Exposed, |plan| plan);
+        }
+
+        #[test]
+        fn simulated_packets() {
+            through_a_window(CASE, Memory::Exposed, window::Plan::over_packets);
         }
     };
 }

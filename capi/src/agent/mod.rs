@@ -8,7 +8,7 @@ mod any_memory;
 /// cbindgen:ignore
 mod coherent;
 mod event;
-mod hooks;
+pub(crate) mod hooks;
 
 use core::ffi::c_void;
 use core::mem::MaybeUninit;

@@ -32,6 +32,9 @@ pub struct sp_window_hooks {
     /// Copies words out of the window. The default loads one at a time.
     pub read:
         Option<extern "C" fn(user: *mut c_void, to: *mut u32, from: *const u32, count: usize)>,
+    /// If the other side has yet to be shown all that this side has written: the nanoseconds after
+    /// which to poll again. Otherwise `SP_FOREVER`. Only `sp_window_use_packets` needs it.
+    pub retry_after: Option<extern "C" fn(user: *mut c_void) -> u64>,
 }
 
 // SAFETY: `user` is only handed back to the hooks, which any context may call.
@@ -64,6 +67,10 @@ impl WindowHooks for sp_window_hooks {
         if let Some(wake) = self.wake {
             wake(self.user, context);
         }
+    }
+
+    fn retry_after(&self) -> Option<u64> {
+        self.retry_after.map(|ask| ask(self.user)).filter(|&time| time != SP_FOREVER)
     }
 
     fn give_way(&self) {

@@ -9,7 +9,7 @@ use standpipe_core::port::{Log, Window};
 
 pub(super) type Entry = ();
 
-pub(super) fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_nanos() as u64
 }

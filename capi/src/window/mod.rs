@@ -1,6 +1,6 @@
 //! Opening an agent that has a whole client, in storage that C supplies.
 
-mod hooks;
+pub(crate) mod hooks;
 #[cfg(target_os = "linux")]
 mod linux;
 mod protocols;
@@ -18,6 +18,8 @@ use standpipe_core::{Client, Error, Limit, Limits};
 use self::hooks::sp_window_hooks;
 #[cfg(target_os = "linux")]
 use self::linux as system;
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::now;
 use self::protocols::{Pinning, sp_protocol};
 use self::system::Entry;
 use crate::arguments::{array, given, slice_mut};
@@ -27,6 +29,8 @@ use crate::context::sp_context;
 use crate::failure::{Failure, Outcome, call};
 #[cfg(target_os = "none")]
 use crate::firmware as system;
+#[cfg(target_os = "none")]
+pub(crate) use crate::firmware::now;
 use crate::handlers::OnLong;
 use crate::log::{self, sp_log};
 use crate::pinner::sp_pinner;

@@ -36,6 +36,7 @@ void check_window(const char *path);
 void check_io_addresses(const char *path);
 void check_agent(const char *path);
 void check_observing(const char *path);
+void check_packets(const char *path);
 void check_sizes(void);
 
 #endif

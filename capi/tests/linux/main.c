@@ -98,6 +98,8 @@ int main(int count, char **arguments) {
         check_agent(arguments[2]);
     } else if (count == 3 && strcmp(arguments[1], "observing") == 0) {
         check_observing(arguments[2]);
+    } else if (count == 3 && strcmp(arguments[1], "packets") == 0) {
+        check_packets(arguments[2]);
     } else {
         start();
         check_errors();

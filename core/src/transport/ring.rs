@@ -36,16 +36,27 @@ pub(crate) const CONTROL_WORDS: usize = 2 * LINE_WORDS;
 const SLOT_CREDIT: usize = 0;
 const AREA_CREDIT: usize = 1;
 
-const MARK: usize = 0;
-const LENGTH: usize = 1;
+pub(crate) const MARK: usize = 0;
+pub(crate) const LENGTH: usize = 1;
 const TAG: usize = 2;
 /// The length that was reserved, from which both sides work out where the payload is.
 const RESERVED: usize = 3;
-const INLINE: usize = 4;
+pub(crate) const INLINE: usize = 4;
 
 /// Never zero, and different from the mark that the slot had a lap ago.
-fn mark(position: u32) -> u32 {
+pub(crate) fn mark(position: u32) -> u32 {
     (position << 1) | 1
+}
+
+/// Where `length` bytes go in an area of `size`, from a position on, and the position after them.
+#[inline(always)]
+pub(crate) fn place_in_area(size: u32, mut position: u32, length: u32) -> (usize, u32) {
+    let mask = size.wrapping_sub(1);
+    if length > size.wrapping_sub(position & mask) {
+        position = (position | mask).wrapping_add(1);
+    }
+    let offset = (position & mask & !(LINE - 1)) as usize;
+    (offset, position.wrapping_add((length + LINE - 1) & !(LINE - 1)))
 }
 
 /// The sizes of a lane, on which both sides agree.
@@ -207,17 +218,12 @@ impl End {
             let start = unsafe { self.slot_start().add(INLINE) };
             return Some(Payload { start, len: length as usize, area_end: self.area });
         }
-        let (size, mut position) = (self.geometry.area, self.area);
         if length as usize > self.geometry.max_frame() {
             return None;
         }
-        if length > size - (position & (size - 1)) {
-            position = (position | (size - 1)).wrapping_add(1);
-        }
-        let offset = (position & (size - 1) & !(LINE - 1)) as usize;
+        let (offset, area_end) = place_in_area(self.geometry.area, self.area, length);
         // SAFETY: the offset is inside the area, and at least `length` from its end.
         let start = unsafe { self.start.add(self.geometry.area_start() + offset / 4) };
-        let area_end = position.wrapping_add((length + LINE - 1) & !(LINE - 1));
         Some(Payload { start, len: length as usize, area_end })
     }
 }

@@ -50,6 +50,17 @@ pub trait WindowHooks: Sync {
         let _ = (epoch, fault);
     }
 
+    /// If the other side has yet to be shown all that this side has written, as when a channel is
+    /// full: the nanoseconds after which this side has to poll again. A flush waits for `None`.
+    fn retry_after(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether both sides reach the same memory, as mapped segments need.
+    fn shares_memory(&self) -> bool {
+        true
+    }
+
     /// Offers the core to others.
     fn give_way(&self) {}
 

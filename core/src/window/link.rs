@@ -392,8 +392,13 @@ impl<'s, M: Memory<'s> + ?Sized> Link for WindowLink<'s, M> {
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
         // If the peer has restarted, the next poll says so. Until then a frame would be lost.
         let epoch = self.links.side.handshake.presence(peer).epoch;
-        self.pairs.get(peer).is_some_and(|pair| pair.epoch == epoch)
-            && self.with_lanes(peer, |lanes, hooks| lanes.has_room(hooks, lane, len)) == Some(true)
+        let has_room = self.pairs.get(peer).is_some_and(|pair| pair.epoch == epoch)
+            && self.with_lanes(peer, |lanes, hooks| lanes.has_room(hooks, lane, len)) == Some(true);
+        if !has_room && !self.links.side.hooks().shares_memory() {
+            // Credit then arrives only with a look at the header, and the caller may never poll.
+            self.links.side.handshake.poll();
+        }
+        has_room
     }
 
     fn buffer(&mut self, _: Envelope) -> &mut [u8] {
@@ -432,6 +437,11 @@ impl<'s, M: Memory<'s> + ?Sized> Link for WindowLink<'s, M> {
         if !(M::IS_ORDINARY && (has_looked || self.are_headers_at_rest())) {
             self.follow_headers();
         }
+    }
+
+    fn is_draining(&mut self) -> bool {
+        let side = &self.links.side;
+        side.hooks().retry_after().is_some() && side.peer().life == Life::Alive
     }
 
     fn protocols_of(&self, peer: usize) -> Option<Protocols> {
@@ -485,7 +495,11 @@ impl<'s, M: Memory<'s> + ?Sized> Link for WindowLink<'s, M> {
     }
 
     fn longest_sleep(&self) -> Option<u64> {
-        heartbeat::longest_sleep(self.links.side.handshake)
+        let handshake = self.links.side.handshake;
+        [heartbeat::longest_sleep(handshake), handshake.hooks.retry_after()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn part(&mut self, peer: usize, presence: Presence) {

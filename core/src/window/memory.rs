@@ -1,6 +1,7 @@
 //! Turns a window's address into checked views: headers, halves and the ends of lanes.
 #![allow(unsafe_code)]
 
+use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
@@ -59,11 +60,47 @@ impl<'s> WindowMemory<'s> {
         Err(Error::OverLimit { limit: Limit::Window, asked, most })
     }
 
+    /// All of its whole words.
+    #[inline(always)]
+    pub(super) fn words(self) -> &'s [AtomicU32] {
+        // SAFETY: the range is aligned for them, and is only reached as atomics.
+        unsafe { NonNull::slice_from_raw_parts(self.range.cast(), self.range.len() / 4).as_ref() }
+    }
+
+    /// Where some of [`WindowMemory::words`] start.
+    #[inline(always)]
+    pub(super) fn index_of(self, words: &[AtomicU32]) -> u32 {
+        (words.as_ptr().addr().wrapping_sub(self.range.addr().get()) / 4) as u32
+    }
+
     /// The host's header and the agent's, whatever the lanes' geometry is.
     pub(super) fn headers(self) -> Result<&'s [Header; 2]> {
         self.admit(HEADERS_BYTES as u64)?;
         // SAFETY: the range is long enough, and is only reached as atomics.
         Ok(unsafe { self.range.cast().as_ref() })
+    }
+}
+
+/// A zeroed window of `BYTES` in this side's own memory, for a [`PacketLink`](super::PacketLink).
+#[repr(C, align(64))]
+pub struct PrivateMemory<const BYTES: usize>(UnsafeCell<[u8; BYTES]>);
+
+// SAFETY: the bytes are only reached as atomics.
+unsafe impl<const BYTES: usize> Sync for PrivateMemory<BYTES> {}
+
+impl<const BYTES: usize> PrivateMemory<BYTES> {
+    /// It takes no flash as part of a `static`.
+    #[allow(clippy::new_without_default, reason = "it is made in constants")]
+    #[inline(always)]
+    pub const fn new() -> Self {
+        Self(UnsafeCell::new([0; BYTES]))
+    }
+
+    #[inline(always)]
+    pub(super) const fn memory(&self) -> WindowMemory<'_> {
+        let start = NonNull::from_ref(&self.0).cast();
+        // SAFETY: the cell is aligned, lasts as long as it is borrowed, and lends nothing else.
+        unsafe { WindowMemory::new(NonNull::slice_from_raw_parts(start, BYTES)) }
     }
 }
 

@@ -10,6 +10,7 @@
 //! | [`Agent`], which needs nothing more | `agent` |
 //! | [`Window`], the platform of a full client | `setup`, `peer`, `side`, `link`, `echo`, `sleep`, `platform`, `direct` |
 //! | An agent's [`Log`], and reading a window from outside | `log`, `view` |
+//! | [`PacketLink`], the hooks of either where there is only a channel of packets | `packets` |
 
 mod access;
 mod agent;
@@ -26,6 +27,7 @@ mod link;
 #[allow(missing_docs, reason = "its formats are public only through `internal`")]
 mod log;
 mod memory;
+mod packets;
 mod peer;
 mod platform;
 mod setup;
@@ -39,6 +41,9 @@ pub use self::direct::DirectWindow;
 pub use self::format::{AGENT, HOST, WINDOW_FORMAT};
 pub use self::hooks::WindowHooks;
 pub use self::log::{Log, LogWriter};
-pub use self::memory::WindowMemory;
+pub use self::memory::{PrivateMemory, WindowMemory};
+pub use self::packets::{
+    LEAST_PACKET_BYTES, LinkMemory, PacketHooks, PacketLink, RPMSG_PACKET_BYTES,
+};
 pub use self::platform::Window;
 pub use self::setup::WindowSetup;

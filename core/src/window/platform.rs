@@ -29,6 +29,7 @@ use crate::transport::platform::{Network, Platform, Ports, Route};
 use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Geometry;
 
+const FAREWELL_TRIES: usize = 1000;
 const ONE_CLIENT: Error = Error::InvalidSetup("a window has one client");
 
 /// A context's link, and its room for a frame that has arrived.
@@ -203,7 +204,7 @@ impl<'s> Window<'s> {
     /// Tells the other side that this one is lost. Call it from the panic handler and from fault
     /// handlers: it never waits, and it is safe whatever they have interrupted.
     pub fn fail(&self) {
-        self.leave(Life::Lost);
+        self.side().handshake.leave(Life::Lost);
     }
 
     /// Puts an agent's log behind the window's [`WindowSetup::window_bytes`]. Call it straight after
@@ -334,7 +335,15 @@ unsafe impl Platform for Window<'_> {
     }
 
     fn leave(&self, life: Life) {
-        self.side().handshake.leave(life);
+        let side = self.side();
+        side.handshake.leave(life);
+        // No poll follows, so a channel that is full gets a second to take the news.
+        for _ in 0..FAREWELL_TRIES {
+            let is_awaited = side.peer().life == Life::Alive;
+            let Some(time) = side.hooks().retry_after().filter(|_| is_awaited) else { break };
+            sleep::pause(side.hooks(), 0, time);
+            side.follow();
+        }
     }
 
     fn abort(&self, status: u8) -> ! {

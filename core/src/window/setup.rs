@@ -166,6 +166,9 @@ impl WindowSetup {
         if (self.heartbeat != 0 || self.setup.timeout.is_some()) && hooks.now() == NO_CLOCK {
             return Err(LACKS_CLOCK);
         }
+        if self.maps_segments && !hooks.shares_memory() {
+            return Err(Error::InvalidSetup("a link over packets cannot map segments"));
+        }
         let layout = Layout::new(memory, geometry, self.end(geometry))?;
         let format = if self.setup.rank == AGENT { self.format } else { OLDEST_FORMAT };
         Ok(Handshake::new(layout, hooks, self.setup.rank, format, &self.parameters()))

@@ -6,4 +6,6 @@
 pub mod board;
 pub mod cached;
 pub mod client;
+pub mod endpoint;
 pub mod messages;
+mod queues;

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
@@ -19,6 +20,12 @@ pub trait Doorbell: Send + Sync {
     /// Interrupts the other side, unless that is still pending. The runtime has run the barrier
     /// that puts its frames ahead of a write to a device.
     fn ring(&self) {}
+
+    /// Tries again at a ring that could not be sent, and says how soon to do so next if it still
+    /// cannot. It comes before each sleep.
+    fn retry(&self) -> Option<Duration> {
+        None
+    }
 
     /// What becomes readable when the other side has rung. Without one, a wait naps and looks.
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -39,6 +46,10 @@ impl<W: Doorbell, R: Doorbell> Doorbell for (W, R) {
 
     fn ring(&self) {
         self.1.ring();
+    }
+
+    fn retry(&self) -> Option<Duration> {
+        self.1.retry()
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -9,17 +9,20 @@ use std::{io, thread};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use standpipe_core::Error;
-use standpipe_core::port::{Bell, WindowHooks};
+use standpipe_core::port::{AtomicU32, Bell, WindowHooks};
 
-use super::Doorbell;
 use super::loss::Losses;
+use super::memory::FileRange;
 use super::nap::{self, NAP};
 use super::ordinary::is_ordinary_memory;
+use super::packets::{self, Arrivals, Link};
+use super::{Channel, Doorbell};
 
 /// The [`WindowHooks`] of a Linux program. [`Window::into_agent_parts`](super::Window::into_agent_parts)
 /// makes them.
 pub struct Hooks {
     doorbell: Box<dyn Doorbell>,
+    link: Option<Box<Link>>,
     /// For each context, once the agent has said how many there are.
     alarms: OnceLock<Vec<OwnedFd>>,
     /// A job's. An [`Agent`](standpipe_core::port::Agent) reports its losses itself.
@@ -33,6 +36,7 @@ impl Hooks {
     pub(super) fn new(doorbell: Box<dyn Doorbell>, exit: fn(u8) -> !) -> Self {
         Self {
             doorbell,
+            link: None,
             alarms: OnceLock::new(),
             losses: None,
             start: Instant::now(),
@@ -48,6 +52,27 @@ impl Hooks {
 
     pub(super) fn reporting_to(self, losses: Arc<Losses>) -> Self {
         Self { losses: Some(losses), ..self }
+    }
+
+    /// Has a channel carry the window, if there is one.
+    pub(super) fn over(
+        self,
+        channel: Option<Arc<dyn Channel>>,
+        memory: &Arc<FileRange>,
+        is_host: bool,
+    ) -> Self {
+        let Some(channel) = channel else { return self };
+        let link = Some(packets::link(is_host, channel.clone(), memory.clone()));
+        Self { doorbell: Box::new(Arrivals(channel)), link, is_ordinary_memory: false, ..self }
+    }
+
+    /// Lets the link act. Packets that it takes can be for any context, and no longer end a sleep.
+    fn with_link(&self, act: impl FnOnce(&Link)) {
+        let Some(link) = &self.link else { return };
+        act(link);
+        if link.hooks().take_news() {
+            (0..self.alarms.get().map_or(0, Vec::len)).for_each(|context| self.wake(context));
+        }
     }
 
     pub(super) fn make_alarms(&self, contexts: usize) -> io::Result<()> {
@@ -88,6 +113,26 @@ impl Hooks {
 impl WindowHooks for Hooks {
     fn ring(&self) {
         self.doorbell.ring();
+        self.with_link(Link::ring);
+    }
+
+    fn clean(&self, lines: &[AtomicU32]) {
+        self.with_link(|link| link.clean(lines));
+    }
+
+    fn invalidate(&self, lines: &[AtomicU32]) {
+        self.with_link(|link| link.invalidate(lines));
+    }
+
+    fn retry_after(&self) -> Option<u64> {
+        match &self.link {
+            Some(link) => link.retry_after(),
+            None => self.doorbell.retry().map(|time| time.as_nanos() as u64),
+        }
+    }
+
+    fn shares_memory(&self) -> bool {
+        self.link.is_none()
     }
 
     fn abort(&self, status: u8) -> ! {
@@ -109,6 +154,7 @@ impl WindowHooks for Hooks {
         if rings.is_none() && nap::is_put_off() {
             return false;
         }
+        let nanoseconds = nanoseconds.into_iter().chain(self.retry_after()).min();
         let limits = [nanoseconds.map(Duration::from_nanos), rings.is_none().then_some(NAP)];
         let most = limits.into_iter().flatten().min().and_then(|time| time.try_into().ok());
         let watched = [PollFd::new(&alarm, PollFlags::IN)].into_iter();

@@ -58,23 +58,26 @@ impl Config {
     /// A host takes from its agent the limits that both have to have: contexts, teams, and the sizes
     /// of rings, mediums and scratch areas. Its segment is its own, unless the agent maps both.
     pub fn window(&self, window: Window) -> Result<WindowJob> {
-        let Window { memory, doorbell, heartbeat, as_agent } = window;
+        let Window { memory, doorbell, channel, heartbeat, as_agent } = window;
         self.note_start();
         let (rank, memory) = (if as_agent.is_some() { AGENT } else { HOST }, Arc::new(memory));
         // Before anything touches the memory or the doorbell.
         let lock = Lock::take(&memory, rank)?;
         doorbell.start().map_err(JobError::system("start the doorbell"))?;
+        // Over a channel, each poll is a system call, so a wait hardly spins.
+        let crowded = channel.is_some();
+        let title = channel.is_none().then(|| memory.title());
         let observer = Observer::of_job(memory.clone());
-        let losses = Arc::new(Losses::new(observer, rank, Some(&memory.title())));
-        let hooks = Arc::new(
-            Hooks::new(doorbell, self.exit).on_file(memory.file()).reporting_to(losses.clone()),
-        );
+        let losses = Arc::new(Losses::new(observer, rank, title.as_deref()));
+        let hooks = Hooks::new(doorbell, self.exit).on_file(memory.file());
+        let hooks =
+            Arc::new(hooks.over(channel, &memory, rank == HOST).reporting_to(losses.clone()));
         let (side, deadline) =
             (Arc::new(Side { hooks, losses, memory, _lock: lock }), self.join_deadline());
         let mut setup = WindowSetup::new(rank, self.limits);
         let own = &mut setup.setup;
         (own.wait, own.timeout, own.patience) = (self.wait, self.timeout, self.patience);
-        (own.force_messages, own.crowded) = (self.force_messages, false);
+        (own.force_messages, own.crowded) = (self.force_messages, crowded);
         own.without_logger = Some(reports::say);
         own.limits.segment = self.segment.unwrap_or(SEGMENT);
         if as_agent.is_none() {
@@ -200,9 +203,11 @@ impl Window {
         }
         let lock = Lock::take(&self.memory, AGENT)?;
         self.doorbell.start().map_err(JobError::system("start the doorbell"))?;
+        let memory = Arc::new(self.memory);
         let hooks = Hooks::new(self.doorbell, |status| process::exit(status.into()));
+        let hooks = hooks.over(self.channel, &memory, false);
         hooks.make_alarms(1)?;
-        mem::forget((self.memory, lock));
+        mem::forget((memory, lock));
         // SAFETY: the range is aligned, is never unmapped, and only the window has it.
         Ok((unsafe { WindowMemory::new(bytes) }, Box::leak(Box::new(hooks))))
     }

@@ -16,6 +16,7 @@
 //! # Ok::<(), standpipe::JobError>(())
 //! ```
 
+mod channel;
 mod doorbell;
 mod hooks;
 mod job;
@@ -26,6 +27,7 @@ mod memory;
 mod nap;
 pub(crate) mod observer;
 mod ordinary;
+mod packets;
 mod registers;
 mod uio;
 mod uio_map;
@@ -33,10 +35,12 @@ mod vfio;
 mod wakeups;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use standpipe_core::port::{AGENT, HOST};
 
+pub use self::channel::{Channel, ChannelDoorbell, SeqPacket};
 pub use self::doorbell::{Doorbell, Polling};
 pub use self::hooks::Hooks;
 pub use self::job::WindowJob;
@@ -58,6 +62,8 @@ use crate::Result;
 pub struct Window {
     memory: FileRange,
     doorbell: Box<dyn Doorbell>,
+    /// Carries the window, whose memory is then private, and stands in for the doorbell.
+    channel: Option<Arc<dyn Channel>>,
     heartbeat: Option<Duration>,
     /// As the agent: whether the segments are in the window.
     as_agent: Option<bool>,
@@ -80,7 +86,7 @@ impl Window {
     }
 
     fn in_range(memory: FileRange) -> Self {
-        Self { memory, doorbell: Box::new(Polling), heartbeat: None, as_agent: None }
+        Self { memory, doorbell: Box::new(Polling), channel: None, heartbeat: None, as_agent: None }
     }
 
     /// Says that a device gives ordinary memory, which is cached and coherent. Otherwise an agent
@@ -90,7 +96,7 @@ impl Window {
         self
     }
 
-    /// Sets how the two sides interrupt each other.
+    /// Sets how the two sides interrupt each other, unless the window is [`over`](Self::over) a channel.
     pub fn doorbell(self, doorbell: impl Doorbell + 'static) -> Self {
         Self { doorbell: Box::new(doorbell), ..self }
     }

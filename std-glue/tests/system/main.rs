@@ -28,6 +28,7 @@ mod mailbox;
 mod memory;
 mod misuse;
 mod ordering;
+mod packets;
 mod panics;
 mod patience;
 mod pmi;

@@ -131,10 +131,10 @@ fn program(side: &Side, context: usize, stays: bool, losses: &Cell<usize>) -> Re
     Ok(())
 }
 
-fn survive(wipe: Wipe) {
+fn survive(wipe: Wipe, carrier: fn(Plan) -> Plan) {
     let (losses, seeds) = (Rc::new(Cell::new(0)), seeds(300));
     for &seed in &seeds {
-        let plan = Plan::new(seed, 1 + seed as usize % 2);
+        let plan = carrier(Plan::new(seed, 1 + seed as usize % 2));
         simulate(if seed % 8 < 2 { plan.coherent() } else { plan }, |bench| {
             let boot = |bench: &mut Bench, rank, stays| {
                 let losses = losses.clone();
@@ -157,15 +157,20 @@ fn survive(wipe: Wipe) {
 
 #[test]
 fn the_link_survives_a_reset_over_dirty_memory() {
-    survive(Wipe::Nothing);
+    survive(Wipe::Nothing, |plan| plan);
 }
 
 #[test]
 fn the_link_survives_a_reset_that_wipes_its_header() {
-    survive(Wipe::OwnHeader);
+    survive(Wipe::OwnHeader, |plan| plan);
 }
 
 #[test]
 fn the_link_survives_a_reset_that_wipes_the_window() {
-    survive(Wipe::Everything);
+    survive(Wipe::Everything, |plan| plan);
+}
+
+#[test]
+fn a_link_over_packets_survives_a_reset() {
+    survive(Wipe::Nothing, Plan::over_packets);
 }

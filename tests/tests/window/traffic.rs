@@ -41,6 +41,17 @@ fn every_operation_works_where_one_side_or_both_know_the_memory_to_be_ordinary()
 }
 
 #[test]
+fn every_operation_works_both_ways_over_packets() {
+    let mut refused = 0;
+    for seed in seeds(60) {
+        simulate(Plan::new(seed, 1 + seed as usize % 2).over_packets(), |bench| {
+            do_everything(bench).inspect(|()| refused += bench.machine.refused_packets())
+        });
+    }
+    assert!(refused > 0, "no channel was ever full");
+}
+
+#[test]
 fn a_side_that_neglects_a_hook_fails() {
     for hook in [Neglect::Clean, Neglect::Invalidate, Neglect::Read] {
         for (side, seed) in [(HOST, 0), (AGENT, 1)] {

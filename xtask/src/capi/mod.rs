@@ -86,6 +86,7 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks}").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} window {prefix}/window").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} agent {prefix}/agent").run()?;
+    cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} packets {prefix}/packets").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {coherent} agent {prefix}/coherent-agent").run()?;
     cmd!(sh, "timeout {SECONDS_PER_RUN} {checks} observing {prefix}/observing").run()?;
     let launch =

@@ -17,11 +17,21 @@ pub const WINDOW_BYTES: u64 = 1 << 20;
 pub const WINDOW_OFFSET: u64 = 4 << 20;
 
 /// The probe's program.
-pub struct Prober(PathBuf);
+#[derive(Clone)]
+pub struct Prober {
+    program: PathBuf,
+    /// The argument that comes before the doorbell's, if the memory has queues in place of a window.
+    carrier: Option<&'static str>,
+}
 
 impl Prober {
     pub fn build(sh: &Shell) -> Result<Self> {
-        rig::build_host_program(sh, "standpipe-probe").map(Self)
+        Ok(Self { program: rig::build_host_program(sh, "standpipe-probe")?, carrier: None })
+    }
+
+    /// The same program, for an agent that has a window or else a link over packets.
+    pub fn over_packets(&self, has_packets: bool) -> Self {
+        Self { carrier: has_packets.then_some("packets"), ..self.clone() }
     }
 
     /// Starts a host whose doorbell is the guest's serial port.
@@ -30,8 +40,8 @@ impl Prober {
     }
 
     pub fn start(&self, memory: &Path, offset: u64, doorbell: &[&OsStr]) -> Result<Probe> {
-        let mut command = Command::new(&self.0);
-        command.arg(memory).arg(offset.to_string()).args(doorbell);
+        let mut command = Command::new(&self.program);
+        command.arg(memory).arg(offset.to_string()).args(self.carrier).args(doorbell);
         let mut process = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let pipes = process.0.stdin.take().zip(process.0.stdout.take());
         let (commands, answers) = pipes.context("the probe has no pipes")?;

@@ -7,7 +7,7 @@ use xshell::Shell;
 
 use super::PACKAGE_DIR;
 
-const PAGES: [&str; 2] = ["docs/c.md", "docs/firmware.md"];
+const PAGES: [&str; 3] = ["docs/c.md", "docs/firmware.md", "docs/rpmsg.md"];
 
 pub fn check(sh: &Shell) -> Result<()> {
     for page in PAGES {

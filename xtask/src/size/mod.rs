@@ -18,7 +18,7 @@ use xshell::Shell;
 
 use self::build::Builder;
 use self::image::Image;
-use self::rows::{Limit, ROWS, Row};
+use self::rows::{Limit, MOST_FOR_PACKETS, ROWS, Row};
 use crate::firmware::probe::Prober;
 use crate::qemu::{Emulator, MPS2_AN385};
 
@@ -55,13 +55,20 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let (emulator, prober) = (Emulator::prepare(sh, MPS2_AN385)?, Prober::build(sh)?);
     let builder = Builder::new(sh);
     let is_all = options.images.is_empty();
-    let (mut table, mut faults) = (Vec::new(), Vec::new());
+    let (mut table, mut faults, mut messages_flash) = (Vec::new(), Vec::new(), None);
     for row in ROWS.iter().filter(|row| is_all || options.images.iter().any(|it| it == row.name)) {
         let name = row.name;
         let figures = measure(&builder, (&emulator, &prober), row, options.symbols, &mut faults);
         let Figures { flash, static_ram, stack, instructions } =
             figures.with_context(|| format!("{name} failed"))?;
         let ram = static_ram + stack;
+        match (name, messages_flash) {
+            ("messages", _) => messages_flash = Some(flash),
+            ("packets", Some(base)) if flash > base + MOST_FOR_PACKETS => {
+                faults.push(format!("packets takes {} bytes more than messages", flash - base));
+            }
+            _ => {}
+        }
         if let Some(json) = &mut json {
             let line = format!(r#""flash":{flash},"ram":{ram},"instructions":{instructions}"#);
             writeln!(json, r#"{{"image":"{name}",{line}}}"#)?;
@@ -114,7 +121,7 @@ fn measure(
         symbols::print_instructions(row.name, &image, &measured);
     }
     Ok(Figures {
-        flash: image.flash - empty.flash,
+        flash: image.flash - empty.flash - symbols::endpoint_bytes(&image),
         static_ram: image.static_ram - empty.static_ram,
         stack: measured.stack,
         instructions: measured.instructions(),

@@ -33,6 +33,8 @@ pub struct Row {
     pub protocols: Option<&'static [&'static str]>,
     /// The image has no allocator, formatting or panic code.
     pub is_small: bool,
+    /// Packets carry its window.
+    pub has_packets: bool,
     /// What each host asks, beside echoes.
     pub commands: &'static [&'static str],
     /// What the last host asks at the end.
@@ -40,6 +42,8 @@ pub struct Row {
 }
 
 const KIB: u64 = 1024;
+/// The flash that `packets` may take over `messages`.
+pub const MOST_FOR_PACKETS: u64 = 2 * KIB;
 
 const fn messages(name: &'static str, [flash, ram, instructions]: [Limit; 3]) -> Row {
     let protocols: Option<&[&str]> = Some(&["messages"]);
@@ -50,6 +54,7 @@ const fn messages(name: &'static str, [flash, ram, instructions]: [Limit; 3]) ->
         instructions,
         protocols,
         is_small: true,
+        has_packets: false,
         commands: &[],
         last_command: None,
     }
@@ -64,6 +69,8 @@ const fn transfers(name: &'static str, limits: [Limit; 3]) -> Row {
 pub const ROWS: &[Row] = &[
     messages("smallest", [goal(4400), goal(KIB), goal(900)]),
     messages("messages", [goal(8 * KIB), goal(2560), goal(1500)]),
+    // Its flash is also held to that of `messages`, by `MOST_FOR_PACKETS`.
+    Row { has_packets: true, ..messages("packets", [held(10 * KIB), held(9000), held(9000)]) },
     transfers("transfers", [goal(14 * KIB), goal(4 * KIB), held(1500)]),
     messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900).held_at(1060)]),
     messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500).held_at(1700)]),

@@ -38,6 +38,7 @@ pub fn in_emulator(
     row: &Row,
     (path, image): (&Path, &Image),
 ) -> Result<Measured> {
+    let prober = prober.over_packets(row.has_packets);
     // The window is painted too, as it can hold anything at boot.
     let painted = vec![PAINT; (probe::WINDOW_OFFSET + probe::WINDOW_BYTES) as usize];
     let guest = emulator.boot_stepping(path, &painted)?;
@@ -64,7 +65,7 @@ pub fn in_emulator(
 
 /// Runs the same source as a Linux process, against a file: two hosts, and a restart of the agent.
 pub fn on_pc(prober: &Prober, row: &Row, agent: &mut std::process::Command) -> Result<()> {
-    let file = NamedTempFile::new()?;
+    let (prober, file) = (prober.over_packets(row.has_packets), NamedTempFile::new()?);
     file.as_file().set_len(probe::WINDOW_BYTES)?;
     let join = || prober.start(file.path(), 0, &["polling".as_ref()]);
     let (first, mut host) = (Process::start(agent.arg(file.path()))?, join()?);

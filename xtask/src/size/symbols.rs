@@ -11,6 +11,8 @@ const LISTED: usize = 60;
 const NAMED_IN_FAULT: usize = 8;
 /// The compiler merges functions with the same code, so one as small as this can have a twin's name.
 const TWIN_BYTES: u64 = 16;
+const ENDPOINT: [&str; 2] =
+    ["standpipe_size::endpoint::poll", "standpipe_size::endpoint::try_send"];
 const CORE: &str = "standpipe_core::";
 const PROTOCOLS: &str = "standpipe_core::protocols::";
 /// The modules there that every client has.
@@ -40,6 +42,12 @@ pub fn faults(row: &Row, image: &Image) -> Vec<String> {
     let unseen = VISIBLE.into_iter().filter(|&name| row.protocols.is_none() && !is_linked(name));
     let unseen = unseen.map(|name| format!("{} has no symbol of the protocol `{name}`", row.name));
     faults.into_iter().map(describe).chain(unseen).collect()
+}
+
+/// The code that stands in for an RPMsg endpoint, which firmware has with or without Standpipe.
+pub fn endpoint_bytes(image: &Image) -> u64 {
+    let is_code = |it: &&Symbol| ENDPOINT.contains(&it.name.as_str());
+    image.symbols.iter().filter(is_code).map(|it| it.size).sum()
 }
 
 /// The modules of `core/src/protocols` that a symbol names.

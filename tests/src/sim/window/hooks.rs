@@ -17,7 +17,7 @@ pub struct Hooks {
 
 impl Hooks {
     /// Others run either before the act or after it.
-    fn step(&self, act: impl FnOnce(&mut State)) {
+    pub(super) fn step(&self, act: impl FnOnce(&mut State)) {
         let is_late = self.machine.state().rng.bool();
         if is_late {
             self.give_way();

@@ -1,5 +1,6 @@
 //! What both sides share: the memory, the doorbells, the clock and who runs when.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -46,6 +47,9 @@ pub(super) struct State {
     /// How often each side has been rung by the other.
     pub rings: [usize; 2],
     pub has_met: [bool; 2],
+    /// On their way to each side. A side's reset leaves them for its next start.
+    pub packets: [VecDeque<Vec<u8>>; 2],
+    pub refused_packets: usize,
     pub tamper: Tamper,
     /// Stacks are being unwound, so nothing may give way.
     pub is_over: bool,
@@ -111,6 +115,8 @@ impl Machine {
             is_rung: [false; 2],
             rings: [0; 2],
             has_met: [false; 2],
+            packets: Default::default(),
+            refused_packets: 0,
             tamper: Box::new(|_| ()),
             is_over: false,
         };
@@ -145,6 +151,16 @@ impl Machine {
     /// How often a side has been rung by the other.
     pub fn rings(&self, side: usize) -> usize {
         self.state().rings[side]
+    }
+
+    /// How often a channel has had no room for a packet.
+    pub fn refused_packets(&self) -> usize {
+        self.state().refused_packets
+    }
+
+    /// Lets a test see and change the packets that are on their way to a side.
+    pub fn with_packets<T>(&self, side: usize, act: impl FnOnce(&mut VecDeque<Vec<u8>>) -> T) -> T {
+        act(&mut self.state().packets[side])
     }
 
     pub fn now(&self) -> Duration {

@@ -20,6 +20,8 @@ pub struct Guarded {
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for Guarded {}
+// SAFETY: it lends only atomics.
+unsafe impl Sync for Guarded {}
 
 impl Guarded {
     pub fn new(contents: &[u32], is_at_end: bool) -> Self {

@@ -6,6 +6,7 @@
 
 mod bench;
 mod boot;
+mod channel;
 mod hooks;
 mod machine;
 mod memory;
@@ -16,4 +17,4 @@ pub use self::bench::{Bench, simulate, try_simulate};
 pub use self::boot::{Firmware, FreePinner, RawLink, Side};
 pub use self::machine::{Machine, edge_value};
 pub use self::memory::Guarded;
-pub use self::plan::{Neglect, Plan};
+pub use self::plan::{Channel, Neglect, Plan};

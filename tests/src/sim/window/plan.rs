@@ -15,6 +15,15 @@ pub enum Neglect {
     Read,
 }
 
+/// What carries the window if the sides share no memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Channel {
+    /// The most in a packet.
+    pub bytes: usize,
+    /// The most that wait in each direction.
+    pub packets: usize,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub seed: u64,
@@ -36,6 +45,7 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     /// The side that has it, and what.
     pub neglect: Option<(usize, Neglect)>,
+    pub channel: Option<Channel>,
 }
 
 impl Plan {
@@ -63,6 +73,7 @@ impl Plan {
             knows_ordinary: [false; 2],
             timeout: None,
             neglect: None,
+            channel: None,
         }
     }
 
@@ -83,6 +94,14 @@ impl Plan {
 
     pub fn coherent(self) -> Self {
         Self { lines: None, ..self }
+    }
+
+    /// Over a channel whose sizes the seed picks.
+    pub fn over_packets(self) -> Self {
+        let mut rng = Rng::with_seed(self.seed ^ 0x7061_636B);
+        let bytes = [64, 67, 100, 496, 496][rng.usize(..5)];
+        let channel = Some(Channel { bytes, packets: 1 << rng.u32(0..6) });
+        Self { channel, format: WINDOW_FORMAT, copies_by_hooks: false, ..self.coherent() }
     }
 
     pub fn mapped(self) -> Self {

@@ -1,6 +1,5 @@
 //! Damage is a named error, and neither it nor a lying host makes an agent panic or hang.
 
-use standpipe_tests::sim::seeds;
 use standpipe_tests::sim::window::{Neglect, Plan, simulate, try_simulate};
 
 use super::*;

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use standpipe::port::{AgentSetup, Protocols};
 use standpipe::{Limit, Stream};
-use standpipe_tests::sim::seeds;
-use standpipe_tests::sim::window::{Plan, simulate};
+use standpipe_tests::sim::window::simulate;
 
 use super::*;
 
@@ -14,8 +13,8 @@ const UNKNOWN: Message<()> = Message::new(7);
 
 #[test]
 fn every_length_is_echoed_with_its_arguments() {
-    for seed in seeds(12) {
-        simulate(Plan::with_agent(seed), |bench| {
+    for plan in on_both_carriers(12) {
+        simulate(plan, |bench| {
             let log = boot_echo(bench);
             run_host(bench, |cx| {
                 for len in 0..=256 {
@@ -60,8 +59,8 @@ fn the_host_hears_what_the_agent_lacks_and_the_link_goes_on() {
 
 #[test]
 fn streams_flow_both_ways() {
-    for seed in seeds(10) {
-        simulate(Plan::with_agent(seed), |bench| {
+    for plan in on_both_carriers(10) {
+        simulate(plan, |bench| {
             bench.boot_agent(bench.machine.plan.agent_setup(), 0, |mut firmware| {
                 connect(&mut firmware)?;
                 let (mut frame, mut whole) = ([0; 48], Vec::new());

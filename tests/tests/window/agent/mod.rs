@@ -3,6 +3,7 @@
 mod faults;
 mod log;
 mod messages;
+mod packets;
 mod resets;
 mod transfers;
 
@@ -12,7 +13,8 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use standpipe::port::{AGENT, Event, HOST, WindowSetup};
 use standpipe::{Client, Context, Error, Message};
-use standpipe_tests::sim::window::{Bench, Firmware};
+use standpipe_tests::sim::seeds;
+use standpipe_tests::sim::window::{Bench, Firmware, Plan};
 
 const ECHO: Message<[u8]> = Message::new(0);
 const ECHOED: Message<[u8]> = Message::new(1);
@@ -43,6 +45,11 @@ impl Log {
     fn losses(&self) -> Vec<Error> {
         self.losses.borrow().clone()
     }
+}
+
+/// Each seed in shared memory, and over packets.
+fn on_both_carriers(count: u64) -> impl Iterator<Item = Plan> {
+    seeds(count).into_iter().map(Plan::with_agent).flat_map(|plan| [plan, plan.over_packets()])
 }
 
 fn bump(count: &Cell<usize>) {

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use standpipe_tests::sim::seeds;
-use standpipe_tests::sim::window::{Plan, simulate};
+use standpipe_tests::sim::window::simulate;
 
 use super::*;
 use crate::resets::{Wipe, reset};
 
-fn boot(bench: &mut Bench, rank: usize) -> Rc<Log> {
+pub fn boot(bench: &mut Bench, rank: usize) -> Rc<Log> {
     if rank == HOST { boot_asker(bench) } else { boot_echo(bench) }
 }
 
@@ -26,7 +25,7 @@ fn the_link_survives_a_reset_of_either_side_at_every_step() {
     }
 }
 
-fn survive(bench: &mut Bench, victim: usize, steps: usize, wipe: Wipe) -> Result<()> {
+pub fn survive(bench: &mut Bench, victim: usize, steps: usize, wipe: Wipe) -> Result<()> {
     let survivor = boot(bench, 1 - victim);
     boot(bench, victim);
     bench.run_for(steps)?;

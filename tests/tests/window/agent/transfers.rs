@@ -4,8 +4,7 @@ use bytemuck::cast_slice;
 use fastrand::Rng;
 use standpipe::port::{Envelope, Lane};
 use standpipe::{Long, Remote, Shape, Signal, Strided};
-use standpipe_tests::sim::seeds;
-use standpipe_tests::sim::window::{Plan, edge_value, simulate};
+use standpipe_tests::sim::window::{edge_value, simulate};
 
 use super::*;
 
@@ -39,8 +38,8 @@ fn await_echo(cx: &mut Cx<'_>) -> Result<Vec<u8>> {
 
 #[test]
 fn the_host_reaches_the_agents_buffer() {
-    for seed in seeds(20) {
-        simulate(Plan::with_agent(seed), |bench| {
+    for plan in on_both_carriers(20) {
+        simulate(plan, |bench| {
             bench.boot_agent(bench.machine.plan.agent_setup(), SEGMENT, offer);
             run_host(bench, |cx| {
                 let theirs = cx.segment(AGENT)?;
@@ -101,8 +100,8 @@ fn borrow(firmware: &mut Firmware<'_>) -> Result<[Remote<u8>; 3]> {
 
 #[test]
 fn the_agent_reaches_the_hosts_segment_and_exposed_memory() {
-    for seed in seeds(20) {
-        simulate(Plan::with_agent(seed), |bench| {
+    for plan in on_both_carriers(20) {
+        simulate(plan, |bench| {
             bench.boot_agent(bench.machine.plan.agent_setup(), 0, |mut firmware| {
                 let [segment, exposed, read_only] = borrow(&mut firmware)?;
                 let agent = &mut firmware.agent;

@@ -1,0 +1,61 @@
+//! Joining an agent over a channel of packets.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use standpipe::window::{Channel, SeqPacket, Window};
+
+use crate::arguments::given;
+use crate::client::sp_client;
+use crate::config::sp_config;
+use crate::failure::{Outcome, call};
+use crate::linux::{configure, path};
+use crate::runtime::Runtime;
+use crate::status::sp_status;
+
+/// A channel that keeps packets whole and in order.
+#[repr(C)]
+pub struct sp_channel {
+    /// A Unix socket of the type `SOCK_SEQPACKET` to connect to.
+    pub socket_path: *const c_char,
+    /// The most bytes in a packet: at least 64. Zero means 496.
+    pub packet_bytes: usize,
+    /// As in `sp_window_file`. Neither matters if the channel is only a window's doorbell.
+    pub heartbeat_ms: u32,
+    pub as_agent: bool,
+}
+
+impl sp_channel {
+    /// # Safety
+    /// Its strings follow the C contract.
+    pub(crate) unsafe fn open(&self) -> Outcome<Box<dyn Channel>> {
+        // SAFETY: by the caller's promise.
+        let socket = SeqPacket::connect(given(unsafe { path(self.socket_path) }, "socket_path")?)?;
+        Ok(Box::new(match self.packet_bytes {
+            0 => socket,
+            bytes => socket.with_packet_bytes(bytes),
+        }))
+    }
+}
+
+/// As `sp_init_window`, where the sides share no memory, and a channel carries the window.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_init_channel(
+    config: Option<&sp_config>,
+    channel: Option<&sp_channel>,
+    client: Option<&mut MaybeUninit<*mut sp_client>>,
+) -> sp_status {
+    call(|| {
+        let (config, client) = (configure(config)?, given(client, "client")?);
+        let channel = given(channel, "channel")?;
+        // SAFETY: by the C contract.
+        let mut window = Window::over(unsafe { channel.open() }?)?;
+        if channel.heartbeat_ms != 0 {
+            window = window.heartbeat(Duration::from_millis(channel.heartbeat_ms.into()));
+        }
+        let window = if channel.as_agent { window.as_agent(false) } else { window };
+        client.write(Runtime::WindowJob(config.window(window)?.into()).into_client());
+        Ok(())
+    })
+}
