@@ -4,12 +4,13 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use standpipe::window::{Channel, SeqPacket, Window};
+use standpipe::window::{Channel, Rpmsg, SeqPacket, Window};
+use standpipe_core::port::RPMSG_PACKET_BYTES;
 
 use crate::arguments::given;
 use crate::client::sp_client;
 use crate::config::sp_config;
-use crate::failure::{Outcome, call};
+use crate::failure::{Failure, Outcome, call};
 use crate::linux::{configure, path};
 use crate::runtime::Runtime;
 use crate::status::sp_status;
@@ -17,7 +18,12 @@ use crate::status::sp_status;
 /// A channel that keeps packets whole and in order.
 #[repr(C)]
 pub struct sp_channel {
-    /// A Unix socket of the type `SOCK_SEQPACKET` to connect to.
+    /// An RPMsg endpoint: `[PROCESSOR/]SERVICE[:ADDRESS]`, `/dev/rpmsgN` or
+    /// `/dev/rpmsg_ctrlN:ADDRESS`. The library watches it with a thread, which blocks all signals.
+    pub rpmsg: *const c_char,
+    /// How long to wait for that endpoint to appear.
+    pub rpmsg_wait_ms: u32,
+    /// Instead of those two: a Unix socket of the type `SOCK_SEQPACKET` to connect to.
     pub socket_path: *const c_char,
     /// The most bytes in a packet: at least 64. Zero means 496.
     pub packet_bytes: usize,
@@ -31,11 +37,22 @@ impl sp_channel {
     /// Its strings follow the C contract.
     pub(crate) unsafe fn open(&self) -> Outcome<Box<dyn Channel>> {
         // SAFETY: by the caller's promise.
-        let socket = SeqPacket::connect(given(unsafe { path(self.socket_path) }, "socket_path")?)?;
-        Ok(Box::new(match self.packet_bytes {
-            0 => socket,
-            bytes => socket.with_packet_bytes(bytes),
-        }))
+        let [rpmsg, socket] = [self.rpmsg, self.socket_path].map(|text| unsafe { path(text) });
+        let bytes = if self.packet_bytes == 0 { RPMSG_PACKET_BYTES } else { self.packet_bytes };
+        Ok(match (rpmsg, socket) {
+            (Some(name), None) => {
+                let name = name.to_str().ok_or(Failure::Invalid("an RPMsg name is in UTF-8"))?;
+                let wait = Duration::from_millis(self.rpmsg_wait_ms.into());
+                Box::new(Rpmsg::open(name, wait)?.with_packet_bytes(bytes))
+            }
+            (Some(_), Some(_)) => {
+                return Err(Failure::Invalid("a channel is an RPMsg endpoint or a socket"));
+            }
+            (None, socket) => {
+                let socket = SeqPacket::connect(given(socket, "rpmsg or socket_path")?)?;
+                Box::new(socket.with_packet_bytes(bytes))
+            }
+        })
     }
 }
 

@@ -1,19 +1,37 @@
 //! The kernel's RPMsg drivers and remoteproc, whose processor is played by a program.
 
 use anyhow::Result;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::linux_guest::LinuxGuest;
+use crate::{capi, workspace};
 
 /// In the order of loading.
 const MODULES: [&str; 6] =
     ["rpmsg_core", "rpmsg_ns", "rpmsg_char", "rpmsg_ctrl", "virtio_rpmsg_bus", "soft_remoteproc"];
 
-pub fn add(_: &Shell, guest: &mut LinuxGuest<'_>) -> Result<()> {
+pub fn add(sh: &Shell, guest: &mut LinuxGuest<'_>) -> Result<()> {
+    eprintln!(
+        "Remoteproc, virtio and the RPMsg drivers are the kernel's own. A driver of ours and a \
+         process in the guest stand in for the remote processor."
+    );
+    add_programs(sh, guest)?;
     let own = "xtask/src/accelerator/rpmsg/modules";
     let built = guest.build_modules(own, &["drivers/remoteproc", "drivers/rpmsg"])?;
     guest.load_modules(&["drivers/virtio/virtio_ring", "drivers/virtio/virtio"])?;
     MODULES.iter().try_for_each(|it| guest.load_module_file(&built.join(format!("{it}.ko"))))?;
     guest.image.write("lib/firmware/soft-processor", "Remoteproc needs a file.\n")?;
-    guest.add_step("rpmsg", 120, include_str!("step.sh"))
+    guest.add_step("rpmsg", 180, include_str!("step.sh"))
+}
+
+fn add_programs(sh: &Shell, guest: &LinuxGuest<'_>) -> Result<()> {
+    // With the features of `cargo test --workspace`, which has then built it already.
+    cmd!(sh, "cargo build --quiet --workspace --example rpmsg").run()?;
+    guest.add_program(&workspace::target_dir().join("debug/examples/rpmsg"), "rpmsg")?;
+    let prefix = guest.folder.join("c");
+    let program = prefix.join("rpmsg-in-c");
+    capi::install::for_linux(sh, &prefix)?;
+    let compiler = cmd!(sh, "cc -std=c11 -pedantic tests/rpmsg/host.c -Wl,-rpath,{prefix}/lib");
+    capi::build(sh, compiler, &prefix, &program)?;
+    guest.add_program(&program, "rpmsg-in-c")
 }
