@@ -28,8 +28,9 @@ const MILLISECOND: u64 = 1_000_000;
 const RETRY: u64 = MILLISECOND;
 /// The same, while there is no sign of the other side.
 const SLOW_RETRY: u64 = 100 * MILLISECOND;
-/// Pings in one heartbeat timeout, at most.
-const PINGS: u64 = 8;
+/// Pings are timed in ticks of 2^17 nanoseconds. With as many between two pings as the heartbeat has
+/// milliseconds, there are under eight in one timeout.
+const TICK_BITS: u32 = 17;
 
 /// The bits of [`PacketLink::flags`]. Each is set with a release, and taken with an acquire.
 mod flag {
@@ -71,10 +72,12 @@ pub struct PacketLink<H, M, const PACKET: usize = RPMSG_PACKET_BYTES> {
 
 #[repr(C)]
 struct Sender<const PACKET: usize> {
-    /// When the next ping is due, or a host's next greeting.
-    next_call: u64,
+    /// When a host's next greeting is due.
+    next_hello: u64,
     /// The wait before that greeting, in units of `SLOW_RETRY`.
     backoff: u32,
+    /// In ticks, which wrap.
+    last_ping: u32,
     sequence: u32,
     /// The bytes of a packet that the channel has yet to take.
     len: usize,
@@ -115,7 +118,15 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
     pub const fn new(hooks: H, memory: M) -> Self {
         const { assert!(PACKET >= LEAST_PACKET_BYTES, "a packet has at least 64 bytes") };
         let (changes, packet) = (Changes::NEW, [0; PACKET]);
-        let sender = Sender { next_call: 0, backoff: 0, sequence: 0, len: 0, changes, packet };
+        let sender = Sender {
+            next_hello: 0,
+            backoff: 0,
+            last_ping: 0,
+            sequence: 0,
+            len: 0,
+            changes,
+            packet,
+        };
         Self {
             flags: AtomicU32::new(0),
             expected: AtomicU32::new(0),
@@ -150,13 +161,7 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
                 return;
             }
             if is_hello || !is_greeted {
-                // The other side may have an empty window, which the handshake knows as a wipe. A poll
-                // looks only at a state, so neither of those may come back unchanged.
-                // Each releases to the barriers in `Seen::read`.
-                own[0][word::MAGIC].store(0, RELEASE);
-                own[0][word::STATE].store(0, RELEASE);
-                peer[0][word::MAGIC].store(0, RELEASE);
-                peer[0][word::STATE].store(0, RELEASE);
+                wipe(own, peer);
             }
             if is_hello {
                 self.nonces[1].store(nonce, RELAXED);
@@ -254,7 +259,7 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
     /// Makes the next packet, and returns its words, or zero if none is due.
     #[inline(always)]
     fn fill(&self, sender: &mut Sender<PACKET>) -> usize {
-        let Sender { next_call, backoff, sequence, changes, packet, .. } = sender;
+        let Sender { next_hello, backoff, last_ping, sequence, changes, packet, .. } = sender;
         let most = self.hooks.packet_bytes().clamp(LEAST_PACKET_BYTES, PACKET);
         let ([first, rest @ ..], Some([own, peer])) =
             (packet[..most].as_chunks_mut().0, self.headers())
@@ -268,14 +273,13 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
         if owes_welcome || !is_greeted {
             let greeting = match owes_welcome {
                 true => Some((WELCOME, self.nonces[1].load(RELAXED))),
-                false => self.next_hello(next_call, backoff).map(|nonce| (HELLO, nonce)),
+                false => self.hello(next_hello, backoff).map(|nonce| (HELLO, nonce)),
             };
             let (Some((kind, nonce)), [second, ..]) = (greeting, rest) else { return 0 };
             (*first, *second) = ((kind | rank as u32).to_le_bytes(), nonce.to_le_bytes());
             *sequence = 0;
             changes.start_over();
             self.set(flag::WRITTEN);
-            self.take(flag::AWAITS_PACKET);
             return 2;
         }
         let (room, mut used) = (rest.len(), 0);
@@ -284,7 +288,7 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
             // A packet with room for another record has taken all that there is.
             self.set(if room - used < 3 { flag::WRITTEN } else { 0 });
         }
-        let ping = if self.starts_ping(next_call, own, peer) { PING } else { 0 };
+        let ping = if self.starts_ping(last_ping, own, peer) { PING } else { 0 };
         if self.take(flag::OWES_PACKET) | ping == 0 && used == 0 {
             return 0;
         }
@@ -296,39 +300,51 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
     /// The nonce, if a greeting is due. A host repeats it, ever more rarely: an agent may have missed
     /// it, and cannot send over RPMsg before it has had a packet.
     #[inline(always)]
-    fn next_hello(&self, next_call: &mut u64, backoff: &mut u32) -> Option<u32> {
+    fn hello(&self, next_hello: &mut u64, backoff: &mut u32) -> Option<u32> {
         let now = self.hooks.now();
         if !self.has(flag::HAS_SAID_HELLO) {
-            *backoff = 0;
+            if self.hooks.is_host() {
+                *backoff = 0;
+            }
             self.nonces[0].store(now as u32 | 1, RELAXED);
             self.set(flag::HAS_SAID_HELLO);
-        } else if !self.hooks.is_host() || now <= *next_call {
+        } else if !self.hooks.is_host() || now <= *next_hello {
             return None;
         }
         if self.hooks.is_host() {
             *backoff = backoff.wrapping_mul(2) | 1;
-            *next_call = now.saturating_add(SLOW_RETRY * u64::from(*backoff));
+            *next_hello = now.saturating_add(SLOW_RETRY * u64::from(*backoff));
         }
         Some(self.nonces[0].load(RELAXED))
     }
 
     /// For a side with a heartbeat. The other side's silence counts only from a ping on.
     #[inline(always)]
-    fn starts_ping(&self, next_call: &mut u64, own: &Header, peer: &Header) -> bool {
+    fn starts_ping(&self, last_ping: &mut u32, own: &Header, peer: &Header) -> bool {
         let timeout = heartbeat(own[1][parameter::HEARTBEAT].load(RELAXED));
         if timeout == 0 || self.has(flag::AWAITS_PACKET) {
             return false;
         }
-        let (now, period) = (self.hooks.now(), u64::from(timeout) * (MILLISECOND / PINGS));
-        // The time that a greeting has left can be later than a period from now.
-        if next_call.wrapping_sub(now) <= period {
+        let now = (self.hooks.now() >> TICK_BITS) as u32;
+        if now.wrapping_sub(*last_ping) < timeout {
             return false;
         }
-        *next_call = now.wrapping_add(period);
+        *last_ping = now;
         note_beat(peer);
         self.set(flag::AWAITS_PACKET);
         true
     }
+}
+
+/// The other side may have an empty window, which the handshake knows as a wipe. A poll looks only at a
+/// state, so neither of those may come back unchanged.
+#[inline(never)]
+fn wipe(own: &Header, peer: &Header) {
+    // Each releases to the barriers in `Seen::read`.
+    own[0][word::MAGIC].store(0, RELEASE);
+    own[0][word::STATE].store(0, RELEASE);
+    peer[0][word::MAGIC].store(0, RELEASE);
+    peer[0][word::STATE].store(0, RELEASE);
 }
 
 /// Changes the other side's count of beats, which does not travel.
