@@ -235,21 +235,6 @@ typedef struct sp_limits {
   uint64_t segment;
 } sp_limits;
 
-// A client's place in its job, and the capacities in force.
-typedef struct sp_info {
-  size_t rank;
-  size_t ranks;
-  struct sp_limits limits;
-} sp_info;
-
-// What a blocking call does while nothing happens.
-typedef uint32_t sp_waiting;
-
-#if defined(SP_LINUX)
-// What makes background progress run: either, or both joined by `|`.
-typedef uint32_t sp_triggers;
-#endif
-
 // A range of some rank's address space.
 typedef struct sp_region {
   uint64_t address;
@@ -313,6 +298,39 @@ typedef struct sp_config {
   // That cache's limits, which are the same on every rank.
   struct sp_budget budget;
 } sp_config;
+
+#if defined(SP_LINUX)
+// A channel that keeps packets whole and in order.
+typedef struct sp_channel {
+  // An RPMsg endpoint: `[PROCESSOR/]SERVICE[:ADDRESS]`, `/dev/rpmsgN` or
+  // `/dev/rpmsg_ctrlN:ADDRESS`. The library watches it with a thread, which blocks all signals.
+  const char *rpmsg;
+  // How long to wait for that endpoint to appear.
+  uint32_t rpmsg_wait_ms;
+  // Instead of those two: a Unix socket of the type `SOCK_SEQPACKET` to connect to.
+  const char *socket_path;
+  // The most bytes in a packet: at least 64. Zero means 496.
+  size_t packet_bytes;
+  // As in `sp_window_file`. Neither matters if the channel is only a window's doorbell.
+  uint32_t heartbeat_ms;
+  bool as_agent;
+} sp_channel;
+#endif
+
+// A client's place in its job, and the capacities in force.
+typedef struct sp_info {
+  size_t rank;
+  size_t ranks;
+  struct sp_limits limits;
+} sp_info;
+
+// What a blocking call does while nothing happens.
+typedef uint32_t sp_waiting;
+
+#if defined(SP_LINUX)
+// What makes background progress run: either, or both joined by `|`.
+typedef uint32_t sp_triggers;
+#endif
 
 #if defined(SP_LINUX)
 // Memory or registers: either in a file, or in a BAR.
@@ -432,6 +450,8 @@ typedef struct sp_window_file {
   uint32_t heartbeat_ms;
   // This program is the agent, whose limits shape the window, and not the host.
   bool as_agent;
+  // Instead of any other doorbell: a channel on which each packet is a ring, or null.
+  const struct sp_channel *doorbell_channel;
 } sp_window_file;
 #endif
 
@@ -469,6 +489,65 @@ typedef struct sp_log_entry {
   uint64_t lost_slots;
 } sp_log_entry;
 #endif
+
+// Carries an agent's window over packets. It does not move once it is in use.
+typedef struct sp_packet_link {
+  uint64_t opaque[112];
+} sp_packet_link;
+
+// One end of a channel that keeps packets whole and in order, such as an RPMsg endpoint. One caller
+// at a time is inside these hooks, and neither waits.
+typedef struct sp_packet_hooks {
+  void *user;
+  // Sends a packet, or returns false if the channel has no room. It is then tried again at each
+  // poll, and no sleep lasts longer than a millisecond.
+  bool (*send)(void *user, const void *packet, size_t len);
+  // Calls `sp_packet_link_deliver` for each packet that has arrived. Each poll starts with this. It is null
+  // if the endpoint's own callback does that.
+  void (*receive)(void *user);
+  // The most bytes in a packet: at least 64. Zero, or more than 496, means 496.
+  size_t packet_bytes;
+} sp_packet_hooks;
+
+// The doorbell, scheduler and caches of this side. Any can be null, and only `sleep` may wait.
+typedef struct sp_window_hooks {
+  void *user;
+  // Interrupts the other side.
+  void (*ring)(void *user);
+  // Blocks a context's owner until `wake`, or for at most that long unless it is `SP_FOREVER`. A
+  // wake that came first has to end it, as a task notification does. It may return early.
+  void (*sleep)(void *user, size_t context, uint64_t nanoseconds);
+  // Ends a context's sleep. It runs in whoever has news, an interrupt included.
+  void (*wake)(void *user, size_t context);
+  // Offers the core to others.
+  void (*give_way)(void *user);
+  // Writes cache lines to memory. `start` and `len` are multiples of 64, and a barrier follows.
+  void (*clean)(void *user, const void *start, size_t len);
+  // Drops cache lines, so that later reads come from memory. They are whole, as for `clean`.
+  void (*invalidate)(void *user, const void *start, size_t len);
+  // Copies words into the window. The default stores one at a time.
+  void (*write)(void *user, uint32_t *to, const uint32_t *from, size_t count);
+  // Copies words out of the window. The default loads one at a time.
+  void (*read)(void *user, uint32_t *to, const uint32_t *from, size_t count);
+  // If the other side has yet to be shown all that this side has written: the nanoseconds after
+  // which to poll again. Otherwise `SP_FOREVER`. Only `sp_window_use_packets` needs it.
+  uint64_t (*retry_after)(void *user);
+} sp_window_hooks;
+
+// The agent's side of a window. It is copied.
+typedef struct sp_window_setup {
+  struct sp_config config;
+  struct sp_window_hooks hooks;
+  // The shared memory, at a multiple of 64 bytes.
+  void *memory;
+  size_t len;
+  // Both segments are in the window, which then has to be ordinary, coherent memory.
+  bool maps_segments;
+  // Unless it is zero, the host is lost once it has not polled for this long.
+  uint32_t heartbeat_ms;
+  // Unless it is zero, a wait that has been idle for this long logs what it is waiting for.
+  uint32_t patience_ms;
+} sp_window_setup;
 
 // What a pin does about memory that is not pinned yet.
 typedef uint32_t sp_miss;
@@ -535,43 +614,6 @@ typedef struct sp_layout {
 typedef struct sp_handle {
   uint64_t opaque[12];
 } sp_handle;
-
-// The doorbell, scheduler and caches of this side. Any can be null, and only `sleep` may wait.
-typedef struct sp_window_hooks {
-  void *user;
-  // Interrupts the other side.
-  void (*ring)(void *user);
-  // Blocks a context's owner until `wake`, or for at most that long unless it is `SP_FOREVER`. A
-  // wake that came first has to end it, as a task notification does. It may return early.
-  void (*sleep)(void *user, size_t context, uint64_t nanoseconds);
-  // Ends a context's sleep. It runs in whoever has news, an interrupt included.
-  void (*wake)(void *user, size_t context);
-  // Offers the core to others.
-  void (*give_way)(void *user);
-  // Writes cache lines to memory. `start` and `len` are multiples of 64, and a barrier follows.
-  void (*clean)(void *user, const void *start, size_t len);
-  // Drops cache lines, so that later reads come from memory. They are whole, as for `clean`.
-  void (*invalidate)(void *user, const void *start, size_t len);
-  // Copies words into the window. The default stores one at a time.
-  void (*write)(void *user, uint32_t *to, const uint32_t *from, size_t count);
-  // Copies words out of the window. The default loads one at a time.
-  void (*read)(void *user, uint32_t *to, const uint32_t *from, size_t count);
-} sp_window_hooks;
-
-// The agent's side of a window. It is copied.
-typedef struct sp_window_setup {
-  struct sp_config config;
-  struct sp_window_hooks hooks;
-  // The shared memory, at a multiple of 64 bytes.
-  void *memory;
-  size_t len;
-  // Both segments are in the window, which then has to be ordinary, coherent memory.
-  bool maps_segments;
-  // Unless it is zero, the host is lost once it has not polled for this long.
-  uint32_t heartbeat_ms;
-  // Unless it is zero, a wait that has been idle for this long logs what it is waiting for.
-  uint32_t patience_ms;
-} sp_window_setup;
 
 // An `SP_PLAIN` request or reply.
 #define SP_EVENT_MESSAGE 0
@@ -862,6 +904,13 @@ sp_status sp_update(struct sp_context *cx,
                     sp_op op,
                     const void *operands);
 
+#if defined(SP_LINUX)
+// As `sp_init_window`, where the sides share no memory, and a channel carries the window.
+sp_status sp_init_channel(const struct sp_config *config,
+                          const struct sp_channel *channel,
+                          struct sp_client **client);
+#endif
+
 // Describes a client.
 sp_status sp_client_info(struct sp_client *client, struct sp_info *info);
 
@@ -1133,6 +1182,31 @@ size_t sp_last_crash(struct sp_client *client, char *text, size_t len);
 // Likewise writes what `standpipe window inspect` would print of the client's window.
 size_t sp_inspect_window(struct sp_client *client, char *text, size_t len);
 #endif
+
+// Changes a set-up so that packets carry its window. Call it once, before
+// `sp_agent_open`. `memory` is then the agent's own RAM, and `ring`, `clean` and
+// `invalidate` are not called. It gives `SP_INVALID` unless `memory` is at a multiple of 64 bytes, and
+// packets have at least 64.
+sp_status sp_agent_use_packets(struct sp_agent_setup *setup,
+                               struct sp_packet_link *link,
+                               const struct sp_packet_hooks *hooks);
+
+// The same before `sp_window_open`, whose `write` and `read` are not called either. It also gives
+// `SP_INVALID` for `maps_segments`.
+sp_status sp_window_use_packets(struct sp_window_setup *setup,
+                                struct sp_packet_link *link,
+                                const struct sp_packet_hooks *hooks);
+
+// Takes a packet that has arrived. It never waits or sends, so an interrupt can call it, one packet at
+// a time. Afterwards end the agent's sleep, or call `sp_window_doorbell`. An empty packet says that the
+// channel has closed. It gives `SP_INVALID` for a zeroed link that is not in use yet.
+sp_status sp_packet_link_deliver(struct sp_packet_link *link,
+                                 const void *packet,
+                                 size_t len);
+
+// The nanoseconds after which an agent that sleeps in a way of its own has to poll again, as the
+// channel is full, or else `SP_FOREVER`.
+uint64_t sp_packet_link_retry_after(struct sp_packet_link *link);
 
 // Pins this rank's own memory. The registration is cached, so call `sp_invalidate` before that
 // memory is freed or unmapped.

@@ -48,6 +48,9 @@ mod manual {
     #[doc = include_str!("../../docs/firmware.md")]
     struct Firmware;
 
+    #[doc = include_str!("../../docs/rpmsg.md")]
+    struct Rpmsg;
+
     #[doc = include_str!("../../docs/devices.md")]
     struct Devices;
 }

@@ -49,7 +49,7 @@ fn work(host: Window, agent: Window) -> Result<()> {
     let data = Vec::from_iter((0..BYTES).map(|at| (at % 251) as u8));
     cx.send_stream(AGENT, TEXT, &data)?;
     cx.wait_until(|heard| *heard != 0)?;
-    assert_eq!(*cx.state(), data.iter().map(|&byte| u64::from(byte)).sum());
+    assert_eq!(*cx.state(), data.iter().map(|&byte| u64::from(byte)).sum::<u64>());
     let theirs = cx.segment(AGENT)?;
     cx.put(theirs, &data)?;
     cx.get(theirs, &mut back)?;
