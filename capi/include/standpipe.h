@@ -530,7 +530,7 @@ typedef struct sp_window_hooks {
   // Copies words out of the window. The default loads one at a time.
   void (*read)(void *user, uint32_t *to, const uint32_t *from, size_t count);
   // If the other side has yet to be shown all that this side has written: the nanoseconds after
-  // which to poll again. Otherwise `SP_FOREVER`. Only `sp_window_use_packets` needs it.
+  // which to poll again. Otherwise `SP_FOREVER`. It is null wherever the memory is shared.
   uint64_t (*retry_after)(void *user);
 } sp_window_hooks;
 

@@ -1,5 +1,6 @@
 //! Running Cargo for a target that may not be installed.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -21,6 +22,10 @@ pub struct Target {
 impl Target {
     /// Uses the installed target, else adds it with rustup, else fetches `core`'s source.
     pub fn prepare(sh: &Shell, triple: &'static str) -> Result<Self> {
+        // Two tasks can run at once, and both may find the target missing.
+        sh.create_dir(target_dir())?;
+        let lock = File::create(target_dir().join("install.lock"))?;
+        lock.lock()?;
         let prebuilt = Self { triple, library_source: None };
         if is_installed(sh, triple)? {
             return Ok(prebuilt);

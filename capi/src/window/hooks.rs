@@ -33,7 +33,7 @@ pub struct sp_window_hooks {
     pub read:
         Option<extern "C" fn(user: *mut c_void, to: *mut u32, from: *const u32, count: usize)>,
     /// If the other side has yet to be shown all that this side has written: the nanoseconds after
-    /// which to poll again. Otherwise `SP_FOREVER`. Only `sp_window_use_packets` needs it.
+    /// which to poll again. Otherwise `SP_FOREVER`. It is null wherever the memory is shared.
     pub retry_after: Option<extern "C" fn(user: *mut c_void) -> u64>,
 }
 
@@ -71,6 +71,10 @@ impl WindowHooks for sp_window_hooks {
 
     fn retry_after(&self) -> Option<u64> {
         self.retry_after.map(|ask| ask(self.user)).filter(|&time| time != SP_FOREVER)
+    }
+
+    fn shares_memory(&self) -> bool {
+        self.retry_after.is_none()
     }
 
     fn give_way(&self) {

@@ -79,9 +79,9 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
             Err(error) if shared.setup.keep_going => finish_among_survivors(driver, error)?,
             agreed => agreed?,
         }
-        // The others may still need this rank's last frames, which a full channel holds back.
-        driver.drain_link()?;
     }
+    // The others may still need this rank's last frames, which a full channel holds back.
+    driver.drain_link()?;
     if driver.worker.heap.as_ref().is_some_and(|heap| !heap.is_empty()) {
         shared.platform.unback(0, shared.setup.limits.segment);
     }

@@ -56,7 +56,7 @@ pub(crate) fn place_in_area(size: u32, mut position: u32, length: u32) -> (usize
         position = (position | mask).wrapping_add(1);
     }
     let offset = (position & mask & !(LINE - 1)) as usize;
-    (offset, position.wrapping_add((length + LINE - 1) & !(LINE - 1)))
+    (offset, position.wrapping_add(length.wrapping_add(LINE - 1) & !(LINE - 1)))
 }
 
 /// The sizes of a lane, on which both sides agree.

@@ -24,6 +24,21 @@ impl Watchdog {
         Self { count: 0, since: hooks.now() }
     }
 
+    /// Gives a peer that seems silent a quarter of the timeout more, and returns `true`, unless it has had
+    /// that at this count, which `extended` remembers.
+    pub fn extend(
+        &mut self,
+        handshake: &Handshake<'_, impl WindowHooks + ?Sized>,
+        extended: &mut Option<u32>,
+    ) -> bool {
+        let spent = u64::from(handshake.own_heartbeat()) * (MILLISECOND - MILLISECOND / WAKE_UPS);
+        let is_first = extended.replace(self.count) != Some(self.count);
+        if is_first {
+            self.since = handshake.hooks.now().wrapping_sub(spent);
+        }
+        is_first
+    }
+
     /// Runs `poll`, which fetches the peer's header, and also returns whether the count has stood
     /// still for longer than this side's heartbeat timeout.
     #[inline(always)]

@@ -156,6 +156,8 @@ pub struct WindowLink<'s, M: ?Sized = dyn WindowHooks + 's> {
     /// The frame that `peek` showed last.
     shown: Option<Received>,
     watchdog: Watchdog,
+    /// See [`Watchdog::extend`].
+    extended: Option<u32>,
     /// Of both sides, as of the last poll.
     presences: [Presence; 2],
     recent: [Recent; FAST_PATHS as usize],
@@ -186,6 +188,7 @@ impl<'s, M: Memory<'s> + ?Sized> WindowLink<'s, M> {
             turn: 0,
             shown: None,
             watchdog: Watchdog::new(handshake.hooks),
+            extended: None,
             presences: Default::default(),
             recent: core::array::from_fn(|_| Recent::default()),
             memory: PhantomData,
@@ -291,7 +294,12 @@ impl<'s, M: Memory<'s> + ?Sized> WindowLink<'s, M> {
             self.watchdog = Watchdog::new(side.hooks());
             side.ring(self.endpoint / 2, Reasons::PRESENCE);
         } else if is_silent && watched.life == Life::Alive {
-            side.give_up(watched.epoch, Fault::Silent, fault);
+            // Over packets, another context may be about to deliver the beats that came during a pause.
+            if side.hooks().shares_memory()
+                || !self.watchdog.extend(side.handshake, &mut self.extended)
+            {
+                side.give_up(watched.epoch, Fault::Silent, fault);
+            }
         }
     }
 

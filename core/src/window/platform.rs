@@ -30,6 +30,8 @@ use crate::transport::presence::{Life, Presence};
 use crate::transport::ring::Geometry;
 
 const FAREWELL_TRIES: usize = 1000;
+/// In nanoseconds.
+const FAREWELL_PAUSE: u64 = 1_000_000;
 const ONE_CLIENT: Error = Error::InvalidSetup("a window has one client");
 
 /// A context's link, and its room for a frame that has arrived.
@@ -340,8 +342,10 @@ unsafe impl Platform for Window<'_> {
         // No poll follows, so a channel that is full gets a second to take the news.
         for _ in 0..FAREWELL_TRIES {
             let is_awaited = side.peer().life == Life::Alive;
-            let Some(time) = side.hooks().retry_after().filter(|_| is_awaited) else { break };
-            sleep::pause(side.hooks(), 0, time);
+            if !is_awaited || side.hooks().retry_after().is_none() {
+                break;
+            }
+            sleep::pause(side.hooks(), 0, FAREWELL_PAUSE);
             side.follow();
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustix::event::epoll;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use standpipe_core::port::RPMSG_PACKET_BYTES;
@@ -99,6 +99,12 @@ impl SeqPacket {
         )
     }
 
+    /// Tells the socket's end from an empty packet, which reads the same.
+    fn has_closed(&self) -> io::Result<bool> {
+        let mut watched = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        Ok(poll(&mut watched, Some(&Timespec::default()))? != 0)
+    }
+
     /// Sets the most bytes in a packet.
     #[must_use]
     pub fn with_packet_bytes(self, packet_bytes: usize) -> Self {
@@ -126,7 +132,9 @@ impl Channel for SeqPacket {
         match net::recv(&self.socket, &mut *into, RecvFlags::DONTWAIT) {
             // Linux reports this ahead of the last packets, if the other end had some unread.
             Err(Errno::CONNRESET) => self.receive(into),
-            Ok((0, _)) if epoll::delete(&self.watch, &self.socket).is_ok() => {
+            Ok((0, _))
+                if self.has_closed()? && epoll::delete(&self.watch, &self.socket).is_ok() =>
+            {
                 Err(ErrorKind::UnexpectedEof.into())
             }
             Ok((0, _)) => Err(ErrorKind::WouldBlock.into()),
@@ -167,6 +175,10 @@ impl<C: Channel> Doorbell for ChannelDoorbell<C> {
             Ok(()) => self.is_gone.store(false, Relaxed),
             Err(error) => self.note_failure(&error),
         }
+    }
+
+    fn needs_retries(&self) -> bool {
+        true
     }
 
     fn retry(&self) -> Option<Duration> {

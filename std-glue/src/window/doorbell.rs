@@ -21,8 +21,13 @@ pub trait Doorbell: Send + Sync {
     /// that puts its frames ahead of a write to a device.
     fn ring(&self) {}
 
+    /// Whether a ring can fail to be sent, so that each poll has to call [`Doorbell::retry`].
+    fn needs_retries(&self) -> bool {
+        false
+    }
+
     /// Tries again at a ring that could not be sent, and says how soon to do so next if it still
-    /// cannot. It comes before each sleep.
+    /// cannot.
     fn retry(&self) -> Option<Duration> {
         None
     }
@@ -46,6 +51,10 @@ impl<W: Doorbell, R: Doorbell> Doorbell for (W, R) {
 
     fn ring(&self) {
         self.1.ring();
+    }
+
+    fn needs_retries(&self) -> bool {
+        self.1.needs_retries()
     }
 
     fn retry(&self) -> Option<Duration> {

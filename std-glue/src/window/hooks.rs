@@ -47,7 +47,9 @@ impl Hooks {
 
     /// For a window that is a mapping of this file.
     pub(super) fn on_file(self, file: &File) -> Self {
-        Self { is_ordinary_memory: is_ordinary_memory(file), ..self }
+        // A poll of ordinary memory calls no hook, and so could not repeat a ring.
+        let is_ordinary_memory = is_ordinary_memory(file) && !self.doorbell.needs_retries();
+        Self { is_ordinary_memory, ..self }
     }
 
     pub(super) fn reporting_to(self, losses: Arc<Losses>) -> Self {
@@ -121,6 +123,7 @@ impl WindowHooks for Hooks {
     }
 
     fn invalidate(&self, lines: &[AtomicU32]) {
+        self.doorbell.retry();
         self.with_link(|link| link.invalidate(lines));
     }
 

@@ -100,12 +100,14 @@ fn report(error: &io::Error) {
 impl PacketHooks for Endpoint {
     fn send(&self, packet: &[u8]) -> bool {
         let Err(error) = self.channel.send(packet) else { return true };
-        if error.kind() != ErrorKind::WouldBlock {
-            report(&error);
-            self.has_failed.store(true, Relaxed);
+        if error.kind() == ErrorKind::WouldBlock {
+            return false;
         }
-        // The link polls again soon, and hears of a failure then.
-        false
+        // The packet is dropped, and the poll that this wakes ends the connection.
+        report(&error);
+        self.has_failed.store(true, Relaxed);
+        self.has_news.store(true, Release);
+        true
     }
 
     fn receive(&self, deliver: &dyn Fn(&[u8])) {

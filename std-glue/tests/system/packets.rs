@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Signal;
@@ -171,6 +172,42 @@ fn the_hosts_error_quotes_the_agents_crash() -> Result<()> {
     cx.send(AGENT, SUM, &1)?;
     let error = cx.wait_until(|()| false).unwrap_err().to_string();
     assert!(error.contains("crashed") && error.contains("the motor has stalled"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_host_that_never_sleeps_repeats_a_refused_ring() -> Result<()> {
+    let file = NamedTempFile::new()?;
+    file.as_file().set_len(8192)?;
+    let [host, agent] = crowded_pair()?
+        .map(|end| Window::open(&file, 0, 8192).map(|it| it.doorbell(ChannelDoorbell::new(end))));
+    let agent = thread::spawn(|| serve(agent?));
+    let job = Config::default().window(host?)?;
+    job.on(SUM, |heard: &mut u64, _, sum| *heard = *sum)?;
+    let (mut cx, deadline) = (job.context(0_u64)?, Instant::now() + Duration::from_secs(60));
+    for count in 1..=10 {
+        // The agent goes to sleep meanwhile.
+        thread::sleep(Duration::from_millis(2));
+        cx.send_stream(AGENT, TEXT, &[1])?;
+        while *cx.state() != count {
+            cx.poll()?;
+            assert!(Instant::now() < deadline, "the agent was not rung");
+        }
+    }
+    cx.finish()?;
+    agent.join().unwrap().map(drop)
+}
+
+#[test]
+fn an_empty_packet_is_not_the_end_of_a_socket() -> Result<()> {
+    let ((own, other), mut packet) = (SeqPacket::pair()?, [0; 8]);
+    other.send(&[])?;
+    assert_eq!(own.receive(&mut packet).unwrap_err().kind(), ErrorKind::WouldBlock);
+    other.send(&[7])?;
+    drop(other);
+    assert_eq!(own.receive(&mut packet)?, 1);
+    let ends = [(); 2].map(|()| own.receive(&mut packet).unwrap_err().kind());
+    assert_eq!(ends, [ErrorKind::UnexpectedEof, ErrorKind::WouldBlock]);
     Ok(())
 }
 

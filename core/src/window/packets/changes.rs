@@ -28,8 +28,6 @@ const FRONT: Place = words(CONTROL_WORDS);
 const HEADER: Place = words(HEADERS_BYTES / 8);
 /// Each context has at least two halves of the smallest geometry.
 const LEAST_PAIR_WORDS: usize = 2 * Geometry::new(2, 256).unwrap().half_words();
-/// More than any frame or crash record has. It bounds a run whose length is senseless.
-const MOST_BYTES: u32 = 1 << 25;
 /// Past the end of any window, where every word is zero.
 const NOWHERE: Place = words(1 << 31);
 /// In a header: the snapshot of the words before `BEAT`.
@@ -128,7 +126,7 @@ impl Changes {
                 let log = window.load(header + LINE + words(parameter::LOG_BYTES));
                 let len = window.load(header + LINE + words(parameter::RECORD_BYTES)).0;
                 let record = sizes.half(Wrapping(lanes)) + (log >> 2);
-                self.push(record, record, len % MOST_BYTES / 4);
+                self.push(record, record, len / 4);
             }
         }
     }
@@ -167,7 +165,7 @@ impl Changes {
             return;
         }
         window.store(lane + NEXT_FRAME, number + words(1));
-        let len = window.load(slot + words(ring::LENGTH)).0 % MOST_BYTES;
+        let len = window.load(slot + words(ring::LENGTH)).0;
         let (count, is_inline) = (len.wrapping_add(3) / 4, len as usize <= INLINE_BYTES);
         self.push(slot, slot, ring::INLINE as u32 + if is_inline { count } else { 0 });
         if !is_inline {
@@ -192,7 +190,7 @@ struct Sizes {
 impl Sizes {
     #[inline(always)]
     fn read(window: &impl LinkMemory, parameters: Place) -> Self {
-        let slots = window.load(parameters + words(parameter::RING_SLOTS)) % words(1 << 17);
+        let slots = window.load(parameters + words(parameter::RING_SLOTS));
         let least = window.load(parameters + words(parameter::MEDIUM)) * words(4);
         let area = window.load(parameters + words(parameter::RING_BYTES)).max(least);
         Self { slots, area, lane_words: FRONT + slots * LINE + (area >> 2) }

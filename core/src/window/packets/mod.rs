@@ -18,7 +18,9 @@ pub use self::hooks::PacketHooks;
 use super::format::{Header, LIFE_BITS, heartbeat, parameter, word};
 use super::hooks::WindowHooks;
 use super::memory::{PrivateMemory, WindowMemory};
-use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
+use crate::blocks::sync::{
+    ACQ_REL, ACQUIRE, AtomicU32, RELAXED, RELEASE, acquire_fence, full_fence,
+};
 use crate::transport::bell::Bell;
 use crate::transport::presence::Life;
 
@@ -28,6 +30,8 @@ const MILLISECOND: u64 = 1_000_000;
 const RETRY: u64 = MILLISECOND;
 /// The same, while there is no sign of the other side.
 const SLOW_RETRY: u64 = 100 * MILLISECOND;
+/// A poll returns after sending this many, as a window that the other side has spoilt can give any number.
+const PACKETS_IN_A_TURN: usize = 255;
 /// Pings are timed in ticks of 2^17 nanoseconds. With as many between two pings as the heartbeat has
 /// milliseconds, there are under eight in one timeout.
 const TICK_BITS: u32 = 17;
@@ -42,7 +46,7 @@ mod flag {
     pub const OWES_WELCOME: u32 = 1 << 3;
     pub const OWES_PACKET: u32 = 1 << 4;
     pub const AWAITS_PACKET: u32 = 1 << 5;
-    /// The channel has refused a packet.
+    /// Packets are left for a later poll, as when the channel has refused one.
     pub const STALLED: u32 = 1 << 6;
     /// There is work for whoever has the lock.
     pub const CALLED: u32 = 1 << 7;
@@ -243,17 +247,20 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
 
     #[inline(always)]
     fn send_all(&self, sender: &mut Sender<PACKET>) {
-        loop {
+        for _ in 0..PACKETS_IN_A_TURN {
             if sender.len == 0 {
                 sender.len = 4 * self.fill(sender);
             }
             match sender.packet.get(..sender.len) {
-                Some([]) | None => break,
+                Some([]) | None => {
+                    self.take(flag::STALLED);
+                    return;
+                }
                 Some(packet) if self.hooks.send(packet) => sender.len = 0,
-                Some(_) => return self.set(flag::STALLED),
+                Some(_) => break,
             }
         }
-        self.take(flag::STALLED);
+        self.set(flag::STALLED);
     }
 
     /// Makes the next packet, and returns its words, or zero if none is due.
@@ -378,9 +385,15 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> WindowHooks for PacketL
 
     #[inline(always)]
     fn retry_after(&self) -> Option<u64> {
-        match (self.has(flag::GREETED), self.has(flag::STALLED)) {
-            (true, is_stalled) => is_stalled.then_some(RETRY),
-            (false, is_stalled) => (is_stalled || self.hooks.is_host()).then_some(SLOW_RETRY),
+        // Work that was left to another caller passes through these three, in this order.
+        let is_called = self.has(flag::CALLED);
+        let is_locked = self.sender.is_locked();
+        // Its partner is the lock's release.
+        acquire_fence();
+        let is_behind = is_called || is_locked || self.has(flag::STALLED);
+        match self.has(flag::GREETED) {
+            true => is_behind.then_some(RETRY),
+            false => (is_behind || self.hooks.is_host()).then_some(SLOW_RETRY),
         }
     }
 

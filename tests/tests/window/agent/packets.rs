@@ -1,7 +1,12 @@
 //! What only a link over packets meets: stale, lost and senseless packets, and a full channel.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use standpipe::port::{
+    Agent, AgentSetup, AgentWindow, PacketHooks, PacketLink, PrivateMemory, WindowHooks,
+};
 use standpipe_tests::sim::window::{Channel, edge_value, simulate};
 
 use super::resets::{boot, survive};
@@ -89,6 +94,28 @@ fn no_damaged_packet_is_run_or_keeps_a_new_host_out() {
             bench.run_until(|_| host.echoes.get() > 5)
         });
     }
+}
+
+/// The forged sizes put a lane's snapshot past the window's end, where it never matches.
+#[test]
+fn a_peer_that_spoils_the_header_cannot_hold_a_poll() {
+    struct Sink(AtomicUsize);
+
+    impl PacketHooks for Sink {
+        fn send(&self, _: &[u8]) -> bool {
+            assert!(self.0.fetch_add(1, Relaxed) < 10_000, "the poll does not end");
+            true
+        }
+    }
+
+    const BYTES: usize = AgentSetup::SMALL.window_bytes();
+    let link: PacketLink<_, _> = PacketLink::new(Sink(0.into()), PrivateMemory::<BYTES>::new());
+    let window = AgentWindow::new(AgentSetup::SMALL, link.memory(), &link);
+    Agent::open(&window).unwrap().try_receive(&mut [0; 48]).unwrap();
+    link.deliver(bytemuck::cast_slice(&[0xD370_0100_u32, 1]));
+    link.deliver(bytemuck::cast_slice(&[0_u32, 50, 1, 2400, 65, 2, 1, 1, 856, 1, 1]));
+    link.ring();
+    assert!(link.retry_after().is_some(), "the forgery had no effect");
 }
 
 #[test]
