@@ -4,8 +4,8 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::slice;
-use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use standpipe_core::port::{
     AtomicU32, LEAST_PACKET_BYTES, NO_CLOCK, PacketHooks, PacketLink, RPMSG_PACKET_BYTES,
@@ -48,6 +48,8 @@ const IN_USE: u8 = 0xB0;
 #[repr(C)]
 struct Parts {
     phase: AtomicU8,
+    /// A packet has come since the last sleep. Relaxed: the poll that follows has its own barriers.
+    has_news: AtomicBool,
     /// The set-up's own hooks, of whichever kind it is.
     agent: MaybeUninit<sp_agent_hooks>,
     window: MaybeUninit<sp_window_hooks>,
@@ -114,6 +116,7 @@ unsafe fn start(
         memory.write_bytes(0, len);
         let memory = WindowMemory::new(NonNull::slice_from_raw_parts(memory, len));
         (&raw mut (*parts).link).write(PacketLink::new(endpoint, memory));
+        (&raw mut (*parts).has_news).write(false.into());
         keep(parts);
         // Releases the link to the acquire in `sp_packet_link_deliver`.
         (*parts).phase.store(IN_USE, Release);
@@ -209,7 +212,9 @@ pub unsafe extern "C" fn sp_packet_link_deliver(
     }
     // SAFETY: by the C contract.
     let packet = if len == 0 { &[] } else { unsafe { slice::from_raw_parts(packet.cast(), len) } };
-    parts(link.cast()).link.deliver(packet);
+    let parts = parts(link.cast());
+    parts.link.deliver(packet);
+    parts.has_news.store(true, Relaxed);
     SP_OK
 }
 
@@ -259,17 +264,26 @@ extern "C" fn retry_after(user: *mut c_void) -> u64 {
     parts(user).link.retry_after().unwrap_or(SP_FOREVER)
 }
 
+/// Whether to poll in place of a sleep: `receive` can take a packet after a poll has looked for it.
+fn take_news(user: *mut c_void) -> bool {
+    let has_news = parts(user).has_news.load(Relaxed);
+    if has_news {
+        parts(user).has_news.store(false, Relaxed);
+    }
+    has_news
+}
+
 extern "C" fn agent_sleep(user: *mut c_void, nanoseconds: u64) {
     // SAFETY: `sp_agent_use_packets` has written them before it installed this hook.
     let own = unsafe { parts(user).agent.assume_init_ref() };
-    if let Some(sleep) = own.sleep {
+    if let Some(sleep) = own.sleep.filter(|_| !take_news(user)) {
         sleep(own.user, nanoseconds.min(retry_after(user)));
     }
 }
 
 extern "C" fn window_sleep(user: *mut c_void, context: usize, nanoseconds: u64) {
     let own = window_hooks(user);
-    if let Some(sleep) = own.sleep {
+    if let Some(sleep) = own.sleep.filter(|_| !take_news(user)) {
         sleep(own.user, context, nanoseconds);
     }
 }

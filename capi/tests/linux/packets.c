@@ -25,14 +25,11 @@ static bool send_packet(void *user, const void *packet, size_t len) {
     return ++sends % 3 != 0 && send(channel, packet, len, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
-static bool has_news;
-
 static void receive_packets(void *user) {
     (void)user;
     char packet[496];
     for (ssize_t len = 1; len > 0 && (len = recv(channel, packet, sizeof packet, MSG_DONTWAIT)) >= 0;) {
         OK(sp_packet_link_deliver(&packet_link, packet, (size_t)len));
-        has_news = true;
         if (window) OK(sp_window_doorbell(window));
     }
 }
@@ -40,8 +37,7 @@ static void receive_packets(void *user) {
 static void await_packet(void *user, uint64_t nanoseconds) {
     (void)user;
     int milliseconds = nanoseconds == SP_FOREVER ? -1 : (int)(nanoseconds / 1000000 + 1);
-    if (!has_news) poll(&(struct pollfd){channel, POLLIN, 0}, 1, milliseconds);
-    has_news = false;
+    poll(&(struct pollfd){channel, POLLIN, 0}, 1, milliseconds);
 }
 
 static void await_packet_on(void *user, size_t context, uint64_t nanoseconds) {
@@ -87,7 +83,8 @@ static void be_window(void) {
     OK(sp_window_sizes(&setup, &storage, &used));
     OK(sp_window_open(&setup, malloc(storage), storage, &window));
     while (sp_window_client(window, &client) == SP_WOULD_BLOCK) {
-        await_packet(NULL, sp_packet_link_retry_after(&packet_link));
+        uint64_t most = sp_packet_link_retry_after(&packet_link);
+        await_packet(NULL, most < 1000000 ? most : 1000000);
     }
     OK(sp_on(client, ECHO, SP_PLAIN, echo, NULL));
     OK(sp_open(client, 0, &cx));

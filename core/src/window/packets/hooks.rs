@@ -16,7 +16,8 @@ pub trait PacketHooks: Sync {
     /// Gives `deliver` each packet that has arrived. Each poll starts with this. An endpoint that has
     /// a callback can leave it out, and call [`PacketLink::deliver`](super::PacketLink::deliver) there.
     ///
-    /// Either way, the window's `doorbell` has to follow the packets.
+    /// The link does not sleep past packets that this hook has given. The window's `doorbell` has to
+    /// follow those of a callback, and all packets if there are several contexts.
     fn receive(&self, deliver: &dyn Fn(&[u8])) {
         let _ = deliver;
     }

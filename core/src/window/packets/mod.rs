@@ -52,6 +52,8 @@ mod flag {
     pub const CALLED: u32 = 1 << 7;
     /// That work starts with the packets that have arrived.
     pub const POLLED: u32 = 1 << 8;
+    /// A poll has taken packets since the last sleep, perhaps after it had looked at what they change.
+    pub const RECEIVED: u32 = 1 << 9;
 }
 
 /// Carries a window over a channel of packets, such as RPMsg. It is the hooks of an
@@ -216,6 +218,12 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
         self.flags.load(ACQUIRE) & flags != 0
     }
 
+    /// As `has`, for flags that publish nothing.
+    #[inline(always)]
+    fn has_plainly(&self, flags: u32) -> bool {
+        self.flags.load(RELAXED) & flags != 0
+    }
+
     #[inline(never)]
     fn set(&self, flags: u32) {
         self.flags.fetch_or(flags, RELEASE);
@@ -234,12 +242,15 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
         loop {
             // After the flag's store, and after the lock's release: each is the other's partner.
             full_fence();
-            if !self.has(flag::CALLED) {
+            if !self.has_plainly(flag::CALLED) {
                 return;
             }
             let Some(mut sender) = self.sender.try_lock() else { return };
             if self.take(flag::CALLED | flag::POLLED) & flag::POLLED != 0 {
-                self.hooks.receive(&|packet| self.deliver(packet));
+                self.hooks.receive(&|packet| {
+                    self.deliver(packet);
+                    self.set(flag::RECEIVED);
+                });
             }
             self.send_all(&mut sender);
         }
@@ -309,7 +320,7 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
     #[inline(always)]
     fn hello(&self, next_hello: &mut u64, backoff: &mut u32) -> Option<u32> {
         let now = self.hooks.now();
-        if !self.has(flag::HAS_SAID_HELLO) {
+        if !self.has_plainly(flag::HAS_SAID_HELLO) {
             if self.hooks.is_host() {
                 *backoff = 0;
             }
@@ -329,7 +340,7 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
     #[inline(always)]
     fn starts_ping(&self, last_ping: &mut u32, own: &Header, peer: &Header) -> bool {
         let timeout = heartbeat(own[1][parameter::HEARTBEAT].load(RELAXED));
-        if timeout == 0 || self.has(flag::AWAITS_PACKET) {
+        if timeout == 0 || self.has_plainly(flag::AWAITS_PACKET) {
             return false;
         }
         let now = (self.hooks.now() >> TICK_BITS) as u32;
@@ -347,10 +358,10 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> PacketLink<H, M, PACKET
 /// state, so neither of those may come back unchanged.
 #[inline(never)]
 fn wipe(own: &Header, peer: &Header) {
-    // Each releases to the barriers in `Seen::read`.
-    own[0][word::MAGIC].store(0, RELEASE);
-    own[0][word::STATE].store(0, RELEASE);
-    peer[0][word::MAGIC].store(0, RELEASE);
+    own[0][word::MAGIC].store(0, RELAXED);
+    own[0][word::STATE].store(0, RELAXED);
+    peer[0][word::MAGIC].store(0, RELAXED);
+    // Releases those three to the barriers in `Seen::read`.
     peer[0][word::STATE].store(0, RELEASE);
 }
 
@@ -407,7 +418,7 @@ impl<H: PacketHooks, M: LinkMemory, const PACKET: usize> WindowHooks for PacketL
             (Some(retry), Some(own)) => Some(retry.min(own)),
             (retry, own) => retry.or(own),
         };
-        self.hooks.sleep(context, bell, limit)
+        self.take(flag::RECEIVED) != 0 || self.hooks.sleep(context, bell, limit)
     }
 
     fn now(&self) -> u64 {

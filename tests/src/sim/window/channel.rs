@@ -31,7 +31,13 @@ impl PacketHooks for Endpoint {
             self.0.step(|state| packet = state.packets[self.0.side].pop_front());
             let Some(packet) = packet else { return };
             deliver(&packet);
-            self.0.machine.ring(self.0.side);
+            if self.is_host() || !self.0.machine.plan.channel.is_some_and(|it| it.is_like_a_socket)
+            {
+                self.0.machine.ring(self.0.side);
+            } else {
+                let state = &mut *self.0.machine.state();
+                state.is_rung[self.0.side] = !state.packets[self.0.side].is_empty();
+            }
         }
     }
 

@@ -22,6 +22,8 @@ pub struct Channel {
     pub bytes: usize,
     /// The most that wait in each direction.
     pub packets: usize,
+    /// A packet that the agent has taken ends no later sleep, as a pending interrupt would.
+    pub is_like_a_socket: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +102,7 @@ impl Plan {
     pub fn over_packets(self) -> Self {
         let mut rng = Rng::with_seed(self.seed ^ 0x7061_636B);
         let bytes = [64, 67, 100, 496, 496][rng.usize(..5)];
-        let channel = Some(Channel { bytes, packets: 1 << rng.u32(0..6) });
+        let channel = Some(Channel { bytes, packets: 1 << rng.u32(0..6), is_like_a_socket: false });
         Self { channel, format: WINDOW_FORMAT, copies_by_hooks: false, ..self.coherent() }
     }
 

@@ -31,6 +31,20 @@ fn the_link_survives_a_reset_of_either_side_at_every_step() {
 }
 
 #[test]
+fn an_agent_does_not_sleep_past_packets_that_its_own_poll_has_taken() {
+    for seed in seeds(100) {
+        // With an even seed, the agent sleeps through its hook.
+        let mut plan = plan(seed.wrapping_mul(2));
+        plan.channel = Some(Channel { bytes: 496, packets: 32, is_like_a_socket: true });
+        simulate(plan, |bench| {
+            boot(bench, AGENT);
+            let host = boot(bench, HOST);
+            bench.run_until(|_| host.echoes.get() > 5)
+        });
+    }
+}
+
+#[test]
 fn a_host_repeats_a_greeting_that_was_lost() {
     for seed in seeds(10) {
         simulate(plan(seed), |bench| {
@@ -167,7 +181,10 @@ fn the_heartbeat_spares_an_agent_that_beats_or_whose_host_is_busy() {
 #[test]
 fn what_a_flush_has_covered_runs_though_the_host_then_dies() {
     for seed in seeds(10) {
-        let plan = Plan { channel: Some(Channel { bytes: 64, packets: 1 }), ..plan(seed) };
+        let plan = Plan {
+            channel: Some(Channel { bytes: 64, packets: 1, is_like_a_socket: false }),
+            ..plan(seed)
+        };
         simulate(plan, |bench| {
             let agent = boot_echo(bench);
             let is_flushed = Rc::new(Cell::new(false));
