@@ -23,7 +23,9 @@ pub fn check(sh: &Shell) -> Result<()> {
     ensure!(is_fresh, "standpipe.h is stale: run `cargo xtask capi --write-header`");
     let text = sh.read_file(path())?;
     let declarations = text.lines().filter(|line| line.starts_with(['s', 'v']));
-    for call in declarations.filter_map(|line| line.split_once(" sp_agent_")?.1.split_once('(')) {
+    let calls = declarations.filter_map(|line| line.split_once(" sp_agent_")?.1.split_once('('));
+    // A set-up is the same for both kinds of agent.
+    for call in calls.filter(|call| !call.1.starts_with("struct sp_agent_setup")) {
         let is_renamed = text.contains(&format!(" sp_coherent_agent_{}\n", call.0));
         ensure!(is_renamed, "cbindgen.toml does not rename sp_agent_{}", call.0);
     }
