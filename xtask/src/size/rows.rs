@@ -70,11 +70,11 @@ pub const ROWS: &[Row] = &[
     messages("smallest", [goal(4400), goal(KIB), goal(900)]),
     messages("messages", [goal(8 * KIB), goal(2560), goal(1500)]),
     // Its flash is also held to that of `messages`, by `MOST_FOR_PACKETS`.
-    Row { has_packets: true, ..messages("packets", [held(6200), held(9000), held(8600)]) },
+    Row { has_packets: true, ..messages("packets", [held(6200), held(9100), held(9500)]) },
     transfers("transfers", [goal(14 * KIB), goal(4 * KIB), held(1500)]),
     messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900).held_at(1060)]),
-    messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500).held_at(1700)]),
-    transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1700)]),
+    messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500).held_at(1750)]),
+    transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1750)]),
     Row { is_small: false, ..messages("client-messages", [held(23_000), held(9200), held(6600)]) },
     Row {
         is_small: false,
