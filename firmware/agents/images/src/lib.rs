@@ -11,7 +11,8 @@ pub mod window;
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     board::mask_interrupts();
-    window::LOG.crash(info);
     defmt::error!("{}", defmt::Display2Format(info));
+    // Last, as the host may reset the agent as soon as it hears.
+    window::LOG.crash(info);
     window::halt()
 }
