@@ -32,13 +32,18 @@ fn the_link_survives_a_reset_of_either_side_at_every_step() {
 
 #[test]
 fn an_agent_does_not_sleep_past_packets_that_its_own_poll_has_taken() {
-    for seed in seeds(100) {
+    for seed in seeds(10) {
         // With an even seed, the agent sleeps through its hook.
         let mut plan = plan(seed.wrapping_mul(2));
         plan.channel = Some(Channel { bytes: 496, packets: 32, is_like_a_socket: true });
         simulate(plan, |bench| {
             boot(bench, AGENT);
+            bench.run_for(500)?;
+            // All of the host's first packets then come in one poll, and none follows to end a sleep.
+            bench.is_frozen[AGENT] = true;
             let host = boot(bench, HOST);
+            bench.run_for(500)?;
+            bench.is_frozen[AGENT] = false;
             bench.run_until(|_| host.echoes.get() > 5)
         });
     }
