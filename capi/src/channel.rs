@@ -11,8 +11,7 @@ use crate::arguments::given;
 use crate::client::sp_client;
 use crate::config::sp_config;
 use crate::failure::{Failure, Outcome, call};
-use crate::linux::{configure, path};
-use crate::runtime::Runtime;
+use crate::linux::{configure, join_window, path};
 use crate::status::sp_status;
 
 /// A channel that keeps packets whole and in order.
@@ -67,12 +66,8 @@ pub unsafe extern "C" fn sp_init_channel(
         let (config, client) = (configure(config)?, given(client, "client")?);
         let channel = given(channel, "channel")?;
         // SAFETY: by the C contract.
-        let mut window = Window::over(unsafe { channel.open() }?)?;
-        if channel.heartbeat_ms != 0 {
-            window = window.heartbeat(Duration::from_millis(channel.heartbeat_ms.into()));
-        }
-        let window = if channel.as_agent { window.as_agent(false) } else { window };
-        client.write(Runtime::WindowJob(config.window(window)?.into()).into_client());
+        let window = Window::over(unsafe { channel.open() }?)?;
+        client.write(join_window(&config, window, channel.heartbeat_ms, channel.as_agent)?);
         Ok(())
     })
 }

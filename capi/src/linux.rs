@@ -114,10 +114,23 @@ unsafe fn open(file: &sp_window_file) -> Outcome<Window> {
         // SAFETY: as above.
         window = window.doorbell(ChannelDoorbell::new(unsafe { channel.open() }?));
     }
-    if file.heartbeat_ms != 0 {
-        window = window.heartbeat(Duration::from_millis(file.heartbeat_ms.into()));
+    Ok(window)
+}
+
+/// Meets the other side of a window, with the two fields that each kind of window has in C.
+pub(crate) fn join_window(
+    config: &Config,
+    mut window: Window,
+    heartbeat_ms: u32,
+    as_agent: bool,
+) -> Outcome<*mut sp_client> {
+    if heartbeat_ms != 0 {
+        window = window.heartbeat(Duration::from_millis(heartbeat_ms.into()));
     }
-    Ok(if file.as_agent { window.as_agent(false) } else { window })
+    if as_agent {
+        window = window.as_agent(false);
+    }
+    Ok(Runtime::WindowJob(config.window(window)?.into()).into_client())
 }
 
 /// Joins the job that `standpipe run`, `mpirun` or `srun` started, or makes a job of one.
@@ -143,15 +156,16 @@ pub unsafe extern "C" fn sp_init_window(
 ) -> sp_status {
     call(|| {
         let (config, client) = (configure(config)?, given(client, "client")?);
+        let file = given(window, "window")?;
         // SAFETY: by the C contract.
-        let window = unsafe { open(given(window, "window")?) }?;
-        client.write(Runtime::WindowJob(config.window(window)?.into()).into_client());
+        let window = unsafe { open(file) }?;
+        client.write(join_window(&config, window, file.heartbeat_ms, file.as_agent)?);
         Ok(())
     })
 }
 
 impl Runtime {
-    pub(crate) fn into_client(self) -> *mut sp_client {
+    fn into_client(self) -> *mut sp_client {
         let count = self.client().limits().contexts;
         let contexts = Box::from_iter(std::iter::repeat_with(sp_context::default).take(count));
         Box::into_raw(Box::new(sp_client {

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../c_host.h"
+
 enum scene { MSI_X, SECOND_VECTOR, MSI, INTX, UIO_PLATFORM, UIO_PCI, MAPPED_SEGMENTS };
 enum { COMMAND, DONE };
 enum { PAUSE, COPY, PIN, POKE };
@@ -20,21 +22,8 @@ typedef struct {
 static const sp_access ENABLE[] = {{SP_SET_BITS, EDU_STATUS, 0x80}};
 static const sp_access CLEAR[] = {{SP_WRITE, 0x64, ~0u}, {SP_READ, 0x24, 0}};
 
-static sp_client *client;
-static sp_context *cx;
 static uint64_t answer;
 static bool has_answer;
-
-static void check(bool holds, const char *text, int line) {
-    if (holds) return;
-    char own[300] = "", others[300] = "";
-    if (cx) sp_last_error(cx, own, sizeof own);
-    sp_last_error(NULL, others, sizeof others);
-    fprintf(stderr, "host.c:%d: %s (%s; %s)\n", line, text, own, others);
-    exit(1);
-}
-#define CHECK(...) check((__VA_ARGS__), #__VA_ARGS__, __LINE__)
-#define OK(...) CHECK((__VA_ARGS__) == SP_OK)
 
 static bool says(const char *phrase) {
     char text[300];

@@ -12,24 +12,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../c_host.h"
+
 enum { ECHO, ECHOED, WHERE = 4, BUFFER };
 enum { MEDIUM = 1024, BUFFER_BYTES = 32 << 10, WAIT_MS = 20000 };
 
-static sp_client *client;
-static sp_context *cx;
 static char sent[BUFFER_BYTES], answer[BUFFER_BYTES];
 static bool has_answer;
-
-static void check(bool holds, const char *text, int line) {
-    if (holds) return;
-    char own[300] = "", others[300] = "";
-    if (cx) sp_last_error(cx, own, sizeof own);
-    sp_last_error(NULL, others, sizeof others);
-    fprintf(stderr, "host.c:%d: %s (%s; %s)\n", line, text, own, others);
-    exit(1);
-}
-#define CHECK(...) check((__VA_ARGS__), #__VA_ARGS__, __LINE__)
-#define OK(...) CHECK((__VA_ARGS__) == SP_OK)
 
 static void take_answer(sp_token *token, const sp_arrival *arrival, void *user) {
     (void)token, (void)user;

@@ -6,7 +6,6 @@ mod vfio;
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::time::Duration;
 
 use standpipe::Config;
 use standpipe::window::{Registers, Window};
@@ -18,8 +17,7 @@ use crate::client::sp_client;
 use crate::config::sp_config;
 use crate::failure::{Failure, Outcome, call};
 use crate::io_addresses::sp_io_pinner;
-use crate::linux::{configure, path};
-use crate::runtime::Runtime;
+use crate::linux::{configure, join_window, path};
 use crate::status::sp_status;
 
 /// Memory or registers: either in a file, or in a BAR.
@@ -123,16 +121,10 @@ pub unsafe extern "C" fn sp_init_device(
         let config = own.configure(config)?;
         // SAFETY: by the C contract.
         let mut window = unsafe { own.add_doorbell(own.memory.window()?) }?;
-        if own.heartbeat_ms != 0 {
-            window = window.heartbeat(Duration::from_millis(own.heartbeat_ms.into()));
-        }
-        if own.as_agent {
-            window = window.as_agent(false);
-        }
         if own.is_ordinary_memory {
             window = window.assume_ordinary_memory();
         }
-        client.write(Runtime::WindowJob(config.window(window)?.into()).into_client());
+        client.write(join_window(&config, window, own.heartbeat_ms, own.as_agent)?);
         Ok(())
     })
 }

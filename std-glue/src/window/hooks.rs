@@ -1,6 +1,7 @@
 //! A window's hooks on Linux.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -73,7 +74,7 @@ impl Hooks {
         let Some(link) = &self.link else { return };
         act(link);
         if link.hooks().take_news() {
-            (0..self.alarms.get().map_or(0, Vec::len)).for_each(|context| self.wake(context));
+            self.contexts().for_each(|context| self.wake(context));
         }
     }
 
@@ -83,6 +84,11 @@ impl Hooks {
         let alarms = alarms.collect::<Result<_, _>>()?;
         self.alarms.get_or_init(|| alarms);
         Ok(())
+    }
+
+    /// The contexts that can be woken: none before the alarms are made.
+    fn contexts(&self) -> Range<usize> {
+        0..self.alarms.get().map_or(0, Vec::len)
     }
 
     /// What becomes readable when this side wakes a context.
@@ -105,8 +111,7 @@ impl Hooks {
         if poll(&mut [PollFd::new(&rings, PollFlags::IN)], Some(&Timespec::default()))? != 0 {
             self.doorbell.acknowledge()?;
             // The ring may have been for any context.
-            let contexts = 0..self.alarms.get().map_or(0, Vec::len);
-            contexts.filter(|&other| other != context).for_each(|other| self.wake(other));
+            self.contexts().filter(|&other| other != context).for_each(|other| self.wake(other));
         }
         Ok(())
     }

@@ -5,8 +5,9 @@ mod rpmsg;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
+use crate::capi;
 use crate::linux_guest::LinuxGuest;
 
 /// Adds the modules, programs and steps of one check.
@@ -29,4 +30,14 @@ pub fn run(sh: &Shell, Options { parts }: &Options) -> Result<()> {
         }
     }
     guest.run().map(drop)
+}
+
+/// Builds `tests/PART/host.c`, which the guest then has as `PART-in-c`.
+fn add_c_host(sh: &Shell, guest: &LinuxGuest<'_>, part: &str) -> Result<()> {
+    let (prefix, name) = (guest.folder.join("c"), format!("{part}-in-c"));
+    let program = prefix.join(&name);
+    capi::install::for_linux(sh, &prefix)?;
+    let compiler = cmd!(sh, "cc -std=c11 -pedantic tests/{part}/host.c -Wl,-rpath,{prefix}/lib");
+    capi::build(sh, compiler, &prefix, &program)?;
+    guest.add_program(&program, &name)
 }

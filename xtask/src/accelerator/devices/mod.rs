@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
+use super::add_c_host;
 use crate::linux_guest::LinuxGuest;
 use crate::qemu::Process;
-use crate::{capi, workspace};
+use crate::workspace;
 
 const MODULES: [&str; 8] = [
     "virt/lib/irqbypass",
@@ -53,7 +54,7 @@ pub fn add(sh: &Shell, guest: &mut LinuxGuest<'_>) -> Result<()> {
     cmd!(sh, "cargo build --quiet --workspace --example devices").run()?;
     let program = workspace::target_dir().join("debug/examples/devices");
     guest.add_program(&program, "devices")?;
-    add_c_host(sh, guest)?;
+    add_c_host(sh, guest, "devices")?;
     guest.kernel_arguments.push("intel_iommu=on");
     guest.load_modules(&MODULES)?;
     let built = guest.build_modules("xtask/src/accelerator/devices/modules", &["drivers/uio"])?;
@@ -68,15 +69,6 @@ pub fn add(sh: &Shell, guest: &mut LinuxGuest<'_>) -> Result<()> {
         )?;
     }
     plug_in_card(guest, &program)
-}
-
-fn add_c_host(sh: &Shell, guest: &LinuxGuest<'_>) -> Result<()> {
-    let prefix = guest.folder.join("c");
-    let program = prefix.join("devices-in-c");
-    capi::install::for_linux(sh, &prefix)?;
-    let compiler = cmd!(sh, "cc -std=c11 -pedantic tests/devices/host.c -Wl,-rpath,{prefix}/lib");
-    capi::build(sh, compiler, &prefix, &program)?;
-    guest.add_program(&program, "devices-in-c")
 }
 
 fn plug_in_card(guest: &mut LinuxGuest<'_>, program: &Path) -> Result<()> {

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use super::add_c_host;
 use crate::linux_guest::LinuxGuest;
-use crate::{capi, workspace};
+use crate::workspace;
 
 /// In the order of loading.
 const MODULES: [&str; 6] =
@@ -28,10 +29,5 @@ fn add_programs(sh: &Shell, guest: &LinuxGuest<'_>) -> Result<()> {
     // With the features of `cargo test --workspace`, which has then built it already.
     cmd!(sh, "cargo build --quiet --workspace --example rpmsg").run()?;
     guest.add_program(&workspace::target_dir().join("debug/examples/rpmsg"), "rpmsg")?;
-    let prefix = guest.folder.join("c");
-    let program = prefix.join("rpmsg-in-c");
-    capi::install::for_linux(sh, &prefix)?;
-    let compiler = cmd!(sh, "cc -std=c11 -pedantic tests/rpmsg/host.c -Wl,-rpath,{prefix}/lib");
-    capi::build(sh, compiler, &prefix, &program)?;
-    guest.add_program(&program, "rpmsg-in-c")
+    add_c_host(sh, guest, "rpmsg")
 }
