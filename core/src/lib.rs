@@ -99,7 +99,7 @@ pub mod port {
     pub use crate::transport::card::{Action, Capabilities, CardLimits, Operation};
     pub use crate::transport::link::{Envelope, Link};
     pub use crate::transport::platform::{
-        Card, Loan, NO_CLOCK, Neighbours, Network, Platform, Ports, Reach, Route,
+        Card, Loan, NO_CLOCK, Neighbours, Network, Placement, Platform, Ports, Reach, Route,
     };
     pub use crate::transport::ring::Geometry;
     #[cfg(not(loom))]
@@ -116,7 +116,7 @@ pub mod internal {
     pub use crate::blocks::cache::{Granting, Holds, Payer};
     pub use crate::blocks::io_barrier::io_barrier;
     pub use crate::blocks::{
-        copy, dispatch, pool, queue, registration_table, stock, storage, sync,
+        copy, dispatch, pool, queue, registration_table, sparse, stock, storage, sync,
     };
     pub use crate::transport::{Lane, bell, channel, ring, rings};
     #[cfg(not(loom))]

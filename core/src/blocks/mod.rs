@@ -15,6 +15,7 @@ pub mod pool;
 pub mod prefetch;
 pub mod queue;
 pub mod registration_table;
+pub mod sparse;
 pub mod stock;
 pub mod storage;
 // A kernel that keeps the vector registers to itself has no SSE.

@@ -3,6 +3,7 @@
 
 use core::marker::PhantomData;
 use core::mem::{self, MaybeUninit};
+use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::slice;
 
@@ -106,6 +107,58 @@ impl<'s> Untouched<'s> {
     pub fn used(&self) -> &[u8] {
         // SAFETY: these words have been zeroed.
         unsafe { slice::from_raw_parts(self.words.as_ptr().cast(), 8 * self.zeroed) }
+    }
+}
+
+/// A vector of fixed capacity, whose room stays untouched until it is used. Its values are never
+/// dropped.
+pub struct LazyVec<'s, T> {
+    room: &'s mut [MaybeUninit<T>],
+    /// This many values at the front of `room` have been written.
+    len: usize,
+}
+
+impl<T> Default for LazyVec<'_, T> {
+    fn default() -> Self {
+        Self { room: &mut [], len: 0 }
+    }
+}
+
+impl<'s, T> LazyVec<'s, T> {
+    /// It takes [`room_for`] that many values.
+    pub fn carve(capacity: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        Some(Self { room: carver.uninit(capacity)?, len: 0 })
+    }
+
+    /// `None` means that it is full.
+    #[inline]
+    pub fn push(&mut self, value: T) -> Option<&mut T> {
+        let value = self.room.get_mut(self.len)?.write(value);
+        self.len += 1;
+        Some(value)
+    }
+
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+}
+
+impl<T> Deref for LazyVec<'_, T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: `push` has written the first `len` values, which are inside `room`.
+        unsafe { slice::from_raw_parts(self.room.as_ptr().cast(), self.len) }
+    }
+}
+
+impl<T> DerefMut for LazyVec<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`.
+        unsafe { slice::from_raw_parts_mut(self.room.as_mut_ptr().cast(), self.len) }
     }
 }
 

@@ -341,7 +341,10 @@ pub struct RingHooks {
 
 pub static RING_HOOKS: RingHooks = RingHooks {
     connect,
-    answer: |wire, bell| bell.take_callers(wire.rings.entries().len(), |peer| wire.watch(peer)),
+    answer: |wire, bell| {
+        let platform = wire.sender.shared.platform;
+        bell.take_callers(wire.rings.entries().len(), |bit| wire.watch(platform.caller(bit)));
+    },
     sweep,
 };
 

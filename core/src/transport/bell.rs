@@ -36,7 +36,8 @@ impl<'s> Bell<'s> {
     /// The state word's value for as long as the owner should stay asleep.
     pub const ASLEEP: u32 = 1;
 
-    /// A bell with one bit in `callers` for each endpoint of the job. With no `callers`, its owner
+    /// A bell with one bit in `callers` for each endpoint of the job, or for each that
+    /// [`Platform::caller`](super::platform::Platform::caller) numbers. With no `callers`, its owner
     /// polls every peer once any has called, which suits a few peers.
     pub fn new(state: &'s AtomicU32, callers: &'s [AtomicU32]) -> Self {
         Self { state, callers }

@@ -44,6 +44,7 @@ pub enum Route {
 /// - A segment is initialised memory of the client's segment size, aligned to 64 bytes, into which
 ///   no reference points.
 /// - Both stay mapped for as long as the platform exists.
+/// - [`Platform::next_mapped`] passes over no rank whose registration table is mapped.
 pub unsafe trait Platform: Sync {
     /// How the local endpoint `from` reaches the endpoint `to` in the given epoch of the latter.
     fn route(&self, from: usize, to: usize, epoch: u32) -> Route;
@@ -53,6 +54,18 @@ pub unsafe trait Platform: Sync {
 
     /// Makes the bell of `to` get a [`Bell::call`] from `from`, and wakes its owner if need be.
     fn call(&self, from: usize, to: usize);
+
+    /// The endpoint that a bit among a bell's callers stands for. A platform that numbers only the
+    /// endpoints with rings, in [`Bell::call`], keeps its bells small in a large job.
+    fn caller(&self, bit: usize) -> usize {
+        bit
+    }
+
+    /// The lowest rank, from `rank` on, whose segment, generations or registration table may be
+    /// mapped here. It spares a large job a look at every rank. A rank past the job's counts as none.
+    fn next_mapped(&self, rank: usize) -> Option<usize> {
+        Some(rank)
+    }
 
     /// Wakes a local endpoint from [`Platform::sleep`].
     fn wake(&self, endpoint: usize) {
@@ -160,6 +173,14 @@ pub unsafe trait Platform: Sync {
     /// that finishing need not.
     fn presence(&self, rank: usize) -> Presence;
 
+    /// The lowest rank, from `rank` on, whose presence may be other than alive in epoch zero. It
+    /// spares a large job a look at every rank. A rank past the job's counts as none.
+    ///
+    /// A rank has to be named before its presence changes, and from then on.
+    fn next_changed(&self, rank: usize) -> Option<usize> {
+        Some(rank)
+    }
+
     /// The epoch that a rank's pointers carry in its `epoch`. It is an earlier one if the rank has
     /// taken new epochs without losing its memory, as a window's agent that was given up does.
     fn first_epoch(&self, rank: usize, epoch: u32) -> u32 {
@@ -220,6 +241,12 @@ pub unsafe trait Neighbours: Sync {
     /// The lowest rank on the same host as any rank of the job. Every rank gives the same answers.
     fn first_on_host(&self, rank: usize) -> usize;
 
+    /// The same facts in full. Without them each client asks [`Neighbours::first_on_host`] about
+    /// every rank, and keeps a table of the answers.
+    fn placement(&self) -> Option<&dyn Placement> {
+        None
+    }
+
     /// How to copy `len` bytes to or from another rank.
     fn reach(&self, rank: usize, len: u64) -> Reach;
 
@@ -237,6 +264,27 @@ pub unsafe trait Neighbours: Sync {
     /// # Safety
     /// That rank has exposed the range, and cannot withdraw it meanwhile.
     unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool;
+}
+
+/// Which ranks of the job share a host. Every rank gives the same answers, and quickly.
+///
+/// Hosts are numbered from zero, in the order of their lowest ranks. A rank's *position* is its
+/// index once all ranks are sorted by host, and then by rank.
+pub trait Placement: Sync {
+    /// How many hosts the job has.
+    fn hosts(&self) -> usize;
+
+    /// The host of a rank.
+    fn host_of(&self, rank: usize) -> usize;
+
+    /// How many ranks the hosts before this one have. `host` is at most [`Placement::hosts`].
+    fn first_position(&self, host: usize) -> usize;
+
+    /// The position of a rank.
+    fn position_of(&self, rank: usize) -> usize;
+
+    /// The rank at a position.
+    fn rank_at(&self, position: usize) -> usize;
 }
 
 /// What one context reaches other hosts with.
