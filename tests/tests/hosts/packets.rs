@@ -220,3 +220,37 @@ fn what_a_handler_sends_for_a_neighbour_leaves_in_the_same_poll() {
     });
     program.succeeds(&[0, 0, 1]);
 }
+
+/// Each context but the first has connected ahead of use. It sends its third message after a
+/// different number of polls, so that some do so while the second fills the socket, and the
+/// receiver is connecting back.
+#[test]
+fn a_receiver_can_answer_a_sender_whose_first_messages_fill_the_socket() {
+    const ASK: Message<[u8]> = Message::new(1);
+    let program = Program::of_ranks(|job| {
+        job.on(ASK, |_: &mut usize, token, _| token.reply(SMALL, &0).unwrap())?;
+        let (cx, contexts) = (open(job)?, job.limits().contexts);
+        if job.rank() == 1 {
+            return Ok(cx.finish().map(drop)?);
+        }
+        let others = (1..contexts).map(|_| job.context(0_usize));
+        let mut others = others.collect::<Result<Vec<_>, _>>()?;
+        thread::sleep(Duration::from_millis(100));
+        for (polls, other) in others.iter_mut().enumerate() {
+            other.send(1, ASK, &[])?;
+            other.send(1, ASK, &[0; 200_000])?;
+            for _ in 0..=polls {
+                thread::sleep(Duration::from_micros(50));
+                other.poll()?;
+            }
+            other.send(1, ASK, &[0; 5000])?;
+            other.wait_until(|answers| *answers == 3)?;
+        }
+        thread::scope(|threads| {
+            others.into_iter().for_each(|other| _ = threads.spawn(|| other.finish().unwrap()));
+            Ok(cx.finish().map(drop)?)
+        })
+    });
+    let program = program.with("STANDPIPE_CONTEXTS", 8).with("STANDPIPE_MEDIUM", "256K");
+    program.with_small_sockets().succeeds(ONE_ON_EACH);
+}

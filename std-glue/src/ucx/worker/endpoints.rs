@@ -67,6 +67,7 @@ impl Worker {
                 ucp_ep_create(self.handle, &params, &mut endpoint)
             };
             self.endpoints[peer] = EndpointState::Open(endpoint);
+            self.unused.insert(peer);
             if status != ucs_status_t::UCS_OK {
                 self.endpoints[peer] = EndpointState::Ended;
                 self.failed.push(peer);

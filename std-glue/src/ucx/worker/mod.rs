@@ -6,7 +6,7 @@
 mod endpoints;
 mod transfers;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::c_void;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
@@ -56,6 +56,8 @@ pub struct Worker {
     endpoints: Vec<EndpointState>,
     /// The devices that the endpoints use, for the peers that have been asked about.
     endpoint_devices: HashMap<usize, Devices>,
+    /// Peers whose endpoints have yet to carry a packet.
+    unused: HashSet<usize>,
     sends: VecDeque<Sending>,
     transfers: VecDeque<Transfer>,
     has_unflushed_puts: bool,
@@ -123,6 +125,7 @@ impl Worker {
             addresses: Arc::default(),
             endpoints: Vec::new(),
             endpoint_devices: HashMap::new(),
+            unused: HashSet::new(),
             sends: VecDeque::new(),
             transfers: VecDeque::new(),
             has_unflushed_puts: false,
@@ -172,7 +175,7 @@ impl Worker {
     /// Sends a packet without a rendezvous. Returns the buffer if UCX has finished with it.
     pub fn send(&mut self, peer: usize, packet: PacketBuffer) -> Option<PacketBuffer> {
         let Some(endpoint) = self.endpoint(peer) else { return Some(packet) };
-        let eager = Parameters::with_flags(ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER.0);
+        let eager = Parameters::with_flags(self.flags_for(peer));
         let is_lent = packet.is_large() && self.library.devices.registers_nothing();
         let eager = if is_lent { eager } else { eager.ending_early() };
         let (data, len) = (packet.as_ptr().cast(), packet.len() as _);
@@ -198,6 +201,17 @@ impl Worker {
             }
         }
         Some(packet)
+    }
+
+    /// The flags of a peer's next packet. Over TCP the first has UCX exchange the endpoints' ids, by
+    /// naming its sender. UCX would do that at some later send, and it then drops TCP's answer to
+    /// the peer's own connection request, if that waits behind data. The peer could never send.
+    fn flags_for(&mut self, peer: usize) -> u32 {
+        let mut flags = ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER;
+        if self.library.devices.has_tcp() && self.unused.remove(&peer) {
+            flags |= ucp_send_am_flags::UCP_AM_SEND_FLAG_REPLY;
+        }
+        flags.0
     }
 
     /// Closes a peer's endpoint, and sends one packet on a new one, unless the endpoint has ended
