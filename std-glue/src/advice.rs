@@ -11,7 +11,7 @@ use standpipe_core::port::{self, AGENT, HOST, WindowSetup};
 use standpipe_core::{Error, Limit, Limits};
 
 use crate::firehose::memlock_limit;
-use crate::shm::{MAX_ENDPOINTS, shareable};
+use crate::shm::{MAX_LOCAL_ENDPOINTS, shareable};
 use crate::{Config, backlog};
 
 // Relaxed: a job's errors come after its start, and these words publish nothing else.
@@ -19,7 +19,6 @@ static HAS_JOB: AtomicBool = AtomicBool::new(false);
 /// The [`Variables`] that some job of this process ignores.
 static IGNORED: AtomicU32 = AtomicU32::new(0);
 /// The greatest, over this process's jobs, of the ranks, the ranks on this host, and the segment.
-static RANKS: AtomicUsize = AtomicUsize::new(1);
 static LOCAL_RANKS: AtomicUsize = AtomicUsize::new(1);
 static SEGMENT: AtomicU64 = AtomicU64::new(0);
 /// A bit for each rank that is the other side of a window, and so has a segment of its own size.
@@ -96,8 +95,7 @@ impl Config {
 }
 
 /// Records a job's size, which bounds its contexts and its segment.
-pub fn note_size(ranks: usize, local_ranks: usize, segment: u64) {
-    RANKS.fetch_max(ranks, Relaxed);
+pub fn note_size(local_ranks: usize, segment: u64) {
     LOCAL_RANKS.fetch_max(local_ranks, Relaxed);
     SEGMENT.fetch_max(segment, Relaxed);
 }
@@ -137,7 +135,7 @@ fn setting_for(error: &Error) -> Option<&'static str> {
         Error::OverLimit { limit, asked, .. } => variable_for(limit, asked)?,
         Error::Exhausted { limit, capacity } => variable_for(limit, capacity.saturating_add(1))?,
         Error::NoSuchContext { context, .. } => {
-            let most = port::MAX_CONTEXTS.min(MAX_ENDPOINTS / RANKS.load(Relaxed));
+            let most = port::MAX_CONTEXTS.min(MAX_LOCAL_ENDPOINTS / LOCAL_RANKS.load(Relaxed));
             (Variable::Contexts, context < most)
         }
         Error::SegmentFull { rank: rank @ (HOST | AGENT), .. }

@@ -19,7 +19,9 @@ pub enum JobError {
     Operation(#[from] Error),
     #[error("{name}={value:?}: {problem}")]
     Setting { name: String, value: String, problem: String },
-    #[error("a job has 1 to {most} contexts in all, not {ranks} ranks of {contexts}")]
+    #[error("a job has 1 to {most} ranks, not {ranks} ranks")]
+    Ranks { ranks: usize, most: usize },
+    #[error("a host has 1 to {most} contexts in all, not {ranks} ranks of {contexts}")]
     Size { ranks: usize, contexts: usize, most: usize },
     #[error(
         "{bytes} bytes of shared memory are asked for, but {limit} is {most}{}",

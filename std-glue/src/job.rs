@@ -38,7 +38,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(platform: LinuxPlatform, config: &Config) -> Result<Self> {
+    pub(crate) fn new(mut platform: LinuxPlatform, config: &Config) -> Result<Self> {
+        platform.settle_crowding()?;
         let (platform, pinning) = (Arc::new(platform), config.pinning.clone());
         keep_from_children(&platform);
         let own = Client::storage_bytes(platform.setup(), Suite::FULL);

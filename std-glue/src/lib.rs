@@ -76,11 +76,16 @@ pub mod internal {
     pub use crate::backlog::Backlog;
     pub use crate::cluster::{Exchange, Offer, Pmi};
     pub use crate::settings::{describe, parse_bytes, read as read_settings};
-    pub use crate::shm::{Control, MAX_ENDPOINTS, has_membarrier};
+    pub use crate::shm::{Control, MAX_LOCAL_ENDPOINTS, MAX_RANKS};
     pub use crate::thread::BlockedSignals;
     #[cfg(feature = "ucx")]
     pub use crate::ucx::describe as describe_ucx;
     pub use crate::window::observer::printable;
+
+    /// Says in words how a job's senders and sleepers keep from missing each other, and why.
+    pub fn explain_wakeups(job: &crate::Job) -> &'static str {
+        job.platform.explain_wakeups()
+    }
 
     pub mod launch {
         pub use crate::launch::{Bind, Launch, LaunchError};

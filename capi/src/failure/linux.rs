@@ -47,9 +47,10 @@ impl From<JobError> for Failure {
         match error {
             JobError::Operation(error) => error.into(),
             JobError::WindowInUse { .. } => Self::Described(SP_BUSY, error.to_string()),
-            JobError::WindowUnreadable(_) | JobError::Setting { .. } | JobError::Size { .. } => {
-                Self::Described(SP_INVALID, error.to_string())
-            }
+            JobError::WindowUnreadable(_)
+            | JobError::Setting { .. }
+            | JobError::Size { .. }
+            | JobError::Ranks { .. } => Self::Described(SP_INVALID, error.to_string()),
             _ => Self::Described(SP_SYSTEM, error.to_string()),
         }
     }

@@ -27,7 +27,7 @@ impl Config {
         if rank >= ranks {
             return Err(standpipe_core::Error::NoSuchRank { rank, ranks }.into());
         }
-        crate::shm::check_job_size(ranks, self.limits.contexts)?;
+        crate::shm::check_job_size(ranks)?;
         self.join_cluster(&mut Gathered { rank, ranks, all_gather }, self.join_deadline())
     }
 }

@@ -67,7 +67,7 @@ impl Config {
     }
 
     fn join_by_pmi(&self, descriptor: usize, rank: usize, ranks: usize) -> Result<Job> {
-        check_job_size(ranks, self.limits.contexts)?;
+        check_job_size(ranks)?;
         claim_only_join()?;
         let (deadline, number) = (self.join_deadline(), descriptor.try_into().unwrap_or(-1));
         // The original descriptor stays open, or `mpiexec` would kill a rank that fails before it
@@ -100,7 +100,7 @@ impl Config {
             let problem = format!("the launcher has started {stated} ranks, but PMIx has {ranks}");
             return Err(JobError::Join(problem));
         }
-        check_job_size(ranks, self.limits.contexts)?;
+        check_job_size(ranks)?;
         let job = self.join_cluster(&mut pmix, deadline)?;
         Ok(job.connected_by(LauncherConnection::Pmix(pmix.into()).keep()))
     }

@@ -5,32 +5,29 @@ use std::time::Instant;
 use standpipe_core::Transport;
 
 use super::Exchange;
-use crate::shm::LinuxPlatform;
+use crate::shm::{LinuxPlatform, LocalRanks};
 use crate::{Config, Job, JobError, Result};
 
 const READY: u8 = 0;
 const FAILED: u8 = 1;
 
 impl Config {
-    /// Exchanges the ranks' addresses, and makes the job. `is_remote` says which ranks are on other
-    /// hosts.
+    /// Exchanges the ranks' addresses, and makes the job.
     pub(crate) fn link_up(
         &self,
         platform: Result<LinuxPlatform>,
-        mut is_remote: Vec<bool>,
         exchange: &mut dyn Exchange,
         deadline: Instant,
     ) -> Result<Job> {
-        let (rank, _) = exchange.place();
-        if self.transport == Some(Transport::Link) {
-            is_remote
-                .iter_mut()
-                .enumerate()
-                .for_each(|(other, is_remote)| *is_remote = other != rank);
-        }
+        let (rank, ranks) = exchange.place();
+        let near = |platform: &LinuxPlatform| match self.transport {
+            Some(Transport::Link) => LocalRanks::only(rank),
+            _ => platform.control().local().clone(),
+        };
         let prepared = platform.and_then(|platform| {
-            let links =
-                is_remote.contains(&true).then(|| links::prepare(self, &platform)).transpose()?;
+            let links = (near(&platform).count() < ranks)
+                .then(|| links::prepare(self, &platform))
+                .transpose()?;
             Ok((platform, links))
         });
         let own = match &prepared {
@@ -48,7 +45,8 @@ impl Config {
         });
         let offers: Vec<&[u8]> = offers.collect::<Result<_>>()?;
         let Some((workers, _)) = links else { return Job::new(platform, self) };
-        let config = links::connect(self, &mut platform, workers, is_remote, &offers)?;
+        let near = near(&platform);
+        let config = links::connect(self, &mut platform, workers, near, &offers)?;
         Job::new(platform, &config)
     }
 }
@@ -57,7 +55,7 @@ impl Config {
 mod links {
     use std::convert::Infallible;
 
-    use super::{Config, JobError, LinuxPlatform, Result};
+    use super::{Config, JobError, LinuxPlatform, LocalRanks, Result};
 
     pub fn prepare(_: &Config, _: &LinuxPlatform) -> Result<(Infallible, Vec<u8>)> {
         let problem =
@@ -69,7 +67,7 @@ mod links {
         _: &Config,
         _: &mut LinuxPlatform,
         none: Infallible,
-        _: Vec<bool>,
+        _: LocalRanks,
         _: &[&[u8]],
     ) -> Result<Config> {
         match none {}
@@ -78,9 +76,7 @@ mod links {
 
 #[cfg(feature = "ucx")]
 mod links {
-    use std::sync::Arc;
-
-    use super::{Config, JobError, LinuxPlatform, Result};
+    use super::{Config, JobError, LinuxPlatform, LocalRanks, Result};
     use crate::cluster::Offer;
     use crate::firehose::default_budget;
     use crate::shm::random;
@@ -105,7 +101,7 @@ mod links {
         config: &Config,
         platform: &mut LinuxPlatform,
         workers: Workers,
-        is_remote: Vec<bool>,
+        near: LocalRanks,
         offers: &[&[u8]],
     ) -> Result<Config> {
         let offers = offers.iter().enumerate().map(|(rank, offer)| {
@@ -113,7 +109,7 @@ mod links {
                 .ok_or_else(|| JobError::Join(format!("rank {rank} does not use UCX")))
         });
         let offers: Vec<Offer> = offers.collect::<Result<_>>()?;
-        let (setup, is_remote) = (*platform.setup(), Arc::<[bool]>::from(is_remote));
+        let setup = *platform.setup();
         let by_endpoint = (0..setup.limits.contexts).flat_map(|context| {
             offers.iter().filter_map(move |it| it.addresses.get(context).cloned())
         });
@@ -124,7 +120,7 @@ mod links {
             control: platform.control().clone(),
             token: offers[0].token,
             rank: setup.rank,
-            is_remote: is_remote.clone(),
+            near: near.clone(),
             max_frame: setup.limits.geometry()?.max_frame(),
             force_card: config.force_card,
             shares_packets: config.share_packets,
@@ -133,7 +129,7 @@ mod links {
         };
         let (ucx, pinning) =
             workers.connect(&setup, params, by_endpoint.collect(), (bytes, page))?;
-        platform.set_network(ucx.description.clone(), Box::new(ucx), is_remote);
+        platform.set_network(ucx.description.clone(), Box::new(ucx), near);
         Ok(Config { pinning: Some(pinning), ..config.clone() })
     }
 }

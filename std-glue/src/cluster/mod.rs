@@ -31,7 +31,8 @@ pub use self::launchers::{OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE};
 pub use self::offer::Offer;
 pub use self::pmi::Pmi;
 use crate::shm::{
-    Control, LinuxPlatform, RankKind, check_same_user, receive_file, send_file, share_of,
+    Control, LinuxPlatform, LocalRanks, RankKind, check_same_user, receive_file, send_file,
+    share_of,
 };
 use crate::{Config, Job, JobError, Result};
 
@@ -57,7 +58,7 @@ impl Config {
         }
         let local = Vec::from_iter((0..ranks).filter(|&rank| !is_remote[rank]));
         let control = match local[0] {
-            first if first == rank => create(&all, local.len(), listener, deadline),
+            first if first == rank => create(&all, &local, listener, deadline),
             first => fetch(&all[first], first, ranks, deadline),
         };
         let platform = control.and_then(|control| {
@@ -68,7 +69,6 @@ impl Config {
             all.iter().enumerate().map(|(rank, it)| *host_leaders.entry(&it.host).or_insert(rank));
         self.link_up(
             platform.map(|it| it.with_host_leaders(host_leaders.collect())),
-            is_remote,
             exchange,
             deadline,
         )
@@ -91,7 +91,7 @@ fn address(first: &Handshake) -> io::Result<SocketAddr> {
 /// Makes this host's file, and hands it to the host's other ranks.
 fn create(
     all: &[Handshake],
-    local: usize,
+    local: &[usize],
     listener: UnixListener,
     deadline: Instant,
 ) -> Result<Control> {
@@ -99,9 +99,10 @@ fn create(
     hosts.sort_unstable();
     let shares =
         hosts.chunk_by(|one, other| one.0 == other.0).map(|it| share_of(it[0].1, it.len()));
-    let control = Control::create_part(all.len(), local, shares.min().unwrap_or(0))?;
+    let ranks = LocalRanks::new(local.iter().map(|&it| it as u32)).expect("it has this rank");
+    let control = Control::create_part(all.len(), ranks, shares.min().unwrap_or(0))?;
     listener.set_nonblocking(true)?;
-    let mut waiting = local - 1;
+    let mut waiting = local.len() - 1;
     // Ranks that never come are named by the next all-gather.
     while waiting != 0 && Instant::now() < deadline {
         match listener.accept() {

@@ -22,7 +22,7 @@ use super::Mapping;
 const LARGEST_VALUE: u64 = 8;
 
 /// A process id means something only together with its namespace.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Process {
     pub id: i32,
     /// The inode of the process's pid namespace, or zero if that is not known.
@@ -73,16 +73,16 @@ pub struct Attach {
     _canary: Mapping,
     /// The least bytes for which attach is tried. Shorter transfers are quicker by messages.
     least: Option<u64>,
-    /// Whether the kernel has refused access to each rank. Relaxed: the flags only save system
-    /// calls.
+    /// Whether the kernel has refused access to each local rank. Relaxed: the flags only save
+    /// system calls.
     is_forbidden: Vec<AtomicBool>,
 }
 
 impl Attach {
-    pub fn new(ranks: usize, least: Option<u64>) -> io::Result<Self> {
+    pub fn new(local_ranks: usize, least: Option<u64>) -> io::Result<Self> {
         let canary = Mapping::private_at_random(1)?;
         let least = least.map(|least| least.max(LARGEST_VALUE + 1));
-        let is_forbidden = (0..ranks).map(|_| AtomicBool::default()).collect();
+        let is_forbidden = (0..local_ranks).map(|_| AtomicBool::default()).collect();
         Ok(Self { own: Process::own(&canary), _canary: canary, least, is_forbidden })
     }
 
@@ -94,19 +94,19 @@ impl Attach {
         process.namespace != 0 && process.namespace == self.own.namespace
     }
 
-    pub fn is_worth_trying(&self, rank: usize, len: u64) -> bool {
-        self.least.is_some_and(|least| len >= least) && !self.is_forbidden[rank].load(Relaxed)
+    pub fn is_worth_trying(&self, index: usize, len: u64) -> bool {
+        self.least.is_some_and(|least| len >= least) && !self.is_forbidden[index].load(Relaxed)
     }
 
-    /// Copies between `local` and the rank's address `remote`. Returns `true` if every byte was
-    /// copied.
+    /// Copies between `local` and the address `remote` of the local rank with that index. Returns
+    /// `true` if every byte was copied.
     ///
     /// # Safety
     /// Both ranges may be accessed in the direction of `call`.
     pub unsafe fn copy(
         &self,
         call: VmCopy,
-        (rank, process): (usize, Process),
+        (index, process): (usize, Process),
         local: *mut [u8],
         remote: u64,
     ) -> bool {
@@ -132,7 +132,7 @@ impl Attach {
                 1 => return false,
                 _ => {
                     if io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM) {
-                        self.is_forbidden[rank].store(true, Relaxed);
+                        self.is_forbidden[index].store(true, Relaxed);
                     }
                     return false;
                 }

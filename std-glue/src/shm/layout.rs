@@ -1,4 +1,5 @@
-//! Where registration tables, rings and segments are in a job's file.
+//! Where registration tables, rings and segments are in a host's file. Ranks have their indices
+//! here, and endpoints their local numbers.
 
 use standpipe_core::port::Setup;
 
@@ -6,7 +7,7 @@ use super::Control;
 use crate::advice::{self, Variable};
 use crate::{JobError, Result};
 
-/// Parts start on pages of their own, so that an unused one touches none.
+/// Rings and segments start on pages of their own, so that an unused one touches none.
 pub struct FileLayout {
     tables: usize,
     table_stride: usize,
@@ -18,15 +19,15 @@ pub struct FileLayout {
 }
 
 impl FileLayout {
-    pub fn new(setup: &Setup) -> Result<Self> {
+    pub fn new(setup: &Setup, control: &Control) -> Result<Self> {
         let pages = |bytes: u64| bytes.next_multiple_of(rustix::param::page_size() as u64);
-        let tables = pages(Control::bytes(setup.ranks) as u64);
-        let table_stride = pages(setup.limits.registration_table_bytes() as u64);
-        let rings = tables + setup.ranks as u64 * table_stride;
+        let (tables, ranks) = (pages(control.bytes() as u64), control.local().count() as u64);
+        let table_stride = setup.limits.registration_table_bytes().next_multiple_of(128) as u64;
+        let rings = pages(tables + ranks * table_stride);
         let half_stride = pages(setup.limits.geometry()?.half_bytes() as u64);
-        let segments = rings + (setup.endpoints() as u64).pow(2) * half_stride;
+        let segments = rings + (ranks * setup.limits.contexts as u64).pow(2) * half_stride;
         let segment_stride = pages(setup.limits.segment);
-        let bytes = segments + setup.ranks as u64 * segment_stride;
+        let bytes = segments + ranks * segment_stride;
         let most = isize::MAX as u64;
         if bytes > most {
             return Err(JobError::Memory { bytes, limit: "the address space", most });
@@ -54,12 +55,12 @@ impl FileLayout {
         )
     }
 
-    pub fn registration_table(&self, rank: usize) -> usize {
-        self.tables + rank * self.table_stride
+    pub fn registration_table(&self, index: usize) -> usize {
+        self.tables + index * self.table_stride
     }
 
-    pub fn segment(&self, rank: usize) -> usize {
-        self.segments + rank * self.segment_stride
+    pub fn segment(&self, index: usize) -> usize {
+        self.segments + index * self.segment_stride
     }
 }
 
@@ -70,7 +71,8 @@ mod tests {
 
     #[test]
     fn halves_fill_the_ring_area_without_overlap() {
-        let layout = FileLayout::new(&Setup::new(0, 7, Config::default().limits)).unwrap();
+        let setup = Setup::new(0, 7, Config::default().limits);
+        let layout = FileLayout::new(&setup, &Control::create(7).unwrap()).unwrap();
         let mut starts: Vec<_> = (0..49).map(|pair| layout.half(pair / 7, pair % 7)).collect();
         starts.sort_unstable();
         let expected = (layout.rings..layout.segment(0)).step_by(layout.half_stride);

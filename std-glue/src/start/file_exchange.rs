@@ -20,12 +20,7 @@ impl Config {
         }
         let (control, place) =
             (platform.control().clone(), (platform.setup().rank, platform.setup().ranks));
-        self.link_up(
-            Ok(platform),
-            vec![false; place.1],
-            &mut FileExchange { control, place },
-            self.join_deadline(),
-        )
+        self.link_up(Ok(platform), &mut FileExchange { control, place }, self.join_deadline())
     }
 }
 

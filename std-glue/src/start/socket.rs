@@ -9,7 +9,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::shm::{Control, LinuxPlatform, RankKind, check_same_user, receive_file, send_file};
+use rustix::net::sockopt::socket_peercred;
+
+use crate::shm::{
+    Control, CpuAllowance, LinuxPlatform, RankKind, check_same_user, receive_file, send_file,
+};
 use crate::{Config, Job, JobError, Result};
 
 const HELLO: [u8; 9] = *b"standpipe";
@@ -29,6 +33,9 @@ impl Config {
         let _ = fs::remove_file(path);
         let socket = accepted?;
         let control = Arc::new(Control::create(2)?);
+        // The other program joins later than this one decides whether it is crowded.
+        let peer = socket_peercred(&socket).ok().map(|credentials| credentials.pid);
+        control.publish_allowance(1, &CpuAllowance::of(peer))?;
         let platform = LinuxPlatform::join(
             control.clone(),
             0,

@@ -98,14 +98,16 @@ impl Connections {
     pub fn open(&mut self) {
         let (rank, ranks) = (self.params.rank, self.params.ranks());
         for peer in [(rank + 1) % ranks, (rank + ranks - 1) % ranks] {
-            if self.endpoint == rank && self.params.is_remote[peer] {
+            if self.endpoint == rank && self.params.is_remote(peer) {
                 self.send(peer, DATA, 0);
             }
         }
         // UCX 1.22 takes over 10 ms to make a worker's first endpoint, which no message should pay.
-        let remote = Vec::from_iter((0..ranks).filter(|&it| self.params.is_remote[it]));
-        if !remote.is_empty() && self.peers.iter().all(Option::is_none) {
-            lock(&self.worker).connect(remote[rank % remote.len()]);
+        let start = rank + self.params.near.count();
+        let remote =
+            (start..start + ranks).map(|it| it % ranks).find(|&it| self.params.is_remote(it));
+        if let Some(remote) = remote.filter(|_| self.peers.iter().all(Option::is_none)) {
+            lock(&self.worker).connect(remote);
             self.activity.note_traffic();
         }
     }
@@ -216,7 +218,7 @@ impl Connections {
         let is_alive = params.control.life(params.rank) == Life::Alive;
         self.awaited.retain(|&it| it != peer);
         self.unflushed.retain(|&it| it != peer);
-        if params.is_remote[self.rank_of(peer)] {
+        if params.is_remote(self.rank_of(peer)) {
             self.disconnect(peer, if is_alive { self.rank_of(peer) } else { params.rank });
         }
         if params.passes_on_loss(self.endpoint, peer) {
@@ -278,8 +280,8 @@ impl Connections {
     /// Whether to act on `from`'s report that a rank is lost. A sender that is lost itself has lost
     /// all others in turn, which says nothing about them.
     fn trusts_loss_report(&self, from: usize, lost: usize) -> bool {
-        let LinkParams { control, rank, is_remote, .. } = &*self.params;
-        (lost == *rank || is_remote.get(lost) == Some(&true))
+        let LinkParams { control, rank, .. } = &*self.params;
+        (lost == *rank || self.params.is_remote(lost))
             && control.life(self.rank_of(from)) != Life::Lost
     }
 

@@ -76,7 +76,7 @@ unsafe impl Card for UcxCard {
     }
 
     fn reaches(&self, rank: usize) -> bool {
-        self.params.is_remote[rank]
+        self.params.is_remote(rank)
             && (self.params.force_card || lock(&self.worker).has_card_to(rank))
     }
 

@@ -7,14 +7,14 @@ use bytemuck::Zeroable;
 use standpipe_core::Life;
 
 use super::packet::Header;
-use crate::shm::Control;
+use crate::shm::{Control, LocalRanks};
 
 pub struct LinkParams {
     pub control: Arc<Control>,
     pub token: u64,
     pub rank: usize,
-    /// For each rank, whether links reach it.
-    pub is_remote: Arc<[bool]>,
+    /// The ranks that rings reach. Links reach all others.
+    pub near: LocalRanks,
     pub max_frame: usize,
     pub shares_packets: bool,
     /// Put and get are UCX's own even where no card does them.
@@ -26,7 +26,12 @@ pub struct LinkParams {
 
 impl LinkParams {
     pub fn ranks(&self) -> usize {
-        self.is_remote.len()
+        self.control.ranks()
+    }
+
+    /// Whether links reach a rank.
+    pub fn is_remote(&self, rank: usize) -> bool {
+        rank < self.ranks() && !self.near.contains(rank)
     }
 
     /// The header of a packet from this rank's endpoint `from`, whose kind is about `rank`.
@@ -52,7 +57,7 @@ impl LinkParams {
             let mut others = (1..ranks).map(|steps| (self.rank + steps * step) % ranks);
             others.find(|&rank| self.control.life(rank) == Life::Alive)
         };
-        [1, ranks - 1].into_iter().filter_map(nearest).filter(|&rank| self.is_remote[rank])
+        [1, ranks - 1].into_iter().filter_map(nearest).filter(|&rank| self.is_remote(rank))
     }
 }
 
@@ -66,7 +71,7 @@ mod tests {
             control: Arc::new(Control::create(5).unwrap()),
             token: 0,
             rank: 0,
-            is_remote: [false, false, true, true, false].into(),
+            near: LocalRanks::new([0, 1, 4]).unwrap(),
             max_frame: 0,
             shares_packets: true,
             force_card: false,

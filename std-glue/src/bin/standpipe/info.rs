@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use standpipe::internal::{MAX_ENDPOINTS, describe, has_membarrier};
+use standpipe::internal::{MAX_LOCAL_ENDPOINTS, MAX_RANKS, describe, explain_wakeups};
 use standpipe::port::MAX_CONTEXTS;
 use standpipe::{Config, JobError, MAX_ARGS, VERSION};
 
@@ -18,11 +18,10 @@ pub fn info() -> anyhow::Result<()> {
         return Ok(());
     }
     let limits = job.limits();
-    let wakes = if has_membarrier() { "membarrier, so sends need no fence" } else { "fences" };
     let mut out = io::stdout().lock();
     writeln!(out, "Standpipe {VERSION}\n\nTransports")?;
     writeln!(out, "  shared memory  rings between threads and processes of one host")?;
-    writeln!(out, "                 sleep and wake: futex and {wakes}")?;
+    writeln!(out, "                 sleep and wake: {}", explain_wakeups(&job))?;
     for (index, line) in ucx().lines().enumerate() {
         writeln!(out, "  {:<14} {line}", if index == 0 { "UCX" } else { "" })?;
     }
@@ -34,7 +33,8 @@ pub fn info() -> anyhow::Result<()> {
     }
     writeln!(out, "\nLimits")?;
     let rows = [
-        ("ranks times contexts in a job", MAX_ENDPOINTS as u64),
+        ("ranks in a job", MAX_RANKS as u64),
+        ("ranks times contexts on a host", MAX_LOCAL_ENDPOINTS as u64),
         ("contexts in a rank", MAX_CONTEXTS as u64),
         ("arguments of a message", MAX_ARGS as u64),
         ("bytes in a medium message", limits.medium as u64),

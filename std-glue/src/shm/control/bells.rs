@@ -1,4 +1,5 @@
-//! Each endpoint's bell, and the futex or the doorbell that it sleeps on.
+//! Each local endpoint's bell, and the futex or the doorbell that it sleeps on. Endpoints have their
+//! local numbers here.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -23,14 +24,14 @@ impl Control {
         Ok(self.header().doorbells.compare_exchange(0, own, Relaxed, Relaxed).err().unwrap_or(own))
     }
 
-    /// The bell of an endpoint, in a job of `endpoints`.
+    /// The bell of an endpoint, on a host of `endpoints`.
     pub(in crate::shm) fn bell(&self, endpoint: usize, endpoints: usize) -> Bell<'_> {
         let block = self.endpoint_block(endpoint);
         Bell::new(&block.state, &block.callers[..endpoints.div_ceil(32)])
     }
 
     pub(super) fn ring_all(&self) {
-        for endpoint in 0..self.contexts() * self.ranks {
+        for endpoint in 0..self.contexts() * self.local.count() {
             if self.bell(endpoint, 0).ring(Reasons::PRESENCE) {
                 self.wake(endpoint);
             }

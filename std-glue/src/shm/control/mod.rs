@@ -1,158 +1,125 @@
-//! The front of a job's file: who is there, how the job ended, every endpoint's bell, and each
-//! rank's generations.
+//! The front of a host's file: who is there, how the job ended, and the bell of each local endpoint
+//! and the generations of each local rank.
 //!
+//! Context `c` of the rank with index `i`, on a host of `n` ranks, is *local endpoint* `c * n + i`.
 //! Each field changes in one atomic step, so a rank killed at any moment of set-up blocks nobody.
 #![allow(unsafe_code)]
 
 mod bells;
+mod lives;
+mod parts;
 mod presence;
 mod published;
 
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::available_parallelism;
+use std::{io, slice};
 
+use bytemuck::{Zeroable, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, memfd_create};
-use standpipe_core::port::{self, Generations, MAX_CONTEXTS};
-use standpipe_core::{Counter, Limits};
+use standpipe_core::Limits;
+use standpipe_core::port::Generations;
 
+use self::lives::Lives;
+use self::parts::{EndpointBlock, Header, Parts, Preamble, RankBlock};
 use super::doorbell::Doorbell;
 use super::mapping::Mapping;
-use super::memory;
+use super::{LocalRanks, memory};
 use crate::{JobError, Result};
 
+/// The most ranks in a job.
+pub const MAX_RANKS: usize = 1 << 20;
 /// The most contexts of all ranks together, on one host.
-pub const MAX_ENDPOINTS: usize = 4096;
+pub const MAX_LOCAL_ENDPOINTS: usize = 4096;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"StndPipe");
 /// The version of this file's layout, of the rings and frames in the file, and of what travels
 /// between hosts.
 pub const FORMAT: u32 = 6;
-/// Room for each rank's start-up data.
-const STARTUP_DATA_BYTES: usize = 64 << 10;
 
-#[repr(C, align(128))]
-struct Header {
-    // The creator writes these six before anyone else has the file.
-    magic: AtomicU64,
-    format: AtomicU32,
-    ranks: AtomicU32,
-    default_segment: AtomicU64,
-    cores: AtomicU32,
-    /// The number of ranks on this host. Remote ranks have places in the file, and never use them.
-    local_ranks: AtomicU32,
-
-    /// Zero, or the aborting rank plus one, above the 8 bits of its status.
-    abort: AtomicU32,
-    /// Zero, or the first rank that was lost, plus one.
-    first_lost: AtomicU32,
-    /// Zero, or the job's id in the doorbells' names.
-    doorbells: AtomicU64,
-    /// The limits that the first rank to join asked for, each plus one.
-    agreed: [AtomicU64; 8],
-    presence: [AtomicU32; MAX_ENDPOINTS],
-    /// Non-zero if the job outlives a failed rank. The launcher writes the flag before any rank
-    /// starts.
-    keeps_going: AtomicU32,
-    /// The wrapping sum of the ranks' balances, above the 32 bits of how many have added theirs.
-    balances: AtomicU64,
-}
-
-#[repr(C, align(128))]
-struct EndpointBlock {
-    state: port::AtomicU32,
-    callers: [port::AtomicU32; MAX_ENDPOINTS / 32],
-    /// Non-zero while the endpoint is woken at its doorbell, and not at its futex.
-    sleeps_on_doorbell: AtomicU32,
-    has_reported: AtomicU32,
-    /// The rank's [`Process`](super::attach::Process), in the block of context 0 only.
-    process: AtomicU32,
-    namespace: AtomicU64,
-    canary: AtomicU64,
-    /// Zero, or the length of the rank's start-up data plus one. In the block of context 0 only.
-    startup_data_len: AtomicU32,
-    counters: [AtomicU64; 56],
-}
-
-const _: () = assert!(Counter::ALL.len() <= 56);
-
-/// A job's file, with its control block mapped.
+/// A host's file, with its control block mapped.
 pub struct Control {
     file: File,
     mapping: Mapping,
     /// The whole file, for as long as a rank of this process uses it.
     whole: Mutex<Weak<Mapping>>,
-    ranks: usize,
+    preamble: Preamble,
+    local: LocalRanks,
+    parts: Parts,
     /// Rings others' doorbells, in a job that has them.
     ringer: OnceLock<io::Result<Doorbell>>,
 }
 
 impl Control {
-    /// Makes the file of a new job.
+    /// Makes the file of a new job on one host.
     pub fn create(ranks: usize) -> Result<Self> {
-        check_job_size(ranks, 1)?;
-        Self::create_part(ranks, ranks, memory::default_segment(ranks))
+        check_host_size(ranks, 1)?;
+        Self::create_part(ranks, LocalRanks::all(ranks), memory::default_segment(ranks))
     }
 
-    /// Makes the file of a host that has `local_ranks` of a job's ranks.
+    /// Makes the file of a host that has some of a job's ranks.
     pub(crate) fn create_part(
         ranks: usize,
-        local_ranks: usize,
+        local: LocalRanks,
         default_segment: u64,
     ) -> Result<Self> {
-        check_job_size(ranks, 1)?;
+        check_job_size(ranks)?;
+        check_host_size(local.count(), 1)?;
         let file = memfd_create("standpipe", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(JobError::system("create shared memory"))?;
-        memory::grow(file.as_fd(), Self::bytes(ranks) as u64)?;
+        memory::grow(file.as_fd(), Parts::new(ranks, local.count()).end as u64)?;
         // A file that shrank would turn accesses into SIGBUS.
         fcntl_add_seals(&file, SealFlags::SHRINK)
             .map_err(JobError::system("seal shared memory"))?;
-        let control = Self::map(file, ranks)?;
-        let header = control.header();
-        header.magic.store(MAGIC, Relaxed);
-        header.format.store(FORMAT, Relaxed);
-        header.ranks.store(ranks as u32, Relaxed);
-        header.default_segment.store(default_segment, Relaxed);
-        header.local_ranks.store(local_ranks as u32, Relaxed);
-        header.cores.store(available_parallelism().map_or(1, |cores| cores.get() as u32), Relaxed);
-        Ok(control)
+        let preamble = Preamble {
+            magic: MAGIC,
+            format: FORMAT,
+            ranks: ranks as u32,
+            default_segment,
+            cores: available_parallelism().map_or(1, |cores| cores.get() as u32),
+            local_ranks: local.count() as u32,
+        };
+        let (file, list) = (File::from(file), Vec::from_iter(local.iter().map(|it| it as u32)));
+        file.write_all_at(&[bytes_of(&preamble), cast_slice(&list)].concat(), 0)
+            .map_err(JobError::system("write to shared memory"))?;
+        Self::map(file, preamble, local)
     }
 
     /// Opens a file that should be a job of `ranks`.
     pub(crate) fn open(file: OwnedFd, ranks: usize) -> Result<Self> {
-        check_job_size(ranks, 1)?;
+        check_job_size(ranks)?;
         let foreign = || JobError::Join(format!("the descriptor is no job of {ranks} ranks"));
-        let is_sealed = fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
-        if !is_sealed
-            || !fstat(&file).is_ok_and(|stat| stat.st_size as u64 >= Self::bytes(ranks) as u64)
-        {
-            return Err(foreign());
+        let (file, mut preamble) = (File::from(file), Preamble::zeroed());
+        let is_ours = fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
+            && file.read_exact_at(bytes_of_mut(&mut preamble), 0).is_ok()
+            && preamble.magic == MAGIC;
+        if is_ours && preamble.format != FORMAT {
+            return Err(JobError::Join(format!(
+                "the job has shared-memory format {}, and this program has format {FORMAT}",
+                preamble.format
+            )));
         }
-        let control = Self::map(file, ranks)?;
-        let header = control.header();
-        match (header.magic.load(Relaxed), header.format.load(Relaxed)) {
-            (MAGIC, FORMAT) if header.ranks.load(Relaxed) as usize == ranks => Ok(control),
-            (MAGIC, format) if format != FORMAT => Err(JobError::Join(format!(
-                "the job has shared-memory format {format}, and this program has format {FORMAT}"
-            ))),
-            _ => Err(foreign()),
-        }
+        let mut list = vec![0_u32; MAX_LOCAL_ENDPOINTS.min(preamble.local_ranks as usize)];
+        let bytes = Parts::new(ranks, list.len()).end as u64;
+        let is_whole = is_ours
+            && preamble.ranks as usize == ranks
+            && fstat(&file).is_ok_and(|stat| stat.st_size as u64 >= bytes)
+            && file.read_exact_at(cast_slice_mut(&mut list), size_of::<Preamble>() as u64).is_ok()
+            && list.iter().all(|&rank| rank < preamble.ranks);
+        let local = LocalRanks::new(list).filter(|_| is_whole).ok_or_else(foreign)?;
+        Self::map(file, preamble, local)
     }
 
-    fn map(file: OwnedFd, ranks: usize) -> Result<Self> {
-        let mapping = Mapping::shared(file.as_fd(), Self::bytes(ranks))
+    fn map(file: File, preamble: Preamble, local: LocalRanks) -> Result<Self> {
+        let parts = Parts::new(preamble.ranks as usize, local.count());
+        let mapping = Mapping::shared(file.as_fd(), parts.startup_data)
             .map_err(JobError::system("map the job's control block"))?;
-        Ok(Self {
-            file: file.into(),
-            mapping,
-            whole: Mutex::default(),
-            ranks,
-            ringer: OnceLock::new(),
-        })
+        let (whole, ringer) = Default::default();
+        Ok(Self { file, mapping, whole, preamble, local, parts, ringer })
     }
 
     /// Maps the whole file, whose size the ranks have agreed on. Ranks that are threads share one
@@ -167,48 +134,50 @@ impl Control {
         Ok(mapping)
     }
 
-    pub(super) fn bytes(ranks: usize) -> usize {
-        Self::generations_offset(ranks, ranks)
+    /// The bytes of the file that are the control block's.
+    pub(super) fn bytes(&self) -> usize {
+        self.parts.end
     }
 
-    /// Where a rank's [`Generations`] are in the file. Each table starts on a page.
-    fn generations_offset(ranks: usize, rank: usize) -> usize {
-        let pages = |bytes: usize| bytes.next_multiple_of(rustix::param::page_size());
-        pages(Self::startup_data_offset(ranks, ranks)) + rank * pages(size_of::<Generations>())
+    fn generations_offset(&self, index: usize) -> usize {
+        assert!(index < self.local.count(), "there is no local rank {index}");
+        self.parts.generations(index)
     }
 
-    pub(super) fn generations(&self, rank: usize) -> &Generations {
-        assert!(rank < self.ranks, "there is no rank {rank}");
+    pub(super) fn generations(&self, index: usize) -> &Generations {
         // SAFETY: the table is inside the mapping, all atomics, and valid as any bytes.
-        unsafe { self.mapping.at(Self::generations_offset(self.ranks, rank)).cast().as_ref() }
+        unsafe { self.mapping.at(self.generations_offset(index)).cast().as_ref() }
     }
 
-    /// Maps the start of a rank's table anew.
-    pub(super) fn map_generations_header(&self, rank: usize) -> io::Result<Mapping> {
-        let offset = Self::generations_offset(self.ranks, rank) as u64;
+    /// Maps the start of a local rank's table anew.
+    pub(super) fn map_generations_header(&self, index: usize) -> io::Result<Mapping> {
+        let offset = self.generations_offset(index) as u64;
         Mapping::shared_at(self.descriptor(), offset, Generations::HEADER_BYTES)
     }
 
-    fn startup_data_offset(ranks: usize, rank: usize) -> usize {
-        rank * STARTUP_DATA_BYTES
-            + size_of::<Header>()
-            + Self::endpoint_blocks(ranks) * size_of::<EndpointBlock>()
-    }
-
-    fn endpoint_blocks(ranks: usize) -> usize {
-        MAX_ENDPOINTS.min(ranks * MAX_CONTEXTS)
-    }
-
     fn header(&self) -> &Header {
-        // SAFETY: the mapping starts with a header, which is all atomics and valid as any bytes.
-        unsafe { self.mapping.at(0).cast().as_ref() }
+        // SAFETY: the header is inside the mapping, all atomics, and valid as any bytes.
+        unsafe { self.mapping.at(self.parts.header).cast().as_ref() }
     }
 
-    fn endpoint_block(&self, endpoint: usize) -> &EndpointBlock {
-        assert!(endpoint < Self::endpoint_blocks(self.ranks), "there is no endpoint {endpoint}");
-        let offset = size_of::<Header>() + endpoint * size_of::<EndpointBlock>();
+    /// A rank's block, if the rank is on this host.
+    fn rank_block(&self, rank: usize) -> Option<&RankBlock> {
+        let offset = self.parts.rank_blocks + self.local.index_of(rank)? * size_of::<RankBlock>();
+        // SAFETY: the block is inside the mapping, all atomics, and valid as any bytes.
+        Some(unsafe { self.mapping.at(offset).cast().as_ref() })
+    }
+
+    fn endpoint_block(&self, local: usize) -> &EndpointBlock {
+        assert!(local < self.parts.endpoints, "there is no local endpoint {local}");
+        let offset = self.parts.endpoint_blocks + local * size_of::<EndpointBlock>();
         // SAFETY: the block is inside the mapping, all atomics, and valid as any bytes.
         unsafe { self.mapping.at(offset).cast().as_ref() }
+    }
+
+    fn lives(&self) -> Lives<'_> {
+        let (start, ranks) = (self.mapping.at(self.parts.lives).cast().as_ptr(), self.ranks());
+        // SAFETY: the words are inside the mapping, all atomics, and valid as any bytes.
+        Lives::new(unsafe { slice::from_raw_parts(start, Lives::words(ranks)) }, ranks)
     }
 
     /// The job's file, for ranks to inherit.
@@ -216,33 +185,46 @@ impl Control {
         self.file.as_fd()
     }
 
-    pub(super) fn ranks(&self) -> usize {
-        self.ranks
+    pub(crate) fn ranks(&self) -> usize {
+        self.preamble.ranks as usize
     }
 
     pub(super) fn privatise(&self) {
         self.mapping.privatise(self.descriptor());
     }
 
-    pub(super) fn local_ranks(&self) -> usize {
-        self.header().local_ranks.load(Relaxed) as usize
+    pub(crate) fn local(&self) -> &LocalRanks {
+        &self.local
+    }
+
+    /// The local number of one of the job's endpoints, which has to be on this host.
+    pub(super) fn local_endpoint(&self, endpoint: usize) -> usize {
+        let (context, rank) = (endpoint / self.ranks(), endpoint % self.ranks());
+        context * self.local.count() + self.local.index_of(rank).expect("it is on this host")
+    }
+
+    /// The job's number for a local endpoint.
+    pub(super) fn job_endpoint(&self, local: usize) -> usize {
+        let count = self.local.count();
+        local / count * self.ranks() + self.local.rank_at(local % count)
     }
 
     pub(crate) fn has_every_rank(&self) -> bool {
-        self.local_ranks() == self.ranks
+        self.local.count() == self.ranks()
     }
 
+    /// The cores that the file's creator may use.
     pub(super) fn cores(&self) -> usize {
-        self.header().cores.load(Relaxed) as usize
+        self.preamble.cores as usize
     }
 
     pub(super) fn default_segment(&self) -> u64 {
-        self.header().default_segment.load(Relaxed)
+        self.preamble.default_segment
     }
 
     /// Fixes the limits that shape the file, or checks them against those that another rank fixed.
     pub(super) fn agree(&self, limits: &Limits) -> Result<()> {
-        check_job_size(self.ranks, limits.contexts)?;
+        check_host_size(self.local.count(), limits.contexts)?;
         let asked = [
             ("STANDPIPE_CONTEXTS", limits.contexts as u64),
             ("STANDPIPE_RING_SLOTS", limits.ring_slots as u64),
@@ -271,13 +253,20 @@ impl Control {
     pub(super) fn contexts(&self) -> usize {
         // A read-modify-write rather than a load, to pair with the one in `agree`.
         let contexts = self.header().agreed[0].fetch_add(0, AcqRel).saturating_sub(1);
-        (contexts as usize).min(Self::endpoint_blocks(self.ranks) / self.ranks)
+        (contexts as usize).min(self.parts.endpoints / self.local.count())
     }
 }
 
-pub fn check_job_size(ranks: usize, contexts: usize) -> Result<()> {
-    if !(1..=MAX_ENDPOINTS).contains(&ranks.saturating_mul(contexts)) {
-        return Err(JobError::Size { ranks, contexts, most: MAX_ENDPOINTS });
+pub fn check_job_size(ranks: usize) -> Result<()> {
+    if !(1..=MAX_RANKS).contains(&ranks) {
+        return Err(JobError::Ranks { ranks, most: MAX_RANKS });
+    }
+    Ok(())
+}
+
+pub fn check_host_size(ranks: usize, contexts: usize) -> Result<()> {
+    if !(1..=MAX_LOCAL_ENDPOINTS).contains(&ranks.saturating_mul(contexts)) {
+        return Err(JobError::Size { ranks, contexts, most: MAX_LOCAL_ENDPOINTS });
     }
     Ok(())
 }
@@ -285,29 +274,52 @@ pub fn check_job_size(ranks: usize, contexts: usize) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use std::mem::offset_of;
-    use std::os::unix::fs::FileExt;
 
     use standpipe_core::Life;
+    use standpipe_core::port::Reasons;
 
     use super::*;
+
+    fn host_with(local: &[u32], ranks: usize) -> Control {
+        Control::create_part(ranks, LocalRanks::new(local.to_vec()).unwrap(), 1 << 20).unwrap()
+    }
 
     /// Any change to these bytes needs a new [`FORMAT`].
     #[test]
     fn the_control_block_has_these_bytes() {
-        let control = Control::create_part(3, 2, 1 << 20).unwrap();
-        control.header().cores.store(6, Relaxed);
+        let control = host_with(&[0, 2], 3);
         control.agree(&Limits::SMALL).unwrap();
         control.join(0).unwrap();
         control.leave(1, Life::Finished);
         control.leave(2, Life::Lost);
         control.abort(1, 9);
-        let mut words = [0_u32; 31];
-        control.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), 0).unwrap();
-        assert_eq!(bytemuck::cast_slice::<_, u8>(&words[..2]), b"StndPipe");
-        assert_eq!(words[2..12], [6, 3, 1 << 20, 0, 6, 2, 0x209, 3, 0, 0]);
-        assert_eq!(words[12..28], [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
-        assert_eq!(words[28..], [1, 2, 3]);
-        assert_eq!([offset_of!(Header, keeps_going), size_of::<Header>()], [16_496, 16_512]);
-        assert_eq!([offset_of!(EndpointBlock, counters), size_of::<EndpointBlock>()], [552, 1024]);
+        let words = |offset: u64, count: usize| {
+            let mut words = vec![0_u32; count];
+            control.file.read_exact_at(cast_slice_mut(&mut words), offset).unwrap();
+            words
+        };
+        assert_eq!(cast_slice::<_, u8>(&words(0, 2)), b"StndPipe");
+        assert_eq!(words(8, 8), [6, 3, 1 << 20, 0, control.cores() as u32, 2, 0, 2]);
+        assert_eq!(words(512, 4), [0x209, 3, 0, 0]);
+        assert_eq!(words(528, 16), [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
+        assert_eq!(words(768 + 128 * 1024, 4), [1, 0, 0b11_10_01, 0]);
+        assert_eq!([offset_of!(Header, keeps_going), size_of::<RankBlock>()], [80, 32]);
+        assert_eq!([offset_of!(EndpointBlock, counters), size_of::<EndpointBlock>()], [528, 1024]);
+    }
+
+    #[test]
+    fn a_host_of_the_largest_job_pays_for_its_own_ranks_and_two_bits_of_each_other() {
+        let (ranks, made) = (MAX_RANKS, host_with(&[7, 500_000], MAX_RANKS));
+        assert!(made.bytes() <= host_with(&[0, 1], 2).bytes() + ranks / 4 + (64 << 10));
+        let control = Control::open(made.file.try_clone().unwrap().into(), ranks).unwrap();
+        control.agree(&Limits::SMALL).unwrap();
+        let endpoints = [7, 500_000, ranks + 7, ranks + 500_000];
+        assert_eq!(endpoints.map(|it| control.local_endpoint(it)), [0, 1, 2, 3]);
+        assert_eq!([0, 1, 2, 3].map(|it| control.job_endpoint(it)), endpoints);
+
+        made.leave(ranks - 1, Life::Lost);
+        assert_eq!(control.next_departed(0), Some(ranks - 1));
+        assert!((0..2).all(|local| control.bell(local, 2).is_rung_for(Reasons::PRESENCE)));
+        assert!(control.join(8).is_err());
     }
 }

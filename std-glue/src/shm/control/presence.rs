@@ -1,70 +1,78 @@
 //! Who has joined, who has left and how, and whether the job was aborted.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use standpipe_core::Life;
 
-use super::{Control, EndpointBlock};
+use super::Control;
+use super::lives::State;
+use super::parts::RankBlock;
 use crate::shm::attach::Process;
 use crate::{JobError, Result};
-
-const ABSENT: u32 = 0;
-const JOINED: u32 = 1;
-const FINISHED: u32 = 2;
-const LOST: u32 = 3;
 
 impl Control {
     /// Takes a rank's place, which can be done once.
     pub(in crate::shm) fn join(&self, rank: usize) -> Result<()> {
-        let presence = self.header().presence[..self.ranks].get(rank);
-        match presence.map(|presence| presence.compare_exchange(ABSENT, JOINED, Relaxed, Relaxed)) {
-            Some(Ok(_)) => Ok(()),
-            Some(Err(_)) => Err(JobError::Join(format!("rank {rank} has joined before"))),
-            None => {
-                Err(JobError::Join(format!("there is no rank {rank} in a job of {}", self.ranks)))
-            }
-        }
+        self.index_of(rank)?;
+        (self.lives().advance(rank, State::Joined))
+            .map_err(|_| JobError::Join(format!("rank {rank} has joined before")))
+    }
+
+    /// The index of a rank that wants to join.
+    pub(in crate::shm) fn index_of(&self, rank: usize) -> Result<usize> {
+        self.local.index_of(rank).ok_or_else(|| {
+            let part = if self.has_every_rank() { "" } else { "this host's part of " };
+            JobError::Join(format!("there is no rank {rank} in {part}a job of {}", self.ranks()))
+        })
     }
 
     /// Publishes a rank's process. Call this after the rank has joined, and before it exposes
     /// anything.
     pub(in crate::shm) fn publish_process(&self, rank: usize, process: Process) {
-        self.endpoint_block(rank).process.store(process.id as u32, Relaxed);
-        self.endpoint_block(rank).canary.store(process.canary, Relaxed);
+        let Some(block) = self.rank_block(rank) else { return };
+        block.process.store(process.id as u32, Relaxed);
+        block.canary.store(process.canary, Relaxed);
         // Releases the id and the canary to the acquire in `process`.
-        self.endpoint_block(rank).namespace.store(process.namespace, Release);
+        block.namespace.store(process.namespace, Release);
     }
 
+    /// A rank's process. Its namespace is zero if it is on another host, or has yet to join.
     pub(in crate::shm) fn process(&self, rank: usize) -> Process {
-        let EndpointBlock { process, namespace, canary, .. } = self.endpoint_block(rank);
+        let Some(RankBlock { process, namespace, canary, .. }) = self.rank_block(rank) else {
+            return Process::default();
+        };
         let namespace = namespace.load(Acquire);
         Process { id: process.load(Relaxed) as i32, namespace, canary: canary.load(Relaxed) }
     }
 
     pub(crate) fn life(&self, rank: usize) -> Life {
-        // Acquires the rank's last frames from the update in `leave`.
-        match self.header().presence[rank].load(Acquire) {
-            ABSENT | JOINED => Life::Alive,
-            FINISHED => Life::Finished,
-            _ => Life::Lost,
+        match self.lives().state(rank) {
+            State::Absent | State::Joined => Life::Alive,
+            State::Finished => Life::Finished,
+            State::Lost => Life::Lost,
         }
     }
 
-    /// Records how a rank left, unless it has already, and tells the others of a loss.
+    /// The lowest rank, from `from` on, that has finished or is lost.
+    pub(in crate::shm) fn next_departed(&self, from: usize) -> Option<usize> {
+        self.lives().next_departed(from)
+    }
+
+    /// Records how a rank left, unless it has already, and tells this host's ranks of a loss.
     pub(crate) fn leave(&self, rank: usize, life: Life) {
-        let (header, now) = (self.header(), if life == Life::Finished { FINISHED } else { LOST });
-        let is_running = |state| matches!(state, ABSENT | JOINED).then_some(now);
+        let now = if life == Life::Finished { State::Finished } else { State::Lost };
         // Recorded before the loss itself, or a peer that fails because of the loss could take the
         // blame.
-        if now == LOST && header.presence[rank].load(Relaxed) != FINISHED {
-            let _ = header.first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
+        if now == State::Lost && self.life(rank) != Life::Finished {
+            let _ = self.header().first_lost.compare_exchange(0, rank as u32 + 1, Relaxed, Relaxed);
         }
-        // Releases the rank's last frames to the acquire in `life`.
-        let before = header.presence[rank].fetch_update(AcqRel, Acquire, is_running);
+        let outcome = self.lives().advance(rank, now);
         // Also for a rank that was lost before, which may have been killed while it was ringing the
         // others.
-        if now == LOST && before != Err(FINISHED) {
-            self.generations(rank).raise_alarm();
+        if now == State::Lost && outcome != Err(State::Finished) {
+            if let Some(index) = self.local.index_of(rank) {
+                self.generations(index).raise_alarm();
+            }
             self.ring_all();
         }
     }
@@ -87,7 +95,7 @@ impl Control {
         let own = u64::from(balance) << 32 | 1;
         // Relaxed: the sum and the count are in one word.
         let all = self.header().balances.fetch_add(own, Relaxed).wrapping_add(own);
-        (all as u32 as usize == self.ranks).then_some((all >> 32) as i32)
+        (all as u32 as usize == self.ranks()).then_some((all >> 32) as i32)
     }
 
     /// Marks an unreachable rank as lost. Unlike [`Control::rank_ended`], a repeated call rings no

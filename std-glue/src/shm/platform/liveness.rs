@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 use standpipe_core::Life;
-use standpipe_core::port::Setup;
+use standpipe_core::port::{Generations, Platform};
 
 use super::robust_mutex::RobustMutex;
 use super::{LinuxPlatform, RankKind, nanoseconds};
@@ -21,7 +21,7 @@ impl LinuxPlatform {
     /// none.
     pub fn liveness_interval(&self) -> Option<Duration> {
         let watches =
-            matches!(self.kind, RankKind::UnderOtherLauncher) && self.control.local_ranks() > 1;
+            matches!(self.kind, RankKind::UnderOtherLauncher) && self.control.local().count() > 1;
         (watches || self.peer_socket().is_some()).then_some(LIVENESS_INTERVAL)
     }
 
@@ -43,9 +43,8 @@ impl LinuxPlatform {
     /// so that it touches no page of the others.
     pub(super) fn check_alarmed_ranks(&self) {
         if self.is_due(&self.next_alarm_check) {
-            let local = (0..self.setup.ranks).filter(|&rank| !self.is_remote(rank));
-            local
-                .filter(|&rank| self.control.generations(rank).is_alarmed())
+            (self.near.iter())
+                .filter(|&rank| self.generations(rank).is_some_and(Generations::is_alarmed))
                 .for_each(|rank| self.check_rank(rank));
         }
     }
@@ -58,7 +57,7 @@ impl LinuxPlatform {
         let is_renewed = !self.fork_generation.is_inherited()
             && self.robust_mutex.as_ref().is_some_and(RobustMutex::renew);
         if is_renewed && self.control.life(rank) == Life::Lost {
-            self.control.generations(rank).raise_alarm();
+            self.control.generations(self.index).raise_alarm();
         }
         match self.peer_socket() {
             Some((_, peer)) => self.check_rank(peer),
@@ -83,8 +82,9 @@ impl LinuxPlatform {
     }
 
     fn watch_next_process(&self) {
-        let Setup { rank, ranks, .. } = self.setup;
-        let others = (1..ranks).map(|steps| (rank + steps) % ranks);
+        let host = self.control.local();
+        let others =
+            (1..host.count()).map(|steps| host.rank_at((self.index + steps) % host.count()));
         let running = others.filter(|&rank| self.control.life(rank) == Life::Alive);
         let local = running
             .map(|rank| (rank, self.control.process(rank)))

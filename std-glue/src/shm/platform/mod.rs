@@ -10,15 +10,15 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::{ClockId, Timespec, clock_gettime};
-use standpipe_core::port::{Network, Platform, Reasons, Setup};
+use standpipe_core::port::{Bell, Network, Reasons, Setup};
 
 use self::robust_mutex::RobustMutex;
 use super::attach::Attach;
 use super::fork_generation::ForkGeneration;
 use super::layout::FileLayout;
-use super::{Control, Doorbell, Mapping, memory};
+use super::{Control, CpuAllowance, Doorbell, LocalRanks, Mapping, memory};
 use crate::{Config, JobError, Result, advice, reports};
 
 /// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
@@ -60,8 +60,10 @@ pub struct LinuxPlatform {
     attach: Attach,
     /// The network that reaches remote ranks, and its description.
     network: Option<(Box<dyn PollableNetwork>, String)>,
-    /// Whether the network reaches each rank. Empty without a network.
-    is_remote: Arc<[bool]>,
+    /// This rank's index on its host.
+    index: usize,
+    /// The ranks that rings reach: the host's, or this one alone if UCX is forced.
+    near: LocalRanks,
     /// For each rank, the lowest rank on its host. Empty if the job has one host.
     host_leaders: Vec<usize>,
     doorbells: Vec<OnceLock<Doorbell>>,
@@ -72,11 +74,6 @@ pub struct LinuxPlatform {
     exit: fn(u8) -> !,
 }
 
-/// Whether this kernel lets senders skip their fence.
-pub fn has_membarrier() -> bool {
-    membarrier_query().contains_command(MembarrierCommand::GlobalExpedited)
-}
-
 impl LinuxPlatform {
     pub fn join(
         control: Arc<Control>,
@@ -84,14 +81,15 @@ impl LinuxPlatform {
         config: &Config,
         kind: RankKind,
     ) -> Result<Self> {
+        let (index, local_ranks) = (control.index_of(rank)?, control.local().count());
         let mut setup = Setup::new(rank, control.ranks(), config.limits);
         setup.limits.segment = config.segment.unwrap_or_else(|| control.default_segment());
-        advice::note_size(setup.ranks, control.local_ranks(), setup.limits.segment);
+        advice::note_size(local_ranks, setup.limits.segment);
         if let Some(segment) = config.segment {
-            memory::check_capacity(segment.saturating_mul(control.local_ranks() as u64))?;
+            memory::check_capacity(segment.saturating_mul(local_ranks as u64))?;
         }
         setup.limits.geometry()?;
-        let local_endpoints = control.local_ranks() * setup.limits.contexts;
+        let local_endpoints = local_ranks * setup.limits.contexts;
         if setup.limits.ring_bytes == 0 {
             let share = AREA_BUDGET / local_endpoints.next_power_of_two();
             setup.limits.ring_bytes = share.min(FASTEST_AREA);
@@ -104,28 +102,27 @@ impl LinuxPlatform {
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
         setup.without_logger = Some(reports::say);
-        (setup.crowded, setup.keep_going) =
-            (local_endpoints > control.cores(), control.keeps_going());
+        setup.keep_going = control.keeps_going();
 
-        let layout = FileLayout::new(&setup)?;
+        let layout = FileLayout::new(&setup, &control)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
-        let mapping = control.map_whole(layout.bytes, layout.segment(rank)).map_err(|source| {
+        let mapping = control.map_whole(layout.bytes, layout.segment(index)).map_err(|source| {
             JobError::System { action: format!("map {}", layout.explain()), source }
         })?;
-        // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
-        let has_barrier =
-            !setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
         let attach =
-            Attach::new(setup.ranks, config.attach).map_err(JobError::system("map a page"))?;
+            Attach::new(local_ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
         control.publish_process(rank, attach.own());
         let robust_mutex = match kind {
             RankKind::Thread | RankKind::Process => None,
             RankKind::UnderOtherLauncher | RankKind::OverSocket(_) => {
-                RobustMutex::take(&control, rank).map_err(JobError::system("map a page"))?
+                control.publish_allowance(rank, &CpuAllowance::of(None))?;
+                RobustMutex::take(&control, index).map_err(JobError::system("map a page"))?
             }
         };
         Ok(Self {
+            index,
+            near: control.local().clone(),
             control,
             setup,
             layout,
@@ -135,14 +132,52 @@ impl LinuxPlatform {
             attach,
             fork_generation: ForkGeneration::current(),
             network: None,
-            is_remote: Arc::default(),
             host_leaders: Vec::new(),
             doorbells: vec![OnceLock::new(); setup.limits.contexts],
-            has_barrier,
+            has_barrier: false,
             next_liveness_check: 0.into(),
             next_alarm_check: 0.into(),
             exit: config.exit,
         })
+    }
+
+    /// Decides whether this rank has cores to itself. Ranks that another program started may each
+    /// be bound, so for them this has to follow the last one's join.
+    pub fn settle_crowding(&mut self) -> Result<()> {
+        let contexts = self.setup.limits.contexts;
+        self.setup.crowded = match self.kind {
+            RankKind::Thread | RankKind::Process => self.local_endpoints() > self.control.cores(),
+            RankKind::UnderOtherLauncher | RankKind::OverSocket(_) => {
+                let host = self.control.allowances()?;
+                host[self.index].is_crowded(&host, contexts)
+            }
+        };
+        // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
+        self.has_barrier =
+            !self.setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
+        Ok(())
+    }
+
+    /// Says in words how senders and sleepers keep from missing each other, and why.
+    pub fn explain_wakeups(&self) -> &'static str {
+        match (self.has_barrier, self.setup.crowded) {
+            (true, _) => "futex and membarrier, so sends need no fence",
+            (false, true) => "futex and fences, and waits hardly spin: contexts outnumber cores",
+            (false, false) => "futex and fences, as membarrier is not available",
+        }
+    }
+
+    fn local_endpoints(&self) -> usize {
+        self.control.local().count() * self.setup.limits.contexts
+    }
+
+    /// The local number of one of this rank's endpoints.
+    fn own_endpoint(&self, context: usize) -> usize {
+        context * self.control.local().count() + self.index
+    }
+
+    fn local_bell(&self, local: usize) -> Bell<'_> {
+        self.control.bell(local, self.local_endpoints())
     }
 
     pub fn setup(&self) -> &Setup {
@@ -163,7 +198,7 @@ impl LinuxPlatform {
         if let Some(doorbell) = self.doorbells[context].get() {
             return Ok(doorbell.clone());
         }
-        let endpoint = self.setup.endpoint(self.setup.rank, context);
+        let endpoint = self.own_endpoint(context);
         let doorbell = Doorbell::bind(self.control.use_doorbells()?, endpoint);
         let doorbell = doorbell.map_err(JobError::system("make a context's socket"))?;
         Ok(self.doorbells[context].get_or_init(|| doorbell).clone())
@@ -171,8 +206,7 @@ impl LinuxPlatform {
 
     /// Sets whether a context's next sleep is on its doorbell, or on its futex.
     pub fn set_sleeps_on_doorbell(&self, context: usize, is_on_doorbell: bool) {
-        self.control
-            .set_sleeps_on_doorbell(self.setup.endpoint(self.setup.rank, context), is_on_doorbell);
+        self.control.set_sleeps_on_doorbell(self.own_endpoint(context), is_on_doorbell);
     }
 
     /// Binds a doorbell for each context, and has the contexts sleep on them from now on.
@@ -194,18 +228,23 @@ impl LinuxPlatform {
         &mut self,
         description: String,
         network: Box<dyn PollableNetwork>,
-        is_remote: Arc<[bool]>,
+        near: LocalRanks,
     ) {
-        (self.network, self.is_remote) = (Some((network, description)), is_remote);
+        (self.network, self.near) = (Some((network, description)), near);
     }
 
     fn is_remote(&self, rank: usize) -> bool {
-        self.is_remote.get(rank) == Some(&true)
+        !self.near.contains(rank)
+    }
+
+    /// The index of a rank that rings reach.
+    fn index_of(&self, rank: usize) -> Option<usize> {
+        self.control.local().index_of(rank).filter(|_| self.near.contains(rank))
     }
 
     /// What carries frames to a rank, and why.
     pub fn explain(&self, rank: usize) -> String {
-        let is_local = self.attach.can_name(self.control.process(rank));
+        let is_local = self.control.local().contains(rank);
         match self.network.as_ref().filter(|_| self.is_remote(rank)) {
             None if rank == self.setup.rank => "rings: it is this rank".into(),
             None => "rings: it is on this host".into(),
@@ -220,14 +259,13 @@ impl LinuxPlatform {
         self.control.privatise();
         self.mapping.privatise(self.control.descriptor());
         for context in 0..self.setup.limits.contexts {
-            let _ =
-                self.bell(self.setup.endpoint(self.setup.rank, context)).ring(Reasons::PRESENCE);
+            let _ = self.local_bell(self.own_endpoint(context)).ring(Reasons::PRESENCE);
         }
     }
 
     /// Where a byte of this rank's segment is in the job's file.
     pub fn file_offset(&self, offset: u64) -> u64 {
-        self.layout.segment(self.setup.rank) as u64 + offset
+        self.layout.segment(self.index) as u64 + offset
     }
 }
 

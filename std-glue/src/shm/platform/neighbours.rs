@@ -8,12 +8,12 @@ use standpipe_core::port::{Neighbours, Platform, Reach};
 
 use super::{LinuxPlatform, RankKind};
 
-// SAFETY: `FileLayout` gives each rank's registration table pages of its own, which every rank
+// SAFETY: `FileLayout` gives each rank's registration table room of its own, which every rank
 // maps. Ranks that are threads have one address space, and a thread that ends clears its hazard
 // pointer.
 unsafe impl Neighbours for LinuxPlatform {
     fn registration_table(&self, rank: usize) -> Option<NonNull<u8>> {
-        (!self.is_remote(rank)).then(|| self.mapping.at(self.layout.registration_table(rank)))
+        self.index_of(rank).map(|index| self.mapping.at(self.layout.registration_table(index)))
     }
 
     fn first_on_host(&self, rank: usize) -> usize {
@@ -21,13 +21,14 @@ unsafe impl Neighbours for LinuxPlatform {
     }
 
     fn reach(&self, rank: usize, len: u64) -> Reach {
-        if self.is_remote(rank) || self.fork_generation.is_inherited() {
+        let Some(index) = self.index_of(rank).filter(|_| !self.fork_generation.is_inherited())
+        else {
             return Reach::None;
-        }
+        };
         if matches!(self.kind, RankKind::Thread) {
             return Reach::Pointers;
         }
-        if !self.attach.is_worth_trying(rank, len) {
+        if !self.attach.is_worth_trying(index, len) {
             return Reach::None;
         }
         // The process of a rank that has left the job may run on.
@@ -49,13 +50,15 @@ unsafe impl Neighbours for LinuxPlatform {
     }
 
     unsafe fn write(&self, rank: usize, address: u64, data: &[u8]) -> bool {
-        let (to, data) = ((rank, self.control.process(rank)), ptr::from_ref(data).cast_mut());
+        let Some(index) = self.index_of(rank) else { return false };
+        let (to, data) = ((index, self.control.process(rank)), ptr::from_ref(data).cast_mut());
         // SAFETY: the call only reads the data, and the caller vouches for the other range.
         unsafe { self.attach.copy(libc::process_vm_writev, to, data, address) }
     }
 
     unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool {
-        let from = (rank, self.control.process(rank));
+        let Some(index) = self.index_of(rank) else { return false };
+        let from = (index, self.control.process(rank));
         // SAFETY: the buffer is ours, and the caller vouches for the other range.
         unsafe { self.attach.copy(libc::process_vm_readv, from, into, address) }
     }

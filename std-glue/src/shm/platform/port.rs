@@ -46,37 +46,41 @@ unsafe impl Platform for LinuxPlatform {
         if self.is_remote(to % self.setup.ranks) {
             return Route::Link;
         }
+        let [from, to] = [from, to].map(|endpoint| self.control.local_endpoint(endpoint));
         let half = |from, to| self.mapping.at(self.layout.half(from, to));
         Route::Rings { outgoing: half(from, to), incoming: half(to, from) }
     }
 
     fn bell(&self, endpoint: usize) -> Bell<'_> {
-        self.control.bell(endpoint, self.setup.endpoints())
+        self.local_bell(self.control.local_endpoint(endpoint))
     }
 
     fn call(&self, from: usize, to: usize) {
-        if self.bell(to).call(from) {
-            self.wake(to);
+        let [from, to] = [from, to].map(|endpoint| self.control.local_endpoint(endpoint));
+        if self.local_bell(to).call(from) {
+            self.control.wake(to);
         }
     }
 
+    fn caller(&self, bit: usize) -> usize {
+        self.control.job_endpoint(bit)
+    }
+
     fn wake(&self, endpoint: usize) {
-        self.control.wake(endpoint);
+        self.control.wake(self.control.local_endpoint(endpoint));
     }
 
     fn nudge(&self, rank: usize) {
-        (0..self.setup.limits.contexts)
-            .map(|context| self.setup.endpoint(rank, context))
-            .filter(|&endpoint| self.bell(endpoint).nudge())
-            .for_each(|endpoint| self.wake(endpoint));
+        let Some(index) = self.index_of(rank) else { return };
+        (index..self.local_endpoints())
+            .step_by(self.control.local().count())
+            .filter(|&local| self.local_bell(local).nudge())
+            .for_each(|local| self.control.wake(local));
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
         for context in (0..self.doorbells.len()).filter(|&it| self.doorbells[it].get().is_some()) {
-            if ptr::eq(
-                self.bell(self.setup.endpoint(self.setup.rank, context)).state(),
-                bell.state(),
-            ) {
+            if ptr::eq(self.local_bell(self.own_endpoint(context)).state(), bell.state()) {
                 self.set_sleeps_on_doorbell(context, false);
             }
         }
@@ -103,7 +107,11 @@ unsafe impl Platform for LinuxPlatform {
     }
 
     fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
-        (!self.is_remote(rank)).then(|| self.mapping.at(self.layout.segment(rank)))
+        self.index_of(rank).map(|index| self.mapping.at(self.layout.segment(index)))
+    }
+
+    fn next_mapped(&self, rank: usize) -> Option<usize> {
+        self.near.next(rank)
     }
 
     fn back(&self, offset: u64, len: u64) -> bool {
@@ -131,7 +139,7 @@ unsafe impl Platform for LinuxPlatform {
     }
 
     fn generations(&self, rank: usize) -> Option<&Generations> {
-        (!self.is_remote(rank)).then(|| self.control.generations(rank))
+        self.index_of(rank).map(|index| self.control.generations(index))
     }
 
     fn note_loss(&self, _rank: usize) {
@@ -168,6 +176,13 @@ unsafe impl Platform for LinuxPlatform {
         Presence { life, epoch: 0 }
     }
 
+    fn next_changed(&self, rank: usize) -> Option<usize> {
+        if self.fork_generation.is_inherited() || self.control.aborted().is_some() {
+            return (rank < self.setup.ranks).then_some(rank);
+        }
+        self.control.next_departed(rank)
+    }
+
     fn patrol(&self) {
         self.check_liveness();
     }
@@ -177,7 +192,7 @@ unsafe impl Platform for LinuxPlatform {
     }
 
     fn report(&self, context: usize, counters: &[u64]) {
-        self.control.report(self.setup.endpoint(self.setup.rank, context), counters);
+        self.control.report(self.own_endpoint(context), counters);
     }
 
     fn handler_panicked(&self) {

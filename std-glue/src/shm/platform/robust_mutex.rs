@@ -23,12 +23,12 @@ pub struct RobustMutex(ManuallyDrop<Mapping>);
 impl RobustMutex {
     /// Makes and locks the rank's mutex. Returns `None` if the C library or the kernel has no
     /// robust mutexes.
-    pub fn take(control: &Control, rank: usize) -> io::Result<Option<Self>> {
+    pub fn take(control: &Control, index: usize) -> io::Result<Option<Self>> {
         // Only glibc has a mutex's word at its start.
         if !cfg!(target_env = "gnu") {
             return Ok(None);
         }
-        let lock = Self(ManuallyDrop::new(control.map_generations_header(rank)?));
+        let lock = Self(ManuallyDrop::new(control.map_generations_header(index)?));
         let mut attributes = MaybeUninit::uninit();
         let attributes = attributes.as_mut_ptr();
         // SAFETY: the header is the platform's, and only this rank makes a mutex of it, once.
