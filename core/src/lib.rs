@@ -89,7 +89,7 @@ pub mod port {
     pub use crate::blocks::copy::{Change, Update};
     pub use crate::blocks::generations::Generations;
     pub use crate::blocks::sync::AtomicU32;
-    pub use crate::engine::setup::{MAX_CONTEXTS, Setup};
+    pub use crate::engine::setup::{MAX_CONTEXTS, MAX_RANKS, Setup};
     pub use crate::engine::shared::Balance;
     pub use crate::protocol_set::Protocols;
     #[cfg(not(loom))]

@@ -4,7 +4,7 @@
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 
-use standpipe_core::port::{Reasons, Setup, Suite};
+use standpipe_core::port::{MAX_RANKS, Reasons, Setup, Suite};
 use standpipe_core::{Client, Context, Error, Life, Limits, Message, Presence, Token, Work};
 use standpipe_test_support::platform::{Hooks, MemoryPlatform, SharedMemory};
 
@@ -64,12 +64,16 @@ fn settle(cx: &mut Context<'_, u64>) -> Vec<Error> {
 }
 
 #[test]
-fn more_than_65536_ranks_are_refused_by_name() {
-    let (pair, setup) = (Pair::new(), Setup::new(0, (1 << 16) + 1, Limits::SMALL));
+fn too_many_ranks_are_refused_by_name() {
+    let (pair, setup) = (Pair::new(), Setup::new(0, MAX_RANKS + 1, Limits::SMALL));
     let side = pair.platform(0);
     // SAFETY: with no storage it makes no client.
     let refused = unsafe { Client::new(&setup, Suite::MESSAGES, &mut [], &side) }.err();
-    assert_eq!(refused, Some(Error::InvalidSetup("a job has at most 65536 ranks")));
+    let reason = match usize::BITS {
+        64 => "a job has at most 1048576 ranks",
+        _ => "too many ranks for 32-bit addresses",
+    };
+    assert_eq!(refused, Some(Error::InvalidSetup(reason)));
 }
 
 #[test]

@@ -136,7 +136,8 @@ impl<'s> Driver<'_, 's> {
         if deciders == Kind::Symmetric {
             // A neighbour may not have returned from the free yet, and its table is the one checked.
             let platform = self.worker.shared.platform;
-            let tables = (0..self.worker.ranks).filter_map(|rank| platform.generations(rank));
+            let tables =
+                self.worker.shared.mapped_ranks().filter_map(|rank| platform.generations(rank));
             tables.for_each(|table| table.remove(block.generation));
         }
         if kind == Kind::Local && self.worker.memory.pinnable_segment().is_some() {

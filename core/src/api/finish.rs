@@ -109,8 +109,9 @@ fn finish_without(driver: &mut Driver<'_, '_>, agent: usize) -> Result<()> {
 /// Finishes among the survivors, if it is because of a loss that the world could not agree to.
 #[cold]
 fn finish_among_survivors(driver: &mut Driver<'_, '_>, mut error: Error) -> Result<()> {
-    let (platform, ranks) = (driver.worker.shared.platform, 0..driver.worker.ranks);
-    let is_any_lost = || ranks.clone().any(|rank| platform.presence(rank).life == Life::Lost);
+    let shared = driver.worker.shared;
+    let is_lost = |rank| shared.platform.presence(rank).life == Life::Lost;
+    let is_any_lost = || shared.changed_ranks().any(is_lost);
     // A rank that has heard may skip a collective which the lost one had entered. Only a round that
     // fails of the loss keeps others from waiting for this rank in the next.
     while matches!(error, Error::CollectiveMismatch) && is_any_lost() {

@@ -81,6 +81,7 @@ impl Client<'_> {
     }
 
     fn honour(&self, hints: Hints, kind: u8) -> Result<()> {
+        // This ends at the first link, so it looks at no more ranks than a host has.
         let all_rings =
             || (0..self.ranks()).all(|rank| self.transport(rank) == Ok(Transport::Rings));
         let honoured = Hints::all().contains(hints)

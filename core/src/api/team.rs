@@ -69,7 +69,7 @@ impl<'s> Team<'_, 's> {
     /// A member's rank in the job, for its rank in the team.
     pub fn to_job(&self, rank: usize) -> Result<usize> {
         self.admit(rank)?;
-        Ok(self.subteam().map_or(rank, |team| team.roster.members()[rank] as usize))
+        Ok(self.subteam().map_or(rank, |team| team.roster.member(rank)))
     }
 
     /// The rank in the team of a rank of the job, if that is a member.
@@ -125,7 +125,7 @@ impl<'s> Team<'_, 's> {
         driver.see_through(parent, &wishes)?;
         let teams = driver.teams()?.0;
         let chosen = teams.select_group(parent);
-        let (signature, mut offer) = teams.propose_slot(parent, chosen.clone(), list);
+        let (signature, mut offer) = teams.propose_slot(parent, chosen, list);
         driver.collective(parent, &signature, bytemuck::bytes_of_mut(&mut offer))?;
         let (teams, engine) = driver.teams()?;
         let slot = teams.form_team(engine, parent, chosen, offer)?;

@@ -7,13 +7,13 @@
 //! an empty table.
 
 use super::cache::Access;
-use super::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE, full_fence};
+use super::sync::{ACQUIRE, AtomicU32, AtomicUsize, RELAXED, RELEASE, full_fence};
 
 const OPEN: u32 = 1;
 const WRITABLE: u32 = 1 << 1;
 /// An entry's serial number is above its flags, and wraps after 2^24 exposures.
 const SERIAL_SHIFT: u32 = 8;
-const NOTHING: u32 = 0;
+const NOTHING: usize = 0;
 
 /// Exposed bytes, in their owner's address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl RegistrationEntry {
 /// Names the exposure that one context is accessing. Only that context writes the hazard pointer.
 #[derive(Default)]
 #[repr(C, align(64))]
-pub struct HazardPointer(AtomicU32);
+pub struct HazardPointer(AtomicUsize);
 
 /// Keeps an exposure's memory in place until this value is dropped.
 pub struct Protection<'s>(&'s HazardPointer);
@@ -108,7 +108,7 @@ impl HazardPointer {
     #[inline]
     pub fn protect(
         &self,
-        name: u32,
+        name: usize,
         entry: &RegistrationEntry,
         serial: u32,
     ) -> Option<Protected<'_>> {
@@ -121,7 +121,7 @@ impl HazardPointer {
         Some(Protected { extent: entry.read(serial)?, protection })
     }
 
-    pub fn protects(&self, name: u32) -> bool {
+    pub fn protects(&self, name: usize) -> bool {
         self.0.load(ACQUIRE) == name
     }
 }

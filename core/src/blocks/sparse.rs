@@ -7,6 +7,9 @@ use super::storage::{Carver, LazyVec, room_for};
 /// Whether tables have far keys. Bare metal has few peers and little flash, so all are near there.
 pub const HAS_FAR_KEYS: bool = cfg!(not(target_os = "none"));
 
+/// A field that only far keys need: one `T`, or none.
+pub type IfFar<T> = [T; HAS_FAR_KEYS as usize];
+
 /// The most near keys: all of a small job, or else the ranks that are likely to share a host.
 const NEAR: usize = if HAS_FAR_KEYS { 256 } else { usize::MAX };
 
@@ -19,7 +22,7 @@ const NEAR: usize = if HAS_FAR_KEYS { 256 } else { usize::MAX };
 /// Entries are never removed. Each has a *place*, below [`SparseTable::len`], which never changes.
 pub struct SparseTable<'s, T> {
     near: &'s mut [T],
-    far: [Far<'s, T>; HAS_FAR_KEYS as usize],
+    far: IfFar<Far<'s, T>>,
 }
 
 struct Far<'s, T> {
@@ -122,6 +125,19 @@ impl<T> SparseTable<'_, T> {
         near.or_else(|| Some(self.near.len() + self.far.first()?.index.find(key)?))
     }
 
+    #[inline(always)]
+    pub fn at(&self, place: usize) -> Option<&T> {
+        self.near.get(place).or_else(|| self.far.first()?.values.get(place - self.near.len()))
+    }
+
+    #[inline(always)]
+    pub fn at_mut(&mut self, place: usize) -> Option<&mut T> {
+        match place.checked_sub(self.near.len()) {
+            None => self.near.get_mut(place),
+            Some(at) => self.far.first_mut()?.values.get_mut(at),
+        }
+    }
+
     /// The key of the entry at a place, for loops that cannot hold a borrow.
     #[inline]
     pub fn key_at(&self, place: usize) -> Option<usize> {
@@ -133,8 +149,8 @@ impl<T> SparseTable<'_, T> {
 
     /// Each entry with its key, in order of place.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
-        let far = self.far.iter().flat_map(|far| far.index.keys().zip(&*far.values));
-        (self.first_near()..).zip(&*self.near).chain(far)
+        let far = self.far.first().map(|far| far.index.keys().zip(&*far.values));
+        (self.first_near()..).zip(&*self.near).chain(far.into_iter().flatten())
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut T)> {
@@ -261,7 +277,9 @@ mod tests {
                 *table.entry(key).unwrap() += key as u64;
                 *model.entry(key).or_default() += key as u64;
                 assert_eq!(table.get_mut(key), model.get_mut(&key));
-                assert_eq!(table.key_at(table.place_of(key).unwrap()), Some(key));
+                let place = table.place_of(key).unwrap();
+                assert_eq!((table.key_at(place), table.at(place)), (Some(key), model.get(&key)));
+                assert_eq!(table.at_mut(place), model.get_mut(&key));
                 assert_eq!(table.len(), model.len());
             }
             assert_eq!(BTreeMap::from_iter(table.iter_mut().map(|(key, it)| (key, *it))), model);

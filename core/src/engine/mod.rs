@@ -16,11 +16,13 @@ pub mod wire;
 
 use self::errors::AsyncErrors;
 use self::ledger::Ledger;
+use self::liveness::Losses;
 use self::operations::Records;
 use self::setup::{Setup, Wait};
 use self::shared::{Claim, Shared};
 use self::wait::Timeout;
 use self::wire::Wire;
+use crate::blocks::sparse::{IfFar, SparseTable};
 use crate::blocks::storage::Carver;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
@@ -47,6 +49,7 @@ pub struct Engine<'s> {
 
     bell: Bell<'s>,
     errors: AsyncErrors<'s>,
+    losses: IfFar<Losses<'s>>,
     /// Something is due that rings no bell, so waits nap instead of sleeping.
     needs_polling: bool,
     /// Some peer's presence has changed, or one that is gone still has frames to run.
@@ -59,7 +62,7 @@ pub struct Engine<'s> {
 
 impl<'s> Engine<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        Wire::room_for(setup.endpoints()) + AsyncErrors::room_for(setup)
+        Wire::room_for(setup.endpoints()) + AsyncErrors::room_for(setup) + Losses::room_for(setup)
     }
 
     /// It also gives the card that the platform has for the context.
@@ -72,13 +75,14 @@ impl<'s> Engine<'s> {
         let (setup, context) = (shared.setup, claim.context());
         let ledger = shared.ledgers.get(context)?;
         let endpoint = setup.endpoint(setup.rank, context);
+        let entries = SparseTable::carve(setup.endpoints(), setup.rank, carver)?;
         let mut engine = Self {
             shared,
             context,
             rank: setup.rank,
             ranks: setup.ranks,
             ledger,
-            wire: Wire::new(shared, endpoint, ledger, carver.table(setup.endpoints())?),
+            wire: Wire::new(shared, endpoint, ledger, entries),
             records: Records::default(),
             wait: setup.wait,
             timeout: Timeout::new(setup.timeout),
@@ -86,6 +90,7 @@ impl<'s> Engine<'s> {
             has_left: false,
             bell: shared.platform.bell(endpoint),
             errors: AsyncErrors::carve(setup, carver)?,
+            losses: Losses::carve(setup, carver)?,
             needs_polling: false,
             must_review: true,
             turn: 0,

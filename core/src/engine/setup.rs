@@ -6,8 +6,15 @@ use crate::blocks::copy::HAS_WHOLE_VALUES;
 use crate::error::{Error, Result};
 use crate::transport::ring::Geometry;
 
-/// The most ranks in a job.
-pub const MAX_RANKS: usize = 1 << 16;
+/// The most ranks in a job. A hazard pointer has a rank and 16 more bits in one word.
+pub const MAX_RANKS: usize = if usize::BITS > 32 { 1 << 20 } else { 1 << 16 };
+/// Each context reserves under 512 bytes for each endpoint, with 32-bit addresses.
+const MAX_ENTRIES: usize = isize::MAX as usize / 2 / 512;
+const TOO_MANY_RANKS: &str = if usize::BITS > 32 {
+    "a job has at most 1048576 ranks"
+} else {
+    "too many ranks for 32-bit addresses"
+};
 /// The most contexts in a rank.
 pub const MAX_CONTEXTS: usize = 64;
 /// The most 32-bit arguments beside a message's payload.
@@ -117,6 +124,12 @@ const _: () = {
     assert!(limits.geometry().is_ok() == (usize::BITS > 32));
 };
 
+// Likewise the tables of a large job.
+const _: () = {
+    let setup = Setup::new(0, 1 << 16, Limits { contexts: MAX_CONTEXTS, ..Limits::SMALL });
+    assert!(setup.check().is_ok() == (usize::BITS > 32));
+};
+
 /// What a blocking call does while nothing happens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -216,8 +229,11 @@ impl Setup {
         if self.rank >= self.ranks {
             return Err(Error::NoSuchRank { rank: self.rank, ranks: self.ranks });
         }
-        if self.ranks > MAX_RANKS {
-            return Err(Error::InvalidSetup("a job has at most 65536 ranks"));
+        // More contexts than the most are refused below, so a product that wraps does no harm.
+        let (ranks, contexts) = (self.ranks, self.limits.contexts);
+        let entries = ranks.wrapping_mul(contexts).wrapping_mul(contexts);
+        if ranks > MAX_RANKS || (usize::BITS == 32 && entries > MAX_ENTRIES) {
+            return Err(Error::InvalidSetup(TOO_MANY_RANKS));
         }
         let has_memory = self.limits.segment != 0 || self.limits.exposures != 0;
         if !HAS_WHOLE_VALUES && self.limits.contexts > 1 && has_memory {

@@ -1,5 +1,6 @@
 //! What the engines of a rank's contexts share, all of it lock-free.
 
+use core::iter;
 use core::ops::Deref;
 
 use crossbeam_utils::CachePadded;
@@ -7,6 +8,7 @@ use crossbeam_utils::CachePadded;
 use super::ledger::{Ledger, Stage};
 use super::setup::Setup;
 use super::wire::{RING_HOOKS, RingHooks};
+use crate::blocks::sparse::HAS_FAR_KEYS;
 use crate::blocks::storage::{Carver, Shares, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::error::Error;
@@ -88,6 +90,20 @@ impl<'s> Shared<'s> {
         self.platform.presence(self.setup.rank_of(endpoint))
     }
 
+    /// The ranks that may be gone or have restarted, in order.
+    #[inline]
+    pub fn changed_ranks(&self) -> impl Iterator<Item = usize> + use<'s> {
+        let platform = self.platform;
+        ranks_by(self.setup.ranks, move |from| platform.next_changed(from))
+    }
+
+    /// The ranks of which something may be mapped here, in order.
+    #[inline]
+    pub fn mapped_ranks(&self) -> impl Iterator<Item = usize> + use<'s> {
+        let platform = self.platform;
+        ranks_by(self.setup.ranks, move |from| platform.next_mapped(from))
+    }
+
     pub fn life(&self) -> Life {
         match self.life.load(RELAXED) {
             life if life == Life::Alive as u32 => Life::Alive,
@@ -136,6 +152,29 @@ impl<'s> Shared<'s> {
     pub fn balance(&self) -> Balance<'s> {
         Balance { ledgers: self.ledgers, submitted: self.submitted }
     }
+}
+
+/// The ranks that `next` leads to, from zero on.
+#[inline(always)]
+fn ranks_by(ranks: usize, next: impl Fn(usize) -> Option<usize>) -> impl Iterator<Item = usize> {
+    let mut from = 0;
+    iter::from_fn(move || {
+        let rank = next_rank(from, ranks, &next)?;
+        from = rank + 1;
+        Some(rank)
+    })
+}
+
+/// The lowest of a job's ranks that a platform names from `from` on. Bare metal has few ranks, and
+/// looks at each instead of asking.
+#[inline(always)]
+pub(super) fn next_rank(
+    from: usize,
+    ranks: usize,
+    next: impl FnOnce(usize) -> Option<usize>,
+) -> Option<usize> {
+    let named = if HAS_FAR_KEYS && from < ranks { next(from)?.max(from) } else { from };
+    (named < ranks).then_some(named)
 }
 
 /// The activity counts of all of a rank's contexts.

@@ -6,7 +6,7 @@ use super::receive::connect;
 use super::shared::Shared;
 use crate::blocks::FAST_PATHS;
 use crate::blocks::gather::{gather, gather_by, total_len};
-use crate::blocks::storage::room_for;
+use crate::blocks::sparse::{IfFar, SparseTable};
 use crate::blocks::streaming::Stores;
 use crate::blocks::sync::full_fence;
 use crate::counter::Counter;
@@ -42,6 +42,12 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// An endpoint that has no entry is alive in its first epoch, until this rank is out of the job.
+    fn unused(has_left: bool) -> Self {
+        let presence = Presence { life: if has_left { Life::Lost } else { Life::Alive }, epoch: 0 };
+        Self { presence, routed: has_left, is_disconnected: has_left, ..Self::default() }
+    }
+
     #[inline]
     fn count_sent(&mut self, place: Place, ledger: &Ledger) {
         if place != Place::Uncounted {
@@ -129,6 +135,8 @@ impl Sender<'_> {
 
 pub struct Wire<'s> {
     pub(super) rings: Rings<'s, Peer>,
+    /// Stands for each endpoint that has no entry yet.
+    unused: IfFar<Peer>,
     pub(super) sender: Sender<'s>,
     pub(super) link: Option<&'s mut dyn Link>,
     /// Holds the longest frame, for those that the link copies out.
@@ -139,7 +147,7 @@ pub struct Wire<'s> {
 
 impl<'s> Wire<'s> {
     pub const fn room_for(endpoints: usize) -> usize {
-        room_for::<Entry<Peer>>(endpoints)
+        SparseTable::<Entry<Peer>>::room_for(endpoints)
     }
 
     #[inline(always)]
@@ -147,15 +155,22 @@ impl<'s> Wire<'s> {
         shared: &'s Shared<'s>,
         endpoint: usize,
         ledger: &'s Ledger,
-        entries: &'s mut [Entry<Peer>],
+        mut entries: SparseTable<'s, Entry<Peer>>,
     ) -> Self {
-        for (peer, entry) in entries.iter_mut().enumerate() {
-            // The first poll finds those that are gone.
-            entry.peer.presence.epoch = shared.presence_of(peer).epoch;
+        // The first poll finds those that are gone.
+        for rank in shared.changed_ranks() {
+            let (setup, epoch) = (shared.setup, shared.platform.presence(rank).epoch);
+            let mut peer = rank;
+            while epoch != 0
+                && let Some(entry) = entries.entry(peer)
+            {
+                (entry.peer.presence.epoch, peer) = (epoch, peer + setup.ranks);
+            }
         }
         let sender = Sender { endpoint, shared, ledger };
         Self {
             rings: Rings::new(entries),
+            unused: Default::default(),
             sender,
             link: None,
             link_buffer: &mut [],
@@ -203,12 +218,25 @@ impl<'s> Wire<'s> {
 
     #[inline]
     pub fn peer(&self, peer: usize) -> Option<&Peer> {
-        self.rings.entries().get(peer).map(|entry| &entry.peer)
+        let unused = || self.unused.first().filter(|_| peer < self.sender.shared.setup.endpoints());
+        self.rings.entries().get(peer).map(|entry| &entry.peer).or_else(unused)
     }
 
+    /// The entry of an endpoint that is in use.
     #[inline]
     pub(super) fn entry(&mut self, peer: usize) -> Option<&mut Entry<Peer>> {
         self.rings.entries_mut().get_mut(peer)
+    }
+
+    /// The entry of any endpoint, which is in use from now on.
+    #[inline(always)]
+    pub(super) fn use_entry(&mut self, peer: usize) -> Option<&mut Entry<Peer>> {
+        use_entry(&mut self.rings, &self.unused, peer)
+    }
+
+    /// This rank is out of the job, so every endpoint that has no entry is disconnected.
+    pub(super) fn disconnect_unused(&mut self) {
+        self.unused.fill_with(|| Peer::unused(true));
     }
 
     /// Enters frames from a peer in the ledger, as having run.
@@ -231,7 +259,7 @@ impl<'s> Wire<'s> {
 
     #[inline]
     pub(super) fn update(&mut self, peer: usize, change: impl FnOnce(&mut Peer)) {
-        if let Some(entry) = self.entry(peer) {
+        if let Some(entry) = self.use_entry(peer) {
             change(&mut entry.peer);
         }
     }
@@ -315,7 +343,7 @@ impl<'s> Wire<'s> {
     /// Looks up a peer's route, once in each of its epochs.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn route(&mut self, peer: usize) {
-        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
+        if let Some(entry) = use_entry(&mut self.rings, &self.unused, peer)
             && !entry.peer.routed
             && let Some(rings) = self.sender.shared.rings
         {
@@ -330,6 +358,16 @@ impl<'s> Wire<'s> {
     }
 }
 
+#[inline(always)]
+fn use_entry<'r>(
+    rings: &'r mut Rings<'_, Peer>,
+    unused: &IfFar<Peer>,
+    peer: usize,
+) -> Option<&'r mut Entry<Peer>> {
+    let make = || Entry::new(Peer::unused(unused.iter().any(|it| it.is_disconnected)));
+    rings.entries_mut().get_or_make(peer, make)
+}
+
 /// The slow steps of rings. They are a table, so that a program whose platform has only links does
 /// not link them.
 pub struct RingHooks {
@@ -342,8 +380,8 @@ pub struct RingHooks {
 pub static RING_HOOKS: RingHooks = RingHooks {
     connect,
     answer: |wire, bell| {
-        let platform = wire.sender.shared.platform;
-        bell.take_callers(wire.rings.entries().len(), |bit| wire.watch(platform.caller(bit)));
+        let shared = wire.sender.shared;
+        bell.take_callers(shared.setup.endpoints(), |bit| wire.watch(shared.platform.caller(bit)));
     },
     sweep,
 };

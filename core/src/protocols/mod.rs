@@ -37,11 +37,13 @@ mod worker;
 
 pub use self::table::{Bytes, Opening, Part, Protocol, Table};
 use crate::blocks::copy::Update;
+use crate::blocks::sparse::SparseTable;
 use crate::blocks::storage::Shares;
 use crate::engine::Engine;
 use crate::engine::frame::Tag;
 use crate::engine::operations::{Descriptors, Slots};
 use crate::engine::shared::Shared;
+use crate::transport::platform::Placement;
 
 /// What a rank's contexts share. The fields of a protocol that the client lacks stay empty.
 pub struct ClientState<'s> {
@@ -53,7 +55,7 @@ pub struct ClientState<'s> {
     pub exposures: Option<&'s memory::Exposures<'s>>,
     pub pinning: Option<&'s firehose::Pinning<'s>>,
     pub pin_cache: Option<&'s dyn memory::exposures::PinCache>,
-    pub hosts: Option<&'s teams::Hosts<'s>>,
+    pub hosts: Option<&'s dyn Placement>,
     pub backlog: Option<&'s dyn deferred::Backlog>,
     pub slots: OperationSlots<'s>,
     /// `None` on a platform whose every route is a link.
@@ -84,7 +86,7 @@ pub struct Worker<'s> {
     pub table: Table,
     pub memory: memory::Memory<'s>,
     recent_handler: messages::RecentHandler<'s>,
-    backlogs: &'s mut [deferred::BacklogCounts],
+    backlogs: SparseTable<'s, deferred::BacklogCounts>,
     posted: Option<posts::Posted<'s>>,
     pub transfers: transfers::Transfers<'s>,
     pub pins: Option<&'s mut firehose::Pins<'s>>,

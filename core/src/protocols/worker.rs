@@ -33,7 +33,7 @@ impl<'s> Worker<'s> {
             table: client.table,
             memory: memory::Memory::new(&client.shared),
             recent_handler: None,
-            backlogs: &mut [],
+            backlogs: Default::default(),
             posted: None,
             transfers: Default::default(),
             pins: None,

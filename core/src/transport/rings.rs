@@ -2,6 +2,7 @@
 
 use super::Lane;
 use super::channel::Channel;
+use crate::blocks::sparse::SparseTable;
 
 /// Which channels a sweep stops watching.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,36 +13,42 @@ pub enum Sweep {
     All,
 }
 
-/// All that a context keeps for one endpoint: the channel to it, and the engine's own `P`.
+/// All that a context keeps for an endpoint in use: the channel to it, and the engine's own `P`.
 #[derive(Default)]
 pub struct Entry<P> {
     pub channel: Option<Channel>,
     pub peer: P,
     is_listed: bool,
-    /// Entry `i` lends this field to hold the `i`th item of the watch list.
+    /// The entry at place `i` lends this field to hold the `i`th item of the watch list.
     list_item: u32,
+}
+
+impl<P: Default> Entry<P> {
+    pub fn new(peer: P) -> Self {
+        Self { peer, ..Self::default() }
+    }
 }
 
 /// Entries by endpoint number. A peer joins the watch list by ringing the bell and leaves it by
 /// staying silent, so a poll costs nothing for silent peers.
 pub struct Rings<'s, P> {
-    entries: &'s mut [Entry<P>],
+    entries: SparseTable<'s, Entry<P>>,
     watched: usize,
 }
 
 impl<'s, P> Rings<'s, P> {
-    pub fn new(entries: &'s mut [Entry<P>]) -> Self {
+    pub fn new(entries: SparseTable<'s, Entry<P>>) -> Self {
         Self { entries, watched: 0 }
     }
 
     #[inline]
-    pub fn entries(&self) -> &[Entry<P>] {
-        self.entries
+    pub fn entries(&self) -> &SparseTable<'s, Entry<P>> {
+        &self.entries
     }
 
     #[inline]
-    pub fn entries_mut(&mut self) -> &mut [Entry<P>] {
-        self.entries
+    pub fn entries_mut(&mut self) -> &mut SparseTable<'s, Entry<P>> {
+        &mut self.entries
     }
 
     /// The length of the watch list.
@@ -53,7 +60,7 @@ impl<'s, P> Rings<'s, P> {
     /// The endpoint at a place in the watch list.
     #[inline]
     pub fn watched_at(&self, place: usize) -> usize {
-        self.entries.get(place).map_or(0, |entry| entry.list_item as usize)
+        self.entries.at(place).map_or(0, |entry| entry.list_item as usize)
     }
 
     /// Whether any watched channel holds a frame.
@@ -81,7 +88,7 @@ impl<'s, P> Rings<'s, P> {
         channel.active = true;
         channel.flags.watch();
         if !core::mem::replace(is_listed, true)
-            && let Some(last) = self.entries.get_mut(self.watched)
+            && let Some(last) = self.entries.at_mut(self.watched)
         {
             last.list_item = peer as u32;
             self.watched += 1;
@@ -127,7 +134,7 @@ impl<'s, P> Rings<'s, P> {
             let Some(entry) = self.entries.get_mut(peer) else { continue };
             entry.is_listed = entry.channel.as_mut().is_some_and(|channel| keep(peer, channel));
             if entry.is_listed
-                && let Some(listed) = self.entries.get_mut(kept)
+                && let Some(listed) = self.entries.at_mut(kept)
             {
                 listed.list_item = peer as u32;
                 kept += 1;

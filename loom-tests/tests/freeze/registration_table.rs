@@ -3,7 +3,7 @@ use standpipe_core::internal::registration_table::{Extent, HazardPointer, Regist
 
 use crate::support::steps::at_each_step;
 
-const NAME: u32 = 1;
+const NAME: usize = 1;
 /// They differ in every word, so that a mixture shows.
 const FIRST: Extent = Extent::exposed(1 << 32 | 2, 3 << 32 | 4, Access::Write);
 const SECOND: Extent = Extent::exposed(5 << 32 | 6, 7 << 32 | 8, Access::Read);

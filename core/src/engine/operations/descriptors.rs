@@ -225,13 +225,16 @@ pub struct Records<'s> {
     owner: u32,
     stock: heapless::Vec<u16, STOCK, u8>,
     in_flight: usize,
+    /// A bit for each descriptor whose record is open here, so that a search passes over the others.
+    open: [&'s mut [u32]; FAST_PATHS as usize],
     pub(super) retry: RetryList<'s>,
     pub(super) deadlines: Deadlines,
 }
 
 impl<'s> Records<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Stalled>(setup.limits.descriptors + RESERVED)
+        let open = if FAST_PATHS { room_for::<u32>(count(setup).div_ceil(32)) } else { 0 };
+        room_for::<Stalled>(setup.limits.descriptors + RESERVED) + open
     }
 
     /// Lets a context's engine open records, unless another engine has that context's.
@@ -247,6 +250,9 @@ impl<'s> Records<'s> {
         }
         let stalled = SliceVec::from_slice_len(carver.table(all.pool.capacity() + RESERVED)?, 0);
         let records = &mut engine.records;
+        for open in &mut records.open {
+            *open = carver.table(all.table.len().div_ceil(32))?;
+        }
         // A stock is of one table's descriptors.
         records.stock.clear();
         (records.all, records.table, records.owner) =
@@ -312,6 +318,7 @@ impl<'s> Records<'s> {
         let record = unsafe { &mut *descriptor.record.get() };
         let generation = record.generation.wrapping_add(1);
         *record = Record { generation, pending: 1, ..Record::default() };
+        self.mark_open(index, true);
         Some((all, Ticket { index: index as u32, generation }))
     }
 
@@ -353,11 +360,35 @@ impl<'s> Records<'s> {
         after: Option<Ticket>,
         wanted: &dyn Fn(&Record) -> bool,
     ) -> Option<Ticket> {
-        let first = after.map_or(0, |ticket| ticket.index as usize + 1);
-        (first..self.table.len()).find_map(|index| {
-            let generation = self.at(index).filter(|record| wanted(record))?.generation;
-            Some(Ticket { index: index as u32, generation })
-        })
+        let mut index = after.map_or(0, |ticket| ticket.index as usize + 1);
+        loop {
+            index = self.next_open(index)?;
+            if let Some(record) = self.at(index).filter(|record| wanted(record)) {
+                return Some(Ticket { index: index as u32, generation: record.generation });
+            }
+            index += 1;
+        }
+    }
+
+    /// The first descriptor from `index` on whose record may be open here.
+    #[inline]
+    fn next_open(&self, mut index: usize) -> Option<usize> {
+        let Some(open) = self.open.first() else {
+            return (index < self.table.len()).then_some(index);
+        };
+        loop {
+            match open.get(index / 32)? >> (index % 32) {
+                0 => index = (index + 1).next_multiple_of(32),
+                bits => return Some(index + bits.trailing_zeros() as usize),
+            }
+        }
+    }
+
+    #[inline]
+    fn mark_open(&mut self, index: usize, is_open: bool) {
+        if let Some(word) = self.open.first_mut().and_then(|open| open.get_mut(index / 32)) {
+            *word = *word & !(1 << (index % 32)) | u32::from(is_open) << (index % 32);
+        }
     }
 
     /// Whether a future is waiting for a record, under a timeout.
@@ -445,6 +476,7 @@ impl<'s> Records<'s> {
         // SAFETY: the completion reads the outcome only after `DONE`.
         unsafe { *descriptor.outcome.get() = error };
         descriptor.owner.store(0, RELAXED);
+        self.mark_open(ticket.index as usize, false);
         // Releases to `Completion::progress`; partners `Completion::abandon` both ways.
         let is_abandoned = descriptor.progress.fetch_or(DONE | RELEASED, ACQ_REL) & ABANDONED != 0;
         if is_abandoned {

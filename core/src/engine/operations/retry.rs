@@ -28,7 +28,8 @@ pub fn launch<'s>(owner: &mut impl Owner<'s>, ticket: Ticket, peer: usize) {
     if !owner.records.set_peer(ticket, peer) {
         return;
     }
-    let result = match owner.wire.peer(peer).is_none_or(|entry| entry.stalled == 0) {
+    // Only a peer that has an entry is disconnected, which cancels the record, if this rank leaves.
+    let result = match owner.wire.use_entry(peer).is_none_or(|entry| entry.peer.stalled == 0) {
         true => leave_on_panic(owner.shared, || owner.resume(ticket, peer)),
         false => Err(Error::WouldBlock),
     };

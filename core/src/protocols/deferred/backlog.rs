@@ -56,7 +56,7 @@ pub fn sends_to(worker: &Worker<'_>, peer: usize) -> u32 {
 pub(super) fn push(worker: &mut Worker<'_>, peer: usize, tag: Tag, parts: &[&[u8]]) -> Result<()> {
     let (backlog, engine) = (worker.client.backlog, &mut worker.engine);
     let (backlog, counts) =
-        backlog.zip(worker.backlogs.get_mut(peer)).ok_or(engine.records.exhausted())?;
+        backlog.zip(worker.backlogs.entry(peer)).ok_or(engine.records.exhausted())?;
     backlog.push(engine.context, peer, tag.0, parts)?;
     if counts.added == counts.taken {
         engine.wire.stall(peer);
@@ -118,7 +118,9 @@ fn drain(worker: &mut Worker<'_>, send: &Sender<'_>) -> usize {
             Ok(()) | Err(Error::PeerLost { .. }) => {}
             Err(error) => worker.report_later(error),
         }
-        worker.backlogs[peer].taken = worker.backlogs[peer].taken.wrapping_add(1);
+        if let Some(counts) = worker.backlogs.get_mut(peer) {
+            counts.taken = counts.taken.wrapping_add(1);
+        }
         if !has_frames(worker, peer) {
             worker.wire.unstall(peer);
             worker.records.release_flush();

@@ -8,7 +8,7 @@ use super::messages::{Outgoing, try_send};
 use super::operations::{Kind, assign};
 use super::{Bytes, Part, Protocol, Worker};
 use crate::blocks::gather::{gather, total_len};
-use crate::blocks::storage::room_for;
+use crate::blocks::sparse::SparseTable;
 use crate::counter::Counter;
 use crate::engine::frame::Tag;
 use crate::engine::operations::{Descriptors, Slots, Source, Ticket, launch};
@@ -24,7 +24,8 @@ const WITHOUT_BACKLOG: Protocol = Protocol {
         Some(())
     }),
     open: Some(|worker, opening| {
-        worker.backlogs = opening.storage.table(worker.shared.setup.endpoints())?;
+        let setup = worker.shared.setup;
+        worker.backlogs = SparseTable::carve(setup.endpoints(), setup.rank, &mut opening.storage)?;
         Some(())
     }),
     ..Protocol::new(Part::Deferred)
@@ -43,7 +44,7 @@ static DEFERRED: Kind = Kind { resume, close: None };
 
 pub const fn bytes(setup: &Setup, geometry: Geometry) -> Bytes {
     let buffers = Descriptors::room_for_bounce_buffers(setup, geometry.max_frame());
-    let each_context = room_for::<BacklogCounts>(setup.endpoints());
+    let each_context = SparseTable::<BacklogCounts>::room_for(setup.endpoints());
     Bytes { client: buffers + Slots::<Tag>::room_for(setup), each_context, ..Bytes::NONE }
 }
 

@@ -154,8 +154,8 @@ fn table_of<'s>(
 }
 
 /// What a hazard pointer holds while it protects this region of this rank.
-fn name_of(rank: usize, region: u16) -> u32 {
-    (rank as u32) << 16 | u32::from(region)
+fn name_of(rank: usize, region: u16) -> usize {
+    rank << 16 | usize::from(region)
 }
 
 /// An open slot that owns a `B`. Dropping it closes the slot, and drops the memory now or, from
@@ -277,14 +277,14 @@ impl Claim<'_> {
     }
 
     fn has_visitors(&self) -> bool {
-        let (setup, name) =
-            (self.client.shared.setup, name_of(self.client.shared.setup.rank, self.region()));
+        let shared = &self.client.shared;
+        let name = name_of(shared.setup.rank, self.region());
         let protects =
             |table: RegistrationTable<'_>| table.hazards.iter().any(|hazard| hazard.protects(name));
         let is_protected_by = |rank| self.all.table_of(rank).is_some_and(protects);
         protects(self.all.table)
             || self.all.neighbours.is_some_and(|all| {
-                (0..setup.ranks).any(|rank| is_protected_by(rank) && !all.has_ended(rank))
+                shared.mapped_ranks().any(|rank| is_protected_by(rank) && !all.has_ended(rank))
             })
     }
 

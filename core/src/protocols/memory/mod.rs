@@ -30,7 +30,7 @@ pub static HOOKS: Protocol = Protocol {
         worker.memory.map_segments(&worker.engine, &mut opening.storage)
     }),
     poll: Some(poll),
-    peer_lost: Some(|worker, peer| worker.memory.refresh(&worker.engine, peer)),
+    peer_lost: Some(|worker, peer| worker.memory.peer_lost(&worker.engine, peer)),
     close: Some(|worker| worker.memory.publish_counts(&worker.engine)),
     discard: Some(exposures::discard_all),
     ..Protocol::new(Part::Memory)

@@ -8,7 +8,8 @@ use crate::blocks::cache::Access;
 use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes, WordRange};
 use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::registration_table::{Extent, Watchers};
-use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sparse::{HAS_FAR_KEYS, SparseTable};
+use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::setup::{MAX_EXPOSURES, Setup};
 use crate::error::{Error, Result};
@@ -65,14 +66,15 @@ const NEAR: usize = if FAST_PATHS { 32 } else { 0 };
 #[derive(Default)]
 pub struct Segments<'s> {
     near: [Segment<'s>; NEAR],
-    far: &'s mut [Segment<'s>],
+    /// The others', from [`NEAR`] on. A rank of which nothing is mapped needs no entry.
+    far: SparseTable<'s, Segment<'s>>,
     /// This rank's, which is reachable even when transfers are forced through messages.
     own: SharedBytes<'s>,
 }
 
 impl<'s> Segments<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        room_for::<Segment<'_>>(setup.ranks.saturating_sub(NEAR))
+        SparseTable::<Segment<'_>>::room_for(setup.ranks.saturating_sub(NEAR))
     }
 
     fn get_mut(&mut self, rank: usize) -> Option<&mut Segment<'s>> {
@@ -119,15 +121,27 @@ impl<'s> Memory<'s> {
         engine: &Engine<'s>,
         carver: &mut Carver<'s>,
     ) -> Option<()> {
-        self.segments.far = carver.table(engine.ranks.saturating_sub(NEAR))?;
+        let [keys, centre] = [engine.ranks, engine.rank()].map(|it| it.saturating_sub(NEAR));
+        self.segments.far = SparseTable::carve(keys, centre, carver)?;
         self.segments.own = self.shared.system.segment(engine.rank());
-        (0..engine.ranks).for_each(|rank| self.refresh(engine, rank));
+        for rank in self.shared.mapped_ranks() {
+            self.segments.far.entry(rank.wrapping_sub(NEAR));
+            self.refresh(engine, rank);
+        }
         Some(())
+    }
+
+    pub(super) fn peer_lost(&mut self, engine: &Engine<'s>, peer: usize) {
+        self.refresh(engine, peer);
+        if HAS_FAR_KEYS && engine.has_left && peer == engine.rank() {
+            // The engine tells only of the peers that it knows, and a copy makes none known.
+            self.shared.mapped_ranks().for_each(|rank| self.refresh(engine, rank));
+        }
     }
 
     /// Follows a change of a rank's presence, or the end of the last put in flight to it.
     pub fn refresh(&mut self, engine: &Engine<'s>, rank: usize) {
-        if rank >= engine.ranks {
+        if rank >= engine.ranks || (HAS_FAR_KEYS && self.segments.get(rank).is_none()) {
             return;
         }
         let (setup, presence) = (self.shared.setup, engine.presence(rank));

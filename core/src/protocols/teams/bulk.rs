@@ -88,7 +88,7 @@ impl<'s> Bulk<'s> {
         if let Pattern::Broadcast { root } | Pattern::Combine { root: Some(root), .. } =
             call.pattern
         {
-            self.root = roster.order().iter().position(|&rank| rank as usize == root).unwrap_or(0);
+            self.root = roster.position_of(root);
         }
         self.progress = Some(StepProgress::default());
     }

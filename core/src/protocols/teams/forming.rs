@@ -1,15 +1,12 @@
 //! Makes teams from the members of another: an all-gather of their split keys, then an agreement on
 //! a slot.
 
-use core::ops::Range;
-
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
 use super::collective::{Collective, DataPlace, Pattern};
-use super::roster::SplitKey;
+use super::roster::{SplitKey, sort};
 use super::signature::{CollectiveKind, ErrorCode, Signature};
 use super::{Team, Teams};
-use crate::blocks::compact::swap;
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;
 use crate::error::{Limit, Result};
@@ -25,31 +22,6 @@ pub struct SlotOffer {
 
 fn split_keys<'t>(parent: &'t mut Team<'_>) -> &'t mut [SplitKey] {
     cast_slice_mut(parent.work(parent.roster.len() * size_of::<SplitKey>()))
-}
-
-#[inline(never)]
-fn precedes(all: &[SplitKey], one: usize, other: usize) -> bool {
-    all[one] < all[other]
-}
-
-/// A heapsort, as the library's sort takes over 3 KiB of flash.
-fn sort(all: &mut [SplitKey]) {
-    for step in (0..all.len() + all.len() / 2).rev() {
-        // The first steps build the heap. Each of the others moves its top to the end.
-        let (mut at, end) = (step.saturating_sub(all.len()), step.min(all.len()));
-        if (1..all.len()).contains(&step) {
-            swap(all, 0, step);
-        }
-        while 2 * at + 1 < end {
-            let left = 2 * at + 1;
-            let child = left + usize::from(left + 1 < end && precedes(all, left, left + 1));
-            if !precedes(all, at, child) {
-                break;
-            }
-            swap(all, at, child);
-            at = child;
-        }
-    }
 }
 
 impl Teams<'_> {
@@ -77,15 +49,18 @@ impl Teams<'_> {
         }
     }
 
-    /// After the all-gather: sorts the split keys, and returns the range of those in this rank's
-    /// new team.
-    pub fn select_group(&mut self, parent: usize) -> Range<usize> {
+    /// After the all-gather: sorts the split keys of this rank's new team to the front, and returns
+    /// how many they are.
+    pub fn select_group(&mut self, parent: usize) -> usize {
         let (own, all) = (self.slots[parent].roster.rank, split_keys(&mut self.slots[parent]));
-        let colour = all[own].colour;
-        sort(all);
-        let start = all.iter().take_while(|it| it.colour < colour).count();
-        let len = all.iter().filter(|it| it.colour == colour).count();
-        if colour == 0 { 0..0 } else { start..start + len }
+        let (colour, mut chosen) = (all[own].colour, 0);
+        for at in 0..all.len() {
+            if colour != 0 && all[at].colour == colour {
+                (all[chosen], chosen) = (all[at], chosen + 1);
+            }
+        }
+        sort(&mut all[..chosen]);
+        chosen
     }
 
     /// Returns the reduction that agrees on a slot, and this rank's data for it. With a `list`, the
@@ -93,7 +68,7 @@ impl Teams<'_> {
     pub fn propose_slot(
         &mut self,
         parent: usize,
-        chosen: Range<usize>,
+        chosen: usize,
         list: Option<&[usize]>,
     ) -> (Collective, SlotOffer) {
         self.slots
@@ -103,15 +78,14 @@ impl Teams<'_> {
         let mut signature = Signature::new(CollectiveKind::AgreeOnSlot, [0; 2]);
         let (own, ranks) = (self.slots[parent].roster.rank, self.slots[parent].roster.len());
         let members =
-            split_keys(&mut self.slots[parent])[chosen.clone()].iter().map(|it| it.rank as usize);
+            split_keys(&mut self.slots[parent])[..chosen].iter().map(|it| it.rank as usize);
         if members.clone().any(|rank| rank >= ranks)
-            || members.clone().filter(|&rank| rank == own).count()
-                != usize::from(!chosen.is_empty())
+            || members.clone().filter(|&rank| rank == own).count() != usize::from(chosen != 0)
             || list.is_some_and(|list| !members.eq(list.iter().copied()))
         {
             signature.raise(ErrorCode::Mismatch, 0);
         }
-        let is_free = |&slot: &usize| chosen.is_empty() || self.get(slot).is_none();
+        let is_free = |&slot: &usize| chosen == 0 || self.get(slot).is_none();
         let slots = (1..self.slots.len()).filter(is_free).fold(0, |bits, slot| bits | 1 << slot);
         let combiner = Combiner::new(|own: SlotOffer, theirs: SlotOffer| SlotOffer {
             slots: own.slots & theirs.slots,
@@ -127,14 +101,14 @@ impl Teams<'_> {
         &mut self,
         engine: &Engine<'_>,
         parent: usize,
-        chosen: Range<usize>,
+        chosen: usize,
         agreed: SlotOffer,
     ) -> Result<Option<usize>> {
         let (slot, full) =
             (agreed.slots.trailing_zeros() as usize, Limit::Teams.exhausted(self.slots.len()));
         let identity = u32::try_from(agreed.last_identity.saturating_add(1)).ok();
         self.last_identity = identity.filter(|_| slot < self.slots.len()).ok_or(full)?;
-        if chosen.is_empty() {
+        if chosen == 0 {
             return Ok(None);
         }
         if self.get(slot).is_some() {
@@ -143,16 +117,12 @@ impl Teams<'_> {
         let (front, back) = self.slots.split_at_mut(parent.max(slot));
         let (low, high) = (front.get_mut(parent.min(slot)).ok_or(full)?, &mut back[0]);
         let (parent, team) = if parent < slot { (low, high) } else { (high, low) };
-        for at in chosen.clone() {
+        for at in 0..chosen {
             let rank = split_keys(parent)[at].rank as usize;
-            split_keys(parent)[at].rank = parent.roster.members()[rank];
+            split_keys(parent)[at].rank = parent.roster.member(rank) as u32;
         }
-        team.form(
-            self.hosts,
-            engine.rank(),
-            self.last_identity,
-            &mut split_keys(parent)[chosen].iter().map(|it| it.rank as usize),
-        );
+        team.roster.fill(self.hosts, engine.rank(), &mut split_keys(parent)[..chosen]);
+        team.form(self.last_identity);
         Ok(Some(slot))
     }
 

@@ -19,7 +19,9 @@ mod termination;
 mod tree;
 
 pub use self::collective::{Collective, DataPlace, Pattern};
-pub use self::hosts::{Hosts, Location};
+pub use self::hosts::Location;
+use self::hosts::{find_hosts, room_for_hosts};
+use self::roster::Roster;
 pub use self::signature::{CollectiveKind, ErrorCode, Signature};
 pub use self::team::Team;
 use self::termination::Termination;
@@ -31,14 +33,14 @@ use crate::engine::operations::Ticket;
 use crate::engine::setup::Setup;
 use crate::engine::unwinding::leave_on_panic;
 use crate::error::Result;
+use crate::transport::platform::Placement;
 use crate::transport::ring::Geometry;
 
 pub static HOOKS: Protocol = Protocol {
     bytes: Some(bytes),
     share: Some(|client, carver| {
         let shared = &client.shared;
-        client.hosts =
-            Some(Hosts::carve(shared.setup.ranks, shared.platform.neighbours(), carver)?);
+        client.hosts = Some(find_hosts(shared.setup.ranks, shared.platform.neighbours(), carver)?);
         Some(())
     }),
     open: Some(|worker, opening| {
@@ -64,9 +66,11 @@ pub static HOOKS: Protocol = Protocol {
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
     let teams = setup.limits.teams;
-    let first_context =
-        room_for::<Teams<'_>>(1) + room_for::<Team<'_>>(teams) + teams * Team::room_for(setup);
-    Bytes { client: Hosts::room_for(setup), first_context, ..Bytes::NONE }
+    let first_context = room_for::<Teams<'_>>(1)
+        + room_for::<Team<'_>>(teams)
+        + teams * Team::room_for(setup)
+        + (teams - 1) * Roster::room_for(setup.ranks);
+    Bytes { client: room_for_hosts(setup), first_context, ..Bytes::NONE }
 }
 
 pub const PROTOCOL: u8 = 2;
@@ -80,16 +84,17 @@ const BROKEN: u8 = 1;
 const READY: u8 = 2;
 /// A sequence number, and the next bytes of a step's data.
 const DATA: u8 = 3;
-/// The number of a probe, in the survivors' termination detection.
+/// The number of a probe, in the survivors' termination detection, how many ranks after the receiver
+/// it is to probe in turn, and zero.
 const PROBE: u8 = 4;
-/// The number of the probe that is answered, and what the sender has begun and ended.
+/// The number of the probe that is answered, and what the sender and those have begun and ended.
 const REPORT: u8 = 5;
 
 /// The slot of the team of all ranks.
 pub const WORLD: usize = 0;
 
 pub struct Teams<'s> {
-    hosts: &'s Hosts<'s>,
+    hosts: &'s dyn Placement,
     slots: &'s mut [Team<'s>],
     /// A bit for each slot whose team has something to do.
     busy: u64,
@@ -103,7 +108,7 @@ pub struct Teams<'s> {
 impl<'s> Teams<'s> {
     fn carve(
         engine: &Engine<'_>,
-        hosts: &'s Hosts<'s>,
+        hosts: &'s dyn Placement,
         carver: &mut Carver<'s>,
     ) -> Option<&'s mut Self> {
         let setup = engine.shared.setup;
@@ -111,8 +116,9 @@ impl<'s> Teams<'s> {
         for (slot, team) in slots.iter_mut().enumerate() {
             team.carve(setup, slot, carver)?;
         }
-        let restart_epoch = (0..engine.ranks).map(|rank| engine.presence(rank).epoch).max();
-        slots[WORLD].form(hosts, engine.rank(), restart_epoch.unwrap_or(0), &mut (0..engine.ranks));
+        let epochs = engine.shared.changed_ranks().map(|rank| engine.presence(rank).epoch);
+        slots[WORLD].roster.fill_world(hosts, engine.rank(), engine.ranks);
+        slots[WORLD].form(epochs.fold(0, u32::max));
         carver.place(Self {
             hosts,
             slots,
@@ -166,7 +172,7 @@ impl<'s> Teams<'s> {
         if matches!(frame.tag.kind(), PROBE | REPORT) && frame.from < engine.ranks {
             return self
                 .termination
-                .accept(frame)
+                .accept(engine, frame)
                 .map_or(Outcome::Corrupt, |()| Outcome::DoneUncounted);
         }
         let slot = frame.tag.number().into();

@@ -86,7 +86,7 @@ impl Steps<'_, '_> {
             Portion::Work(ref bytes) | Portion::Bytes(ref bytes) => {
                 return bytes.start + at..bytes.end;
             }
-            Portion::Positions(ref all) => self.roster.order()[all.start + at / block] as usize,
+            Portion::Positions(ref all) => self.roster.rank_at(all.start + at / block),
             Portion::Bit(bit) => {
                 let (number, run) = (at / block, 1 << bit);
                 (self.roster.rank + number / run * 2 * run + run + number % run) % self.roster.len()
@@ -192,7 +192,7 @@ impl Steps<'_, '_> {
 
     fn exchange(&self, index: usize) -> Option<Step> {
         let (own, ranks, block) = (self.roster.rank, self.roster.len(), self.block());
-        let member = |rank: usize| self.roster.members()[rank % ranks] as usize;
+        let member = |rank: usize| self.roster.member(rank % ranks);
         let (number, bits) = (index / 2, ranks.next_power_of_two().ilog2() as usize);
         let (to, from, portion) = if block <= SMALL_BLOCK && ranks / 2 * block <= self.work {
             if number >= bits {

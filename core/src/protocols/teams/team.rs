@@ -9,12 +9,11 @@ use heapless::Deque;
 
 use super::bulk::{Bulk, Running};
 use super::collective::{Collective, DataPlace, Pattern};
-use super::hosts::Hosts;
 use super::roster::{Roster, SplitKey};
 use super::rounds::{Rounds, Sequence, Stall};
 use super::signature::{CollectiveKind, ErrorCode};
 use super::tree::Tree;
-use super::{BROKEN, DATA, READY, ROUND, fast_path};
+use super::{BROKEN, DATA, READY, ROUND, WORLD, fast_path};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
@@ -97,10 +96,10 @@ const fn divide_scratch(setup: &Setup) -> [usize; 2] {
 }
 
 impl<'s> Team<'s> {
+    /// Beside that of its roster.
     pub const fn room_for(setup: &Setup) -> usize {
         let (ranks, [round_data, work]) = (setup.ranks, divide_scratch(setup));
-        Roster::room_for(ranks)
-            + Tree::room_for(ranks)
+        Tree::room_for(ranks)
             + Rounds::room_for(Tree::most_edges(ranks), round_data)
             + Bulk::room_for(ranks, work)
     }
@@ -108,21 +107,16 @@ impl<'s> Team<'s> {
     /// Gives a default team its storage.
     pub fn carve(&mut self, setup: &Setup, slot: usize, carver: &mut Carver<'s>) -> Option<()> {
         let (ranks, [round_data, work]) = (setup.ranks, divide_scratch(setup));
-        self.roster.carve(ranks, carver)?;
+        if slot != WORLD {
+            self.roster.carve(ranks, carver)?;
+        }
         self.tree.carve(ranks, carver)?;
         self.rounds.carve(slot, Tree::most_edges(ranks), round_data, carver)?;
         self.bulk.carve(ranks, work, carver)
     }
 
-    /// Forms the team. `members` are ranks of the job, this one among them.
-    pub(super) fn form(
-        &mut self,
-        hosts: &Hosts<'_>,
-        own: usize,
-        identity: u32,
-        members: &mut dyn ExactSizeIterator<Item = usize>,
-    ) {
-        self.roster.fill(hosts, own, members);
+    /// Forms the team, whose roster has been filled.
+    pub(super) fn form(&mut self, identity: u32) {
         self.tree.grow(&self.roster);
         self.heard = self.heard.filter(|_| self.roster.rank_of(self.heard_from).is_some());
         self.restart(identity);
@@ -424,7 +418,7 @@ impl<'s> Team<'s> {
         let (tag, blamed) = (self.rounds.tag(BROKEN), blamed as u32);
         for at in (0..core::mem::take(&mut self.uninformed)).rev() {
             let peer = match self.informs_all {
-                true => self.roster.members()[at] as usize,
+                true => self.roster.member(at),
                 false => self.tree.edges()[at].peer,
             };
             let parts = [bytes_of(&sequence), bytes_of(&blamed)];

@@ -1,7 +1,10 @@
 //! Fault-tolerant termination detection: `finish` among the survivors of a loss, which has broken
 //! the world's tree.
 //!
-//! The lowest living rank is the coordinator. It probes the others, and each reports its activity.
+//! The lowest living rank is the coordinator. Its probe goes down a tree of the survivors, and the
+//! sum of their activity comes back. Whoever has to probe a run of ranks hands the upper half of it to
+//! the lowest survivor there, and so on with the rest, so no rank sends more than log N frames.
+//!
 //! As in `quiesce`, all has run once what had ended by one probe equals what had begun by the next.
 //! Two probes count only if no rank was lost from the start of the first to the end of the second.
 //! The coordinator then finishes, and a rank that has finished tells all others that they may.
@@ -18,42 +21,54 @@ use crate::engine::wire::Place;
 use crate::error::{Error, Result};
 use crate::transport::presence::Life;
 
+/// A probe's number is the count of ranks that were lost when it began, above this many bits of a
+/// wrapping count. That count of the lost tells whose it is, as a coordinator outlives the last one.
+const COUNT_BITS: u32 = 12;
+
+/// This rank's part in the latest probe.
 #[derive(Default)]
 pub struct Termination {
-    /// The coordinator and the probe that this rank has yet to answer. A higher coordinator has
-    /// outlived a lower one.
-    unanswered: Option<(usize, u32)>,
-    probe: Probe,
-}
-
-/// The coordinator's state of one probe.
-#[derive(Default)]
-struct Probe {
-    /// Probes are numbered from one.
-    number: u32,
-    /// How many ranks were lost when the probe began.
-    lost: usize,
+    /// `None` until the first.
+    number: Option<u32>,
+    /// The rank that has yet to get this one's report.
+    parent: Option<usize>,
+    /// The higher ranks that this one has yet to probe.
     unprobed: Range<usize>,
     /// How many reports have yet to come.
     missing: usize,
     begun: u32,
     ended: u32,
+    /// The coordinator's sum from the probe before, if that counts.
     ended_by_last: Option<u32>,
+}
+
+fn lost_before(number: u32) -> usize {
+    (number >> COUNT_BITS) as usize
 }
 
 impl Termination {
     /// Takes a probe or a report. Returns `None` if the frame is corrupt.
-    pub(super) fn accept(&mut self, frame: &Frame<'_>) -> Option<()> {
-        let ([number, begun, ended], probe): ([u32; 3], _) =
-            (try_pod_read_unaligned(frame.bytes).ok()?, &mut self.probe);
-        if frame.tag.kind() == PROBE {
-            self.unanswered = self.unanswered.max(Some((frame.from, number)));
-        } else if number == probe.number {
-            probe.missing = probe.missing.checked_sub(1)?;
-            probe.begun = probe.begun.wrapping_add(begun);
-            probe.ended = probe.ended.wrapping_add(ended);
+    pub(super) fn accept(&mut self, engine: &Engine<'_>, frame: &Frame<'_>) -> Option<()> {
+        let [number, first, second]: [u32; 3] = try_pod_read_unaligned(frame.bytes).ok()?;
+        if frame.tag.kind() == REPORT {
+            if self.number == Some(number) {
+                self.missing = self.missing.checked_sub(1)?;
+                self.add((first, second));
+            }
+        } else if lost_before(number) >= self.number.map_or(0, lost_before) {
+            let (next, count) = (engine.rank() + 1, first as usize);
+            let end = (count <= engine.ranks - next).then(|| next + count)?;
+            *self = Self { parent: Some(frame.from), ..Self::new(number, next..end) };
         }
         Some(())
+    }
+
+    fn new(number: u32, unprobed: Range<usize>) -> Self {
+        Self { number: Some(number), unprobed, ..Self::default() }
+    }
+
+    fn add(&mut self, (begun, ended): (u32, u32)) {
+        (self.begun, self.ended) = (self.begun.wrapping_add(begun), self.ended.wrapping_add(ended));
     }
 
     /// Takes every step that is possible now, and returns the outcome once there is one. The caller
@@ -65,12 +80,15 @@ impl Termination {
         // then shows as gone.
         let (fewest, most) = (open.map(|ledger| ledger.disconnections()))
             .fold((usize::MAX, 0), |(fewest, most), own| (fewest.min(own), most.max(own)));
-        let (mut lost, mut coordinator) = (0, rank);
-        for other in 0..engine.ranks {
+        let (mut lost, mut coordinator) = (0, 0);
+        for other in shared.changed_ranks() {
             match shared.platform.presence(other).life {
                 Life::Finished => return Some(Ok(())),
-                Life::Lost => lost += 1,
-                Life::Alive => coordinator = coordinator.min(other),
+                Life::Lost => {
+                    (lost, coordinator) =
+                        (lost + 1, coordinator + usize::from(other == coordinator))
+                }
+                Life::Alive => {}
             }
         }
         let lost_endpoints = lost * shared.ledgers.len();
@@ -86,41 +104,55 @@ impl Termination {
         if fewest < lost_endpoints {
             return None;
         }
-        if coordinator == rank {
-            return self.probe.advance(engine, lost).then_some(Ok(()));
+        if coordinator >= rank {
+            return self.coordinate(engine, lost).then_some(Ok(()));
         }
+        // A probe from before a loss will be replaced, and one from after it has to wait for the news.
+        let number = self.number.filter(|&number| lost_before(number) == lost)?;
+        self.probe(engine, number);
+        let parent = self.parent.filter(|_| self.is_complete())?;
         let (begun, ended) = shared.activity();
-        self.unanswered
-            .take_if(|&mut (to, number)| send(engine, to, REPORT, [number, begun, ended]));
+        let sums = [number, self.begun.wrapping_add(begun), self.ended.wrapping_add(ended)];
+        self.parent = (!send(engine, parent, REPORT, sums)).then_some(parent);
         None
     }
-}
 
-impl Probe {
-    /// Sends and collects probes. Returns `true` once all work has run.
-    fn advance(&mut self, engine: &mut Engine<'_>, lost: usize) -> bool {
-        let counts = self.number != 0 && self.lost == lost;
-        if !counts || self.missing == 0 {
-            if counts && self.ended_by_last == Some(self.begun) {
-                return true;
-            }
-            let (begun, ended) = engine.shared.activity();
-            *self = Self {
-                number: self.number.wrapping_add(1),
-                lost,
-                unprobed: engine.rank() + 1..engine.ranks,
-                missing: engine.ranks - lost - 1,
-                begun,
-                ended,
-                ended_by_last: counts.then_some(self.ended),
-            };
+    /// Repeats probes. Returns `true` once all work has run.
+    fn coordinate(&mut self, engine: &mut Engine<'_>, lost: usize) -> bool {
+        let last = self.number.filter(|&number| lost_before(number) == lost);
+        if let Some(number) = last.filter(|_| !self.is_complete()) {
+            self.probe(engine, number);
+            return false;
         }
-        while !self.unprobed.is_empty()
-            && send(engine, self.unprobed.start, PROBE, [self.number, 0, 0])
-        {
-            self.unprobed.start += 1;
+        if last.is_some() && self.ended_by_last == Some(self.begun) {
+            return true;
         }
+        let count = last.map_or(1, |number| number.wrapping_add(1) % (1 << COUNT_BITS));
+        let number = (lost as u32) << COUNT_BITS | count;
+        let ended_by_last = last.map(|_| self.ended);
+        *self = Self { ended_by_last, ..Self::new(number, engine.rank() + 1..engine.ranks) };
+        self.add(engine.shared.activity());
+        self.probe(engine, number);
         false
+    }
+
+    fn is_complete(&self) -> bool {
+        self.unprobed.is_empty() && self.missing == 0
+    }
+
+    /// Hands the probe on, as far as there is room.
+    fn probe(&mut self, engine: &mut Engine<'_>, number: u32) {
+        while !self.unprobed.is_empty() {
+            let (half, end) = (self.unprobed.start + self.unprobed.len() / 2, self.unprobed.end);
+            let is_there = |&rank: &usize| engine.shared.platform.presence(rank).life != Life::Lost;
+            if let Some(child) = (half..end).find(is_there) {
+                if !send(engine, child, PROBE, [number, (end - child - 1) as u32, 0]) {
+                    break;
+                }
+                self.missing += 1;
+            }
+            self.unprobed.end = half;
+        }
     }
 }
 

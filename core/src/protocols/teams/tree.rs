@@ -64,12 +64,10 @@ impl<'s> Tree<'s> {
     }
 
     pub fn grow(&mut self, roster: &Roster<'_>) {
-        let (starts, members, order) = (roster.starts(), roster.members(), roster.order());
-        let (own, groups) = (roster.position, starts.len() - 1);
-        let start = |group: usize| starts[group] as usize;
-        let group = starts.iter().take_while(|&&start| start as usize <= own).count() - 1;
+        let (own, (group, groups)) = (roster.position, roster.groups());
+        let start = |group: usize| roster.start(group);
         let (place, end) = (own - start(group), start(group + 1));
-        let peer = |position: usize| members[order[position] as usize] as usize;
+        let peer = |position: usize| roster.member(roster.rank_at(position));
         let child = |theirs: Range<usize>| Edge { peer: peer(theirs.start), ours: 0..0, theirs };
 
         self.edges.clear();

@@ -22,7 +22,7 @@ use super::operations::Kind;
 use super::{Bytes, Part, Protocol, Worker};
 use crate::blocks::cache::Access;
 use crate::blocks::copy::{Change, SharedBytes, Update};
-use crate::blocks::storage::room_for;
+use crate::blocks::sparse::SparseTable;
 use crate::counter::Counter;
 use crate::engine::frame::Tag;
 use crate::engine::operations::{Slots, Ticket};
@@ -38,7 +38,8 @@ pub static HOOKS: Protocol = Protocol {
         Some(())
     }),
     open: Some(|worker, opening| {
-        worker.transfers.orders = opening.storage.table(worker.ranks)?;
+        worker.transfers.orders =
+            SparseTable::carve(worker.ranks, worker.rank(), &mut opening.storage)?;
         Some(())
     }),
     receive: Some(|worker, _, frame| chunker::receive_answer(worker, frame)),
@@ -52,14 +53,14 @@ pub static HOOKS: Protocol = Protocol {
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
     let client = Slots::<Cursor>::room_for(setup) + Slots::<u32>::room_for(setup);
-    Bytes { client, each_context: room_for::<Order>(setup.ranks), ..Bytes::NONE }
+    Bytes { client, each_context: SparseTable::<Order>::room_for(setup.ranks), ..Bytes::NONE }
 }
 
 /// An initiator's state, beside each transfer's [`Cursor`].
 #[derive(Default)]
 pub struct Transfers<'s> {
     /// For each rank.
-    orders: &'s mut [Order],
+    orders: SparseTable<'s, Order>,
     /// How many fences there have been.
     fence_epoch: u32,
     pub backend: Option<&'static Backend>,

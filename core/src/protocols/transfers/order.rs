@@ -41,7 +41,7 @@ pub fn is_fenced(worker: &Worker<'_>, rank: usize) -> bool {
 
 /// Notes a put that cannot end at once, and gives its fence epoch.
 pub(super) fn open_put(worker: &mut Worker<'_>, rank: usize) -> Option<u32> {
-    let (order, epoch) = (worker.transfers.orders.get_mut(rank)?, worker.transfers.fence_epoch);
+    let (order, epoch) = (worker.transfers.orders.entry(rank)?, worker.transfers.fence_epoch);
     order.open += 1;
     if order.open == 1 {
         order.epoch = epoch;
@@ -85,7 +85,7 @@ pub(super) fn close_put(worker: &mut Worker<'_>, rank: usize, has_begun: bool) {
 
 /// Notes what a cancelled transfer still has on its way to a rank.
 pub(super) fn add_orphans(worker: &mut Worker<'_>, rank: usize, count: u32, writes: bool) {
-    let Some(order) = worker.transfers.orders.get_mut(rank).filter(|_| count != 0) else { return };
+    let Some(order) = worker.transfers.orders.entry(rank).filter(|_| count != 0) else { return };
     order.orphans += count;
     if writes && !mem::replace(&mut order.has_late_put, true) {
         open_put(worker, rank);
