@@ -4,6 +4,8 @@
 
 #[path = "../../std-glue/src/ucx/buffer.rs"]
 mod buffer;
+#[path = "../../std-glue/src/ucx/credit.rs"]
+mod credit;
 #[path = "../../std-glue/src/ucx/packet.rs"]
 mod packet;
 #[path = "../../std-glue/src/ucx/peer.rs"]
@@ -13,18 +15,20 @@ use anyhow::{Context, Result};
 use bytemuck::{Zeroable, bytes_of};
 use standpipe::port::Lane;
 
+use self::credit::Windows;
 use self::packet::{ABORT, DATA, FIN, Header, LOSS, PacketKind, RST};
 use self::peer::Peer;
 use crate::script::{Act, Script, Step};
 
 const CREDIT_LIMIT: usize = 1024;
+const WINDOWS: Windows = Windows { narrow: CREDIT_LIMIT / 2, wide: CREDIT_LIMIT };
 const RANKS: usize = 2;
 const TOKEN: u64 = 0x7E57;
 const LANES: [Lane; 2] = [Lane::Request, Lane::Reply];
 
 /// A write is a packet. At a pause, each frame runs, and is sent back if there is credit.
 pub fn run(input: &[u8]) -> Result<()> {
-    let mut peer = Peer::new(CREDIT_LIMIT);
+    let mut peer = Peer::new(WINDOWS);
     for step in Script::read(input).steps {
         match step.act {
             Act::Write => receive(&mut peer, &step.bytes)?,
@@ -81,7 +85,7 @@ fn send(peer: &mut Peer, lane: Lane, frame: &[u8]) {
 
 /// Packets for one lane and for both, with notices, in order and with the first one late.
 pub fn samples() -> Vec<Vec<u8>> {
-    let mut sender = Peer::new(CREDIT_LIMIT);
+    let mut sender = Peer::new(WINDOWS);
     let mut steps = Vec::new();
     let header = |kind| Header { token: TOKEN, from: 1, kind, rank: 1, ..Header::zeroed() };
     let packets = [(&LANES[..1], DATA), (&LANES[1..], LOSS), (&LANES, DATA), (&[], FIN)];

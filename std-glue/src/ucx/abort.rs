@@ -55,12 +55,9 @@ impl AbortBroadcast {
         let params = &self.params;
         let endpoint = context * params.ranks() + params.rank;
         let header = params.header(endpoint, ABORT + u32::from(status), rank);
-        let neighbours = Vec::from_iter(params.remote_neighbours().filter(|_| context == 0));
-        for peer in 0..self.workers.len() * params.ranks() {
-            if worker.is_open(peer) || neighbours.contains(&peer) {
-                worker.deliver(peer, bytes_of(&header).into());
-            }
-        }
+        let mut peers = worker.open_peers();
+        peers.extend(params.remote_neighbours().filter(|&it| context == 0 && !worker.is_open(it)));
+        peers.into_iter().for_each(|peer| worker.deliver(peer, bytes_of(&header).into()));
     }
 }
 

@@ -3,28 +3,31 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytemuck::bytes_of;
+use rustc_hash::FxHashMap;
 use rustix::net::{SendFlags, getsockname, sendto};
 use standpipe_core::Life;
 use standpipe_core::port::Lane;
 
 use super::activity::Activity;
 use super::buffer::PacketBuffer;
+use super::credit::{Lender, Windows};
 use super::keepalive::Keepalive;
+use super::open_files;
 use super::packet::{self, ACK_REQUEST, DATA, FIN, LOSS, PacketKind, RST};
 use super::params::LinkParams;
 use super::peer::Peer;
 use super::progress::TICK;
 use super::worker::{Worker, lock};
+use crate::reports;
 use crate::shm::Doorbell;
 
-/// The least credit of a lane, in bytes. A put of 1 MiB leaves whole, though a part of the credit
-/// has yet to come back.
-const LEAST_CREDIT: usize = 1280 << 10;
+/// The job's status when a rank has no descriptors left for its connections.
+const OUT_OF_FILES_STATUS: u8 = 1;
 
 /// What a progress thread that has nothing to do sleeps on.
 pub struct Parking {
@@ -43,8 +46,11 @@ pub struct Connections {
     params: Arc<LinkParams>,
     doorbell: Doorbell,
     endpoint: usize,
+    endpoints: usize,
     /// Each peer's state, made on first use.
-    peers: Vec<Option<Box<Peer>>>,
+    peers: FxHashMap<usize, Box<Peer>>,
+    windows: Windows,
+    lender: Lender,
     /// Lanes with frames, in the order of their turns.
     ready: VecDeque<(usize, Lane)>,
     /// Peers that may have frames or credit waiting to leave.
@@ -74,13 +80,16 @@ impl Connections {
         (endpoint, endpoints): (usize, usize),
     ) -> Self {
         Self {
+            windows: Windows::new(packet::cost(params.max_frame), endpoints),
             worker,
             keepalive,
             activity,
             params,
             doorbell,
             endpoint,
-            peers: (0..endpoints).map(|_| None).collect(),
+            endpoints,
+            peers: FxHashMap::default(),
+            lender: Lender::default(),
             ready: VecDeque::new(),
             waiting: Vec::new(),
             unflushed: Vec::new(),
@@ -106,16 +115,19 @@ impl Connections {
         let start = rank + self.params.near.count();
         let remote =
             (start..start + ranks).map(|it| it % ranks).find(|&it| self.params.is_remote(it));
-        if let Some(remote) = remote.filter(|_| self.peers.iter().all(Option::is_none)) {
+        if let Some(remote) = remote.filter(|_| self.peers.is_empty()) {
             lock(&self.worker).connect(remote);
             self.activity.note_traffic();
         }
     }
 
     pub fn peer(&mut self, peer: usize) -> &mut Peer {
-        self.peers[peer].get_or_insert_with(|| {
-            self.keepalive.iter_mut().for_each(|it| it.watch(peer));
-            Box::new(Peer::new(LEAST_CREDIT.max(4 * packet::cost(self.params.max_frame))))
+        self.peers.entry(peer).or_insert_with(|| {
+            if let Some(keepalive) = &mut self.keepalive {
+                keepalive.watch(peer);
+                abort_if_out_of_files(&self.params, &self.doorbell);
+            }
+            Box::new(Peer::new(self.windows))
         })
     }
 
@@ -172,7 +184,7 @@ impl Connections {
     fn send_and_await(&mut self, peer: usize, kind: u32, rank: usize) {
         self.send(peer, kind, rank);
         self.peer(peer).await_ack();
-        if !self.awaited.contains(&peer) {
+        if !mem::replace(&mut self.peer(peer).is_awaited, true) {
             self.awaited.push(peer);
         }
     }
@@ -190,7 +202,9 @@ impl Connections {
                 Life::Alive if !self.is_closing => true,
                 _ => is_open,
             };
-            is_worth_waiting && self.peer(peer).owes_ack()
+            let from = self.peer(peer);
+            from.is_awaited &= is_worth_waiting && from.owes_ack();
+            from.is_awaited
         });
         self.awaited = awaited;
         !self.awaited.is_empty()
@@ -216,8 +230,11 @@ impl Connections {
     pub fn part(&mut self, peer: usize) {
         let params = self.params.clone();
         let is_alive = params.control.life(params.rank) == Life::Alive;
-        self.awaited.retain(|&it| it != peer);
-        self.unflushed.retain(|&it| it != peer);
+        if let Some(known) = self.peers.get_mut(&peer) {
+            known.is_awaited = false;
+            self.unflushed.retain(|&it| it != peer);
+            self.take_window_back(peer);
+        }
         if params.is_remote(self.rank_of(peer)) {
             self.disconnect(peer, if is_alive { self.rank_of(peer) } else { params.rank });
         }
@@ -226,17 +243,30 @@ impl Connections {
         }
     }
 
+    fn take_window_back(&mut self, peer: usize) {
+        self.lender.forget(peer);
+        self.lend_windows();
+    }
+
+    fn lend_windows(&mut self) {
+        while let Some((peer, signal)) = self.lender.next_signal() {
+            self.peer(peer).credit.signal(signal);
+            self.send(peer, DATA, 0);
+        }
+    }
+
     fn receive(&mut self, packet: PacketBuffer) {
-        let Some(header) = packet::validate(&packet, self.params.token, self.peers.len()) else {
+        let Some(header) = packet::validate(&packet, self.params.token, self.endpoints) else {
             return;
         };
         self.has_new_packets = true;
+        self.activity.note_news();
         let (from, sequence) = (header.from as usize, header.sequence);
         let ranks = self.params.ranks();
         if let Some(kind @ (PacketKind::Abort(..) | PacketKind::Rst(_))) = header.read_kind(ranks) {
             return self.act_on(from, kind);
         }
-        if self.peers[from].is_none() {
+        if !self.peers.contains_key(&from) {
             // It takes an endpoint to hear of the peer's death.
             self.send(from, DATA, 0);
         }
@@ -249,10 +279,18 @@ impl Connections {
                     self.ready.push_back((from, lane));
                 }
             }
-            match header.and_then(|it| it.read_kind(ranks)) {
-                Some(kind) => self.act_on(from, kind),
-                None => return lock(&self.worker).fail_endpoint(from),
+            let Some((header, kind)) = header.and_then(|it| Some((it, it.read_kind(ranks)?)))
+            else {
+                return lock(&self.worker).fail_endpoint(from);
+            };
+            if header.signals != 0 {
+                self.lender.accept(from, header.signals);
+                self.lend_windows();
             }
+            if self.peer(from).credit.can_return_window() {
+                self.send(from, DATA, 0);
+            }
+            self.act_on(from, kind);
             next = self.peer(from).next_in_order();
         }
     }
@@ -263,6 +301,7 @@ impl Connections {
             PacketKind::Fin => {
                 self.peer(from).has_sent_fin = true;
                 self.keepalive.iter_mut().for_each(|it| it.forget(from));
+                self.take_window_back(from);
                 self.send(from, DATA, 0);
             }
             PacketKind::Loss(rank) | PacketKind::Rst(rank)
@@ -285,9 +324,12 @@ impl Connections {
             && control.life(self.rank_of(from)) != Life::Lost
     }
 
-    /// Marks a rank as lost, for every context on this host.
+    /// Marks a rank as lost, for every context on this host. A connection also fails for the lack
+    /// of a descriptor, which is no fault of the peer's.
     fn report(&self, rank: usize) {
-        if !self.is_closing {
+        let is_out_of_files =
+            || self.keepalive.is_some() && abort_if_out_of_files(&self.params, &self.doorbell);
+        if !self.is_closing && !is_out_of_files() {
             self.params.control.lose(rank);
         }
     }
@@ -301,7 +343,7 @@ impl Connections {
         packets.drain(..).for_each(|packet| self.receive(packet));
         self.packets = packets;
         for peer in failed {
-            match &self.peers[peer] {
+            match self.peers.get(&peer) {
                 Some(known) if known.has_sent_fin => {}
                 Some(_) => self.report(self.rank_of(peer)),
                 // A peer that has had no packet owes no FIN. If the peer is dead, the first packet
@@ -333,7 +375,12 @@ impl Connections {
             None => (None, None),
         };
         let mut worker = lock(&self.worker);
-        let descriptors = [Some(worker.arm()?), keepalive];
+        let Some(traffic) = worker.arm() else {
+            // The arming may have made progress.
+            self.activity.note_news();
+            return None;
+        };
+        let descriptors = [Some(traffic), keepalive];
         self.activity.park();
         let timeout = if worker.library().devices.signals_traffic() { timeout } else { Some(TICK) };
         Some(Parking { descriptors, timeout, is_context_asleep: self.is_context_asleep })
@@ -382,7 +429,7 @@ impl Connections {
     }
 
     pub fn has_frames_from(&self, peer: usize) -> bool {
-        self.peers[peer].as_ref().is_some_and(|it| it.lanes.iter().any(|lane| !lane.is_empty()))
+        self.peers.get(&peer).is_some_and(|it| it.lanes.iter().any(|lane| !lane.is_empty()))
     }
 
     /// Tells each peer how this rank has ended. A peer that has acknowledged a FIN has all that
@@ -395,10 +442,7 @@ impl Connections {
         if life != Life::Finished {
             self.request_acks();
         }
-        for peer in 0..self.peers.len() {
-            if self.peers[peer].is_none() {
-                continue;
-            }
+        for peer in Vec::from_iter(self.peers.keys().copied()) {
             if life == Life::Finished {
                 self.send_and_await(peer, FIN, 0);
             } else if lock(&self.worker).is_open(peer) {
@@ -408,4 +452,19 @@ impl Connections {
             }
         }
     }
+}
+
+/// Ends the job if this rank can make and accept no more connections, and says whether it did.
+fn abort_if_out_of_files(params: &LinkParams, any: &impl AsFd) -> bool {
+    let Some(limit) = open_files::exhausted_limit(any.as_fd()) else { return false };
+    reports::say(
+        Some("open files"),
+        format_args!(
+            "rank {} has run out of file descriptors: its limit is {limit}, and over TCP each \
+             pair of contexts takes up to four (raise ulimit -n)",
+            params.rank
+        ),
+    );
+    params.control.abort(params.rank, OUT_OF_FILES_STATUS);
+    true
 }

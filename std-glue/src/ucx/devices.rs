@@ -35,6 +35,18 @@ impl Devices {
         self.has_any(&["rc_", "dc_", "ugni_rdma"])
     }
 
+    /// The number of peers to tell UCX of. Past 256 it passes RC over for a transport that scales,
+    /// and without DC that is UD, which has no put or get. Connections are made on first use, so RC
+    /// serves a job of any size.
+    pub fn peers_to_announce(&self, endpoints: usize) -> usize {
+        const MOST_FOR_RC: usize = 256;
+        if self.has_card() && !self.has_any(&["dc_"]) {
+            endpoints.min(MOST_FOR_RC)
+        } else {
+            endpoints
+        }
+    }
+
     /// Whether traffic makes a worker's descriptor readable. EFA's transports have no events, yet
     /// UCX chooses them, and says that it has armed the worker.
     pub fn signals_traffic(&self) -> bool {
@@ -64,6 +76,16 @@ mod tests {
         assert!(lanes.has_tcp() && !lanes.has_card());
         let over_verbs = "#   lane[1]: 12:rc_verbs/rxe0:1.0 md[4] -> md[4]/ib/sysdev[255] am\n";
         assert!(Devices::of_endpoint(&[over_tcp, over_verbs].concat()).has_card());
+    }
+
+    #[test]
+    fn a_large_job_keeps_rc_unless_its_card_has_dc() {
+        let announced = |names: &[&str], endpoints| {
+            Devices(names.iter().map(|&it| it.into()).collect()).peers_to_announce(endpoints)
+        };
+        assert_eq!(announced(&["rc_verbs/rxe0:1", "ud_verbs/rxe0:1"], 257), 256);
+        assert_eq!(announced(&["rc_verbs/rxe0:1", "ud_verbs/rxe0:1"], 16), 16);
+        assert_eq!(announced(&["rc_mlx5/mlx5_0:1", "dc_mlx5/mlx5_0:1"], 257), 257);
     }
 
     #[test]

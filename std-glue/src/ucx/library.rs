@@ -115,10 +115,11 @@ impl Library {
             features |= ucp_feature::UCP_FEATURE_AMO32 | ucp_feature::UCP_FEATURE_AMO64;
         }
         let settings = for_data(&library.devices);
-        if settings == first && !has_atomics {
+        let peers = library.devices.peers_to_announce(endpoints);
+        if settings == first && !has_atomics && peers == endpoints {
             return Ok(library);
         }
-        let mut library = Self::configure(endpoints, &settings, features)?;
+        let mut library = Self::configure(peers, &settings, features)?;
         library.has_atomics = has_atomics;
         Ok(library)
     }

@@ -12,8 +12,10 @@ use standpipe_core::port::{Bell, Envelope, Lane, Link, Loan};
 use standpipe_core::{Life, Presence};
 
 use super::abort::AbortBroadcast;
+use super::activity::Activity;
 use super::buffer::PacketBuffer;
 use super::connections::Connections;
+use super::pace::Pace;
 use super::packet::{self, DATA};
 use super::params::LinkParams;
 use super::progress::TICK;
@@ -29,6 +31,8 @@ const BULK_PACKET: usize = 255 << 10;
 const FIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rank that is lost waits for its last messages to arrive.
 const LOSS_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a closing link waits for its card to deliver what the card has taken.
+const LINGER: Duration = Duration::from_millis(100);
 
 fn is_long(len: usize) -> bool {
     packet::cost(len) > FULL_PACKET / 2
@@ -52,6 +56,8 @@ enum Urgency {
 pub struct UcxLink {
     connections: Arc<Mutex<Connections>>,
     worker: Arc<Mutex<Worker>>,
+    activity: Arc<Activity>,
+    pace: Pace,
     params: Arc<LinkParams>,
     abort_broadcast: Arc<AbortBroadcast>,
     doorbell: Doorbell,
@@ -87,9 +93,12 @@ impl UcxLink {
             (devices.registers_nothing(), devices.signals_traffic())
         };
         let is_bulky = params.shares_packets && registers_nothing;
+        let activity = lock(&connections).activity.clone();
         Self {
             connections,
             worker,
+            activity,
+            pace: Pace::default(),
             params,
             abort_broadcast,
             doorbell,
@@ -176,7 +185,46 @@ impl UcxLink {
         self.may_have_waiting = true;
     }
 
+    /// Counts a poll, and says whether it can pass this link by.
+    #[inline]
+    fn rests(&mut self) -> bool {
+        !(self.may_have_frames || self.borrowed.is_some() || self.activity.has_news())
+            && self.pace.skips()
+    }
+
+    #[inline(never)]
+    fn poll(&mut self) {
+        let mut connections = self.connections();
+        connections.activity.note_poll();
+        connections.progress();
+        let (has_frames, abort) = (connections.has_frames(), connections.abort.take());
+        let has_had_traffic = connections.activity.take_news();
+        drop(connections);
+        self.pace.note_poll(has_had_traffic);
+        self.may_have_frames = has_frames;
+        // An abort ends the process at once, or the failure of the sender's endpoint could reach
+        // the user first.
+        if let Some((rank, status)) = abort {
+            self.abort_broadcast.send(rank, status);
+            (self.params.exit)(status);
+        }
+    }
+
+    /// Makes progress until UCX has sent all that it has and no acknowledgement is awaited, or for
+    /// this long.
+    fn settle(&mut self, time: Duration) {
+        let deadline = Instant::now() + time;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            self.connections().progress();
+            if !self.connections().awaits_acks() && !lock(&self.worker).is_sending() {
+                break;
+            }
+            self.wait(Some(if self.can_sleep { left } else { TICK }));
+        }
+    }
+
     fn wait(&mut self, most: Option<Duration>) {
+        self.pace.end_rest();
         let Some(traffic) = self.connections().arm() else { return };
         // SAFETY: the descriptor is open for as long as the worker lives, and this link keeps the
         // worker.
@@ -227,18 +275,13 @@ impl Link for UcxLink {
         }
     }
 
+    fn needs_poll(&mut self) -> bool {
+        !self.rests()
+    }
+
     fn progress(&mut self) {
-        let mut connections = self.connections();
-        connections.activity.note_poll();
-        connections.progress();
-        let (has_frames, abort) = (connections.has_frames(), connections.abort.take());
-        drop(connections);
-        self.may_have_frames = has_frames;
-        // An abort ends the process at once, or the failure of the sender's endpoint could reach
-        // the user first.
-        if let Some((rank, status)) = abort {
-            self.abort_broadcast.send(rank, status);
-            (self.params.exit)(status);
+        if !self.rests() {
+            self.poll();
         }
     }
 
@@ -277,6 +320,7 @@ impl Link for UcxLink {
 
     fn arm(&mut self) -> bool {
         self.flush();
+        self.pace.end_rest();
         self.connections().arm().is_some()
     }
 
@@ -316,14 +360,9 @@ impl Link for UcxLink {
 
     fn close(&mut self, life: Life) {
         self.connections().start_closing(life);
-        let time = if life == Life::Finished { FIN_TIMEOUT } else { LOSS_TIMEOUT };
-        let deadline = Instant::now() + time;
-        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            self.connections().progress();
-            if !self.connections().awaits_acks() && !lock(&self.worker).is_sending() {
-                break;
-            }
-            self.wait(Some(if self.can_sleep { left } else { TICK }));
+        self.settle(if life == Life::Finished { FIN_TIMEOUT } else { LOSS_TIMEOUT });
+        if lock(&self.worker).await_cards() {
+            self.settle(LINGER);
         }
         lock(&self.worker).close_all();
     }

@@ -6,12 +6,15 @@ mod activity;
 mod budget;
 mod buffer;
 mod connections;
+mod credit;
 mod devices;
 mod fork_guard;
 mod keepalive;
 mod library;
 mod link;
 mod memory;
+mod open_files;
+mod pace;
 mod packet;
 mod params;
 mod peer;
@@ -25,7 +28,6 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use standpipe_core::port::{Card, Link, Network, Ports, Setup};
 
 use self::abort::AbortBroadcast;
@@ -56,7 +58,7 @@ impl Workers {
             let library = Arc::new(Library::open(setup.endpoints(), force_card)?);
             let mut for_keepalive = None;
             if library.devices.has_tcp() {
-                allow_sockets(setup);
+                open_files::allow(setup.endpoints() * setup.limits.contexts);
                 for_keepalive = Some(Arc::new(Library::open_for_keepalive(setup.endpoints())?));
             }
             let each = doorbells.into_iter().map(|bell| {
@@ -133,19 +135,6 @@ impl Workers {
         }
         let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
         Ok((ucx, Pinning { budget, pinner: Arc::new(pinner) }))
-    }
-}
-
-/// Over TCP a peer takes two sockets for data and two for keepalive, which a soft limit of 1,024
-/// does not leave a large job.
-fn allow_sockets(setup: &Setup) {
-    const FOR_THE_REST: u64 = 512;
-    let wanted = FOR_THE_REST + 4 * (setup.endpoints() * setup.limits.contexts) as u64;
-    let limit = getrlimit(Resource::Nofile);
-    if limit.current.is_some_and(|current| current < wanted) {
-        let current = Some(limit.maximum.map_or(wanted, |most| most.min(wanted)));
-        // If the limit cannot be raised, UCX names it on running out.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
     }
 }
 

@@ -20,7 +20,8 @@ pub struct Header {
     pub kind: u32,
     /// The rank that a `LOSS`, an `RST` or an `ABORT` is about.
     pub rank: u32,
-    pub padding: u32,
+    /// What the sender says of the [wide window](super::credit).
+    pub signals: u32,
 }
 
 /// What a packet says beside its frames and its credit. Each rank is one of the job's.
@@ -125,9 +126,9 @@ mod tests {
     #[test]
     fn a_packet_has_these_bytes() {
         let header = Header { token: 1, from: 2, sequence: 3, received: 4, ..Header::zeroed() };
-        let header = Header { credits: [5, 6], kind: LOSS, rank: 7, ..header };
+        let header = Header { credits: [5, 6], kind: LOSS, rank: 7, signals: 8, ..header };
         let words: [u32; 10] = bytemuck::cast(header);
-        assert_eq!(words, [1, 0, 2, 3, 4, 5, 6, 3, 7, 0]);
+        assert_eq!(words, [1, 0, 2, 3, 4, 5, 6, 3, 7, 8]);
         let mut frames = PacketBuffer::default();
         room(&mut frames, 3)[..3].copy_from_slice(b"abc");
         append(&mut frames, Lane::Reply, 0x1122_3344, 3);

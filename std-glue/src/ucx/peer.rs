@@ -8,6 +8,7 @@ use bytemuck::bytes_of;
 use standpipe_core::port::Lane;
 
 use super::buffer::PacketBuffer;
+use super::credit::{Credit, Windows};
 use super::packet::{self, FrameHeader, Header};
 
 const HEADER: usize = size_of::<Header>();
@@ -60,8 +61,7 @@ fn visit_frames(packet: &[u8], mut visit: impl FnMut(Lane, &[u8])) -> Option<()>
 }
 
 pub struct Peer {
-    /// The bytes that each lane may have on their way or waiting, each way.
-    credit_limit: usize,
+    pub credit: Credit,
     /// The next packet, behind room for its header. It is empty while the link has borrowed it.
     pub packet: PacketBuffer,
     /// The packet has short frames that are waiting for others.
@@ -72,44 +72,42 @@ pub struct Peer {
     acked: u64,
     messages_end: u64,
     awaited_end: u64,
-    credit: [usize; 2],
-    owed: [usize; 2],
     expected: u32,
     /// Packets that have overtaken another.
     early: BTreeMap<u32, PacketBuffer>,
     pub lanes: [ReceiveQueue; 2],
     /// The link's count of flushes when a packet last left.
     pub last_sent_in: Option<u64>,
-    /// Whether the peer is on the lists `waiting` and `unflushed` of its connections.
+    /// Whether the peer is on the lists `waiting`, `unflushed` and `awaited` of its connections.
     pub is_waiting: bool,
     pub is_unflushed: bool,
+    pub is_awaited: bool,
     pub has_sent_fin: bool,
 }
 
 impl Peer {
-    pub fn new(credit_limit: usize) -> Self {
+    pub fn new(windows: Windows) -> Self {
         Self {
-            credit_limit,
+            credit: Credit::new(windows),
             packet: PacketBuffer::from(&[0; HEADER][..]),
             has_lazy_frames: false,
             sent: 0,
             acked: 0,
             messages_end: 0,
             awaited_end: 0,
-            credit: [credit_limit; 2],
-            owed: [0; 2],
             expected: 0,
             early: BTreeMap::new(),
             lanes: Default::default(),
             last_sent_in: None,
             is_waiting: false,
             is_unflushed: false,
+            is_awaited: false,
             has_sent_fin: false,
         }
     }
 
-    pub fn has_room(&self, lane: Lane, len: usize) -> bool {
-        packet::cost(len) <= self.credit[lane as usize]
+    pub fn has_room(&mut self, lane: Lane, len: usize) -> bool {
+        self.credit.has_room(lane, packet::cost(len))
     }
 
     /// Whether the packet has frames, and one more of `len` bytes would take it past `most`.
@@ -119,7 +117,7 @@ impl Peer {
 
     /// Adds the frame that has been written to the packet's [`packet::room`].
     pub fn add(&mut self, lane: Lane, tag: u32, len: usize) {
-        self.credit[lane as usize] -= packet::cost(len);
+        self.credit.spend(lane, packet::cost(len));
         packet::append(&mut self.packet, lane, tag, len);
     }
 
@@ -149,9 +147,8 @@ impl Peer {
 
     /// Takes the next packet, with the credit that is owed. [`Peer::recycle`] follows.
     pub fn seal(&mut self, header: Header) -> PacketBuffer {
-        let credits = mem::take(&mut self.owed).map(|bytes| bytes as u32);
-        let header =
-            Header { sequence: self.sent as u32, received: self.expected, credits, ..header };
+        let ((credits, signals), sequence) = (self.credit.take(), self.sent as u32);
+        let header = Header { sequence, received: self.expected, credits, signals, ..header };
         (self.sent, self.has_lazy_frames) = (self.sent + 1, false);
         self.packet.set_len(self.packet.len().max(HEADER));
         self.packet[..HEADER].copy_from_slice(bytes_of(&header));
@@ -184,12 +181,11 @@ impl Peer {
         self.expected = self.expected.wrapping_add(1);
         let acked = self.acked + u64::from(header.received.wrapping_sub(self.acked as u32));
         self.acked = (acked <= self.sent).then_some(acked)?;
-        for (credit, more) in self.credit.iter_mut().zip(header.credits) {
-            *credit = credit.checked_add(more as usize).filter(|&sum| sum <= self.credit_limit)?;
-        }
+        self.credit.accept(header.credits, header.signals)?;
         let mut bytes = [0; 2];
         visit_frames(&packet, |lane, whole| bytes[lane as usize] += whole.len())?;
-        if self.lanes.iter().zip(bytes).any(|(lane, more)| lane.bytes + more > self.credit_limit) {
+        let most = self.credit.most_waiting();
+        if self.lanes.iter().zip(bytes).any(|(lane, more)| lane.bytes + more > most) {
             return None;
         }
         match bytes {
@@ -210,12 +206,12 @@ impl Peer {
     /// Drops a lane's oldest frame.
     pub fn release(&mut self, lane: Lane, len: usize) {
         self.lanes[lane as usize].advance(packet::cost(len));
-        self.owed[lane as usize] += packet::cost(len);
+        self.credit.owe(lane, packet::cost(len));
     }
 
     /// Whether the peer has frames, or enough credit to be worth a packet.
     pub fn is_due_a_packet(&self) -> bool {
-        self.has_frames_to_send() || self.owed.iter().any(|&owed| owed >= self.credit_limit / 4)
+        self.has_frames_to_send() || self.credit.is_worth_a_packet()
     }
 }
 
@@ -224,6 +220,10 @@ mod tests {
     use bytemuck::Zeroable;
 
     use super::*;
+
+    fn with_window(bytes: usize) -> Peer {
+        Peer::new(Windows { narrow: bytes, wide: bytes })
+    }
 
     fn add(sender: &mut Peer, lane: Lane, frame: &[u8]) {
         packet::room(&mut sender.packet, frame.len())[..frame.len()].copy_from_slice(frame);
@@ -249,7 +249,7 @@ mod tests {
     #[test]
     fn frames_run_in_order_whatever_the_order_of_packets_and_across_the_wrap() {
         for seed in 0..100 {
-            let (mut sender, mut receiver) = (Peer::new(4096), Peer::new(4096));
+            let (mut sender, mut receiver) = (with_window(4096), with_window(4096));
             (sender.sent, receiver.expected) = (u64::from(u32::MAX - 4), u32::MAX - 4);
             let frames = Vec::from_iter((0..20).map(|len| vec![len as u8; len]));
             let mut packets = Vec::from_iter(
@@ -267,7 +267,7 @@ mod tests {
 
     #[test]
     fn a_packet_for_one_lane_is_not_copied_and_one_for_both_is_divided() {
-        let (mut sender, mut receiver) = (Peer::new(256), Peer::new(256));
+        let (mut sender, mut receiver) = (with_window(256), with_window(256));
         let packet = packet_of(&mut sender, &[&[1; 3]]);
         let place = packet.as_ptr_range();
         deliver(&mut receiver, packet).unwrap();
@@ -286,7 +286,7 @@ mod tests {
 
     #[test]
     fn credit_runs_out_and_comes_back_for_each_lane_apart() {
-        let (mut sender, mut receiver) = (Peer::new(256), Peer::new(256));
+        let (mut sender, mut receiver) = (with_window(256), with_window(256));
         deliver(&mut receiver, packet_of(&mut sender, &[&[1; 120], &[2; 120]])).unwrap();
         assert!(!sender.has_room(Lane::Request, 0) && sender.has_room(Lane::Reply, 248));
         receiver.release(Lane::Request, 120);
@@ -297,7 +297,7 @@ mod tests {
 
     #[test]
     fn a_packet_acknowledges_only_those_before_a_gap_and_across_the_wrap() {
-        let (mut sender, mut receiver) = (Peer::new(256), Peer::new(256));
+        let (mut sender, mut receiver) = (with_window(256), with_window(256));
         (sender.sent, sender.acked) = (u32::MAX.into(), u32::MAX.into());
         receiver.expected = u32::MAX;
         sender.note_message();
@@ -312,12 +312,12 @@ mod tests {
 
     #[test]
     fn a_cut_frame_an_overrun_and_credit_or_an_ack_that_was_never_owed_are_refused() {
-        let whole = packet_of(&mut Peer::new(256), &[&[1; 120]]);
-        assert!(Peer::new(256).accept(whole[..whole.len() - 1].into()).is_none());
-        assert!(Peer::new(64).accept(whole).is_none());
+        let whole = packet_of(&mut with_window(256), &[&[1; 120]]);
+        assert!(with_window(256).accept(whole[..whole.len() - 1].into()).is_none());
+        assert!(with_window(64).accept(whole).is_none());
         let generous = Header { credits: [8, 0], ..Header::zeroed() };
-        assert!(Peer::new(256).accept(bytes_of(&generous).into()).is_none());
+        assert!(with_window(256).accept(bytes_of(&generous).into()).is_none());
         let early = Header { received: 1, ..Header::zeroed() };
-        assert!(Peer::new(256).accept(bytes_of(&early).into()).is_none());
+        assert!(with_window(256).accept(bytes_of(&early).into()).is_none());
     }
 }

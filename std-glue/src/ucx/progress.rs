@@ -123,5 +123,8 @@ fn park(activity: &Activity, parking: &Parking) -> bool {
     if is_woken_by_context {
         activity.clear_wakeup();
     }
+    if watched[1..].iter().any(|it| !it.revents().is_empty()) {
+        activity.note_news();
+    }
     is_woken_by_context
 }

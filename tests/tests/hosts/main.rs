@@ -9,6 +9,7 @@ mod cut;
 mod finishing;
 mod flushes;
 mod killed;
+mod limits;
 mod model;
 mod packets;
 mod progress_thread;

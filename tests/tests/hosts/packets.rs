@@ -254,3 +254,26 @@ fn a_receiver_can_answer_a_sender_whose_first_messages_fill_the_socket() {
     let program = program.with("STANDPIPE_CONTEXTS", 8).with("STANDPIPE_MEDIUM", "256K");
     program.with_small_sockets().succeeds(ONE_ON_EACH);
 }
+
+#[test]
+fn one_poll_runs_a_flushed_message_however_long_the_link_has_been_silent() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = open(job)?;
+        for round in 1..=5 {
+            if job.rank() == 0 {
+                marks().wait_for(&format!("idle {round}"));
+                cx.send(1, SMALL, &0)?;
+                cx.flush()?;
+                marks().set(&format!("flushed {round}"));
+            } else {
+                (0..round * 100_000).try_for_each(|_| cx.poll().map(drop))?;
+                marks().set(&format!("idle {round}"));
+                marks().wait_for(&format!("flushed {round}"));
+                cx.poll()?;
+                assert_eq!(*cx.state(), round);
+            }
+        }
+        Ok(cx.finish().map(drop)?)
+    });
+    program.succeeds(ONE_ON_EACH);
+}

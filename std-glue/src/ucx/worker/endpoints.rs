@@ -29,6 +29,14 @@ pub enum EndpointState {
     Ended,
 }
 
+/// What a worker keeps for a peer that it has used.
+pub struct Endpoint {
+    state: EndpointState,
+    has_carried_packet: bool,
+    /// The devices that UCX has chosen, once they have been asked for.
+    devices: Option<Devices>,
+}
+
 unsafe extern "C" fn on_failure(events: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
     // SAFETY: the events outlive the worker.
     lock(unsafe { &*events.cast::<Mutex<Events>>() }).broken.push(endpoint);
@@ -38,8 +46,26 @@ impl Worker {
     /// Sets every endpoint's address. Each address came from [`Worker::address`] in a rank of this
     /// job.
     pub fn set_addresses(&mut self, addresses: Arc<[Vec<u8>]>) {
-        (self.endpoints, self.addresses) =
-            (vec![EndpointState::Unmade; addresses.len()], addresses);
+        self.addresses = addresses;
+    }
+
+    pub(super) fn state(&self, peer: usize) -> EndpointState {
+        let unused = if self.has_closed_all { EndpointState::Ended } else { EndpointState::Unmade };
+        self.endpoints.get(&peer).map_or(unused, |it| it.state)
+    }
+
+    pub(super) fn set_state(&mut self, peer: usize, state: EndpointState) {
+        self.endpoints.insert(peer, Endpoint { state, has_carried_packet: false, devices: None });
+    }
+
+    /// Whether the packet that is about to be sent is the first on its endpoint.
+    pub(super) fn take_first_packet(&mut self, peer: usize) -> bool {
+        let endpoint = self.endpoints.get_mut(&peer);
+        endpoint.is_some_and(|it| !mem::replace(&mut it.has_carried_packet, true))
+    }
+
+    pub fn open_peers(&self) -> Vec<usize> {
+        self.endpoints.keys().copied().filter(|&peer| self.is_open(peer)).collect()
     }
 
     /// A peer's open endpoint, which is made on first use.
@@ -47,7 +73,7 @@ impl Worker {
         if self.library.is_inherited() {
             return None;
         }
-        if self.endpoints[peer] == EndpointState::Unmade {
+        if self.state(peer) == EndpointState::Unmade {
             let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -66,40 +92,40 @@ impl Worker {
                 };
                 ucp_ep_create(self.handle, &params, &mut endpoint)
             };
-            self.endpoints[peer] = EndpointState::Open(endpoint);
-            self.unused.insert(peer);
+            self.set_state(peer, EndpointState::Open(endpoint));
             if status != ucs_status_t::UCS_OK {
-                self.endpoints[peer] = EndpointState::Ended;
+                self.set_state(peer, EndpointState::Ended);
                 self.failed.push(peer);
             }
         }
-        let EndpointState::Open(endpoint) = self.endpoints[peer] else { return None };
+        let EndpointState::Open(endpoint) = self.state(peer) else { return None };
         Some(endpoint)
     }
 
     pub fn is_open(&self, peer: usize) -> bool {
-        matches!(self.endpoints[peer], EndpointState::Open(_)) && !self.library.is_inherited()
+        matches!(self.state(peer), EndpointState::Open(_)) && !self.library.is_inherited()
     }
 
-    /// The devices that UCX has chosen for a peer. Asking makes the peer's endpoint. The list is
-    /// empty if there can be no endpoint.
-    fn endpoint_devices(&mut self, peer: usize) -> &Devices {
-        let endpoint = self.endpoint(peer);
-        self.endpoint_devices.entry(peer).or_insert_with(|| {
+    /// The devices that UCX has chosen for a peer. Asking makes the peer's endpoint, if it can be.
+    fn endpoint_devices(&mut self, peer: usize) -> Option<&Devices> {
+        let endpoint = self.endpoint(peer)?;
+        Some(self.endpoints.get_mut(&peer)?.devices.get_or_insert_with(|| {
             // SAFETY: the endpoint is open, and so is the stream.
-            let print = |it| printed(|stream| unsafe { ucp_ep_print_info(it, stream) });
-            Devices::of_endpoint(&endpoint.map(print).unwrap_or_default())
-        })
+            Devices::of_endpoint(&printed(|stream| unsafe { ucp_ep_print_info(endpoint, stream) }))
+        }))
     }
 
     /// Whether a device puts to this peer by itself. A device that this host has may not reach the
     /// peer.
     pub fn has_card_to(&mut self, peer: usize) -> bool {
-        self.library.devices.has_card() && self.endpoint_devices(peer).has_card()
+        self.library.devices.has_card()
+            && self.endpoint_devices(peer).is_some_and(Devices::has_card)
     }
 
     pub fn uses_tcp(&mut self, peer: usize) -> bool {
-        self.is_open(peer) && self.endpoint_devices(peer).has_tcp() && !self.has_card_to(peer)
+        self.is_open(peer)
+            && self.endpoint_devices(peer).is_some_and(Devices::has_tcp)
+            && !self.has_card_to(peer)
     }
 
     /// Makes a peer's endpoint ahead of its first use.
@@ -109,15 +135,15 @@ impl Worker {
 
     /// Lets the next use of an endpoint that has failed make a new one.
     pub fn forget_failure(&mut self, peer: usize) {
-        if self.endpoints[peer] == EndpointState::Ended {
-            self.endpoints[peer] = EndpointState::Unmade;
+        if self.state(peer) == EndpointState::Ended {
+            self.set_state(peer, EndpointState::Unmade);
         }
     }
 
     /// Replaces a peer's open endpoint with a new one.
     pub fn reconnect(&mut self, peer: usize) {
         self.close(peer);
-        self.endpoints[peer] = EndpointState::Unmade;
+        self.set_state(peer, EndpointState::Unmade);
         self.endpoint(peer);
     }
 
@@ -125,7 +151,8 @@ impl Worker {
         let broken = mem::take(&mut lock(&self.events).broken);
         for endpoint in broken {
             let states = [EndpointState::Open(endpoint), EndpointState::Resetting(endpoint)];
-            if let Some(peer) = self.endpoints.iter().position(|it| states.contains(it)) {
+            if let Some((&peer, _)) = self.endpoints.iter().find(|it| states.contains(&it.1.state))
+            {
                 self.end(peer);
                 self.failed.push(peer);
             }
@@ -141,22 +168,25 @@ impl Worker {
     /// Closes a peer's endpoint, with no last packet to follow.
     pub fn end(&mut self, peer: usize) {
         self.close(peer);
-        self.endpoints[peer] = EndpointState::Ended;
+        self.set_state(peer, EndpointState::Ended);
     }
 
     pub fn close_all(&mut self) {
-        (0..self.endpoints.len()).for_each(|peer| self.close(peer));
+        Vec::from_iter(self.endpoints.keys().copied())
+            .into_iter()
+            .for_each(|peer| self.close(peer));
+        self.has_closed_all = true;
     }
 
     /// Closes a peer's endpoint for good. UCX has ended its operations when this returns.
     pub fn close(&mut self, peer: usize) {
-        let (endpoint, next) = match self.endpoints[peer] {
+        let (endpoint, next) = match self.state(peer) {
             EndpointState::Open(endpoint) => (Some(endpoint), EndpointState::Closed),
             EndpointState::Resetting(endpoint) => (Some(endpoint), EndpointState::Ended),
             EndpointState::Closed => (None, EndpointState::Closed),
             EndpointState::Unmade | EndpointState::Ended => (None, EndpointState::Ended),
         };
-        self.endpoints[peer] = next;
+        self.set_state(peer, next);
         let Some(endpoint) = endpoint.filter(|_| !self.library.is_inherited()) else { return };
         let force = Parameters::with_flags(ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0);
         // SAFETY: the endpoint is closed once, and not used again.

@@ -6,18 +6,18 @@
 mod endpoints;
 mod transfers;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::{mem, ptr, slice};
 
+use rustc_hash::FxHashMap;
 use ucx1_sys::*;
 
-use self::endpoints::EndpointState;
+use self::endpoints::{Endpoint, EndpointState};
 use self::transfers::Transfer;
 use super::buffer::PacketBuffer;
-use super::devices::Devices;
 use super::library::{Library, check, version};
 use super::request::{Parameters, Request};
 use crate::Result;
@@ -53,11 +53,9 @@ pub struct Worker {
     events: Arc<Mutex<Events>>,
     /// The address of every endpoint of the job.
     addresses: Arc<[Vec<u8>]>,
-    endpoints: Vec<EndpointState>,
-    /// The devices that the endpoints use, for the peers that have been asked about.
-    endpoint_devices: HashMap<usize, Devices>,
-    /// Peers whose endpoints have yet to carry a packet.
-    unused: HashSet<usize>,
+    /// The peers that have been used.
+    endpoints: FxHashMap<usize, Endpoint>,
+    has_closed_all: bool,
     sends: VecDeque<Sending>,
     transfers: VecDeque<Transfer>,
     has_unflushed_puts: bool,
@@ -123,9 +121,8 @@ impl Worker {
             descriptor: -1,
             events: Arc::default(),
             addresses: Arc::default(),
-            endpoints: Vec::new(),
-            endpoint_devices: HashMap::new(),
-            unused: HashSet::new(),
+            endpoints: FxHashMap::default(),
+            has_closed_all: false,
             sends: VecDeque::new(),
             transfers: VecDeque::new(),
             has_unflushed_puts: false,
@@ -208,7 +205,7 @@ impl Worker {
     /// the peer's own connection request, if that waits behind data. The peer could never send.
     fn flags_for(&mut self, peer: usize) -> u32 {
         let mut flags = ucp_send_am_flags::UCP_AM_SEND_FLAG_EAGER;
-        if self.library.devices.has_tcp() && self.unused.remove(&peer) {
+        if self.take_first_packet(peer) && self.library.devices.has_tcp() {
             flags |= ucp_send_am_flags::UCP_AM_SEND_FLAG_REPLY;
         }
         flags.0
@@ -217,23 +214,26 @@ impl Worker {
     /// Closes a peer's endpoint, and sends one packet on a new one, unless the endpoint has ended
     /// or was never made.
     pub fn send_last(&mut self, peer: usize, packet: PacketBuffer) {
-        if matches!(self.endpoints[peer], EndpointState::Unmade | EndpointState::Open(_)) {
+        if matches!(self.state(peer), EndpointState::Unmade | EndpointState::Open(_)) {
             self.close(peer);
         }
-        if self.endpoints[peer] == EndpointState::Closed {
-            self.endpoints[peer] = EndpointState::Unmade;
+        if self.state(peer) == EndpointState::Closed {
+            self.set_state(peer, EndpointState::Unmade);
             self.send(peer, packet);
-            self.endpoints[peer] = match self.endpoints[peer] {
-                EndpointState::Open(endpoint) => EndpointState::Resetting(endpoint),
-                _ => EndpointState::Ended,
-            };
+            self.set_state(
+                peer,
+                match self.state(peer) {
+                    EndpointState::Open(endpoint) => EndpointState::Resetting(endpoint),
+                    _ => EndpointState::Ended,
+                },
+            );
         }
     }
 
     /// Sends a packet, on a new endpoint if the old one is closed, and awaits its arrival.
     pub fn deliver(&mut self, peer: usize, packet: PacketBuffer) {
-        if self.endpoints[peer] == EndpointState::Closed {
-            self.endpoints[peer] = EndpointState::Unmade;
+        if self.state(peer) == EndpointState::Closed {
+            self.set_state(peer, EndpointState::Unmade);
         }
         self.send(peer, packet);
         self.await_arrival(peer);
@@ -248,6 +248,20 @@ impl Worker {
             packet: PacketBuffer::default(),
             is_awaited: true,
         });
+    }
+
+    /// Awaits what cards have taken, and says whether any may have. A card ends a short send once it
+    /// has a copy, which closing by force would drop. TCP's kernel goes on sending.
+    pub fn await_cards(&mut self) -> bool {
+        if self.library.devices.registers_nothing() {
+            return false;
+        }
+        for peer in self.open_peers() {
+            if !self.uses_tcp(peer) {
+                self.await_arrival(peer);
+            }
+        }
+        true
     }
 
     /// Returns a request that ends once all that was sent to a peer has arrived.

@@ -173,7 +173,7 @@ impl Worker {
             }
             let (byte, parameters) = (completion.byte.get().cast(), Parameters::none());
             completion.is_reading = true;
-            completion.request = match (self.endpoints[*peer], completion.read_back.take()) {
+            completion.request = match (self.state(*peer), completion.read_back.take()) {
                 // SAFETY: the key is that of a put which is reaped after this get, and the byte is
                 // kept until then, or until `close` has seen the get end.
                 (EndpointState::Open(from), Some((address, key))) => unsafe {
