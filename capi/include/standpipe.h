@@ -61,7 +61,7 @@
 // With that, for any or all of the other protocols.
 #define SP_OTHERS_BYTES(contexts, medium, descriptors, allocations, teams, scratch) \
   ((size_t)(descriptors) * (medium) + (size_t)(teams) * ((medium) + (scratch)) + \
-   SP_WORD_ * (100 + 575 * (contexts) + 300 * (descriptors) + 11 * (allocations) + 330 * (teams)))
+   SP_WORD_ * (110 + 575 * (contexts) + 300 * (descriptors) + 20 * (allocations) + 330 * (teams)))
 
 // For a pinner, whose budget has this many regions and pages over its three amounts.
 #define SP_PINNER_BYTES(contexts, medium, descriptors, regions, pages) \

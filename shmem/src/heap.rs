@@ -11,10 +11,10 @@ use crate::group::Group;
 use crate::objects::Object;
 use crate::quarantine::Quarantine;
 use crate::runtime::Runtime;
-use crate::{ending, freed, settings};
+use crate::{allocated, ending, settings};
 
 /// What every allocation is aligned to, and what a PE's own segment is.
-const LEAST_ALIGNMENT: usize = freed::GRANULE;
+const LEAST_ALIGNMENT: usize = allocated::GRANULE;
 const MOST_ALIGNMENT: usize = 2 << 20;
 
 /// A segment that leaves the program at least `bytes`.

@@ -7,6 +7,7 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("the table of types, and the locks, take a `long` to have 64 bits");
 
+mod allocated;
 mod atomics;
 mod barrier;
 mod bytes;
@@ -15,7 +16,6 @@ mod collectives;
 mod departures;
 mod domains;
 mod ending;
-mod freed;
 mod group;
 mod heap;
 mod life;

@@ -30,7 +30,7 @@ impl HeldLocks {
 
     /// For memory that is being freed.
     pub fn forget(&self, addresses: Range<usize>) {
-        self.tickets().retain(|address, _| !addresses.contains(address));
+        self.tickets().extract_if(addresses, |_, _| true).for_each(drop);
     }
 
     /// Gives whoever waits for one of them an error.

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use standpipe::{Context, Error, Remote};
 
+use crate::allocated::Allocated;
 use crate::bytes::Bytes;
 use crate::call::Call;
-use crate::freed::Freed;
 use crate::variables::{Image, Variables};
 
 /// Symmetric bytes on some PE.
@@ -23,7 +23,7 @@ pub struct Memory {
     /// Each PE's segment, which is empty if it is not mapped here.
     mapped: Vec<Bytes>,
     segments: Vec<Remote<u8>>,
-    freed: Freed,
+    allocated: Allocated,
     variables: Vec<Variables>,
     constants: &'static [Range<usize>],
 }
@@ -41,7 +41,9 @@ impl Memory {
             (0..cx.ranks()).map(|pe| cx.segment(pe)).collect::<Result<_, _>>()?;
         let mapped: Vec<_> = segments.iter().copied().map(view).collect::<Result<_, _>>()?;
         let (own, constants) = (mapped[cx.rank()], &Image::of_executable().constants);
-        Ok(Self { own, mapped, segments, freed: Freed::new(own.len()), variables, constants })
+        let allocated =
+            Allocated::new(own.len()).map_err(|_| Error::OutOfMemory { bytes: own.len() })?;
+        Ok(Self { own, mapped, segments, allocated, variables, constants })
     }
 
     /// Whether a PE's heap is mapped here. Its variables may not be.
@@ -55,11 +57,11 @@ impl Memory {
 
     /// Has accesses to an object refused, until [`Memory::mark_allocated`] covers their addresses.
     pub fn mark_freed(&self, object: Bytes) {
-        self.freed.insert(self.offsets(object));
+        self.allocated.remove(self.offsets(object));
     }
 
     pub fn mark_allocated(&self, object: Bytes) {
-        self.freed.remove(self.offsets(object));
+        self.allocated.insert(self.offsets(object));
     }
 
     fn offsets(&self, object: Bytes) -> Range<usize> {
@@ -73,11 +75,11 @@ impl Memory {
         self.own.get(offset, len).map(|_| offset)
     }
 
-    /// `None` also for a range that starts in a freed object.
+    /// `None` also for a range that starts in no object.
     #[inline(always)]
     fn in_heap(&self, address: *const c_void, len: usize) -> Option<usize> {
         // SAFETY: the offset is in the segment.
-        self.in_segment(address, len).filter(|&offset| !unsafe { self.freed.contains(offset) })
+        self.in_segment(address, len).filter(|&offset| unsafe { self.allocated.contains(offset) })
     }
 
     #[inline(always)]
@@ -153,7 +155,7 @@ impl Memory {
     #[cold]
     fn refuse(&self, call: &Call, address: *const c_void, len: usize) -> ! {
         if self.in_segment(address, len).is_some() {
-            call.fail(format_args!("{address:p} is in an object that has been freed"));
+            call.fail(format_args!("{address:p} is in no object, or in one that has been freed"));
         }
         call.fail(format_args!(
             "the {len} bytes at {address:p} are not symmetric: they are neither in the symmetric \

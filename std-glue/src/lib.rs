@@ -76,7 +76,7 @@ pub mod internal {
     pub use crate::backlog::Backlog;
     pub use crate::cluster::{Exchange, Offer, Pmi};
     pub use crate::settings::{describe, parse_bytes, read as read_settings};
-    pub use crate::shm::{Control, MAX_LOCAL_ENDPOINTS, MAX_RANKS};
+    pub use crate::shm::{Control, MAX_LOCAL_ENDPOINTS, MAX_RANKS, Mapping};
     pub use crate::thread::BlockedSignals;
     #[cfg(feature = "ucx")]
     pub use crate::ucx::describe as describe_ucx;

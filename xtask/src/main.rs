@@ -41,6 +41,7 @@ mod soft_roce;
 mod templates;
 mod ucx;
 mod unsafe_code;
+mod valgrind;
 mod workspace;
 
 use clap::Parser;
@@ -124,6 +125,8 @@ enum Task {
     /// Have Open MPI and MPICH launch `info`, `wordcount` and the conformance suite.
     #[cfg(target_os = "linux")]
     Launchers,
+    /// Check that Valgrind finds no fault in a rank, and touches none of its unused memory.
+    Valgrind,
     /// Check firehose on real verbs registrations, with Soft-RoCE in an emulated machine.
     SoftRoce(soft_roce::Options),
 }
@@ -168,6 +171,7 @@ fn main() -> anyhow::Result<()> {
         Task::InstallCheck => install_check::run(sh),
         #[cfg(target_os = "linux")]
         Task::Launchers => launchers::run(sh),
+        Task::Valgrind => valgrind::run(sh),
         Task::SoftRoce(options) => soft_roce::run(sh, &options),
     }
 }

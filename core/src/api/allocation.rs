@@ -45,7 +45,8 @@ impl<S: 'static> Context<'_, S> {
     }
 
     /// All of a rank's segment, for a runtime that names memory by offsets. Use only the parts that
-    /// are allocated: the system may be unable to back the others.
+    /// are allocated: the system may be unable to back the others, and in this rank's own segment
+    /// they may be inaccessible at their [address](Context::address).
     pub fn segment(&self, rank: usize) -> Result<Remote<u8>> {
         let (client, generation) = (self.client(), self.client().presence(rank)?.epoch);
         let len =
@@ -81,11 +82,12 @@ impl<'s> Driver<'_, 's> {
         let decided = self.decide(kind, CollectiveKind::Allocate, &block, claimed.err());
         // After a timeout, some peers may have got the block and be using it.
         let is_in_doubt = matches!(decided, Err(Error::TimedOut));
-        if decided.is_err() && claimed.is_ok() && !is_in_doubt {
-            self.give_up(kind, &block);
+        match claimed {
+            Ok(()) if decided.is_ok() || is_in_doubt => self.heap()?.0.confirm(kind),
+            Ok(()) => self.give_up(kind, &block),
+            Err(_) => {}
         }
         decided?;
-        self.heap()?.0.confirm(kind, &block);
         self.worker.count(Counter::Allocations);
         // A symmetric pointer is the same value on every rank.
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
@@ -108,7 +110,7 @@ impl<'s> Driver<'_, 's> {
 
     fn back(&mut self, kind: Kind, block: &Block, span: &Span) -> Result<(), ErrorCode> {
         let is_backed = self.worker.shared.platform.back(block.offset, block.len);
-        match self.worker.memory.resolve_own(self.worker, span) {
+        match self.worker.memory.view_own(self.worker, span) {
             Ok(memory) if is_backed => memory.zero(),
             _ => {
                 self.give_up(kind, block);
@@ -166,8 +168,8 @@ impl<'s> Driver<'_, 's> {
 
     fn give_up(&mut self, kind: Kind, block: &Block) {
         if let Some(heap) = &mut self.worker.heap {
-            heap.remove(kind, block);
+            heap.kill(kind, block);
         }
-        self.worker.shared.platform.unback(block.offset, block.len);
+        self.worker.release_block(block.offset, block.len);
     }
 }

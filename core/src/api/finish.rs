@@ -82,7 +82,7 @@ fn finish_rank(driver: &mut Driver<'_, '_>) -> Result<()> {
     }
     // The others may still need this rank's last frames, which a full channel holds back.
     driver.drain_link()?;
-    if driver.worker.heap.as_ref().is_some_and(|heap| !heap.is_empty()) {
+    if driver.worker.heap.as_ref().is_some_and(|heap| heap.is_used()) {
         shared.platform.unback(0, shared.setup.limits.segment);
     }
     Ok(())

@@ -113,20 +113,22 @@ impl<'s, S: 'static> Context<'s, S> {
     /// Where the elements are, for code in another language. The call fails as [`Context::view`]
     /// does.
     ///
-    /// A segment stays there as long as the client. Accesses through the address wake nobody, and
-    /// are not held back by a fence.
+    /// A block stays there until it is freed, and a segment never moves. Accesses through the address
+    /// wake nobody, and are not held back by a fence.
     pub fn address<T: Pod>(&self, at: Remote<T>) -> Result<NonNull<[T]>> {
         self.locate(at, Access::Read)
     }
 
     fn locate<T: Pod>(&self, at: Remote<T>, access: Access) -> Result<NonNull<[T]>> {
         let (worker, rank) = (&self.worker, at.rank());
-        let memory = if rank == self.rank() {
-            worker.memory.open_own(worker, &at.span, access)?
-        } else {
+        let memory = if rank != self.rank() {
             Local::segment(
                 worker.memory.resolve(worker, &at.span)?.ok_or(Error::NotMapped { rank })?,
             )
+        } else if at.span.is_exposed() {
+            worker.memory.open_own(worker, &at.span, access)?
+        } else {
+            Local::segment(worker.memory.view_own(worker, &at.span)?)
         };
         let memory = memory.bytes();
         let start = if at.is_empty() { NonNull::dangling() } else { memory.as_ptr().cast::<T>() };

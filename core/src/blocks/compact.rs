@@ -36,15 +36,6 @@ pub fn checked_mul(one: u64, other: u64) -> Option<u64> {
     one.checked_mul(other)
 }
 
-/// Puts `value` first and moves the others up, which drops the last.
-pub fn shift_in<T: Copy>(all: &mut [T], mut value: T) {
-    if FAST_PATHS && let Some(last) = all.len().checked_sub(1) {
-        all.copy_within(..last, 1);
-        return all[0] = value;
-    }
-    all.iter_mut().for_each(|next| mem::swap(next, &mut value));
-}
-
 /// Drops the first value and moves the others down. What is left in the last place is of no use.
 pub fn shift_out<T: Copy + Default>(all: &mut [T]) {
     if FAST_PATHS && !all.is_empty() {

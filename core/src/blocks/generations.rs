@@ -11,9 +11,10 @@ use super::sync::{ACQUIRE, AtomicU32, RELAXED, RELEASE};
 
 const SLOT_BITS: u32 = 17;
 const SLOTS: usize = 1 << SLOT_BITS;
-/// Each kind of block goes round at least this many slots, so that a generation comes back only
-/// after millions of allocations. Those of both kinds fill one page.
-const LEAST_ROUND: u32 = 504;
+const SLOT_MASK: u32 = SLOTS as u32 - 1;
+/// A free slot waits behind this many others, so that a generation comes back only after millions
+/// of allocations. Those of both kinds fit in one page.
+const LEAST_WAITING: u32 = 256;
 
 /// Symmetric blocks have the odd slots, so that all ranks pick the same whatever else they hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,24 +82,70 @@ impl Generations {
         }
     }
 
-    /// The generation that follows `last` for a kind that has `live` blocks. It is zero, which is
-    /// never checked, only for the last of 65,536 local blocks.
-    pub(crate) fn next(&self, kind: Kind, last: u32, live: usize) -> u32 {
-        let round = (2 * live as u32).clamp(LEAST_ROUND, SLOTS as u32 / 2);
-        let (mut lap, mut index) = (last >> SLOT_BITS, last % SLOTS as u32 / 2);
-        for _ in 0..round {
-            (lap, index) = if index + 1 < round { (lap, index + 1) } else { (lap + 1, 0) };
-            let slot = 2 * index + kind as u32;
-            if slot != 0 && self.slot(slot).load(RELAXED) == 0 {
-                return lap << SLOT_BITS | slot;
-            }
-        }
-        0
-    }
-
     #[inline(always)]
     fn slot(&self, generation: u32) -> &AtomicU32 {
         &self.slots[generation as usize % SLOTS]
+    }
+}
+
+/// Hands out one kind's generations, each in a constant number of steps. The order depends only on
+/// the confirmed allocations and their frees, so it is the same on every rank for symmetric blocks.
+///
+/// Free slots wait in a queue that runs through the table. Each has the lap of its last generation,
+/// above the number of the next slot. That is never its own number, so it matches no pointer.
+#[derive(Clone, Copy, Default)]
+pub struct Supply {
+    /// That of the next block. It is zero, which is never checked, only for the last of 65,536
+    /// local blocks.
+    next: u32,
+    /// The highest slot that has been used.
+    highest: u32,
+    /// The queue's first slot, and the last generation of its last.
+    first: u32,
+    last: u32,
+    waiting: u32,
+}
+
+impl Supply {
+    pub fn new(kind: Kind) -> Self {
+        let slot = 2 - kind as u32;
+        Self { next: slot, highest: slot, ..Self::default() }
+    }
+
+    pub fn next(&self) -> u32 {
+        self.next
+    }
+
+    /// Moves on from [`Supply::next`], which a block now has.
+    pub fn advance(&mut self, table: &Generations) {
+        self.next = if self.waiting <= LEAST_WAITING && self.highest + 2 <= SLOT_MASK {
+            self.highest += 2;
+            self.highest
+        } else if self.waiting != 0 {
+            let (slot, entry) = (self.first, table.slot(self.first).load(RELAXED));
+            (self.first, self.waiting) = (entry & SLOT_MASK, self.waiting - 1);
+            (entry | SLOT_MASK).wrapping_add(1) | slot
+        } else {
+            0
+        };
+    }
+
+    /// Makes a block's generation stale. That of a failed allocation stays the next.
+    pub fn retire(&mut self, table: &Generations, generation: u32) {
+        if generation == self.next || generation == 0 {
+            return table.remove(generation);
+        }
+        let slot = generation & SLOT_MASK;
+        table.slot(slot).store(generation & !SLOT_MASK, RELAXED);
+        if self.waiting == 0 {
+            self.first = slot;
+        } else {
+            table.slot(self.last).store(self.last & !SLOT_MASK | slot, RELAXED);
+        }
+        (self.last, self.waiting) = (generation, self.waiting + 1);
+        if self.next == 0 {
+            self.advance(table);
+        }
     }
 }
 
@@ -122,15 +169,29 @@ mod tests {
     fn no_generation_comes_back_soon_or_takes_a_live_slot() {
         static TABLE: Generations = empty();
         let (table, mut rng) = (&TABLE, fastrand::Rng::with_seed(1));
-        let (mut live, mut seen, mut last) = (std::vec::Vec::new(), HashSet::new(), 0);
+        let (mut live, mut seen) = (std::vec::Vec::new(), HashSet::new());
+        let mut supply = Supply::new(Kind::Local);
         for step in 0..200_000 {
-            last = table.next(Kind::Local, last, live.len());
-            assert!(last != 0 && Kind::of(last) == Kind::Local && seen.insert(last));
-            table.insert(last);
-            live.push(last);
+            let next = supply.next();
+            assert!(!table.has(next));
+            table.insert(next);
+            if rng.u32(..10) == 0 {
+                supply.retire(table, next);
+                assert!(!table.has(next) && supply.next() == next);
+                continue;
+            }
+            supply.advance(table);
+            assert!(next != 0 && Kind::of(next) == Kind::Local && seen.insert(next));
+            assert!(next >> SLOT_BITS <= step as u32 / LEAST_WAITING);
+            live.push(next);
             while live.len() > step % 3000 {
                 let freed = live.swap_remove(rng.usize(..live.len()));
                 assert!(table.admits(freed));
+                // A neighbour removes a block before its owner does, or after.
+                if rng.bool() {
+                    table.remove(freed);
+                }
+                supply.retire(table, freed);
                 table.remove(freed);
                 assert!(!table.admits(freed) && table.admits(0));
             }
@@ -140,11 +201,16 @@ mod tests {
     #[test]
     fn every_block_up_to_the_limit_gets_a_generation() {
         static TABLE: Generations = empty();
-        let (table, mut last) = (&TABLE, 0);
-        for live in 0..1 << 16 {
-            last = table.next(Kind::Symmetric, last, live);
-            assert!(Kind::of(last) == Kind::Symmetric && !table.has(last));
-            table.insert(last);
+        let (table, mut supply) = (&TABLE, Supply::new(Kind::Symmetric));
+        for step in 0..(1 << 16) + 3 {
+            let next = supply.next();
+            assert!(Kind::of(next) == Kind::Symmetric && !table.has(next));
+            table.insert(next);
+            supply.advance(table);
+            if step >= (1 << 16) - 1 {
+                supply.retire(table, next);
+                assert!(!table.has(next) && supply.next() != next);
+            }
         }
     }
 }

@@ -42,7 +42,7 @@ pub enum Route {
 /// - The halves of a [`Route::Rings`] are aligned to 64 bytes, start out zeroed, and are used by
 ///   those two endpoints alone, which both follow the protocol. A new epoch gets new halves.
 /// - A segment is initialised memory of the client's segment size, aligned to 64 bytes, into which
-///   no reference points.
+///   no reference points. Its view, if it has one, is the same memory.
 /// - Both stay mapped for as long as the platform exists.
 /// - [`Platform::next_mapped`] passes over no rank whose registration table is mapped.
 pub unsafe trait Platform: Sync {
@@ -114,6 +114,12 @@ pub unsafe trait Platform: Sync {
     /// Where a rank's segment is mapped, if it is.
     fn segment(&self, rank: usize) -> Option<NonNull<u8>> {
         let _ = rank;
+        None
+    }
+
+    /// A second mapping of this rank's segment, if [`Context::address`](crate::Context::address) and
+    /// the views are to use one. Only what [`Platform::back`] has backed need be accessible there.
+    fn segment_view(&self) -> Option<NonNull<u8>> {
         None
     }
 
@@ -414,10 +420,19 @@ impl<'s> System<'s> {
 
     /// A rank's segment, which is empty if it is not mapped here.
     pub fn segment(&self, rank: usize) -> SharedBytes<'s> {
+        self.segment_at(self.platform.segment(rank))
+    }
+
+    /// The program's view of this rank's segment, which is empty if there is none. Only its live
+    /// blocks may be accessed.
+    pub fn segment_view(&self) -> SharedBytes<'s> {
+        self.segment_at(self.platform.segment_view())
+    }
+
+    fn segment_at(&self, start: Option<NonNull<u8>>) -> SharedBytes<'s> {
         let len = self.setup.limits.segment as usize;
         // SAFETY: `Platform` promises a segment of this size that outlives it, without references.
-        let mapped = self.platform.segment(rank).map(|at| unsafe { SharedBytes::new(at, len) });
-        mapped.unwrap_or_default()
+        start.map(|at| unsafe { SharedBytes::new(at, len) }).unwrap_or_default()
     }
 }
 

@@ -1,19 +1,34 @@
 //! Owned memory mappings, and the descriptor that a rank inherits.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::io;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+use rustix::io::Errno;
+use rustix::mm::{
+    Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munlock,
+    munmap,
+};
+use rustix::param::page_size;
+
+use super::sparse;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const OPEN: MprotectFlags = MprotectFlags::READ.union(MprotectFlags::WRITE);
+const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
 /// Zeroed or shared pages, which take memory only once they are touched.
 pub struct Mapping {
     start: NonNull<u8>,
     len: usize,
+    /// The bytes that are mapped before `start`: none, or a page for a [guard](sparse).
+    lead: usize,
+    /// Where `start` is in the file, if there is one.
+    offset: u64,
 }
 
 // SAFETY: a mapping hands out raw pointers only.
@@ -22,8 +37,22 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// Private pages, of which `mlockall` locks only those that are used.
     pub fn private(len: usize) -> io::Result<Self> {
-        Self::private_near(0, len)
+        let mapping = Self::reserve(page_size().saturating_add(len))?;
+        // SAFETY: the mapping is new, and the advice changes no contents.
+        unsafe {
+            // A huge page would make unused tables real. The advice also keeps the kernel from
+            // merging a mapping of the program's with this one, behind the guard.
+            let _ = madvise(mapping.base(), mapping.len, Advice::LinuxNoHugepage);
+            sparse::open(mapping.base(), mapping.len, OPEN)?;
+        }
+        Ok(mapping.after_lead())
+    }
+
+    /// Private pages that are like any of the program's own.
+    pub fn plain(len: usize) -> io::Result<Self> {
+        Self::anonymous(0, len, READ_WRITE)
     }
 
     /// Private pages at a random address in the lower half of the address space, which programs
@@ -31,23 +60,11 @@ impl Mapping {
     pub fn private_at_random(len: usize) -> io::Result<Self> {
         let stack = ptr::from_ref(&len).addr();
         let address = super::random() as usize % (stack / 2);
-        Self::private_near(address - address % rustix::param::page_size(), len)
+        Self::anonymous(address - address % page_size(), len, READ_WRITE)
     }
 
-    fn private_near(address: usize, len: usize) -> io::Result<Self> {
-        let (hint, flags) =
-            (ptr::without_provenance_mut(address), MapFlags::PRIVATE | MapFlags::NORESERVE);
-        // SAFETY: the kernel picks an unused address.
-        Self::new(unsafe { mmap_anonymous(hint, len, READ_WRITE, flags) }?.cast(), len)
-    }
-
-    /// Maps the front of a file. The mapping is left out of core dumps, which would fill in the
-    /// file's holes.
-    pub fn shared(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
-        Self::shared_at(file, 0, len)
-    }
-
-    /// As [`Mapping::shared`], from a page of the file.
+    /// Maps a file from one of its pages. The mapping is left out of core dumps, which would fill in
+    /// the file's holes.
     pub fn shared_at(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
         Self::reserve(len)?.fill_from(file, offset, READ_WRITE)
     }
@@ -57,51 +74,113 @@ impl Mapping {
         Self::reserve(len)?.fill_from(file, offset, ProtFlags::READ)
     }
 
-    /// As [`Mapping::shared`], placed so that the page at `anchor` is at a multiple of `alignment`.
-    pub fn shared_aligned(
+    /// Maps the front of a file as [`Mapping::shared_at`] does, where `mlockall` and Valgrind leave
+    /// the holes alone. The first page is the guard, and cannot be reached.
+    pub fn sparse(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        let mapping = Self::reserve(len)?.fill_from(file, 0, ProtFlags::empty())?;
+        // SAFETY: the mapping is new.
+        unsafe { sparse::open(mapping.base(), len, sparse::file_access()) }?;
+        Ok(mapping)
+    }
+
+    /// Maps a file from a page after its first, at a multiple of `alignment`. No page is accessible
+    /// before [`Mapping::open`].
+    pub fn closed(
         file: BorrowedFd<'_>,
-        len: usize,
-        (anchor, alignment): (usize, usize),
+        (offset, len): (u64, usize),
+        alignment: usize,
     ) -> io::Result<Self> {
-        let room = ManuallyDrop::new(Self::reserve(len + alignment)?);
-        let skip = room.at(anchor).addr().get().wrapping_neg() % alignment;
-        let part = |offset, len| Self { start: room.at(offset), len };
-        drop((part(0, skip), part(skip + len, alignment - skip)));
-        part(skip, len).fill_from(file, 0, READ_WRITE)
+        let (lead, len) = (page_size(), len.next_multiple_of(page_size()));
+        let room = ManuallyDrop::new(Self::reserve(lead + len + alignment)?);
+        let skip = room.at(lead).addr().get().wrapping_neg() % alignment;
+        let part = |offset, len| Self { start: room.at(offset), len, lead: 0, offset: 0 };
+        drop((part(0, skip), part(skip + lead + len, alignment - skip)));
+        let mapping = part(skip, lead + len);
+        Ok(mapping.fill_from(file, offset - lead as u64, ProtFlags::empty())?.after_lead())
+    }
+
+    /// Makes whole pages accessible, and a part of core dumps.
+    pub fn open(&self, pages: Range<usize>) -> io::Result<()> {
+        self.protect(pages, OPEN, Advice::LinuxDoDump)
+    }
+
+    /// Undoes [`Mapping::open`].
+    pub fn close(&self, pages: Range<usize>) -> io::Result<()> {
+        self.protect(pages, MprotectFlags::empty(), Advice::LinuxDontDump)
+    }
+
+    fn protect(&self, pages: Range<usize>, access: MprotectFlags, dump: Advice) -> io::Result<()> {
+        assert!(pages.end <= self.len, "{pages:?} is outside the mapping");
+        let start = self.at(pages.start).as_ptr().cast();
+        // SAFETY: the range is ours and keeps its contents, and a mapping hands out no references.
+        unsafe {
+            mprotect(start, pages.len(), access)?;
+            Ok(madvise(start, pages.len(), dump)?)
+        }
     }
 
     fn reserve(len: usize) -> io::Result<Self> {
-        let (access, flags) = (ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE);
-        // SAFETY: the kernel picks an unused address.
-        Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, access, flags) }?.cast(), len)
+        Self::anonymous(0, len, ProtFlags::empty())
     }
 
-    fn fill_from(self, file: BorrowedFd<'_>, offset: u64, access: ProtFlags) -> io::Result<Self> {
-        let (start, flags) = (self.start.as_ptr().cast(), MapFlags::SHARED | MapFlags::FIXED);
+    fn anonymous(hint: usize, len: usize, access: ProtFlags) -> io::Result<Self> {
+        // SAFETY: the kernel picks an unused address.
+        match unsafe { mmap_anonymous(ptr::without_provenance_mut(hint), len, access, PRIVATE) } {
+            Ok(start) => {
+                let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+                Ok(Self { start, len, lead: 0, offset: 0 })
+            }
+            Err(errno) => Err(explain(errno)),
+        }
+    }
+
+    fn fill_from(
+        mut self,
+        file: BorrowedFd<'_>,
+        offset: u64,
+        access: ProtFlags,
+    ) -> io::Result<Self> {
+        let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: the range is a reservation of ours, and the advice changes no contents.
         unsafe {
-            mmap(start, self.len, access, flags, file, offset)?;
-            madvise(start, self.len, Advice::LinuxDontDump)?;
+            // A locked reservation would count against the limit beside what replaces it.
+            let _ = munlock(self.base(), self.len);
+            mmap(self.base(), self.len, access, flags, file, offset).map_err(explain)?;
+            madvise(self.base(), self.len, Advice::LinuxDontDump)?;
         }
+        self.offset = offset;
         Ok(self)
     }
 
-    /// Makes a mapping of `file` a private copy of it, or else inaccessible.
+    /// Hides the first page.
+    fn after_lead(mut self) -> Self {
+        let lead = page_size();
+        (self.start, self.len) = (self.at(lead), self.len - lead);
+        (self.lead, self.offset) = (lead, self.offset + lead as u64);
+        self
+    }
+
+    fn base(&self) -> *mut c_void {
+        self.start.as_ptr().wrapping_sub(self.lead).cast()
+    }
+
+    /// Makes a sparse or closed mapping of `file` a private copy of it, or else inaccessible.
     pub fn privatise(&self, file: BorrowedFd<'_>) {
-        let (start, flags) =
-            (self.start.as_ptr().cast(), MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
+        let (base, len, flags) = (self.base(), self.lead + self.len, PRIVATE | MapFlags::FIXED);
+        let (offset, none) = (self.offset - self.lead as u64, ProtFlags::empty());
         // SAFETY: the range is ours, and keeps its contents. Failing that, an access ends the process.
         unsafe {
-            if mmap(start, self.len, READ_WRITE, flags, file, 0).is_err() {
-                let _ = mmap_anonymous(start, self.len, ProtFlags::empty(), flags);
+            if mmap(base, len, none, flags, file, offset).is_err() {
+                let _ = mmap_anonymous(base, len, none, flags);
+                return;
             }
+            let _ = madvise(base, len, Advice::LinuxDontDump);
+            let _ = sparse::open(base, len, sparse::file_access());
         }
     }
 
-    fn new(start: *mut u8, len: usize) -> io::Result<Self> {
-        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?, len })
-    }
-
+    /// The address of a byte of the mapping, or of its end.
+    #[inline]
     pub fn at(&self, offset: usize) -> NonNull<u8> {
         assert!(offset <= self.len, "offset {offset} is outside the mapping");
         // SAFETY: the offset is inside the mapping, or at its end.
@@ -112,8 +191,16 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is ours, and whoever has pointers into it keeps us alive.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
+        let _ = unsafe { munmap(self.base(), self.lead + self.len) };
     }
+}
+
+/// Names the limit behind an error of `mmap`, where the system's text does not.
+fn explain(errno: Errno) -> io::Error {
+    if errno != Errno::AGAIN {
+        return errno.into();
+    }
+    io::Error::other("after mlockall, all that is mapped counts against the limit of `ulimit -l`")
 }
 
 /// Gives `join` a copy of the descriptor that the launcher left open, and closes the original if

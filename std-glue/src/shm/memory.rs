@@ -21,8 +21,9 @@ pub fn share_of(shareable: u64, ranks: usize) -> u64 {
 
 /// What the segments on this host can have together.
 pub fn shareable() -> u64 {
-    // Half is left for the rings and for the program itself.
-    let limits = [Resource::As, Resource::Fsize].map(|limit| Some(getrlimit(limit).current? / 2));
+    // Half is left for the rings and for the program itself. A rank maps its own segment twice.
+    let limits = [(Resource::As, 4), (Resource::Fsize, 2)]
+        .map(|(limit, parts)| Some(getrlimit(limit).current? / parts));
     limits.into_iter().flatten().fold(capacity(), u64::min)
 }
 

@@ -16,6 +16,9 @@ mod mapping;
 mod memory;
 mod pages;
 mod platform;
+mod ranges;
+mod segment;
+mod sparse;
 mod stats;
 
 pub use self::control::{Control, FORMAT, MAX_LOCAL_ENDPOINTS, MAX_RANKS, check_job_size};

@@ -37,7 +37,7 @@ impl Pages {
     }
 
     pub fn private_copy(&self) -> io::Result<Mapping> {
-        Mapping::private(self.0.len()).inspect(|copy| self.copy_to(copy))
+        Mapping::plain(self.0.len()).inspect(|copy| self.copy_to(copy))
     }
 
     /// Maps `copy`, which came from [`Pages::private_copy`], in the pages' place.

@@ -6,15 +6,18 @@
 //! older ones.
 
 mod quarantine;
+#[cfg(test)]
+mod tests;
+mod tree;
 
-use tinyvec::SliceVec;
+use core::ops::Range;
 
 use self::quarantine::Quarantine;
+use self::tree::{Link, NONE, Node, Nodes};
 use super::teams::ErrorCode;
-use super::{Bytes, Part, Protocol};
-use crate::blocks::compact::{shift_in, shift_out};
-use crate::blocks::generations::Generations;
+use super::{Bytes, Part, Protocol, Worker};
 pub use crate::blocks::generations::Kind;
+use crate::blocks::generations::{Generations, Supply};
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::setup::{Limits, Setup};
 use crate::transport::ring::Geometry;
@@ -33,15 +36,12 @@ pub static HOOKS: Protocol = Protocol {
 };
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
-    let blocks = room_for::<Block>(setup.limits.allocations)
+    let blocks = room_for::<Node>(setup.limits.allocations)
         + room_for::<Block>(Heap::quarantined(&setup.limits));
     Bytes { first_context: room_for::<Heap<'_>>(1) + blocks, ..Bytes::NONE }
 }
 
-const LINE: u64 = 64;
-const PAGE: u64 = 4096;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Block {
     pub offset: u64,
     pub len: u64,
@@ -59,17 +59,17 @@ impl Block {
 
 #[derive(Default)]
 pub struct Heap<'s> {
-    /// In order of offset.
-    blocks: SliceVec<'s, Block>,
-    symmetric: usize,
+    nodes: Nodes<'s>,
+    /// Each kind's tree.
+    roots: [Link; 2],
     size: u64,
     /// Symmetric blocks of earlier restart epochs are below this on every rank, and new ones go
     /// above it.
     floor: u64,
     restart_epoch: u32,
     generations: Option<&'s Generations>,
-    /// For each kind, that of the last block whose allocation has succeeded.
-    last_generation: [u32; 2],
+    /// Each kind's generations.
+    supplies: [Supply; 2],
     quarantine: Quarantine<'s>,
 }
 
@@ -87,19 +87,20 @@ impl<'s> Heap<'s> {
         generations: Option<&'s Generations>,
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
-        let blocks = SliceVec::from_slice_len(carver.table(limits.allocations)?, 0);
+        let (nodes, size) = (Nodes::carve(limits.allocations, carver)?, limits.segment);
+        let supplies = [Kind::Local, Kind::Symmetric].map(Supply::new);
         let quarantine = Quarantine::new(carver.table(Self::quarantined(limits))?);
-        Some(Self { blocks, size: limits.segment, generations, quarantine, ..Self::default() })
+        Some(Self { nodes, size, generations, supplies, quarantine, ..Self::default() })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.blocks.is_empty()
+    /// Whether it has ever had a block.
+    pub fn is_used(&self) -> bool {
+        self.nodes.peak() != 0
     }
 
     /// Where this rank's symmetric blocks end, if the ranks have yet to agree on a floor for `restart_epoch`.
     pub fn top_before(&self, restart_epoch: u32) -> Option<u64> {
-        (restart_epoch != self.restart_epoch)
-            .then(|| self.blocks[..self.symmetric].last().map_or(0, Block::end))
+        (restart_epoch != self.restart_epoch).then(|| self.middle().start)
     }
 
     pub fn rebase(&mut self, restart_epoch: u32, floor: u64) {
@@ -110,17 +111,20 @@ impl<'s> Heap<'s> {
     /// The next block of `len` bytes in this restart epoch. If there is no room, `insert` refuses
     /// it.
     pub fn place(&self, kind: Kind, len: u64, restart_epoch: u32) -> Block {
-        let (block, live) = match kind {
-            Kind::Symmetric => (self.place_symmetric(len), self.symmetric),
-            Kind::Local => (self.place_local(len), self.blocks.len() - self.symmetric),
+        let offset = match kind {
+            Kind::Symmetric => self.search(kind, self.floor..self.size, len),
+            Kind::Local => self.place_local(len),
         };
-        let next = |all: &Generations| all.next(kind, self.last_generation[kind as usize], live);
-        Block { generation: self.generations.map_or(restart_epoch, next), ..block }
+        // Ranks compare the offset of a symmetric block even if one of them has no room for it.
+        let offset = offset.unwrap_or(tree::align_up(self.floor.max(self.middle().start), len));
+        let generation =
+            self.generations.map_or(restart_epoch, |_| self.supplies[kind as usize].next());
+        Block { offset, len, generation }
     }
 
-    /// Notes that a block's allocation has succeeded: for a symmetric one, on every rank.
-    pub fn confirm(&mut self, kind: Kind, block: &Block) {
-        self.last_generation[kind as usize] = block.generation;
+    /// Notes that the last block of a kind may be in use: for a symmetric one, on any rank.
+    pub fn confirm(&mut self, kind: Kind) {
+        self.generations.inspect(|all| self.supplies[kind as usize].advance(all));
     }
 
     /// Keeps new local blocks away from one that has been freed, for a while.
@@ -128,102 +132,86 @@ impl<'s> Heap<'s> {
         self.quarantine.add(block);
     }
 
-    /// Where the next symmetric block of `len` bytes goes, on every rank that has room.
-    fn place_symmetric(&self, len: u64) -> Block {
-        let mask = alignment(len) - 1;
-        let after = |end: u64| Block { offset: (end + mask) & !mask, len, generation: 0 };
-        let mut candidate = after(self.floor);
-        for block in self.blocks[..self.symmetric].iter().filter(|it| it.offset >= self.floor) {
-            if candidate.end() <= block.offset {
-                break;
-            }
-            candidate = after(block.end());
-        }
-        candidate
-    }
-
     /// The highest place for a local block that is outside the quarantine, if that takes no more than
     /// an eighth of the segment from the room for symmetric blocks.
-    fn place_local(&self, len: u64) -> Block {
-        let highest = self.place_below(self.size, len);
-        let mut candidate = highest;
-        while let Some(freed) = self.quarantine.overlap(candidate) {
-            if candidate.offset == 0 {
-                return highest;
+    fn place_local(&self, len: u64) -> Option<u64> {
+        let below = |ceiling| self.search(Kind::Local, self.middle().start..ceiling, len);
+        let highest = below(self.size)?;
+        let mut offset = highest;
+        while let Some(freed) = self.quarantine.overlap(Block { offset, len, generation: 0 }) {
+            match below(freed.offset).filter(|lower| highest - lower <= self.size / 8) {
+                Some(lower) => offset = lower,
+                None => return Some(highest),
             }
-            candidate = self.place_below(freed.offset, len);
         }
-        let is_near = highest.offset - candidate.offset <= self.size / 8;
-        if is_near && self.position(Kind::Local, &candidate).is_some() {
-            candidate
-        } else {
-            highest
-        }
+        Some(offset)
     }
 
-    fn place_below(&self, ceiling: u64, len: u64) -> Block {
-        let below = |start: u64| Block {
-            offset: start.saturating_sub(len.max(1)) & !(alignment(len) - 1),
-            len,
-            generation: 0,
-        };
-        let mut candidate = below(ceiling);
-        for block in self.blocks[self.symmetric..].iter().rev().filter(|it| it.offset < ceiling) {
-            if candidate.offset >= block.end() {
-                break;
-            }
-            candidate = below(block.offset);
-        }
-        candidate
+    fn search(&self, kind: Kind, within: Range<u64>, len: u64) -> Option<u64> {
+        self.nodes.place(self.roots[kind as usize], within, len, kind)
     }
 
-    /// The index of the first block at or past an offset.
-    fn first_from(&self, offset: u64) -> usize {
-        self.blocks.partition_point(|other| other.offset < offset)
+    /// From the end of the symmetric blocks to the start of the local ones.
+    fn middle(&self) -> Range<u64> {
+        let bounds = |kind: Kind| self.nodes.get(self.roots[kind as usize]).map(Node::bounds);
+        bounds(Kind::Symmetric).map_or(0, |it| it.end)
+            ..bounds(Kind::Local).map_or(self.size, |it| it.start)
     }
 
-    /// A block's index in the table, if its bytes are free and on its kind's side.
-    fn position(&self, kind: Kind, block: &Block) -> Option<usize> {
-        let place = self.first_from(block.offset);
-        let floor = place.checked_sub(1).map_or(0, |before| self.blocks[before].end());
-        let ceiling = self.blocks.get(place).map_or(self.size, |after| after.offset);
-        let on_its_side =
-            if kind == Kind::Symmetric { place <= self.symmetric } else { place >= self.symmetric };
-        (block.offset >= floor && block.end() <= ceiling && on_its_side).then_some(place)
-    }
-
+    /// Adds the block that [`Heap::place`] has just given.
     pub fn insert(&mut self, kind: Kind, block: &Block) -> Result<(), ErrorCode> {
-        let place = self.position(kind, block).ok_or(ErrorCode::SegmentFull)?;
-        if self.blocks.len() == self.blocks.capacity() {
-            return Err(ErrorCode::TooManyAllocations);
+        let middle = self.middle();
+        let is_on_its_side = match kind {
+            Kind::Symmetric => block.end() <= middle.end,
+            Kind::Local => block.offset >= middle.start && block.end() <= self.size,
+        };
+        if !is_on_its_side || self.search(kind, block.offset..block.end(), block.len).is_none() {
+            return Err(ErrorCode::SegmentFull);
         }
-        self.blocks.set_len(self.blocks.len() + 1);
-        shift_in(&mut self.blocks[place..], *block);
-        self.symmetric += usize::from(kind == Kind::Symmetric);
+        let root = &mut self.roots[kind as usize];
+        *root = self.nodes.insert(*root, block).ok_or(ErrorCode::TooManyAllocations)?;
         self.generations.inspect(|all| all.insert(block.generation));
         Ok(())
     }
 
+    /// The live block that has the byte at `offset`.
+    pub fn holding(&self, offset: u64) -> Option<Block> {
+        self.nodes.get(self.find(offset).1).filter(|node| node.is_live()).map(Node::block)
+    }
+
     pub fn contains(&self, kind: Kind, block: &Block) -> bool {
-        self.find(kind, block).is_some()
+        self.find(block.offset).0 == kind && self.holding(block.offset) == Some(*block)
     }
 
-    fn find(&self, kind: Kind, block: &Block) -> Option<usize> {
-        let place = self.first_from(block.offset);
-        let same_kind = (place < self.symmetric) == (kind == Kind::Symmetric);
-        (same_kind && self.blocks.get(place) == Some(block)).then_some(place)
+    /// Ends the life of a block that it [contains](Heap::contains), whose pointers become stale. The
+    /// block keeps its place until [`Worker::release_block`].
+    pub fn kill(&mut self, kind: Kind, block: &Block) {
+        let link = self.find(block.offset).1;
+        self.nodes.kill(link);
+        self.generations.inspect(|all| self.supplies[kind as usize].retire(all, block.generation));
     }
 
-    pub fn remove(&mut self, kind: Kind, block: &Block) {
-        if let Some(place) = self.find(kind, block) {
-            shift_out(&mut self.blocks[place..]);
-            self.blocks.set_len(self.blocks.len() - 1);
-            self.symmetric -= usize::from(kind == Kind::Symmetric);
-            self.generations.inspect(|all| all.remove(block.generation));
+    fn release(&mut self, offset: u64) {
+        let (kind, link) = self.find(offset);
+        if link != NONE {
+            self.roots[kind as usize] = self.nodes.remove(self.roots[kind as usize], link);
         }
+    }
+
+    /// The side that an offset is on, and the node that has it, if any has.
+    fn find(&self, offset: u64) -> (Kind, Link) {
+        let kind = if offset < self.middle().start { Kind::Symmetric } else { Kind::Local };
+        (kind, self.nodes.holding(self.roots[kind as usize], offset))
     }
 }
 
-fn alignment(len: u64) -> u64 {
-    if len >= PAGE { PAGE } else { LINE }
+impl Worker<'_> {
+    /// Gives up the place and the pages of a block that has been [killed](Heap::kill). Every rank
+    /// releases a symmetric block between the same two allocations.
+    pub fn release_block(&mut self, offset: u64, len: u64) {
+        if let Some(heap) = &mut self.heap {
+            heap.release(offset);
+        }
+        self.shared.platform.unback(offset, len);
+    }
 }

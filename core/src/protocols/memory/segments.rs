@@ -268,4 +268,10 @@ impl<'s> Memory<'s> {
         }
         self.resolve(engine, span)?.filter(|_| span.len == 0).ok_or(Error::WrongRank { rank })
     }
+
+    /// As [`Memory::resolve_own`], at the address that the program has for it.
+    pub fn view_own(&self, engine: &Engine<'_>, span: &Span) -> Result<SharedBytes<'s>> {
+        let bytes = self.resolve_own(engine, span)?;
+        Ok(self.shared.system.segment_view().part(span.address, span.len).unwrap_or(bytes))
+    }
 }

@@ -116,19 +116,17 @@ impl Control {
 
     fn map(file: File, preamble: Preamble, local: LocalRanks) -> Result<Self> {
         let parts = Parts::new(preamble.ranks as usize, local.count());
-        let mapping = Mapping::shared(file.as_fd(), parts.startup_data)
+        let mapping = Mapping::sparse(file.as_fd(), parts.startup_data)
             .map_err(JobError::system("map the job's control block"))?;
         let (whole, ringer) = Default::default();
         Ok(Self { file, mapping, whole, preamble, local, parts, ringer })
     }
 
     /// Maps the whole file, whose size the ranks have agreed on. Ranks that are threads share one
-    /// mapping, as one each would take address space by the cube of their number. The first caller's
-    /// segment, at the offset `own`, is aligned as a huge page is.
-    pub(super) fn map_whole(&self, bytes: usize, own: usize) -> io::Result<Arc<Mapping>> {
+    /// mapping, as one each would take address space by the cube of their number.
+    pub(super) fn map_whole(&self, bytes: usize) -> io::Result<Arc<Mapping>> {
         let mut whole = self.whole.lock().unwrap_or_else(PoisonError::into_inner);
-        let map =
-            || Mapping::shared_aligned(self.descriptor(), bytes, (own, 2 << 20)).map(Arc::new);
+        let map = || Mapping::sparse(self.descriptor(), bytes).map(Arc::new);
         let mapping = whole.upgrade().map_or_else(map, Ok)?;
         *whole = Arc::downgrade(&mapping);
         Ok(mapping)
@@ -300,9 +298,10 @@ mod tests {
         };
         assert_eq!(cast_slice::<_, u8>(&words(0, 2)), b"StndPipe");
         assert_eq!(words(8, 8), [6, 3, 1 << 20, 0, control.cores() as u32, 2, 0, 2]);
-        assert_eq!(words(512, 4), [0x209, 3, 0, 0]);
-        assert_eq!(words(528, 16), [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
-        assert_eq!(words(768 + 128 * 1024, 4), [1, 0, 0b11_10_01, 0]);
+        let header = rustix::param::page_size() as u64;
+        assert_eq!(words(header, 4), [0x209, 3, 0, 0]);
+        assert_eq!(words(header + 16, 16), [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
+        assert_eq!(words(header + 256 + 128 * 1024, 4), [1, 0, 0b11_10_01, 0]);
         assert_eq!([offset_of!(Header, keeps_going), size_of::<RankBlock>()], [80, 32]);
         assert_eq!([offset_of!(EndpointBlock, counters), size_of::<EndpointBlock>()], [528, 1024]);
     }

@@ -93,7 +93,8 @@ impl Parts {
         let after = |start: usize, bytes: usize| (start + bytes).next_multiple_of(128);
         let endpoints = MAX_LOCAL_ENDPOINTS.min(local_ranks * MAX_CONTEXTS);
         let allowances = after(size_of::<Preamble>(), local_ranks * size_of::<u32>());
-        let header = after(allowances, local_ranks * size_of::<CpuAllowance>());
+        // What comes before is used only through the file, as a mapping's first page is its guard.
+        let header = pages(allowances + local_ranks * size_of::<CpuAllowance>());
         let rank_blocks = after(header, size_of::<Header>());
         let endpoint_blocks = after(rank_blocks, local_ranks * size_of::<RankBlock>());
         let lives = after(endpoint_blocks, endpoints * size_of::<EndpointBlock>());

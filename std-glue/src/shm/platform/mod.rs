@@ -18,6 +18,7 @@ use self::robust_mutex::RobustMutex;
 use super::attach::Attach;
 use super::fork_generation::ForkGeneration;
 use super::layout::FileLayout;
+use super::segment::OwnSegment;
 use super::{Control, CpuAllowance, Doorbell, LocalRanks, Mapping, memory};
 use crate::{Config, JobError, Result, advice, reports};
 
@@ -55,6 +56,7 @@ pub struct LinuxPlatform {
     setup: Setup,
     layout: FileLayout,
     mapping: Arc<Mapping>,
+    own_segment: OwnSegment,
     kind: RankKind,
     robust_mutex: Option<RobustMutex>,
     attach: Attach,
@@ -106,9 +108,15 @@ impl LinuxPlatform {
 
         let layout = FileLayout::new(&setup, &control)?;
         memory::grow(control.descriptor(), layout.bytes as u64)?;
-        let mapping = control.map_whole(layout.bytes, layout.segment(index)).map_err(|source| {
-            JobError::System { action: format!("map {}", layout.explain()), source }
-        })?;
+        let unmapped =
+            |source| JobError::System { action: format!("map {}", layout.explain()), source };
+        let mapping = control.map_whole(layout.bytes).map_err(unmapped)?;
+        let own_segment = OwnSegment::map(
+            control.descriptor(),
+            (layout.segment(index) as u64, setup.limits.segment as usize),
+            if matches!(kind, RankKind::Thread) { local_ranks } else { 1 },
+        );
+        let own_segment = own_segment.map_err(unmapped)?;
         let attach =
             Attach::new(local_ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
@@ -127,6 +135,7 @@ impl LinuxPlatform {
             setup,
             layout,
             mapping,
+            own_segment,
             kind,
             robust_mutex,
             attach,
@@ -258,6 +267,7 @@ impl LinuxPlatform {
     pub(super) fn detach_after_fork(&self) {
         self.control.privatise();
         self.mapping.privatise(self.control.descriptor());
+        self.own_segment.privatise(self.control.descriptor());
         for context in 0..self.setup.limits.contexts {
             let _ = self.local_bell(self.own_endpoint(context)).ring(Reasons::PRESENCE);
         }

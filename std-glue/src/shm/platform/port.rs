@@ -5,20 +5,13 @@ use std::ptr::{self, NonNull};
 use std::time::Duration;
 use std::{panic, thread};
 
-use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::retry_on_intr;
 use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::ClockId;
 use standpipe_core::port::{Bell, Generations, Neighbours, Network, Platform, Route};
 use standpipe_core::{Life, Presence};
 
 use super::{LinuxPlatform, PANIC_STATUS, RankKind, nanoseconds};
-use crate::shm::{Control, memory};
-
-/// Smaller allocations are not worth a look at the host's free memory.
-const LARGE_ALLOCATION: u64 = 1 << 20;
-/// How many bytes are backed between two checks of the host's free memory.
-const BACKING_STEP: u64 = 16 << 20;
+use crate::shm::Control;
 
 impl LinuxPlatform {
     /// Ends this process, as `rank` has aborted the job.
@@ -27,14 +20,6 @@ impl LinuxPlatform {
             network.spread_abort(rank, status);
         }
         (self.exit)(status)
-    }
-
-    fn change_segment(&self, how: FallocateFlags, offset: u64, len: u64) -> bool {
-        if self.fork_generation.is_inherited() {
-            return false;
-        }
-        let start = self.file_offset(offset);
-        len == 0 || retry_on_intr(|| fallocate(self.control.descriptor(), how, start, len)).is_ok()
     }
 }
 
@@ -114,27 +99,18 @@ unsafe impl Platform for LinuxPlatform {
         self.near.next(rank)
     }
 
+    fn segment_view(&self) -> Option<NonNull<u8>> {
+        Some(self.own_segment.view())
+    }
+
     fn back(&self, offset: u64, len: u64) -> bool {
-        // In steps, because the other ranks of a symmetric allocation draw on the same free memory.
-        (0..len).step_by(BACKING_STEP as usize).all(|done| {
-            let rest = len - done;
-            (rest < LARGE_ALLOCATION || memory::is_available(rest))
-                && self.change_segment(
-                    FallocateFlags::empty(),
-                    offset + done,
-                    rest.min(BACKING_STEP),
-                )
-        })
+        !self.fork_generation.is_inherited()
+            && self.own_segment.back(self.control.descriptor(), offset, len)
     }
 
     fn unback(&self, offset: u64, len: u64) {
-        // Registrations of the segment are cached, and would keep the old pages.
-        if self.network.is_none() {
-            self.change_segment(
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                offset,
-                len,
-            );
+        if !self.fork_generation.is_inherited() {
+            self.own_segment.unback(self.control.descriptor(), offset, len);
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod exposing;
 mod launch;
+mod pages;
 mod pmi;
 mod seccomp;
 mod traffic;
@@ -14,6 +15,7 @@ pub use standpipe_test_support::process::*;
 
 pub use self::exposing::*;
 pub use self::launch::*;
+pub use self::pages::*;
 pub use self::pmi::*;
 pub use self::seccomp::*;
 pub use self::traffic::*;

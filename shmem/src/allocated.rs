@@ -1,22 +1,33 @@
-//! The parts of the heap whose objects have been freed, and not replaced.
+//! The parts of the heap that objects have now.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, slice};
+
+use standpipe::internal::Mapping;
 
 /// Objects start at multiples of this, so no two share a bit.
 pub const GRANULE: usize = 64;
 const BITS: usize = u64::BITS as usize;
 
-/// A bit for each granule. Its pages take no memory until an object in their part has been freed.
+/// A bit for each granule. Its pages take no memory until their part has had an object.
 /// Relaxed: the program orders an access after its object's allocation, and before the free.
-pub struct Freed(Box<[AtomicU64]>);
+pub struct Allocated {
+    bits: Mapping,
+    words: usize,
+}
 
-impl Freed {
-    pub fn new(heap_len: usize) -> Self {
-        let words = vec![0_u64; heap_len / (GRANULE * BITS) + 1].into_boxed_slice();
-        // SAFETY: on a 64-bit target the two types have one layout, and zero is valid in both.
-        Self(unsafe { Box::from_raw(Box::into_raw(words) as *mut [AtomicU64]) })
+impl Allocated {
+    pub fn new(heap_len: usize) -> io::Result<Self> {
+        let words = heap_len / (GRANULE * BITS) + 1;
+        Ok(Self { bits: Mapping::private(words * size_of::<AtomicU64>())?, words })
+    }
+
+    #[inline(always)]
+    fn all(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping has that many words, which start as zero and are used only as these.
+        unsafe { slice::from_raw_parts(self.bits.at(0).as_ptr().cast(), self.words) }
     }
 
     /// # Safety
@@ -24,7 +35,7 @@ impl Freed {
     #[inline(always)]
     pub unsafe fn contains(&self, offset: usize) -> bool {
         // SAFETY: `new` made a word for each such offset.
-        let word = unsafe { self.0.get_unchecked(offset / (GRANULE * BITS)) };
+        let word = unsafe { self.all().get_unchecked(offset / (GRANULE * BITS)) };
         word.load(Relaxed) >> (offset / GRANULE % BITS) & 1 != 0
     }
 
@@ -33,8 +44,7 @@ impl Freed {
     }
 
     pub fn remove(&self, offsets: Range<usize>) {
-        let marked = self.words(offsets).filter(|(word, bits)| word.load(Relaxed) & bits != 0);
-        marked.for_each(|(word, bits)| _ = word.fetch_and(!bits, Relaxed));
+        self.words(offsets).for_each(|(word, bits)| _ = word.fetch_and(!bits, Relaxed));
     }
 
     /// Each word that a range has bits in, and those bits.
@@ -44,7 +54,7 @@ impl Freed {
             let below = |bit: usize| {
                 !u64::MAX.unbounded_shl(bit.saturating_sub(index * BITS).min(BITS) as u32)
             };
-            (&self.0[index], below(end) & !below(first))
+            (&self.all()[index], below(end) & !below(first))
         })
     }
 }
