@@ -1,6 +1,7 @@
 //! The settings that a job starts with.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,7 @@ pub struct Config {
     pub(crate) wait: Wait,
     pub(crate) timeout: Option<Duration>,
     pub(crate) join_timeout: Duration,
+    pub(crate) pmix_library: PathBuf,
     pub(crate) force_messages: bool,
     pub(crate) force_card: bool,
     pub(crate) attach: Option<u64>,
@@ -72,6 +74,7 @@ impl Default for Config {
             wait: Wait::Sleep,
             timeout: None,
             join_timeout: Duration::from_secs(60),
+            pmix_library: "libpmix.so.2".into(),
             force_messages: false,
             force_card: false,
             attach: Some(64 << 10),
@@ -217,7 +220,8 @@ impl Config {
         Self { exit, ..self }
     }
 
-    /// Sets how long start-up waits for other ranks, wherever it has to.
+    /// Sets how long start-up waits for other ranks, wherever it has to, and how long a launcher
+    /// has later to give a peer's address.
     pub fn join_timeout(self, join_timeout: Duration) -> Self {
         Self { join_timeout, ..self }.ignoring(Variable::JoinTimeout)
     }
@@ -225,6 +229,12 @@ impl Config {
     pub(crate) fn join_deadline(&self) -> Instant {
         const LONGEST: Duration = Duration::from_secs(1 << 30);
         Instant::now() + self.join_timeout.min(LONGEST)
+    }
+
+    /// Sets the library to load under a launcher that speaks PMIx: a path, or a name for the dynamic
+    /// linker to find.
+    pub fn pmix_library(self, library: impl Into<PathBuf>) -> Self {
+        Self { pmix_library: library.into(), ..self }
     }
 
     /// Forces rings, or UCX between any two ranks. With `None`, UCX is for ranks on other hosts.

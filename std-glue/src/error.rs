@@ -54,6 +54,11 @@ impl JobError {
         Self::Join(format!("{problem}{}", advice::names(&[Variable::JoinTimeout])))
     }
 
+    /// The message, without the words that say that a join has failed.
+    pub(crate) fn reason(&self) -> String {
+        if let Self::Join(reason) = self { reason.clone() } else { self.to_string() }
+    }
+
     pub(crate) fn system<E: Into<io::Error>>(action: impl fmt::Display) -> impl FnOnce(E) -> Self {
         move |source| Self::System { action: action.to_string(), source: source.into() }
     }

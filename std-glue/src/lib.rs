@@ -74,7 +74,7 @@ pub use self::thread::ThreadBuilder;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backlog::Backlog;
-    pub use crate::cluster::{Exchange, Offer, Pmi};
+    pub use crate::cluster::{Deadline, Exchange, Offer, Pmi, Round};
     pub use crate::settings::{describe, parse_bytes, read as read_settings};
     pub use crate::shm::{Control, MAX_LOCAL_ENDPOINTS, MAX_RANKS, Mapping};
     pub use crate::thread::BlockedSignals;

@@ -161,6 +161,12 @@ const SETTINGS: &[Setting] = &[
         apply: |config, text| Ok(config.join_timeout(parse_seconds(text)?)),
         show: |config| config.join_timeout.as_secs_f64().to_string(),
     },
+    Setting {
+        name: "STANDPIPE_PMIX_LIBRARY",
+        meaning: "the library to load under a launcher that speaks PMIx",
+        apply: |config, text| Ok(config.pmix_library(text)),
+        show: |config| config.pmix_library.display().to_string(),
+    },
 ];
 
 /// Applies the `STANDPIPE_*` variables to the defaults. An empty one counts as unset.

@@ -38,8 +38,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let open_mpi = Launcher {
         name: "Open MPI",
         program: OPEN_MPI.into(),
-        options: "--allow-run-as-root --oversubscribe --bind-to none --host localhost \
-                  --mca oob_tcp_if_include lo",
+        options: "--allow-run-as-root --oversubscribe --host localhost --mca oob_tcp_if_include lo",
         rank_variable: "PMIX_RANK",
         on_absence: "rank 1 did not arrive in time",
     };
@@ -56,11 +55,12 @@ pub fn run(sh: &Shell) -> Result<()> {
     for launcher in [open_mpi, mpich] {
         let start = Instant::now();
         launcher.shows_peers(&programs)?;
+        launcher.knows_when_cores_are_shared(&programs)?;
         launcher.counts_words(sh, &programs)?;
         launcher.meets_the_deadline(&programs)?;
         let cases = launcher.conforms(&programs)?;
         println!(
-            "{}: info, wordcount, an absent rank and {cases} conformance cases passed in {:.0?}",
+            "{}: info, bound ranks, wordcount, an absent rank and {cases} conformance cases passed in {:.0?}",
             launcher.name,
             start.elapsed()
         );
@@ -69,8 +69,12 @@ pub fn run(sh: &Shell) -> Result<()> {
 }
 
 impl Launcher {
-    /// Launchers listen on every interface, so each job gets a network that has only loopback.
     fn launch(&self, words: &[&str]) -> Result<Output> {
+        self.launch_bound(RANKS, "none", words)
+    }
+
+    /// Launchers listen on every interface, so each job gets a network that has only loopback.
+    fn launch_bound(&self, ranks: usize, binding: &str, words: &[&str]) -> Result<Output> {
         let with_loopback = r#"PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@""#;
         // Open MPI's jobs race to make and remove a folder that they share.
         let scratch = TempDir::new()?;
@@ -79,7 +83,7 @@ impl Launcher {
             .args(["--net", "sh", "-c", with_loopback, "sh", "timeout", MOST_SECONDS])
             .arg(&self.program)
             .args(self.options.split_whitespace())
-            .args(["-n", &RANKS.to_string()])
+            .args(["-n", &ranks.to_string(), "--bind-to", binding])
             .args(words)
             .stdin(input::endless_silence())
             .env("TMPDIR", scratch.path())
@@ -99,6 +103,27 @@ impl Launcher {
         let text = self.read(&[&path(programs, "standpipe"), "info"])?;
         let peers = text.lines().filter(|line| line.ends_with("rings: it is on this host"));
         ensure!(peers.count() == RANKS - 1, "{} gave other peers:\n{text}", self.name);
+        Ok(())
+    }
+
+    /// Each of two ranks sees one core. They are crowded only if it is the same one.
+    fn knows_when_cores_are_shared(&self, programs: &Path) -> Result<()> {
+        let first_core =
+            "$(sed -n 's/^Cpus_allowed_list:\\s*\\([0-9]*\\).*/\\1/p' /proc/self/status)";
+        let on_own_core = r#"[ $(nproc) = 1 ] && exec "$0" info"#.to_owned();
+        let on_first_core = format!(r#"exec taskset -c {first_core} "$0" info"#);
+        for (binding, script, is_crowded) in
+            [("hwthread", on_own_core, false), ("none", on_first_core, true)]
+        {
+            let words = ["sh", "-c", &script, &path(programs, "standpipe")];
+            let Output { status, stdout, stderr } = self.launch_bound(2, binding, &words)?;
+            let [stdout, stderr] = [&stdout, &stderr].map(|it| String::from_utf8_lossy(it));
+            ensure!(
+                status.success() && stdout.contains("contexts outnumber cores") == is_crowded,
+                "{} ran `{script}`: {status}\n{stdout}{stderr}",
+                self.name
+            );
+        }
         Ok(())
     }
 

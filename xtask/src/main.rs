@@ -23,6 +23,7 @@ mod growth;
 mod input;
 mod install_check;
 #[cfg(target_os = "linux")]
+mod largest_job;
 mod launchers;
 mod lint;
 mod linux_guest;
@@ -161,7 +162,7 @@ fn main() -> anyhow::Result<()> {
         Task::Size(options) => size::run(sh, &options),
         Task::Scale { ranks } => scale::run(sh, ranks),
         #[cfg(target_os = "linux")]
-        Task::Growth => growth::run(sh),
+        Task::Growth => growth::run(sh).and_then(|()| largest_job::run(sh)),
         Task::Campaign { seeds } => endurance::campaign(sh, seeds),
         Task::Kills => endurance::kills(sh),
         Task::Soak => endurance::soak(sh),

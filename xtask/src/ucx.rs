@@ -19,9 +19,15 @@ const FEW_TESTS: [&str; 4] = [
     "--config=profile.dev.package.standpipe.opt-level=0",
 ];
 
+pub const SELECTION: [&str; 3] = ["--workspace", "--features", "standpipe-tests/ucx"];
+
+pub fn install(sh: &Shell) -> Result<()> {
+    debian::install(sh, &PACKAGES)
+}
+
 pub fn run(sh: &Shell) -> Result<()> {
-    debian::install(sh, &PACKAGES)?;
-    let selection = ["--workspace", "--features", "standpipe-tests/ucx"];
+    install(sh)?;
+    let selection = SELECTION;
     cmd!(sh, "cargo clippy {selection...} --all-targets -- -D warnings").run()?;
     cmd!(sh, "cargo test {FEW_TESTS...} --lib --test system -- ucx:: fork:: over_ucx").run()?;
     // Both at once, which keeps more cores busy.

@@ -33,7 +33,7 @@ pub fn read_handshakes(input: &[u8]) -> Result<()> {
 
 pub fn handshakes() -> Vec<Vec<u8>> {
     let sample = |others: u8| {
-        let masks = [4, 160, 4, 4].map(|each| vec![0; each * usize::from(1 + others)]);
+        let masks = [4, 97, 4, 9].map(|each| vec![0; each * usize::from(1 + others)]);
         let steps = masks.map(|mask| Step::new(Act::Write, 0, 0, &mask)).into();
         Script { scene: [others, 0], steps }.to_bytes()
     };

@@ -20,7 +20,7 @@ pub fn run(input: &[u8]) -> Result<()> {
     reads.take(MOST_READS).chain([&[][..]; 2]).try_for_each(|it| launcher.send(it).map(drop))?;
     let deadline = Instant::now() + Duration::from_secs(60);
     let mut pmi = Pmi::init(OwnedFd::from(rank).into(), (0, 2), deadline)?;
-    assert_eq!(pmi.all_gather(b"greeting", deadline)?.len(), 2);
+    assert_eq!(pmi.publish(b"greeting", 1, deadline)?.read(&[0, 1], &deadline)?.len(), 2);
     pmi.finalize();
     Ok(())
 }

@@ -1,10 +1,14 @@
 //! A job inside another, such as an MPI program's.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::exchange::{Exchange, MOST_BYTES};
+use super::exchange::{Deadline, Exchange, Round};
 use crate::{Config, Job, JobError, Result};
+
+/// The most bytes that one rank gives to an all-gather. A greater length is corrupt.
+const MOST_BYTES: usize = 1 << 20;
 
 impl Config {
     /// Joins a job whose ranks can already reach each other, as `rank` of `ranks`.
@@ -28,7 +32,7 @@ impl Config {
             return Err(standpipe_core::Error::NoSuchRank { rank, ranks }.into());
         }
         crate::shm::check_job_size(ranks)?;
-        self.join_cluster(&mut Gathered { rank, ranks, all_gather }, self.join_deadline())
+        Ok(self.join_cluster(&mut Gathered { rank, ranks, all_gather }, self.join_deadline())?.0)
     }
 }
 
@@ -51,7 +55,7 @@ impl<F: FnMut(&[u8], &mut [u8]) -> io::Result<()>> Exchange for Gathered<F> {
         (self.rank, self.ranks)
     }
 
-    fn all_gather(&mut self, own: &[u8], _: Instant) -> Result<Vec<Vec<u8>>> {
+    fn publish(&mut self, own: &[u8], _: usize, _: Instant) -> Result<Arc<dyn Round>> {
         let lengths = self.evenly(&(own.len() as u32).to_le_bytes())?;
         let lengths =
             Vec::from_iter(lengths.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it) as usize));
@@ -64,10 +68,29 @@ impl<F: FnMut(&[u8], &mut [u8]) -> io::Result<()>> Exchange for Gathered<F> {
         let mut padded = own.to_vec();
         padded.resize(longest.max(1), 0);
         let all = self.evenly(&padded)?;
-        Ok(all
-            .chunks(padded.len())
-            .zip(lengths)
-            .map(|(bytes, len)| bytes[..len].to_vec())
-            .collect())
+        if all[self.rank * padded.len()..][..padded.len()] != padded {
+            let (rank, ranks) = self.place();
+            let problem = format!("this is not rank {rank} of {ranks} in the all-gather");
+            return Err(JobError::Join(problem));
+        }
+        Ok(Arc::new(Delivered { all, stride: padded.len(), lengths }))
+    }
+
+    fn delivers_everything(&self) -> bool {
+        true
+    }
+}
+
+struct Delivered {
+    all: Vec<u8>,
+    stride: usize,
+    lengths: Vec<usize>,
+}
+
+impl Round for Delivered {
+    fn read(&self, ranks: &[usize], _: &dyn Deadline) -> Result<Vec<Option<Vec<u8>>>> {
+        let bytes =
+            |&rank: &usize| Some(self.all[rank * self.stride..][..self.lengths[rank]].into());
+        Ok(ranks.iter().map(bytes).collect())
     }
 }

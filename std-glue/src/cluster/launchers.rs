@@ -79,13 +79,11 @@ impl Config {
         })?;
         let is_first_client = Mpi::find() != Mpi::Initialized;
         let open = if is_first_client { Pmi::init } else { Pmi::resume };
-        let mut pmi = open(socket.try_clone()?.into(), (rank, ranks), deadline)?;
-        let job = self.join_cluster(&mut pmi, deadline)?;
-        let needs_relay = is_first_client && env::var_os(SLURM_SIZE).is_some();
-        let for_mpi =
-            if needs_relay { pmi.start_relay().map(AsFd::as_fd) } else { Ok(socket.as_fd()) };
-        for_mpi
-            .and_then(|socket| replace_inherited(number, socket))
+        let mut pmi = open(socket.into(), (rank, ranks), deadline)?;
+        let (job, directory) = self.join_cluster(&mut pmi, deadline)?;
+        let answers_init = is_first_client && env::var_os(SLURM_SIZE).is_some();
+        (pmi.share(answers_init, directory))
+            .and_then(|socket| replace_inherited(number, socket.as_fd()))
             .map_err(JobError::system("keep PMI_FD open for MPI"))?;
         Ok(job.connected_by(LauncherConnection::Pmi(pmi).keep()))
     }
@@ -93,7 +91,7 @@ impl Config {
     fn join_by_pmix(&self, stated: Option<usize>) -> Result<Job> {
         claim_only_join()?;
         let deadline = self.join_deadline();
-        let mut pmix = Pmix::init(deadline)?;
+        let mut pmix = Pmix::init(self.pmix_library.clone(), deadline)?;
         let (_, ranks) = pmix.place();
         // A library that finds no server may carry on as a job of one.
         if let Some(stated) = stated.filter(|&stated| stated != ranks) {
@@ -101,7 +99,7 @@ impl Config {
             return Err(JobError::Join(problem));
         }
         check_job_size(ranks)?;
-        let job = self.join_cluster(&mut pmix, deadline)?;
+        let (job, _) = self.join_cluster(&mut pmix, deadline)?;
         Ok(job.connected_by(LauncherConnection::Pmix(pmix.into()).keep()))
     }
 }

@@ -1,53 +1,80 @@
 //! The last step of start-up: every rank says that it is ready, with its addresses, or why not.
 
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use standpipe_core::Transport;
 
-use super::Exchange;
+use super::reduction::{Summary, garbled, reduce};
+use super::{Directory, Exchange, Offer};
 use crate::shm::{LinuxPlatform, LocalRanks};
 use crate::{Config, Job, JobError, Result};
 
-const READY: u8 = 0;
-const FAILED: u8 = 1;
+/// What the offers of some ranks have in common. Ranks without links offer no bytes.
+#[derive(Default)]
+struct Terms(Option<Offer>);
+
+impl Summary for Terms {
+    fn add(&mut self, _: usize, part: &[u8]) -> Option<()> {
+        if !part.is_empty() {
+            let Offer { token, pin_bytes, page, .. } = Offer::read(part)?;
+            let terms =
+                self.0.get_or_insert(Offer { token, pin_bytes, page, addresses: Vec::new() });
+            (terms.pin_bytes, terms.page) = (terms.pin_bytes.min(pin_bytes), terms.page.max(page));
+        }
+        Some(())
+    }
+
+    fn into_part(self) -> Vec<u8> {
+        self.0.map_or(Vec::new(), |terms| terms.to_bytes())
+    }
+
+    fn into_conclusion(self, _: usize) -> Result<Vec<u8>> {
+        Ok(self.into_part())
+    }
+}
 
 impl Config {
-    /// Exchanges the ranks' addresses, and makes the job.
+    /// Publishes this rank's addresses, and makes the job once all ranks are ready. The job has a
+    /// directory if it has links.
     pub(crate) fn link_up(
         &self,
         platform: Result<LinuxPlatform>,
         exchange: &mut dyn Exchange,
         deadline: Instant,
-    ) -> Result<Job> {
+    ) -> Result<(Job, Weak<Directory>)> {
         let (rank, ranks) = exchange.place();
-        let near = |platform: &LinuxPlatform| match self.transport {
-            Some(Transport::Link) => LocalRanks::only(rank),
-            _ => platform.control().local().clone(),
-        };
         let prepared = platform.and_then(|platform| {
-            let links = (near(&platform).count() < ranks)
-                .then(|| links::prepare(self, &platform))
-                .transpose()?;
-            Ok((platform, links))
+            let near = match self.transport {
+                Some(Transport::Link) => LocalRanks::only(rank),
+                _ => platform.control().local().clone(),
+            };
+            let links =
+                (near.count() < ranks).then(|| links::prepare(self, &platform)).transpose()?;
+            Ok((platform, near, links))
         });
         let own = match &prepared {
-            Ok((_, links)) => [&[READY][..], links.as_ref().map_or(&[][..], |it| &it.1)].concat(),
-            Err(error) => [&[FAILED], error.to_string().as_bytes()].concat(),
+            Ok((.., links)) => Ok(links.as_ref().map_or(Vec::new(), |it| it.1.clone())),
+            Err(error) => Err(JobError::Join(format!("rank {rank} could not start: {error}"))),
         };
-        let all = exchange.all_gather(&own, deadline);
-        let ((mut platform, links), all) = (prepared?, all?);
-        let offers = all.iter().enumerate().map(|(rank, bytes)| match bytes.split_first() {
-            Some((&READY, offer)) => Ok(offer),
-            other => {
-                let reason = String::from_utf8_lossy(other.map_or(&[], |it| it.1));
-                Err(JobError::Join(format!("rank {rank} could not start: {reason}")))
+        let outcome = reduce::<Terms>(exchange, &own, deadline);
+        let ((mut platform, near, links), (terms, offers)) = (prepared?, outcome?);
+        let Some((workers, _)) = links else { return Ok((Job::new(platform, self)?, Weak::new())) };
+        let terms = Offer::read(&terms).ok_or_else(|| garbled(0))?;
+        let control = platform.control().clone();
+        let directory = Arc::new(Directory::new(control, rank, offers, self.join_timeout));
+        if exchange.delivers_everything() {
+            directory.fetch_all();
+        }
+        // An abort has no time to fetch these two. And a launcher that cannot is best found out now.
+        for neighbour in [(rank + 1) % ranks, (rank + ranks - 1) % ranks] {
+            if !near.contains(neighbour) {
+                directory.offer(neighbour)?;
             }
-        });
-        let offers: Vec<&[u8]> = offers.collect::<Result<_>>()?;
-        let Some((workers, _)) = links else { return Job::new(platform, self) };
-        let near = near(&platform);
-        let config = links::connect(self, &mut platform, workers, near, &offers)?;
-        Job::new(platform, &config)
+        }
+        let config =
+            links::connect(self, &mut platform, workers, near, (&terms, directory.clone()))?;
+        Ok((Job::new(platform, &config)?, Arc::downgrade(&directory)))
     }
 }
 
@@ -55,7 +82,7 @@ impl Config {
 mod links {
     use std::convert::Infallible;
 
-    use super::{Config, JobError, LinuxPlatform, LocalRanks, Result};
+    use super::{Arc, Config, Directory, JobError, LinuxPlatform, LocalRanks, Offer, Result};
 
     pub fn prepare(_: &Config, _: &LinuxPlatform) -> Result<(Infallible, Vec<u8>)> {
         let problem =
@@ -68,7 +95,7 @@ mod links {
         _: &mut LinuxPlatform,
         none: Infallible,
         _: LocalRanks,
-        _: &[&[u8]],
+        _: (&Offer, Arc<Directory>),
     ) -> Result<Config> {
         match none {}
     }
@@ -76,11 +103,16 @@ mod links {
 
 #[cfg(feature = "ucx")]
 mod links {
-    use super::{Config, JobError, LinuxPlatform, LocalRanks, Result};
-    use crate::cluster::Offer;
+    use super::{Arc, Config, Directory, JobError, LinuxPlatform, LocalRanks, Offer, Result};
     use crate::firehose::default_budget;
     use crate::shm::random;
-    use crate::ucx::{LinkParams, Workers};
+    use crate::ucx::{AddressBook, LinkParams, Workers};
+
+    impl AddressBook for Directory {
+        fn address(&self, endpoint: usize) -> Option<Vec<u8>> {
+            self.address(endpoint)
+        }
+    }
 
     pub fn prepare(config: &Config, platform: &LinuxPlatform) -> Result<(Workers, Vec<u8>)> {
         if config.pinning.is_some() {
@@ -102,23 +134,12 @@ mod links {
         platform: &mut LinuxPlatform,
         workers: Workers,
         near: LocalRanks,
-        offers: &[&[u8]],
+        (terms, directory): (&Offer, Arc<Directory>),
     ) -> Result<Config> {
-        let offers = offers.iter().enumerate().map(|(rank, offer)| {
-            Offer::read(offer)
-                .ok_or_else(|| JobError::Join(format!("rank {rank} does not use UCX")))
-        });
-        let offers: Vec<Offer> = offers.collect::<Result<_>>()?;
         let setup = *platform.setup();
-        let by_endpoint = (0..setup.limits.contexts).flat_map(|context| {
-            offers.iter().filter_map(move |it| it.addresses.get(context).cloned())
-        });
-        // Every rank has to have the same budget.
-        let bytes = offers.iter().map(|it| it.pin_bytes).min().unwrap_or(0) as usize;
-        let page = offers.iter().map(|it| it.page).max().unwrap_or(0);
         let params = LinkParams {
             control: platform.control().clone(),
-            token: offers[0].token,
+            token: terms.token,
             rank: setup.rank,
             near: near.clone(),
             max_frame: setup.limits.geometry()?.max_frame(),
@@ -128,7 +149,7 @@ mod links {
             exit: config.exit,
         };
         let (ucx, pinning) =
-            workers.connect(&setup, params, by_endpoint.collect(), (bytes, page))?;
+            workers.connect(&setup, params, directory, (terms.pin_bytes as usize, terms.page))?;
         platform.set_network(ucx.description.clone(), Box::new(ucx), near);
         Ok(Config { pinning: Some(pinning), ..config.clone() })
     }

@@ -1,4 +1,4 @@
-//! What a rank that uses UCX tells all others, once it has its workers.
+//! What a rank that uses UCX publishes, once it has its workers.
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 

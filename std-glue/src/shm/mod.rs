@@ -10,6 +10,7 @@ mod doorbell;
 mod fork;
 mod fork_generation;
 mod handover;
+mod host_map;
 mod layout;
 mod local_ranks;
 mod mapping;
@@ -21,7 +22,9 @@ mod segment;
 mod sparse;
 mod stats;
 
-pub use self::control::{Control, FORMAT, MAX_LOCAL_ENDPOINTS, MAX_RANKS, check_job_size};
+pub use self::control::{
+    Control, FORMAT, MAX_LOCAL_ENDPOINTS, MAX_RANKS, check_host_size, check_job_size,
+};
 pub use self::crowding::CpuAllowance;
 pub use self::doorbell::Doorbell;
 pub use self::fork::{
@@ -29,6 +32,7 @@ pub use self::fork::{
 };
 pub use self::fork_generation::ForkGeneration;
 pub use self::handover::{check_same_user, receive_file, send_file};
+pub use self::host_map::{HostMap, Stretch};
 pub use self::local_ranks::LocalRanks;
 pub use self::mapping::{Mapping, claim_inherited, copy_inherited, replace_inherited};
 pub use self::memory::{default_segment, share_of, shareable};

@@ -1,4 +1,4 @@
-//! An all-gather through a job's own file, for ranks that have one and are told to use UCX.
+//! An exchange through a job's own file, for ranks that have one and are told to use UCX.
 
 use std::sync::Arc;
 use std::thread;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use standpipe_core::{Life, Transport};
 
-use crate::cluster::{Exchange, missing};
+use crate::cluster::{Deadline, Exchange, Round, missing};
 use crate::shm::{Control, LinuxPlatform};
 use crate::{Config, Job, JobError, Result};
 
@@ -20,11 +20,13 @@ impl Config {
         }
         let (control, place) =
             (platform.control().clone(), (platform.setup().rank, platform.setup().ranks));
-        self.link_up(Ok(platform), &mut FileExchange { control, place }, self.join_deadline())
+        Ok(self
+            .link_up(Ok(platform), &mut FileExchange { control, place }, self.join_deadline())?
+            .0)
     }
 }
 
-/// An exchange that serves for one all-gather.
+/// An exchange that serves for one round.
 struct FileExchange {
     control: Arc<Control>,
     place: (usize, usize),
@@ -35,26 +37,36 @@ impl Exchange for FileExchange {
         self.place
     }
 
-    fn all_gather(&mut self, own: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>> {
-        self.control.publish_startup_data(self.place.0, own)?;
-        let mut all = vec![None; self.place.1];
+    fn publish(&mut self, own: &[u8], _: usize, deadline: Instant) -> Result<Arc<dyn Round>> {
+        let (control, (rank, ranks)) = (&self.control, self.place);
+        control.keep_startup_data(rank, own)?;
+        let mut absent = Vec::from_iter(0..ranks);
         loop {
-            for (rank, startup_data) in all.iter_mut().enumerate().filter(|(_, it)| it.is_none()) {
-                // The life is read before the data, or a rank could publish and end in between.
-                let life = self.control.life(rank);
-                *startup_data = self.control.startup_data(rank)?;
-                if startup_data.is_none() && life != Life::Alive {
-                    return Err(JobError::Join(format!("rank {rank} ended before it had started")));
-                }
+            // The life is read before the data, or a rank could publish and end in between.
+            let is_gone = |&rank: &usize| {
+                control.life(rank) != Life::Alive && !control.has_startup_data(rank)
+            };
+            if let Some(rank) = absent.iter().copied().find(is_gone) {
+                return Err(JobError::Join(format!("rank {rank} ended before it had started")));
             }
-            let absent = Vec::from_iter((0..all.len()).filter(|&rank| all[rank].is_none()));
+            absent.retain(|&rank| !control.has_startup_data(rank));
             if absent.is_empty() {
-                return Ok(all.into_iter().flatten().collect());
+                return Ok(control.clone());
             }
             if Instant::now() >= deadline {
                 return Err(missing(absent));
             }
             thread::sleep(RETRY);
         }
+    }
+
+    fn delivers_everything(&self) -> bool {
+        true
+    }
+}
+
+impl Round for Control {
+    fn read(&self, ranks: &[usize], _: &dyn Deadline) -> Result<Vec<Option<Vec<u8>>>> {
+        ranks.iter().map(|&rank| self.startup_data(rank)).collect()
     }
 }

@@ -12,8 +12,15 @@ use crate::{Config, Job, JobError, Result};
 /// The variables in which launchers give the number of ranks.
 const SIZES: [&str; 5] = [SIZE, OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE, "FLUX_JOB_SIZE"];
 /// The variables in which launchers give a rank's number. Some launchers set nothing else.
-const RANKS: [&str; 6] =
-    [RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "PALS_RANKID"];
+const RANKS: [&str; 7] = [
+    RANK,
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "FLUX_TASK_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+];
 /// All that `mpiexec -pmi-port` says of its job.
 const PMI_PORT: &str = "PMI_PORT";
 

@@ -39,6 +39,7 @@ use self::link::UcxLink;
 use self::memory::{UcxCard, UcxPinner};
 pub use self::params::LinkParams;
 use self::progress::ProgressThread;
+pub use self::worker::AddressBook;
 use self::worker::{Worker, lock};
 use crate::config::Pinning;
 use crate::shm::{Doorbell, PollableNetwork};
@@ -74,18 +75,15 @@ impl Workers {
         self.each.iter_mut().map(|(worker, ..)| worker.address()).collect()
     }
 
-    /// Makes the links, cards and progress threads. `addresses` has every endpoint's address. The
-    /// rank pins at most `bytes`, in pages of `page`.
+    /// Makes the links, cards and progress threads. The rank pins at most
+    /// `bytes`, in pages of `page`.
     pub fn connect(
         self,
         setup: &Setup,
         params: LinkParams,
-        addresses: Arc<[Vec<u8>]>,
+        addresses: Arc<dyn AddressBook>,
         (bytes, page): (usize, usize),
     ) -> Result<(Ucx, Pinning)> {
-        if addresses.len() != setup.endpoints() {
-            return Err(JobError::Join("the ranks' addresses do not fit their contexts".into()));
-        }
         let (params, (budget, limits)) =
             (Arc::new(params), budget::divide(bytes, page, setup, self.library.has_atomics));
         let limits = limits.filter(|_| params.force_card || self.library.devices.has_card());

@@ -70,21 +70,22 @@ fn a_rank_that_exits_with_its_job_says_goodbye_and_its_forked_child_does_not() {
 }
 
 #[test]
-fn a_pmix_library_that_blocks_meets_the_deadline() {
+fn a_pmix_library_is_found_by_name_or_by_path_and_one_that_blocks_meets_the_deadline() {
     let folder = tempfile::TempDir::new().unwrap();
-    let others = ["Finalize", "Put", "Commit", "Fence_nb", "Get_nb", "Error_string"];
+    let others = ["Finalize", "Put", "Commit", "Fence_nb", "Get_nb", "Error_string", "Get_version"];
     let source = String::from_iter(others.map(|name| format!("void PMIx_{name}(void) {{}}\n")))
         + "int pause(void);\nvoid PMIx_Init(void) { for (;;) pause(); }\n";
     fs::write(folder.path().join("pmix.c"), source).unwrap();
     let mut compile = process::Command::new("cc");
     compile.args(["-shared", "-fPIC", "pmix.c", "-o", "libpmix.so.2"]).current_dir(&folder);
     assert!(compile.status().unwrap().success());
-    Program::of_ranks(pass_round_the_ring)
-        .with("LD_LIBRARY_PATH", folder.path().display())
-        .with("PMIX_NAMESPACE", "job")
-        .with("STANDPIPE_JOIN_TIMEOUT", 1)
-        .alone()
-        .said(1, &["did not answer PMIx_Init in time"]);
+    let program = Program::of_ranks(pass_round_the_ring).with("PMIX_NAMESPACE", "job");
+    let (program, folder) = (program.with("STANDPIPE_JOIN_TIMEOUT", 0.5), folder.path().display());
+    let at = |file| program.with("STANDPIPE_PMIX_LIBRARY", format!("{folder}/{file}"));
+    for program in [program.with("LD_LIBRARY_PATH", &folder), at("libpmix.so.2")] {
+        program.alone().said(1, &["did not answer PMIx_Init in time"]);
+    }
+    at("absent.so").alone().said(1, &["STANDPIPE_PMIX_LIBRARY", "absent.so"]);
 }
 
 #[test]
@@ -114,6 +115,7 @@ fn variables_that_lead_to_no_launcher_are_named() {
         ("PMI_FD=0 PMI_RANK=0 PMI_SIZE=99999999", "not 99999999 ranks"),
         ("PMI_RANK=3", "PMI_RANK=\"3\": this looks like one of several ranks"),
         ("PALS_RANKID=3", "PALS_RANKID=\"3\": this looks like one of several ranks"),
+        ("ALPS_APP_PE=1", "ALPS_APP_PE=\"1\": this looks like one of several ranks"),
         ("FLUX_JOB_SIZE=4", "FLUX_JOB_SIZE=\"4\": this looks like one of several ranks"),
         ("PMI_PORT=localhost:1", "-pmi-port"),
     ] {
@@ -145,11 +147,19 @@ fn a_bad_reply_is_an_error_that_says_what_is_wrong() {
         ("get", Says("cmd=get_result value=é\n"), "is not what rank 0 put"),
         ("get", Says("cmd=get_result value=.!!\n"), "is not what rank 0 put"),
         ("get", Says("cmd=get_result value=+\n"), "is not what rank 0 put"),
-        ("get", SaysAndHangsUp("cmd=get_result value=.AAAA"), "is cut short"),
     ] {
         let job = PmiLauncher { fault: Some((command, fault)), ..PmiLauncher::of(2) }.run(&program);
         all_refuse(job, &[&format!("PMI's `{command}`"), phrase]);
     }
+}
+
+#[test]
+fn a_rank_that_loses_its_launcher_while_it_reads_for_the_others_is_missed() {
+    let program = Program::of_ranks(pass_round_the_ring).with("STANDPIPE_JOIN_TIMEOUT", 3);
+    let fault = Some(("get", SaysAndHangsUp("cmd=get_result value=.AAAA")));
+    let mut job = PmiLauncher { fault, ..PmiLauncher::of(2) }.run(&program);
+    all_refuse(job.split_off(1), &["rank 0 did not arrive in time"]);
+    all_refuse(job, &["PMI's `get`", "is cut short"]);
 }
 
 #[test]
@@ -181,7 +191,7 @@ fn ranks_that_have_put_nothing_by_the_barriers_end_are_named() {
     let program = Program::of_ranks(pass_round_the_ring);
     let fault = Some(("get", Says("cmd=get_result rc=1\n")));
     let job = PmiLauncher { fault, ..PmiLauncher::of(2) }.run(&program);
-    all_refuse(job, &["ranks 0, 1 did not arrive"]);
+    all_refuse(job, &["does not have what rank 0 published"]);
 }
 
 #[test]

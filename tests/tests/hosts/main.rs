@@ -9,6 +9,7 @@ mod cut;
 mod finishing;
 mod flushes;
 mod killed;
+mod large_jobs;
 mod limits;
 mod model;
 mod packets;

@@ -4,6 +4,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
+use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::{ptr, slice};
 
@@ -11,8 +12,6 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::thread::with_foreign_threads;
 use crate::{JobError, Result};
-
-const LIBRARY: &str = "libpmix.so.2";
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
@@ -82,6 +81,7 @@ struct Functions {
         *mut c_void,
     ) -> Status,
     error_string: unsafe extern "C" fn(Status) -> *const c_char,
+    version: unsafe extern "C" fn() -> *const c_char,
 }
 
 /// What the store has for a key.
@@ -107,11 +107,11 @@ pub struct Client {
 }
 
 impl Functions {
-    fn load() -> Result<Self, libloading::Error> {
+    fn load(path: &Path) -> Result<Self, libloading::Error> {
         // SAFETY: the library is made to be loaded, and each field has its header's signature. It is
         // never unloaded, as its thread may run on. Its plug-ins may need its symbols to be global.
         unsafe {
-            let library = ManuallyDrop::new(Library::open(Some(LIBRARY), RTLD_NOW | RTLD_GLOBAL)?);
+            let library = ManuallyDrop::new(Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL)?);
             Ok(Self {
                 init: *library.get(b"PMIx_Init")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
@@ -120,16 +120,18 @@ impl Functions {
                 fence: *library.get(b"PMIx_Fence_nb")?,
                 get: *library.get(b"PMIx_Get_nb")?,
                 error_string: *library.get(b"PMIx_Error_string")?,
+                version: *library.get(b"PMIx_Get_version")?,
             })
         }
     }
 }
 
 impl Client {
-    pub fn connect() -> Result<Self> {
-        let functions = Functions::load().map_err(|error| {
+    pub fn connect(library: &Path) -> Result<Self> {
+        let functions = Functions::load(library).map_err(|error| {
             JobError::Join(format!(
-                "the launcher speaks PMIx, but its library does not load (LD_LIBRARY_PATH): {error}"
+                "the launcher speaks PMIx, but its library does not load \
+                 (STANDPIPE_PMIX_LIBRARY, LD_LIBRARY_PATH): {error}"
             ))
         })?;
         let mut client = Self { functions, own: Proc { namespace: [0; _], rank: 0 } };
@@ -141,6 +143,11 @@ impl Client {
 
     pub fn rank(&self) -> u32 {
         self.own.rank
+    }
+
+    pub fn version(&self) -> String {
+        // SAFETY: the call gives a static string.
+        unsafe { CStr::from_ptr((self.functions.version)()) }.to_string_lossy().into()
     }
 
     pub fn check(&self, call: &str, status: Status) -> Result<()> {
@@ -164,10 +171,11 @@ impl Client {
         self.check("PMIx_Commit", unsafe { (self.functions.commit)() })
     }
 
-    /// Starts a barrier of the whole job, which brings what was published to every host.
-    pub fn fence(&self) -> Receiver<Status> {
+    /// Starts a barrier of the whole job. If it `collects`, it brings what was published to every
+    /// host. Otherwise a host fetches that when one of its ranks asks.
+    pub fn fence(&self, collects: bool) -> Receiver<Status> {
         const COLLECT_DATA: &[u8] = b"pmix.collect";
-        let value = Value { kind: BOOL, data: Data { flag: true } };
+        let value = Value { kind: BOOL, data: Data { flag: collects } };
         let mut collect = Info { key: [0; _], flags: 0, value };
         collect.key[..COLLECT_DATA.len()].copy_from_slice(COLLECT_DATA);
         let (answer, receiver) = channel();

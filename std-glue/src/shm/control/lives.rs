@@ -1,4 +1,4 @@
-//! The one table of a host's file that covers the whole job: two bits of state for each rank.
+//! Two bits of state for each rank of the job.
 //!
 //! A summary has a bit for each word in which a rank has left, so those ranks are found without a
 //! scan. A log of them would have a gap if its writer were killed half way.

@@ -14,6 +14,7 @@ mod published;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::available_parallelism;
@@ -172,6 +173,14 @@ impl Control {
         unsafe { self.mapping.at(offset).cast().as_ref() }
     }
 
+    /// Zero, or where a rank's start-up data is in their area, plus one.
+    fn startup_data_start(&self, rank: usize) -> &AtomicU32 {
+        assert!(rank < self.ranks(), "there is no rank {rank}");
+        let offset = self.parts.startup_data_starts + rank * size_of::<AtomicU32>();
+        // SAFETY: the word is inside the mapping, aligned, and valid as any bytes.
+        unsafe { self.mapping.at(offset).cast().as_ref() }
+    }
+
     fn lives(&self) -> Lives<'_> {
         let (start, ranks) = (self.mapping.at(self.parts.lives).cast().as_ptr(), self.ranks());
         // SAFETY: the words are inside the mapping, all atomics, and valid as any bytes.
@@ -302,14 +311,13 @@ mod tests {
         assert_eq!(words(header, 4), [0x209, 3, 0, 0]);
         assert_eq!(words(header + 16, 16), [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
         assert_eq!(words(header + 256 + 128 * 1024, 4), [1, 0, 0b11_10_01, 0]);
-        assert_eq!([offset_of!(Header, keeps_going), size_of::<RankBlock>()], [80, 32]);
+        assert_eq!([offset_of!(Header, keeps_going), size_of::<RankBlock>()], [80, 24]);
         assert_eq!([offset_of!(EndpointBlock, counters), size_of::<EndpointBlock>()], [528, 1024]);
     }
 
     #[test]
-    fn a_host_of_the_largest_job_pays_for_its_own_ranks_and_two_bits_of_each_other() {
+    fn a_host_of_the_largest_job_pays_for_the_ranks_that_it_has_or_hears_of() {
         let (ranks, made) = (MAX_RANKS, host_with(&[7, 500_000], MAX_RANKS));
-        assert!(made.bytes() <= host_with(&[0, 1], 2).bytes() + ranks / 4 + (64 << 10));
         let control = Control::open(made.file.try_clone().unwrap().into(), ranks).unwrap();
         control.agree(&Limits::SMALL).unwrap();
         let endpoints = [7, 500_000, ranks + 7, ranks + 500_000];
@@ -320,5 +328,9 @@ mod tests {
         assert_eq!(control.next_departed(0), Some(ranks - 1));
         assert!((0..2).all(|local| control.bell(local, 2).is_rung_for(Reasons::PRESENCE)));
         assert!(control.join(8).is_err());
+        made.keep_startup_data(ranks - 2, b"address").unwrap();
+        assert_eq!(control.startup_data(ranks - 2).unwrap().unwrap(), b"address");
+        let bytes = fstat(&made.file).unwrap().st_blocks as usize * 512;
+        assert!(bytes <= 8 * rustix::param::page_size(), "{bytes}");
     }
 }

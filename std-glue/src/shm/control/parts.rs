@@ -12,6 +12,9 @@ use crate::shm::CpuAllowance;
 
 /// The most start-up data of one rank.
 pub const STARTUP_DATA_BYTES: usize = 64 << 10;
+/// The room for the start-up data of each rank on another host, and for that of all together.
+const REMOTE_DATA_BYTES: usize = 2 << 10;
+const MOST_REMOTE_DATA_BYTES: usize = 256 << 20;
 
 /// What the creator writes before anyone else has the file. The host's ranks follow it.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -51,8 +54,6 @@ pub struct RankBlock {
     pub process: AtomicU32,
     pub namespace: AtomicU64,
     pub canary: AtomicU64,
-    /// Zero, or the start of the rank's start-up data, above the 32 bits of its length plus one.
-    pub startup_data: AtomicU64,
 }
 
 #[repr(C, align(128))]
@@ -68,14 +69,15 @@ pub struct EndpointBlock {
 
 const _: () = assert!(Counter::ALL.len() <= 56);
 
-/// Offsets in the file, in order. Each table but `lives` has an entry for each local rank or
-/// endpoint.
+/// Offsets in the file, in order. `lives` and `startup_data_starts` cover the whole job, and are
+/// touched only where they are used. The other tables cover this host.
 pub struct Parts {
     pub allowances: usize,
     pub header: usize,
     pub rank_blocks: usize,
     pub endpoint_blocks: usize,
     pub lives: usize,
+    pub startup_data_starts: usize,
     generations: usize,
     /// The mapping ends here, as start-up data is only ever read and written through the file.
     pub startup_data: usize,
@@ -98,7 +100,11 @@ impl Parts {
         let rank_blocks = after(header, size_of::<Header>());
         let endpoint_blocks = after(rank_blocks, local_ranks * size_of::<RankBlock>());
         let lives = after(endpoint_blocks, endpoints * size_of::<EndpointBlock>());
-        let generations = pages(lives + Lives::words(ranks) * size_of::<u64>());
+        let startup_data_starts = after(lives, Lives::words(ranks) * size_of::<u64>());
+        let generations = pages(startup_data_starts + ranks * size_of::<u32>());
+        let remote_data =
+            ranks.saturating_sub(local_ranks).min(MOST_REMOTE_DATA_BYTES / REMOTE_DATA_BYTES)
+                * REMOTE_DATA_BYTES;
         let startup_data = generations + local_ranks * pages(size_of::<Generations>());
         Self {
             allowances,
@@ -106,9 +112,10 @@ impl Parts {
             rank_blocks,
             endpoint_blocks,
             lives,
+            startup_data_starts,
             generations,
             startup_data,
-            end: startup_data + local_ranks * STARTUP_DATA_BYTES,
+            end: startup_data + local_ranks * STARTUP_DATA_BYTES + remote_data,
             endpoints,
         }
     }

@@ -25,24 +25,38 @@ impl Control {
         Ok(all)
     }
 
-    /// Publishes a local rank's start-up data, next to that of the others. Each rank does so once.
-    pub(crate) fn publish_startup_data(&self, rank: usize, data: &[u8]) -> Result<()> {
-        let block = self.rank_block(rank).filter(|_| data.len() < STARTUP_DATA_BYTES);
-        let block =
-            block.ok_or_else(|| JobError::Join("this rank's addresses take 64 KiB".into()))?;
+    /// Keeps the start-up data of any rank of the job, behind its length and next to the others'.
+    /// Any local rank may do so.
+    pub(crate) fn keep_startup_data(&self, rank: usize, data: &[u8]) -> Result<()> {
+        let record = [&(data.len() as u32).to_ne_bytes(), data].concat();
+        let room = self.parts.end - self.parts.startup_data;
+        let claim = |end: u32| {
+            let fits = record.len() <= STARTUP_DATA_BYTES && end as usize + record.len() <= room;
+            fits.then(|| end + record.len() as u32)
+        };
         // Relaxed: the sum only hands out room.
-        let start = u64::from(self.header().startup_data_end.fetch_add(data.len() as u32, Relaxed));
-        self.file.write_all_at(data, self.parts.startup_data as u64 + start)?;
+        let start = self.header().startup_data_end.fetch_update(Relaxed, Relaxed, claim);
+        let start =
+            start.map_err(|_| JobError::Join(format!("rank {rank}'s addresses take 64 KiB")))?;
+        self.file.write_all_at(&record, self.parts.startup_data as u64 + u64::from(start))?;
         // Releases the bytes to the acquire in `startup_data`.
-        block.startup_data.store(start << 32 | (data.len() as u64 + 1), Release);
+        self.startup_data_start(rank).store(start + 1, Release);
         Ok(())
     }
 
+    pub(crate) fn has_startup_data(&self, rank: usize) -> bool {
+        // Acquires, from `keep_startup_data`, what the rank published before.
+        self.startup_data_start(rank).load(Acquire) != 0
+    }
+
     pub(crate) fn startup_data(&self, rank: usize) -> Result<Option<Vec<u8>>> {
-        let place = self.rank_block(rank).map_or(0, |block| block.startup_data.load(Acquire));
-        let Some(len) = (place as u32).checked_sub(1) else { return Ok(None) };
-        let mut data = vec![0; STARTUP_DATA_BYTES.min(len as usize)];
-        self.file.read_exact_at(&mut data, self.parts.startup_data as u64 + (place >> 32))?;
+        let Some(start) = self.startup_data_start(rank).load(Acquire).checked_sub(1) else {
+            return Ok(None);
+        };
+        let (offset, mut len) = (self.parts.startup_data as u64 + u64::from(start), [0; 4]);
+        self.file.read_exact_at(&mut len, offset)?;
+        let mut data = vec![0; STARTUP_DATA_BYTES.min(u32::from_ne_bytes(len) as usize)];
+        self.file.read_exact_at(&mut data, offset + len.len() as u64)?;
         Ok(Some(data))
     }
 

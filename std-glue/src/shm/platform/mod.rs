@@ -19,7 +19,7 @@ use super::attach::Attach;
 use super::fork_generation::ForkGeneration;
 use super::layout::FileLayout;
 use super::segment::OwnSegment;
-use super::{Control, CpuAllowance, Doorbell, LocalRanks, Mapping, memory};
+use super::{Control, CpuAllowance, Doorbell, HostMap, LocalRanks, Mapping, memory};
 use crate::{Config, JobError, Result, advice, reports};
 
 /// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
@@ -66,8 +66,7 @@ pub struct LinuxPlatform {
     index: usize,
     /// The ranks that rings reach: the host's, or this one alone if UCX is forced.
     near: LocalRanks,
-    /// For each rank, the lowest rank on its host. Empty if the job has one host.
-    host_leaders: Vec<usize>,
+    hosts: HostMap,
     doorbells: Vec<OnceLock<Doorbell>>,
     fork_generation: ForkGeneration,
     has_barrier: bool,
@@ -141,7 +140,7 @@ impl LinuxPlatform {
             attach,
             fork_generation: ForkGeneration::current(),
             network: None,
-            host_leaders: Vec::new(),
+            hosts: HostMap::one_host(setup.ranks),
             doorbells: vec![OnceLock::new(); setup.limits.contexts],
             has_barrier: false,
             next_liveness_check: 0.into(),
@@ -197,9 +196,9 @@ impl LinuxPlatform {
         &self.control
     }
 
-    /// Sets, for each rank, the lowest rank on its host.
-    pub fn with_host_leaders(self, host_leaders: Vec<usize>) -> Self {
-        Self { host_leaders, ..self }
+    /// Says where the job's ranks are, if they may not all be on this host.
+    pub fn with_hosts(self, hosts: HostMap) -> Self {
+        Self { hosts, ..self }
     }
 
     /// A context's doorbell, which the context's one owner binds on first use.

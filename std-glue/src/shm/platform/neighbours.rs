@@ -4,7 +4,7 @@
 use std::ptr::{self, NonNull};
 
 use standpipe_core::Life;
-use standpipe_core::port::{Neighbours, Platform, Reach};
+use standpipe_core::port::{Neighbours, Placement, Platform, Reach};
 
 use super::{LinuxPlatform, RankKind};
 
@@ -17,7 +17,11 @@ unsafe impl Neighbours for LinuxPlatform {
     }
 
     fn first_on_host(&self, rank: usize) -> usize {
-        self.host_leaders.get(rank).copied().unwrap_or(0)
+        self.hosts.leader(self.hosts.host_of(rank)).unwrap_or(0)
+    }
+
+    fn placement(&self) -> Option<&dyn Placement> {
+        self.hosts.placement()
     }
 
     fn reach(&self, rank: usize, len: u64) -> Reach {

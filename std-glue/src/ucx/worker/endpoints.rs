@@ -16,6 +16,14 @@ use crate::ucx::request::{Parameters, Request};
 /// Closing by force needs nothing of the peer, so this is only a guard against a fault.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Where a worker gets its peers' addresses.
+pub trait AddressBook: Send + Sync {
+    /// What [`Worker::address`] gave at an endpoint of this job. Any thread may ask. The first call
+    /// for a rank may wait for the launcher, but not for long once the job or either rank has ended.
+    /// `None` means that the peer is out of reach, and that the user has been told why.
+    fn address(&self, endpoint: usize) -> Option<Vec<u8>>;
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum EndpointState {
     Unmade,
@@ -43,10 +51,8 @@ unsafe extern "C" fn on_failure(events: *mut c_void, endpoint: ucp_ep_h, _: ucs_
 }
 
 impl Worker {
-    /// Sets every endpoint's address. Each address came from [`Worker::address`] in a rank of this
-    /// job.
-    pub fn set_addresses(&mut self, addresses: Arc<[Vec<u8>]>) {
-        self.addresses = addresses;
+    pub fn set_addresses(&mut self, addresses: Arc<dyn AddressBook>) {
+        self.addresses = Some(addresses);
     }
 
     pub(super) fn state(&self, peer: usize) -> EndpointState {
@@ -74,6 +80,10 @@ impl Worker {
             return None;
         }
         if self.state(peer) == EndpointState::Unmade {
+            let Some(address) = self.addresses.as_ref().and_then(|it| it.address(peer)) else {
+                self.fail_endpoint(peer);
+                return None;
+            };
             let fields = ucp_ep_params_field::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
                 | ucp_ep_params_field::UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -82,7 +92,7 @@ impl Worker {
             let status = unsafe {
                 let params = ucp_ep_params {
                     field_mask: fields.0.into(),
-                    address: self.addresses[peer].as_ptr().cast(),
+                    address: address.as_ptr().cast(),
                     err_mode: ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_PEER,
                     err_handler: ucp_err_handler {
                         cb: Some(on_failure),

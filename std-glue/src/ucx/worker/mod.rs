@@ -15,6 +15,7 @@ use std::{mem, ptr, slice};
 use rustc_hash::FxHashMap;
 use ucx1_sys::*;
 
+pub use self::endpoints::AddressBook;
 use self::endpoints::{Endpoint, EndpointState};
 use self::transfers::Transfer;
 use super::buffer::PacketBuffer;
@@ -51,8 +52,7 @@ pub struct Worker {
     handle: ucp_worker_h,
     pub descriptor: RawFd,
     events: Arc<Mutex<Events>>,
-    /// The address of every endpoint of the job.
-    addresses: Arc<[Vec<u8>]>,
+    addresses: Option<Arc<dyn AddressBook>>,
     /// The peers that have been used.
     endpoints: FxHashMap<usize, Endpoint>,
     has_closed_all: bool,
@@ -120,7 +120,7 @@ impl Worker {
             handle,
             descriptor: -1,
             events: Arc::default(),
-            addresses: Arc::default(),
+            addresses: None,
             endpoints: FxHashMap::default(),
             has_closed_all: false,
             sends: VecDeque::new(),

@@ -1,6 +1,7 @@
 //! What the topics share.
 
 mod cluster;
+mod made_up;
 mod memory;
 mod network;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 pub use standpipe_test_support::process::{Program, by, case, join, marks};
 
 pub use self::cluster::*;
+pub use self::made_up::*;
 pub use self::memory::*;
 pub use self::network::*;
 
