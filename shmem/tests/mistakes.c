@@ -20,6 +20,7 @@ static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t
     ON("null") shmem_int_atomic_inc(NULL, 0);
     ON("past-the-end") shmem_putmem(&word, block, SIZE_MAX / 2, 0);
     ON("stride-past-the-end") shmem_long_iput(&word, block, (ptrdiff_t)1 << 40, 1, 2, 0);
+    ON("no-object") shmem_long_p(block + MIB, 1, shmem_my_pe());
     ON("lock") shmem_set_lock(&on_stack);
     ON("free") shmem_free(&word);
     ON("alignment") shmem_align(24, 8);

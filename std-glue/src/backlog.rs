@@ -9,8 +9,10 @@ use crate::reports;
 
 /// The most that `STANDPIPE_BACKLOG` can be, which keeps a queue under 2^31 frames.
 pub const MOST_BYTES: u64 = 8 << 30;
-/// An empty queue keeps this much room, so that steady traffic allocates nothing.
+/// A context's empty queues keep this much room together, so that steady traffic allocates nothing.
 const KEPT_BYTES: usize = 4 << 20;
+/// An empty queue counts as at least this much, which bounds how many a drain looks at.
+const LEAST_KEPT_BYTES: usize = 16 << 10;
 /// Each frame starts with its tag and its length.
 const HEADER_BYTES: usize = size_of::<[u32; 2]>();
 
@@ -60,7 +62,8 @@ impl port::Backlog for Backlog {
 
     fn drain(&self, context: usize, take: &mut port::TakeFrame<'_>) {
         let Queues { by_peer, bytes } = &mut *self.of(context);
-        for (&peer, queue) in by_peer.iter_mut().filter(|(_, queue)| !queue.is_empty()) {
+        let mut spare = KEPT_BYTES;
+        by_peer.retain(|&peer, queue| {
             while let Some((tag, parts)) = oldest(queue)
                 && take(peer, tag, parts)
             {
@@ -68,10 +71,14 @@ impl port::Backlog for Backlog {
                 queue.drain(..len);
                 *bytes -= len;
             }
-            if queue.is_empty() {
-                queue.shrink_to(KEPT_BYTES);
+            if !queue.is_empty() {
+                return true;
             }
-        }
+            let is_kept = spare != 0;
+            queue.shrink_to(spare);
+            spare = spare.saturating_sub(queue.capacity().max(LEAST_KEPT_BYTES));
+            is_kept
+        });
     }
 }
 
@@ -93,6 +100,18 @@ mod tests {
     use standpipe_core::port::Backlog as _;
 
     use super::*;
+
+    #[test]
+    fn what_stays_after_a_burst_does_not_grow_with_the_peers() {
+        let backlog = Backlog::new(1, 1 << 30);
+        for len in [1, 20_000] {
+            (0..1000).for_each(|peer| backlog.push(0, peer, 0, &[&vec![0; len]]).unwrap());
+            backlog.drain(0, &mut |_, _, _| true);
+            let queues = &backlog.of(0).by_peer;
+            assert!(queues.len() <= KEPT_BYTES / LEAST_KEPT_BYTES);
+            assert!(queues.values().map(VecDeque::capacity).sum::<usize>() <= KEPT_BYTES);
+        }
+    }
 
     #[test]
     fn each_peers_frames_come_out_whole_and_in_order_within_the_limit() {

@@ -41,7 +41,7 @@ const PACKAGES: [&str; 15] = [
 ];
 
 /// A mistake of `mistakes.c`, the routine that has to be named, and words of the cause.
-const MISTAKES: [[&str; 3]; 33] = [
+const MISTAKES: [[&str; 3]; 34] = [
     ["rank-too-high", "shmem_long_p:", "no PE 2"],
     ["rank-negative", "shmem_long_atomic_fetch_add:", "no PE -1"],
     ["rank-outside-team", "shmem_ctx_long_g:", "no PE 1"],
@@ -52,6 +52,7 @@ const MISTAKES: [[&str; 3]; 33] = [
     ["null", "shmem_int_atomic_inc:", "not symmetric"],
     ["past-the-end", "shmem_putmem:", "not symmetric"],
     ["stride-past-the-end", "shmem_long_iput:", "not symmetric"],
+    ["no-object", "shmem_long_p:", "in no object"],
     ["lock", "shmem_set_lock:", "not symmetric"],
     ["free", "shmem_free:", "not an object in the symmetric heap"],
     ["free-twice", "shmem_free:", "was freed"],
