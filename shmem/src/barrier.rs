@@ -42,8 +42,8 @@ impl Barrier {
         let rounds = partners(me, pes).len();
         let block = cx.alloc::<u8>((rounds + 1) * SPACING)?;
         let start = cx.address(block.on(me))?.as_ptr();
-        // SAFETY: the block is never freed.
-        memory.mark_allocated(unsafe { Bytes::new(start.cast(), block.len()) });
+        let offset = start.addr() - memory.own.start().addr();
+        memory.mark_allocated(memory.own.part(offset, block.len()));
         let word = |pe, index| {
             let at = start.wrapping_byte_add(index * SPACING);
             memory.near(at.cast(), size_of::<u64>(), pe).ok_or(Error::NotMapped { rank: pe })

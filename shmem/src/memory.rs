@@ -60,6 +60,7 @@ impl Memory {
         self.allocated.remove(self.offsets(object));
     }
 
+    /// Admits accesses to an object, or to a block of the library's own.
     pub fn mark_allocated(&self, object: Bytes) {
         self.allocated.insert(self.offsets(object));
     }

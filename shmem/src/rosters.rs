@@ -119,6 +119,7 @@ impl Teams {
         (table[WORLD], table[SHARED]) = (Some(world.clone()), Some(Roster::new(cx, shared, 0)?));
         let lock: Remote<u64> = cx.alloc(1)?.on(cx.rank());
         let lock = cx.address(lock)?.addr().get() - memory.own.start().addr();
+        memory.mark_allocated(memory.own.part(lock, size_of::<u64>()));
         let (table, past_collectives) = (Mutex::new(table), Mutex::new(vec![0; cx.ranks()]));
         Ok(Self { world, table, past_collectives, lock, contexts: AtomicUsize::new(1) })
     }
