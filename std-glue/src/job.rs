@@ -92,7 +92,8 @@ impl Job {
     /// Tells a launcher that speaks PMI-1 or PMIx that this process is about to end in good order.
     ///
     /// That happens by itself at exit, and when a job is dropped in a program without MPI. Call this
-    /// before any other `_exit` or `exec`. MPI cannot start afterwards.
+    /// before any other `_exit` or `exec`. MPI cannot start afterwards, and a peer on another host
+    /// that this host has never talked to is out of reach.
     pub fn leave_launcher(&self) {
         self.launcher.iter().for_each(LauncherGuard::finalize);
     }

@@ -58,6 +58,16 @@ fn inside(sh: &Shell) -> Result<()> {
         ensure!(info.matches("it is on this host").count() == 3, "not one job of four:\n{info}");
         let report = srun(mpi).arg(format!("{SHMEM_PREFIX}/interface")).read()?;
         ensure!(report == "4 ranks, 4 in shared memory", "OpenSHMEM ran as:\n{report}");
+        let script = r#"[ $(nproc) = 1 ] && exec "$0" info"#;
+        let bound = cmd!(
+            sh,
+            "timeout 120 srun --mpi={mpi} --ntasks 2 --cpu-bind=threads sh -c {script} {standpipe}"
+        );
+        let info = bound.read()?;
+        ensure!(
+            !info.contains("outnumber cores"),
+            "bound ranks think that they are crowded:\n{info}"
+        );
         println!(
             "--mpi={mpi}: four ranks counted as one does, on rings, and passed OpenSHMEM's checks"
         );
@@ -82,8 +92,8 @@ SlurmdPidFile={here}/slurmd.pid
 SlurmctldLogFile={here}/slurmctld.log
 SlurmdLogFile={here}/slurmd.log
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-NodeName=localhost CPUs=1
+TaskPlugin=task/affinity
+NodeName=localhost CPUs=2
 PartitionName=all Nodes=ALL Default=YES State=UP
 "
     );

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_getaffinity};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -95,4 +96,23 @@ fn programs_that_disagree_on_a_limit_both_fail() {
     let mut connector = program.with("STANDPIPE_MEDIUM", 512).connecting(&socket);
     connector.finish().said(1, &["STANDPIPE_MEDIUM is 512 here"]);
     listener.finish().said(1, &["rank 1 died"]);
+}
+
+#[test]
+fn bound_programs_are_crowded_only_on_one_core() {
+    let program = Program::of_ranks(|job| {
+        println!("= {}", standpipe::internal::explain_wakeups(job).contains("outnumber cores"));
+        Ok(job.context(())?.finish()?)
+    });
+    let allowed = sched_getaffinity(None).unwrap();
+    let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(2));
+    assert_eq!(cores.len(), 2, "the test needs two cores");
+    let on = |core: usize| program.under(&["taskset", "-c", &core.to_string()]);
+    for other in cores.iter().copied() {
+        let directory = TempDir::new().unwrap();
+        let socket = directory.path().join("socket");
+        for mut side in [on(cores[0]).listening(&socket), on(other).connecting(&socket)] {
+            assert_eq!(side.finish().succeeded().results(), [(other == cores[0]).to_string()]);
+        }
+    }
 }

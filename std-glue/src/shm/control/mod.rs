@@ -148,10 +148,10 @@ impl Control {
         unsafe { self.mapping.at(self.generations_offset(index)).cast().as_ref() }
     }
 
-    /// Maps the start of a local rank's table anew.
-    pub(super) fn map_generations_header(&self, index: usize) -> io::Result<Mapping> {
-        let offset = self.generations_offset(index) as u64;
-        Mapping::shared_at(self.descriptor(), offset, Generations::HEADER_BYTES)
+    /// Where a local rank's two alarms are in the file. Each starts [`Generations::HEADER_BYTES`] of
+    /// room for a mutex.
+    pub(super) fn alarm_offsets(&self, index: usize) -> [usize; 2] {
+        [self.generations_offset(index), self.parts.rank_blocks + index * size_of::<RankBlock>()]
     }
 
     fn header(&self) -> &Header {
@@ -310,8 +310,8 @@ mod tests {
         let header = rustix::param::page_size() as u64;
         assert_eq!(words(header, 4), [0x209, 3, 0, 0]);
         assert_eq!(words(header + 16, 16), [2, 0, 9, 0, 257, 0, 1, 0, 1, 0, 1, 0, 2, 0, 1, 0]);
-        assert_eq!(words(header + 256 + 128 * 1024, 4), [1, 0, 0b11_10_01, 0]);
-        assert_eq!([offset_of!(Header, keeps_going), size_of::<RankBlock>()], [80, 24]);
+        assert_eq!(words(header + 384 + 128 * 1024, 4), [1, 0, 0b11_10_01, 0]);
+        assert_eq!([offset_of!(Header, keeps_going), size_of::<RankBlock>()], [80, 88]);
         assert_eq!([offset_of!(EndpointBlock, counters), size_of::<EndpointBlock>()], [528, 1024]);
     }
 

@@ -50,6 +50,8 @@ pub struct Header {
 
 #[repr(C)]
 pub struct RankBlock {
+    /// As the start of the rank's [`Generations`], but only its robust mutex raises the alarm here.
+    pub alarm: [AtomicU32; Generations::HEADER_BYTES / 4],
     /// The rank's [`Process`](crate::shm::attach::Process).
     pub process: AtomicU32,
     pub namespace: AtomicU64,

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use standpipe_core::Life;
+use standpipe_core::port::Generations;
 
 use super::Control;
 use super::lives::State;
@@ -43,6 +44,12 @@ impl Control {
         };
         let namespace = namespace.load(Acquire);
         Process { id: process.load(Relaxed) as i32, namespace, canary: canary.load(Relaxed) }
+    }
+
+    /// Whether a local rank's robust mutex says that the rank may have died.
+    pub(in crate::shm) fn may_have_died(&self, rank: usize) -> bool {
+        // Relaxed: the alarm only prompts a check.
+        self.rank_block(rank).is_some_and(|it| it.alarm[0].load(Relaxed) & Generations::ALARM != 0)
     }
 
     pub(crate) fn life(&self, rank: usize) -> Life {

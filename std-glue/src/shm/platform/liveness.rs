@@ -8,9 +8,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 use standpipe_core::Life;
-use standpipe_core::port::{Generations, Platform};
 
-use super::robust_mutex::RobustMutex;
 use super::{LinuxPlatform, RankKind, nanoseconds};
 
 /// How often a rank without a launcher of ours looks for a death.
@@ -39,12 +37,11 @@ impl LinuxPlatform {
         is_due
     }
 
-    /// Checks every local rank whose alarm is raised. The periodic check covers only the next rank,
-    /// so that it touches no page of the others.
+    /// Checks every local rank whose alarm is raised. The periodic check covers only the next rank.
     pub(super) fn check_alarmed_ranks(&self) {
         if self.is_due(&self.next_alarm_check) {
             (self.near.iter())
-                .filter(|&rank| self.generations(rank).is_some_and(Generations::is_alarmed))
+                .filter(|&rank| self.control.may_have_died(rank))
                 .for_each(|rank| self.check_rank(rank));
         }
     }
@@ -55,7 +52,7 @@ impl LinuxPlatform {
         }
         let rank = self.setup.rank;
         let is_renewed = !self.fork_generation.is_inherited()
-            && self.robust_mutex.as_ref().is_some_and(RobustMutex::renew);
+            && self.robust_mutexes.iter().filter(|it| it.renew()).count() != 0;
         if is_renewed && self.control.life(rank) == Life::Lost {
             self.control.generations(self.index).raise_alarm();
         }

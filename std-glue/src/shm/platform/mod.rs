@@ -58,7 +58,7 @@ pub struct LinuxPlatform {
     mapping: Arc<Mapping>,
     own_segment: OwnSegment,
     kind: RankKind,
-    robust_mutex: Option<RobustMutex>,
+    robust_mutexes: Vec<RobustMutex>,
     attach: Attach,
     /// The network that reaches remote ranks, and its description.
     network: Option<(Box<dyn PollableNetwork>, String)>,
@@ -120,11 +120,11 @@ impl LinuxPlatform {
             Attach::new(local_ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
         control.publish_process(rank, attach.own());
-        let robust_mutex = match kind {
-            RankKind::Thread | RankKind::Process => None,
+        let robust_mutexes = match kind {
+            RankKind::Thread | RankKind::Process => Vec::new(),
             RankKind::UnderOtherLauncher | RankKind::OverSocket(_) => {
                 control.publish_allowance(rank, &CpuAllowance::of(None))?;
-                RobustMutex::take(&control, index).map_err(JobError::system("map a page"))?
+                RobustMutex::take_all(&control, index).map_err(JobError::system("map a page"))?
             }
         };
         Ok(Self {
@@ -136,7 +136,7 @@ impl LinuxPlatform {
             mapping,
             own_segment,
             kind,
-            robust_mutex,
+            robust_mutexes,
             attach,
             fork_generation: ForkGeneration::current(),
             network: None,

@@ -4,6 +4,9 @@
 //! `FUTEX_OWNER_DIED` there when the thread that holds it ends. So peers that only put and get hear
 //! of a death with no poll, and with no thread of ours. As a thread can end before its process
 //! does, peers check the process, and the rank takes the mutex again at its next liveness check.
+//!
+//! A second such mutex is in the rank's block. Those are dense, so a look at every neighbour's takes
+//! no page table for each.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -18,20 +21,31 @@ use crate::shm::{Control, Mapping};
 const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= Generations::HEADER_BYTES);
 
 /// A rank's robust mutex, in a mapping of its own that can outlive the job's.
-pub struct RobustMutex(ManuallyDrop<Mapping>);
+pub struct RobustMutex {
+    mapping: ManuallyDrop<Mapping>,
+    offset: usize,
+}
 
 impl RobustMutex {
-    /// Makes and locks the rank's mutex. Returns `None` if the C library or the kernel has no
-    /// robust mutexes.
-    pub fn take(control: &Control, index: usize) -> io::Result<Option<Self>> {
+    /// Makes and locks the mutexes of the local rank with this index. There are none if the C library
+    /// or the kernel has no robust mutexes.
+    pub fn take_all(control: &Control, index: usize) -> io::Result<Vec<Self>> {
+        let alarms = control.alarm_offsets(index).into_iter();
+        alarms.filter_map(|offset| Self::take(control, offset).transpose()).collect()
+    }
+
+    fn take(control: &Control, in_file: usize) -> io::Result<Option<Self>> {
         // Only glibc has a mutex's word at its start.
         if !cfg!(target_env = "gnu") {
             return Ok(None);
         }
-        let lock = Self(ManuallyDrop::new(control.map_generations_header(index)?));
+        let offset = in_file % rustix::param::page_size();
+        let (page, len) = ((in_file - offset) as u64, offset + Generations::HEADER_BYTES);
+        let mapping = ManuallyDrop::new(Mapping::shared_at(control.descriptor(), page, len)?);
+        let lock = Self { mapping, offset };
         let mut attributes = MaybeUninit::uninit();
         let attributes = attributes.as_mut_ptr();
-        // SAFETY: the header is the platform's, and only this rank makes a mutex of it, once.
+        // SAFETY: the bytes are the platform's, and only this rank makes a mutex of them, once.
         let is_held = unsafe {
             libc::pthread_mutexattr_init(attributes) == 0
                 && libc::pthread_mutexattr_setpshared(attributes, libc::PTHREAD_PROCESS_SHARED) == 0
@@ -54,7 +68,7 @@ impl RobustMutex {
     }
 
     fn mutex(&self) -> *mut libc::pthread_mutex_t {
-        self.0.at(0).as_ptr().cast()
+        self.mapping.at(self.offset).as_ptr().cast()
     }
 
     fn word(&self) -> &AtomicU32 {
@@ -79,6 +93,6 @@ impl Drop for RobustMutex {
         // check.
         self.word().fetch_or(Generations::ALARM, Relaxed);
         // SAFETY: nothing points into the mapping any more, and the mapping is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.0) }
+        unsafe { ManuallyDrop::drop(&mut self.mapping) }
     }
 }
