@@ -45,7 +45,7 @@ fn a_small_block_that_is_freed_and_allocated_again_costs_no_system_call() {
 }
 
 #[test]
-fn freed_memory_goes_back_and_the_blocks_beside_it_keep_their_contents() {
+fn freed_memory_goes_back_over_ucx_too_and_its_neighbours_keep_their_contents() {
     let program = Program::of_ranks(|job| {
         let (mut cx, mut rng) = (job.context(())?, fastrand::Rng::with_seed(job.rank() as u64));
         let (file, mut live) = (job_file("self"), Vec::new());
