@@ -10,6 +10,7 @@ use standpipe::{Error, Job, Outbox, Work};
 
 use crate::call::Call;
 use crate::messages::{DEPARTED, SUBSCRIBE};
+use crate::rosters::Collectives;
 use crate::runtime::Runtime;
 
 static STATE: Mutex<State> =
@@ -17,7 +18,7 @@ static STATE: Mutex<State> =
 
 struct State {
     /// What `DEPARTED` carries to each PE, once this one has departed.
-    own: Option<Vec<u64>>,
+    own: Option<Collectives>,
     subscribers: Vec<usize>,
     /// The PEs that have been asked, and the answers that have come.
     peers: BTreeMap<usize, Option<u64>>,
@@ -32,7 +33,7 @@ pub fn register_handlers(job: &Job) -> Result<(), Error> {
         let (pe, state) = (token.source().rank, &mut *state());
         match &state.own {
             // It fails only if the asker has died.
-            Some(collectives) => _ = token.reply(DEPARTED, &collectives[pe]),
+            Some(collectives) => _ = token.reply(DEPARTED, &collectives.with(pe)),
             None => state.subscribers.push(pe),
         }
     })?;
@@ -51,7 +52,7 @@ pub fn announce(call: &Call, runtime: &Runtime) {
         mem::take(&mut state.subscribers)
     };
     for pe in subscribers {
-        runtime.with(call, |cx| cx.send(pe, DEPARTED, &collectives[pe]));
+        runtime.with(call, |cx| cx.send(pe, DEPARTED, &collectives.with(pe)));
     }
 }
 

@@ -71,7 +71,7 @@ impl<'a> Group<'a> {
         }
         let roster = call
             .must(world.runtime.teams.roster(call, team).ok_or("the team is SHMEM_TEAM_INVALID"));
-        let (me, size) = (roster.me, roster.members.len());
+        let (me, size) = (roster.me, roster.size);
         Self { me, size, kind: Kind::Team(InCollective::new(call, roster)), ..world }
     }
 
@@ -130,7 +130,7 @@ impl<'a> Group<'a> {
     pub fn pe(&self, place: usize) -> usize {
         match self.kind {
             Kind::Set { start, stride, .. } => start + place * stride,
-            _ => self.roster().members[place],
+            _ => self.roster().pe(place),
         }
     }
 

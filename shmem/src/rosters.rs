@@ -1,5 +1,6 @@
 //! The handles of teams and contexts. A team's is its place in a table, and a context only names a team.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,8 +46,9 @@ impl Ctx {
 
 pub struct Roster {
     pub id: TeamId,
-    /// Their numbers in the world.
-    pub members: Vec<usize>,
+    pub size: usize,
+    /// The members' numbers in the world, which itself needs no list.
+    members: Option<Vec<usize>>,
     /// This PE's place among them.
     pub me: usize,
     /// What the program asked for. Any number can be made.
@@ -57,6 +59,16 @@ pub struct Roster {
     seen: AtomicU64,
     /// The name of the collective that this PE is in, or null. Relaxed: names are constants.
     running: AtomicPtr<c_char>,
+}
+
+/// By PE: the collectives that this one has begun on teams that have it, other than the world.
+#[derive(Clone, Default)]
+pub struct Collectives(BTreeMap<usize, u64>);
+
+impl Collectives {
+    pub fn with(&self, pe: usize) -> u64 {
+        self.0.get(&pe).copied().unwrap_or(0)
+    }
 }
 
 /// A team other than the world, for as long as this PE is in one of its collectives.
@@ -79,21 +91,36 @@ impl Drop for InCollective {
 impl Roster {
     pub fn new(cx: &mut Context<'_, ()>, id: TeamId, contexts: c_int) -> Result<Arc<Self>, Error> {
         let team = cx.team(id)?;
-        let members = (0..team.ranks()).map(|rank| team.to_job(rank)).collect::<Result<_, _>>()?;
+        let (size, me) = (team.ranks(), team.rank());
+        let list = || (0..size).map(|rank| team.to_job(rank)).collect::<Result<_, _>>();
+        let members = (id != TeamId::WORLD).then(list).transpose()?;
         let (begun, seen, running) = Default::default();
-        Ok(Arc::new(Self { id, members, me: team.rank(), contexts, begun, seen, running }))
+        Ok(Arc::new(Self { id, size, members, me, contexts, begun, seen, running }))
     }
 
-    fn count_collectives(&self, by_pe: &mut [u64]) {
+    /// A member's number in the world. `place` is below the size.
+    #[inline]
+    pub fn pe(&self, place: usize) -> usize {
+        self.members.as_ref().map_or(place, |members| members[place])
+    }
+
+    /// The place of one of the world's PEs, if that is a member.
+    pub fn place_of(&self, pe: usize) -> Option<usize> {
+        self.members.as_ref().map_or(Some(pe), |members| members.iter().position(|&it| it == pe))
+    }
+
+    fn count_collectives(&self, by_pe: &mut Collectives) {
         let begun = self.begun.load(Relaxed);
-        self.members.iter().for_each(|&pe| by_pe[pe] += begun);
+        for &pe in self.members.iter().flatten().filter(|_| begun != 0) {
+            *by_pe.0.entry(pe).or_default() += begun;
+        }
     }
 
     /// The collective that has been running since the last call of this, and the next member.
     fn stalled_collective(&self) -> Option<(Call, usize)> {
         let (begun, name) = (self.begun.load(Relaxed), self.running.load(Relaxed));
         let is_stalled = self.seen.swap(begun, Relaxed) == begun && !name.is_null();
-        let next = self.members[(self.me + 1) % self.members.len()];
+        let next = self.pe((self.me + 1) % self.size);
         // SAFETY: it is a routine's name, which is a string literal.
         is_stalled.then(|| (Call::own(unsafe { CStr::from_ptr(name) }), next))
     }
@@ -103,8 +130,8 @@ pub struct Teams {
     pub world: Arc<Roster>,
     /// By handle.
     table: Mutex<Vec<Option<Arc<Roster>>>>,
-    /// By PE: the collectives on destroyed teams that had it. It changes under the table's lock.
-    past_collectives: Mutex<Vec<u64>>,
+    /// Those on teams that have been destroyed. It changes under the table's lock.
+    past_collectives: Mutex<Collectives>,
     /// Where in the segment the job's own lock is.
     pub lock: usize,
     /// Relaxed: it only tells handles apart.
@@ -120,7 +147,7 @@ impl Teams {
         let lock: Remote<u64> = cx.alloc(1)?.on(cx.rank());
         let lock = cx.address(lock)?.addr().get() - memory.own.start().addr();
         memory.mark_allocated(memory.own.part(lock, size_of::<u64>()));
-        let (table, past_collectives) = (Mutex::new(table), Mutex::new(vec![0; cx.ranks()]));
+        let (table, past_collectives) = (Mutex::new(table), Mutex::default());
         Ok(Self { world, table, past_collectives, lock, contexts: AtomicUsize::new(1) })
     }
 
@@ -128,7 +155,7 @@ impl Teams {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn past_collectives(&self) -> MutexGuard<'_, Vec<u64>> {
+    fn past_collectives(&self) -> MutexGuard<'_, Collectives> {
         self.past_collectives.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -138,9 +165,8 @@ impl Teams {
         roster.inspect(|it| it.count_collectives(&mut self.past_collectives()));
     }
 
-    /// By PE: the collectives that this one has begun on teams that have it, other than the world.
     /// Two PEs that have ended the same collectives have the same number for each other.
-    pub fn collectives_with_each_pe(&self) -> Vec<u64> {
+    pub fn collectives_with_each_pe(&self) -> Collectives {
         let table = self.table();
         let mut by_pe = self.past_collectives().clone();
         table.iter().flatten().for_each(|roster| roster.count_collectives(&mut by_pe));
@@ -168,11 +194,11 @@ impl Teams {
 
     /// For a PE of a context's team.
     pub fn to_world(&self, call: &Call, ctx: Ctx, pe: c_int) -> usize {
-        let look_up = |Roster { members, .. }: &Roster, whole| {
-            let member = members.get(pe as usize).copied();
-            member.unwrap_or_else(|| {
-                call.fail(format_args!("there is no PE {pe} in a {whole} of {}", members.len()))
-            })
+        let look_up = |roster: &Roster, whole| {
+            if pe as usize >= roster.size {
+                call.fail(format_args!("there is no PE {pe} in a {whole} of {}", roster.size));
+            }
+            roster.pe(pe as usize)
         };
         if ctx.is_of_world() {
             return look_up(&self.world, "job");

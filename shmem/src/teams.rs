@@ -23,7 +23,7 @@ pub extern "C" fn sp_shmem_team_my_pe(call: &Call, team: Team) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_team_n_pes(call: &Call, team: Team) -> c_int {
-    roster(call, team).map_or(-1, |it| it.members.len() as c_int)
+    roster(call, team).map_or(-1, |it| it.size as c_int)
 }
 
 #[unsafe(no_mangle)]
@@ -35,8 +35,8 @@ pub extern "C" fn sp_shmem_team_contexts(call: &Call, team: Team) -> c_int {
 pub extern "C" fn sp_shmem_team_translate(call: &Call, from: Team, pe: c_int, to: Team) -> c_int {
     let rosters = roster(call, from).zip(roster(call, to));
     let place = rosters.and_then(|(from, to)| {
-        let member = from.members.get(pe as usize)?;
-        to.members.iter().position(|other| other == member)
+        let place = usize::try_from(pe).ok().filter(|&place| place < from.size)?;
+        to.place_of(from.pe(place))
     });
     place.map_or(-1, |place| place as c_int)
 }

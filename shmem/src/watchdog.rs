@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use standpipe::{Error, Job, Life};
+use standpipe::{Error, Job};
 
 use crate::call::Call;
 use crate::runtime::Runtime;
@@ -69,8 +69,7 @@ pub fn ask_to_abort(status: u8) -> bool {
 /// Returns `true` if it has reported a lost PE, or a team's collective that cannot end.
 fn report_failure(runtime: &Runtime, job: &Job) -> bool {
     // A put to a mapped PE looks at nothing, and a call that has the context may not need that PE.
-    let is_lost = |&pe: &usize| job.presence(pe).is_ok_and(|it| it.life == Life::Lost);
-    let loss = || (0..job.ranks()).find(is_lost).map(|rank| Error::PeerLost { rank });
+    let loss = || job.lost_ranks().next().map(|rank| Error::PeerLost { rank });
     if let Some(error) = runtime.try_poll().err().or_else(loss) {
         Call::own(c"background progress").say(error);
         return true;
@@ -78,7 +77,7 @@ fn report_failure(runtime: &Runtime, job: &Job) -> bool {
     // Each member that waits asks the next. If any has departed, so has the next of one that has not.
     for (call, pe) in runtime.teams.stalled_collectives() {
         let theirs = departures::of(job, pe);
-        if theirs.is_some_and(|theirs| theirs < runtime.teams.collectives_with_each_pe()[pe]) {
+        if theirs.is_some_and(|theirs| theirs < runtime.teams.collectives_with_each_pe().with(pe)) {
             call.say(format_args!("PE {pe} has called shmem_finalize instead"));
             return true;
         }

@@ -11,7 +11,7 @@ use crate::protocols::deferred::{self, Backlog};
 use crate::protocols::posts::{self, Task};
 use crate::protocols::{ClientState, Part, Worker};
 use crate::transport::platform::Route;
-use crate::transport::presence::Presence;
+use crate::transport::presence::{Life, Presence};
 
 /// What carries frames to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,13 @@ impl<'s> Client<'s> {
             return Err(Error::NoSuchRank { rank, ranks });
         }
         Ok(self.state.shared.platform.presence(rank))
+    }
+
+    /// The ranks that are lost now, in order. In a large job this is far quicker than asking for
+    /// each rank's presence.
+    pub fn lost_ranks(&self) -> impl Iterator<Item = usize> {
+        let shared = &self.state.shared;
+        shared.changed_ranks().filter(|&rank| shared.platform.presence(rank).life == Life::Lost)
     }
 
     /// What carries frames to a rank.

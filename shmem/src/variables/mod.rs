@@ -36,7 +36,7 @@ pub struct Variables {
 /// Keeps this PE's variables open to its peers, and theirs mapped here.
 pub struct Access<'j> {
     _exposures: Vec<Exposed<'j, u8, Bytes>>,
-    _mappings: Vec<Option<Mapping>>,
+    _mappings: Vec<Mapping>,
 }
 
 /// Tells all PEs where each other's variables are. Those are valid until the `Access` is dropped.
@@ -75,6 +75,7 @@ pub fn exchange<'j>(
         all.push(Variables { range, mapped, exposed: all_gather(cx, exposure.remote())? });
         exposures.push(exposure);
     }
+    let mappings = Vec::from_iter(mappings.into_iter().flatten());
     Ok((all, Access { _exposures: exposures, _mappings: mappings }))
 }
 

@@ -8,6 +8,7 @@ mod cards;
 mod death;
 mod flushes;
 mod frames;
+mod million;
 mod restart;
 mod scale;
 mod shapes;
