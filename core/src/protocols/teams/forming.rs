@@ -56,7 +56,9 @@ impl Teams<'_> {
         let (colour, mut chosen) = (all[own].colour, 0);
         for at in 0..all.len() {
             if colour != 0 && all[at].colour == colour {
-                (all[chosen], chosen) = (all[at], chosen + 1);
+                // By fields, as a copy of the whole would link `memmove`.
+                let SplitKey { key, rank, .. } = all[at];
+                (all[chosen], chosen) = (SplitKey { colour, key, rank }, chosen + 1);
             }
         }
         sort(&mut all[..chosen]);

@@ -85,6 +85,7 @@ impl<'s> Roster<'s> {
         self.len
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn rows(&self) -> &[Row] {
         cast_slice(&self.rows.used()[..self.len * size_of::<Row>()])
     }
@@ -105,7 +106,6 @@ impl<'s> Roster<'s> {
     }
 
     /// The team's rank at a position.
-    #[inline]
     pub fn rank_at(&self, position: usize) -> usize {
         match self.world {
             _ if self.hosts == 1 => position,
