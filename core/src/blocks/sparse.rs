@@ -86,9 +86,7 @@ impl<T> SparseTable<'_, T> {
         if let Some(near) = self.near.get(key.wrapping_sub(self.first_near())) {
             return Some(near);
         }
-        cold_path();
-        let far = self.far.first()?;
-        far.values.get(far.index.find(key)?)
+        self.far.first()?.get(key)
     }
 
     #[inline(always)]
@@ -96,9 +94,7 @@ impl<T> SparseTable<'_, T> {
         if let Some(near) = self.near.get_mut(key.wrapping_sub(self.first_near())) {
             return Some(near);
         }
-        cold_path();
-        let far = self.far.first_mut()?;
-        far.values.get_mut(far.index.find(key)?)
+        self.far.first_mut()?.get_mut(key)
     }
 
     /// `None` means that the key is out of range.
@@ -107,7 +103,6 @@ impl<T> SparseTable<'_, T> {
         if let Some(near) = self.near.get_mut(key.wrapping_sub(self.first_near())) {
             return Some(near);
         }
-        cold_path();
         self.far.first_mut()?.get_or_make(key, make)
     }
 
@@ -127,15 +122,17 @@ impl<T> SparseTable<'_, T> {
 
     #[inline(always)]
     pub fn at(&self, place: usize) -> Option<&T> {
-        self.near.get(place).or_else(|| self.far.first()?.values.get(place - self.near.len()))
+        self.near.get(place).or_else(|| {
+            cold_path();
+            self.far.first()?.values.get(place - self.near.len())
+        })
     }
 
     #[inline(always)]
     pub fn at_mut(&mut self, place: usize) -> Option<&mut T> {
-        match place.checked_sub(self.near.len()) {
-            None => self.near.get_mut(place),
-            Some(at) => self.far.first_mut()?.values.get_mut(at),
-        }
+        let Some(at) = place.checked_sub(self.near.len()) else { return self.near.get_mut(place) };
+        cold_path();
+        self.far.first_mut()?.values.get_mut(at)
     }
 
     /// The key of the entry at a place, for loops that cannot hold a borrow.
@@ -160,7 +157,21 @@ impl<T> SparseTable<'_, T> {
     }
 }
 
+/// These are out of line, so that a look-up adds little to the loop that it is in.
 impl<T> Far<'_, T> {
+    #[cold]
+    #[inline(never)]
+    fn get(&self, key: usize) -> Option<&T> {
+        self.values.get(self.index.find(key)?)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn get_mut(&mut self, key: usize) -> Option<&mut T> {
+        self.values.get_mut(self.index.find(key)?)
+    }
+
+    #[cold]
     #[inline(never)]
     fn get_or_make(&mut self, key: usize, make: impl FnOnce() -> T) -> Option<&mut T> {
         match self.index.find(key) {

@@ -22,12 +22,13 @@ use self::setup::{Setup, Wait};
 use self::shared::{Claim, Shared};
 use self::wait::Timeout;
 use self::wire::Wire;
-use crate::blocks::sparse::{IfFar, SparseTable};
+use crate::blocks::sparse::IfFar;
 use crate::blocks::storage::Carver;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
 use crate::transport::platform::CardPort;
+use crate::transport::rings::Rings;
 
 /// The part of one context that every protocol uses.
 pub struct Engine<'s> {
@@ -75,14 +76,14 @@ impl<'s> Engine<'s> {
         let (setup, context) = (shared.setup, claim.context());
         let ledger = shared.ledgers.get(context)?;
         let endpoint = setup.endpoint(setup.rank, context);
-        let entries = SparseTable::carve(setup.endpoints(), setup.rank, carver)?;
+        let rings = Rings::carve(setup.endpoints(), setup.rank, carver)?;
         let mut engine = Self {
             shared,
             context,
             rank: setup.rank,
             ranks: setup.ranks,
             ledger,
-            wire: Wire::new(shared, endpoint, ledger, entries),
+            wire: Wire::new(shared, endpoint, ledger, rings),
             records: Records::default(),
             wait: setup.wait,
             timeout: Timeout::new(setup.timeout),

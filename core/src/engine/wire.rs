@@ -6,7 +6,7 @@ use super::receive::connect;
 use super::shared::Shared;
 use crate::blocks::FAST_PATHS;
 use crate::blocks::gather::{gather, gather_by, total_len};
-use crate::blocks::sparse::{IfFar, SparseTable};
+use crate::blocks::sparse::IfFar;
 use crate::blocks::streaming::Stores;
 use crate::blocks::sync::full_fence;
 use crate::counter::Counter;
@@ -147,7 +147,7 @@ pub struct Wire<'s> {
 
 impl<'s> Wire<'s> {
     pub const fn room_for(endpoints: usize) -> usize {
-        SparseTable::<Entry<Peer>>::room_for(endpoints)
+        Rings::<Peer>::room_for(endpoints)
     }
 
     #[inline(always)]
@@ -155,21 +155,21 @@ impl<'s> Wire<'s> {
         shared: &'s Shared<'s>,
         endpoint: usize,
         ledger: &'s Ledger,
-        mut entries: SparseTable<'s, Entry<Peer>>,
+        mut rings: Rings<'s, Peer>,
     ) -> Self {
         // The first poll finds those that are gone.
         for rank in shared.changed_ranks() {
             let (setup, epoch) = (shared.setup, shared.platform.presence(rank).epoch);
             let mut peer = rank;
             while epoch != 0
-                && let Some(entry) = entries.entry(peer)
+                && let Some(entry) = rings.entries_mut().entry(peer)
             {
                 (entry.peer.presence.epoch, peer) = (epoch, peer + setup.ranks);
             }
         }
         let sender = Sender { endpoint, shared, ledger };
         Self {
-            rings: Rings::new(entries),
+            rings,
             unused: Default::default(),
             sender,
             link: None,

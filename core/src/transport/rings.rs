@@ -3,6 +3,7 @@
 use super::Lane;
 use super::channel::Channel;
 use crate::blocks::sparse::SparseTable;
+use crate::blocks::storage::{Carver, LazyVec, room_for};
 
 /// Which channels a sweep stops watching.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,8 +20,6 @@ pub struct Entry<P> {
     pub channel: Option<Channel>,
     pub peer: P,
     is_listed: bool,
-    /// The entry at place `i` lends this field to hold the `i`th item of the watch list.
-    list_item: u32,
 }
 
 impl<P: Default> Entry<P> {
@@ -29,16 +28,31 @@ impl<P: Default> Entry<P> {
     }
 }
 
+/// An item of the watch list.
+#[derive(Clone, Copy)]
+struct Watched {
+    peer: u32,
+    /// Its entry's place, which spares each poll a look-up.
+    place: u32,
+}
+
 /// Entries by endpoint number. A peer joins the watch list by ringing the bell and leaves it by
 /// staying silent, so a poll costs nothing for silent peers.
 pub struct Rings<'s, P> {
     entries: SparseTable<'s, Entry<P>>,
-    watched: usize,
+    watched: LazyVec<'s, Watched>,
 }
 
-impl<'s, P> Rings<'s, P> {
-    pub fn new(entries: SparseTable<'s, Entry<P>>) -> Self {
-        Self { entries, watched: 0 }
+impl<'s, P: Default> Rings<'s, P> {
+    pub const fn room_for(endpoints: usize) -> usize {
+        SparseTable::<Entry<P>>::room_for(endpoints) + room_for::<Watched>(endpoints)
+    }
+
+    /// The endpoints around `rank` are the quickest to find.
+    #[inline]
+    pub fn carve(endpoints: usize, rank: usize, carver: &mut Carver<'s>) -> Option<Self> {
+        let entries = SparseTable::carve(endpoints, rank, carver)?;
+        Some(Self { entries, watched: LazyVec::carve(endpoints, carver)? })
     }
 
     #[inline]
@@ -54,20 +68,20 @@ impl<'s, P> Rings<'s, P> {
     /// The length of the watch list.
     #[inline]
     pub fn watched(&self) -> usize {
-        self.watched
+        self.watched.len()
     }
 
     /// The endpoint at a place in the watch list.
     #[inline]
     pub fn watched_at(&self, place: usize) -> usize {
-        self.entries.at(place).map_or(0, |entry| entry.list_item as usize)
+        self.watched.get(place).map_or(0, |it| it.peer as usize)
     }
 
     /// Whether any watched channel holds a frame.
     #[inline]
     pub fn has_frames(&mut self) -> bool {
-        (0..self.watched).any(|place| {
-            let entry = self.entries.get_mut(self.watched_at(place));
+        self.watched.iter().any(|it| {
+            let entry = self.entries.at_mut(it.place as usize);
             let channel = entry.and_then(|entry| entry.channel.as_mut());
             channel.filter(|channel| channel.has_frames()).map(Channel::note_arrival).is_some()
         })
@@ -75,8 +89,9 @@ impl<'s, P> Rings<'s, P> {
 
     /// Whether any watched channel holds at least `frames` requests.
     pub fn has_backlog(&self, frames: u32) -> bool {
-        (0..self.watched)
-            .filter_map(|place| self.entries.get(self.watched_at(place))?.channel.as_ref())
+        self.watched
+            .iter()
+            .filter_map(|it| self.entries.at(it.place as usize)?.channel.as_ref())
             .any(|channel| channel.incoming[Lane::Request as usize].has_backlog(frames))
     }
 
@@ -88,10 +103,9 @@ impl<'s, P> Rings<'s, P> {
         channel.active = true;
         channel.flags.watch();
         if !core::mem::replace(is_listed, true)
-            && let Some(last) = self.entries.at_mut(self.watched)
+            && let Some(place) = self.entries.place_of(peer)
         {
-            last.list_item = peer as u32;
-            self.watched += 1;
+            self.watched.push(Watched { peer: peer as u32, place: place as u32 });
         }
     }
 
@@ -129,17 +143,15 @@ impl<'s, P> Rings<'s, P> {
 
     fn retain(&mut self, mut keep: impl FnMut(usize, &mut Channel) -> bool) {
         let mut kept = 0;
-        for place in 0..self.watched {
-            let peer = self.watched_at(place);
-            let Some(entry) = self.entries.get_mut(peer) else { continue };
-            entry.is_listed = entry.channel.as_mut().is_some_and(|channel| keep(peer, channel));
-            if entry.is_listed
-                && let Some(listed) = self.entries.at_mut(kept)
-            {
-                listed.list_item = peer as u32;
-                kept += 1;
+        for at in 0..self.watched.len() {
+            let it = self.watched[at];
+            let Some(entry) = self.entries.at_mut(it.place as usize) else { continue };
+            entry.is_listed =
+                entry.channel.as_mut().is_some_and(|channel| keep(it.peer as usize, channel));
+            if entry.is_listed {
+                (self.watched[kept], kept) = (it, kept + 1);
             }
         }
-        self.watched = kept;
+        self.watched.truncate(kept);
     }
 }
