@@ -150,8 +150,12 @@ mod tests {
     impl Round for Launcher {
         fn read(&self, ranks: &[usize], deadline: &dyn Deadline) -> Result<Vec<Option<Vec<u8>>>> {
             self.1.fetch_add(ranks.len(), Relaxed);
-            while self.0 == 0 {
-                thread::sleep(deadline.next_wait().ok_or_else(|| JobError::Join("late".into()))?);
+            if self.0 == 0 {
+                loop {
+                    thread::sleep(
+                        deadline.next_wait().ok_or_else(|| JobError::Join("late".into()))?,
+                    );
+                }
             }
             Ok(ranks.iter().map(|&rank| Some(vec![rank as u8; self.0])).collect())
         }
