@@ -89,6 +89,7 @@ pub mod port {
     pub use crate::blocks::copy::{Change, Update};
     pub use crate::blocks::generations::Generations;
     pub use crate::blocks::sync::AtomicU32;
+    pub use crate::engine::pooling::LanePool;
     pub use crate::engine::setup::{MAX_CONTEXTS, MAX_RANKS, Setup};
     pub use crate::engine::shared::Balance;
     pub use crate::protocol_set::Protocols;
@@ -99,7 +100,8 @@ pub mod port {
     pub use crate::transport::card::{Action, Capabilities, CardLimits, Operation};
     pub use crate::transport::link::{Envelope, Link};
     pub use crate::transport::platform::{
-        Card, Loan, NO_CLOCK, Neighbours, Network, Placement, Platform, Ports, Reach, Route,
+        Card, LaneMemory, Loan, NO_CLOCK, Neighbours, Network, Placement, Platform, Ports, Reach,
+        Route,
     };
     pub use crate::transport::ring::Geometry;
     #[cfg(not(loom))]

@@ -6,8 +6,13 @@
 //! - `memory` prints the largest resident size of any rank, after each has flooded two neighbours.
 //! - `idle` prints the KiB that a rank has to itself or as its share, on average, after a barrier.
 //! - `all-to-all` prints the same after each rank has sent 1,024 small messages to every other.
+//! - `exchange BYTES ROUNDS` prints the KiB of shared memory and page tables for each rank, after
+//!   rounds in which each rank sends every other one message, and waits for all of them to run.
+//! - `flood BYTES ROUNDS` prints the same, with no wait between the rounds.
 
 use std::hint::black_box;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Instant;
 use std::{env, fs, io};
 
@@ -43,6 +48,8 @@ fn main() -> Result<()> {
         "start" => {}
         "idle" => average_memory(&mut cx, 0)?,
         "all-to-all" => average_memory(&mut cx, 1024)?,
+        "exchange" => shared_memory(&mut cx, true)?,
+        "flood" => shared_memory(&mut cx, false)?,
         "barriers" => (0..100).try_for_each(|_| cx.world().barrier())?,
         "poll" => poll(&mut cx)?,
         "memory" => memory(&mut cx)?,
@@ -100,6 +107,39 @@ fn average_memory(cx: &mut Context<'_, Seen>, messages: usize) -> Result<()> {
         println!("{}", all / ranks as u64);
     }
     Ok(())
+}
+
+fn shared_memory(cx: &mut Context<'_, Seen>, waits: bool) -> Result<()> {
+    let number = |at| env::args().nth(at).and_then(|word| word.parse().ok());
+    let (bytes, rounds) =
+        number(2).zip(number(3)).ok_or(io::Error::other("BYTES ROUNDS follow"))?;
+    let (rank, ranks, payload) = (cx.rank(), cx.ranks(), vec![7; bytes]);
+    // Lanes go back when they are idle, so the most that any round sees counts.
+    let mut file = 0;
+    for round in 1..=rounds {
+        (1..ranks).try_for_each(|steps| cx.send((rank + steps) % ranks, DATA, &payload))?;
+        if waits || round == rounds {
+            cx.world().quiesce()?;
+        }
+        if rank == 0 {
+            file = file_kibibytes()?.max(file);
+        }
+    }
+    assert_eq!(cx.state().messages, rounds * (ranks - 1));
+    let all = cx.world().all_reduce(Sum, file + kibibytes("status", &["VmPTE:"])?)?;
+    if rank == 0 {
+        println!("{}", all / ranks as u64);
+    }
+    Ok(())
+}
+
+/// The memory of the job's file, whether or not any rank has touched it.
+fn file_kibibytes() -> io::Result<u64> {
+    let is_job = |path: &PathBuf| {
+        fs::read_link(path).is_ok_and(|name| name.to_string_lossy().contains("memfd:standpipe"))
+    };
+    let file = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.path()).find(is_job);
+    Ok(fs::metadata(file.ok_or(io::Error::other("the job's file is not open"))?)?.blocks() / 2)
 }
 
 /// The sum of some fields of a file in `/proc/self`.

@@ -88,9 +88,11 @@ fn on_processes(name: &str, shapes: Shapes, paths: &str) -> Result<()> {
     })
 }
 
-/// Each seed has ring sizes of its own.
+/// Each seed has ring sizes of its own, and two in three have pooled lanes.
 fn plan(seed: u64, (ranks, contexts): (usize, usize)) -> Plan {
-    let mut plan = Plan::new(seed, ranks, contexts);
+    let plain = Plan::new(seed, ranks, contexts);
+    let mut plan =
+        [plain, plain.with_lane_pool(), plain.with_lane_pool().never_tidied()][seed as usize % 3];
     let limits = &mut plan.limits;
     (limits.descriptors, limits.posts) = (NEEDS.descriptors, NEEDS.posts);
     limits.allocations = NEEDS.allocations;

@@ -16,6 +16,14 @@ const RANKS_IN_ALL: usize = 1024;
 /// Collectives take log N steps, and that is 1.7 times as many at the last size as at the first.
 const MOST_GROWTH: f64 = 2.0;
 
+/// Traffic from all to all: what it is, the ranks, the words for `crowd`, and the most KiB of shared
+/// memory and page tables that each rank may have.
+const TRAFFIC: [(&str, usize, [&str; 3], u64); 3] = [
+    ("100 B to every peer", 256, ["exchange", "100", "1"], 1024),
+    ("50 rounds of 4 KiB to every peer", 128, ["exchange", "4096", "50"], 4096),
+    ("The same, with no wait between the rounds", 128, ["flood", "4096", "50"], 4096),
+];
+
 struct Figure {
     name: &'static str,
     is_judged: bool,
@@ -35,6 +43,17 @@ pub fn run(sh: &Shell) -> Result<()> {
         too_fast.extend((first.is_judged && growth > MOST_GROWTH).then_some(first.name));
     }
     ensure!(too_fast.is_empty(), "these grew more than {MOST_GROWTH} times: {too_fast:?}");
+    check_rings(sh)
+}
+
+fn check_rings(sh: &Shell) -> Result<()> {
+    println!("\n| After | Ranks | KiB of shared memory and page tables a rank | At most |");
+    println!("|---|--:|--:|--:|");
+    for (name, ranks, [mode, words @ ..], most) in TRAFFIC {
+        let kibibytes: u64 = crowd::command(sh, ranks, mode).args(words).quiet().read()?.parse()?;
+        println!("| {name} | {ranks} | {kibibytes} | {most} |");
+        ensure!(kibibytes <= most, "{name}: each rank has {kibibytes} KiB, which is over {most}");
+    }
     Ok(())
 }
 

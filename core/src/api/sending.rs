@@ -223,7 +223,7 @@ impl<'a, E: Pod> Prepared<'a, E> {
         Ok(Self { room, ledger, tag: args.tag(), front, most, element: PhantomData })
     }
 
-    /// The reserved elements. They start out as whatever was sent to this peer before.
+    /// The reserved elements. They start out as whatever this context has sent before.
     #[inline]
     pub fn buffer(&mut self) -> &mut [E] {
         bytemuck::cast_slice_mut(&mut self.room.bytes()[self.front..])

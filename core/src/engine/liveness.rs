@@ -192,9 +192,10 @@ impl Engine<'_> {
             losses.first_unreported = losses.first_unreported.min(peer);
         }
         (known.is_disconnected, known.routed) = (!has_restarted, !has_restarted);
-        entry.channel = None;
+        self.wire.drop_channel(peer);
         if has_restarted {
-            known.presence = Presence { life: Life::Alive, epoch: now.epoch };
+            let presence = Presence { life: Life::Alive, epoch: now.epoch };
+            self.wire.update(peer, |known| known.presence = presence);
             // The new life may have called already, and will not call twice.
             self.wire.watch(peer);
             self.review_again();

@@ -6,6 +6,7 @@ pub mod frame;
 pub mod ledger;
 mod liveness;
 pub mod operations;
+pub mod pooling;
 pub mod progress;
 pub mod receive;
 pub mod setup;

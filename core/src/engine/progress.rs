@@ -76,9 +76,10 @@ impl Engine<'_> {
         !(self.has_pending_work || self.has_left || self.bell.is_rung())
     }
 
-    /// Has the platform look for deaths, and stops watching silent peers.
+    /// Has the platform look for deaths, gives idle lanes back, and stops watching silent peers.
     fn tick(&mut self) {
         self.shared.platform.patrol();
+        self.wire.tidy(self.polls / POLLS_PER_TICK);
         let watched = self.wire.rings.watched();
         self.looks_since_sweep += watched * POLLS_PER_TICK as usize;
         if self.looks_since_sweep >= LOOKS_PER_SWEEP {

@@ -4,17 +4,19 @@
 
 use core::mem;
 use core::ops::DerefMut;
+use core::ptr::NonNull;
 
 use super::Engine;
 use super::frame::{Frame, Outcome, Tag};
 use super::shared::Claim;
-use super::wire::{Peer, Sender, Wire};
+use super::wire::{Pair, Peer, Sender, Wire};
 use crate::blocks::FAST_PATHS;
 use crate::transport::Lane;
 use crate::transport::channel::Channel;
 use crate::transport::link::Envelope;
 use crate::transport::platform::{CardPort, Ports, Route};
-use crate::transport::ring::{Arrival, Ends};
+use crate::transport::presence::Life;
+use crate::transport::ring::{Arrival, Corrupt, Ends, Word};
 use crate::transport::rings::Entry;
 
 /// With more of a link's lanes held up than this, the rest wait for the next poll.
@@ -76,7 +78,8 @@ pub fn from_ring<'s, S: DerefMut<Target = Engine<'s>>>(
     budget: usize,
     run: impl FnMut(&mut S, &Frame<'_>) -> Outcome,
 ) -> usize {
-    receive(stack, &mut RingLane { peer, lane, shown: None, has_room_since: None }, budget, run)
+    let mut source = RingLane { peer, lane, shown: None, has_room_since: None };
+    receive(stack, &mut source, budget, run)
 }
 
 /// Receives from the link, whose lanes take turns.
@@ -97,16 +100,38 @@ pub(super) fn from_link<'s, S: DerefMut<Target = Engine<'s>>>(
 #[cold]
 #[inline(never)]
 pub(super) fn connect(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
-    entry.peer.routed = true;
-    let (platform, geometry) = (sender.shared.platform, sender.shared.geometry);
-    let has_barrier = platform.has_system_barrier();
-    if let Route::Rings { outgoing, incoming } =
-        platform.route(sender.endpoint, peer, entry.peer.presence.epoch)
-    {
-        // SAFETY: `Platform` promises unused halves that outlive it, for each epoch, and `routed`
-        // is cleared only for a new one.
-        let ends = unsafe { Ends::attach(outgoing.cast(), incoming.cast(), geometry) };
+    if let Some(([outgoing, incoming], has_barrier)) = new_halves(sender, peer, &mut entry.peer) {
+        // SAFETY: the halves are new, and of this geometry, as the platform has no lane pool.
+        let ends = unsafe { Ends::attach(outgoing, incoming, sender.shared.geometry) };
         entry.channel = Some(Channel::new(ends, has_barrier));
+    }
+}
+
+/// The same, on a platform that has a lane pool.
+#[cold]
+pub(super) fn connect_at_home(sender: &Sender<'_>, peer: usize, entry: &mut Entry<Peer>) {
+    if let Some((halves, has_barrier)) = new_halves(sender, peer, &mut entry.peer) {
+        // SAFETY: the halves are new, and such a platform's are homes.
+        let channel = unsafe { Channel::at_home(halves, sender.shared.geometry, has_barrier) };
+        entry.channel = Some(channel);
+    }
+}
+
+/// The outgoing and the incoming half, and whether system-wide barriers work. `Platform` promises
+/// unused halves that outlive it, for each epoch, and `routed` is cleared only for a new one.
+#[inline(always)]
+fn new_halves(
+    sender: &Sender<'_>,
+    peer: usize,
+    known: &mut Peer,
+) -> Option<([NonNull<Word>; 2], bool)> {
+    known.routed = true;
+    let platform = sender.shared.platform;
+    match platform.route(sender.endpoint, peer, known.presence.epoch) {
+        Route::Rings { outgoing, incoming } => {
+            Some(([outgoing.cast(), incoming.cast()], platform.has_system_barrier()))
+        }
+        Route::Link => None,
     }
 }
 
@@ -128,14 +153,25 @@ impl Source for RingLane {
     #[inline(always)]
     fn peek(&mut self, engine: &mut Engine<'_>) -> Next<'_> {
         let (from, lane) = (self.peer, self.lane);
-        let Entry { channel: Some(channel), peer, .. } = engine.wire.entry(from)? else {
+        let Wire { rings, sender, has_spare_block, .. } = &mut engine.wire;
+        let Entry { channel: Some(channel), peer, .. } = rings.entries_mut().get_mut(from)? else {
             return None;
         };
-        let Ok(arrival) = channel.incoming[lane as usize].peek().transpose()? else {
-            return Some((from, Err(Outcome::Corrupt)));
+        let arrival = match channel.incoming[lane as usize].peek() {
+            Ok(arrival) => arrival?,
+            Err(Corrupt) => {
+                core::hint::cold_path();
+                let followed =
+                    sender.pool_hooks().map(|it| (it.follow)(sender, from, channel, lane));
+                let Some(Ok(found)) = followed else { return Some((from, Err(Outcome::Corrupt))) };
+                found?
+            }
         };
         if lane == Lane::Request && !(FAST_PATHS && self.has_room_since == Some(peer.sent)) {
-            self.has_room_since = peer.has_reply_room(channel).then_some(peer.sent);
+            // A reply to a peer that is gone fails, so it needs no room.
+            let has_room = peer.presence.life != Life::Alive
+                || Pair { sender, peer: from, channel, has_spare_block }.has_reply_room();
+            self.has_room_since = has_room.then_some(peer.sent);
         }
         let (tag, has_reply_room) = (Tag(arrival.tag), self.has_room_since.is_some());
         // SAFETY: the platform keeps the memory mapped, and only `conclude` releases the frame.
@@ -155,6 +191,10 @@ impl Source for RingLane {
         if let Some(arrival) = shown.filter(|_| outcome.is_done())
             && channel.incoming[self.lane as usize].release(arrival)
         {
+            core::hint::cold_path();
+            if let Some(pool) = wire.sender.pool_hooks() {
+                (pool.return_block)(&wire.sender, channel, self.lane);
+            }
             wire.sender.notify(&mut channel.flags, self.peer);
         }
         // After a collective's frame, a look at the next slot would only take it from its writer.

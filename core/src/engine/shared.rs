@@ -69,7 +69,7 @@ impl<'s> Shared<'s> {
 
     /// Lets the platform route peers over rings.
     pub fn use_rings(&mut self) {
-        self.rings = Some(&RING_HOOKS);
+        self.rings = Some(self.platform.lane_pool().map_or(&RING_HOOKS, |pool| pool.hooks));
     }
 
     /// The right to open a context, with its storage, unless that has been given before.

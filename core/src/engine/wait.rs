@@ -187,7 +187,7 @@ pub fn arm<'s, S: DerefMut<Target = Engine<'s>>>(
     }
     let nap = (is_deaf || stack.needs_polling || !is_unwatched).then_some(ARMED_NAP_NANOSECONDS);
     let most = nap.or_else(|| stack.wire.link()?.longest_sleep());
-    shorter(shorter(most, stack.time_to_deadline()), stack.report_stalled_handles())
+    shorter(shorter(most, stack.time_to_timer()), stack.report_stalled_handles())
 }
 
 #[inline(never)]
@@ -241,7 +241,7 @@ impl<'s> Engine<'s> {
         } else if let Some(bell) = waiter.announced {
             self.count(Counter::Sleeps);
             let most = shorter(shorter(self.nap(waiter), time_left), until_stall);
-            let most = shorter(most, self.time_to_deadline());
+            let most = shorter(most, self.time_to_timer());
             if let Some(link) = self.wire.link().filter(|link| link.can_sleep()) {
                 link.sleep(bell, most);
                 platform.patrol();
@@ -263,6 +263,10 @@ impl<'s> Engine<'s> {
             platform.give_way();
         }
         Ok(())
+    }
+
+    fn time_to_timer(&self) -> Option<u64> {
+        shorter(self.time_to_deadline(), self.wire.time_to_tidy())
     }
 
     /// Calls off the sleep that [`arm`] announced, so that peers stop waking it.

@@ -17,8 +17,9 @@ use crate::transport::bell::Bell;
 
 use crate::transport::channel::{Channel, WatchFlags};
 use crate::transport::link::{Envelope, Link};
+use crate::transport::pooled::Lending;
 use crate::transport::presence::{Life, Presence};
-use crate::transport::ring::Vacancy;
+use crate::transport::ring::{Arrival, Corrupt, Vacancy};
 use crate::transport::rings::{Entry, Rings, Sweep};
 
 /// What a context knows of one endpoint.
@@ -56,12 +57,6 @@ impl Peer {
         }
     }
 
-    /// A reply to a peer that is gone fails, so it needs no room.
-    #[inline(always)]
-    pub(super) fn has_reply_room(&self, channel: &mut Channel) -> bool {
-        channel.outgoing[Lane::Reply as usize].has_full_room() || self.presence.life != Life::Alive
-    }
-
     #[inline]
     fn admits(&self, place: Place) -> bool {
         self.presence.life == Life::Alive && (place.overtakes() || self.stalled == 0)
@@ -97,7 +92,7 @@ impl Place {
 pub(super) struct Sender<'s> {
     pub endpoint: usize,
     pub shared: &'s Shared<'s>,
-    ledger: &'s Ledger,
+    pub ledger: &'s Ledger,
 }
 
 impl Sender<'_> {
@@ -119,6 +114,11 @@ impl Sender<'_> {
     pub fn call(&self, peer: usize) {
         self.ledger.count(Counter::Doorbells);
         self.shared.platform.call(self.endpoint, peer);
+    }
+
+    #[inline(always)]
+    pub fn pool_hooks(&self) -> Option<&'static PoolHooks> {
+        self.shared.rings?.pool
     }
 
     /// Why a peer takes no frame now.
@@ -143,6 +143,10 @@ pub struct Wire<'s> {
     pub(super) link_buffer: &'s mut [u8],
     /// The link has spared a poll, so its idle polls make no system call.
     pub(super) is_link_cheap: bool,
+    /// Lanes are pooled, and the reserve is known to have a block for a reply.
+    pub(super) has_spare_block: bool,
+    /// The low bits of the count of sends, at the last tick.
+    pub(super) sends_at_tick: u16,
 }
 
 impl<'s> Wire<'s> {
@@ -175,6 +179,8 @@ impl<'s> Wire<'s> {
             link: None,
             link_buffer: &mut [],
             is_link_cheap: false,
+            has_spare_block: false,
+            sends_at_tick: 0,
         }
     }
 
@@ -273,7 +279,7 @@ impl<'s> Wire<'s> {
         if let Some(entry) = self.rings.entries_mut().get_mut(peer)
             && let Some(channel) = &mut entry.channel
             && entry.peer.admits(place)
-            && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve(len)
+            && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve_known(len)
         {
             entry.peer.count_sent(place, ledger);
             gather_by(
@@ -327,8 +333,9 @@ impl<'s> Wire<'s> {
         }
         let carrier = if let Some(channel) = channel {
             channel.note_send(lane);
-            let vacancy = channel.outgoing[lane as usize].reserve(len).ok_or(Error::WouldBlock)?;
-            Carrier::Ring(vacancy, &mut channel.flags)
+            let pair = Pair { sender, peer, channel, has_spare_block: &mut self.has_spare_block };
+            let (vacancy, flags, lending) = pair.reserve(lane, len).ok_or(Error::WouldBlock)?;
+            Carrier::Ring(vacancy, flags, lending)
         } else {
             let link = self.link.as_deref_mut().ok_or_else(|| sender.refusal(peer, Life::Lost))?;
             if !link.has_room(peer, lane, len) {
@@ -356,6 +363,60 @@ impl<'s> Wire<'s> {
         self.route(peer);
         self.rings.watch(peer);
     }
+
+    /// Ends the use of the rings to a peer.
+    #[inline]
+    pub(super) fn drop_channel(&mut self, peer: usize) {
+        let Some(entry) = self.rings.entries_mut().get_mut(peer) else { return };
+        if let Some((channel, pool)) = entry.channel.as_mut().zip(self.sender.pool_hooks()) {
+            (pool.part)(&self.sender, peer, channel);
+        }
+        entry.channel = None;
+    }
+
+    /// At a tick: gives back the pooled memory that is idle, if that is due.
+    #[inline]
+    pub(super) fn tidy(&mut self, tick: u32) {
+        if let Some(pool) = self.sender.pool_hooks() {
+            (pool.tidy)(self, tick);
+        }
+    }
+
+    /// The nanoseconds that a sleep may last, while pooled memory has yet to go back.
+    #[inline]
+    pub(super) fn time_to_tidy(&self) -> Option<u64> {
+        (self.sender.pool_hooks()?.time_to_tidy)(&self.sender)
+    }
+}
+
+/// A slot of a ring, the flags that say whether to call, and the block that has the payload, if any.
+pub(super) type RingRoom<'a> = (Vacancy<'a>, &'a mut WatchFlags, Option<Lending<'a>>);
+
+/// The rings to one peer, with what finding room in them takes.
+pub(super) struct Pair<'a, 's> {
+    pub sender: &'a Sender<'s>,
+    pub peer: usize,
+    pub channel: &'a mut Channel,
+    pub has_spare_block: &'a mut bool,
+}
+
+impl<'a> Pair<'a, '_> {
+    #[inline(always)]
+    fn reserve(self, lane: Lane, len: usize) -> Option<RingRoom<'a>> {
+        if FAST_PATHS && self.channel.outgoing[lane as usize].knows_of_room_for(len) {
+            let vacancy = self.channel.outgoing[lane as usize].reserve_known(len)?;
+            return Some((vacancy, &mut self.channel.flags, None));
+        }
+        (self.sender.shared.rings?.reserve)(self, lane, len)
+    }
+
+    /// Whether any reply would fit. That lasts until the next reply, to any peer.
+    #[inline(always)]
+    pub fn has_reply_room(self) -> bool {
+        let shared = self.sender.shared;
+        self.channel.knows_of_reply_room(*self.has_spare_block, shared.geometry.max_frame())
+            || shared.rings.is_some_and(|rings| (rings.has_reply_room)(self))
+    }
 }
 
 #[inline(always)]
@@ -369,12 +430,27 @@ fn use_entry<'r>(
 }
 
 /// The slow steps of rings. They are a table, so that a program whose platform has only links does
-/// not link them.
+/// not link them, and one with no lane pool has none of its code.
 pub struct RingHooks {
-    connect: fn(&Sender<'_>, usize, &mut Entry<Peer>),
+    pub(super) connect: fn(&Sender<'_>, usize, &mut Entry<Peer>),
     /// Watches the peers that have called.
     pub(super) answer: fn(&mut Wire<'_>, Bell<'_>),
     pub(super) sweep: fn(&mut Wire<'_>, Sweep),
+    /// These two follow where the credit last read shows no room.
+    pub(super) reserve: for<'a> fn(Pair<'a, '_>, Lane, usize) -> Option<RingRoom<'a>>,
+    pub(super) has_reply_room: fn(Pair<'_, '_>) -> bool,
+    pub(super) pool: Option<&'static PoolHooks>,
+}
+
+type Peeked = Result<Option<Arrival>, Corrupt>;
+
+/// The steps that only pooled lanes have. Each `usize` is a peer.
+pub(super) struct PoolHooks {
+    pub follow: fn(&Sender<'_>, usize, &mut Channel, Lane) -> Peeked,
+    pub return_block: fn(&Sender<'_>, &mut Channel, Lane),
+    pub tidy: fn(&mut Wire<'_>, u32),
+    pub time_to_tidy: fn(&Sender<'_>) -> Option<u64>,
+    pub part: fn(&Sender<'_>, usize, &mut Channel),
 }
 
 pub static RING_HOOKS: RingHooks = RingHooks {
@@ -384,6 +460,11 @@ pub static RING_HOOKS: RingHooks = RingHooks {
         bell.take_callers(shared.setup.endpoints(), |bit| wire.watch(shared.platform.caller(bit)));
     },
     sweep,
+    reserve: |Pair { channel, .. }, lane, len| {
+        Some((channel.outgoing[lane as usize].reserve(len)?, &mut channel.flags, None))
+    },
+    has_reply_room: |pair| pair.channel.outgoing[Lane::Reply as usize].has_full_room(),
+    pool: None,
 };
 
 fn sweep(wire: &mut Wire<'_>, which: Sweep) {
@@ -399,7 +480,7 @@ fn sweep(wire: &mut Wire<'_>, which: Sweep) {
 }
 
 enum Carrier<'a> {
-    Ring(Vacancy<'a>, &'a mut WatchFlags),
+    Ring(Vacancy<'a>, &'a mut WatchFlags, Option<Lending<'a>>),
     Link(&'a mut dyn Link, Envelope),
 }
 
@@ -417,7 +498,7 @@ impl Room<'_> {
     #[inline]
     pub fn bytes(&mut self) -> &mut [u8] {
         match &mut self.carrier {
-            Carrier::Ring(vacancy, _) => vacancy.bytes(),
+            Carrier::Ring(vacancy, ..) => vacancy.bytes(),
             Carrier::Link(link, envelope) => {
                 link.buffer(*envelope).get_mut(..envelope.len).unwrap_or_default()
             }
@@ -428,7 +509,7 @@ impl Room<'_> {
     #[inline]
     pub fn gather(&mut self, parts: &[&[u8]]) {
         match &mut self.carrier {
-            Carrier::Ring(vacancy, _) if FAST_PATHS => {
+            Carrier::Ring(vacancy, ..) if FAST_PATHS => {
                 gather_by(vacancy.bytes(), parts, |to, from| self.entry.stores.copy(to, from))
             }
             _ => gather(self.bytes(), parts),
@@ -440,7 +521,7 @@ impl Room<'_> {
     pub fn write(&mut self, at: usize, from: &[u8]) {
         let range = at..at + from.len();
         match &mut self.carrier {
-            Carrier::Ring(vacancy, _) => self.entry.stores.copy(&mut vacancy.bytes()[range], from),
+            Carrier::Ring(vacancy, ..) => self.entry.stores.copy(&mut vacancy.bytes()[range], from),
             Carrier::Link(..) => self.bytes()[range].copy_from_slice(from),
         }
     }
@@ -468,7 +549,10 @@ impl Room<'_> {
     #[inline(always)]
     fn publish(self, tag: Tag, len: usize) {
         match self.carrier {
-            Carrier::Ring(vacancy, flags) => {
+            Carrier::Ring(vacancy, flags, lending) => {
+                if let Some(lending) = lending {
+                    lending.commit();
+                }
                 vacancy.publish(tag.0, len);
                 self.sender.notify(flags, self.peer);
             }

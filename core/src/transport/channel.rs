@@ -30,6 +30,10 @@ pub struct Channel {
     pub awaits_room: bool,
     /// A frame has come since the last sweep.
     pub active: bool,
+    /// Its lanes are [pooled](super::pooled).
+    pub(super) is_pooled: bool,
+    /// The reply lane is pooled, and is known to have no block out.
+    pub reply_may_use_block: bool,
     /// Frames sent since one last came, and the lane of the latest.
     run: (u8, Lane),
 }
@@ -50,6 +54,8 @@ impl Channel {
             },
             awaits_room: false,
             active: false,
+            is_pooled: false,
+            reply_may_use_block: false,
             run: (0, Lane::Request),
         }
     }
@@ -80,19 +86,38 @@ impl Channel {
         }
     }
 
-    /// Whether a poll could get anywhere. A request without room waits for credit, which calls.
+    /// Whether any reply of up to `longest` bytes would fit, by the credit last read.
+    #[inline(always)]
+    pub fn knows_of_reply_room(&self, has_spare_block: bool, longest: usize) -> bool {
+        let replies = &self.outgoing[Lane::Reply as usize];
+        if has_spare_block & self.reply_may_use_block {
+            replies.knows_of_slot()
+        } else {
+            replies.knows_of_room_for_any(longest)
+        }
+    }
+
+    /// Whether a poll could get anywhere.
     pub(super) fn has_work(&mut self) -> bool {
         let [requests, replies] = &self.incoming;
-        replies.is_ready()
-            || (requests.is_ready()
-                && (!self.awaits_room || self.outgoing[Lane::Reply as usize].has_full_room()))
+        replies.is_ready() || (requests.is_ready() && !(self.awaits_room && self.awaits_peer()))
+    }
+
+    /// Whether a reply has no room until the peer takes earlier ones, which calls.
+    fn awaits_peer(&mut self) -> bool {
+        if !self.is_pooled {
+            return !self.outgoing[Lane::Reply as usize].has_full_room();
+        }
+        let mut replies = self.sending(Lane::Reply).0;
+        replies.read_credit();
+        replies.has_block() || !replies.producer.knows_of_slot()
     }
 }
 
 /// The two watch flags of a channel.
 pub struct WatchFlags {
-    theirs: Flag,
-    ours: Flag,
+    pub(super) theirs: Flag,
+    pub(super) ours: Flag,
     /// The value of their flag that lets a sender go on at once.
     needs_no_fence: u32,
     /// The unwatched spell of theirs in which we last called. One call a spell is enough.

@@ -6,6 +6,7 @@ pub mod card;
 pub mod channel;
 pub mod link;
 pub mod platform;
+pub mod pooled;
 pub mod presence;
 #[allow(missing_docs, reason = "mostly public only through `internal`")]
 pub mod ring;

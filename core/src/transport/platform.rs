@@ -13,6 +13,7 @@ use super::ring::Geometry;
 use crate::blocks::copy::SharedBytes;
 use crate::blocks::generations::Generations;
 use crate::blocks::sync::AtomicU32;
+use crate::engine::pooling::LanePool;
 use crate::engine::setup::Setup;
 
 /// What [`Platform::now`] gives on a system that has no clock.
@@ -22,8 +23,8 @@ pub const NO_CLOCK: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Route {
-    /// Through rings in memory that both map. Each half is
-    /// [`Geometry::half_bytes`] long.
+    /// Through rings in memory that both map. Each half is [`Geometry::half_bytes`] long, or
+    /// [`LanePool::HALF_BYTES`] on a platform that has a [`Platform::lane_pool`].
     Rings {
         /// The half that this endpoint sends on.
         outgoing: NonNull<u8>,
@@ -44,10 +45,17 @@ pub enum Route {
 /// - A segment is initialised memory of the client's segment size, aligned to 64 bytes, into which
 ///   no reference points. Its view, if it has one, is the same memory.
 /// - Both stay mapped for as long as the platform exists.
+/// - Ranks that share rings all have a lane pool, on one memory and always the same, or none has.
 /// - [`Platform::next_mapped`] passes over no rank whose registration table is mapped.
 pub unsafe trait Platform: Sync {
     /// How the local endpoint `from` reaches the endpoint `to` in the given epoch of the latter.
     fn route(&self, from: usize, to: usize, epoch: u32) -> Route;
+
+    /// Where lanes get memory as they need it. Without one, each has its full size from the start.
+    /// It takes a clock, and ranks that never restart.
+    fn lane_pool(&self) -> Option<LanePool<'_>> {
+        None
+    }
 
     /// The bell of a local endpoint.
     fn bell(&self, endpoint: usize) -> Bell<'_>;
@@ -217,6 +225,32 @@ pub fn ring(platform: &dyn Platform, endpoint: usize, reasons: Reasons) {
     if platform.bell(endpoint).ring(reasons) {
         platform.wake(endpoint);
     }
+}
+
+/// The memory of a [`LanePool`], in lines of 64 bytes. A line's number, its *place*, is below 2^31,
+/// and is the same for all ranks that share rings.
+///
+/// What was lent to a lost rank comes back once [`Neighbours::has_ended`] says so.
+///
+/// # Safety
+/// - Each reserve, and whatever `take` gives, starts out zeroed and overlaps nothing else in use.
+/// - What `locate` gives is aligned to 64 bytes, and stays mapped for as long as the platform exists.
+pub unsafe trait LaneMemory: Sync {
+    /// The place of an endpoint's reserve, which has [`LanePool::reserve_lines`] and real memory.
+    fn reserve(&self, endpoint: usize) -> u32;
+
+    /// The place of this many lines with real memory behind them, unless there is none to spare.
+    /// It does not wait for another caller.
+    fn take(&self, lines: u32) -> Option<u32>;
+
+    /// Ends the use of lines, whose memory may then be dropped.
+    ///
+    /// # Safety
+    /// They are what one call of `take` gave, on any rank, and nothing uses them any more.
+    unsafe fn give_back(&self, place: u32, lines: u32);
+
+    /// Where lines are mapped, unless they are outside this memory.
+    fn locate(&self, place: u32, lines: u32) -> Option<NonNull<u8>>;
 }
 
 /// How a copy gets at a rank's exposed memory.

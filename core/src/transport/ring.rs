@@ -69,6 +69,10 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// Where a pooled lane starts, and the least that it moves to.
+    pub(super) const HOME: Self = Self { slot_mask: 1, area: 0, max_frame: INLINE_BYTES as u32 };
+    pub(super) const LEAST_POOLED: Self = Self { slot_mask: 7, area: 512, max_frame: 192 };
+
     /// A lane of `slots` frames, a power of two from 2 to 65,536, with payloads of up to `payload`
     /// bytes, a power of two from 256 bytes to 16 MiB.
     #[inline(always)]
@@ -92,6 +96,36 @@ impl Geometry {
         }
         let area = if bytes as u32 > self.area { bytes as u32 } else { self.area };
         Some(Self { area, ..self })
+    }
+
+    /// A pooled lane that is no larger than this one. Its frames take up to three eighths of its area,
+    /// so that it has room for any of them once it has drained.
+    pub(super) fn pooled(self, slots: u32, area: u32) -> Option<Self> {
+        let fits = (2..=self.slots()).contains(&slots)
+            && (Self::LEAST_POOLED.area..=self.area).contains(&area);
+        let max_frame = self.max_frame.min(area / 8 * 3);
+        (fits && slots.is_power_of_two() && area.is_power_of_two()).then(|| Self {
+            slot_mask: slots - 1,
+            area,
+            max_frame,
+        })
+    }
+
+    /// The least area of a pooled lane for frames of `len` bytes.
+    pub(super) fn area_for(len: usize) -> u32 {
+        (len.div_ceil(3) as u32 * 8).next_power_of_two()
+    }
+
+    pub(super) const fn slots(self) -> u32 {
+        self.slot_mask + 1
+    }
+
+    pub(super) const fn area(self) -> u32 {
+        self.area
+    }
+
+    pub(super) const fn lane_lines(self) -> u32 {
+        (self.lane_words() / LINE_WORDS) as u32
     }
 
     /// The longest frame.
@@ -208,6 +242,13 @@ impl End {
     #[inline(always)]
     fn knows_of_slot(&self) -> bool {
         self.slots.wrapping_sub(self.credited_slots) <= self.geometry.slot_mask
+    }
+
+    /// Whether a quarter of the lane has been used since its last credit.
+    #[inline(always)]
+    fn is_credit_due(&self) -> bool {
+        self.slots.wrapping_sub(self.credited_slots) > self.geometry.slot_mask / 4
+            || self.area.wrapping_sub(self.credited_area) >= self.geometry.area / 4
     }
 
     /// Where the next frame's payload is, if it has this length word.
@@ -376,13 +417,74 @@ impl Producer {
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Option<Vacancy<'_>> {
         let payload = self.0.payload(len.try_into().ok()?)?;
+        self.has_room(payload.area_end).then(|| self.vacancy(payload, len as u32))
+    }
+
+    /// As [`Producer::reserve`], by the credit last read.
+    #[inline]
+    pub fn reserve_known(&mut self, len: usize) -> Option<Vacancy<'_>> {
+        let payload = self.0.payload(len.try_into().ok()?)?;
+        self.0.knows_of_room(payload.area_end).then(|| self.vacancy(payload, len as u32))
+    }
+
+    /// A slot for a frame whose payload is elsewhere, with `extra` for its reserved length.
+    ///
+    /// # Safety
+    /// `len` bytes at `start`, aligned to 16, are the caller's alone until the frame is published.
+    pub(super) unsafe fn reserve_outside(
+        &mut self,
+        start: NonNull<Word>,
+        len: usize,
+        extra: u32,
+    ) -> Option<Vacancy<'_>> {
+        let payload = Payload { start, len, area_end: self.0.area };
+        self.0.knows_of_slot().then(|| self.vacancy(payload, extra))
+    }
+
+    #[inline(always)]
+    fn vacancy(&mut self, payload: Payload, extra: u32) -> Vacancy<'_> {
         let (slot, position) = (self.0.slot_start().cast(), self.0.slots);
-        self.has_room(payload.area_end).then_some(Vacancy {
-            end: &mut self.0,
-            slot,
-            position,
-            payload,
-        })
+        Vacancy { end: &mut self.0, slot, position, payload, extra }
+    }
+
+    #[inline(always)]
+    pub fn geometry(&self) -> Geometry {
+        self.0.geometry
+    }
+
+    #[inline(always)]
+    pub fn knows_of_slot(&self) -> bool {
+        self.0.knows_of_slot()
+    }
+
+    /// Whether [`Producer::reserve_known`] would find room.
+    #[inline(always)]
+    pub fn knows_of_room_for(&self, len: usize) -> bool {
+        self.knows_of_area_for(len) == Some(true) && self.0.knows_of_slot()
+    }
+
+    /// The same for the area alone, unless the frame is too long for this lane.
+    #[inline(always)]
+    pub(super) fn knows_of_area_for(&self, len: usize) -> Option<bool> {
+        let area_end = self.0.payload(len.try_into().ok()?)?.area_end;
+        Some(area_end.wrapping_sub(self.0.credited_area) <= self.0.geometry.area)
+    }
+
+    /// Whether any frame of up to `longest` bytes would fit, by the credit last read. The answer is
+    /// no in a lane that is too small for such frames.
+    #[inline(always)]
+    pub(super) fn knows_of_room_for_any(&self, longest: usize) -> bool {
+        self.0.knows_of_room(self.0.area.wrapping_add(2 * longest as u32))
+    }
+
+    /// Takes one slot off the credit that has just been read.
+    pub(super) fn keep_slot(&mut self) {
+        self.0.credited_slots = self.0.credited_slots.wrapping_sub(1);
+    }
+
+    /// Whether no more is outstanding than a consumer that has drained the lane holds back.
+    pub(super) fn may_be_drained(&self) -> bool {
+        !self.0.is_credit_due()
     }
 
     /// Whether there is a slot, and the area is free up to `area_end`.
@@ -417,6 +519,7 @@ pub struct Vacancy<'a> {
     slot: NonNull<[Word; INLINE]>,
     position: u32,
     payload: Payload,
+    extra: u32,
 }
 
 impl Vacancy<'_> {
@@ -439,7 +542,7 @@ impl Vacancy<'_> {
         }
         // SAFETY: `reserve` took it from the lane, as `End::slot` does.
         let slot = unsafe { self.slot.as_ref() };
-        write_fields(slot, SlotFields { len: len as u32, tag, extra: self.payload.len as u32 });
+        write_fields(slot, SlotFields { len: len as u32, tag, extra: self.extra });
         // Releases the frame to the acquire in `Consumer::is_ready`.
         slot[MARK].store(mark(self.position), RELEASE);
     }
@@ -606,6 +709,19 @@ impl Consumer {
         Ok(Some(Arrival { tag, payload: Payload { len, ..room } }))
     }
 
+    /// The oldest frame, whose payload is elsewhere. Its release will return credit.
+    ///
+    /// # Safety
+    /// The producer has put `len` bytes at `start`, aligned to 16, and leaves them alone meanwhile.
+    pub(super) unsafe fn outside(&mut self, start: NonNull<Word>, tag: u32, len: u32) -> Arrival {
+        self.0.credited_slots = self.0.slots.wrapping_sub(self.0.geometry.slot_mask);
+        Arrival { tag, payload: Payload { start, len: len as usize, area_end: self.0.area } }
+    }
+
+    pub(super) fn geometry(&self) -> Geometry {
+        self.0.geometry
+    }
+
     /// Gives up the frame that `peek` showed, and says whether a batch of credit went back.
     #[inline]
     pub fn release(&mut self, frame: Arrival) -> bool {
@@ -617,8 +733,7 @@ impl Consumer {
     pub fn release_to(&mut self, area_end: u32) -> bool {
         let end = &mut self.0;
         (end.slots, end.area) = (end.slots.wrapping_add(1), area_end);
-        let is_due = end.slots.wrapping_sub(end.credited_slots) > end.geometry.slot_mask / 4
-            || end.area.wrapping_sub(end.credited_area) >= end.geometry.area / 4;
+        let is_due = end.is_credit_due();
         if is_due {
             self.write_credit();
         }
@@ -645,8 +760,8 @@ impl Consumer {
     }
 }
 
-/// The first word of a half, which its receiver writes.
-pub struct Flag(NonNull<Word>);
+/// The word of a half in which its receiver says whether it is looking.
+pub struct Flag(pub(super) NonNull<Word>);
 
 // SAFETY: the word is shared memory that belongs to no thread.
 unsafe impl Send for Flag {}

@@ -4,6 +4,7 @@
 mod cache;
 mod completion;
 mod dispatch;
+mod lane_pool;
 mod pool;
 mod queue;
 mod registration_table;

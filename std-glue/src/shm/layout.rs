@@ -4,6 +4,7 @@
 use standpipe_core::port::Setup;
 
 use super::Control;
+use super::lanes::LaneLayout;
 use crate::advice::{self, Variable};
 use crate::{JobError, Result};
 
@@ -11,8 +12,7 @@ use crate::{JobError, Result};
 pub struct FileLayout {
     tables: usize,
     table_stride: usize,
-    rings: usize,
-    half_stride: usize,
+    pub lanes: LaneLayout,
     segments: usize,
     segment_stride: usize,
     pub bytes: usize,
@@ -24,24 +24,18 @@ impl FileLayout {
         let (tables, ranks) = (pages(control.bytes() as u64), control.local().count() as u64);
         let table_stride = setup.limits.registration_table_bytes().next_multiple_of(128) as u64;
         let rings = pages(tables + ranks * table_stride);
-        let half_stride = pages(setup.limits.geometry()?.half_bytes() as u64);
-        let segments = rings + (ranks * setup.limits.contexts as u64).pow(2) * half_stride;
+        let endpoints = ranks as usize * setup.limits.contexts;
+        let lanes = LaneLayout::new(rings, endpoints, &setup.limits)?;
+        let segments = lanes.end;
         let segment_stride = pages(setup.limits.segment);
         let bytes = segments + ranks * segment_stride;
         let most = isize::MAX as u64;
         if bytes > most {
             return Err(JobError::Memory { bytes, limit: "the address space", most });
         }
-        let [tables, table_stride, rings, half_stride, segments, segment_stride, bytes] =
-            [tables, table_stride, rings, half_stride, segments, segment_stride, bytes]
-                .map(|size| size as usize);
-        Ok(Self { tables, table_stride, rings, half_stride, segments, segment_stride, bytes })
-    }
-
-    /// The two halves of a pair are neighbours, so that they share page tables.
-    pub fn half(&self, from: usize, to: usize) -> usize {
-        let (low, high) = (from.min(to), from.max(to));
-        self.rings + (high * high + 2 * low + usize::from(from > to)) * self.half_stride
+        let [tables, table_stride, segments, segment_stride, bytes] =
+            [tables, table_stride, segments, segment_stride, bytes].map(|size| size as usize);
+        Ok(Self { tables, table_stride, lanes, segments, segment_stride, bytes })
     }
 
     /// Describes what the file's bytes are for, and the settings that change them.
@@ -50,7 +44,7 @@ impl FileLayout {
             "{} bytes for segments{} and {} for rings{}",
             self.bytes - self.segments,
             advice::names(&[Variable::Segment]),
-            self.segments - self.rings,
+            self.lanes.end - self.lanes.start,
             advice::names(&[Variable::Medium, Variable::RingBytes, Variable::RingSlots]),
         )
     }
@@ -61,21 +55,5 @@ impl FileLayout {
 
     pub fn segment(&self, index: usize) -> usize {
         self.segments + index * self.segment_stride
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Config;
-
-    #[test]
-    fn halves_fill_the_ring_area_without_overlap() {
-        let setup = Setup::new(0, 7, Config::default().limits);
-        let layout = FileLayout::new(&setup, &Control::create(7).unwrap()).unwrap();
-        let mut starts: Vec<_> = (0..49).map(|pair| layout.half(pair / 7, pair % 7)).collect();
-        starts.sort_unstable();
-        let expected = (layout.rings..layout.segment(0)).step_by(layout.half_stride);
-        assert_eq!(starts, expected.collect::<Vec<_>>());
     }
 }

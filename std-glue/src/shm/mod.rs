@@ -1,9 +1,10 @@
 //! Ranks on one host. They share one anonymous, sparse file, laid out for them alone: a control block
-//! with each rank's generations, each rank's registration table, the rings of every pair of
-//! endpoints, then each rank's segment. Only pages in use take memory, and a rank holds one
+//! with each rank's generations, each rank's registration table, the rings with their
+//! pool of lanes, then each rank's segment. Only pages in use take memory, and a rank holds one
 //! descriptor however large the job is.
 
 mod attach;
+mod available;
 mod control;
 mod crowding;
 mod doorbell;
@@ -11,6 +12,7 @@ mod fork;
 mod fork_generation;
 mod handover;
 mod host_map;
+mod lanes;
 mod layout;
 mod local_ranks;
 mod mapping;

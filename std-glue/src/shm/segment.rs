@@ -16,8 +16,9 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::retry_on_intr;
 use rustix::param::page_size;
 
+use super::Mapping;
+use super::available::available;
 use super::ranges::Ranges;
-use super::{Mapping, memory};
 
 /// The pages of a freed block of up to this size are kept for the next blocks.
 const SMALL_BLOCK: usize = 1 << 20;
@@ -81,12 +82,18 @@ impl OwnSegment {
     }
 
     /// Puts memory behind a new block. After a failure, [`OwnSegment::unback`] undoes what was done.
-    pub fn back(&self, file: BorrowedFd<'_>, offset: u64, len: u64) -> bool {
+    /// `margin` gives the bytes that have to stay available.
+    pub fn back(
+        &self,
+        file: BorrowedFd<'_>,
+        (offset, len): (u64, u64),
+        margin: impl Fn() -> u64,
+    ) -> bool {
         let Some((bytes, pages)) = self.bytes_and_pages(offset, len) else { return true };
         let usage = &mut *self.usage();
         if !usage.backed.covers(&pages) {
             usage.open.insert(pages.clone());
-            if !self.fill(file, &pages) || self.view.open(pages.clone()).is_err() {
+            if !self.fill(file, &pages, margin) || self.view.open(pages.clone()).is_err() {
                 return false;
             }
             usage.backed.insert(pages.clone());
@@ -127,11 +134,11 @@ impl OwnSegment {
         (start < end).then(|| (whole(LINE), whole(page_size())))
     }
 
-    fn fill(&self, file: BorrowedFd<'_>, pages: &Range<usize>) -> bool {
+    fn fill(&self, file: BorrowedFd<'_>, pages: &Range<usize>, margin: impl Fn() -> u64) -> bool {
         // In steps, because the other ranks of a symmetric allocation draw on the same free memory.
         pages.clone().step_by(BACKING_STEP).all(|start| {
             let rest = pages.end - start;
-            (rest < LARGE_ALLOCATION || memory::is_available(rest as u64))
+            (rest < LARGE_ALLOCATION || rest as u64 + margin() <= available())
                 && self.change(file, FallocateFlags::empty(), start, rest.min(BACKING_STEP))
         })
     }

@@ -23,6 +23,7 @@ mod fork;
 mod gather;
 mod keep_going;
 mod killed;
+mod lanes;
 mod launcher;
 mod limits;
 mod mailbox;

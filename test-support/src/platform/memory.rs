@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use standpipe_core::Limits;
-use standpipe_core::port::{AtomicU32, Bell};
+use standpipe_core::port::{AtomicU32, Bell, LanePool};
+
+use super::{LaneHeap, PoolSizes};
 
 /// One start of an endpoint or a rank: its number and its epoch.
 pub type Start = (usize, u32);
@@ -46,20 +48,27 @@ unsafe impl Send for Block {}
 pub struct SharedMemory {
     pub(super) ranks: usize,
     pub(super) limits: Limits,
+    pub lanes: Option<LaneHeap>,
     /// For each endpoint, the state word and then the callers.
     bells: Vec<Vec<AtomicU32>>,
     blocks: Mutex<HashMap<Purpose, Block>>,
 }
 
-fn zeroed(words: usize) -> Vec<AtomicU32> {
+pub(super) fn zeroed(words: usize) -> Vec<AtomicU32> {
     std::iter::repeat_with(AtomicU32::default).take(words).collect()
 }
 
 impl SharedMemory {
     pub fn new(ranks: usize, limits: Limits) -> Arc<Self> {
+        Self::with_lane_pool(ranks, limits, None)
+    }
+
+    pub fn with_lane_pool(ranks: usize, limits: Limits, pool: Option<PoolSizes>) -> Arc<Self> {
         let endpoints = ranks * limits.contexts;
+        let geometry = || limits.geometry().expect("the limits are valid");
+        let lanes = pool.map(|sizes| LaneHeap::new(sizes, endpoints, geometry()));
         let bells = (0..endpoints).map(|_| zeroed(1 + endpoints.div_ceil(32))).collect();
-        Arc::new(Self { ranks, limits, bells, blocks: Mutex::default() })
+        Arc::new(Self { ranks, limits, lanes, bells, blocks: Mutex::default() })
     }
 
     pub fn endpoints(&self) -> usize {
@@ -93,6 +102,7 @@ impl SharedMemory {
 
     pub fn bytes_of(&self, purpose: Purpose) -> usize {
         match purpose {
+            Purpose::Half { .. } if self.lanes.is_some() => LanePool::HALF_BYTES,
             Purpose::Half { .. } => {
                 self.limits.geometry().expect("the limits are valid").half_bytes()
             }

@@ -4,14 +4,16 @@
 //! observes: time, sleep, scheduling, presence and networks.
 #![allow(unsafe_code)]
 
+mod lanes;
 mod memory;
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use standpipe_core::port::{Bell, Generations, Neighbours, Network, Platform, Route};
+use standpipe_core::port::{Bell, Generations, LanePool, Neighbours, Network, Platform, Route};
 use standpipe_core::{Life, Presence};
 
+pub use self::lanes::{LaneHeap, PoolSizes};
 pub use self::memory::{Purpose, SharedMemory, Start};
 
 /// What one rank's platform leaves to its test.
@@ -96,6 +98,10 @@ unsafe impl<H: Hooks> Platform for MemoryPlatform<H> {
         let half = |from, to| self.memory.block(Purpose::Half { from, to });
         let (ours, theirs) = ((from, self.start.1), (to, epoch));
         Route::Rings { outgoing: half(ours, theirs), incoming: half(theirs, ours) }
+    }
+
+    fn lane_pool(&self) -> Option<LanePool<'_>> {
+        self.memory.lanes.as_ref().map(LaneHeap::pool)
     }
 
     fn segment(&self, rank: usize) -> Option<NonNull<u8>> {

@@ -117,13 +117,13 @@ pub fn try_forms_refuse_without_sending(mut party: Party<'_>) -> Result<()> {
     party.expect((0..accepted).map(|at| Note::request(me, &[at], &[])))?;
 
     let (to, from) = (party.next, party.previous);
-    for at in 0..2 * accepted.min(16) {
+    for at in 0..32 {
         party.retry(|cx| match at % 2 {
             0 => cx.try_send(to, NOTE.with([at]), &[]),
             _ => cx.try_prepare(to, NOTE.with([at]), 100)?.commit(0),
         })?;
     }
-    party.expect((0..2 * accepted.min(16)).map(|at| Note::request(from, &[at], &[])))?;
+    party.expect((0..32).map(|at| Note::request(from, &[at], &[])))?;
     party.finish()
 }
 

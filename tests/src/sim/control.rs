@@ -107,6 +107,11 @@ impl Sim {
         state.blows.push((due, blow));
     }
 
+    /// The bytes that the contexts have taken from the host for their lanes.
+    pub fn pooled_bytes(&self) -> usize {
+        self.0.memory.lanes.as_ref().map_or(0, |lanes| lanes.in_use())
+    }
+
     pub fn has_blows_to_come(&self) -> bool {
         !self.0.state().blows.is_empty()
     }
@@ -121,6 +126,7 @@ impl Sim {
     /// Starts another rank's program afresh, dead or not, with a new epoch, rings and segment.
     pub fn restart(&self, rank: usize) {
         assert!(!self.0.plan.has_generations, "a platform that has generations restarts no rank");
+        assert!(self.0.plan.lane_pool.is_none(), "nor does one that has a lane pool");
         self.0.halt(rank);
         let newest = self.0.state().presence.iter().map(|presence| presence.epoch).max();
         self.0.set_presence(rank, Presence { life: Life::Alive, epoch: newest.unwrap_or(0) + 1 });

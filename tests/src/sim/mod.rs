@@ -19,7 +19,7 @@ mod world;
 use std::env;
 
 pub use self::control::{Blow, Sim};
-pub use self::plan::{Pairs, Plan};
+pub use self::plan::{Pairs, Plan, PoolSizes};
 pub use self::registry::{Faults, Hook};
 pub use self::scheduler::simulate;
 pub use self::tap::tapped_frames;

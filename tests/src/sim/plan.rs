@@ -7,6 +7,8 @@ use standpipe::Limits;
 use standpipe::firehose::{Amount, Budget, Key, Mode};
 use standpipe::port::{Capabilities, CardLimits};
 
+pub use standpipe_test_support::platform::PoolSizes;
+
 use crate::party::Path;
 use crate::paths::{Carrier, Memory, Paths};
 
@@ -42,6 +44,8 @@ pub struct Plan {
     pub keep_going: bool,
     /// Pointers name their blocks, so no rank may restart.
     pub has_generations: bool,
+    /// Lanes are pooled, so no rank may restart.
+    pub lane_pool: Option<PoolSizes>,
     /// The bytes of each context's backlog, if it has one.
     pub backlog: Option<usize>,
     /// Where [`Plots::new`](crate::plots::Plots::new) puts them.
@@ -77,10 +81,31 @@ impl Plan {
             force_messages,
             keep_going: false,
             has_generations: false,
+            lane_pool: None,
             backlog: None,
             plots: Memory::Segment,
             latency,
         }
+    }
+
+    /// The same job, with pooled lanes. The seed picks their sizes, from a host that has nothing
+    /// beside the reserves, and how soon they go back.
+    pub fn with_lane_pool(mut self) -> Self {
+        let mut rng = Rng::with_seed(self.seed.rotate_left(16) ^ 0x1A7E);
+        (self.limits.ring_slots, self.limits.ring_bytes) =
+            (2 << rng.u32(0..6), 2048 * rng.usize(0..3));
+        let lane_pool = Some(PoolSizes {
+            host: [0, 4 << 10, 16 << 10, 64 << 10][rng.usize(0..4)],
+            budget: [0, 4 << 10, 16 << 10][rng.usize(0..3)],
+            idle: Duration::from_micros([20, 200][rng.usize(0..2)]),
+        });
+        Self { lane_pool, ..self }
+    }
+
+    /// The same job, whose pool has no timer, which would hide a lost wake-up.
+    pub fn never_tidied(self) -> Self {
+        let lane_pool = self.lane_pool.map(|sizes| PoolSizes { idle: Duration::MAX, ..sizes });
+        Self { lane_pool, ..self }
     }
 
     /// The same job, with exposed memory that only cards and messages reach. The seed picks a tiny

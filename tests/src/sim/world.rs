@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use fastrand::Rng;
 use standpipe::port::{Bell, Reasons};
@@ -81,7 +82,8 @@ impl World {
             halted: Vec::new(),
             is_over: false,
         };
-        Self { memory: SharedMemory::new(plan.ranks, plan.limits), plan, state: Mutex::new(state) }
+        let memory = SharedMemory::with_lane_pool(plan.ranks, plan.limits, plan.lane_pool);
+        Self { memory, plan, state: Mutex::new(state) }
     }
 
     /// There is one thread. The lock is here because platforms have to be `Sync`.
@@ -126,6 +128,9 @@ impl World {
     /// Like a futex, it sleeps only if the bell still says so.
     pub fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
         self.preempt();
+        // The timer of a pool that is never tidied is over a minute off.
+        let has_no_timer = self.plan.lane_pool.is_some_and(|it| it.idle == Duration::MAX);
+        let nanoseconds = nanoseconds.filter(|&time| !has_no_timer || time < 60_000_000_000);
         if bell.state().load(Relaxed) == Bell::ASLEEP {
             self.wait(|state| Turn::Asleep { until: nanoseconds.map(|time| state.now + time) });
         }

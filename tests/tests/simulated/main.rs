@@ -8,6 +8,7 @@ mod cards;
 mod death;
 mod flushes;
 mod frames;
+mod lane_pool;
 mod million;
 mod restart;
 mod scale;

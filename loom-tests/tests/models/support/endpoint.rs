@@ -34,8 +34,16 @@ impl<'s> Endpoint<'s> {
     }
 
     pub fn try_send(&mut self, peer: usize, lane: Lane, number: u32) -> bool {
-        let place = if lane == Lane::Request { Place::Request } else { Place::Reply };
-        self.wire.send(peer, place, Tag(number), &[]).is_ok()
+        self.wire.send(peer, place_in(lane), Tag(number), &[]).is_ok()
+    }
+
+    /// Sends a frame that is too long for a slot. Nobody touches its bytes, which are loom's atomics.
+    pub fn try_send_long(&mut self, peer: usize, lane: Lane, number: u32) -> bool {
+        const LEN: usize = 64;
+        self.wire
+            .reserve(peer, place_in(lane), LEN)
+            .map(|room| room.commit(Tag(number), LEN))
+            .is_ok()
     }
 
     /// Runs at most `budget` frames, and returns how many things got done.
@@ -71,6 +79,10 @@ impl<'s> Endpoint<'s> {
     pub fn stop_watching(&mut self) {
         assert_eq!(wait::arm(self, |_| 1), Some(0));
     }
+}
+
+fn place_in(lane: Lane) -> Place {
+    if lane == Lane::Request { Place::Request } else { Place::Reply }
 }
 
 impl<'s> Deref for Endpoint<'s> {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use loom::sync::{Condvar, Mutex};
 use standpipe_core::Limits;
@@ -11,7 +12,7 @@ use standpipe_core::internal::engine::{Carver, Engine, System};
 use standpipe_core::internal::sync::{HAS_SYSTEM_BARRIER, RELAXED};
 use standpipe_core::port::{Bell, Setup};
 use standpipe_loom_tests::zeroed;
-use standpipe_test_support::platform::{Hooks, MemoryPlatform, SharedMemory};
+use standpipe_test_support::platform::{Hooks, MemoryPlatform, PoolSizes, SharedMemory};
 
 use super::endpoint::Endpoint;
 
@@ -42,7 +43,8 @@ impl Hooks for Rank<'_> {
     }
 
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
-        assert_eq!(nanoseconds, None, "the sleeper leans on a timer");
+        // A lane pool's timer is over a minute off, and time stands still.
+        assert!(nanoseconds.is_none_or(|it| it > 60_000_000_000), "the sleeper leans on a timer");
         let Futex { kernel, sleeper } = &self.futexes[self.rank];
         let kernel = kernel.lock().unwrap();
         if bell.state().load(RELAXED) == Bell::ASLEEP {
@@ -60,7 +62,13 @@ pub fn with_endpoints<const N: usize>(
 ) {
     let mut limits = Limits::SMALL;
     limits.ring_slots = slots as usize;
-    start(limits, has_barrier, model);
+    start(limits, None, has_barrier, model);
+}
+
+/// Runs `model` on two ranks with pooled lanes, whose host has this many bytes beside the reserves.
+pub fn with_lane_pool(host: usize, model: impl FnOnce([Endpoint<'_>; 2])) {
+    let sizes = PoolSizes { host, budget: 0, idle: Duration::MAX };
+    start(Limits::SMALL, Some(sizes), [false; 2], model);
 }
 
 /// Runs `model` on one context, with this many descriptors beside its reserved ones.
@@ -69,7 +77,7 @@ pub fn with_descriptors(count: usize, model: impl FnOnce(Endpoint<'_>, &Descript
     limits.descriptors = count;
     let setup = Setup::new(0, 1, limits);
     let bytes = Descriptors::room_for(&setup) + Records::room_for(&setup);
-    start(limits, [false], |[mut context]| {
+    start(limits, None, [false], |[mut context]| {
         // Leaked, as the storage has to last as long as the engine's own, which is made first.
         let mut carver = Carver(vec![MaybeUninit::uninit(); bytes].leak());
         let descriptors = Descriptors::carve(context.shared, 0, &mut carver).unwrap();
@@ -80,12 +88,13 @@ pub fn with_descriptors(count: usize, model: impl FnOnce(Endpoint<'_>, &Descript
 
 fn start<const N: usize>(
     limits: Limits,
+    lane_pool: Option<PoolSizes>,
     has_barrier: [bool; N],
     model: impl FnOnce([Endpoint<'_>; N]),
 ) {
     // A light fence orders something only if both sides of the pair take part in the barrier.
     HAS_SYSTEM_BARRIER.set(has_barrier == [true; N]);
-    let (memory, futexes) = (SharedMemory::new(N, limits), &zeroed(N));
+    let (memory, futexes) = (SharedMemory::with_lane_pool(N, limits, lane_pool), &zeroed(N));
     let setups: [_; N] = std::array::from_fn(|rank| {
         let mut setup = Setup::new(rank, N, limits);
         setup.crowded = true;

@@ -17,21 +17,12 @@ use standpipe_core::port::{Bell, Network, Reasons, Setup};
 use self::robust_mutex::RobustMutex;
 use super::attach::Attach;
 use super::fork_generation::ForkGeneration;
+use super::lanes::{HostLanes, choose_largest};
 use super::layout::FileLayout;
 use super::segment::OwnSegment;
 use super::{Control, CpuAllowance, Doorbell, HostMap, LocalRanks, Mapping, memory};
 use crate::{Config, JobError, Result, advice, reports};
 
-/// A lane that outgrows a core's own cache is twice as fast: its lines come from the shared cache,
-/// instead of from the other core.
-const FASTEST_AREA: usize = 2 << 20;
-/// By default a context's request lanes have this much area together, until they reach their least.
-const AREA_BUDGET: usize = 8 << 20;
-/// By default a context's lanes have this many slots together. A lane goes round all of its slots,
-/// so a job in which all ranks talk to all would otherwise take 64 KiB for each pair.
-const SLOT_BUDGET: usize = 1 << 15;
-/// With fewer slots, a receiver cannot keep its distance from a flooding sender.
-const LEAST_SLOTS: usize = 128;
 /// What a panicking Rust program exits with.
 pub const PANIC_STATUS: u8 = 101;
 
@@ -57,6 +48,7 @@ pub struct LinuxPlatform {
     layout: FileLayout,
     mapping: Arc<Mapping>,
     own_segment: OwnSegment,
+    lanes: HostLanes,
     kind: RankKind,
     robust_mutexes: Vec<RobustMutex>,
     attach: Attach,
@@ -91,14 +83,7 @@ impl LinuxPlatform {
         }
         setup.limits.geometry()?;
         let local_endpoints = local_ranks * setup.limits.contexts;
-        if setup.limits.ring_bytes == 0 {
-            let share = AREA_BUDGET / local_endpoints.next_power_of_two();
-            setup.limits.ring_bytes = share.min(FASTEST_AREA);
-        }
-        if !config.are_ring_slots_set {
-            let share = SLOT_BUDGET / local_endpoints.next_power_of_two();
-            setup.limits.ring_slots = share.clamp(LEAST_SLOTS, setup.limits.ring_slots);
-        }
+        choose_largest(&mut setup.limits, config.are_ring_slots_set, local_endpoints);
         control.agree(&setup.limits)?;
         (setup.wait, setup.timeout) = (config.wait, config.timeout);
         (setup.force_messages, setup.patience) = (config.force_messages, config.patience);
@@ -116,6 +101,7 @@ impl LinuxPlatform {
             if matches!(kind, RankKind::Thread) { local_ranks } else { 1 },
         );
         let own_segment = own_segment.map_err(unmapped)?;
+        let lanes = HostLanes::join((control.clone(), mapping.clone()), layout.lanes, index)?;
         let attach =
             Attach::new(local_ranks, config.attach).map_err(JobError::system("map a page"))?;
         control.join(rank)?;
@@ -135,6 +121,7 @@ impl LinuxPlatform {
             layout,
             mapping,
             own_segment,
+            lanes,
             kind,
             robust_mutexes,
             attach,

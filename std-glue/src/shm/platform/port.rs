@@ -7,7 +7,7 @@ use std::{panic, thread};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::ClockId;
-use standpipe_core::port::{Bell, Generations, Neighbours, Network, Platform, Route};
+use standpipe_core::port::{Bell, Generations, LanePool, Neighbours, Network, Platform, Route};
 use standpipe_core::{Life, Presence};
 
 use super::{LinuxPlatform, PANIC_STATUS, RankKind, nanoseconds};
@@ -23,7 +23,7 @@ impl LinuxPlatform {
     }
 }
 
-// SAFETY: `FileLayout` gives each direction of each pair, and each rank's segment, pages of its own in
+// SAFETY: `FileLayout` gives each direction of each pair, and each rank's segment, room of its own in
 // a new file that cannot shrink. All ranks have agreed on it, and each joins once, so every epoch
 // is zero. The mapping lives as long as `self`.
 unsafe impl Platform for LinuxPlatform {
@@ -32,8 +32,11 @@ unsafe impl Platform for LinuxPlatform {
             return Route::Link;
         }
         let [from, to] = [from, to].map(|endpoint| self.control.local_endpoint(endpoint));
-        let half = |from, to| self.mapping.at(self.layout.half(from, to));
-        Route::Rings { outgoing: half(from, to), incoming: half(to, from) }
+        self.lanes.route(from, to)
+    }
+
+    fn lane_pool(&self) -> Option<LanePool<'_>> {
+        Some(self.lanes.pool())
     }
 
     fn bell(&self, endpoint: usize) -> Bell<'_> {
@@ -105,7 +108,9 @@ unsafe impl Platform for LinuxPlatform {
 
     fn back(&self, offset: u64, len: u64) -> bool {
         !self.fork_generation.is_inherited()
-            && self.own_segment.back(self.control.descriptor(), offset, len)
+            && self
+                .own_segment
+                .back(self.control.descriptor(), (offset, len), || self.lanes.margin())
     }
 
     fn unback(&self, offset: u64, len: u64) {

@@ -63,7 +63,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(plan: Plan, rng: &mut Rng) -> Self {
+    pub fn new(mut plan: Plan, rng: &mut Rng) -> Self {
         let (ranks, contexts) = (plan.ranks, plan.limits.contexts);
         // One rank is never killed.
         let spared = rng.usize(..ranks);
@@ -81,6 +81,11 @@ impl Model {
             )
         }));
         let mut reach = Reach::default();
+        if blows.iter().all(|(_, blow)| matches!(blow, Blow::Kill(_))) && plan.seed % 4 != 3 {
+            plan = plan.with_lane_pool();
+            let has_only_reserves = plan.lane_pool.is_some_and(|it| it.host == 0);
+            reach.add("fault: no memory for lanes", has_only_reserves.into());
+        }
         reach.add("fault: a pool of two", (plan.limits.descriptors == 2).into());
         Self {
             plan,

@@ -5,13 +5,14 @@ use std::fmt;
 
 use standpipe::Counter;
 
-const EVENTS: [&str; 23] = [
+const EVENTS: [&str; 24] = [
     "fault: a kill in traffic",
     "fault: a kill in finish",
     "fault: a restart",
     "fault: a blow in set-up",
     "fault: a pinner's hook failed",
     "fault: a pool of two",
+    "fault: no memory for lanes",
     "refused: no descriptor",
     "refused: no room",
     "refused: a pin",
