@@ -68,19 +68,24 @@ pub fn run(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// The arguments of `unshare` that run a launcher, with a limit on its time. Launchers listen on
+/// every interface, so each job gets a network that has only loopback.
+pub fn with_only_loopback() -> impl Iterator<Item = &'static str> {
+    let with_loopback = r#"PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@""#;
+    let as_root = (!geteuid().is_root()).then_some("--map-root-user");
+    as_root.into_iter().chain(["--net", "sh", "-c", with_loopback, "sh", "timeout", MOST_SECONDS])
+}
+
 impl Launcher {
     fn launch(&self, words: &[&str]) -> Result<Output> {
         self.launch_bound(RANKS, "none", words)
     }
 
-    /// Launchers listen on every interface, so each job gets a network that has only loopback.
     fn launch_bound(&self, ranks: usize, binding: &str, words: &[&str]) -> Result<Output> {
-        let with_loopback = r#"PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@""#;
         // Open MPI's jobs race to make and remove a folder that they share.
         let scratch = TempDir::new()?;
         let output = Command::new("unshare")
-            .args((!geteuid().is_root()).then_some("--map-root-user"))
-            .args(["--net", "sh", "-c", with_loopback, "sh", "timeout", MOST_SECONDS])
+            .args(with_only_loopback())
             .arg(&self.program)
             .args(self.options.split_whitespace())
             .args(["-n", &ranks.to_string(), "--bind-to", binding])

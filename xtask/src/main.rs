@@ -58,6 +58,9 @@ enum Task {
     Ucx,
     /// Run `wordcount` under a Slurm of one node. It takes root.
     Slurm,
+    /// Run the daemons of that Slurm.
+    #[command(hide = true)]
+    SlurmNode { folder: std::path::PathBuf },
     /// Run the loom models, then check that each fails with weakened orderings.
     Loom,
     /// Stop a thread at each atomic step and check that the others finish.
@@ -141,6 +144,7 @@ fn main() -> anyhow::Result<()> {
         Task::Compare(options) => compare::run(sh, &options),
         Task::Ucx => ucx::run(sh),
         Task::Slurm => slurm::run(sh),
+        Task::SlurmNode { folder } => slurm::be_node(sh, &folder),
         Task::Loom => models::loom(sh),
         Task::Freeze => models::freeze(sh),
         Task::Fuzz(options) => fuzz::run(sh, &options),

@@ -2,12 +2,15 @@
 //!
 //! The daemons live in namespaces of their own, so they hear no network and end with the task.
 
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
-use anyhow::{Result, ensure};
-use xshell::{Shell, cmd};
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{capi, debian, shmem, workspace};
 
@@ -23,34 +26,72 @@ const PACKAGES: [&str; 7] = [
 const RANKS: &str = "4";
 const TEXT: &str = "LICENSE-APACHE";
 const SHMEM_PREFIX: &str = "target/slurm-shmem";
+const READY: &str = "the node is up";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn run(sh: &Shell) -> Result<()> {
-    if process::id() == 1 {
-        return inside(sh);
-    }
-    debian::install(sh, &PACKAGES)?;
-    cmd!(sh, "cargo build -p standpipe --bin standpipe --example wordcount").run()?;
-    shmem::install::release(sh, &workspace::root().join(SHMEM_PREFIX), false)?;
-    let sources = capi::sources(sh, "shmem/tests/interface")?;
-    cmd!(sh, "{SHMEM_PREFIX}/bin/oshcc {sources...} -o {SHMEM_PREFIX}/interface").quiet().run()?;
-    let this = env::current_exe()?;
-    Ok(cmd!(sh, "unshare --net --uts --pid --fork --kill-child --mount-proc {this} slurm").run()?)
+/// A Slurm of one node, which ends when this is dropped.
+pub struct Cluster {
+    /// The `unshare` that the daemons run under. They end with its standard input.
+    host: Child,
+    folder: TempDir,
 }
 
-fn inside(sh: &Shell) -> Result<()> {
+impl Cluster {
+    pub fn start(sh: &Shell) -> Result<Self> {
+        debian::install(sh, &PACKAGES)?;
+        let folder = TempDir::new()?;
+        let host = Command::new("unshare")
+            .args("--net --uts --pid --fork --kill-child --mount-proc".split(' '))
+            .args([&env::current_exe()?, Path::new("slurm-node"), folder.path()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut cluster = Self { host, folder };
+        let said = BufReader::new(cluster.host.stdout.take().context("no pipe from Slurm")?);
+        ensure!(said.lines().map_while(Result::ok).any(|it| it == READY), "Slurm did not start");
+        Ok(cluster)
+    }
+
+    pub fn srun<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
+        let host = self.host.id().to_string();
+        cmd!(sh, "nsenter --target {host} --net --uts timeout 120 srun")
+            .env("SLURM_CONF", self.folder.path().join("slurm.conf"))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // Waiting closes its standard input.
+        let _ = self.host.wait();
+    }
+}
+
+/// The first process of a [`Cluster`]'s namespaces.
+pub fn be_node(sh: &Shell, folder: &Path) -> Result<()> {
+    ensure!(process::id() == 1, "this runs only in namespaces of its own");
     // Slurm resolves no name on a host whose only address is the loopback's.
     for line in ["link set lo up", "link add type veth", "address add 192.0.2.1/32 dev veth0"] {
         cmd!(sh, "ip").args(line.split(' ')).run()?;
     }
     cmd!(sh, "hostname localhost").run()?;
-    let folder = sh.create_temp_dir()?;
-    start_daemons(sh, folder.path())?;
+    start_daemons(sh, folder)?;
+    println!("{READY}");
+    Ok(io::copy(&mut io::stdin(), &mut io::sink()).map(drop)?)
+}
+
+pub fn run(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo build -p standpipe --bin standpipe --example wordcount").run()?;
+    shmem::install::release(sh, &workspace::root().join(SHMEM_PREFIX), false)?;
+    let sources = capi::sources(sh, "shmem/tests/interface")?;
+    cmd!(sh, "{SHMEM_PREFIX}/bin/oshcc {sources...} -o {SHMEM_PREFIX}/interface").quiet().run()?;
+    let cluster = Cluster::start(sh)?;
 
     let built = workspace::target_dir().join("debug");
     let (wordcount, standpipe) = (built.join("examples/wordcount"), built.join("standpipe"));
     let expected = cmd!(sh, "{wordcount} -n 1 {TEXT}").read()?;
-    let srun = |mpi: &str| cmd!(sh, "timeout 120 srun --mpi={mpi} --ntasks {RANKS} --overcommit");
+    let srun = |mpi: &str| {
+        cluster.srun(sh).arg(format!("--mpi={mpi}")).args(["--ntasks", RANKS, "--overcommit"])
+    };
     for mpi in ["pmi2", "pmix"] {
         let counted = srun(mpi).arg(&wordcount).arg(TEXT).read()?;
         ensure!(counted == expected, "the counts under --mpi={mpi} are not those of one rank");
@@ -59,10 +100,8 @@ fn inside(sh: &Shell) -> Result<()> {
         let report = srun(mpi).arg(format!("{SHMEM_PREFIX}/interface")).read()?;
         ensure!(report == "4 ranks, 4 in shared memory", "OpenSHMEM ran as:\n{report}");
         let script = r#"[ $(nproc) = 1 ] && exec "$0" info"#;
-        let bound = cmd!(
-            sh,
-            "timeout 120 srun --mpi={mpi} --ntasks 2 --cpu-bind=threads sh -c {script} {standpipe}"
-        );
+        let options = ["--ntasks", "2", "--cpu-bind=threads", "sh", "-c", script];
+        let bound = cluster.srun(sh).arg(format!("--mpi={mpi}")).args(options).arg(&standpipe);
         let info = bound.read()?;
         ensure!(
             !info.contains("outnumber cores"),
@@ -79,7 +118,7 @@ fn inside(sh: &Shell) -> Result<()> {
 }
 
 fn start_daemons(sh: &Shell, folder: &Path) -> Result<()> {
-    let here = folder.display();
+    let (here, cores) = (folder.display(), thread::available_parallelism()?);
     let settings = format!(
         "ClusterName=standpipe
 SlurmctldHost=localhost
@@ -93,7 +132,7 @@ SlurmctldLogFile={here}/slurmctld.log
 SlurmdLogFile={here}/slurmd.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
-NodeName=localhost CPUs=2
+NodeName=localhost CPUs={cores}
 PartitionName=all Nodes=ALL Default=YES State=UP
 "
     );

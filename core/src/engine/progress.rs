@@ -64,6 +64,16 @@ impl Engine<'_> {
             || self.wire.link_needs_poll()
     }
 
+    /// Whether a poll looks at the link. One that a ring's frame has brought about asks first.
+    #[inline(always)]
+    fn is_link_due(&mut self) -> bool {
+        self.wire.link.is_some()
+            && (!FAST_PATHS
+                || self.wire.rings.watched() == 0
+                || !self.is_undisturbed()
+                || self.wire.link_needs_poll())
+    }
+
     /// Whether this is one of the few polls that also do periodic work.
     #[inline(always)]
     pub fn is_at_tick(&self) -> bool {
@@ -105,8 +115,9 @@ pub fn poll<'s>(stack: &mut impl Stack<'s>, state: &mut AnyState<'_>, budget: us
         stack.shared,
         #[inline(always)]
         || {
+            let is_link_due = stack.is_link_due();
             // First, as it may bring the credit that pending work is waiting for.
-            if let Some(link) = stack.wire.link() {
+            if is_link_due && let Some(link) = stack.wire.link() {
                 link.progress();
             }
             let mut done = 0;
@@ -114,7 +125,7 @@ pub fn poll<'s>(stack: &mut impl Stack<'s>, state: &mut AnyState<'_>, budget: us
                 done = run_pending_work(stack, state, budget);
             }
             let mut left = budget;
-            if stack.wire.link.is_some() {
+            if is_link_due {
                 left -= poll_link(stack, state, budget);
             }
             left -= stack.poll_rings(state, left);

@@ -65,8 +65,9 @@ impl Activity {
         self.state.swap(QUIET, Relaxed) == BUSY
     }
 
-    pub fn park(&self) {
-        self.state.store(PARKED, Relaxed);
+    /// Also says whether traffic has been noted since it was last taken.
+    pub fn park(&self) -> bool {
+        self.state.swap(PARKED, Relaxed) == BUSY
     }
 
     pub fn wake_thread(&self) {

@@ -36,6 +36,7 @@ pub struct Parking {
     pub timeout: Option<Duration>,
     /// Traffic will wake the context too.
     pub is_context_asleep: bool,
+    pub has_had_traffic: bool,
 }
 
 pub struct Connections {
@@ -381,9 +382,10 @@ impl Connections {
             return None;
         };
         let descriptors = [Some(traffic), keepalive];
-        self.activity.park();
+        let has_had_traffic = self.activity.park();
         let timeout = if worker.library().devices.signals_traffic() { timeout } else { Some(TICK) };
-        Some(Parking { descriptors, timeout, is_context_asleep: self.is_context_asleep })
+        let is_context_asleep = self.is_context_asleep;
+        Some(Parking { descriptors, timeout, is_context_asleep, has_had_traffic })
     }
 
     /// Rings the context's doorbell, as the progress thread has taken the traffic that would have

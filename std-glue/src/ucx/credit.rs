@@ -200,19 +200,19 @@ mod tests {
             Self { pairs: (0..senders).map(pair).collect(), lender: Lender::default() }
         }
 
-        fn to_receiver(&mut self, peer: usize) {
+        fn tell_receiver(&mut self, peer: usize) {
             self.lender.accept(peer, self.pairs[peer].0.take().1);
             while let Some((peer, signal)) = self.lender.next_signal() {
                 self.pairs[peer].1.signal(signal);
-                self.to_sender(peer);
+                self.tell_sender(peer);
             }
         }
 
-        fn to_sender(&mut self, peer: usize) {
+        fn tell_sender(&mut self, peer: usize) {
             let (credits, signals) = self.pairs[peer].1.take();
             self.pairs[peer].0.accept(credits, signals).unwrap();
             if self.pairs[peer].0.can_return_window() {
-                self.to_receiver(peer);
+                self.tell_receiver(peer);
             }
         }
 
@@ -221,7 +221,7 @@ mod tests {
             while self.pairs[peer].0.has_room(Lane::Request, FRAME) {
                 self.pairs[peer].0.spend(Lane::Request, FRAME);
                 self.pairs[peer].2 += 1;
-                self.to_receiver(peer);
+                self.tell_receiver(peer);
             }
             self.pairs[peer].2 * FRAME
         }
@@ -230,7 +230,7 @@ mod tests {
             for _ in 0..mem::take(&mut self.pairs[peer].2) {
                 self.pairs[peer].1.owe(Lane::Request, FRAME);
                 if self.pairs[peer].1.is_worth_a_packet() {
-                    self.to_sender(peer);
+                    self.tell_sender(peer);
                 }
             }
         }

@@ -230,10 +230,15 @@ impl UcxLink {
         // worker.
         let traffic = unsafe { BorrowedFd::borrow_raw(traffic) };
         let mut watched =
-            [PollFd::new(&traffic, PollFlags::IN), PollFd::new(&self.doorbell, PollFlags::IN)];
+            [PollFd::new(&self.doorbell, PollFlags::IN), PollFd::new(&traffic, PollFlags::IN)];
+        let is_nap = self.pace.must_nap();
+        let most = if is_nap { Some(most.map_or(TICK, |most| most.min(TICK))) } else { most };
+        let timeout = most.and_then(|time| Timespec::try_from(time).ok());
         // Every way of returning is a wake-up, after which the caller looks again.
-        let _ = poll(&mut watched, most.and_then(|time| Timespec::try_from(time).ok()).as_ref());
-        if !watched[1].revents().is_empty() {
+        let _ = poll(&mut watched[..if is_nap { 1 } else { 2 }], timeout.as_ref());
+        let [is_rung, has_traffic] = watched.map(|it| !it.revents().is_empty());
+        self.pace.note_wakeup(has_traffic);
+        if is_rung {
             self.doorbell.drain();
         }
     }

@@ -1,4 +1,4 @@
-//! How many of a context's polls reach UCX.
+//! How many of a context's polls reach UCX, and how many of its sleeps watch UCX.
 //!
 //! A poll of UCX takes locks, and over TCP a system call, which is longer than a round trip on the
 //! host. So the longer a link has been silent, the more polls pass it by. The delay that this adds
@@ -8,6 +8,9 @@
 const EAGER_POLLS: u32 = 64;
 /// Some microseconds of spinning. A context that polls less often hears from its progress thread.
 const LONGEST_REST: u32 = 4096;
+/// This many wake-ups in a row that bring no traffic show a descriptor that is always readable. It
+/// is while a TCP connection waits for a peer that is stopped.
+const FUTILE_WAKEUPS: u32 = 4;
 
 #[derive(Default)]
 pub struct Pace {
@@ -15,6 +18,7 @@ pub struct Pace {
     /// The polls between two that reach UCX, and those that are left before the next.
     rest: u32,
     left: u32,
+    futile_wakeups: u32,
 }
 
 impl Pace {
@@ -27,6 +31,16 @@ impl Pace {
     /// Has the next poll reach UCX.
     pub fn end_rest(&mut self) {
         self.left = 0;
+    }
+
+    /// Whether the next sleep is a short one that does not watch UCX.
+    pub fn must_nap(&self) -> bool {
+        self.futile_wakeups >= FUTILE_WAKEUPS
+    }
+
+    /// Follows a sleep. A wake-up by UCX counts as futile until there is traffic.
+    pub fn note_wakeup(&mut self, is_by_ucx: bool) {
+        self.futile_wakeups = if is_by_ucx { self.futile_wakeups + 1 } else { 0 };
     }
 
     /// Follows a poll that has reached UCX.

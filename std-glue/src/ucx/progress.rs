@@ -83,8 +83,10 @@ fn run(connections: &Mutex<Connections>, activity: &Activity) {
                 let is_woken_by_context = park(activity, &parking);
                 // Unless the context is sure to be away, it has a tick to do the work itself.
                 let is_away = !is_woken_by_context && !parking.is_context_asleep;
+                // A descriptor can stay readable with nothing to do, as `Pace` knows too.
+                let was_futile = is_urgent && !parking.has_had_traffic;
                 activity.take_traffic();
-                std::mem::replace(&mut polls, activity.polls()) == polls && is_away
+                std::mem::replace(&mut polls, activity.polls()) == polls && is_away && !was_futile
             }
             Next::Exit => return,
         };

@@ -1,7 +1,7 @@
 //! A context that has a link sleeps on it, and on its rings.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use standpipe::{Context, Counter, Endpoint, Error, Message};
 
@@ -104,4 +104,52 @@ fn a_handler_that_runs_again_is_not_slept_on() {
         Ok(cx.finish().map(drop)?)
     });
     program.succeeds(ONE_ON_EACH);
+}
+
+#[test]
+fn ranks_that_have_nothing_to_do_sleep_while_two_others_work() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        let block = cx.alloc::<u64>(1 << 20)?.on(1);
+        let (before, start) = (cx.counter(Counter::Sleeps), Instant::now());
+        if job.rank() == 0 {
+            (0..2000).try_for_each(|at| cx.get_value(block.at(at * 509)).map(drop))?;
+        }
+        cx.finish()?;
+        let sleeps = job.counter(0, Counter::Sleeps)? - before;
+        assert!(job.rank() < 2 || sleeps < 100 + 20 * start.elapsed().as_secs(), "{sleeps}");
+        Ok(())
+    });
+    program.succeeds(&[0, 1, 0, 1]);
+}
+
+#[test]
+fn a_context_does_not_spin_while_it_connects_to_a_peer_that_is_stopped() {
+    let program = Program::of_ranks(|job| {
+        job.on(KNOCK, |_: &mut (), _, _| ())?;
+        let mut contexts = vec![job.context(())?, job.context(())?];
+        contexts[0].world().barrier()?;
+        let cx = &mut contexts[1];
+        reach(cx, "ready", "stopped");
+        if job.rank() == 0 {
+            cx.send(Endpoint { rank: 1, context: 1 }, KNOCK, &())?;
+            cx.set_timeout(Some(IDLE));
+            assert_eq!(cx.wait_until(|_| false), Err(Error::TimedOut));
+            cx.set_timeout(None);
+            let sleeps = cx.counter(Counter::Sleeps);
+            marks().set("waited");
+            assert!(sleeps < 10_000, "{sleeps}");
+        }
+        thread::scope(|threads| {
+            contexts.into_iter().for_each(|cx| _ = threads.spawn(|| cx.finish().unwrap()));
+        });
+        Ok(())
+    });
+    let mut job = program.with("STANDPIPE_CONTEXTS", 2).start(ONE_ON_EACH);
+    job.wait_for_all("ready");
+    job.stop(1);
+    job.marks.set("stopped");
+    job.marks.wait_for("waited");
+    job.resume(1);
+    job.succeeds();
 }

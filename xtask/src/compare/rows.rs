@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::launchers::Launcher;
 use super::probe::{RESIDENT_BYTES, WALL_TIME};
 use super::run::{Figure, Run};
 use super::stats::Goal::{self, CostAtMost, RateAtLeast};
@@ -88,6 +89,8 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         cache_rows(),
         pool_rows(),
         job_rows(),
+        launcher_rows(),
+        far_peer_rows(),
         window_rows(),
         shmem_rows(),
         tcp_rows(),
@@ -244,6 +247,32 @@ fn job_rows() -> Vec<Row> {
         )
         .aim(0.25),
     ]
+}
+
+/// What the example `pair` times, and each case's name in a row.
+const PAIR_CASES: [(&str, &str); 3] =
+    [("roundtrip", "am-roundtrip"), ("flood", "am-flood"), ("barrier", "barrier")];
+
+fn launcher_rows() -> Vec<Row> {
+    let launchers =
+        [("mpirun", Launcher::OpenMpi), ("mpiexec", Launcher::Mpich), ("srun", Launcher::Slurm)];
+    let rows = launchers.into_iter().flat_map(|(name, launcher)| {
+        PAIR_CASES.map(|(work, case)| {
+            let ours = Reference::Measured("standpipe run", Run::Pair(Launcher::Ours).figure(case));
+            let theirs = Run::Pair(launcher).figure(case);
+            Row::new(format!("launcher-{name}-{work}"), theirs, ours, CostAtMost(1.1)).aim(1.0)
+        })
+    });
+    rows.collect()
+}
+
+/// What a peer on another host costs two ranks that share one.
+fn far_peer_rows() -> Vec<Row> {
+    Vec::from(PAIR_CASES.map(|(work, case)| {
+        let [near, far] = [false, true].map(|has_far_rank| Run::PairWithUcx { has_far_rank });
+        let one_host = Reference::Measured("one host", near.figure(case));
+        Row::new(format!("far-peer-{work}"), far.figure(case), one_host, CostAtMost(1.15)).aim(1.0)
+    }))
 }
 
 fn window_rows() -> Vec<Row> {

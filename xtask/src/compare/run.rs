@@ -1,5 +1,7 @@
 //! The executions that a comparison is made of.
 
+use super::launchers::Launcher;
+
 /// One execution of a measuring program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Run {
@@ -36,6 +38,11 @@ pub enum Run {
         mode: &'static str,
         ranks: u32,
     },
+    Pair(Launcher),
+    /// The build with `ucx`, with or without a third rank on another host.
+    PairWithUcx {
+        has_far_rank: bool,
+    },
     Ucx {
         case: &'static str,
         bytes: usize,
@@ -68,8 +75,19 @@ impl Run {
     pub fn needs_ucx_build(self) -> bool {
         matches!(
             self,
-            Self::BenchWithUcx { .. } | Self::BenchOverTcp { .. } | Self::BaselineOverTcp { .. }
+            Self::BenchWithUcx { .. }
+                | Self::BenchOverTcp { .. }
+                | Self::BaselineOverTcp { .. }
+                | Self::PairWithUcx { .. }
         )
+    }
+
+    pub fn launcher(self) -> Option<Launcher> {
+        match self {
+            Self::Pair(launcher) => Some(launcher),
+            Self::PairWithUcx { .. } => Some(Launcher::Mpich),
+            _ => None,
+        }
     }
 
     pub fn needs_ucx(self) -> bool {

@@ -5,6 +5,7 @@ use std::{collections::HashMap, path::Path};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+use super::launchers::{self, Launchers};
 use super::probe::Readings;
 use super::rows::{Reference, Row};
 use super::run::Run;
@@ -16,6 +17,7 @@ pub struct Runner<'a> {
     /// The versions of the peers in use.
     pub peer_versions: Vec<String>,
     ucx: Option<ucx::Installation>,
+    launchers: Launchers,
     best_settings: HashMap<Run, String>,
 }
 
@@ -45,7 +47,12 @@ impl<'a> Runner<'a> {
             }
         }
         crowd::build(sh)?;
-        Ok(Self { sh, peer_versions, ucx, best_settings: HashMap::new() })
+        if runs().any(|run| matches!(run, Run::Pair(_))) {
+            launchers::build_pair(sh)?;
+        }
+        let mut launchers = Launchers::default();
+        runs().filter_map(Run::launcher).try_for_each(|launcher| launchers.set_up(sh, launcher))?;
+        Ok(Self { sh, peer_versions, ucx, launchers, best_settings: HashMap::new() })
     }
 
     pub fn tune_peers(&mut self, rows: &[Row]) -> Result<()> {
@@ -84,8 +91,12 @@ impl<'a> Runner<'a> {
         Ok(readings)
     }
 
+    fn ucx(&self) -> Result<&ucx::Installation> {
+        self.ucx.as_ref().context("UCX was not set up")
+    }
+
     fn bench_with_ucx(&self, transport: &str, case: &str, bytes: usize) -> Result<Cmd<'a>> {
-        Ok(ucx_build::command(self.sh, self.ucx.as_ref().context("UCX was not set up")?)
+        Ok(ucx_build::command(self.sh, self.ucx()?)
             .args(["bench", case, "--size", &bytes.to_string(), "--json"])
             .env("STANDPIPE_TRANSPORT", transport))
     }
@@ -114,6 +125,13 @@ impl<'a> Runner<'a> {
                 cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")
             }
             Run::Crowd { mode, ranks } => crowd::command(sh, ranks as usize, mode),
+            Run::Pair(launcher) => {
+                self.launchers.command(sh, launcher, &release.join("examples/pair"))?
+            }
+            Run::PairWithUcx { has_far_rank } => self
+                .launchers
+                .with_far_rank(sh, &ucx_build::pair(), has_far_rank)?
+                .env("LD_LIBRARY_PATH", self.ucx()?.prefix.join("lib")),
             Run::Ucx { case, bytes: size }
             | Run::UcxOverTcp { case, bytes: size }
             | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),

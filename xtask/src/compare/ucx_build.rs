@@ -17,8 +17,12 @@ fn binary() -> PathBuf {
     target_dir().join("release/standpipe")
 }
 
+pub fn pair() -> PathBuf {
+    target_dir().join("release/examples/pair")
+}
+
 pub fn build(sh: &Shell, ucx: &Installation) -> Result<()> {
-    cmd!(sh, "cargo build --release -p standpipe --bin standpipe --features ucx")
+    cmd!(sh, "cargo build --release -p standpipe --bin standpipe --example pair --features ucx")
         .env("CARGO_TARGET_DIR", target_dir())
         .run()?;
     let (binary, libraries) = (binary(), ucx.prefix.join("lib"));
