@@ -78,7 +78,8 @@ pub fn from_ring<'s, S: DerefMut<Target = Engine<'s>>>(
     budget: usize,
     run: impl FnMut(&mut S, &Frame<'_>) -> Outcome,
 ) -> usize {
-    let mut source = RingLane { peer, lane, shown: None, has_room_since: None };
+    let Some(place) = stack.wire.rings.entries().place_of(peer) else { return 0 };
+    let mut source = RingLane { peer, place, lane, shown: None, has_room_since: None };
     receive(stack, &mut source, budget, run)
 }
 
@@ -137,6 +138,8 @@ fn new_halves(
 
 struct RingLane {
     peer: usize,
+    /// Where the peer's entry is, which spares each frame the look-up.
+    place: usize,
     lane: Lane,
     shown: Option<Arrival>,
     /// The count of frames sent to the peer when a reply was found to have room, which lasts until
@@ -154,7 +157,8 @@ impl Source for RingLane {
     fn peek(&mut self, engine: &mut Engine<'_>) -> Next<'_> {
         let (from, lane) = (self.peer, self.lane);
         let Wire { rings, sender, has_spare_block, .. } = &mut engine.wire;
-        let Entry { channel: Some(channel), peer, .. } = rings.entries_mut().get_mut(from)? else {
+        let Entry { channel: Some(channel), peer, .. } = rings.entries_mut().at_mut(self.place)?
+        else {
             return None;
         };
         let arrival = match channel.incoming[lane as usize].peek() {
@@ -183,7 +187,7 @@ impl Source for RingLane {
     fn conclude(&mut self, engine: &mut Engine<'_>, outcome: Outcome) -> bool {
         let (wire, shown) = (&mut engine.wire, self.shown.take());
         let Some(Entry { channel: Some(channel), .. }) =
-            wire.rings.entries_mut().get_mut(self.peer)
+            wire.rings.entries_mut().at_mut(self.place)
         else {
             return false;
         };
