@@ -33,6 +33,8 @@ pub unsafe fn open(start: *mut c_void, len: usize, access: MprotectFlags) -> io:
         }
         // An older kernel has no guards. There, only a later `MCL_CURRENT` faults everything in.
         libc::madvise(start, page_size(), MADV_GUARD_INSTALL);
+        // Before the lock, which older kernels fail on a mapping that has no access.
+        mprotect(start, len, access)?;
         if is_locked {
             match mlock_with(start, len, MlockFlags::ONFAULT) {
                 // Valgrind may lack the call.
@@ -40,8 +42,8 @@ pub unsafe fn open(start: *mut c_void, len: usize, access: MprotectFlags) -> io:
                 Err(errno) => return Err(errno.into()),
             }
         }
-        Ok(mprotect(start, len, access)?)
     }
+    Ok(())
 }
 
 /// The access to a sparse file. Valgrind's leak check reads every mapping that is both readable and
