@@ -1129,6 +1129,7 @@ sp_status sp_free_local(struct sp_context *cx, struct sp_remote block);
 
 // Gives the address of this rank's own writable memory, or of a segment that is mapped here. Order
 // its use against peers' with a barrier, a signal or a message.
+// In this rank's own segment, only live blocks are accessible there, and only until it finishes.
 sp_status sp_address(struct sp_context *cx, struct sp_remote at, void **address);
 
 // Opens memory to peers' gets, and to their puts if it is `writable`. It has to stay valid until

@@ -128,6 +128,7 @@ pub extern "C" fn sp_free_local(cx: Option<&sp_context>, block: sp_remote) -> sp
 
 /// Gives the address of this rank's own writable memory, or of a segment that is mapped here. Order
 /// its use against peers' with a barrier, a signal or a message.
+/// In this rank's own segment, only live blocks are accessible there, and only until it finishes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_address(
     cx: Option<&sp_context>,

@@ -96,6 +96,7 @@ impl<'s, S: 'static> Context<'s, S> {
     /// # Safety
     /// While the slice is in use, no rank writes, allocates, frees or withdraws those bytes,
     /// and this rank has not finished. Order earlier writes with a barrier, a signal or a message.
+    /// A part of this rank's own [segment](Context::segment) has only bytes of live blocks.
     pub unsafe fn view<T: Pod>(&self, at: Remote<T>) -> Result<&'s [T]> {
         // SAFETY: the range is valid plain data for `'s`, and the caller rules out writes.
         Ok(unsafe { self.locate(at, Access::Read)?.as_ref() })
