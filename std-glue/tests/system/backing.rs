@@ -86,6 +86,8 @@ fn a_put_to_any_page_of_a_segment_is_no_signal() {
         let mut cx = job.context(())?;
         let [_, freed, _] = [(); 3].map(|()| cx.alloc::<u8>(2 * MIB).unwrap());
         cx.free(freed)?;
+        // Or the neighbour's free could drop a page between a put and its get.
+        cx.world().barrier()?;
         for rank in 0..2 {
             assert_eq!(cx.put_value(freed.on(rank), 1), Err(Error::StalePointer { rank }));
             let all = cx.segment(rank)?;

@@ -160,10 +160,13 @@ fn a_core_dump_has_the_ranks_own_live_blocks_and_no_hole_or_neighbour() {
         process::abort()
     });
     let pattern = fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
-    let can_dump = !pattern.contains(['/', '|', '@'])
+    let can_dump = !pattern.trim().is_empty()
+        && !pattern.contains(['/', '|', '@'])
         && getrlimit(Resource::Core).maximum.is_none()
         && usize::BITS == 64;
-    let limit = if can_dump { "ulimit -c unlimited" } else { "ulimit -c 0" };
+    // The filter is inherited, and this is its default.
+    let dump = "ulimit -c unlimited; echo 0x33 >/proc/self/coredump_filter";
+    let limit = if can_dump { dump } else { "ulimit -c 0" };
     let program = program.with("STANDPIPE_SEGMENT", "128M").after_shell(limit);
     let mut running = program.launching(&["-n", "2"]);
     running.finish().said(128 + libc::SIGABRT, &[]);

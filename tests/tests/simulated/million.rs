@@ -74,6 +74,8 @@ struct World {
     changed: Mutex<BTreeMap<usize, Presence>>,
     /// The questions about some rank or endpoint.
     calls: AtomicUsize,
+    /// The looks at the clock.
+    looks: AtomicUsize,
 }
 
 impl World {
@@ -90,6 +92,7 @@ impl World {
             bells: std::array::from_fn(|_| Default::default()),
             changed: Mutex::default(),
             calls: 0.into(),
+            looks: 0.into(),
         }
     }
 
@@ -143,8 +146,7 @@ unsafe impl Platform for World {
 
     /// Each look takes a microsecond.
     fn now(&self) -> u64 {
-        static LOOKS: AtomicUsize = AtomicUsize::new(0);
-        LOOKS.fetch_add(1, Relaxed) as u64 * 1000
+        self.looks.fetch_add(1, Relaxed) as u64 * 1000
     }
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {
