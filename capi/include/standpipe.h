@@ -61,11 +61,11 @@
 // With that, for any or all of the other protocols.
 #define SP_OTHERS_BYTES(contexts, medium, descriptors, allocations, teams, scratch) \
   ((size_t)(descriptors) * (medium) + (size_t)(teams) * ((medium) + (scratch)) + \
-   SP_WORD_ * (110 + 575 * (contexts) + 300 * (descriptors) + 20 * (allocations) + 330 * (teams)))
+   SP_WORD_ * (110 + 575 * (contexts) + 300 * (descriptors) + 14 * (allocations) + 330 * (teams)))
 
 // For a pinner, whose budget has this many regions and pages over its three amounts.
 #define SP_PINNER_BYTES(contexts, medium, descriptors, regions, pages) \
-  ((size_t)(contexts) * (medium) + SP_WORD_ * (150 + (contexts) * (180 + 16 * (contexts) + 30 * (descriptors)) + \
+  ((size_t)(contexts) * (medium) + SP_WORD_ * (165 + (contexts) * (196 + 16 * (contexts) + 30 * (descriptors)) + \
                                                (regions) * (50 + 14 * (contexts)) + 18 * (pages)))
 
 // The parts of those. A 64-bit system also pads more, to keep its cores' data apart.

@@ -69,15 +69,15 @@ counters! {
     CardComposed = "card-composed",
     /// Pieces that went by messages after all, for want of a remote pin.
     CardRerouted = "card-rerouted",
-    /// Remote pins that sent nothing: hits, and waiters on a pending move.
+    /// Remote pins that sent nothing: hits, waiters on a pending move, and uses of a block's key.
     RemoteHits = "remote-hits",
-    /// Moves that asked a peer to pin.
+    /// Moves that asked a peer to pin, or for a block's key.
     MovesSent = "moves-sent",
     /// Peers' moves that this context served.
     MovesServed = "moves-served",
-    /// Remote regions that were given up to make room.
+    /// Remote regions and keys that were given up to make room.
     RemoteEvictions = "remote-evictions",
-    /// Requests to peers that they give up withdrawn memory.
+    /// Requests to peers that they give up withdrawn or freed memory, or a share.
     Revocations = "revocations",
     /// Puts that carried a signal.
     Signals = "signals",

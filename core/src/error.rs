@@ -195,6 +195,8 @@ pub enum Limit {
     Exposures,
     #[error("regions in this context's share of that rank's pin budget")]
     Share,
+    #[error("peers that can share a pin budget at once")]
+    Sharers,
     #[error("bytes in the arguments of a remote callback")]
     CallbackArguments,
     #[error("bytes in the pin budget")]

@@ -68,8 +68,8 @@ pub mod firehose {
     #[cfg(not(loom))]
     pub use crate::api::remote_pin::{PinFlags, RemotePin};
     pub use crate::blocks::cache::{
-        Access, Amount, Budget, Buffer, Firehose, Holder, Key, Mode, PeerRegion, Pin, Pinnable,
-        Pinner, Region, Usage,
+        Access, Amount, Budget, Buffer, EVERY_RANK, Firehose, Holder, Key, Mode, PeerRegion, Pin,
+        Pinnable, Pinner, Region, Usage,
     };
 }
 

@@ -248,7 +248,7 @@ impl Config {
     }
 
     /// Sets the most bytes that a rank registers with UCX. The least of any rank's applies to all.
-    /// By default it follows the memlock limit.
+    /// By default it is the segment and 256 MiB, as far as the memlock limit allows.
     pub fn pin_budget(self, bytes: usize) -> Self {
         Self { pin_budget: Some(bytes), ..self }
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use standpipe_core::{Error, Torus, Transport, Wait};
 
 use crate::advice::Variables;
-use crate::firehose::default_budget;
 use crate::shm::default_segment;
 use crate::{Config, JobError, Result, backlog};
 
@@ -125,11 +124,13 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "STANDPIPE_PIN_BUDGET",
-        meaning: "bytes that a rank registers with UCX; by default it follows ulimit -l",
-        apply: |config, text| Ok(config.pin_budget(parse_bytes(text)?)),
-        show: |config| {
-            config.pin_budget.unwrap_or_else(|| default_budget().total().bytes).to_string()
+        meaning: "bytes that a rank registers with UCX; auto covers the segment, within ulimit -l",
+        apply: |config, text| {
+            let bytes = || parse_bytes(text).map_err(|problem| problem + ", or auto");
+            let pin_budget = if text.eq_ignore_ascii_case("auto") { None } else { Some(bytes()?) };
+            Ok(Config { pin_budget, ..config })
         },
+        show: |config| config.pin_budget.map_or("auto".into(), |bytes| bytes.to_string()),
     },
     Setting {
         name: "STANDPIPE_TIMEOUT",

@@ -131,7 +131,7 @@ enum Task {
     Launchers,
     /// Check that Valgrind finds no fault in a rank, and touches none of its unused memory.
     Valgrind,
-    /// Check firehose on real verbs registrations, with Soft-RoCE in an emulated machine.
+    /// Check blocks' keys and firehose on real verbs, with Soft-RoCE in an emulated machine.
     SoftRoce(soft_roce::Options),
 }
 

@@ -3,15 +3,16 @@
 use bytemuck::Pod;
 
 use super::context::Context;
-use super::driver::Driver;
+use super::driver::{Awaited, Driver};
 use super::pointer::{Remote, Symmetric};
 use crate::blocks::erased::Combiner;
 use crate::counter::Counter;
+use crate::engine::wait::Waiter;
 use crate::error::{Error, Result};
-use crate::protocols::Part;
 use crate::protocols::heap::{Block, Heap, Kind};
 use crate::protocols::memory::Span;
 use crate::protocols::teams::{Collective, CollectiveKind, ErrorCode, Pattern, Signature, WORLD};
+use crate::protocols::{Part, keys};
 
 impl<S: 'static> Context<'_, S> {
     /// Allocates `len` zeroed elements at the same place on every rank, aligned to 64 bytes.
@@ -74,12 +75,18 @@ impl<'s> Driver<'_, 's> {
             self.rebase_after_restart()?;
         }
         let rank = self.worker.rank() as u32;
-        let (heap, restart_epoch) = self.heap()?;
-        let block = heap.place(kind, len, restart_epoch);
+        let (block, inserted) = self.insert(kind, len)?;
         let Block { offset: address, generation, .. } = block;
         let span = Span { rank, generation, address, len };
-        let claimed = heap.insert(kind, &block).and_then(|()| self.back(kind, &block, &span));
-        let decided = self.decide(kind, CollectiveKind::Allocate, &block, claimed.err());
+        let claimed = inserted.and_then(|()| self.back(kind, &block, &span));
+        let is_gathered = kind == Kind::Symmetric && keys::are_gathered(self.worker);
+        let hooks = self.worker.keys.as_ref().map(|keys| keys.hooks).filter(|_| claimed.is_ok());
+        let offers = hooks.and_then(|hooks| (hooks.allocated)(self.worker, &block, is_gathered));
+        let signature = self.signature(CollectiveKind::Allocate, &block, claimed.err());
+        let decided = match is_gathered {
+            true => self.agree_with_keys(signature, &block, offers),
+            false => self.decide(kind, signature),
+        };
         // After a timeout, some peers may have got the block and be using it.
         let is_in_doubt = matches!(decided, Err(Error::TimedOut));
         match claimed {
@@ -91,6 +98,33 @@ impl<'s> Driver<'_, 's> {
         self.worker.count(Counter::Allocations);
         // A symmetric pointer is the same value on every rank.
         Ok(if kind == Kind::Symmetric { Span { rank: 0, ..span } } else { span })
+    }
+
+    /// Places a block. If there is no room, it waits for the freed blocks that peers have keys to.
+    fn insert(&mut self, kind: Kind, len: u64) -> Result<(Block, Result<(), ErrorCode>)> {
+        let mut waiter = Waiter::new();
+        loop {
+            let (heap, restart_epoch) = self.heap()?;
+            let block = heap.place(kind, len, restart_epoch);
+            let inserted = heap.insert(kind, &block);
+            let may_get_room = len <= self.worker.shared.setup.limits.segment
+                && self.worker.keys.as_ref().is_some_and(|keys| keys.is_retiring());
+            if inserted.is_ok() || !may_get_room {
+                return Ok((block, inserted));
+            }
+            let waited =
+                self.advance(&mut waiter, Awaited::Other("peers to let go of a freed block"));
+            waited.or_else(|timeout| self.withdraw_from(kind, timeout))?;
+        }
+    }
+
+    /// Fails before its collective, if it has one.
+    fn withdraw_from(&mut self, deciders: Kind, timeout: Error) -> Result<()> {
+        if deciders == Kind::Symmetric {
+            // The others would take this rank's next collective for its part in this one.
+            self.break_team(WORLD)?;
+        }
+        Err(timeout)
     }
 
     fn rebase_after_restart(&mut self) -> Result<()> {
@@ -126,14 +160,8 @@ impl<'s> Driver<'_, 's> {
         // A block from before a restart is not on every rank.
         let deciders = if span.generation < restart_epoch { Kind::Local } else { kind };
         let error_code = (!heap.contains(kind, &block)).then_some(ErrorCode::NotAllocated);
-        if let Err(timeout) = self.drain() {
-            if deciders == Kind::Symmetric {
-                // The others would take this rank's next collective for its part in the free.
-                self.break_team(WORLD)?;
-            }
-            return Err(timeout);
-        }
-        self.decide(deciders, CollectiveKind::Free, &block, error_code)?;
+        self.drain().or_else(|timeout| self.withdraw_from(deciders, timeout))?;
+        self.decide(deciders, self.signature(CollectiveKind::Free, &block, error_code))?;
         self.give_up(kind, &block);
         if deciders == Kind::Symmetric {
             // A neighbour may not have returned from the free yet, and its table is the one checked.
@@ -142,24 +170,24 @@ impl<'s> Driver<'_, 's> {
                 self.worker.shared.mapped_ranks().filter_map(|rank| platform.generations(rank));
             tables.for_each(|table| table.remove(block.generation));
         }
-        if kind == Kind::Local && self.worker.memory.pinnable_segment().is_some() {
-            self.heap()?.0.quarantine(block);
-        }
         Ok(())
     }
 
-    /// Fails if this rank has raised an error or, for a symmetric block, if any rank has.
-    fn decide(
-        &mut self,
-        kind: Kind,
-        collective_kind: CollectiveKind,
+    fn signature(
+        &self,
+        call: CollectiveKind,
         block: &Block,
-        error_code: Option<ErrorCode>,
-    ) -> Result<()> {
-        let mut signature = Signature::new(collective_kind, [block.offset, block.len]);
-        if let Some(error_code) = error_code {
+        error: Option<ErrorCode>,
+    ) -> Signature {
+        let mut signature = Signature::new(call, [block.offset, block.len]);
+        if let Some(error_code) = error {
             signature.raise(error_code, self.worker.rank());
         }
+        signature
+    }
+
+    /// Fails if this rank has raised an error or, for a symmetric block, if any rank has.
+    fn decide(&mut self, kind: Kind, signature: Signature) -> Result<()> {
         match kind {
             Kind::Symmetric => self.agree(WORLD, signature),
             Kind::Local => signature.error(&self.worker.shared.setup.limits).map_or(Ok(()), Err),
@@ -170,6 +198,9 @@ impl<'s> Driver<'_, 's> {
         if let Some(heap) = &mut self.worker.heap {
             heap.kill(kind, block);
         }
-        self.worker.release_block(block.offset, block.len);
+        let hooks = self.worker.keys.as_ref().map(|keys| keys.hooks);
+        if hooks.is_none_or(|hooks| (hooks.freed)(self.worker, kind, block)) {
+            self.worker.release_block(block.offset, block.len);
+        }
     }
 }

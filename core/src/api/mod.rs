@@ -11,6 +11,7 @@ mod driver;
 pub mod exposed;
 pub mod failed;
 mod finish;
+mod gathered_keys;
 pub mod handle;
 pub mod handler;
 pub mod io_addresses;

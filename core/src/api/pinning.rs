@@ -11,6 +11,7 @@ use crate::blocks::cache::{Budget, Buffer, Firehose, Pinner};
 use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
 use crate::protocols::firehose::pins::Pinning;
+use crate::protocols::keys::Keys;
 use crate::protocols::{Part, firehose};
 
 impl<'s> Client<'s> {
@@ -18,7 +19,12 @@ impl<'s> Client<'s> {
     /// these arguments.
     pub const fn pinning_bytes(setup: &Setup, budget: &Budget) -> usize {
         match (setup.check(), budget.check()) {
-            (Ok(geometry), Ok(())) => Pinning::room_for(setup, budget, geometry.max_frame()),
+            (Ok(geometry), Ok(())) => Pinning::room_for(
+                setup,
+                budget,
+                geometry.max_frame(),
+                Keys::room_for(setup, budget),
+            ),
             _ => 0,
         }
     }
@@ -43,7 +49,13 @@ impl<'s> Client<'s> {
             return Err(Error::InvalidSetup("the budget's key_bytes must fit a medium message"));
         }
         let (setup, frame) = (self.state.shared.setup, self.state.shared.geometry.max_frame());
-        let pinning = Pinning::carve(setup, frame, budget, pinner, storage)?;
+        let pinning = Pinning::carve(
+            setup,
+            [frame, Keys::room_for(setup, &budget)],
+            budget,
+            pinner,
+            storage,
+        )?;
         self.state.pinning = Some(pinning);
         self.state.pin_cache = Some(pinning);
         self.state.table.install(&firehose::HOOKS_WITH_PINNER);

@@ -84,7 +84,7 @@ impl RemotePin {
     }
 
     fn hit(worker: &Worker<'_>, span: Span) -> Result<Option<Self>> {
-        let (remote, wanted) = firehose::check(worker, &span)?;
+        let (remote, wanted) = check(worker, &span)?;
         let Some(holds) = firehose::find(remote, wanted, span.generation) else { return Ok(None) };
         let pin = Self::conclude(worker, Awaited { holds, span, sent_move: false }).transpose()?;
         match pin {
@@ -148,6 +148,7 @@ impl<S: 'static> Context<'_, S> {
     /// If every region of the share is held by pins that are not released, the call fails with
     /// [`Error::Exhausted`].
     pub fn pin<T: Pod>(&mut self, range: Remote<T>) -> Result<RemotePin> {
+        check(&self.worker, &range.span)?;
         let mut driver = self.driver();
         let awaited = driver.hold(range.span, None)?;
         let reason = Reason::Pin(range.rank());
@@ -164,7 +165,7 @@ impl<S: 'static> Context<'_, S> {
     /// can be of any size. [`RemotePin::range`] says which piece.
     pub fn try_pin_partial<T: Pod>(&mut self, range: Remote<T>) -> Result<Option<RemotePin>> {
         let (worker, span) = (&self.worker, range.span);
-        let (remote, wanted) = firehose::check(worker, &span)?;
+        let (remote, wanted) = check(worker, &span)?;
         let most = firehose::most_pages(remote, worker.shared.geometry.max_frame());
         let Some(pages) = lowest_run(remote, span, wanted, most) else { return Ok(None) };
         let [start, end] =
@@ -203,6 +204,12 @@ impl<S: 'static> Context<'_, S> {
         let call = Call::new(message.number(), bytemuck::bytes_of(arguments), is_eager);
         self.driver().start_pin(range.span, flags, Some(call), Done(done, PhantomData))
     }
+}
+
+/// A block's regions end with the block, whoever holds them, so only a card's transfers pin those.
+fn check<'e, 's>(worker: &'e Worker<'s>, span: &Span) -> Result<(&'e RemotePins<'s>, Pages)> {
+    let checked = firehose::check(worker, span)?;
+    if worker.keys.is_some() && !span.is_exposed() { Err(Error::NotExposed) } else { Ok(checked) }
 }
 
 fn release(worker: &Worker<'_>, holds: Holds) {
@@ -250,7 +257,7 @@ impl Driver<'_, '_> {
         call: Option<Call<'_>>,
         done: impl PinCallback,
     ) -> Result<Option<RemotePin>> {
-        firehose::check(self.worker, &span)?;
+        check(self.worker, &span)?;
         // A hit that is returned needs no room among the waiters.
         if flags.contains(PinFlags::RETURN_IF_PINNED)
             && let Some(pin) = RemotePin::hit(self.worker, span)?

@@ -7,6 +7,8 @@ pub mod dispatch;
 pub mod erased;
 pub mod gather;
 pub mod generations;
+#[cfg(not(loom))]
+pub mod hash_table;
 pub mod io_barrier;
 #[cfg(not(loom))]
 pub mod layout;

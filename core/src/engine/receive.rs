@@ -91,6 +91,10 @@ pub(super) fn from_link<'s, S: DerefMut<Target = Engine<'s>>>(
     run: impl FnMut(&mut S, &Frame<'_>) -> Outcome,
 ) -> usize {
     let buffer = mem::take(&mut stack.wire.link_buffer);
+    if buffer.is_empty() {
+        // A panic has unwound a poll that had it, and has ended the rank. A scope still polls.
+        return 0;
+    }
     let mut source = LinkLanes { buffer, shown: None, held: heapless::Vec::new() };
     let done = receive(stack, &mut source, budget, run);
     stack.wire.link_buffer = source.buffer;

@@ -24,11 +24,13 @@ pub mod atomics;
 
 pub mod firehose;
 
-pub mod card;
-
 pub mod teams;
 
 pub mod heap;
+
+pub mod keys;
+
+pub mod card;
 
 pub mod unopened;
 
@@ -90,6 +92,7 @@ pub struct Worker<'s> {
     posted: Option<posts::Posted<'s>>,
     pub transfers: transfers::Transfers<'s>,
     pub pins: Option<&'s mut firehose::Pins<'s>>,
+    pub keys: Option<&'s mut keys::Keys<'s>>,
     card: Option<&'s mut card::Queue<'s>>,
     pub teams: Option<&'s mut teams::Teams<'s>>,
     pub heap: Option<&'s mut heap::Heap<'s>>,

@@ -37,6 +37,7 @@ impl<'s> Worker<'s> {
             posted: None,
             transfers: Default::default(),
             pins: None,
+            keys: None,
             card: None,
             teams: None,
             heap: None,

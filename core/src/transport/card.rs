@@ -18,8 +18,9 @@ bitflags! {
     pub struct Capabilities: u32 {
         /// The local address of a get has to be aligned too.
         const ALIGNED_SINK = 1;
-        /// It carries transfers to segments too. These start on a page of the budget, and
-        /// `Platform::unback` leaves their pages where they are.
+        /// It carries transfers to segments too. These start on a page of the budget. On a platform
+        /// with `Generations` that takes `Budget::blocks`. On any other, `Platform::unback` has to
+        /// leave their pages where they are.
         const SEGMENTS = 1 << 2;
         /// It has [`Action::Atomic`] on every rank's memory, its own and those that it does not
         /// otherwise reach included. They are used with `SEGMENTS` and `Budget::loopback`.

@@ -104,7 +104,6 @@ mod links {
 #[cfg(feature = "ucx")]
 mod links {
     use super::{Arc, Config, Directory, JobError, LinuxPlatform, LocalRanks, Offer, Result};
-    use crate::firehose::default_budget;
     use crate::shm::random;
     use crate::ucx::{AddressBook, LinkParams, Workers};
 
@@ -122,7 +121,8 @@ mod links {
         }
         let mut workers =
             Workers::new(platform.setup(), platform.bind_doorbells()?, config.force_card)?;
-        let bytes = config.pin_budget.unwrap_or_else(|| default_budget().total().bytes);
+        let bytes =
+            config.pin_budget.unwrap_or_else(|| workers.default_pin_bytes(platform.setup()));
         let (page, addresses) = (rustix::param::page_size(), workers.addresses()?);
         let offer = Offer { token: random(), pin_bytes: bytes as u64, page, addresses };
         Ok((workers, offer.to_bytes()))

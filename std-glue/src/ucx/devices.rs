@@ -47,6 +47,15 @@ impl Devices {
         }
     }
 
+    /// How many RDMA devices there are. UCX registers memory with each, whichever of its ports and
+    /// transports it uses.
+    pub fn cards(&self) -> usize {
+        let is_verbs =
+            |it: &&String| ["rc_", "dc_", "ud_", "srd/"].iter().any(|at| it.starts_with(at));
+        let devices = self.0.iter().filter(is_verbs).filter_map(|it| it.split(['/', ':']).nth(1));
+        std::collections::BTreeSet::from_iter(devices).len()
+    }
+
     /// Whether traffic makes a worker's descriptor readable. EFA's transports have no events, yet
     /// UCX chooses them, and says that it has armed the worker.
     pub fn signals_traffic(&self) -> bool {
@@ -86,6 +95,12 @@ mod tests {
         assert_eq!(announced(&["rc_verbs/rxe0:1", "ud_verbs/rxe0:1"], 257), 256);
         assert_eq!(announced(&["rc_verbs/rxe0:1", "ud_verbs/rxe0:1"], 16), 16);
         assert_eq!(announced(&["rc_mlx5/mlx5_0:1", "dc_mlx5/mlx5_0:1"], 257), 257);
+    }
+
+    #[test]
+    fn a_card_counts_once_whatever_its_ports_and_transports() {
+        let names = ["tcp/eth0", "rc_mlx5/mlx5_0:1", "ud_mlx5/mlx5_0:2", "dc_mlx5/mlx5_1:1"];
+        assert_eq!(Devices(names.map(String::from).into()).cards(), 2);
     }
 
     #[test]

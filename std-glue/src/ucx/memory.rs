@@ -4,14 +4,15 @@
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use standpipe_core::Error;
 use standpipe_core::firehose::{Key, PeerRegion, Pinner, Region};
 use standpipe_core::port::{Card, CardLimits, Operation};
-use standpipe_core::{Error, Limit};
 use ucx1_sys::ucs_status_t;
 
 use super::activity::Activity;
 use super::library::Library;
 use super::params::LinkParams;
+use super::refusals::Refusals;
 use super::worker::{Worker, lock};
 
 /// Registers memory with UCX. Keys are UCX's handles. Only the client's cache calls the pinner, and
@@ -20,7 +21,7 @@ pub struct UcxPinner {
     pub library: Arc<Library>,
     /// Each context's worker, as a key works only on the endpoint that unpacked it.
     pub workers: Vec<Arc<Mutex<Worker>>>,
-    pub budget_bytes: usize,
+    pub refusals: Mutex<Refusals>,
 }
 
 fn refused(status: ucs_status_t) -> Error {
@@ -29,19 +30,18 @@ fn refused(status: ucs_status_t) -> Error {
 
 impl Pinner for UcxPinner {
     fn pin(&self, region: Region) -> Result<Key, Error> {
+        lock(&self.refusals).admit(region)?;
         // SAFETY: the cache pins only memory that is mapped.
         match unsafe { self.library.map(region.address, region.len) } {
             Ok(memory) => Ok(memory.expose_provenance()),
-            Err(ucs_status_t::UCS_ERR_NO_MEMORY | ucs_status_t::UCS_ERR_EXCEEDS_LIMIT) => {
-                Err(Error::Exhausted { limit: Limit::LockedMemory, capacity: self.budget_bytes })
-            }
-            Err(status) => Err(refused(status)),
+            Err(status) => Err(lock(&self.refusals).explain(region, status as i32)),
         }
     }
 
-    fn unpin(&self, _: Region, key: Key) {
+    fn unpin(&self, region: Region, key: Key) {
         // SAFETY: the cache undoes each pin once.
-        unsafe { self.library.unmap(ptr::with_exposed_provenance_mut(key)) }
+        unsafe { self.library.unmap(ptr::with_exposed_provenance_mut(key)) };
+        lock(&self.refusals).unpinned(region);
     }
 
     fn export(&self, _: usize, _: Region, key: Key, into: &mut [u8]) -> Result<usize, Error> {

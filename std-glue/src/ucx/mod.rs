@@ -19,6 +19,7 @@ mod packet;
 mod params;
 mod peer;
 mod progress;
+mod refusals;
 mod request;
 mod settings;
 mod worker;
@@ -39,6 +40,7 @@ use self::link::UcxLink;
 use self::memory::{UcxCard, UcxPinner};
 pub use self::params::LinkParams;
 use self::progress::ProgressThread;
+use self::refusals::Refusals;
 pub use self::worker::AddressBook;
 use self::worker::{Worker, lock};
 use crate::config::Pinning;
@@ -68,6 +70,12 @@ impl Workers {
             });
             Ok(Self { each: each.collect::<Result<_>>()?, library })
         })
+    }
+
+    /// What the rank may pin, unless it is told.
+    pub fn default_pin_bytes(&self, setup: &Setup) -> usize {
+        let (page, cards) = (rustix::param::page_size(), self.library.devices.cards());
+        budget::default_bytes(setup, page, cards, crate::firehose::memlock_limit())
     }
 
     /// The address of each context's worker.
@@ -131,7 +139,8 @@ impl Workers {
             lock(&ucx.threads).push(thread);
             ucx.connections.push(connections);
         }
-        let pinner = UcxPinner { library: self.library, workers, budget_bytes: bytes };
+        let refusals = Mutex::new(Refusals::new(self.library.devices.cards(), bytes));
+        let pinner = UcxPinner { library: self.library, workers, refusals };
         Ok((ucx, Pinning { budget, pinner: Arc::new(pinner) }))
     }
 }

@@ -109,7 +109,8 @@ impl Plan {
     }
 
     /// The same job, with exposed memory that only cards and messages reach. The seed picks a tiny
-    /// budget in either mode, the cards' limits, and whether they serve unmapped segments too.
+    /// budget in either mode, the cards' limits, and whether they serve unmapped segments too. With
+    /// generations, the budget has room for all blocks, for some, or for none.
     pub fn with_cards(self) -> Self {
         let mut rng = Rng::with_seed(self.seed.rotate_left(32) ^ 0xCA2D);
         let mut card = CardLimits::DEFAULT;
@@ -132,6 +133,10 @@ impl Plan {
         budget.prepinned =
             Amount { bytes: contexts * card.prepinned_bytes(budget.page), regions: contexts };
         card.capabilities.set(Capabilities::SEGMENTS, rng.bool());
+        if self.has_generations {
+            let bytes = [0, 16 << 10, 2 * self.limits.segment as usize][rng.usize(..4).min(2)];
+            budget.blocks = Amount { bytes, regions: rng.usize(1..5) };
+        }
         Self {
             neighbours: Pairs::None,
             budget: Some(budget),

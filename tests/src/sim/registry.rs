@@ -1,9 +1,9 @@
 //! What the simulated cards know to be pinned, exported and bound. It trusts no rank's own books.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use standpipe::firehose::{Key, Mode, PeerRegion, Pinner, Region};
+use standpipe::firehose::{EVERY_RANK, Key, Mode, PeerRegion, Pinner, Region};
 use standpipe::{Error, Limit};
 use standpipe_test_support::platform::Start;
 
@@ -34,7 +34,7 @@ struct Registration {
     owner: Start,
     region: Region,
     /// The addresses of the pages that are still pinned.
-    pages: Vec<usize>,
+    pages: BTreeSet<usize>,
     /// The ranks that it is exported to, once for each grant.
     exports: Vec<usize>,
 }
@@ -51,6 +51,7 @@ struct Binding {
 #[derive(Default)]
 pub struct Registry {
     registrations: BTreeMap<Key, Registration>,
+    by_owner: BTreeSet<(Start, Key)>,
     bindings: BTreeMap<Key, Binding>,
     last_key: Key,
     pub faults: BTreeMap<usize, Faults>,
@@ -60,7 +61,8 @@ pub struct Registry {
 
 impl Registry {
     fn of(&self, owner: Start) -> impl Iterator<Item = &Registration> {
-        self.registrations.values().filter(move |it| it.owner == owner)
+        let keys = self.by_owner.range((owner, 0)..=(owner, Key::MAX));
+        keys.map(|(_, key)| &self.registrations[key])
     }
 
     pub fn pinned_pages(&self, owner: Start) -> impl Iterator<Item = usize> {
@@ -74,13 +76,12 @@ impl Registry {
 
     /// Whether every page of `wanted` is pinned with its rights, under that key if there is one.
     pub fn allows(&self, owner: Start, key: Option<Key>, wanted: Region, page: usize) -> bool {
-        let has = |at: usize| {
-            self.registrations.iter().any(|(its, it)| {
-                it.owner == owner
-                    && key.is_none_or(|key| key == *its)
-                    && (it.region.writable || !wanted.writable)
-                    && it.pages.contains(&at)
-            })
+        let allows = |it: &Registration, at: usize| {
+            it.owner == owner && (it.region.writable || !wanted.writable) && it.pages.contains(&at)
+        };
+        let has = |at: usize| match key {
+            Some(key) => self.registrations.get(&key).is_some_and(|it| allows(it, at)),
+            None => self.of(owner).any(|it| allows(it, at)),
         };
         (wanted.address / page..(wanted.address + wanted.len).div_ceil(page))
             .all(|at| has(at * page))
@@ -90,7 +91,8 @@ impl Registry {
     pub fn owners_key(&self, holder: Start, context: usize, key: Key) -> Option<Key> {
         let binding =
             self.bindings.get(&key).filter(|it| (it.holder, it.context) == (holder, context))?;
-        self.registrations.get(&binding.key)?.exports.contains(&holder.0).then_some(binding.key)
+        let exports = &self.registrations.get(&binding.key)?.exports;
+        exports.iter().any(|to| [holder.0, EVERY_RANK].contains(to)).then_some(binding.key)
     }
 }
 
@@ -144,6 +146,7 @@ impl Pinner for SimPinner {
                 (region.address..region.address + region.len).step_by(budget.page).collect();
             let registration = Registration { owner: self.start, region, pages, exports: vec![] };
             registry.registrations.insert(registry.last_key, registration);
+            registry.by_owner.insert((self.start, registry.last_key));
             registry.log.push((self.start.0, Hook::Pin(region)));
             Ok(registry.last_key)
         })
@@ -162,6 +165,7 @@ impl Pinner for SimPinner {
             it.pages.retain(|page| !(region.address..region.address + region.len).contains(page));
             assert_eq!((before - it.pages.len()) * budget.page, region.len, "unpinned twice");
             if it.pages.is_empty() {
+                registry.by_owner.remove(&(self.start, key));
                 let exports = registry.registrations.remove(&key).map(|it| it.exports);
                 assert!(
                     exports == Some(vec![]) || std::thread::panicking(),

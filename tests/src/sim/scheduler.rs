@@ -18,8 +18,10 @@ use super::{Blow, Plan, SEED, Sim};
 use crate::mail::{self, Inbox};
 use crate::party::Party;
 
-/// Far more than any test needs, so a job that takes them is going round in circles.
+/// Far more than any test needs for this many endpoints, so a job that takes them is going round in
+/// circles.
 const MOST_TURNS: usize = 2_000_000;
+const USUAL_ENDPOINTS: usize = 64;
 
 type Program = Rc<dyn Fn(Party<'_>, &Sim) -> Result<()>>;
 
@@ -53,7 +55,8 @@ struct Scheduler {
 
 impl Scheduler {
     fn run(&mut self) -> Result<()> {
-        for _ in 0..MOST_TURNS {
+        let most = MOST_TURNS * self.world.plan.endpoints().div_ceil(USUAL_ENDPOINTS);
+        for _ in 0..most {
             self.strike();
             let booting = std::mem::take(&mut self.world.state().booting);
             booting.into_iter().try_for_each(|rank| self.boot(rank))?;
@@ -65,7 +68,7 @@ impl Scheduler {
                 format!("rank {} context {}", endpoint % ranks, endpoint / ranks)
             })?;
         }
-        bail!("livelock: still running after {MOST_TURNS} turns: {:?}", self.world.state().turns)
+        bail!("livelock: still running after {most} turns: {:?}", self.world.state().turns)
     }
 
     /// Deals one blow that is due.
@@ -103,8 +106,7 @@ impl Scheduler {
             let (world, node, program) = (self.world.clone(), node.clone(), self.program.clone());
             let task = raw::task(move || run_context(world, &node, endpoint, &program));
             self.halted.extend(self.tasks[endpoint].replace(task));
-            let mut state = self.world.state();
-            state.turns[endpoint] = Turn::At(state.after_delay());
+            self.world.state().set_turn(endpoint, |state| Turn::At(state.after_delay()));
         }
         Ok(())
     }
@@ -112,11 +114,7 @@ impl Scheduler {
     /// Moves the clock to the next turn, and says whose it is.
     fn next_due(&self) -> Result<Option<usize>> {
         let mut state = self.world.state();
-        let due = state.turns.iter().enumerate().filter_map(|(endpoint, turn)| match *turn {
-            Turn::At(time) | Turn::Asleep { until: Some(time) } => Some((time, endpoint)),
-            Turn::Asleep { until: None } | Turn::Never => None,
-        });
-        let Some((time, endpoint)) = due.min() else {
+        let Some((time, endpoint)) = state.next_turn() else {
             let all_ended = state.turns.iter().all(|turn| *turn == Turn::Never);
             ensure!(all_ended, "deadlock or lost wake-up: {:?}", state.turns);
             return Ok(None);

@@ -1,6 +1,7 @@
 //! What all simulated ranks share: the clock, the bells, the lives and who runs when.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -24,10 +25,22 @@ pub enum Turn {
     Never,
 }
 
+impl Turn {
+    fn time(self) -> Option<u64> {
+        match self {
+            Self::At(time) => Some(time),
+            Self::Asleep { until } => until,
+            Self::Never => None,
+        }
+    }
+}
+
 pub struct State {
     pub now: u64,
     pub rng: Rng,
     pub turns: Vec<Turn>,
+    /// The time and the endpoint of each turn that has been set, some of which have been replaced.
+    agenda: BinaryHeap<Reverse<(u64, usize)>>,
     pub running: usize,
     pub presence: Vec<Presence>,
     /// Ranks that the scheduler has yet to start.
@@ -49,6 +62,17 @@ pub struct State {
 }
 
 impl State {
+    pub fn set_turn(&mut self, endpoint: usize, turn: impl FnOnce(&mut Self) -> Turn) {
+        self.turns[endpoint] = turn(self);
+        self.agenda.extend(self.turns[endpoint].time().map(|time| Reverse((time, endpoint))));
+    }
+
+    /// Takes the earliest turn off the agenda.
+    pub fn next_turn(&mut self) -> Option<(u64, usize)> {
+        let mut all = std::iter::from_fn(|| self.agenda.pop().map(|it| it.0));
+        all.find(|&(time, endpoint)| self.turns[endpoint].time() == Some(time))
+    }
+
     /// A time soon, or now and then so much later that others go to sleep meanwhile.
     pub fn after_delay(&mut self) -> u64 {
         let most = if self.rng.u32(0..64) == 0 { 100_000 } else { 1_000 };
@@ -69,6 +93,7 @@ impl World {
             now: 0,
             rng: Rng::with_seed(!plan.seed),
             turns: vec![Turn::Never; endpoints],
+            agenda: BinaryHeap::new(),
             running: 0,
             presence: vec![Presence::default(); plan.ranks],
             booting: (0..plan.ranks).collect(),
@@ -108,7 +133,7 @@ impl World {
             return self.announce();
         }
         let running = state.running;
-        state.turns[running] = next(&mut state);
+        state.set_turn(running, next);
         drop(state);
         suspend();
     }
@@ -146,7 +171,7 @@ impl World {
     pub fn wake(&self, endpoint: usize) {
         let mut state = self.state();
         if matches!(state.turns[endpoint], Turn::Asleep { .. }) {
-            state.turns[endpoint] = Turn::At(state.after_delay());
+            state.set_turn(endpoint, |state| Turn::At(state.after_delay()));
         }
     }
 

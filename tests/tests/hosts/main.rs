@@ -4,6 +4,7 @@
 
 mod aborts;
 mod absence;
+mod blocks;
 mod closing;
 mod cut;
 mod finishing;

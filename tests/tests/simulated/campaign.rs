@@ -5,6 +5,7 @@
 
 mod actor;
 mod atomics;
+mod blocks;
 mod collectives;
 mod exposures;
 mod ground;
@@ -34,7 +35,8 @@ const MOST_FAILURES: usize = 20;
 fn plan(seed: u64, rng: &mut Rng) -> Plan {
     let sizes = [(1, 2), (2, 1), (2, 2), (2, 4), (3, 1), (3, 1), (3, 2), (4, 1), (5, 1), (7, 1)];
     let (ranks, contexts) = sizes[rng.usize(..sizes.len())];
-    let plain = Plan { keep_going: true, ..Plan::new(seed, ranks, contexts) };
+    let has_generations = rng.u32(..3) == 0;
+    let plain = Plan { keep_going: true, has_generations, ..Plan::new(seed, ranks, contexts) };
     let mut plan = match rng.u32(..6) {
         _ if ranks == 1 => plain,
         0 | 1 => plain,
@@ -46,7 +48,11 @@ fn plan(seed: u64, rng: &mut Rng) -> Plan {
     if let Some(budget) = plan.budget.as_mut().filter(|_| plan.card.is_none() && rng.bool()) {
         budget.victim = Amount::default();
     }
-    (plan.limits.segment, plan.limits.exposures) = (32 << 10, contexts + 2);
+    if let Some(budget) = plan.budget.as_mut().filter(|_| rng.u32(..3) == 0) {
+        budget.sharers = rng.usize(1..3);
+    }
+    plan.limits.segment = if has_generations { 56 << 10 } else { 32 << 10 };
+    plan.limits.exposures = contexts + 2;
     if rng.bool() {
         plan.limits.descriptors = 2;
         plan.backlog = seed.is_multiple_of(2).then_some(64 << 10);

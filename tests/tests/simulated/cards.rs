@@ -1,10 +1,12 @@
 //! Transfers by a strict card.
 
+mod blocks;
 mod interrupted;
 pub mod pair;
 mod pins;
 mod segments;
 mod shapes;
+mod shares;
 
 use standpipe::Counter;
 use standpipe_tests::conformance::transfers::random_range;

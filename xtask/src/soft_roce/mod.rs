@@ -1,10 +1,11 @@
-//! Firehose on real verbs registrations: Soft-RoCE, in an emulated machine without a network.
+//! Blocks' keys and firehose on real verbs: Soft-RoCE, in an emulated machine without a network.
 
 mod registrations;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
 use xshell::{Shell, cmd};
 
 use self::registrations::{Account, Table, number_after};
@@ -21,8 +22,9 @@ const MODULES: [&str; 7] = [
     "drivers/infiniband/core/ib_uverbs",
     "drivers/infiniband/sw/rxe/rdma_rxe",
 ];
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 6] = [
     "STANDPIPE_TRANSPORT=ucx",
+    "STANDPIPE_SEGMENT=256M",
     // RC needs a second transport to set its connections up.
     "UCX_TLS=rc_verbs,tcp",
     // The interface's IPv4 address.
@@ -31,12 +33,29 @@ const SETTINGS: [&str; 5] = [
     "UCX_IB_PCI_RELAXED_ORDERING=no",
 ];
 
+const EXAMPLES: [&str; 2] = ["verbs", "working_set"];
+const WORKING_SET: &str = "working-set";
+/// Each step's name, and the settings of `scene.sh` that differ from [`USUAL`].
+const SCENES: [(&str, &str); 6] = [
+    ("stopped", "scene=stopped"),
+    ("killed-in-flight", "scene=killed-in-flight status=137 errors="),
+    ("killed-idle", "scene=killed-idle status=137 errors="),
+    // UCX logs two errors for a refusal. One is of read-only memory, and one of the limit.
+    ("limit", "scene=refused last='ulimit -l 98304' errors=2"),
+    ("over-limit", "scene=refused last='ulimit -l 98304; export STANDPIPE_PIN_BUDGET=2G' errors=4"),
+    ("tcp-peer", "scene=tcp-peer ranks=3 last='export UCX_TLS=tcp'"),
+];
+const USUAL: &str = "ranks=2 last=: status=0 errors=0";
+
 #[derive(clap::Args)]
 pub struct Options {
-    /// What each rank may pin, in MiB.
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=16))]
+    /// The steps to run, or else all.
+    #[arg(value_parser = PossibleValuesParser::new(SCENES.map(|it| it.0).into_iter().chain([WORKING_SET])))]
+    steps: Vec<String>,
+    /// What each rank of the working set may pin, in MiB. Firehose gets all of the first.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=16))]
     budget: u64,
-    /// How long the program may take.
+    /// How long each step may take.
     #[arg(long, default_value_t = 300)]
     seconds: u32,
     /// A variable for the ranks, such as UCX_LOG_LEVEL=info. It wins over the task's own.
@@ -46,12 +65,23 @@ pub struct Options {
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let (mut guest, budget) = (LinuxGuest::prepare(sh, "soft-roce")?, options.budget << 20);
-    add_verbs(sh, &mut guest, &UCX.install(sh)?)?;
-    guest.add_program(&build_program(sh)?, "program")?;
+    // Its libraries have their real folder compiled into them.
+    add_verbs(sh, &mut guest, &UCX.install(sh)?.canonicalize()?)?;
+    let examples = build_examples(sh)?;
+    EXAMPLES.iter().try_for_each(|name| guest.add_program(&examples.join(name), name))?;
     guest.environment.extend(SETTINGS.map(str::to_owned));
-    guest.environment.push(format!("STANDPIPE_PIN_BUDGET={budget}"));
     guest.environment.extend_from_slice(&options.env);
-    guest.add_step("working-set", options.seconds, include_str!("traced.sh"))?;
+    guest.add_step("device", options.seconds, include_str!("device.sh"))?;
+    let is_wanted = |name| options.steps.is_empty() || options.steps.iter().any(|it| it == name);
+    for (name, settings) in SCENES.into_iter().filter(|it| is_wanted(it.0)) {
+        let script = format!("{USUAL}\n{settings}\n{}", include_str!("scene.sh"));
+        guest.add_step(name, options.seconds, &script)?;
+    }
+    if !is_wanted(WORKING_SET) {
+        return guest.run().map(drop);
+    }
+    let script = format!("budget={budget}\n{}", include_str!("traced.sh"));
+    guest.add_step(WORKING_SET, options.seconds, &script)?;
     let output = guest.run()?;
     judge(&output.console, &output.second_port, budget)
 }
@@ -86,10 +116,12 @@ fn judge(console: &str, trace: &str, budget: u64) -> Result<()> {
     Ok(())
 }
 
-fn build_program(sh: &Shell) -> Result<PathBuf> {
-    let target = workspace::target_dir();
-    cmd!(sh, "cargo build --release --target-dir {target} --package standpipe")
-        .args(["--no-default-features", "--features", "ucx", "--example", "working_set"])
+/// Gives their folder. They share their dependencies with the tests of `cargo xtask ucx`.
+fn build_examples(sh: &Shell) -> Result<PathBuf> {
+    let (target, examples) =
+        (workspace::target_dir(), EXAMPLES.map(|it| format!("--example={it}")));
+    cmd!(sh, "cargo build --target-dir {target} --workspace --features standpipe-tests/ucx")
+        .args(examples)
         .run()?;
-    Ok(target.join("release/examples/working_set"))
+    Ok(target.join("debug/examples"))
 }

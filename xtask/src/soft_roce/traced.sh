@@ -1,10 +1,5 @@
 # Runs the program on Soft-RoCE, and writes a trace of its registrations to the second serial port.
 ulimit -l unlimited
-ip link set lo up
-ip address add 192.0.2.1/24 dev dummy0
-ip link set dummy0 up
-rdma link add rxe0 type rxe netdev dummy0
-rdma link show
 
 # Every verbs registration pins its pages through these two functions.
 tracing=/sys/kernel/tracing
@@ -16,10 +11,11 @@ echo 'r:verbs/pinned ib_umem_get umem=$retval:u64' >>$tracing/kprobe_events
 echo 'p:verbs/released ib_umem_release umem=$arg1:u64' >>$tracing/kprobe_events
 echo 1 >$tracing/events/verbs/enable
 
+before=$(cat /sys/class/net/lo/statistics/rx_bytes)
 status=0
-program || status=$?
+STANDPIPE_PIN_BUDGET=$budget working_set || status=$?
 rdma statistic show link rxe0/1
 # Between two of its own queues, rxe does not use an interface.
-echo "TCP carried $(cat /sys/class/net/lo/statistics/rx_bytes) bytes"
+echo "TCP carried $(($(cat /sys/class/net/lo/statistics/rx_bytes) - before)) bytes"
 cat $tracing/trace >/dev/ttyS1
 exit $status

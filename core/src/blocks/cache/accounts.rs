@@ -56,6 +56,7 @@ pub struct Accounts {
     /// The part of `cached` that peers hold.
     pub granted: Account,
     pub prepinned: Account,
+    pub blocks: Account,
 }
 
 impl Accounts {

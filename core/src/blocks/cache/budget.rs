@@ -32,19 +32,25 @@ pub struct Amount {
     pub regions: usize,
 }
 
-/// A rank's limits on pinned memory. It never has more pinned than the three amounts together.
+/// A rank's limits on pinned memory. It never has more pinned than the four amounts together.
 ///
-/// The ranks of a job use the same budget.
+/// The ranks of a job use the same budget, but for `blocks`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Budget {
     /// The allowance for this rank's own pins, and for idle ones that may be wanted again.
     pub victim: Amount,
-    /// The allowance for peers. Each context of each other rank has an equal share.
+    /// The allowance for peers, whose contexts get equal shares of it.
     pub peers: Amount,
+    /// The most shares that `peers` is cut into. If there are more peer contexts than shares, each
+    /// gets one when it first asks, and can be asked to give it back.
+    pub sharers: usize,
     /// The allowance for regions that are never evicted.
     pub prepinned: Amount,
+    /// The allowance for blocks of the segment that a card has registered whole. On a platform that
+    /// has `Generations`, a card serves segments only if this has a region.
+    pub blocks: Amount,
     /// Regions or pages.
     pub mode: Mode,
     /// The unit of pinning: a power of two, from 64 bytes to 1 GiB.
@@ -66,7 +72,9 @@ impl Budget {
         Self {
             victim: Amount { bytes, regions },
             peers: nothing,
+            sharers: usize::MAX,
             prepinned: nothing,
+            blocks: nothing,
             mode: Mode::Regions,
             page: 4096,
             region_bytes: 128 << 10,
@@ -88,6 +96,14 @@ impl Budget {
 
     /// The most that is ever pinned.
     pub const fn total(&self) -> Amount {
+        let Amount { bytes, regions } = self.without_blocks();
+        Amount {
+            bytes: bytes.saturating_add(self.blocks.bytes),
+            regions: regions.saturating_add(self.blocks.regions),
+        }
+    }
+
+    pub(crate) const fn without_blocks(&self) -> Amount {
         let Self { victim, peers, prepinned, .. } = self;
         Amount {
             bytes: victim.bytes.saturating_add(peers.bytes).saturating_add(prepinned.bytes),
@@ -95,15 +111,24 @@ impl Budget {
         }
     }
 
-    /// How many regions each of that many peer contexts may hold. With none, transfers to this
-    /// rank go by messages.
+    /// How many regions a share has, in a job of that many peer contexts. With none, transfers to
+    /// this rank go by messages.
     pub const fn share(&self, peers: usize) -> usize {
-        let by_bytes = match self.peers.bytes.checked_div(self.entry_bytes()) {
+        let shares = if peers < self.sharers { peers } else { self.sharers };
+        match self.peer_regions().checked_div(shares) {
+            Some(0) if self.peer_regions() != 0 => 1,
             Some(regions) => regions,
+            None => self.peer_regions(),
+        }
+    }
+
+    /// How many regions all peers together may hold.
+    pub(crate) const fn peer_regions(&self) -> usize {
+        match self.peers.bytes.checked_div(self.entry_bytes()) {
+            Some(regions) if regions < self.peers.regions => regions,
+            Some(_) => self.peers.regions,
             None => 0,
-        };
-        let regions = if by_bytes < self.peers.regions { by_bytes } else { self.peers.regions };
-        regions / if peers == 0 { 1 } else { peers }
+        }
     }
 
     /// The largest entry in a table, prepinned ones aside.

@@ -64,12 +64,15 @@ impl Firehose<'_> {
     }
 
     /// The slot goes back before its room, so whoever gets room finds a slot.
-    fn free(&self, slot: usize, bytes: usize) {
+    pub(super) fn free(&self, slot: usize, bytes: usize) {
         let accounts = &self.miss_state.accounts;
         self.table.vacate(slot);
         let (pool, index, account) = match slot.checked_sub(self.first_cached_slot()) {
             Some(index) => (self.cached_slots, index, &accounts.cached),
-            None => (self.prepinned_slots, slot, &accounts.prepinned),
+            None => match slot.checked_sub(self.first_block_slot()) {
+                Some(index) => (self.block_slots, index, &accounts.blocks),
+                None => (self.prepinned_slots, slot, &accounts.prepinned),
+            },
         };
         pool.give_back(index);
         account.refund(bytes);

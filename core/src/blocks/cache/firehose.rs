@@ -34,8 +34,10 @@ pub struct Firehose<'s> {
     pub(super) fill: filling::Fill,
     pub(super) pinner: &'s dyn Pinner,
     pub(super) clock: Clock<'s>,
-    /// The table's first slots are for prepinned regions, which are not in the index.
+    /// The table's first slots are for prepinned regions, and then for whole blocks. Neither are in
+    /// the index.
     pub(super) prepinned_slots: Pool<'s>,
+    pub(super) block_slots: Pool<'s>,
     pub(super) cached_slots: Pool<'s>,
     /// How many peers hold each slot.
     pub(super) grants: &'s [AtomicU32],
@@ -50,6 +52,8 @@ pub(super) struct MissState {
     pub accounts: Accounts,
     /// How many cached slots have ever been used, which is as far as anyone has to look.
     pub reach: AtomicUsize,
+    /// The same for the slots of blocks.
+    pub block_reach: AtomicUsize,
     pub invalidations_begun: AtomicU32,
     pub invalidations_ended: AtomicU32,
     pub pins: AtomicUsize,
@@ -74,12 +78,12 @@ pub struct Usage {
 
 impl<'s> Firehose<'s> {
     const fn table_size(budget: &Budget, holders: usize) -> TableSize {
-        let Amount { bytes, regions } = budget.total();
+        let Amount { bytes, regions } = budget.without_blocks();
         let most = regions.saturating_mul(budget.entry_bytes());
         let pages = if bytes < most { bytes } else { most } / budget.page;
         // Every page can be in two pins at once, and more of them in as many more as are idle.
         let links = if matches!(budget.mode, Mode::Pages) { 2 * regions } else { 0 };
-        TableSize { slots: regions, holders, pages, links }
+        TableSize { slots: regions + budget.blocks.regions, holders, pages, links }
     }
 
     /// The bytes of storage that [`Firehose::new`] needs, or zero if `new` would refuse these
@@ -96,6 +100,7 @@ impl<'s> Firehose<'s> {
         Table::room_for(table_size)
             + Clock::room_for(table_size.slots, 1)
             + Pool::room_for(budget.prepinned.regions)
+            + Pool::room_for(budget.blocks.regions)
             + Pool::room_for(table_size.slots)
             + room_for::<AtomicU32>(table_size.slots)
             + Pool::room_for(holders)
@@ -132,7 +137,8 @@ impl<'s> Firehose<'s> {
             pinner,
             clock: Clock::new(table_size.slots, 1, carver)?,
             prepinned_slots: Pool::carve(budget.prepinned.regions, carver)?,
-            cached_slots: Pool::carve(table_size.slots - budget.prepinned.regions, carver)?,
+            block_slots: Pool::carve(budget.blocks.regions, carver)?,
+            cached_slots: Pool::carve(budget.victim.regions + budget.peers.regions, carver)?,
             grants: carver.table(table_size.slots)?,
             holders: Pool::carve(holders, carver)?,
             buffer_registry: BufferRegistry::new(budget.buffers, carver)?,
@@ -149,10 +155,11 @@ impl<'s> Firehose<'s> {
     pub fn usage(&self) -> Usage {
         let MissState { accounts, pins, evictions, .. } = &*self.miss_state;
         let (cached, kept) = (accounts.cached.balance(), accounts.prepinned.balance());
+        let blocks = accounts.blocks.balance();
         Usage {
             pinned: Amount {
-                bytes: cached.bytes + kept.bytes,
-                regions: cached.regions + kept.regions,
+                bytes: cached.bytes + kept.bytes + blocks.bytes,
+                regions: cached.regions + kept.regions + blocks.regions,
             },
             granted: accounts.granted.balance(),
             pins: pins.load(RELAXED),
@@ -250,8 +257,12 @@ impl<'s> Firehose<'s> {
         Region { address: pages.first * page, len: pages.count() * page, writable }
     }
 
-    pub(super) fn first_cached_slot(&self) -> usize {
+    pub(super) fn first_block_slot(&self) -> usize {
         self.budget.prepinned.regions
+    }
+
+    pub(super) fn first_cached_slot(&self) -> usize {
+        self.first_block_slot() + self.budget.blocks.regions
     }
 
     pub(super) fn used_slots(&self) -> Range<usize> {

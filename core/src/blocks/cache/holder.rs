@@ -194,7 +194,7 @@ impl<'f> Holder<'f> {
             return Some(Holds::default());
         }
         let prepinned = || {
-            let mut all = (0..firehose.first_cached_slot()).filter_map(|slot| table.look(slot));
+            let mut all = (0..firehose.first_block_slot()).filter_map(|slot| table.look(slot));
             all.find(|&seen| seen.pages.covers(wanted) && table.hold(self.finder.row, seen))
         };
         if let Some(slot) = self.find_indexed(wanted).or_else(|| Some(prepinned()?.slot)) {

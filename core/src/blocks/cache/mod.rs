@@ -18,6 +18,8 @@ mod pages;
 mod pinnable;
 mod pinner;
 pub mod table;
+#[cfg(not(loom))]
+mod whole;
 
 pub use self::accounts::Payer;
 pub use self::budget::{Amount, Budget, Mode};
@@ -30,4 +32,4 @@ pub use self::holder::{Granting, Holder, Pin};
 #[cfg(not(loom))]
 pub use self::pinnable::Space;
 pub use self::pinnable::{Access, Pinnable};
-pub use self::pinner::{Key, PeerRegion, Pinner, Region};
+pub use self::pinner::{EVERY_RANK, Key, PeerRegion, Pinner, Region};

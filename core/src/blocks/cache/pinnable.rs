@@ -24,6 +24,9 @@ pub struct Space(pub u32);
 impl Space {
     /// Numbers from here up are for buffers. Below are two of no owner, and one for each exposure.
     pub const FIRST_BUFFER: u32 = 2 + (1 << 16);
+    /// And those from here up are for blocks of the segment.
+    const FIRST_BLOCK: u32 = 1 << 30;
+    pub const SEGMENT: Self = Self::exposure(0, Access::Write);
 
     const fn new(owner: u32, access: Access) -> Self {
         Self(owner << 1 | matches!(access, Access::Write) as u32)
@@ -46,7 +49,15 @@ impl Space {
     /// The space of a buffer. The number wraps, and two live buffers that then share a space only
     /// lose some of each other's hits.
     pub const fn buffer(number: u32) -> Self {
-        Self::new(Self::FIRST_BUFFER + number % ((1 << 31) - Self::FIRST_BUFFER), Access::Write)
+        Self::new(
+            Self::FIRST_BUFFER + number % (Self::FIRST_BLOCK - Self::FIRST_BUFFER),
+            Access::Write,
+        )
+    }
+
+    /// The space of the regions of one block.
+    pub const fn block(generation: u32) -> Self {
+        Self::new(Self::FIRST_BLOCK + generation % Self::FIRST_BLOCK, Access::Write)
     }
 
     #[inline]

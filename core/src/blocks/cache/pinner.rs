@@ -5,6 +5,11 @@ use crate::error::Result;
 /// Whatever a [`Pinner`] needs to name a registration: an index, or the address of a record.
 pub type Key = usize;
 
+/// Stands for the rank in [`Pinner::export`] and [`Pinner::unexport`] of a whole block of the
+/// segment, whose exported bytes can go to any peer. Only a budget that has
+/// [`blocks`](super::Budget::blocks) leads to that.
+pub const EVERY_RANK: usize = usize::MAX;
+
 /// Whole pages of this rank's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -59,7 +64,8 @@ pub trait Pinner: Sync {
         Ok(0)
     }
 
-    /// Runs on the owner once `rank` has given a grant up or is lost, before the region's unpin.
+    /// Runs on the owner once `rank` has given a grant up or is lost, or has freed the symmetric
+    /// block that it is of, and before the region's unpin.
     fn unexport(&self, rank: usize, region: Region, key: Key) {
         let _ = (rank, region, key);
     }
@@ -73,6 +79,7 @@ pub trait Pinner: Sync {
     }
 
     /// Runs when nothing uses a key any more, before its owner hears that the grant is given up.
+    /// For a symmetric block, its owner may have unpinned it by then.
     fn unbind(&self, context: usize, region: PeerRegion, key: Key) {
         let _ = (context, region, key);
     }

@@ -93,11 +93,24 @@ pub enum Stage {
     Free,
     /// For its remote pin, or for room in the card's queue.
     Waiting,
+    /// An atomic, for room to ask again for a share of its owner's budget.
+    Unseated,
     /// For room in the ring, as it goes by messages after all.
     Rerouted,
     Posted,
     /// For the other half.
     Ended,
+}
+
+/// The registrations that a piece holds.
+#[derive(Clone, Copy, Default)]
+pub struct Held {
+    pub remote: Holds,
+    /// The place of its target's key, instead of a remote pin.
+    pub key: Option<u32>,
+    pub local: Holds,
+    /// The local pin is that of a whole block, at its address in the segment.
+    pub is_own_block: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -107,8 +120,8 @@ pub struct Descriptor {
     pub action: Option<Action>,
     pub piece: Piece,
     pub run: Run,
-    pub remote: Holds,
-    pub local: Holds,
+    /// A direct half has a copy, which it does not release.
+    pub held: Held,
     pub other_half: Option<Id>,
     /// It keeps its record from being locally complete.
     pub borrows: bool,

@@ -2,7 +2,7 @@
 
 use core::mem;
 
-use super::descriptor::{Callbacks, Descriptor, Id, Kind, Stage};
+use super::descriptor::{Callbacks, Descriptor, Held, Id, Kind, Stage};
 use super::queue;
 use super::shape::{Shape, unpack};
 use crate::blocks::cache::Granting;
@@ -10,6 +10,7 @@ use crate::engine::operations::{Complete, Ticket};
 use crate::error::{Error, Result};
 use crate::protocols::Worker;
 use crate::protocols::firehose::pins::Pins;
+use crate::protocols::keys;
 use crate::protocols::transfers::{cursor, order, release_if_unused};
 use crate::transport::presence::Life;
 
@@ -80,20 +81,24 @@ fn free(worker: &mut Worker<'_>, id: Id) {
     stop_borrowing(worker, id);
     let Some(queue) = queue(worker) else { return };
     queue.stop_waiting(id);
-    let rank = queue.give_back(id).piece.target.rank;
-    queue.pieces[rank as usize] -= 1;
+    queue.give_back(id);
     worker.ledger.end(1);
 }
 
 pub(super) fn release_pins(worker: &mut Worker<'_>, id: Id) {
-    let (Some(queue), Some(Pins { remote, holder, .. })) =
-        (&mut worker.card, worker.pins.as_deref_mut())
-    else {
-        return;
-    };
-    let descriptor = queue.at(id);
-    remote.release(mem::take(&mut descriptor.remote));
-    holder.release_holds(mem::take(&mut descriptor.local));
+    if let Some(held) = queue(worker).map(|queue| mem::take(&mut queue.at(id).held)) {
+        release(worker, held);
+    }
+}
+
+pub(super) fn release(worker: &mut Worker<'_>, held: Held) {
+    if let Some(Pins { remote, holder, .. }) = worker.pins.as_deref_mut() {
+        remote.release(held.remote);
+        holder.release_holds(held.local);
+    }
+    if let Some(key) = held.key {
+        keys::release(worker, key);
+    }
 }
 
 pub(super) fn stop_borrowing(worker: &mut Worker<'_>, id: Id) {
@@ -117,10 +122,7 @@ fn fail_where(worker: &mut Worker<'_>, error: Error, wanted: impl Fn(&Descriptor
 
 /// Closes the link to a rank, if anything is in flight on it, and fails all of that.
 pub fn fail_towards(worker: &mut Worker<'_>, rank: usize, error: Error) {
-    if let Some(queue) = worker
-        .card
-        .as_deref_mut()
-        .filter(|it| it.pieces.get(rank).is_some_and(|&pieces| pieces != 0))
+    if let Some(queue) = worker.card.as_deref_mut().filter(|it| it.busy_rank(Some(rank)).is_some())
     {
         queue.abort(rank, &mut worker.engine.records);
         fail_where(worker, error, |it| it.piece.target.rank as usize == rank);
@@ -143,7 +145,9 @@ pub fn cancel(worker: &mut Worker<'_>, ticket: Ticket, rank: usize) {
 /// Stops a closing context's card, and unpins its buffers.
 pub fn close(worker: &mut Worker<'_>) {
     let loss = Error::PeerLost { rank: worker.rank() };
-    (0..worker.ranks).for_each(|rank| fail_towards(worker, rank, loss));
+    while let Some(rank) = queue(worker).and_then(|queue| queue.busy_rank(None)) {
+        fail_towards(worker, rank, loss);
+    }
     if let Some((queue, pins)) = worker.card.as_deref_mut().zip(worker.pins.as_deref_mut()) {
         queue.close(&mut pins.holder);
     }

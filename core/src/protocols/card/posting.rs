@@ -4,10 +4,10 @@ use super::descriptor::{Descriptor, Id, Kind, Stage};
 use super::{ending, queue};
 use crate::blocks::cache::Access;
 use crate::counter::Counter;
-use crate::error::Error;
-use crate::protocols::Worker;
+use crate::error::{Error, Limit};
 use crate::protocols::firehose::pins::Pins;
 use crate::protocols::transfers::chunker;
+use crate::protocols::{Worker, firehose, keys};
 use crate::transport::card::Action;
 
 /// Says how many pieces were posted or have ended.
@@ -36,14 +36,25 @@ pub(super) fn advance(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
     let (queue, Pins { remote, holder, .. }) =
         worker.card.as_deref_mut().zip(worker.pins.as_deref_mut())?;
     let descriptor = *queue.at(id);
-    if descriptor.stage == Stage::Rerouted {
-        return send_rest(worker, id);
+    match descriptor.stage {
+        Stage::Rerouted => return send_rest(worker, id),
+        Stage::Unseated => return ask_again(worker, id),
+        _ => {}
     }
     let (piece, action) = (descriptor.piece, descriptor.action?);
     let access = if action == Action::Get { Access::Read } else { Access::Write };
-    // The whole transfer is checked, so that a bad one is refused before any byte moves.
-    let found = match remote.locate(descriptor.remote, &piece.target, access)? {
+    let found = match descriptor.held.key.zip(worker.keys.as_deref()) {
+        Some((key, keys)) => keys::locate(keys, key, &piece.target),
+        // The whole transfer is checked, so that a bad one is refused before any byte moves.
+        None => remote.locate(descriptor.held.remote, &piece.target, access)?,
+    };
+    let found = match found {
         Ok(found) => found,
+        Err(Error::PeerExhausted { limit: Limit::Sharers, .. }) if id.kind == Kind::Fetch => {
+            queue.at(id).stage = Stage::Unseated;
+            ending::release_pins(worker, id);
+            return ask_again(worker, id);
+        }
         Err(error) if id.kind == Kind::Fetch => {
             return ending::conclude(worker, id, Err(error)).map(|()| true);
         }
@@ -58,7 +69,7 @@ pub(super) fn advance(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
     let (records, at) = (&mut worker.engine.records, (found.address, found.key));
     for half in descriptor.other_half.into_iter().chain([id]) {
         if queue.at(half).stage == Stage::Waiting
-            && !queue.post(half, records, at, holder.firehose())
+            && !queue.post(half, records, at, (holder.firehose(), &worker.memory))
         {
             return Some(false);
         }
@@ -75,6 +86,20 @@ pub(super) fn advance(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
     }
     worker.count(counter);
     Some(true)
+}
+
+/// A card's atomic cannot go by messages, so it asks until its owner has got a share back.
+fn ask_again(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
+    let word = queue(worker)?.at(id).piece.target;
+    match firehose::hold(worker, &word, None) {
+        Ok(held) => {
+            let descriptor = queue(worker)?.at(id);
+            (descriptor.stage, descriptor.held.remote) = (Stage::Waiting, held.holds);
+            Some(false)
+        }
+        Err(Error::WouldBlock | Error::Exhausted { .. }) => Some(false),
+        Err(error) => ending::conclude(worker, id, Err(error)).map(|()| true),
+    }
 }
 
 /// Sends a piece by messages, as far as there is room. Their answers say what was wrong, if anything.

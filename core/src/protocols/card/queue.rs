@@ -14,6 +14,7 @@ use crate::blocks::stock::Stock;
 use crate::blocks::storage::{Carver, room_for};
 use crate::engine::operations::{DeviceLoan, Records};
 use crate::error::{Limit, Result};
+use crate::protocols::memory::Memory;
 use crate::transport::card::{Action, CardLimits, Operation};
 use crate::transport::platform::{Card, CardPort};
 
@@ -31,8 +32,6 @@ pub struct Queue<'s> {
     limits: CardLimits,
     /// Descriptors that have yet to be posted, oldest first. A direct half goes with its other.
     pub waiting: SliceVec<'s, Id>,
-    /// For each rank, its pieces that have not ended.
-    pub pieces: &'s mut [u32],
     card: &'s mut dyn Card,
     pools: [Stock<'s, Descriptor>; 5],
     posted: &'s mut [Option<Posted>],
@@ -55,9 +54,10 @@ impl CardLimits {
         self.buffer_bytes().next_multiple_of(page) + page
     }
 
-    /// The bytes of storage that [`Context::attach_card`](crate::Context::attach_card) needs in a
-    /// job of that many ranks, or zero if it would refuse the limits.
+    /// The bytes of storage that [`Context::attach_card`](crate::Context::attach_card) needs, which
+    /// are the same at any number of ranks, or zero if it would refuse the limits.
     pub const fn storage_bytes(&self, ranks: usize) -> usize {
+        let _ = ranks;
         if self.check().is_err() {
             return 0;
         }
@@ -65,7 +65,6 @@ impl CardLimits {
             + Kind::ALL.len() * (room_for::<Descriptor>(self.depth) + room_for::<u16>(self.depth))
             + room_for::<Id>(Kind::ALL.len() * self.depth)
             + room_for::<Option<Posted>>(Kind::ALL.len() * self.depth)
-            + room_for::<u32>(ranks)
             + self.buffer_bytes()
             + ALIGNMENT
     }
@@ -89,7 +88,6 @@ impl<'s> Queue<'s> {
             let queue = Self {
                 limits,
                 waiting: SliceVec::from_slice_len(carver.table(Kind::ALL.len() * limits.depth)?, 0),
-                pieces: carver.table(ranks)?,
                 card,
                 pools,
                 posted: carver.table(Kind::ALL.len() * limits.depth)?,
@@ -143,10 +141,9 @@ impl<'s> Queue<'s> {
         }
     }
 
-    /// Gives what the descriptor was.
-    pub fn give_back(&mut self, id: Id) -> Descriptor {
+    pub fn give_back(&mut self, id: Id) {
         self.pools[id.kind as usize].give_back(id.index.into());
-        core::mem::take(self.at(id))
+        *self.at(id) = Descriptor::default();
     }
 
     pub fn give_back_other_half(&mut self, id: Id) {
@@ -161,13 +158,21 @@ impl<'s> Queue<'s> {
 
     /// The first descriptor in use that `wanted` accepts.
     pub fn find(&self, wanted: impl Fn(Id, &Descriptor) -> bool) -> Option<Id> {
-        Kind::ALL.into_iter().zip(&self.pools).find_map(|(kind, pool)| {
+        let pools = Kind::ALL.into_iter().zip(&self.pools);
+        pools.filter(|(_, pool)| pool.available() != self.limits.depth).find_map(|(kind, pool)| {
             let all =
                 pool.items().iter().zip(0..=u16::MAX).map(|(it, index)| (Id { kind, index }, it));
             all.into_iter()
                 .find(|&(id, it)| it.stage != Stage::Free && wanted(id, it))
                 .map(|(id, _)| id)
         })
+    }
+
+    /// The rank of a piece that has not ended: this rank, or with `None` any.
+    pub fn busy_rank(&self, rank: Option<usize>) -> Option<usize> {
+        let rank_of = |it: &Descriptor| it.piece.target.rank as usize;
+        let id = self.find(|_, it| rank.is_none_or(|rank| rank_of(it) == rank))?;
+        Some(rank_of(&self.pools[id.kind as usize].items()[usize::from(id.index)]))
     }
 
     fn buffer_start(&self, Id { kind, index }: Id) -> NonNull<u8> {
@@ -192,9 +197,9 @@ impl<'s> Queue<'s> {
         id: Id,
         records: &mut Records<'_>,
         remote: (u64, Key),
-        firehose: &Firehose<'_>,
+        (firehose, memory): (&Firehose<'_>, &Memory<'_>),
     ) -> bool {
-        let Descriptor { action: Some(action), piece, run, local, .. } = *self.at(id) else {
+        let Descriptor { action: Some(action), piece, run, held, .. } = *self.at(id) else {
             return false;
         };
         if self.entry(id).is_some() {
@@ -205,7 +210,10 @@ impl<'s> Queue<'s> {
         let (local, pin) = if id.kind.buffer_bytes(&self.limits) == 0 {
             let is_allowed = matches!(action, Action::Put | Action::PutInline) || record.is_sink();
             let Some(bytes) = record.locate(lent).filter(|_| is_allowed) else { return false };
-            (bytes.cast(), local)
+            // The program's view of the segment is the same memory at other addresses.
+            let own = || memory.own_at(bytes.addr().get(), bytes.len());
+            let own = held.is_own_block.then(own).flatten();
+            (own.map_or(bytes.cast(), |(_, bytes)| bytes.as_ptr()), held.local)
         } else {
             let Some(buffer) = self.buffer(id).get_mut(..run.len) else { return false };
             if action == Action::Put

@@ -44,7 +44,7 @@ impl Shape {
         }
     }
 
-    fn plain(limits: CardLimits, action: Action, piece: Piece) -> Self {
+    pub fn plain(limits: CardLimits, action: Action, piece: Piece) -> Self {
         let run = Run { remote: piece.offset as i64, local: piece.offset, len: piece.len };
         Self { kind: Kind::Plain, action, piece, run, direct: None, limits }
     }

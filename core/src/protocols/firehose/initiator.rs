@@ -3,7 +3,8 @@
 use bytemuck::{bytes_of, cast_slice, try_cast_slice, try_pod_read_unaligned};
 
 use super::{
-    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, terms,
+    Call, Cause, Granted, Grounds, Item, MAX_ITEMS, MOVE, Move, PROTOCOL, most_items, revocation,
+    terms,
 };
 use crate::blocks::cache::table::Pages;
 use crate::blocks::cache::{Access, Holds, Mode};
@@ -88,8 +89,8 @@ pub fn find(remote: &RemotePins<'_>, wanted: Pages, generation: u32) -> Option<H
     has_all.then_some(holds)
 }
 
-/// Holds entries for a span, and sends a move for those that are missing. If it fails, nothing has
-/// changed: the ring is full, or every slot of the share is held.
+/// Holds entries for a span, and sends a move for those that are missing. It fails if the ring
+/// is full, or if held entries leave no slot.
 pub fn hold(worker: &mut Worker<'_>, span: &Span, call: Option<Call<'_>>) -> Result<Awaited> {
     let (remote, wanted) = check(worker, span)?;
     admit(remote, wanted, worker.shared.geometry.max_frame())?;
@@ -98,9 +99,11 @@ pub fn hold(worker: &mut Worker<'_>, span: &Span, call: Option<Call<'_>>) -> Res
     }
     let (rank, call) = (span.rank as usize, call.unwrap_or_default());
     let len = size_of::<Move>() + pieces(remote, wanted).count() * size_of::<Item>();
+    revocation::make_shelf(worker, rank)?;
     worker.wire.reserve(rank, Place::Retry, len + call.arguments.len())?;
     let pins = worker.pins.as_deref_mut().ok_or(Error::NoPinner { rank })?;
-    let mut items = heapless::Vec::new();
+    // Its pages name its shelf, which may be new.
+    let (wanted, mut items) = (pins.remote.pages_of(span)?, heapless::Vec::new());
     let holds = reserve(&pins.remote, rank, wanted, span.generation, &mut items)?;
     if items.is_empty() {
         // `find` lacked only links, which another thread has released since.

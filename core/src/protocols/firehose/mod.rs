@@ -1,9 +1,11 @@
 //! Firehose moves: how a context comes to hold pinned regions of a peer, and gives them up.
 //!
 //! A miss sends one move, and gets one answer. Each wanted region names a slot of the initiator's
-//! share, and so evicts what that slot held. The owner asks for regions back only to withdraw
-//! their memory, and the initiator then gives their slots up in moves that want nothing.
+//! share, and so evicts what that slot held. The owner asks for regions back to withdraw their
+//! memory, or to hand a share to another peer. The initiator then gives their slots up in moves
+//! that want nothing.
 
+mod blocks;
 mod callbacks;
 mod initiator;
 mod owner;
@@ -11,10 +13,12 @@ pub mod pins;
 pub mod registry;
 pub mod remote;
 mod revocation;
+mod seats;
 pub mod waiter;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::blocks::{KeyFrame, error_of, refuse_key, retire_block};
 pub use self::callbacks::{Call, MAX_ARGUMENT_BYTES, await_pin};
 pub use self::initiator::{check, find, hold, most_pages};
 pub use self::pins::{Pinning, Pins};
@@ -65,6 +69,7 @@ const ANSWER: u8 = 1;
 const REFUSAL: u8 = 2;
 /// A span that names the exposure whose regions are to be given up.
 const REVOKE: u8 = 3;
+// The kinds after these are `KeyFrame`'s.
 
 const MAX_ITEMS: usize = 64;
 
@@ -120,8 +125,13 @@ struct Cause(u8);
 
 impl Cause {
     const NO_PINNER: Self = Self(4);
-    const LIMITS: [Limit; 4] =
-        [Limit::PinnedBytes, Limit::PinnedRegions, Limit::LockedMemory, Limit::Registrations];
+    const LIMITS: [Limit; 5] = [
+        Limit::PinnedBytes,
+        Limit::PinnedRegions,
+        Limit::LockedMemory,
+        Limit::Registrations,
+        Limit::Sharers,
+    ];
 
     const FIRST_LIMIT: u8 = 6;
 
@@ -168,6 +178,9 @@ pub const fn most_items(budget: &Budget, frame: usize) -> usize {
 }
 
 fn receive(worker: &mut Worker<'_>, state: &mut AnyState<'_>, frame: &Frame<'_>) -> Outcome {
+    if let Some(kind) = KeyFrame::of(frame.tag) {
+        return blocks::receive(worker, kind, frame).unwrap_or(Outcome::Corrupt);
+    }
     // Only context 0 of a rank owns grants, and it has that rank's number.
     let is_from_owner = frame.from < worker.ranks;
     let taken = match frame.tag.kind() {
@@ -189,7 +202,9 @@ fn poll(worker: &mut Worker<'_>, state: &mut AnyState<'_>, _: usize) -> usize {
 }
 
 fn peer_lost(worker: &mut Worker<'_>, peer: usize) {
-    owner::forget(worker, peer);
+    if let Some(seat) = worker.pins.as_ref().and_then(|pins| pins.seats.find(peer)) {
+        owner::vacate(worker, seat);
+    }
     if peer < worker.ranks {
         revocation::forget_owner(worker, peer);
     }
@@ -197,7 +212,8 @@ fn peer_lost(worker: &mut Worker<'_>, peer: usize) {
 
 /// Undoes every bind and export of a context, whoever holds them.
 fn close(worker: &mut Worker<'_>) {
-    (0..worker.shared.setup.endpoints()).for_each(|peer| owner::forget(worker, peer));
+    let seats = worker.pins.as_ref().map_or(0, |pins| pins.seats.count());
+    (0..seats).for_each(|seat| owner::vacate(worker, seat));
     let Some(pins) = &mut worker.pins else { return };
     pins.waiters.clear();
     for slot in 0..pins.remote.notes.len() {

@@ -12,11 +12,15 @@ use crate::blocks::registration_table::{Extent, Protected};
 use crate::counter::Counter;
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::wire::Place;
-use crate::error::{Error, Result};
+use crate::error::{Error, Limit, Result};
 use crate::protocols::Worker;
-use crate::protocols::firehose::pins::{Grant, Pins};
+use crate::protocols::firehose::pins::{Grant, Pins, Tenure};
 use crate::protocols::memory::Span;
 use crate::transport::Lane;
+
+/// A share is recalled for one refusal in this many. If each did that, peers that outnumber the
+/// shares would only take them from each other, and none would get its hits.
+const REFUSALS_PER_RECALL: u8 = 8;
 
 /// The parts of a move that is for this context, and whether it wants any region.
 fn parse<'f>(worker: &Worker<'_>, frame: &Frame<'f>) -> Option<(Move, &'f [Item], Call<'f>, bool)> {
@@ -52,6 +56,8 @@ pub(super) fn serve(
         }
         Err(error) => send_refusal(worker, frame.from, Cause::of(error), items),
     }
+    // A recall, or a freed block, may have work for a poll now.
+    worker.has_pending_work = true;
     Some(Outcome::Done)
 }
 
@@ -85,10 +91,14 @@ fn answer(
 ) -> Result<(usize, bool)> {
     let (span, own, frame) = (request.span, worker.rank(), worker.shared.geometry.max_frame());
     let (protected, rank) = (worker.memory.protect(worker, &span), worker.rank_of(peer));
-    let segment = worker
-        .memory
-        .pinnable_segment()
-        .filter(|_| span.region() == 0 && worker.memory.resolve_own(worker, &span).is_ok());
+    // Where blocks have names, a region of the segment is one block's, and ends with it.
+    let is_named = worker.shared.platform.generations(own).is_some();
+    let segment = worker.memory.pinnable_segment().filter(|_| {
+        span.region() == 0
+            && !(is_named && span.generation == 0)
+            && worker.memory.resolve_own(worker, &span).is_ok()
+    });
+    let block = (is_named && segment.is_some()).then(|| Space::block(span.generation));
     let pins = worker.pins.as_deref_mut().ok_or(Error::NoPinner { rank: own })?;
     let (budget, share) = (pins.remote.budget, pins.remote.share);
     if request.terms.iter().zip(terms(budget, share)).any(|(&theirs, ours)| theirs != ours)
@@ -97,7 +107,10 @@ fn answer(
     {
         return Err(Error::BudgetMismatch { rank: own });
     }
-    let mut serving = Serving { pins, peer, rank, span };
+    let is_wanted = items.iter().any(Item::is_wanted);
+    let seat = if is_wanted { take_seat(pins, peer) } else { pins.seats.find(peer) };
+    let seat = seat.ok_or(Limit::Sharers.exhausted(pins.seats.count()))?;
+    let mut serving = Serving { pins, seat, rank, span, block };
     serving.take_back(items);
     let answer = match (&protected, &segment) {
         (Ok(Protected { extent, .. }), _) | (_, Some(extent)) => {
@@ -110,17 +123,35 @@ fn answer(
     answer
 }
 
+/// A peer's share, if it has one or one is unused. Otherwise a share may be recalled, for the next
+/// peer that asks.
+fn take_seat(pins: &mut Pins<'_>, peer: usize) -> Option<usize> {
+    let Pins { seats, grants, remote, unseated, must_revoke, .. } = pins;
+    let share = |seat| seat * remote.share..(seat + 1) * remote.share;
+    let seat = seats.take(peer, |seat| grants[share(seat)].iter().all(Option::is_none));
+    if seat.is_none() {
+        if *unseated % REFUSALS_PER_RECALL == 0 {
+            grants[share(seats.next_in_turn())].iter_mut().flatten().for_each(Grant::recall);
+            *must_revoke = true;
+        }
+        *unseated = unseated.wrapping_add(1);
+    }
+    seat
+}
+
 struct Serving<'a, 's> {
     pins: &'a mut Pins<'s>,
-    peer: usize,
+    seat: usize,
     /// The peer's rank.
     rank: usize,
     span: Span,
+    /// The space of the span's block, if it is in one.
+    block: Option<Space>,
 }
 
 impl Serving<'_, '_> {
     fn place(&mut self, slot: u32) -> &mut Option<Grant> {
-        &mut self.pins.grants[self.peer * self.pins.remote.share + slot as usize]
+        &mut self.pins.grants[self.seat * self.pins.remote.share + slot as usize]
     }
 
     /// Ends the grants that these items replace.
@@ -128,6 +159,7 @@ impl Serving<'_, '_> {
         for item in items {
             if let Some(grant) = self.place(item.slot).take() {
                 end_grant(&mut self.pins.holder, self.rank, grant);
+                self.pins.has_ended_grants = true;
             }
         }
     }
@@ -144,7 +176,7 @@ impl Serving<'_, '_> {
         let bias = extent.offset;
         let (start, end) = (start.max(bias), end.min(bias + extent.len));
         let len = end.checked_sub(start).filter(|&len| len != 0)?;
-        let space = Space::exposure(span.region(), extent.access);
+        let space = self.block.unwrap_or(Space::exposure(span.region(), extent.access));
         Some(Pinnable::new((extent.start + (start - bias)) as usize, len as usize, space, 0))
     }
 
@@ -197,7 +229,7 @@ impl Serving<'_, '_> {
             slot,
             region: span.region(),
             generation: span.generation,
-            is_revoked: false,
+            tenure: Tenure::Kept,
         });
 
         // A prepinned region can be larger than any entry of the peer's.
@@ -209,17 +241,19 @@ impl Serving<'_, '_> {
     }
 }
 
-fn end_grant(holder: &mut Holder<'_>, rank: usize, grant: Grant) {
+pub(super) fn end_grant(holder: &mut Holder<'_>, rank: usize, grant: Grant) {
     let (region, key) = holder.firehose().entry(grant.slot);
     holder.firehose().pinner().unexport(rank, region, key);
     holder.ungrant(grant.slot);
 }
 
-/// Takes back all that a peer holds.
-pub(super) fn forget(worker: &mut Worker<'_>, peer: usize) {
-    let rank = worker.rank_of(peer);
-    let Some(Pins { grants, holder, remote, .. }) = worker.pins.as_deref_mut() else { return };
-    let share = grants.iter_mut().skip(peer * remote.share).take(remote.share);
+/// Takes back all that a seat's peer holds.
+pub(super) fn vacate(worker: &mut Worker<'_>, seat: usize) {
+    let Some(Pins { grants, holder, remote, seats, .. }) = worker.pins.as_deref_mut() else {
+        return;
+    };
+    let rank = worker.engine.rank_of(seats.holder(seat));
+    let share = grants.iter_mut().skip(seat * remote.share).take(remote.share);
     share.filter_map(Option::take).for_each(|grant| end_grant(holder, rank, grant));
     holder.firehose().trim();
 }

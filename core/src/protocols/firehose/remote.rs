@@ -1,20 +1,24 @@
 //! One context's entries for its peers' memory: the cache's second instance.
 //!
-//! Each rank has a shelf of slots, as many as this context's share of its budget. The owner keeps
+//! Each rank that is in use has a shelf of slots, as many as a share of its budget. The owner keeps
 //! its grants under the same numbers, so a region that takes a slot replaces the one before it.
 
 use core::mem;
 use core::ops::Range;
 
+use super::seats::Seats;
 use crate::blocks::cache::table::{HolderCounts, Pages, Snapshot, Table, TableSize};
 use crate::blocks::cache::{Access, Budget, Clock, Holds, Key, Mode, PeerRegion};
 use crate::blocks::pool::Pool;
 use crate::blocks::registration_table::Extent;
 use crate::blocks::storage::{Carver, room_for};
-use crate::blocks::sync::AtomicU32;
+use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::setup::Setup;
-use crate::error::{Error, Result};
+use crate::error::{Error, Limit, Result};
 use crate::protocols::memory::Span;
+
+/// Stands for the shelf of a rank that has none. A shelf's number has 16 bits in its entries' space.
+const NO_SHELF: usize = 0xFFFF;
 
 /// What came of an entry's move.
 #[derive(Clone, Copy, Default)]
@@ -53,6 +57,7 @@ pub struct RemotePins<'s> {
     pub share: usize,
     /// Some revoked entry has yet to be given up.
     pub has_revoked: bool,
+    shelves: Seats<'s>,
     row: HolderCounts<'s>,
     clock: Clock<'s>,
     /// A pool's words for each shelf.
@@ -60,18 +65,31 @@ pub struct RemotePins<'s> {
 }
 
 impl<'s> RemotePins<'s> {
+    /// A context may use more ranks than use its own, as the root of a gather does.
+    const fn shelves(setup: &Setup, budget: &Budget) -> usize {
+        let wanted = 2 * super::pins::seats(setup, budget);
+        let most = if setup.ranks < NO_SHELF { setup.ranks } else { NO_SHELF };
+        if wanted < most { wanted } else { most }
+    }
+
     pub const fn shape(setup: &Setup, budget: &Budget) -> TableSize {
         let share = super::pins::share(setup, budget);
-        let (slots, entry) = (setup.ranks * share, budget.entry_bytes() / budget.page);
+        let slots = Self::shelves(setup, budget) * share;
+        let entry = budget.entry_bytes() / budget.page;
         let links = if matches!(budget.mode, Mode::Pages) { 2 * slots } else { 0 };
-        TableSize { slots, holders: 1, pages: (slots - share) * entry, links }
+        // The index has room to spare, and a context seldom fills more shelves than its own rank has.
+        let most = budget.peer_regions();
+        let indexed = if slots - share < most { slots - share } else { most };
+        TableSize { slots, holders: 1, pages: indexed * entry, links }
     }
 
     pub const fn room_for(setup: &Setup, budget: &Budget) -> usize {
         let share = super::pins::share(setup, budget);
-        room_for::<Note>(setup.ranks * share)
-            + Clock::room_for(setup.ranks * share, setup.ranks)
-            + room_for::<AtomicU32>(setup.ranks * Pool::words(share))
+        let shelves = Self::shelves(setup, budget);
+        room_for::<Note>(shelves * share)
+            + Seats::room_for(shelves, setup.ranks)
+            + Clock::room_for(shelves * share, shelves)
+            + room_for::<AtomicU32>(shelves * Pool::words(share))
     }
 
     pub fn new(
@@ -81,25 +99,45 @@ impl<'s> RemotePins<'s> {
         carver: &mut Carver<'s>,
     ) -> Option<Self> {
         let share = super::pins::share(setup, budget);
+        let shelves = Self::shelves(setup, budget);
         Some(Self {
             table,
             notes: carver.table(table.slots())?,
             budget,
             share,
             has_revoked: false,
+            shelves: Seats::carve(shelves, setup.ranks, carver)?,
             row: table.row(0),
-            clock: Clock::new(table.slots(), setup.ranks, carver)?,
-            taken: carver.table(setup.ranks * Pool::words(share))?,
+            clock: Clock::new(table.slots(), shelves, carver)?,
+            taken: carver.table(shelves * Pool::words(share))?,
         })
     }
 
+    /// A rank's slots, which are none unless it has a shelf.
     pub fn shelf(&self, rank: usize) -> Range<usize> {
-        rank * self.share..(rank + 1) * self.share
+        self.shelves.find(rank).map_or(0..0, |shelf| self.slots(shelf))
     }
 
-    fn pool(&self, rank: usize) -> Pool<'s> {
+    fn slots(&self, shelf: usize) -> Range<usize> {
+        shelf * self.share..(shelf + 1) * self.share
+    }
+
+    /// The rank whose shelf has a slot that is in use.
+    pub fn rank_of(&self, slot: usize) -> usize {
+        self.shelves.holder(slot / self.share)
+    }
+
+    /// Says whether a rank has a shelf, now that it has been given any that is empty.
+    pub fn take_shelf(&mut self, rank: usize) -> bool {
+        let (taken, words) = (self.taken, Pool::words(self.share));
+        let is_empty =
+            |shelf| taken[shelf * words..][..words].iter().all(|it| it.load(RELAXED) == 0);
+        self.shelves.take(rank, is_empty).is_some()
+    }
+
+    fn pool(&self, shelf: usize) -> Pool<'s> {
         let words = Pool::words(self.share);
-        Pool::new(&self.taken[rank * words..][..words], self.share)
+        Pool::new(&self.taken[shelf * words..][..words], self.share)
     }
 
     /// The pages of a span that has bytes and an end.
@@ -107,7 +145,8 @@ impl<'s> RemotePins<'s> {
         let shift = self.budget.page.trailing_zeros();
         let page = |offset: u64| usize::try_from(offset >> shift).map_err(|_| Error::OutOfBounds);
         let end = span.offset() + span.len + (self.budget.page as u64 - 1);
-        let space = span.rank << 16 | u32::from(span.region());
+        let shelf = self.shelves.find(span.rank as usize).unwrap_or(NO_SHELF);
+        let space = (shelf as u32) << 16 | u32::from(span.region());
         Ok(Pages { space, first: page(span.offset())?, end: page(end)? })
     }
 
@@ -144,8 +183,9 @@ impl<'s> RemotePins<'s> {
 
     /// Claims a free slot of a rank's shelf, or else one whose entry nobody holds.
     pub fn claim(&self, rank: usize) -> Option<usize> {
-        let free = self.pool(rank).take().map(|index| self.shelf(rank).start + index);
-        free.or_else(|| self.clock.claim(&self.table, rank, self.shelf(rank)))
+        let shelf = self.shelves.find(rank)?;
+        let free = self.pool(shelf).take().map(|index| shelf * self.share + index);
+        free.or_else(|| self.clock.claim(&self.table, shelf, self.slots(shelf)))
     }
 
     /// Undoes [`RemotePins::claim`].
@@ -178,7 +218,7 @@ impl<'s> RemotePins<'s> {
     pub fn peer_region(&self, slot: usize, extent: &Extent) -> PeerRegion {
         let (pages, page) = (self.table.pages(slot), self.budget.page as u64);
         let address = extent.origin().wrapping_add(pages.first as u64 * page);
-        PeerRegion { rank: slot / self.share, address, len: pages.count() as u64 * page }
+        PeerRegion { rank: self.rank_of(slot), address, len: pages.count() as u64 * page }
     }
 
     /// Fills an empty slot with a pending entry, which both its move and the caller hold.
@@ -234,9 +274,35 @@ impl<'s> RemotePins<'s> {
         Some(location)
     }
 
+    /// Revokes the entries of the blocks whose generations have ended, and says whether any is left
+    /// to be given up.
+    pub fn revoke_blocks(&mut self, has_ended: &dyn Fn(u32) -> bool) -> bool {
+        for slot in 0..self.notes.len() {
+            let is_in_segment = self.table.occupant(slot).is_some_and(|it| it.space as u16 == 0);
+            if is_in_segment && has_ended(self.notes[slot].generation) {
+                self.revoke(slot);
+            }
+        }
+        self.has_revoked
+    }
+
+    /// Revokes the entries of the next shelf on which nobody holds any, if there is one.
+    pub fn revoke_idle_shelf(&mut self) -> Result<()> {
+        for _ in 0..self.shelves.count() {
+            let shelf = self.shelves.next_in_turn();
+            if self.slots(shelf).all(|slot| self.table.is_idle(slot)) {
+                self.slots(shelf).for_each(|slot| self.revoke(slot));
+                return Ok(());
+            }
+        }
+        Err(Limit::Sharers.exhausted(self.shelves.count()))
+    }
+
     /// Has an entry's slot given up once nobody holds it.
     pub fn revoke(&mut self, slot: usize) {
-        self.table.mark_stale(slot, &|_| true);
-        (self.notes[slot].is_revoked, self.has_revoked) = (true, true);
+        if self.table.is_ready(slot) {
+            self.table.mark_stale(slot, &|_| true);
+            (self.notes[slot].is_revoked, self.has_revoked) = (true, true);
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Gets withdrawn memory back from the peers that have cached grants of it.
+//! Gets grants back from the peers that have cached them: those of withdrawn memory, and those of a
+//! share that another peer needs.
 //!
 //! A request can overtake the answer to a move, so it applies to pending entries too. An entry
 //! that is held stays valid, and is given up once it has been released.
@@ -9,13 +10,13 @@ use super::{Call, Item, Move, PROTOCOL, REVOKE, initiator};
 use crate::counter::Counter;
 use crate::engine::frame::{Frame, Tag};
 use crate::engine::wire::Place;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::protocols::Worker;
-use crate::protocols::firehose::pins::Grant;
+use crate::protocols::firehose::pins::{Grant, Tenure};
 use crate::protocols::firehose::remote::Status;
 use crate::protocols::memory::Span;
 
-/// The owner's side: asks each peer once for each exposure that has closed.
+/// The owner's side: asks each peer once for each exposure that has closed, or is recalled.
 pub(super) fn ask(worker: &mut Worker<'_>) -> usize {
     let (rank, mut asked) = (worker.rank() as u32, 0);
     let serves = worker.pins.as_deref_mut().filter(|pins| !pins.grants.is_empty());
@@ -23,13 +24,14 @@ pub(super) fn ask(worker: &mut Worker<'_>) -> usize {
     if !(exposures.take_news() | core::mem::take(&mut pins.must_revoke)) {
         return 0;
     }
-    for (peer, grants) in pins.grants.chunks_mut(pins.remote.share).enumerate() {
+    for (seat, grants) in pins.grants.chunks_mut(pins.remote.share).enumerate() {
+        let peer = pins.seats.holder(seat);
         for at in 0..grants.len() {
-            let is_due =
-                |it: &Grant| it.region != 0 && !exposures.is_open(it.region, it.generation);
-            let Some(grant) = grants[at].filter(|grant| !grant.is_revoked).filter(is_due) else {
-                continue;
+            let is_due = |it: &Grant| match it.tenure {
+                Tenure::Kept => it.region != 0 && !exposures.is_open(it.region, it.generation),
+                tenure => tenure == Tenure::Recalled,
             };
+            let Some(grant) = grants[at].filter(is_due) else { continue };
             let address = Span::address_in(grant.region, 0);
             let span = Span { rank, generation: grant.generation, address, len: 0 };
             let tag = Tag::new(PROTOCOL, REVOKE, 0, 0);
@@ -38,7 +40,11 @@ pub(super) fn ask(worker: &mut Worker<'_>) -> usize {
                 pins.must_revoke = true;
                 break;
             }
-            grants.iter_mut().flatten().for_each(|it| it.is_revoked |= it.region == grant.region);
+            for other in grants.iter_mut().flatten() {
+                if (other.region, other.generation) == (grant.region, grant.generation) {
+                    other.tenure = Tenure::Revoked;
+                }
+            }
             worker.engine.ledger.count(Counter::Revocations);
             asked += 1;
         }
@@ -71,10 +77,20 @@ pub(super) fn forget_owner(worker: &mut Worker<'_>, rank: usize) {
         if pins.remote.is_pending(slot) {
             pins.remote.conclude(slot, Status::Failed(loss));
         }
-        if pins.remote.table.is_ready(slot) {
-            pins.remote.revoke(slot);
-        }
+        pins.remote.revoke(slot);
     }
+}
+
+/// Sees to it that a rank has a shelf, for which another rank's regions may have to be given up.
+pub(super) fn make_shelf(worker: &mut Worker<'_>, rank: usize) -> Result<()> {
+    let Some(pins) = worker.pins.as_deref_mut() else { return Ok(()) };
+    if pins.remote.take_shelf(rank) {
+        return Ok(());
+    }
+    pins.remote.revoke_idle_shelf()?;
+    comply(worker);
+    let has_shelf = worker.pins.as_deref_mut().is_some_and(|pins| pins.remote.take_shelf(rank));
+    if has_shelf { Ok(()) } else { Err(Error::WouldBlock) }
 }
 
 /// The initiator's side: gives up the revoked entries that nobody holds any more.
@@ -88,7 +104,7 @@ pub(super) fn comply(worker: &mut Worker<'_>) -> usize {
         if !pins.remote.notes[slot].is_revoked {
             continue;
         }
-        let (rank, len) = (slot / share, size_of::<Move>() + size_of::<Item>());
+        let (rank, len) = (pins.remote.rank_of(slot), size_of::<Move>() + size_of::<Item>());
         if matches!(worker.engine.wire.reserve(rank, Place::Retry, len), Err(Error::WouldBlock))
             || !pins.remote.table.claim(slot)
         {

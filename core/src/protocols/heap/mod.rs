@@ -5,14 +5,12 @@
 //! restarted rank has lost its blocks, so each restart epoch's symmetric blocks start above all
 //! older ones.
 
-mod quarantine;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use core::ops::Range;
 
-use self::quarantine::Quarantine;
 use self::tree::{Link, NONE, Node, Nodes};
 use super::teams::ErrorCode;
 use super::{Bytes, Part, Protocol, Worker};
@@ -36,8 +34,7 @@ pub static HOOKS: Protocol = Protocol {
 };
 
 pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
-    let blocks = room_for::<Node>(setup.limits.allocations)
-        + room_for::<Block>(Heap::quarantined(&setup.limits));
+    let blocks = room_for::<Node>(setup.limits.allocations);
     Bytes { first_context: room_for::<Heap<'_>>(1) + blocks, ..Bytes::NONE }
 }
 
@@ -70,18 +67,9 @@ pub struct Heap<'s> {
     generations: Option<&'s Generations>,
     /// Each kind's generations.
     supplies: [Supply; 2],
-    quarantine: Quarantine<'s>,
 }
 
 impl<'s> Heap<'s> {
-    const fn quarantined(limits: &Limits) -> usize {
-        if limits.allocations < quarantine::BLOCKS {
-            limits.allocations
-        } else {
-            quarantine::BLOCKS
-        }
-    }
-
     fn carve(
         limits: &Limits,
         generations: Option<&'s Generations>,
@@ -89,8 +77,7 @@ impl<'s> Heap<'s> {
     ) -> Option<Self> {
         let (nodes, size) = (Nodes::carve(limits.allocations, carver)?, limits.segment);
         let supplies = [Kind::Local, Kind::Symmetric].map(Supply::new);
-        let quarantine = Quarantine::new(carver.table(Self::quarantined(limits))?);
-        Some(Self { nodes, size, generations, supplies, quarantine, ..Self::default() })
+        Some(Self { nodes, size, generations, supplies, ..Self::default() })
     }
 
     /// Whether it has ever had a block.
@@ -113,7 +100,7 @@ impl<'s> Heap<'s> {
     pub fn place(&self, kind: Kind, len: u64, restart_epoch: u32) -> Block {
         let offset = match kind {
             Kind::Symmetric => self.search(kind, self.floor..self.size, len),
-            Kind::Local => self.place_local(len),
+            Kind::Local => self.search(kind, self.middle().start..self.size, len),
         };
         // Ranks compare the offset of a symmetric block even if one of them has no room for it.
         let offset = offset.unwrap_or(tree::align_up(self.floor.max(self.middle().start), len));
@@ -125,26 +112,6 @@ impl<'s> Heap<'s> {
     /// Notes that the last block of a kind may be in use: for a symmetric one, on any rank.
     pub fn confirm(&mut self, kind: Kind) {
         self.generations.inspect(|all| self.supplies[kind as usize].advance(all));
-    }
-
-    /// Keeps new local blocks away from one that has been freed, for a while.
-    pub fn quarantine(&mut self, block: Block) {
-        self.quarantine.add(block);
-    }
-
-    /// The highest place for a local block that is outside the quarantine, if that takes no more than
-    /// an eighth of the segment from the room for symmetric blocks.
-    fn place_local(&self, len: u64) -> Option<u64> {
-        let below = |ceiling| self.search(Kind::Local, self.middle().start..ceiling, len);
-        let highest = below(self.size)?;
-        let mut offset = highest;
-        while let Some(freed) = self.quarantine.overlap(Block { offset, len, generation: 0 }) {
-            match below(freed.offset).filter(|lower| highest - lower <= self.size / 8) {
-                Some(lower) => offset = lower,
-                None => return Some(highest),
-            }
-        }
-        Some(offset)
     }
 
     fn search(&self, kind: Kind, within: Range<u64>, len: u64) -> Option<u64> {

@@ -269,6 +269,16 @@ impl<'s> Memory<'s> {
         self.resolve(engine, span)?.filter(|_| span.len == 0).ok_or(Error::WrongRank { rank })
     }
 
+    /// The bytes of this rank's segment that these addresses are of, there or in the program's view.
+    pub fn own_at(&self, address: usize, len: usize) -> Option<(u64, SharedBytes<'s>)> {
+        [self.segments.own, self.shared.system.segment_view()].into_iter().find_map(|mapping| {
+            let offset = address.checked_sub(mapping.as_ptr().addr().get())? as u64;
+            mapping
+                .part(offset, len as u64)
+                .and(Some((offset, self.segments.own.part(offset, len as u64)?)))
+        })
+    }
+
     /// As [`Memory::resolve_own`], at the address that the program has for it.
     pub fn view_own(&self, engine: &Engine<'_>, span: &Span) -> Result<SharedBytes<'s>> {
         let bytes = self.resolve_own(engine, span)?;

@@ -17,7 +17,7 @@ use ucx1_sys::*;
 
 pub use self::endpoints::AddressBook;
 use self::endpoints::{Endpoint, EndpointState};
-use self::transfers::Transfer;
+use self::transfers::Transfers;
 use super::buffer::PacketBuffer;
 use super::library::{Library, check, version};
 use super::request::{Parameters, Request};
@@ -57,8 +57,7 @@ pub struct Worker {
     endpoints: FxHashMap<usize, Endpoint>,
     has_closed_all: bool,
     sends: VecDeque<Sending>,
-    transfers: VecDeque<Transfer>,
-    has_unflushed_puts: bool,
+    transfers: Transfers,
     has_been_busy: bool,
     /// Peers whose endpoints have failed since the last call of `poll_events`.
     failed: Vec<usize>,
@@ -124,8 +123,7 @@ impl Worker {
             endpoints: FxHashMap::default(),
             has_closed_all: false,
             sends: VecDeque::new(),
-            transfers: VecDeque::new(),
-            has_unflushed_puts: false,
+            transfers: Transfers::default(),
             has_been_busy: false,
             failed: Vec::new(),
             takes_memory_handles: version() >= [1, 13, 0],
@@ -328,7 +326,7 @@ impl Worker {
     /// Arms the worker. Returns the descriptor to sleep on, or `None` if events are pending.
     pub fn arm(&mut self) -> Option<RawFd> {
         let is_quiet = !self.library.is_inherited()
-            && !self.has_unflushed_puts
+            && !self.transfers.has_unflushed_puts()
             && self.failed.is_empty()
             && lock(&self.events).is_empty();
         // SAFETY: the worker is valid, and this is no callback.
@@ -347,7 +345,7 @@ impl Drop for Worker {
             return;
         }
         self.close_all();
-        self.transfers.clear();
+        self.transfers = Transfers::default();
         // The packets stay until the worker has gone.
         let _packets = Vec::from_iter(self.sends.drain(..).map(|it| it.packet));
         // SAFETY: the worker has no endpoint or request left, and is not used again.

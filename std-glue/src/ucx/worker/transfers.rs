@@ -1,51 +1,87 @@
 //! A worker's puts, gets and atomics, and the keys that they need.
 #![allow(unsafe_code)]
 
-use std::cell::{RefCell, UnsafeCell};
+use std::cell::UnsafeCell;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
-use std::rc::Rc;
-use std::{mem, ptr};
+use std::{iter, mem, ptr};
 
 use standpipe_core::port::{Action, Change, Operation, Update};
 use ucx1_sys::*;
 
-use super::{EndpointState, Worker};
+use super::Worker;
 use crate::ucx::request::{Parameters, Request};
 
 /// A put, a get or an atomic.
-pub struct Transfer {
+struct Transfer {
     id: u32,
-    peer: usize,
     data: Request,
-    /// A put's last byte at its target, and the key to it.
-    last_byte: (u64, ucp_rkey_h),
-    /// Shows when the data is at its target. A put has none until the next poll.
-    completion: Option<Rc<RefCell<RemoteCompletion>>>,
     /// An atomic's operand, which UCX may read until the atomic has ended.
     _operand: Option<Box<u64>>,
 }
 
-/// Shows when a batch of puts to one peer is in that peer's memory.
+/// Puts to one peer, and what shows that they are in its memory.
 ///
 /// A flush shows only that the peer's card has the data, which may still be crossing its bus. So
 /// where a card puts, a get of one byte follows the flush: on PCIe a read does not pass a write.
-struct RemoteCompletion {
+struct Batch {
+    puts: VecDeque<Transfer>,
     /// The flush, and then the get.
     request: Request,
-    /// What the get will read, until it has started.
+    /// What the get will read: the last put's last byte, and the key to it.
     read_back: Option<(u64, ucp_rkey_h)>,
-    is_reading: bool,
-    /// Where the get writes. The byte stays in place, inside its `Rc`.
-    byte: UnsafeCell<u8>,
+    /// Where the get writes, once it has started.
+    byte: Option<Box<UnsafeCell<u8>>>,
 }
 
-impl RemoteCompletion {
-    fn after(request: Request, read_back: Option<(u64, ucp_rkey_h)>) -> Rc<RefCell<Self>> {
-        Rc::new(RefCell::new(Self { request, read_back, is_reading: false, byte: 0.into() }))
+/// What is in flight to one peer. Each queue is in the order of posting, in which UCX ends nearly
+/// all, so only its front is ever looked at.
+#[derive(Default)]
+struct Queues {
+    /// Gets and atomics.
+    fetches: VecDeque<Transfer>,
+    /// Puts that the next poll will flush, with the last one's last byte and key.
+    unflushed: VecDeque<Transfer>,
+    last_byte: Option<(u64, ucp_rkey_h)>,
+    flushing: VecDeque<Batch>,
+    flushed: VecDeque<Batch>,
+}
+
+impl Queues {
+    fn is_empty(&self) -> bool {
+        self.fetches.is_empty()
+            && self.unflushed.is_empty()
+            && self.flushing.is_empty()
+            && self.flushed.is_empty()
     }
 
-    fn outcome(&self) -> Option<bool> {
-        self.request.outcome().filter(|&has_succeeded| !has_succeeded || self.read_back.is_none())
+    /// Takes a transfer that has ended, and says whether it succeeded.
+    fn take_ended(&mut self) -> Option<(u32, bool)> {
+        if let Some(has_succeeded) = self.fetches.front().and_then(|it| it.data.outcome()) {
+            return Some((self.fetches.pop_front()?.id, has_succeeded));
+        }
+        let batch = self.flushed.front_mut()?;
+        let has_succeeded = batch.request.outcome()? & batch.puts.front()?.data.outcome()?;
+        let id = batch.puts.pop_front()?.id;
+        if batch.puts.is_empty() {
+            self.flushed.pop_front();
+        }
+        Some((id, has_succeeded))
+    }
+}
+
+/// A worker's transfers. A poll takes a step for each peer that has any, and one for each that ends.
+#[derive(Default)]
+pub struct Transfers {
+    by_peer: BTreeMap<usize, Queues>,
+    has_unflushed_puts: bool,
+    /// Those that have yet to be reaped, each with its peer.
+    ended: VecDeque<(usize, (u32, bool))>,
+}
+
+impl Transfers {
+    pub fn has_unflushed_puts(&self) -> bool {
+        self.has_unflushed_puts
     }
 }
 
@@ -132,80 +168,88 @@ impl Worker {
                 _ => Request::FAILED,
             }
         };
-        let is_put = action == Action::Put;
-        let completion = (!is_put)
-            .then(|| RemoteCompletion::after(Request::Ended { has_succeeded: true }, None));
-        let last_byte = (remote + operation.len.saturating_sub(1) as u64, key);
-        self.has_unflushed_puts |= is_put;
-        self.transfers.push_back(Transfer {
-            id,
-            peer: rank,
-            data,
-            last_byte,
-            completion,
-            _operand: operand,
-        });
+        let transfer = Transfer { id, data, _operand: operand };
+        let queues = self.transfers.by_peer.entry(rank).or_default();
+        if action == Action::Put {
+            queues.unflushed.push_back(transfer);
+            queues.last_byte = Some((remote + operation.len.saturating_sub(1) as u64, key));
+            self.transfers.has_unflushed_puts = true;
+        } else {
+            queues.fetches.push_back(transfer);
+        }
+    }
+
+    /// Visits each peer that has transfers. `act` closes no endpoint, as that looks at them.
+    fn each_peer(&mut self, mut act: impl FnMut(&mut Self, usize, &mut Queues)) {
+        let mut by_peer = mem::take(&mut self.transfers.by_peer);
+        by_peer.iter_mut().for_each(|(&peer, queues)| act(self, peer, queues));
+        self.transfers.by_peer = by_peer;
     }
 
     /// A flush can cost a message each way, so the new puts to one peer share one.
     pub(super) fn flush_puts(&mut self) {
-        if !mem::take(&mut self.has_unflushed_puts) {
+        if !mem::take(&mut self.transfers.has_unflushed_puts) {
             return;
         }
-        while let Some(last) = self.transfers.iter().rfind(|it| it.completion.is_none()) {
-            let (peer, last_byte) = (last.peer, last.last_byte);
-            let read_back = self.has_card_to(peer).then_some(last_byte);
-            let completion = RemoteCompletion::after(self.flush(peer), read_back);
-            for transfer in self.transfers.iter_mut().filter(|it| it.peer == peer) {
-                transfer.completion.get_or_insert_with(|| completion.clone());
+        self.each_peer(|worker, peer, queues| {
+            if let Some(last_byte) = queues.last_byte.take() {
+                let (puts, request) = (mem::take(&mut queues.unflushed), worker.flush(peer));
+                let read_back = worker.has_card_to(peer).then_some(last_byte);
+                queues.flushing.push_back(Batch { puts, request, read_back, byte: None });
             }
-        }
+        });
     }
 
     /// Starts the get behind each flush that has ended.
     pub(super) fn read_back_puts(&mut self) {
-        for Transfer { peer, completion, .. } in &self.transfers {
-            let Some(mut completion) = completion.as_ref().map(|it| it.borrow_mut()) else {
-                continue;
-            };
-            if completion.read_back.is_none() || completion.request.outcome() != Some(true) {
-                continue;
-            }
-            let (byte, parameters) = (completion.byte.get().cast(), Parameters::none());
-            completion.is_reading = true;
-            completion.request = match (self.state(*peer), completion.read_back.take()) {
-                // SAFETY: the key is that of a put which is reaped after this get, and the byte is
-                // kept until then, or until `close` has seen the get end.
-                (EndpointState::Open(from), Some((address, key))) => unsafe {
-                    Request::new(ucp_get_nbx(from, byte, 1, address, key, parameters.as_ptr()))
-                },
-                _ => Request::FAILED,
-            };
+        if self.transfers.by_peer.is_empty() {
+            return;
         }
+        self.each_peer(|worker, peer, queues| {
+            while let Some(has_succeeded) =
+                queues.flushing.front().and_then(|it| it.request.outcome())
+                && let Some(mut batch) = queues.flushing.pop_front()
+            {
+                if let Some((address, key)) = batch.read_back.filter(|_| has_succeeded) {
+                    let (byte, none) =
+                        (batch.byte.insert(Box::default()).get(), Parameters::none());
+                    let from = worker.is_open(peer).then(|| worker.endpoint(peer)).flatten();
+                    // SAFETY: the key is that of a put which is reaped after this get, and the byte
+                    // is kept until then, or until `close` has seen the get end.
+                    batch.request = from.map_or(Request::FAILED, |from| unsafe {
+                        Request::new(ucp_get_nbx(from, byte.cast(), 1, address, key, none.as_ptr()))
+                    });
+                }
+                queues.flushed.push_back(batch);
+            }
+        });
     }
 
     /// Whether UCX may still touch the buffer of a transfer to this peer.
     pub(super) fn has_running_transfers(&self, peer: usize) -> bool {
-        let is_reading_back = |completion: &Rc<RefCell<RemoteCompletion>>| {
-            let completion = completion.borrow();
-            completion.is_reading && completion.request.outcome().is_none()
-        };
-        let mut transfers = self.transfers.iter().filter(|it| it.peer == peer);
-        transfers.any(|it| it.data.outcome().is_none() || it.completion.iter().any(is_reading_back))
+        let Some(queues) = self.transfers.by_peer.get(&peer) else { return false };
+        let batches = || queues.flushing.iter().chain(&queues.flushed);
+        let puts = batches().flat_map(|it| &it.puts).chain(&queues.unflushed);
+        puts.chain(&queues.fetches).any(|it| it.data.outcome().is_none())
+            || batches().any(|it| it.byte.is_some() && it.request.outcome().is_none())
     }
 
     pub fn reap(&mut self) -> Option<(u32, bool)> {
-        let (place, has_succeeded) =
-            self.transfers.iter().enumerate().find_map(|(place, it)| {
-                Some((place, it.data.outcome()? & it.completion.as_ref()?.borrow().outcome()?))
-            })?;
-        Some((self.transfers.remove(place)?.id, has_succeeded))
+        let Transfers { by_peer, ended, .. } = &mut self.transfers;
+        if ended.is_empty() {
+            by_peer.retain(|&peer, queues| {
+                ended.extend(iter::from_fn(|| Some((peer, queues.take_ended()?))));
+                !queues.is_empty()
+            });
+        }
+        ended.pop_front().map(|(_, outcome)| outcome)
     }
 
     /// Ends every transfer to a peer. UCX can cancel only tagged receives, so this closes the
     /// endpoint.
     pub fn abort(&mut self, peer: usize) {
         self.fail_endpoint(peer);
-        self.transfers.retain(|transfer| transfer.peer != peer);
+        self.transfers.by_peer.remove(&peer);
+        self.transfers.ended.retain(|&(its, _)| its != peer);
     }
 }

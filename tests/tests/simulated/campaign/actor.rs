@@ -10,9 +10,10 @@ use standpipe::{Client, Counter, Error, Presence};
 use standpipe_tests::party::Party;
 use standpipe_tests::sim::{Blow, Sim};
 
+use super::blocks::Blocks;
 use super::collectives::Collectives;
 use super::exposures::Exposures;
-use super::ground::{Ground, Kind, State};
+use super::ground::{Ground, Kind, State, address_of};
 use super::model::{Life, Model, Progress, STEPS, Start};
 use super::pins::Pins;
 use super::transfers::Transfers;
@@ -38,6 +39,7 @@ pub struct Actor<'a, 's> {
     pub has_had_news: bool,
     pub transfers: Transfers<'s>,
     pub exposures: Exposures<'s>,
+    pub blocks: Blocks,
     pub pins: Pins,
     pub collectives: Collectives<'s>,
     /// The atomics that nothing has waited for.
@@ -72,6 +74,7 @@ impl<'a, 's> Actor<'a, 's> {
             has_had_news: false,
             transfers: Transfers::default(),
             exposures: Exposures::default(),
+            blocks: Blocks::default(),
             pins: Pins::default(),
             collectives: Collectives::default(),
             updates: Vec::new(),
@@ -83,7 +86,12 @@ impl<'a, 's> Actor<'a, 's> {
         self.model.step(self.sim, &mut self.party.rng);
         if self.party.leads() {
             let len = Ground::len(Kind::Segment, self.model.most_actors);
-            let memory = self.party.cx.alloc_local(len)?;
+            let mut memory = self.party.cx.alloc_local(len)?;
+            if self.party.rng.bool() {
+                // The same bytes, by a pointer that names no block.
+                let segment = self.party.cx.segment(self.start.0)?;
+                memory = segment.slice(address_of(memory) as usize..).slice(..len);
+            }
             self.publish(Kind::Segment, memory);
             self.expose_lasting()?;
         }
@@ -110,6 +118,9 @@ impl<'a, 's> Actor<'a, 's> {
             18 => ("a scope", Self::put_in_one_scope),
             19..22 => ("an atomic", Self::add),
             22 => ("a withdrawal", Self::end_fleeting),
+            23..26 if self.model.plan.has_generations && self.party.leads() => {
+                ("a block", Self::turn_blocks_over)
+            }
             23..29 if self.model.plan.budget.is_some() => ("a pin", Self::use_pins),
             23..29 => ("a message", Self::send),
             _ => ("a collective", Self::advance_collectives),
@@ -155,6 +166,7 @@ impl<'a, 's> Actor<'a, 's> {
         self.serve_until("its messages arrive", |actor| Ok(actor.has_all_mail()))?;
         self.meet("all messages have run")?;
         self.withdraw_all()?;
+        self.check_successor()?;
         if self.party.leads() {
             let segment = self.life.grounds.borrow()[0].clone();
             let mut found = vec![0; segment.memory.len()];

@@ -21,7 +21,7 @@ pub enum Kind {
     Segment,
     /// Exposed until the traffic has ended.
     Lasting,
-    /// Exposed, and withdrawn at any time.
+    /// Exposed or a local block, and withdrawn or freed at any time.
     Fleeting,
 }
 
@@ -73,6 +73,11 @@ pub struct Ground {
     next_landing: Cell<usize>,
 }
 
+/// A pointer's region, above its offset.
+pub fn address_of(memory: Remote<u8>) -> u64 {
+    bytemuck::cast::<_, [u64; 3]>(memory)[1]
+}
+
 impl Ground {
     pub fn len(kind: Kind, actors: usize) -> usize {
         WORDS + actors * PLOT + if kind == Kind::Fleeting { 0 } else { LANDINGS }
@@ -90,6 +95,11 @@ impl Ground {
             versions: RefCell::new(vec![Vec::new(); actors]),
             next_landing: Cell::new(WORDS + actors * PLOT),
         }
+    }
+
+    /// Otherwise it is in the segment, which is the pointer's region 0.
+    pub fn is_exposed(&self) -> bool {
+        address_of(self.memory) >> 48 != 0
     }
 
     pub fn atomic_word(&self) -> Remote<u64> {

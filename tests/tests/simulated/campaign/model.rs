@@ -73,7 +73,7 @@ impl Model {
             let step = if rng.u32(..8) == 0 { 0 } else { rng.usize(..STEPS * ranks * contexts) };
             (
                 step,
-                if rng.bool() {
+                if rng.bool() || plan.has_generations {
                     Blow::Kill(victim(rng))
                 } else {
                     Blow::Restart(rng.usize(..ranks))

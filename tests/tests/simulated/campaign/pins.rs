@@ -11,7 +11,7 @@ use standpipe_tests::outcomes::{Outcome, Outcomes};
 use standpipe_tests::sim::Faults;
 
 use super::actor::{Actor, is_over};
-use super::ground::{Ground, Kind};
+use super::ground::Ground;
 use super::messages::registered;
 use super::model::{Progress, Start};
 
@@ -55,7 +55,11 @@ impl Actor<'_, '_> {
             2 => self.life.handed.borrow_mut().extend(held.pop()),
             3 => self.client.release_pins(self.life.handed.take().into_iter().map(|it| it.0)),
             4 | 5 if self.model.fails_pins => self.change_faults(),
-            _ => return self.pin(),
+            _ => self.pin()?,
+        }
+        // A card's atomic waits for a share, so its holders must not keep it while they wait too.
+        if self.model.plan.budget().loopback && self.model.plan.budget().sharers != usize::MAX {
+            self.let_go()?;
         }
         Ok(())
     }
@@ -77,7 +81,7 @@ impl Actor<'_, '_> {
 
     fn pin(&mut self) -> Result<()> {
         let own = self.start.0;
-        let ground = self.pick_ground(|it| it.kind != Kind::Segment && it.owner.0 != own);
+        let ground = self.pick_ground(|it| it.is_exposed() && it.owner.0 != own);
         let (Some(ground), budget) = (ground, self.model.plan.budget()) else { return Ok(()) };
         let (cx, rng) = (&mut self.party.cx, &mut self.party.rng);
         // Near the front, so that some are hits.
@@ -105,7 +109,13 @@ impl Actor<'_, '_> {
     fn accept(&mut self, label: usize, outcome: Outcome) -> Result<()> {
         let (ground, calls) = self.pins.started[label].clone();
         let callbacks = &self.model.life(ground.owner).callbacks;
-        if outcome.as_ref().is_err_and(|&error| self.may_refuse_pin(error)) {
+        if let Err(
+            Error::Exhausted { limit: Limit::Sharers, .. }
+            | Error::PeerExhausted { limit: Limit::Sharers, .. },
+        ) = outcome
+        {
+            self.model.count("refused: a pin, for want of a share");
+        } else if outcome.as_ref().is_err_and(|&error| self.may_refuse_pin(error)) {
             self.model.count("refused: a pin");
         } else if let Some(pin) = self.judge(&ground, outcome)? {
             match pin.was_hit() {

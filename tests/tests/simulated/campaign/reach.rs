@@ -5,7 +5,7 @@ use std::fmt;
 
 use standpipe::Counter;
 
-const EVENTS: [&str; 24] = [
+const EVENTS: [&str; 27] = [
     "fault: a kill in traffic",
     "fault: a kill in finish",
     "fault: a restart",
@@ -16,6 +16,7 @@ const EVENTS: [&str; 24] = [
     "refused: no descriptor",
     "refused: no room",
     "refused: a pin",
+    "refused: a pin, for want of a share",
     "refused: an atomic, for want of a pin",
     "failed: a lost peer",
     "failed: a stale pointer",
@@ -29,6 +30,8 @@ const EVENTS: [&str; 24] = [
     "done: a remote pin",
     "done: a withdrawal",
     "done: an exposure dropped",
+    "done: a block freed, and its place taken",
+    "done: a block freed, and its place kept for a key",
     "done: finish after a kill",
 ];
 
