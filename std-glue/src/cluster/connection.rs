@@ -33,12 +33,14 @@ pub enum LauncherConnection {
 pub struct LauncherGuard(());
 
 impl LauncherConnection {
+    /// Has an exit finalize before libpmix's destructors run. Call this before any progress thread
+    /// starts, so that an exit stops those first: a finalize would leave their fetches unanswered.
+    pub fn finalize_early_at_exit() {
+        // SAFETY: the handler takes nothing.
+        unsafe { libc::atexit(finalize) };
+    }
+
     pub fn keep(self) -> LauncherGuard {
-        if let Self::Pmix(_) = self {
-            // SAFETY: the handler takes nothing. The handler has to run before libpmix's
-            // destructors.
-            unsafe { libc::atexit(finalize) };
-        }
         *CONNECTION.lock().unwrap_or_else(PoisonError::into_inner) = Some(self);
         OWNER.store(process::id(), Relaxed);
         LauncherGuard(())

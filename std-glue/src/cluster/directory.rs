@@ -1,6 +1,6 @@
 //! The ranks' offers, each fetched from the launcher when a rank of this host first needs it.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -19,6 +19,8 @@ use crate::{JobError, Result};
 const LAST_WAIT: Duration = Duration::from_millis(300);
 /// How often a fetch looks for such an end.
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// The most that counts between two looks. A job that has been suspended has not waited that long.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 pub struct Directory {
     /// The host's file keeps the offers that any of its ranks has fetched.
@@ -95,8 +97,7 @@ impl Directory {
     fn fetch(&self, rank: usize) -> Result<Vec<u8>> {
         let round = lock(&self.round).clone();
         let round = round.ok_or_else(|| JobError::Join("the launcher is out of reach".into()))?;
-        let fetch = Fetch { directory: self, rank, start: Instant::now(), ended: OnceCell::new() };
-        let value = round.read_one(rank, &fetch)?;
+        let value = round.read_one(rank, &Fetch::new(self, rank, Instant::now()))?;
         if self.control.keep_startup_data(rank, &value).is_err() {
             lock(&self.overflow).insert(rank, value.clone());
         }
@@ -120,14 +121,24 @@ impl Directory {
 struct Fetch<'a> {
     directory: &'a Directory,
     rank: usize,
-    start: Instant,
+    last_look: Cell<Instant>,
+    waited: Cell<Duration>,
     /// When the fetch first saw an end.
     ended: OnceCell<Instant>,
 }
 
+impl<'a> Fetch<'a> {
+    fn new(directory: &'a Directory, rank: usize, start: Instant) -> Self {
+        let (waited, ended) = Default::default();
+        Self { directory, rank, last_look: start.into(), waited, ended }
+    }
+}
+
 impl Deadline for Fetch<'_> {
     fn next_wait(&self) -> Option<Duration> {
-        let mut left = self.directory.timeout.checked_sub(self.start.elapsed())?;
+        let now = Instant::now();
+        self.waited.set(self.waited.get() + LONGEST_GAP.min(now - self.last_look.replace(now)));
+        let mut left = self.directory.timeout.checked_sub(self.waited.get())?;
         if self.directory.has_ended(self.rank) {
             left = left.min(LAST_WAIT.checked_sub(self.ended.get_or_init(Instant::now).elapsed())?);
         }
@@ -181,6 +192,13 @@ mod tests {
                 assert_eq!(directory.kept(rank).unwrap(), Some(vec![rank as u8; bytes]));
             }
         }
+    }
+
+    #[test]
+    fn a_fetch_outlasts_a_suspension() {
+        let ([directory, _], _) = host(0, Duration::from_secs(5));
+        let fetch = Fetch::new(&directory, 9, Instant::now() - Duration::from_secs(10));
+        assert_eq!(fetch.next_wait(), Some(LOOK_INTERVAL));
     }
 
     #[test]

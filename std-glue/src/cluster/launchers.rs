@@ -99,6 +99,7 @@ impl Config {
             return Err(JobError::Join(problem));
         }
         check_job_size(ranks)?;
+        LauncherConnection::finalize_early_at_exit();
         let (job, _) = self.join_cluster(&mut pmix, deadline)?;
         Ok(job.connected_by(LauncherConnection::Pmix(pmix.into()).keep()))
     }

@@ -18,7 +18,7 @@ use super::buffer::PacketBuffer;
 use super::credit::{Lender, Windows};
 use super::keepalive::Keepalive;
 use super::open_files;
-use super::packet::{self, ACK_REQUEST, DATA, FIN, LOSS, PacketKind, RST};
+use super::packet::{self, ABORT, ACK_REQUEST, DATA, FIN, LOSS, PacketKind, RST};
 use super::params::LinkParams;
 use super::peer::Peer;
 use super::progress::TICK;
@@ -126,7 +126,7 @@ impl Connections {
         self.peers.entry(peer).or_insert_with(|| {
             if let Some(keepalive) = &mut self.keepalive {
                 keepalive.watch(peer);
-                abort_if_out_of_files(&self.params, &self.doorbell);
+                check_files(&self.params, &self.doorbell, &self.worker, [self.endpoint, peer]);
             }
             Box::new(Peer::new(self.windows))
         })
@@ -364,7 +364,11 @@ impl Connections {
     pub fn progress_in_background(&mut self) -> Option<Parking> {
         let mut failed = Vec::new();
         if let Some(keepalive) = &mut self.keepalive {
-            keepalive.progress(|peer| lock(&self.worker).uses_tcp(peer), &mut failed);
+            let needs_keepalive = |peer| {
+                check_files(&self.params, &self.doorbell, &self.worker, [self.endpoint, peer]);
+                lock(&self.worker).uses_tcp(peer)
+            };
+            keepalive.progress(needs_keepalive, &mut failed);
         }
         self.send_waiting();
         self.poll_events(failed);
@@ -453,6 +457,18 @@ impl Connections {
                 self.disconnect(peer, self.params.rank);
             }
         }
+    }
+}
+
+/// Comes before each new connection with a peer. The peer hears of an abort at once: this rank may
+/// not poll for long, and a connection that it could not accept would look like its death.
+fn check_files(params: &LinkParams, any: &impl AsFd, worker: &Mutex<Worker>, ends: [usize; 2]) {
+    if abort_if_out_of_files(params, any)
+        && let Some((rank, status)) = params.control.aborted()
+    {
+        let [own, peer] = ends;
+        let abort = params.header(own, ABORT + u32::from(status), rank);
+        lock(worker).send(peer, bytes_of(&abort).into());
     }
 }
 

@@ -85,7 +85,8 @@ fn a_pmix_library_is_found_by_name_or_by_path_and_one_that_blocks_meets_the_dead
     for program in [program.with("LD_LIBRARY_PATH", &folder), at("libpmix.so.2")] {
         program.alone().said(1, &["did not answer PMIx_Init in time"]);
     }
-    at("absent.so").alone().said(1, &["STANDPIPE_PMIX_LIBRARY", "absent.so"]);
+    let absent = at("absent.so").with("STANDPIPE_JOIN_TIMEOUT", 30);
+    absent.alone().said(1, &["STANDPIPE_PMIX_LIBRARY", "absent.so"]);
 }
 
 #[test]

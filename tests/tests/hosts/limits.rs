@@ -49,9 +49,12 @@ fn sixteen_senders_at_a_time_have_wide_windows() {
             marks().set("full");
             let last = contexts.last_mut().unwrap();
             reach(last, "sent", "drained");
+            // The narrow window may be full again before the wide one comes.
+            let mut waiting = 0;
             eventually("a window has come back", || {
                 last.poll().unwrap();
-                fill(last).unwrap() > NARROW
+                waiting += fill(last).unwrap();
+                waiting > NARROW
             });
             marks().set("refilled");
         } else {
@@ -86,12 +89,17 @@ fn running_out_of_file_descriptors_names_that_limit_and_no_dead_rank() {
                     cx.flush()?;
                 }
             }
+        } else if job.rank() == 0 {
+            // As a rank that computes, it leaves the connections to its progress threads.
+            marks().wait_for("rank 1 has left");
         }
         Ok(contexts[0].wait_until(|_| false)?)
     });
     for case in ["connecting", "accepting"] {
         let mut job = program.in_case(case).with("STANDPIPE_CONTEXTS", 6).start(ONE_ON_EACH);
-        (0..2).for_each(|rank| job.exits_with(rank, 1));
+        job.exits_with(1, 1);
+        job.marks.set("rank 1 has left");
+        job.exits_with(0, 1);
         let said = job.output(0) + &job.output(1);
         assert!(said.contains("rank 0 has run out of file descriptors"), "{said}");
         assert!(said.contains("ulimit -n") && !said.contains("died"), "{said}");

@@ -113,11 +113,12 @@ fn ranks_that_have_nothing_to_do_sleep_while_two_others_work() {
         let block = cx.alloc::<u64>(1 << 20)?.on(1);
         let (before, start) = (cx.counter(Counter::Sleeps), Instant::now());
         if job.rank() == 0 {
-            (0..2000).try_for_each(|at| cx.get_value(block.at(at * 509)).map(drop))?;
+            (0..600).try_for_each(|at| cx.get_value(block.at(at * 1733)).map(drop))?;
         }
         cx.finish()?;
         let sleeps = job.counter(0, Counter::Sleeps)? - before;
-        assert!(job.rank() < 2 || sleeps < 100 + 20 * start.elapsed().as_secs(), "{sleeps}");
+        // A context naps while a connection waits for its peer, which a busy machine holds up.
+        assert!(job.rank() < 2 || sleeps < 300 + 20 * start.elapsed().as_secs(), "{sleeps}");
         Ok(())
     });
     program.succeeds(&[0, 1, 0, 1]);

@@ -115,11 +115,12 @@ impl Wire {
         mut transfer: impl FnMut() -> rustix::io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
-            let left = deadline.next_wait().ok_or(ErrorKind::WouldBlock)?;
+            // Before the deadline is asked, as it may be this rank that is late.
             match transfer() {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 outcome => return Ok(outcome?),
             }
+            let left = deadline.next_wait().ok_or(ErrorKind::WouldBlock)?;
             // However `poll` returns, the next attempt shows the socket's state.
             let _ = poll(&mut [PollFd::new(&self.socket, event)], left.try_into().ok().as_ref());
         }
@@ -173,7 +174,7 @@ mod tests {
             let deadline = Instant::now() + Duration::from_millis(milliseconds);
             wire.ask(("get", "got"), "", &deadline).unwrap().map(|it| it.parse("value").unwrap())
         };
-        assert_eq!(get(200), None);
+        assert_eq!(get(0), None);
         thread::spawn(move || {
             for (value, _) in (1..).zip(BufReader::new(&launcher).lines()) {
                 (&launcher).write_all(format!("cmd=got value={value}\n").as_bytes()).unwrap();
