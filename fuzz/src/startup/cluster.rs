@@ -45,8 +45,8 @@ pub fn read_offer(input: &[u8]) -> Result<()> {
     let offer = Offer::read(input).context("it is no offer")?;
     assert_eq!(offer.to_bytes(), input);
     // The rank's own offer is among those that it takes the least and the most of.
-    let (bytes, page) = (offer.pin_bytes.min(1 << 30) as usize, offer.page.max(4096));
-    let setup = Setup::new(0, 2, Limits::SMALL);
+    let (setup, page) = (Setup::new(0, 2, Limits::SMALL), offer.page.max(4096));
+    let bytes = offer.pin_bytes.min(budget::default_bytes(&setup, page, 1, None) as u64) as usize;
     let (budget, _) = budget::divide(bytes, page, &setup, offer.token % 2 == 0);
     assert!(budget.total().bytes <= bytes);
     Client::pinning_bytes(&setup, &budget);
