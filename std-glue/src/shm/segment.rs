@@ -24,8 +24,8 @@ use super::ranges::Ranges;
 const SMALL_BLOCK: usize = 1 << 20;
 /// The most bytes of such pages.
 const MOST_KEPT: usize = 2 << 20;
-/// Smaller allocations are not worth a look at the host's free memory.
-const LARGE_ALLOCATION: usize = 1 << 20;
+/// Small allocations share one look at the host's free memory, for up to this many bytes.
+const MOST_UNCHECKED: usize = 128 << 10;
 /// How many bytes are backed between two checks of the host's free memory.
 const BACKING_STEP: usize = 16 << 20;
 /// That of a huge page.
@@ -58,6 +58,8 @@ struct Usage {
     open: Ranges,
     /// The backed pages that no block has.
     kept: Ranges,
+    /// The bytes that have been backed since the last look at the host's free memory.
+    unchecked: usize,
 }
 
 impl OwnSegment {
@@ -93,7 +95,7 @@ impl OwnSegment {
         let usage = &mut *self.usage();
         if !usage.backed.covers(&pages) {
             usage.open.insert(pages.clone());
-            if !self.fill(file, &pages, margin) || self.view.open(pages.clone()).is_err() {
+            if !self.fill(file, usage, &pages, margin) || self.view.open(pages.clone()).is_err() {
                 return false;
             }
             usage.backed.insert(pages.clone());
@@ -134,12 +136,24 @@ impl OwnSegment {
         (start < end).then(|| (whole(LINE), whole(page_size())))
     }
 
-    fn fill(&self, file: BorrowedFd<'_>, pages: &Range<usize>, margin: impl Fn() -> u64) -> bool {
+    fn fill(
+        &self,
+        file: BorrowedFd<'_>,
+        usage: &mut Usage,
+        pages: &Range<usize>,
+        margin: impl Fn() -> u64,
+    ) -> bool {
         // In steps, because the other ranks of a symmetric allocation draw on the same free memory.
         pages.clone().step_by(BACKING_STEP).all(|start| {
             let rest = pages.end - start;
-            (rest < LARGE_ALLOCATION || rest as u64 + margin() <= available())
-                && self.change(file, FallocateFlags::empty(), start, rest.min(BACKING_STEP))
+            if usage.unchecked + rest <= MOST_UNCHECKED {
+                usage.unchecked += rest;
+            } else if (rest + MOST_UNCHECKED) as u64 + margin() <= available() {
+                usage.unchecked = 0;
+            } else {
+                return false;
+            }
+            self.change(file, FallocateFlags::empty(), start, rest.min(BACKING_STEP))
         })
     }
 

@@ -125,6 +125,18 @@ fn at_a_cgroups_limit_senders_wait_and_nobody_is_killed() {
 }
 
 #[test]
+fn at_a_cgroups_limit_small_allocations_are_refused_and_nobody_is_killed() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        let refused = (0..).find_map(|_| cx.alloc_local::<u8>(32 << 10).err());
+        assert!(matches!(refused, Some(Error::OutOfMemory { .. })), "{refused:?}");
+        Ok(cx.finish()?)
+    });
+    let Some(group) = Cgroup::new("blocks", 48 << 20) else { return };
+    group.confine(&program).with("STANDPIPE_SEGMENT", "48M").launched(1).succeeded();
+}
+
+#[test]
 fn a_job_whose_reserves_do_not_fit_its_cgroup_is_refused() {
     // First, as each rank runs the test up to here.
     let program = Program::of_ranks(pass_round_the_ring);
