@@ -130,15 +130,21 @@ impl Pair<'_, '_> {
         let sending = self.channel.sending(lane).0;
         if !sending.producer.knows_of_room_for(len) {
             let lack = sending.lack(len);
-            self.grow(lane, lack, len);
+            let next_best = sending.with_more_slots(lack, len, self.sender.shared.geometry);
+            self.grow(lane, lack, len).or_else(|| self.move_to(lane, next_best?));
         }
     }
 
     fn grow(&mut self, lane: Lane, lack: Lack, len: usize) -> Option<()> {
+        let larger = self.channel.sending(lane).0.larger(lack, len, self.sender.shared.geometry)?;
+        self.move_to(lane, larger)
+    }
+
+    fn move_to(&mut self, lane: Lane, next: Geometry) -> Option<()> {
         let ((mut sending, flags), largest) =
             (self.channel.sending(lane), self.sender.shared.geometry);
-        let larger = sending.larger(lack, len, largest).filter(|_| sending.can_move())?;
-        sending.move_to(self.sender.own_pool()?.lane(larger)?, [larger, largest], self.peer);
+        let lines = sending.can_move().then(|| self.sender.own_pool()?.lane(next))??;
+        sending.move_to(lines, [next, largest], self.peer);
         self.sender.notify(flags, self.peer);
         Some(())
     }

@@ -69,6 +69,30 @@ fn a_lane_grows_to_its_slots_for_a_stalled_receiver_and_no_further() {
 }
 
 #[test]
+fn a_lane_that_has_spent_the_budget_still_grows_to_its_slots() {
+    const SLOTS: usize = 64;
+    for seed in seeds(8) {
+        let mut plan = plan(seed, 2, PLENTY);
+        (plan.limits.ring_slots, plan.limits.ring_bytes) = (SLOTS, 4 << 10);
+        // Enough for that area with eight slots, and no more.
+        plan.lane_pool = plan.lane_pool.map(|it| PoolSizes { budget: 5 << 10, ..it });
+        simulate(plan, |mut party, sim| {
+            if party.me.rank == 0 {
+                let long = fill(&mut party, 1) as usize;
+                let fits = |&at: &u32| party.cx.try_send(1, NOTE.with([at]), &[]).is_ok();
+                let short = (0..).take_while(fits).count();
+                assert!(long + short >= SLOTS, "{long} long frames and {short} short ones");
+                sim.cue("full");
+            } else {
+                sim.stall_until("full", 1);
+            }
+            party.collect()?;
+            party.finish()
+        });
+    }
+}
+
+#[test]
 fn floods_from_all_to_all_end_on_the_reserves_alone() {
     const ROUNDS: u32 = 12;
     for seed in seeds(30) {

@@ -1,6 +1,7 @@
 //! When a lane is worth a larger one, and which, and when it is idle.
 
 use super::chain::{Note, Sending};
+use super::slabs::FREE_AREA;
 use crate::transport::ring::{Geometry, INLINE_BYTES};
 
 /// Each move multiplies what the lane lacked by this.
@@ -33,6 +34,16 @@ impl Sending<'_> {
         let slots = grown(own.slots(), lack.slots).max(area / AREA_FOR_EACH_SLOT);
         let slots = slots.max(Geometry::LEAST_POOLED.slots()).min(largest.slots());
         largest.pooled(slots, area).filter(|&larger| larger != own)
+    }
+
+    /// Where a larger lane is refused: one with more slots and an area that no budget counts, if a
+    /// slot is all that a frame of `len` bytes needs, as it fits there or goes in a block.
+    pub fn with_more_slots(&self, lack: Lack, len: usize, largest: Geometry) -> Option<Geometry> {
+        let own = self.producer.geometry();
+        let needs_no_area = len <= INLINE_BYTES || (len > own.max_frame() && !self.has_block());
+        let slots = (STEP * own.slots()).min(largest.slots());
+        let area = own.area().clamp(Geometry::LEAST_POOLED.area(), FREE_AREA);
+        largest.pooled(slots, area).filter(|_| lack.slots && needs_no_area && slots > own.slots())
     }
 
     /// Counts a lap, as the credit has run out, and says whether the lane has earned a larger one.

@@ -25,7 +25,7 @@ const LEAST_SLABS_IN_BUDGET: u32 = 16;
 const MOST_PARTS: u32 = 32;
 /// The budget does not count lanes with up to this much area, so small messages have their slots
 /// whoever came first.
-const FREE_AREA: u32 = 2 << 10;
+pub(super) const FREE_AREA: u32 = 2 << 10;
 
 // The state's words.
 /// The entries that have ever been used.
