@@ -5,11 +5,11 @@
 //! and two for replies. A lane has one block out at a time, so when the host has no more to give, a
 //! frozen receiver still leaves one of each to the others.
 //!
-//! The sender alone writes its state and its table, with relaxed stores, until it has ended. Whatever
-//! has no holder is free, so a receiver returns memory without touching either.
+//! The sender alone writes its state and its table, until it has ended. Whatever has no holder is
+//! free, so a receiver returns memory without touching either.
 
 use super::chain::Lines;
-use crate::blocks::sync::{ACQUIRE, RELAXED};
+use crate::blocks::sync::{ACQUIRE, RELAXED, RELEASE};
 use crate::transport::Lane;
 use crate::transport::platform::LaneMemory;
 use crate::transport::ring::{FRAME_OVERHEAD, Geometry, LINE_WORDS, Word};
@@ -138,7 +138,9 @@ impl<'s> SenderPool<'s> {
         let at = entries.find(|&at| self.entry(at)[0].load(RELAXED) == 0)?;
         let place = self.memory.take(size * parts)?;
         self.entry(at)[1].store(kind, RELAXED);
-        self.entry(at)[0].store(place + 1, RELAXED);
+        // Releases the kind to the acquire in `slab`. If we are killed here, a survivor must not
+        // give this place back with the size of the entry's last slab.
+        self.entry(at)[0].store(place + 1, RELEASE);
         self.set(SLABS, self.slabs().max(at + 1));
         self.set(SPENT, spent);
         Some((at, self.slab(at)?, 0))
@@ -227,7 +229,8 @@ impl<'s> SenderPool<'s> {
     }
 
     fn slab(&self, at: u32) -> Option<Slab<'s>> {
-        let place = self.entry(at)[0].load(RELAXED).checked_sub(1)?;
+        // Acquires from the release in `add_slab`.
+        let place = self.entry(at)[0].load(ACQUIRE).checked_sub(1)?;
         let kind = self.entry(at)[1].load(RELAXED);
         let (size, parts) = self.shape(kind);
         Some(Slab { lines: Lines::locate(self.memory, place, size * parts)?, kind, size, parts })
