@@ -38,8 +38,9 @@ fn lanes_go_back_to_the_host_while_their_ranks_sleep() {
         let mut cx = open(job)?;
         let before = kibibytes("RssShmem");
         fill_lanes(&mut cx);
-        cx.world().quiesce()?;
+        // Before any poll, which could give lanes back while a slow peer is awaited.
         assert!(kibibytes("RssShmem") > before + 4096);
+        cx.world().quiesce()?;
         cx.world().barrier()?;
         let deadline = Instant::now() + Duration::from_secs(20);
         cx.set_timeout(Some(Duration::from_millis(1200)));
