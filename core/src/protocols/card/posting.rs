@@ -48,8 +48,12 @@ pub(super) fn advance(worker: &mut Worker<'_>, id: Id) -> Option<bool> {
         // The whole transfer is checked, so that a bad one is refused before any byte moves.
         None => remote.locate(descriptor.held.remote, &piece.target, access)?,
     };
+    let is_half_posted =
+        descriptor.other_half.is_some_and(|it| queue.at(it).stage == Stage::Posted);
     let found = match found {
         Ok(found) => found,
+        // The block was freed between a get's halves, and the card still has the key and the buffer.
+        Err(_) if is_half_posted => return Some(false),
         Err(Error::PeerExhausted { limit: Limit::Sharers, .. }) if id.kind == Kind::Fetch => {
             queue.at(id).stage = Stage::Unseated;
             ending::release_pins(worker, id);
