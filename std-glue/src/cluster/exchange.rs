@@ -13,7 +13,7 @@ pub trait Exchange {
     /// Publishes `own` if this rank is a multiple of `stride`, and waits until all ranks have made
     /// the call. Every rank makes it equally often, with the same stride.
     ///
-    /// Past the deadline the call fails, with [`missing`] if the absent ranks are known.
+    /// Past the deadline the call fails, with `missing` if the absent ranks are known.
     fn publish(&mut self, own: &[u8], stride: usize, deadline: Instant) -> Result<Arc<dyn Round>>;
 
     /// Whether `publish` brings all bytes to each rank, so that reading them asks nobody.
