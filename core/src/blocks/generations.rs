@@ -95,8 +95,8 @@ impl Generations {
 /// above the number of the next slot. That is never its own number, so it matches no pointer.
 #[derive(Clone, Copy, Default)]
 pub struct Supply {
-    /// That of the next block. It is zero, which is never checked, only for the last of 65,536
-    /// local blocks.
+    /// That of the next block. It is zero while every slot is taken. Local blocks have 65,535, as
+    /// slot zero is a whole segment's.
     next: u32,
     /// The highest slot that has been used.
     highest: u32,
@@ -132,7 +132,7 @@ impl Supply {
 
     /// Makes a block's generation stale. That of a failed allocation stays the next.
     pub fn retire(&mut self, table: &Generations, generation: u32) {
-        if generation == self.next || generation == 0 {
+        if generation == self.next {
             return table.remove(generation);
         }
         let slot = generation & SLOT_MASK;

@@ -151,3 +151,19 @@ fn every_byte_of_an_attached_put_and_get_past_two_gibibytes_arrives() {
     });
     program.launched_with(&["-n", "2", "--bind", "none"]).succeeded();
 }
+
+#[test]
+fn the_last_local_block_that_a_rank_can_have_goes_stale_like_any_other() {
+    let program = Program::of_ranks(|job| {
+        let mut cx = job.context(())?;
+        let blocks = Vec::from_iter((0..).map_while(|_| cx.alloc_local::<u8>(1).ok()));
+        assert_eq!(blocks.len(), 65_535);
+        let last = blocks[blocks.len() - 1];
+        cx.free_local(last)?;
+        let next = cx.alloc_local::<u8>(1)?;
+        assert_eq!(cx.put(last, &[1]), Err(standpipe::Error::StalePointer { rank: 0 }));
+        cx.put(next, &[1])?;
+        Ok(cx.finish()?)
+    });
+    program.with("STANDPIPE_ALLOCATIONS", 65_536).launched(1).succeeded();
+}

@@ -135,6 +135,9 @@ impl<'s> Heap<'s> {
         if !is_on_its_side || self.search(kind, block.offset..block.end(), block.len).is_none() {
             return Err(ErrorCode::SegmentFull);
         }
+        if self.generations.is_some() && block.generation == 0 {
+            return Err(ErrorCode::TooManyAllocations);
+        }
         let root = &mut self.roots[kind as usize];
         *root = self.nodes.insert(*root, block).ok_or(ErrorCode::TooManyAllocations)?;
         self.generations.inspect(|all| all.insert(block.generation));
