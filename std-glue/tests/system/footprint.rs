@@ -81,17 +81,14 @@ fn job_after_job_takes_no_more_address_space() {
 #[test]
 fn flooding_a_stalled_receiver_keeps_memory_flat_and_loses_nothing() {
     const MESSAGES: u64 = 24_000;
-    /// Enough to touch every page of the largest default lane.
-    const LAP: u64 = 4096;
+    /// The largest default lane, of which a stalled receiver leaves a part untouched.
+    const LANE_KIBIBYTES: u64 = 2048 + 64;
     let program = Program::of_ranks(|job| {
         job.on(BLOCK, |next: &mut u64, _, block| {
             assert_eq!(block, [*next; 128]);
             *next += 1;
         })?;
         let mut cx = job.context(0_u64)?;
-        if job.rank() == 0 {
-            (0..LAP).try_for_each(|n| cx.send(1, BLOCK, &[n; 128]))?;
-        }
         cx.world().quiesce()?;
         if job.rank() == 1 {
             fs::write("stalled", "")?;
@@ -100,15 +97,16 @@ fn flooding_a_stalled_receiver_keeps_memory_flat_and_loses_nothing() {
             return Ok(());
         }
         eventually("the receiver stalls", || fs::exists("stalled").unwrap());
-        let fits = (LAP..MESSAGES).find(|&n| cx.try_send(1, BLOCK, &[n; 128]).is_err()).unwrap();
+        let fits = (0..MESSAGES).find(|&n| cx.try_send(1, BLOCK, &[n; 128]).is_err()).unwrap();
         let before = kibibytes("VmRSS");
         for _ in 0..200_000 {
             assert_eq!(cx.try_send(1, BLOCK, &[fits; 128]), Err(Error::WouldBlock));
             cx.poll()?;
         }
+        assert!(kibibytes("VmRSS") < before + 1024);
         fs::write("flooded", "")?;
         (fits..MESSAGES).try_for_each(|n| cx.send(1, BLOCK, &[n; 128]))?;
-        assert!(kibibytes("VmRSS") < before + 1024);
+        assert!(kibibytes("VmRSS") < before + 1024 + 2 * LANE_KIBIBYTES);
         Ok(cx.finish().map(drop)?)
     });
     program.launched(2).succeeded();
