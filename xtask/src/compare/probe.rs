@@ -12,6 +12,7 @@ pub const WALL_TIME: &str = "wall time";
 pub const RESIDENT_BYTES: &str = "resident_bytes";
 
 /// A run's figures, by case.
+#[derive(Default)]
 pub struct Readings {
     figures: HashMap<String, f64>,
     /// The cases whose timed transfers all went by a card, to memory that was pinned already.
@@ -27,6 +28,12 @@ impl Readings {
             Self::parse(&output).with_context(|| format!("`{command}` printed:\n{output}"))?;
         readings.figures.insert(WALL_TIME.to_owned(), wall_time);
         Ok(readings)
+    }
+
+    /// With the figures of another run.
+    pub fn and(mut self, other: Self) -> Self {
+        self.figures.extend(other.figures);
+        self
     }
 
     pub fn get(&self, name: &str) -> Result<f64> {

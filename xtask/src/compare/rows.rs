@@ -47,12 +47,12 @@ pub struct Row {
 }
 
 impl Row {
-    fn new(name: impl Into<String>, ours: Figure, reference: Reference, goal: Goal) -> Self {
+    pub fn new(name: impl Into<String>, ours: Figure, reference: Reference, goal: Goal) -> Self {
         let name = name.into();
         Self { name, ours, reference, goal, is_required: true, aim: None, max_rounds: None }
     }
 
-    fn aim(self, bound: f64) -> Self {
+    pub fn aim(self, bound: f64) -> Self {
         Self { aim: Some(self.goal.with_bound(bound)), ..self }
     }
 
@@ -85,7 +85,7 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         strided_rows(),
         transpose_rows(),
         atomic_rows(),
-        reduction_rows(),
+        super::collectives::rows(),
         cache_rows(),
         pool_rows(),
         job_rows(),
@@ -179,15 +179,6 @@ fn atomic_rows() -> Vec<Row> {
     ]
 }
 
-fn reduction_rows() -> Vec<Row> {
-    let row = |bytes, least| {
-        let ours = Run::Bench { cases: &["all-reduce"], bytes }.figure("all-reduce");
-        let mpi = Reference::Measured("Open MPI", Run::MpiAllReduce { bytes }.figure("all-reduce"));
-        Row::new(sized("all-reduce", bytes), ours, mpi, RateAtLeast(least)).aim(2.0)
-    };
-    vec![row(8, 1.4), row(MIB, 1.0)]
-}
-
 fn cache_rows() -> Vec<Row> {
     let mut rows = Vec::new();
     for (work, case, least, aim) in
@@ -217,10 +208,8 @@ fn job_rows() -> Vec<Row> {
     let crowd = |mode, ranks| Run::Crowd { mode, ranks };
     let bench = Run::Bench { cases: &["floor", "barrier"], bytes: 8 };
     let barrier = bench.figure("barrier");
-    let mpi = Reference::Measured("Open MPI", Run::MpiBarrier.figure("barrier"));
     let floor = Reference::Measured("floor", bench.figure("floor"));
     vec![
-        Row::new("barrier-mpi", barrier, mpi, RateAtLeast(1.2)),
         Row::new("barrier-floor", barrier, floor, CostAtMost(1.0)).only_an_aim(),
         Row::new(
             "poll-64-peers",

@@ -56,10 +56,14 @@ pub enum Run {
         case: &'static str,
         size: usize,
     },
-    MpiAllReduce {
-        bytes: usize,
+    /// The chosen sizes of one collective, through the C API.
+    Collectives {
+        kind: &'static str,
     },
-    MpiBarrier,
+    /// The same, each by the MPI that is the faster at it.
+    MpiCollectives {
+        kind: &'static str,
+    },
     MpiCrowd,
     /// `shmem_bench.c` on our OpenSHMEM.
     Shmem {
@@ -96,10 +100,7 @@ impl Run {
     }
 
     pub fn needs_mpi(self) -> bool {
-        matches!(
-            self,
-            Self::MpiAllReduce { .. } | Self::MpiBarrier | Self::MpiCrowd | Self::MpiShmem { .. }
-        )
+        matches!(self, Self::MpiCollectives { .. } | Self::MpiCrowd | Self::MpiShmem { .. })
     }
 
     pub fn figure(self, name: &'static str) -> Figure {

@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use xshell::{Cmd, Shell, cmd};
 
+use super::collectives::Collectives;
 use super::launchers::{self, Launchers};
 use super::probe::Readings;
 use super::rows::{Reference, Row};
@@ -18,6 +19,7 @@ pub struct Runner<'a> {
     pub peer_versions: Vec<String>,
     ucx: Option<ucx::Installation>,
     launchers: Launchers,
+    collectives: Collectives,
     best_settings: HashMap<Run, String>,
 }
 
@@ -30,6 +32,7 @@ impl<'a> Runner<'a> {
         if runs().any(Run::needs_mpi) {
             peer_versions.push(mpi::build(sh, &programs)?);
         }
+        let collectives = Collectives::build(sh, rows, &programs, &mut peer_versions)?;
         if runs().any(|run| matches!(run, Run::MpiShmem { .. })) {
             shmem::build_for_mpi(sh, &programs)?;
         }
@@ -52,7 +55,7 @@ impl<'a> Runner<'a> {
         }
         let mut launchers = Launchers::default();
         runs().filter_map(Run::launcher).try_for_each(|launcher| launchers.set_up(sh, launcher))?;
-        Ok(Self { sh, peer_versions, ucx, launchers, best_settings: HashMap::new() })
+        Ok(Self { sh, peer_versions, ucx, launchers, collectives, best_settings: HashMap::new() })
     }
 
     pub fn tune_peers(&mut self, rows: &[Row]) -> Result<()> {
@@ -63,9 +66,7 @@ impl<'a> Runner<'a> {
             let candidates = match figure.run {
                 Run::Ucx { case, bytes } => ucx::candidates(case, bytes),
                 Run::UcxOverTcp { case, .. } => ucx::tcp_candidates(case),
-                Run::MpiBarrier => mpi::barrier_candidates(),
                 Run::BaselineOverTcp { .. } => ucx_build::path_candidates(),
-                Run::MpiAllReduce { bytes } => mpi::all_reduce_candidates(bytes),
                 Run::MpiShmem { case } => shmem::mpi_candidates(case),
                 _ => continue,
             };
@@ -75,15 +76,21 @@ impl<'a> Runner<'a> {
             })?;
             self.best_settings.insert(figure.run, best);
         }
-        Ok(())
+        self.collectives.tune(self.sh)
     }
 
-    pub fn best_settings(&self, run: Run) -> Option<&str> {
-        self.best_settings.get(&run).map(String::as_str)
+    pub fn best_settings(&self, row: &Row) -> Option<&str> {
+        row.runs().find_map(|run| match run {
+            Run::MpiCollectives { .. } => self.collectives.best_settings(row.ours.name),
+            _ => self.best_settings.get(&run).map(String::as_str),
+        })
     }
 
     pub fn measure(&self, run: Run) -> Result<Readings> {
-        let settings = self.best_settings(run).unwrap_or_default();
+        if let Run::MpiCollectives { kind } = run {
+            return self.collectives.measure_mpi(self.sh, kind);
+        }
+        let settings = self.best_settings.get(&run).map_or("", String::as_str);
         let readings = Readings::take(&self.command(run, settings)?)?;
         if let Run::BenchOverTcp { transfers: "card", case, .. } = run {
             readings.ensure_card_hits(case)?;
@@ -135,8 +142,8 @@ impl<'a> Runner<'a> {
             Run::Ucx { case, bytes: size }
             | Run::UcxOverTcp { case, bytes: size }
             | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),
-            Run::MpiBarrier => mpi::barrier_command(sh, &programs, settings),
-            Run::MpiAllReduce { bytes } => mpi::all_reduce_command(sh, &programs, bytes, settings),
+            Run::Collectives { kind } => self.collectives.command(sh, kind),
+            Run::MpiCollectives { .. } => bail!("MPI's collectives take more than one command"),
             Run::Shmem { case } => shmem::command(sh, &programs, case),
             Run::MpiShmem { case } => shmem::mpi_command(sh, &programs, case, settings),
             Run::MpiCrowd => mpi::crowd_command(sh, &programs),

@@ -25,7 +25,7 @@ pub fn print_peer_settings(rows: &[Row], runner: &Runner) {
     println!("\nPeers: {}.\n", runner.peer_versions.join(", "));
     println!("| Work | The peer's fastest settings |\n|---|---|");
     for row in rows {
-        if let Some(settings) = row.runs().find_map(|run| runner.best_settings(run)) {
+        if let Some(settings) = runner.best_settings(row) {
             println!("| {} | `{settings}` |", row.name);
         }
     }
