@@ -1,6 +1,6 @@
 /* Standpipe's C API. docs/c.md has the rules that all calls share.
  *
- * Generated from capi/src by `cargo xtask capi --write-header`. Do not edit it. */
+ * Generated from capi/src and capi/c by `cargo xtask capi --write-header`. Do not edit it. */
 
 #ifndef STANDPIPE_H
 #define STANDPIPE_H
@@ -73,6 +73,9 @@
 #define SP_LANES_BYTES_(contexts, ring_slots, ring_bytes, medium) \
   ((size_t)(contexts) * (contexts) * \
    (384 + 128 * (ring_slots) + 2 * ((ring_bytes) > 4 * (medium) ? (ring_bytes) : 4 * (medium))))
+
+// The first word of a domain that has been made, for the inline calls.
+#define SP_DOMAIN_MARK_ 7593470771912011891
 
 // The ranks of a window's two sides.
 #define SP_HOST 0
@@ -973,6 +976,11 @@ sp_status sp_set_timeout(struct sp_context *cx, uint64_t nanoseconds);
 sp_status sp_set_waiting(struct sp_context *cx, sp_waiting waiting);
 
 #if defined(SP_LINUX)
+// For the inline calls alone: wakes a rank after an atomic.
+void sp_wake_(struct sp_context *cx, size_t rank);
+#endif
+
+#if defined(SP_LINUX)
 // Runs `body`, while a thread serves the context whenever `body` is not inside a call on it.
 // Handlers run on either thread. It is for jobs from `sp_init`.
 sp_status sp_with_progress(struct sp_context *cx,
@@ -1092,6 +1100,15 @@ sp_status sp_init_window(const struct sp_config *config,
                          struct sp_client **client);
 #endif
 
+#if defined(SP_LINUX)
+// What `sp_open` stands for where the header has inline calls. It gives `SP_MISMATCH` if those were
+// compiled for another version of the library.
+sp_status sp_open_for_(uint32_t layout,
+                       struct sp_client *client,
+                       size_t index,
+                       struct sp_context **cx);
+#endif
+
 // Adds one entry, which needs no newline. The newest entries replace the oldest. It gives
 // `SP_INVALID` until the log is attached.
 sp_status sp_log_write(struct sp_log *log, const char *text, size_t len);
@@ -1142,6 +1159,16 @@ sp_status sp_expose(struct sp_client *client,
 
 // Closes exposed memory, and polls until no peer can reach it. After an error, call it again.
 sp_status sp_withdraw(struct sp_context *cx, struct sp_exposure *exposure);
+
+#if defined(SP_LINUX)
+// For the inline calls alone: sends a request of 8 to 16 bytes if that takes only a few stores,
+// and says whether it did.
+bool sp_send_at_once_(struct sp_context *cx,
+                      struct sp_endpoint to,
+                      uint16_t number,
+                      const void *payload,
+                      size_t len);
+#endif
 
 // Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
 // in order. If the target cannot run one, the error comes from a later poll.
@@ -1444,5 +1471,399 @@ const struct sp_protocol *sp_protocol_firehose(void);
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
+
+// A context's view of the segments that are mapped here, and the steps of an access through it.
+// Names that end in `_` are for Standpipe's own headers. The structs are those of
+// core/src/protocols/memory/segments.rs, and the steps are those of core/src/blocks/copy/fences.rs.
+// ThreadSanitizer knows no fences, so it gets the library's calls.
+#if !defined(SP_VIEW_) && !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && defined(__GNUC__) && \
+    defined(__linux__) && defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
+#define SP_VIEW_
+
+// Unlike a static function, this can be used in a program's own inline functions.
+#define SP_INLINE_ extern __inline__ __attribute__((__gnu_inline__, __always_inline__))
+// A plain hint means one in ten, and after ten of those the compiler would favour the library's call.
+#if __GNUC__ >= 9 || (defined(__clang__) && __clang_major__ >= 11)
+#define SP_RARELY_(condition) __builtin_expect_with_probability(!!(condition), 0, 0.9999)
+#else
+#define SP_RARELY_(condition) __builtin_expect(!!(condition), 0)
+#endif
+#ifdef __cplusplus
+#define SP_CAST_(type, value) static_cast<type>(value)
+#else
+#define SP_CAST_(type, value) ((type)(value))
+#endif
+
+enum { SP_NEAR_ = 32, SP_SLOTS_ = 1 << 17, SP_ALARM_ = 1 << 30 };
+enum { SP_LOAD_ = 1, SP_SWAP_ = 2, SP_CAS_ = 4, SP_ADD_ = 8, SP_AND_ = 0x80, SP_OR_ = 0x100, SP_XOR_ = 0x200 };
+
+struct sp_generations_ {
+  // It has `SP_ALARM_` if the rank may be dead.
+  uint32_t alarm;
+  uint32_t other[15];
+  // A block is live while the slot that its generation names has that generation.
+  uint32_t slots[SP_SLOTS_];
+};
+
+struct sp_segment_ {
+  unsigned char *start;
+  size_t len;
+  const struct sp_generations_ *generations;
+  // A word that starts below this is inside. It is zero while only the library may reach the rank.
+  uint64_t limit;
+  uint64_t other[3];
+  // Not zero while a context of the rank may be asleep on a word. Null means that it always may.
+  const uint32_t *watchers;
+  bool has_atomics;
+};
+
+struct sp_view_ {
+  // The segments of `centred_count` ranks around this one, from `centred_first`.
+  struct sp_segment_ *centred;
+  uint32_t centred_first, centred_count;
+  size_t *atomics;
+  struct sp_segment_ first[SP_NEAR_];
+  // Twice the puts since the last full fence, or odd if it was due for another reason.
+  uint64_t unfenced_puts;
+  uint64_t fenced_puts, gets;
+};
+
+// The library has the same hash of its own structs. The first term counts changes of meaning.
+#define SP_MIX_(hash, term) (((hash) * 257 + (term)) % 1000000007)
+#define SP_MIX4_(hash, a, b, c, d) SP_MIX_(SP_MIX_(SP_MIX_(SP_MIX_(hash, a), b), c), d)
+enum {
+  SP_TABLE_LAYOUT_ = SP_MIX4_(UINT64_C(1), SP_NEAR_, SP_ALARM_, offsetof(struct sp_generations_, slots),
+                              sizeof(struct sp_generations_)),
+  SP_RANGE_LAYOUT_ = SP_MIX4_(UINT64_C(0) + SP_TABLE_LAYOUT_, offsetof(struct sp_segment_, start),
+                              offsetof(struct sp_segment_, generations), offsetof(struct sp_segment_, limit),
+                              offsetof(struct sp_segment_, watchers)),
+  SP_SEGMENT_LAYOUT_ = SP_MIX4_(UINT64_C(0) + SP_RANGE_LAYOUT_, offsetof(struct sp_segment_, has_atomics),
+                                sizeof(struct sp_segment_), offsetof(struct sp_view_, centred),
+                                offsetof(struct sp_view_, centred_first)),
+  SP_RANKS_LAYOUT_ = SP_MIX4_(UINT64_C(0) + SP_SEGMENT_LAYOUT_, offsetof(struct sp_view_, centred_count),
+                              offsetof(struct sp_view_, atomics), offsetof(struct sp_view_, first),
+                              offsetof(struct sp_view_, unfenced_puts)),
+  SP_VIEW_LAYOUT_ = SP_MIX_(SP_MIX_(UINT64_C(0) + SP_RANKS_LAYOUT_, offsetof(struct sp_view_, fenced_puts)),
+                            offsetof(struct sp_view_, gets))
+};
+
+typedef uint16_t __attribute__((__may_alias__)) sp_u16_;
+typedef uint32_t __attribute__((__may_alias__)) sp_u32_;
+typedef uint64_t __attribute__((__may_alias__)) sp_u64_;
+
+// The thread pointer, which tells live threads apart.
+SP_INLINE_ uintptr_t sp_thread_(void) {
+  uintptr_t thread;
+#ifdef __x86_64__
+  __asm__("mov{q %%fs:0, %0| %0, qword ptr fs:0}" : "=r"(thread));
+#else
+  __asm__("mrs %0, tpidr_el0" : "=r"(thread));
+#endif
+  return thread;
+}
+
+SP_INLINE_ struct sp_segment_ *sp_segment_of_(struct sp_view_ *view, uint32_t rank) {
+  if (SP_RARELY_(rank >= SP_NEAR_)) {
+    uint32_t place = rank - view->centred_first;
+    return place < view->centred_count ? &view->centred[place] : NULL;
+  }
+  return &view->first[rank];
+}
+
+// The address of an aligned word of 1, 2, 4 or 8 bytes in a live block, or null for the library to
+// decide. `segment` can be null.
+SP_INLINE_ void *sp_word_at_(const struct sp_segment_ *segment, uint32_t generation, uint64_t offset, size_t len) {
+  const struct sp_generations_ *table;
+  if (SP_RARELY_(!segment) || SP_RARELY_(offset >= segment->limit) || SP_RARELY_(offset & (len - 1))) return NULL;
+  table = segment->generations;
+  if (SP_RARELY_(__atomic_load_n(table->slots + generation % SP_SLOTS_, __ATOMIC_RELAXED) != generation)) return NULL;
+  if (SP_RARELY_(__atomic_load_n(&table->alarm, __ATOMIC_RELAXED) & SP_ALARM_)) return NULL;
+  if (!segment->start) __builtin_unreachable();
+  return segment->start + offset;
+}
+
+// A word in the program's memory, at any alignment. The assembly hides the object, or the compiler
+// would warn of the lengths that it does not have.
+SP_INLINE_ uint64_t sp_read_(const void *from, size_t len) {
+  uint64_t bits = 0;
+  if (!__builtin_constant_p(len)) __asm__("" : "+r"(from));
+  if (len == 8) __builtin_memcpy(&bits, from, 8);
+  else if (len == 4) __builtin_memcpy(&bits, from, 4);
+  else if (len == 2) __builtin_memcpy(&bits, from, 2);
+  else __builtin_memcpy(&bits, from, 1);
+  return bits;
+}
+
+SP_INLINE_ void sp_write_(void *to, uint64_t bits, size_t len) {
+  if (!__builtin_constant_p(len)) __asm__("" : "+r"(to));
+  if (len == 8) __builtin_memcpy(to, &bits, 8);
+  else if (len == 4) __builtin_memcpy(to, &bits, 4);
+  else if (len == 2) __builtin_memcpy(to, &bits, 2);
+  else __builtin_memcpy(to, &bits, 1);
+}
+
+// Keeps a load from passing the puts that have completed.
+SP_INLINE_ void sp_before_get_(struct sp_view_ *view) {
+  if (SP_RARELY_(view->unfenced_puts)) {
+    view->fenced_puts += view->unfenced_puts / 2;
+    view->unfenced_puts = 0;
+    // Its partner is the same fence in a peer that puts and then gets.
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  }
+}
+
+// A put. Unless it `completes`, a flush does that.
+SP_INLINE_ void sp_store_(struct sp_view_ *view, void *at, const void *data, size_t len, bool completes) {
+  uint64_t bits = sp_read_(data, len);
+  if (len == 8) __atomic_store_n(SP_CAST_(sp_u64_ *, at), bits, __ATOMIC_RELAXED);
+  else if (len == 4) __atomic_store_n(SP_CAST_(sp_u32_ *, at), SP_CAST_(uint32_t, bits), __ATOMIC_RELAXED);
+  else if (len == 2) __atomic_store_n(SP_CAST_(sp_u16_ *, at), SP_CAST_(uint16_t, bits), __ATOMIC_RELAXED);
+  else __atomic_store_n(SP_CAST_(unsigned char *, at), SP_CAST_(unsigned char, bits), __ATOMIC_RELAXED);
+  if (completes) {
+    // Its partner is the acquire after a get or an atomic.
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    view->unfenced_puts += 2;
+  } else {
+    view->fenced_puts++;
+  }
+}
+
+// The load of a get, or of an atomic.
+SP_INLINE_ uint64_t sp_load_bits_(struct sp_view_ *view, void *at, size_t len) {
+  uint64_t bits;
+  sp_before_get_(view);
+  if (len == 8) bits = __atomic_load_n(SP_CAST_(sp_u64_ *, at), __ATOMIC_RELAXED);
+  else if (len == 4) bits = __atomic_load_n(SP_CAST_(sp_u32_ *, at), __ATOMIC_RELAXED);
+  else if (len == 2) bits = __atomic_load_n(SP_CAST_(sp_u16_ *, at), __ATOMIC_RELAXED);
+  else bits = __atomic_load_n(SP_CAST_(unsigned char *, at), __ATOMIC_RELAXED);
+  // Its partner is the release after a put.
+  __atomic_thread_fence(__ATOMIC_ACQUIRE);
+  return bits;
+}
+
+// A get.
+SP_INLINE_ void sp_load_(struct sp_view_ *view, void *at, void *into, size_t len) {
+  uint64_t bits = sp_load_bits_(view, at, len);
+  view->gets++;
+  sp_write_(into, bits, len);
+}
+
+#define SP_UPDATE_(type)                                                                     \
+  type *word = SP_CAST_(type *, at), value = SP_CAST_(type, operand), seen = SP_CAST_(type, expected); \
+  if (op == SP_ADD_) seen = __atomic_fetch_add(word, value, __ATOMIC_RELAXED);               \
+  else if (op == SP_SWAP_) seen = __atomic_exchange_n(word, value, __ATOMIC_RELAXED);        \
+  else if (op == SP_AND_) seen = __atomic_fetch_and(word, value, __ATOMIC_RELAXED);          \
+  else if (op == SP_OR_) seen = __atomic_fetch_or(word, value, __ATOMIC_RELAXED);            \
+  else if (op == SP_XOR_) seen = __atomic_fetch_xor(word, value, __ATOMIC_RELAXED);          \
+  else __atomic_compare_exchange_n(word, &seen, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED); \
+  old = seen
+
+// An atomic on 4 or 8 bytes of a segment that `has_atomics`, which gives the old bits. `op` is one of
+// those above, and `SP_ADD_` is for integers. After any but `SP_LOAD_`, ask `sp_is_watched_`.
+SP_INLINE_ uint64_t sp_apply_(struct sp_view_ *view, void *at, size_t len, uint32_t op, uint64_t operand,
+                              uint64_t expected) {
+  uint64_t old;
+  if (op == SP_LOAD_) {
+    old = sp_load_bits_(view, at, len);
+  } else {
+    // On x86 the update is a full fence by itself.
+#ifndef __x86_64__
+    sp_before_get_(view);
+#endif
+    if (len == 8) {
+      SP_UPDATE_(sp_u64_);
+    } else {
+      SP_UPDATE_(sp_u32_);
+    }
+    // Its partners are the fences before a get, and before a watcher's sleep.
+#ifdef __x86_64__
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+#else
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+  }
+  __atomic_store_n(view->atomics, __atomic_load_n(view->atomics, __ATOMIC_RELAXED) + 1, __ATOMIC_RELAXED);
+  return old;
+}
+
+// Whether the library has to wake the rank after an update.
+SP_INLINE_ bool sp_is_watched_(const struct sp_segment_ *segment) {
+  return SP_RARELY_(!segment->watchers || __atomic_load_n(segment->watchers, __ATOMIC_RELAXED));
+}
+
+#endif  // SP_VIEW_
+
+// The calls below are macros too. They do the common case in place, with the library's checks, and
+// leave all else to it, errors included. `(sp_put)(...)` and `&sp_put` name the library's function,
+// and with SP_NO_INLINE defined there are no such macros.
+#if defined(SP_VIEW_) && !defined(SP_NO_INLINE)
+
+// How every context starts: see capi/src/context/lease.rs. The lease has the ticket of the one thread
+// that may use the view, or zero during a call.
+struct sp_context_start_ {
+  const uintptr_t *lease;
+  struct sp_view_ *view;
+};
+
+// The view, if this thread may use it. A header of another layout works out other tickets, and so
+// gets no further than the library's calls.
+SP_INLINE_ struct sp_view_ *sp_view_of_(sp_context *cx) {
+  struct sp_context_start_ *start = SP_CAST_(struct sp_context_start_ *, SP_CAST_(void *, cx));
+  const uintptr_t *lease;
+  if (SP_RARELY_(!cx)) return NULL;
+  // Its partner is the release that grants the lease.
+  lease = __atomic_load_n(&start->lease, __ATOMIC_ACQUIRE);
+  if (SP_RARELY_(__atomic_load_n(lease, __ATOMIC_RELAXED) != sp_thread_() + SP_VIEW_LAYOUT_)) return NULL;
+  if (!start->view) __builtin_unreachable();
+  return start->view;
+}
+
+struct sp_access_ {
+  struct sp_view_ *view;
+  struct sp_segment_ *segment;
+  void *at;
+};
+
+// Says whether the front of a run is a word that this thread can reach.
+SP_INLINE_ bool sp_reach_(sp_context *cx, sp_remote run, size_t len, struct sp_access_ *it) {
+  if (len != 8 && len != 4 && len != 2 && len != 1) return false;
+  if (SP_RARELY_(len > run.bits[2]) || !(it->view = sp_view_of_(cx))) return false;
+  it->segment = sp_segment_of_(it->view, SP_CAST_(uint32_t, run.bits[0]));
+  it->at = sp_word_at_(it->segment, SP_CAST_(uint32_t, run.bits[0] >> 32), run.bits[1], len);
+  return it->at != NULL;
+}
+
+// A pointer's words are its rank below its generation, its address, and its length. Making one anew
+// for the library's call lets the original stay in registers.
+SP_INLINE_ sp_remote sp_remote_(uint64_t block, uint64_t address, uint64_t len) {
+  sp_remote run;
+  run.bits[0] = block;
+  run.bits[1] = address;
+  run.bits[2] = len;
+  return run;
+}
+
+#define SP_ANEW_(run) sp_remote_((run).bits[0], (run).bits[1], (run).bits[2])
+
+SP_INLINE_ sp_remote sp_on_rank_(sp_symmetric block, size_t rank) {
+  return sp_remote_(block.bits[0] >> 32 << 32 | (rank < UINT32_MAX ? rank : UINT32_MAX), block.bits[1], block.bits[2]);
+}
+
+SP_INLINE_ sp_remote sp_slice_(sp_remote run, size_t offset, size_t len) {
+  const uint64_t nowhere = UINT64_C(1) << 63;
+  if (SP_RARELY_(len > run.bits[2]) || SP_RARELY_(offset > run.bits[2] - len)) {
+    if (len > SIZE_MAX - offset) len = SIZE_MAX - offset;
+    if (offset + len > run.bits[2]) {
+      return sp_remote_(run.bits[0], nowhere, len == 0 ? 1 : len < nowhere / 2 ? len : nowhere / 2);
+    }
+  }
+  return sp_remote_(run.bits[0], run.bits[1] + offset, len);
+}
+
+SP_INLINE_ size_t sp_remote_rank_(sp_remote run) { return run.bits[0] & UINT32_MAX; }
+
+SP_INLINE_ size_t sp_remote_len_(sp_remote run) { return run.bits[2]; }
+
+SP_INLINE_ bool sp_try_put_(sp_context *cx, sp_remote to, const void *data, size_t len, bool completes) {
+  struct sp_access_ it = {NULL, NULL, NULL};
+  if (SP_RARELY_(!data) || !sp_reach_(cx, to, len, &it)) return false;
+  sp_store_(it.view, it.at, data, len, completes);
+  return true;
+}
+
+SP_INLINE_ sp_status sp_put_(sp_context *cx, sp_remote to, const void *data, size_t len) {
+  return sp_try_put_(cx, to, data, len, true) ? SP_OK : sp_put(cx, SP_ANEW_(to), data, len);
+}
+
+SP_INLINE_ sp_status sp_put_unflushed_(sp_context *cx, sp_remote to, const void *data, size_t len) {
+  return sp_try_put_(cx, to, data, len, false) ? SP_OK : sp_put_unflushed(cx, SP_ANEW_(to), data, len);
+}
+
+SP_INLINE_ sp_status sp_get_(sp_context *cx, sp_remote from, void *into, size_t len) {
+  struct sp_access_ it = {NULL, NULL, NULL};
+  if (SP_RARELY_(!into) || !sp_reach_(cx, from, len, &it)) return sp_get(cx, SP_ANEW_(from), into, len);
+  sp_load_(it.view, it.at, into, len);
+  return SP_OK;
+}
+
+// A domain's second word has the operations for which there is an instruction: 16 bits for words of
+// 4 bytes, and 16 for words of 8. Each has this bit too if the domain releases.
+enum { SP_RELEASES_ = 0x8000 };
+
+SP_INLINE_ bool sp_try_atomic_of_(size_t len, sp_context *cx, uint64_t ops, sp_remote word, sp_op op,
+                                  const void *operands, void *old) {
+  struct sp_access_ it = {NULL, NULL, NULL};
+  uint64_t operand = 0, expected = 0, bits;
+  if (!(ops & op) || !sp_reach_(cx, word, len, &it) || SP_RARELY_(!it.segment->has_atomics)) return false;
+  // The compiler has to forget the objects, which have the length of only one of the two calls.
+  __asm__("" : "+r"(operands));
+  if (op != SP_GET) operand = sp_read_(operands, len);
+  if (op == SP_COMPARE_SWAP) {
+    expected = operand;
+    operand = sp_read_(SP_CAST_(const char *, operands) + len, len);
+  }
+  // Its partner is the acquire after a get or an atomic.
+  if (ops & SP_RELEASES_) __atomic_thread_fence(__ATOMIC_RELEASE);
+  bits = sp_apply_(it.view, it.at, len, op, operand, expected);
+  if (op != SP_GET && sp_is_watched_(it.segment)) sp_wake_(cx, sp_remote_rank_(word));
+  if (old) {
+    __asm__("" : "+r"(old));
+    sp_write_(old, bits, len);
+  }
+  return true;
+}
+
+SP_INLINE_ bool sp_try_atomic_(sp_context *cx, const sp_domain *domain, sp_remote word, sp_op op,
+                               const void *operands, void *old) {
+  if (op > SP_XOR || (op & (op - 1)) || SP_RARELY_(op != SP_GET && !operands)) return false;
+  if (SP_RARELY_(!domain || domain->opaque[0] != SP_DOMAIN_MARK_)) return false;
+  return sp_try_atomic_of_(8, cx, domain->opaque[1] >> 16, word, op, operands, old) ||
+         sp_try_atomic_of_(4, cx, domain->opaque[1], word, op, operands, old);
+}
+
+SP_INLINE_ sp_status sp_fetch_(sp_context *cx, const sp_domain *domain, sp_remote word, sp_op op,
+                               const void *operands, void *old) {
+  if (old && sp_try_atomic_(cx, domain, word, op, operands, old)) return SP_OK;
+  return sp_fetch(cx, domain, SP_ANEW_(word), op, operands, old);
+}
+
+SP_INLINE_ sp_status sp_update_(sp_context *cx, const sp_domain *domain, sp_remote word, sp_op op,
+                                const void *operands) {
+  if (sp_try_atomic_(cx, domain, word, op, operands, NULL)) return SP_OK;
+  return sp_update(cx, domain, SP_ANEW_(word), op, operands);
+}
+
+// The parts of a short message go in registers, as each store to the stack waits behind those to the ring.
+SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, const sp_message *), sp_context *cx,
+                                 sp_endpoint to, const sp_message *message) {
+  sp_message anew;
+  if (SP_RARELY_(!message)) return call(cx, to, NULL);
+  if (!message->arg_count && message->len - 8 <= 8 &&
+      !SP_RARELY_(!sp_send_at_once_(cx, to, message->number, message->payload, message->len))) {
+    return SP_OK;
+  }
+  anew.number = message->number;
+  anew.payload = message->payload;
+  anew.len = message->len;
+  anew.args = message->args;
+  anew.arg_count = message->arg_count;
+  return call(cx, to, &anew);
+}
+
+// They are variadic for the commas of compound literals.
+#define sp_open(...) sp_open_for_(SP_VIEW_LAYOUT_, __VA_ARGS__)
+#define sp_send(...) sp_send_by_(sp_send, __VA_ARGS__)
+#define sp_try_send(...) sp_send_by_(sp_try_send, __VA_ARGS__)
+#define sp_on_rank(...) sp_on_rank_(__VA_ARGS__)
+#define sp_slice(...) sp_slice_(__VA_ARGS__)
+#define sp_remote_rank(...) sp_remote_rank_(__VA_ARGS__)
+#define sp_remote_len(...) sp_remote_len_(__VA_ARGS__)
+#define sp_put(...) sp_put_(__VA_ARGS__)
+#define sp_put_unflushed(...) sp_put_unflushed_(__VA_ARGS__)
+#define sp_get(...) sp_get_(__VA_ARGS__)
+#define sp_fetch(...) sp_fetch_(__VA_ARGS__)
+#define sp_update(...) sp_update_(__VA_ARGS__)
+
+#endif  // SP_VIEW_
 
 #endif  /* STANDPIPE_H */

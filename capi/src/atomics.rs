@@ -37,8 +37,43 @@ enum AnyDomain {
     F64(Domain<f64>),
 }
 
-impl Opaque for AnyDomain {
-    const MARK: u64 = u64::from_le_bytes(*b"sp domai");
+/// The first word of a domain that has been made, for the inline calls.
+pub const SP_DOMAIN_MARK_: u64 = 0x6961_6D6F_6420_7073;
+/// `SP_RELEASES_` of `c/inline.h`.
+const RELEASES: sp_op = 0x8000;
+
+#[repr(C)]
+struct Made {
+    /// The operations that the inline calls do themselves, on words of 4 bytes and of 8.
+    #[cfg(target_os = "linux")]
+    inline_ops: [u16; 2],
+    domain: AnyDomain,
+}
+
+impl Made {
+    #[cfg_attr(target_os = "none", expect(unused_variables))]
+    fn new(domain: AnyDomain, ops: sp_op, order: sp_order) -> Self {
+        let (is_by_card, is_wide, is_float) = match domain {
+            AnyDomain::U32(it) => (it.is_by_card(), false, false),
+            AnyDomain::I32(it) => (it.is_by_card(), false, false),
+            AnyDomain::U64(it) => (it.is_by_card(), true, false),
+            AnyDomain::I64(it) => (it.is_by_card(), true, false),
+            AnyDomain::F32(it) => (it.is_by_card(), false, true),
+            AnyDomain::F64(it) => (it.is_by_card(), true, true),
+        };
+        let loops = SP_MUL | SP_MIN | SP_MAX | if is_float { SP_ADD } else { 0 };
+        let releases = if order & SP_RELEASE != 0 { RELEASES } else { 0 };
+        let inline = if is_by_card { 0 } else { (ops & !loops | releases) as u16 };
+        Self {
+            #[cfg(target_os = "linux")]
+            inline_ops: if is_wide { [0, inline] } else { [inline, 0] },
+            domain,
+        }
+    }
+}
+
+impl Opaque for Made {
+    const MARK: u64 = SP_DOMAIN_MARK_;
     const ABSENT: &'static str = "the domain has not been made";
 }
 
@@ -92,7 +127,7 @@ pub unsafe extern "C" fn sp_domain_create(
             SP_F64 => AnyDomain::F64(make(team, ops, order)?),
             _ => return Err(NOT_A_TYPE),
         };
-        domain.write(sp_domain { opaque: made.pack() });
+        domain.write(sp_domain { opaque: Made::new(made, ops, order).pack() });
         Ok(())
     };
     // SAFETY: by the C contract.
@@ -112,7 +147,7 @@ impl Request {
     /// The domain follows the C contract.
     unsafe fn run(self, cx: &mut Cx, domain: Option<&sp_domain>) -> Outcome {
         // SAFETY: by the caller's promise.
-        match *unsafe { AnyDomain::peek(&given(domain, "domain")?.opaque) }? {
+        match unsafe { Made::peek(&given(domain, "domain")?.opaque) }?.domain {
             AnyDomain::U32(domain) => self.run_in(cx, domain),
             AnyDomain::I32(domain) => self.run_in(cx, domain),
             AnyDomain::U64(domain) => self.run_in(cx, domain),

@@ -9,7 +9,7 @@ use crate::client::sp_client;
 use crate::context::State;
 use crate::failure::{Failure, LastFailure, Outcome, call, call_noting};
 use crate::memory::sp_remote;
-use crate::messages::{parts, sp_endpoint, sp_message};
+use crate::messages::{parts, sp_endpoint, sp_message, words};
 use crate::status::sp_status;
 
 /// How a message's payload travels. Its sender and its handler have to agree.
@@ -92,6 +92,7 @@ pub(crate) fn on_long(
     })
 }
 
+#[cfg_attr(target_os = "linux", inline(always))]
 fn run(
     (function, user): (Function, User),
     state: &mut State,
@@ -112,6 +113,7 @@ fn run(
     function(&raw mut token, &raw const arrival, user.pointer());
 }
 
+#[cfg_attr(target_os = "linux", inline(always))]
 fn with_token(
     token: Option<&mut sp_token>,
     body: impl FnOnce(&mut Token<'_>) -> Outcome,
@@ -123,6 +125,23 @@ fn with_token(
 /// refused, and the handler sends the requester nothing else, that gets `SP_NO_REPLY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_reply(
+    token: Option<&mut sp_token>,
+    message: Option<&sp_message>,
+) -> sp_status {
+    // SAFETY: by the C contract.
+    match message.and_then(|it| unsafe { words(it) }) {
+        Some((message, payload)) => with_token(
+            token,
+            #[inline(always)]
+            move |token| Ok(token.reply(message, payload)?),
+        ),
+        // SAFETY: as above.
+        None => unsafe { reply_in_general(token, message) },
+    }
+}
+
+#[cfg_attr(target_os = "linux", inline(never))]
+unsafe extern "C" fn reply_in_general(
     token: Option<&mut sp_token>,
     message: Option<&sp_message>,
 ) -> sp_status {

@@ -10,16 +10,18 @@ use std::time::Duration;
 
 use standpipe::window::{ChannelDoorbell, Polling, Register, Uio, Window};
 use standpipe::{Config, JobError};
+use standpipe_core::VERSION;
+use standpipe_core::internal::VIEW_LAYOUT;
 
 use crate::arguments::given;
 use crate::channel::sp_channel;
-use crate::client::sp_client;
+use crate::client::{sp_client, sp_open};
 use crate::config::sp_config;
 use crate::context::sp_context;
 use crate::failure::{Failure, Outcome, call};
 use crate::handlers::on_long;
 use crate::runtime::Runtime;
-use crate::status::sp_status;
+use crate::status::{SP_MISMATCH, sp_status};
 
 /// A window in a file, and its doorbells. A side without any looks for itself, now and then.
 #[repr(C)]
@@ -161,6 +163,27 @@ pub unsafe extern "C" fn sp_init_window(
         let window = unsafe { open(file) }?;
         client.write(join_window(&config, window, file.heartbeat_ms, file.as_agent)?);
         Ok(())
+    })
+}
+
+/// What `sp_open` stands for where the header has inline calls. It gives `SP_MISMATCH` if those were
+/// compiled for another version of the library.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_open_for_(
+    layout: u32,
+    client: Option<&'static sp_client>,
+    index: usize,
+    cx: Option<&mut MaybeUninit<*mut sp_context>>,
+) -> sp_status {
+    if layout == VIEW_LAYOUT {
+        return sp_open(client, index, cx);
+    }
+    call(|| {
+        let text = format!(
+            "the program's standpipe.h has layout {layout}, but this library, {VERSION}, has \
+             {VIEW_LAYOUT}: compile it against the library's own header"
+        );
+        Err(Failure::Described(SP_MISMATCH, text))
     })
 }
 

@@ -1,6 +1,7 @@
 //! Sending messages from a context.
 
 use core::ffi::c_void;
+use core::slice;
 
 use standpipe_core::{Endpoint, Message, Payload};
 
@@ -68,6 +69,45 @@ pub(crate) unsafe fn parts_inline<T: Payload + ?Sized>(
     Ok(unsafe { (Message::new(number).with(args.as_ref()), payload.as_ref()) })
 }
 
+/// A valid message that is a word or two, and no more. Linux compiles its send apart, as that then
+/// has no call and no loop.
+///
+/// # Safety
+/// As for `parts`.
+#[inline(always)]
+pub(crate) unsafe fn words<'a>(message: &sp_message) -> Option<(Message<[u8]>, &'a [u8])> {
+    let &sp_message { number, payload, len, arg_count, .. } = message;
+    let is_words = arg_count == 0 && (8..=16).contains(&len) && !payload.is_null();
+    // SAFETY: it is not null, and the caller promises the rest.
+    (cfg!(target_os = "linux") && is_words)
+        .then(|| (Message::new(number), unsafe { slice::from_raw_parts(payload.cast(), len) }))
+}
+
+/// For the inline calls alone: sends a request of 8 to 16 bytes if that takes only a few stores,
+/// and says whether it did.
+#[cfg(target_os = "linux")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_send_at_once_(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    number: u16,
+    payload: *const c_void,
+    len: usize,
+) -> bool {
+    let message = sp_message { number, payload, len, args: core::ptr::null(), arg_count: 0 };
+    // SAFETY: by the C contract.
+    unsafe { words(&message) }.is_some_and(
+        #[inline(always)]
+        |(message, payload)| {
+            crate::context::at_once(
+                cx,
+                #[inline(always)]
+                |cx| cx.send_at_once(to.into(), message, payload),
+            )
+        },
+    )
+}
+
 /// Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
 /// in order. If the target cannot run one, the error comes from a later poll.
 #[unsafe(no_mangle)]
@@ -76,11 +116,15 @@ pub unsafe extern "C" fn sp_send(
     to: sp_endpoint,
     message: Option<&sp_message>,
 ) -> sp_status {
-    with_context(cx, |cx| {
-        // SAFETY: by the C contract.
-        let (message, payload) = unsafe { parts::<[u8]>(message) }?;
-        Ok(cx.send(to, message, payload)?)
-    })
+    with_context(
+        cx,
+        #[cfg_attr(target_os = "linux", inline(always))]
+        move |cx| {
+            // SAFETY: by the C contract.
+            let (message, payload) = unsafe { parts::<[u8]>(message) }?;
+            Ok(cx.send(to, message, payload)?)
+        },
+    )
 }
 
 /// As `sp_send`, but gives `SP_WOULD_BLOCK` instead of waiting.

@@ -65,7 +65,7 @@ pub(crate) fn take_turn(
     body: impl FnOnce(&mut Cx) -> Outcome,
 ) -> Outcome {
     let outcome = body(cx);
-    if let Err(Failure::Null(_) | Failure::Invalid(_)) = outcome {
+    if let Err(Failure::Null(_) | Failure::BadArray(_) | Failure::Invalid(_)) = outcome {
         cx.team(team)?.refuse()?;
     }
     outcome

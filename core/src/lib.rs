@@ -120,6 +120,8 @@ pub mod internal {
     pub use crate::blocks::{
         copy, dispatch, pool, queue, registration_table, sparse, stock, storage, sync,
     };
+    #[cfg(not(loom))]
+    pub use crate::protocols::memory::VIEW_LAYOUT;
     pub use crate::transport::{Lane, bell, channel, ring, rings};
     #[cfg(not(loom))]
     pub use crate::window::view as window_view;

@@ -1,7 +1,8 @@
 //! Firmware has no thread to share a context with.
 
-use super::{Claim, Cx};
+use super::{Cx, sp_context, with_claim};
 use crate::failure::Outcome;
+use crate::status::sp_status;
 
 /// A context is never behind a lock here: an interrupt that finds it claimed gets `SP_BUSY`.
 #[derive(Default)]
@@ -15,12 +16,12 @@ impl Sharing {
     pub(crate) fn excludes_caller(&self) -> bool {
         false
     }
+}
 
-    pub(crate) fn reach(
-        &self,
-        claim: &mut Claim<'_>,
-        body: impl FnOnce(&mut Cx) -> Outcome,
-    ) -> Outcome {
-        body(claim.context()?)
-    }
+/// Runs the body of a call on a context.
+pub(crate) fn with_context(
+    cx: Option<&sp_context>,
+    body: impl FnOnce(&mut Cx) -> Outcome,
+) -> sp_status {
+    with_claim(cx, |_, mut claim| body(claim.context()?))
 }

@@ -1,4 +1,4 @@
-//! Background progress by a thread, while the context's owner goes on calling it.
+//! The ways into a context on Linux: by its lease, by its claim, or past a progress thread.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use standpipe::{SharedContext, Triggers};
 
-use super::{Claim, Cx, State, sp_context, with_claim};
+use super::lease::ticket;
+use super::{Cx, State, sp_context, with_claim};
 use crate::arguments::given;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, call_noting};
 use crate::runtime::Runtime;
 use crate::status::sp_status;
 
@@ -25,13 +26,8 @@ pub const SP_ON_TIMER: sp_triggers = 2;
 pub(crate) struct Sharing {
     /// Null, unless `sp_with_progress` is running its body.
     shared: AtomicPtr<SharedContext<'static, 'static, State>>,
-    /// The thread that is in `sp_with_progress`, or zero.
+    /// The ticket of the thread that is in `sp_with_progress`, or zero.
     owner: AtomicUsize,
-}
-
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| ptr::from_ref(mark).addr())
 }
 
 impl Sharing {
@@ -42,21 +38,71 @@ impl Sharing {
     /// A handler on the progress thread would wait for the lock that it is running under.
     pub(crate) fn excludes_caller(&self) -> bool {
         let owner = self.owner.load(Relaxed);
-        owner != 0 && owner != this_thread()
+        owner != 0 && owner != ticket()
     }
+}
 
-    pub(crate) fn reach(
-        &self,
-        claim: &mut Claim<'_>,
-        body: impl FnOnce(&mut Cx) -> Outcome,
-    ) -> Outcome {
-        // SAFETY: it is cleared under the claim, before what it points to ends.
-        let mut lock = unsafe { self.shared.load(Relaxed).as_ref() }.map(SharedContext::lock);
-        body(match &mut lock {
-            Some(lock) => lock,
-            None => claim.context()?,
-        })
+/// Runs the body of a call on a context. Hot calls `move` their arguments into it, so that those
+/// stay in registers.
+#[inline(always)]
+pub(crate) fn with_context(
+    cx: Option<&sp_context>,
+    body: impl FnOnce(&mut Cx) -> Outcome,
+) -> sp_status {
+    if let Some(cx) = cx
+        && let Some(visit) = cx.leases.enter()
+    {
+        return call_noting(
+            Some(&cx.last_failure),
+            #[inline(always)]
+            move || {
+                let _visit = visit;
+                // SAFETY: a leased context is open, and the visit keeps all others from it.
+                body(unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() })
+            },
+        );
     }
+    without_lease(cx, body)
+}
+
+#[cold]
+#[inline(never)]
+fn without_lease(cx: Option<&sp_context>, body: impl FnOnce(&mut Cx) -> Outcome) -> sp_status {
+    let mut body = Some(body);
+    under_claim(cx, &mut |cx| body.take().map_or(Ok(()), |body| body(cx)))
+}
+
+fn under_claim(cx: Option<&sp_context>, body: &mut dyn FnMut(&mut Cx) -> Outcome) -> sp_status {
+    with_claim(cx, |cx, mut claim| {
+        // SAFETY: it is cleared under the claim, before what it points to ends.
+        if let Some(shared) = unsafe { cx.sharing.shared.load(Relaxed).as_ref() } {
+            return body(&mut shared.lock());
+        }
+        let context = claim.context()?;
+        let outcome = body(context);
+        if let Some(view) = context.mapped_view() {
+            cx.leases.offer(&mut claim, view);
+        }
+        outcome
+    })
+}
+
+/// Runs a step that cannot fail, if this thread has the lease, and says whether it did the call.
+#[inline(always)]
+pub(crate) fn at_once(cx: Option<&sp_context>, step: impl FnOnce(&mut Cx) -> bool) -> bool {
+    let Some((cx, _visit)) = cx.and_then(|cx| Some((cx, cx.leases.enter()?))) else { return false };
+    // SAFETY: as in `with_context`.
+    let context = unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() };
+    step(context)
+}
+
+/// For the inline calls alone: wakes a rank after an atomic.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_wake_(cx: &sp_context, rank: usize) {
+    call_noting(Some(&cx.last_failure), || {
+        cx.runtime.get().inspect(|runtime| runtime.client().wake_watchers(rank));
+        Ok(())
+    });
 }
 
 /// Runs `body`, while a thread serves the context whenever `body` is not inside a call on it.
@@ -87,7 +133,7 @@ pub extern "C" fn sp_with_progress(
         let Sharing { shared: slot, owner } = &cx.sharing;
         // The new claim comes back out, so that it lasts until the thread has ended.
         let _claim = job.share(context, |shared| {
-            owner.store(this_thread(), Relaxed);
+            owner.store(ticket(), Relaxed);
             slot.store(ptr::from_ref(shared).cast_mut().cast(), Relaxed);
             shared.enable(enabled);
             drop(claim);

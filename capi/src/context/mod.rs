@@ -3,6 +3,8 @@
 #[cfg(target_os = "none")]
 mod firmware;
 #[cfg(target_os = "linux")]
+mod lease;
+#[cfg(target_os = "linux")]
 mod linux;
 
 use core::cell::UnsafeCell;
@@ -16,9 +18,9 @@ use standpipe_core::firehose::Holder;
 use standpipe_core::{Context, Wait};
 
 #[cfg(target_os = "none")]
-pub(crate) use self::firmware::Sharing;
+pub(crate) use self::firmware::{Sharing, with_context};
 #[cfg(target_os = "linux")]
-pub(crate) use self::linux::Sharing;
+pub(crate) use self::linux::{Sharing, at_once, with_context};
 use crate::arguments::given;
 use crate::failure::{Failure, LastFailure, Outcome, call_noting};
 use crate::runtime::Runtime;
@@ -49,14 +51,20 @@ pub(crate) struct State {
 
 /// One thread's, task's or interrupt level's access to the job.
 #[derive(Default)]
+#[cfg_attr(target_os = "linux", repr(C))]
 pub struct sp_context {
+    #[cfg(target_os = "linux")]
+    leases: lease::Leases,
+    /// For the one call that needs no claim.
+    #[cfg(target_os = "linux")]
+    runtime: std::sync::OnceLock<&'static Runtime>,
     is_claimed: AtomicBool,
     open: UnsafeCell<Option<Cx>>,
     pub(crate) sharing: Sharing,
     pub(crate) last_failure: LastFailure,
 }
 
-// SAFETY: only the holder of the claim reaches the cell.
+// SAFETY: only the holder of the claim reaches the cells, or during a visit its thread.
 unsafe impl Sync for sp_context {}
 
 /// The right to use a context, for one call.
@@ -90,7 +98,10 @@ impl sp_context {
         if self.sharing.excludes_caller() || self.is_claimed.swap(true, Acquire) {
             return Err(Failure::Busy);
         }
-        Ok(Claim(self))
+        let claim = Claim(self);
+        #[cfg(target_os = "linux")]
+        self.leases.withdraw(&claim)?;
+        Ok(claim)
     }
 
     pub(crate) fn open(&'static self, runtime: &'static Runtime, index: usize) -> Outcome {
@@ -102,6 +113,8 @@ impl sp_context {
             last_failure: &self.last_failure,
             holder: None,
         };
+        #[cfg(target_os = "linux")]
+        self.runtime.get_or_init(|| runtime);
         let mut claim = self.claim()?;
         let slot = claim.slot()?;
         *slot = Some(runtime.client().context_at(index, state)?);
@@ -128,14 +141,6 @@ pub(crate) fn with_claim(
     })
 }
 
-/// Runs the body of a call on a context.
-pub(crate) fn with_context(
-    cx: Option<&sp_context>,
-    body: impl FnOnce(&mut Cx) -> Outcome,
-) -> sp_status {
-    with_claim(cx, |cx, mut claim| cx.sharing.reach(&mut claim, body))
-}
-
 /// Serves peers until every open context of every rank has called this, and every message has run.
 /// The context has then ended, also after an error.
 #[unsafe(no_mangle)]
@@ -150,7 +155,7 @@ pub extern "C" fn sp_poll(
     cx: Option<&sp_context>,
     done: Option<&mut MaybeUninit<usize>>,
 ) -> sp_status {
-    with_context(cx, |cx| {
+    with_context(cx, move |cx| {
         let count = cx.poll()?;
         if let Some(done) = done {
             done.write(count);
@@ -166,7 +171,7 @@ pub extern "C" fn sp_wait_until(
     is_done: Option<extern "C" fn(user: *mut c_void) -> bool>,
     user: *mut c_void,
 ) -> sp_status {
-    with_context(cx, |cx| {
+    with_context(cx, move |cx| {
         let is_done = given(is_done, "is_done")?;
         Ok(cx.wait_until(|_| is_done(user))?)
     })

@@ -1,5 +1,6 @@
 //! Keeps failures for each thread, and panics away from C.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
@@ -34,12 +35,16 @@ pub(crate) fn with_contextless_failure<R>(body: impl FnOnce(&LastFailure) -> R) 
     if OWN.try_with(|_| ()).is_ok() { OWN.with(body) } else { body(&LastFailure::default()) }
 }
 
+/// This costs nothing until there is a panic.
+#[inline(always)]
 pub(crate) fn contain_panics(body: impl FnOnce() -> Outcome) -> Outcome {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(Failure::Described(SP_PANICKED, format!("panicked: {}", text.unwrap_or("no message"))))
-    })
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(describe(panic)))
+}
+
+#[cold]
+fn describe(panic: Box<dyn Any + Send>) -> Failure {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    Failure::Described(SP_PANICKED, format!("panicked: {}", text.unwrap_or("no message")))
 }
 
 impl From<JobError> for Failure {

@@ -90,6 +90,7 @@ pub(crate) fn call(body: impl FnOnce() -> Outcome) -> sp_status {
 }
 
 /// Runs the body of a call, and keeps its failure in `record`, or with those that have no context.
+#[cfg_attr(target_os = "linux", inline(always))]
 pub(crate) fn call_noting(
     record: Option<&LastFailure>,
     body: impl FnOnce() -> Outcome,

@@ -30,6 +30,10 @@ void check_messages(void);
 void check_transfers(void);
 void check_atomics(void);
 void check_collectives(void);
+// Takes whether transfers within a host are copies.
+void check_inline(bool is_mapped);
+void check_inline_in_crowd(void);
+void check_threads(void);
 void check_progress(void);
 void check_pins(void);
 void check_window(const char *path);

@@ -1,4 +1,5 @@
 // Checks the C API on any number of ranks, or with `window`, `agent` or `observing` and a path, in that new file.
+// With `crowd`, the last rank dies.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -100,6 +101,9 @@ int main(int count, char **arguments) {
         check_observing(arguments[2]);
     } else if (count == 3 && strcmp(arguments[1], "packets") == 0) {
         check_packets(arguments[2]);
+    } else if (count == 2 && strcmp(arguments[1], "crowd") == 0) {
+        start();
+        check_inline_in_crowd();
     } else {
         start();
         check_errors();
@@ -107,6 +111,8 @@ int main(int count, char **arguments) {
         check_messages();
         check_transfers();
         check_atomics();
+        check_inline(getenv("STANDPIPE_TRANSFERS") == NULL);
+        check_threads();
         check_collectives();
         check_pins();
         check_progress();

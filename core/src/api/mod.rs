@@ -3,6 +3,7 @@
 pub mod allocation;
 mod atomics;
 pub mod background;
+mod bindings;
 pub mod client;
 mod collectives;
 pub mod context;

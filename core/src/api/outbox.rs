@@ -258,6 +258,10 @@ impl<'a> Token<'a> {
     #[inline]
     pub fn source(&self) -> Endpoint {
         self.outbox.worker.read(|worker, _| {
+            // Most messages come from a context 0, which spares them a division.
+            if crate::blocks::FAST_PATHS && self.from < worker.ranks {
+                return self.from.into();
+            }
             let context = self.from.checked_div(worker.ranks).unwrap_or(0);
             Endpoint { rank: worker.rank_of(self.from), context }
         })

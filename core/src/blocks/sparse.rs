@@ -80,6 +80,11 @@ impl<T> SparseTable<'_, T> {
         self.far.first().map_or(0, |far| far.first_near)
     }
 
+    /// The first near key, and the entries from there on.
+    pub fn near(&self) -> (usize, &[T]) {
+        (self.first_near(), self.near)
+    }
+
     /// `None` means that the key has no entry yet, or is out of range.
     #[inline(always)]
     pub fn get(&self, key: usize) -> Option<&T> {

@@ -49,6 +49,11 @@ impl Ledger {
         }
     }
 
+    /// A counter itself, for its owner's inline C.
+    pub fn counter(&self, counter: Counter) -> Option<&AtomicUsize> {
+        self.counters.get(counter as usize)
+    }
+
     pub fn get(&self, counter: Counter) -> u64 {
         self.counters.get(counter as usize).map_or(0, |counter| counter.load(RELAXED) as u64)
     }

@@ -421,7 +421,7 @@ impl Producer {
     }
 
     /// As [`Producer::reserve`], by the credit last read.
-    #[inline]
+    #[inline(always)]
     pub fn reserve_known(&mut self, len: usize) -> Option<Vacancy<'_>> {
         let payload = self.0.payload(len.try_into().ok()?)?;
         self.0.knows_of_room(payload.area_end).then(|| self.vacancy(payload, len as u32))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use xshell::Shell;
 
 use crate::workspace;
@@ -32,6 +32,11 @@ pub fn check(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// The C side of a context's view, which each of our headers has a copy of.
+pub fn view() -> Result<String> {
+    Ok(std::fs::read_to_string(workspace::root().join("capi/c/view.h"))?)
+}
+
 fn generate() -> Result<String> {
     let folder = workspace::root().join("capi");
     let config =
@@ -39,7 +44,10 @@ fn generate() -> Result<String> {
     let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs"));
     let mut bytes = Vec::new();
     builder.generate()?.write(&mut bytes);
-    Ok(HANDLES.iter().fold(String::from_utf8(bytes)?, |text, name| {
+    let text = HANDLES.iter().fold(String::from_utf8(bytes)?, |text, name| {
         text.replace(&format!("const struct {name} *"), &format!("struct {name} *"))
-    }))
+    });
+    let (declarations, end) = text.rsplit_once("#endif").context("the header has no guard")?;
+    let inline = std::fs::read_to_string(folder.join("c/inline.h"))?;
+    Ok(format!("{declarations}{}\n{inline}\n#endif{end}", view()?))
 }

@@ -75,7 +75,9 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     let (checks, from_cpp) = (prefix.join("checks"), prefix.join("from_cpp"));
     let files = &sources(sh, "capi/tests/linux")?;
     build(sh, cmd!(sh, "cc -std=c11 -O2 -pedantic -pthread {files...}"), prefix, &checks)?;
-    build(sh, cmd!(sh, "c++ -std=c++11 -pedantic capi/tests/from_cpp.cpp"), prefix, &from_cpp)?;
+    build(sh, cmd!(sh, "c++ -std=c++11 -O2 -pedantic capi/tests/from_cpp.cpp"), prefix, &from_cpp)?;
+    let c99 = cmd!(sh, "cc -std=c99 -pedantic -fsyntax-only capi/tests/linux/inline.c");
+    build(sh, c99, prefix, &prefix.join("c99"))?;
     let coherent = prefix.join("coherent");
     build(sh, cmd!(sh, "cc -std=c11 -pthread -DSP_COHERENT_AGENT {files...}"), prefix, &coherent)?;
     let ring = build_manual_program(sh, prefix)?;
@@ -94,6 +96,11 @@ fn run_on_linux(sh: &Shell) -> Result<()> {
     let printed = launch(&ring).read()?;
     ensure!(printed.matches(" got 5").count() == 3, "the manual's program printed:\n{printed}");
     launch(&checks).run()?;
+    let crowd =
+        cmd!(sh, "timeout {SECONDS_PER_RUN} {launcher} run --keep-going -n 40 {checks} crowd");
+    let crowd = crowd.ignore_status().output()?;
+    let survivors = String::from_utf8(crowd.stdout)?.matches(" passed ").count();
+    ensure!(survivors == 39, "in a crowd:\n{}", String::from_utf8_lossy(&crowd.stderr));
     Ok(launch(&checks).env("STANDPIPE_TRANSFERS", "messages").run()?)
 }
 

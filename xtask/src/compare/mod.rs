@@ -4,6 +4,7 @@
 //! next to each other compare. Each round measures both sides of every row, and
 //! a row is judged by the median of its rounds' ratios.
 
+mod c_api;
 mod collectives;
 mod launchers;
 mod mpi;

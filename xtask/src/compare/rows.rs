@@ -56,7 +56,7 @@ impl Row {
         Self { aim: Some(self.goal.with_bound(bound)), ..self }
     }
 
-    fn only_an_aim(self) -> Self {
+    pub fn only_an_aim(self) -> Self {
         Self { is_required: false, aim: Some(self.goal), ..self }
     }
 
@@ -92,6 +92,7 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         launcher_rows(),
         far_peer_rows(),
         window_rows(),
+        super::c_api::rows(),
         shmem_rows(),
         tcp_rows(),
         tcp_strided_rows(),

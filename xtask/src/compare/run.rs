@@ -34,6 +34,10 @@ pub enum Run {
         case: &'static str,
         regions: usize,
     },
+    /// `sp_words.c`.
+    FromC {
+        case: &'static str,
+    },
     Crowd {
         mode: &'static str,
         ranks: u32,

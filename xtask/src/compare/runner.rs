@@ -10,7 +10,7 @@ use super::launchers::{self, Launchers};
 use super::probe::Readings;
 use super::rows::{Reference, Row};
 use super::run::Run;
-use super::{mpi, shmem, tuning, ucx, ucx_build};
+use super::{c_api, mpi, shmem, tuning, ucx, ucx_build};
 use crate::{crowd, workspace};
 
 pub struct Runner<'a> {
@@ -38,6 +38,9 @@ impl<'a> Runner<'a> {
         }
         if runs().any(|run| matches!(run, Run::Shmem { .. })) {
             shmem::build(sh, &programs)?;
+        }
+        if runs().any(|run| matches!(run, Run::FromC { .. })) {
+            c_api::build(sh, &programs)?;
         }
         let ucx = runs()
             .any(Run::needs_ucx)
@@ -131,6 +134,7 @@ impl<'a> Runner<'a> {
                 let regions = regions.to_string();
                 cmd!(sh, "{release}/standpipe bench {case} --regions {regions} --json")
             }
+            Run::FromC { case } => c_api::command(sh, &programs, case),
             Run::Crowd { mode, ranks } => crowd::command(sh, ranks as usize, mode),
             Run::Pair(launcher) => {
                 self.launchers.command(sh, launcher, &release.join("examples/pair"))?

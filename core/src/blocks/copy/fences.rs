@@ -6,8 +6,11 @@
 //! | A get | Anything | An acquire after the get | Free |
 //! | A put | A get or an atomic | A full fence, once for each run of puts | Only before a load |
 //! | An atomic update | Anything | A full fence after the update | Free |
+//!
+//! `capi/c/view.h` takes the same steps in C.
 
 use core::cell::Cell;
+use core::mem::offset_of;
 
 use super::shared_bytes::SharedWord;
 use super::{Change, SharedBytes, Update};
@@ -24,6 +27,7 @@ type Count = u64;
 type Count = u8;
 
 #[derive(Default)]
+#[cfg_attr(not(target_os = "none"), repr(C))]
 struct Counts {
     fenced_puts: Cell<Count>,
     gets: Cell<Count>,
@@ -32,6 +36,7 @@ struct Counts {
 /// One context's fences. They also count mapped puts and gets, so that one update both counts a put
 /// and marks it unfenced.
 #[derive(Default)]
+#[cfg_attr(not(target_os = "none"), repr(C))]
 pub struct Fences {
     /// Non-zero if a put has completed since the last full fence, as a load could pass that. The
     /// bits above the lowest count the calls of [`Fences::put`].
@@ -41,6 +46,18 @@ pub struct Fences {
 }
 
 impl Fences {
+    /// Where inline C finds the unfenced puts, the fenced ones and the gets.
+    pub const OFFSETS: [usize; 3] = [
+        offset_of!(Self, unfenced_puts),
+        offset_of!(Self, counts) + offset_of!(Counts, fenced_puts),
+        offset_of!(Self, counts) + offset_of!(Counts, gets),
+    ];
+
+    /// Whether the language's own fences are all that these are, and the counts are there.
+    pub fn suit_inline_code(&self) -> bool {
+        COUNTS && self.scope == Scope::CORES
+    }
+
     /// Fences for memory that is shared within this scope.
     #[inline(always)]
     pub(crate) fn within(scope: Scope) -> Self {

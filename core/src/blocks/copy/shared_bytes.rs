@@ -41,6 +41,7 @@ fn keeping_values_whole(len: usize, copy: impl FnOnce()) {
 
 /// A checked range of memory that peers can write.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "none"), repr(C))]
 pub struct SharedBytes<'m> {
     start: NonNull<u8>,
     len: usize,
@@ -212,6 +213,7 @@ impl<'m> SharedWord<'m> {
 }
 
 /// A range with a companion, where one comparison finds both a short part and the companion.
+#[cfg_attr(not(target_os = "none"), repr(C))]
 pub struct WordRange<'m, C> {
     bytes: SharedBytes<'m>,
     companion: Option<&'m C>,
@@ -235,6 +237,12 @@ impl<C> Default for WordRange<'_, C> {
 
 impl<'m, C> WordRange<'m, C> {
     pub const WORD_BYTES: u64 = 8;
+    /// Where inline C finds the start, the companion and the limit.
+    pub const OFFSETS: [usize; 3] = [
+        core::mem::offset_of!(Self, bytes.start),
+        core::mem::offset_of!(Self, companion),
+        core::mem::offset_of!(Self, limit),
+    ];
 
     pub fn new(bytes: SharedBytes<'m>, companion: Option<&'m C>) -> Self {
         let limit =

@@ -6,8 +6,11 @@ pub mod exposures;
 mod segments;
 mod span;
 
+use core::ops::Deref;
+
 pub use self::exposures::{Exposures, Local};
-use self::segments::Segments;
+pub use self::segments::VIEW_LAYOUT;
+use self::segments::{Segments, View};
 pub use self::span::{EPOCH_SHIFT, Span};
 use super::{Bytes, Part, Protocol, Worker};
 use crate::blocks::copy::Fences;
@@ -46,7 +49,7 @@ pub const fn bytes(setup: &Setup, _: Geometry) -> Bytes {
 
 /// One context's view of the job's memory.
 pub struct Memory<'s> {
-    pub fences: Fences,
+    view: View<'s>,
     /// A card may pin this rank's segment, and so may peers' cards pin theirs.
     pub are_segments_pinnable: bool,
     shared: &'s Shared<'s>,
@@ -60,8 +63,8 @@ impl<'s> Memory<'s> {
     pub fn new(shared: &'s Shared<'s>) -> Self {
         // Ranks that share no atomics are different processors, as across a window.
         let scope = if shared.setup.shares_atomics { Scope::CORES } else { Scope::SYSTEM };
-        let (fences, segments) = (Fences::within(scope), Segments::default());
-        Self { fences, are_segments_pinnable: false, shared, segments, exposures: None }
+        let (view, segments) = (View::new(Fences::within(scope)), Segments::default());
+        Self { view, are_segments_pinnable: false, shared, segments, exposures: None }
     }
 
     /// Moves the counts of mapped puts and gets to the ledger, where others can read them.
@@ -69,6 +72,15 @@ impl<'s> Memory<'s> {
         let [puts, gets] = self.fences.take_counts();
         engine.ledger.add(Counter::PutsMapped, puts);
         engine.ledger.add(Counter::GetsMapped, gets);
+    }
+}
+
+impl<'s> Deref for Memory<'s> {
+    type Target = View<'s>;
+
+    #[inline(always)]
+    fn deref(&self) -> &View<'s> {
+        &self.view
     }
 }
 

@@ -1,15 +1,18 @@
 //! The table of segments, and the checks of a remote pointer that need no exposure.
 
 use core::hint::cold_path;
+use core::mem::offset_of;
 
 use super::{Memory, Span};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::cache::Access;
-use crate::blocks::copy::{HAS_WHOLE_VALUES, SharedBytes, WordRange};
+use crate::blocks::copy::{Fences, HAS_WHOLE_VALUES, SharedBytes, WordRange};
 use crate::blocks::generations::{Generations, Kind};
 use crate::blocks::registration_table::{Extent, Watchers};
 use crate::blocks::sparse::{HAS_FAR_KEYS, SparseTable};
 use crate::blocks::storage::Carver;
+use crate::blocks::sync::AtomicUsize;
+use crate::counter::Counter;
 use crate::engine::Engine;
 use crate::engine::setup::{MAX_EXPOSURES, Setup};
 use crate::error::{Error, Result};
@@ -18,6 +21,7 @@ use crate::transport::presence::Life;
 
 /// A rank's segment, as far as this context can copy to it: empty if it cannot.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(not(target_os = "none"), repr(C))]
 struct FastPath<'s> {
     range: WordRange<'s, Generations>,
     epoch: u32,
@@ -26,6 +30,13 @@ struct FastPath<'s> {
 impl<'s> FastPath<'s> {
     fn new(bytes: SharedBytes<'s>, generations: Option<&'s Generations>, epoch: u32) -> Self {
         Self { range: WordRange::new(bytes, generations), epoch }
+    }
+
+    /// No bytes, at the same start: inline C that another call has interrupted may have read the old
+    /// limit, and not yet the start.
+    #[inline(always)]
+    fn emptied(&self) -> SharedBytes<'s> {
+        self.range.parts().0.part(0, 0).filter(|_| FAST_PATHS).unwrap_or_default()
     }
 
     /// The memory of a span whose block is live, on a rank that shows no sign of being dead.
@@ -51,6 +62,7 @@ impl<'s> FastPath<'s> {
 }
 
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(not(target_os = "none"), repr(C))]
 struct Segment<'s> {
     /// Its bytes are empty while the fast path is shut.
     fast: FastPath<'s>,
@@ -63,10 +75,71 @@ struct Segment<'s> {
 /// The first ranks' segments are in the context itself, a pointer's load nearer to the copy.
 const NEAR: usize = if FAST_PATHS { 32 } else { 0 };
 
+/// All that a mapped put, get or atomic reads and writes of its context. The core's fast path and
+/// the inline C of `capi/c/view.h` share it, so [`VIEW_LAYOUT`] has each field that C uses.
+#[derive(Default)]
+#[cfg_attr(not(target_os = "none"), repr(C))]
+pub struct View<'s> {
+    shortcuts: [Shortcuts<'s>; FAST_PATHS as usize],
+    near: [Segment<'s>; NEAR],
+    pub fences: Fences,
+}
+
+/// C's way to what the core finds through tables of its own.
+#[derive(Default)]
+#[repr(C)]
+struct Shortcuts<'s> {
+    /// The address of the segments of `count` ranks around this one, from `first`.
+    centred: usize,
+    first: u32,
+    count: u32,
+    atomics: Option<&'s AtomicUsize>,
+}
+
+/// A hash of the [`View`]'s layout. `capi/c/view.h` works out the same from its own structs.
+pub const VIEW_LAYOUT: u32 = {
+    /// Goes up when a field, a pointer or a step of the inline calls changes its meaning.
+    const MEANING: u64 = 1;
+    let range = offset_of!(Segment<'_>, fast.range);
+    let [start, generations, limit] = WordRange::<Generations>::OFFSETS;
+    let (shortcuts, fences) = (offset_of!(View<'_>, shortcuts), offset_of!(View<'_>, fences));
+    let terms = [
+        NEAR,
+        Generations::ALARM as usize,
+        Generations::HEADER_BYTES,
+        size_of::<Generations>(),
+        range + start,
+        range + generations,
+        range + limit,
+        offset_of!(Segment<'_>, watchers),
+        offset_of!(Segment<'_>, has_atomics),
+        size_of::<Segment<'_>>(),
+        shortcuts + offset_of!(Shortcuts<'_>, centred),
+        shortcuts + offset_of!(Shortcuts<'_>, first),
+        shortcuts + offset_of!(Shortcuts<'_>, count),
+        shortcuts + offset_of!(Shortcuts<'_>, atomics),
+        offset_of!(View<'_>, near),
+        fences + Fences::OFFSETS[0],
+        fences + Fences::OFFSETS[1],
+        fences + Fences::OFFSETS[2],
+    ];
+    let (mut hash, mut at) = (MEANING, 0);
+    while at < terms.len() {
+        (hash, at) = ((hash * 257 + terms[at] as u64) % 1_000_000_007, at + 1);
+    }
+    hash as u32
+};
+
+impl View<'_> {
+    #[inline]
+    pub(super) fn new(fences: Fences) -> Self {
+        Self { fences, ..Self::default() }
+    }
+}
+
 #[derive(Default)]
 pub struct Segments<'s> {
-    near: [Segment<'s>; NEAR],
-    /// The others', from [`NEAR`] on. A rank of which nothing is mapped needs no entry.
+    /// Those of the ranks from [`NEAR`] on. A rank of which nothing is mapped needs no entry.
     far: SparseTable<'s, Segment<'s>>,
     /// This rank's, which is reachable even when transfers are forced through messages.
     own: SharedBytes<'s>,
@@ -76,22 +149,34 @@ impl<'s> Segments<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
         SparseTable::<Segment<'_>>::room_for(setup.ranks.saturating_sub(NEAR))
     }
-
-    fn get_mut(&mut self, rank: usize) -> Option<&mut Segment<'s>> {
-        self.near.get_mut(rank).or_else(|| self.far.get_mut(rank - NEAR))
-    }
-
-    #[inline]
-    fn get(&self, rank: usize) -> Option<&Segment<'s>> {
-        self.near.get(rank).or_else(|| self.far.get(rank - NEAR))
-    }
 }
 
 impl<'s> Memory<'s> {
+    fn segment_mut(&mut self, rank: usize) -> Option<&mut Segment<'s>> {
+        self.view.near.get_mut(rank).or_else(|| self.segments.far.get_mut(rank - NEAR))
+    }
+
+    #[inline]
+    fn segment(&self, rank: usize) -> Option<&Segment<'s>> {
+        self.view.near.get(rank).or_else(|| self.segments.far.get(rank - NEAR))
+    }
+
+    /// The view, made ready for inline C, unless that would need fences which C does not have.
+    pub fn lend_view(&mut self, engine: &Engine<'s>) -> Option<&mut View<'s>> {
+        let (first, segments) = self.segments.far.near();
+        *self.view.shortcuts.first_mut()? = Shortcuts {
+            centred: segments.as_ptr().expose_provenance(),
+            first: (NEAR + first) as u32,
+            count: segments.len() as u32,
+            atomics: engine.ledger.counter(Counter::AtomicsMapped),
+        };
+        Some(&mut self.view).filter(|view| view.fences.suit_inline_code())
+    }
+
     /// The fast path: the memory of a valid span that a plain copy can reach.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn direct(&self, span: Span) -> Option<SharedBytes<'s>> {
-        match self.segments.near.get(span.rank as usize) {
+        match self.view.near.get(span.rank as usize) {
             Some(near) => near.fast.open(span),
             None => self.segments.far.get(span.rank as usize - NEAR)?.fast.open(span),
         }
@@ -100,19 +185,19 @@ impl<'s> Memory<'s> {
     /// The fast path of an atomic: its memory, and who may be waiting for it to change.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn direct_word(&self, span: Span) -> Option<(SharedBytes<'s>, Option<&'s Watchers>)> {
-        let segment = self.segments.get(span.rank as usize).filter(|it| it.has_atomics)?;
+        let segment = self.segment(span.rank as usize).filter(|it| it.has_atomics)?;
         Some((segment.fast.open(span)?, segment.watchers))
     }
 
     /// Whether this processor's atomics work on a span's rank, where it is mapped.
     pub(super) fn has_atomics(&self, span: Span) -> bool {
-        self.segments.get(span.rank as usize).is_some_and(|it| it.has_atomics)
+        self.segment(span.rank as usize).is_some_and(|it| it.has_atomics)
     }
 
     /// Sends every transfer to a rank down the slow path, until [`Memory::refresh`].
     pub fn shut(&mut self, rank: usize) {
-        if let Some(Segment { fast, .. }) = self.segments.get_mut(rank) {
-            *fast = FastPath::new(SharedBytes::default(), fast.range.parts().1, fast.epoch);
+        if let Some(Segment { fast, .. }) = self.segment_mut(rank) {
+            *fast = FastPath::new(fast.emptied(), fast.range.parts().1, fast.epoch);
         }
     }
 
@@ -141,7 +226,7 @@ impl<'s> Memory<'s> {
 
     /// Follows a change of a rank's presence, or the end of the last put in flight to it.
     pub fn refresh(&mut self, engine: &Engine<'s>, rank: usize) {
-        if rank >= engine.ranks || (HAS_FAR_KEYS && self.segments.get(rank).is_none()) {
+        if rank >= engine.ranks || (HAS_FAR_KEYS && self.segment(rank).is_none()) {
             return;
         }
         let (setup, presence) = (self.shared.setup, engine.presence(rank));
@@ -150,11 +235,14 @@ impl<'s> Memory<'s> {
         let mapped =
             if is_direct { self.shared.system.segment(rank) } else { SharedBytes::default() };
         // The fast path does not ask `Memory::could_tear`.
-        let bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
+        let mut bytes = if self.has_whole_values(rank) { mapped } else { SharedBytes::default() };
+        if FAST_PATHS && bytes.len() == 0 {
+            bytes = self.segment(rank).map_or(bytes, |it| it.fast.emptied());
+        }
         let fast =
             FastPath::new(bytes, self.shared.platform.generations(rank), engine.first_epoch(rank));
         let watchers = self.watchers(rank);
-        if let Some(segment) = self.segments.get_mut(rank) {
+        if let Some(segment) = self.segment_mut(rank) {
             *segment = Segment { fast, mapped, watchers, has_atomics };
         }
     }
@@ -177,7 +265,7 @@ impl<'s> Memory<'s> {
     /// Follows `Fences::update` on a rank's memory, and wakes whoever may be waiting for one.
     #[inline(always)]
     pub fn wake_watchers(&self, rank: usize) {
-        self.wake(rank, self.segments.get(rank).and_then(|it| it.watchers));
+        self.wake(rank, self.segment(rank).and_then(|it| it.watchers));
     }
 
     /// The same, where they have been looked up. Without a count of them, anyone may be waiting.
@@ -189,7 +277,7 @@ impl<'s> Memory<'s> {
     }
 
     fn generations(&self, rank: usize) -> Option<&'s Generations> {
-        self.segments.get(rank)?.fast.range.parts().1
+        self.segment(rank)?.fast.range.parts().1
     }
 
     /// Refuses a rank that is gone, even if no poll has heard of that yet.
@@ -244,7 +332,7 @@ impl<'s> Memory<'s> {
         if self.is_stale(engine, span) {
             return Err(Error::StalePointer { rank });
         }
-        Ok(self.segments.get(rank).and_then(|it| it.mapped.part(span.address, span.len)))
+        Ok(self.segment(rank).and_then(|it| it.mapped.part(span.address, span.len)))
     }
 
     /// This rank's segment, if a card may have it pinned.
