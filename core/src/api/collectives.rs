@@ -5,9 +5,8 @@ use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
 use super::driver::{Awaited, Driver, Until};
 use super::failed::Failed;
 use super::handle::Handle;
-use super::operator::Operator;
+use super::operator::{Operator, combiner};
 use super::team::Team;
-use crate::blocks::erased::Combiner;
 use crate::counter::Counter;
 use crate::engine::operations::{Lent, Source};
 use crate::engine::wait::Waiter;
@@ -36,7 +35,7 @@ impl Kind {
     #[inline]
     fn reduction<T: Pod, O: Operator<T>>(root: Option<usize>, operator: O) -> Self {
         const { assert!(align_of::<T>() <= 8, "elements of a reduction are aligned to 8 bytes") };
-        let combiner = Combiner::new(move |first, second| operator.combine(first, second));
+        let combiner = combiner(operator);
         let pattern = Pattern::Combine { combiner, element: size_of::<T>(), root };
         let collective_kind =
             if root.is_some() { CollectiveKind::Reduce } else { CollectiveKind::AllReduce };

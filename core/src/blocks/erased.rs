@@ -8,8 +8,9 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::Pod;
 
+use super::FAST_PATHS;
 use super::pool::Pool;
 use super::queue::{Batch, WorkQueue};
 use super::storage::{Carver, room_for};
@@ -392,50 +393,120 @@ impl<T: Copy> SetOnce<T> {
     }
 }
 
+/// Takes the result, the first operands and the second, and their length in bytes. All three are
+/// valid for that length, and the result is either of the others or overlaps neither.
+type Kernel = unsafe fn(&Combiner, *mut u8, *const u8, *const u8, usize);
+
 /// A function that combines two elements, as one that combines two runs of bytes.
 #[derive(Clone, Copy)]
 pub struct Combiner {
     function: MaybeUninit<[usize; 2]>,
-    call: unsafe fn(&Self, &mut [u8], &[u8], bool),
+    kernel: Kernel,
 }
 
 impl Combiner {
-    pub const BITWISE_OR: Self = Self {
-        function: MaybeUninit::uninit(),
-        call: |_, own, theirs, _| {
-            own.iter_mut().zip(theirs).for_each(|(own, theirs)| *own |= theirs)
-        },
-    };
+    pub const BITWISE_OR: Self = Self::new(|first: u8, second: u8| first | second);
 
+    /// Every processor of one architecture runs the same instructions for it.
     #[inline]
-    pub fn new<T: Pod, F: Fn(T, T) -> T + Copy + Send + 'static>(function: F) -> Self {
+    pub const fn new<T: Pod, F: Fn(T, T) -> T + Copy + Send + 'static>(function: F) -> Self {
         const {
             let fits =
                 size_of::<F>() <= size_of::<[usize; 2]>() && align_of::<F>() <= align_of::<usize>();
             assert!(fits, "an operator can capture at most two words");
+            assert!(size_of::<T>() > 0, "elements of a reduction have a size");
         }
         let mut room = MaybeUninit::<[usize; 2]>::uninit();
         // SAFETY: `F` fits and is aligned, as asserted above.
         unsafe { room.as_mut_ptr().cast::<F>().write(function) };
-        Self {
-            function: room,
-            call: |this, own, theirs, are_theirs_first| {
-                // SAFETY: it was written above, and `F` is `Copy`.
-                let function = unsafe { this.function.as_ptr().cast::<F>().read() };
-                let pairs = cast_slice_mut::<_, T>(own).iter_mut().zip(cast_slice::<_, T>(theirs));
-                if are_theirs_first {
-                    pairs.for_each(|(own, &theirs)| *own = function(theirs, *own));
-                } else {
-                    pairs.for_each(|(own, &theirs)| *own = function(*own, theirs));
+        Self { function: room, kernel: Self::kernel::<T, F> }
+    }
+
+    /// With the widest vectors that pay on this processor. It is for a function whose every bit is
+    /// defined: the compiler may choose another NaN, or another zero, in each version of the loop.
+    #[inline]
+    pub fn widest<T: Pod, F: Fn(T, T) -> T + Copy + Send + 'static>(function: F) -> Self {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(miri)))]
+        if has_avx2() {
+            return Self { kernel: Self::avx2_kernel::<T, F>, ..Self::new(function) };
+        }
+        Self::new(function)
+    }
+
+    /// # Safety
+    /// As for `kernel`, on a processor that has AVX2.
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(miri)))]
+    #[target_feature(enable = "avx2")]
+    unsafe fn avx2_kernel<T: Pod, F: Fn(T, T) -> T + Copy>(
+        &self,
+        into: *mut u8,
+        first: *const u8,
+        second: *const u8,
+        len: usize,
+    ) {
+        // SAFETY: by the caller's promise.
+        unsafe { self.kernel::<T, F>(into, first, second, len) }
+    }
+
+    /// # Safety
+    /// The function is an `F`, and the ranges are as [`Kernel`] says.
+    #[inline(always)]
+    unsafe fn kernel<T: Pod, F: Fn(T, T) -> T + Copy>(
+        &self,
+        into: *mut u8,
+        first: *const u8,
+        second: *const u8,
+        len: usize,
+    ) {
+        const BATCH_BYTES: usize = 128;
+        let (into, first, second) = (into.cast::<T>(), first.cast::<T>(), second.cast::<T>());
+        let (count, lanes, mut at) = (len / size_of::<T>(), BATCH_BYTES / size_of::<T>(), 0);
+        // SAFETY: `F` is `Copy`, any bytes are a `T`, and each index is below `count` or `lanes`.
+        unsafe {
+            let function = self.function.as_ptr().cast::<F>().read();
+            // All of a batch is read before any is written, so it becomes vector instructions
+            // although the result may be an operand.
+            while FAST_PATHS && lanes > 1 && count - at >= lanes {
+                let mut batch = MaybeUninit::<[u64; BATCH_BYTES / 8]>::uninit();
+                let results = batch.as_mut_ptr().cast::<T>();
+                for lane in 0..lanes {
+                    let [first, second] = [first.add(at + lane), second.add(at + lane)];
+                    let result = function(first.read_unaligned(), second.read_unaligned());
+                    results.add(lane).write_unaligned(result);
                 }
-            },
+                let bytes = lanes * size_of::<T>();
+                into.add(at).cast::<u8>().copy_from_nonoverlapping(results.cast(), bytes);
+                at += lanes;
+            }
+            for at in at..count {
+                let result =
+                    function(first.add(at).read_unaligned(), second.add(at).read_unaligned());
+                into.add(at).write_unaligned(result);
+            }
         }
     }
 
-    /// Both are whole, aligned elements.
+    /// Replaces as many of `own` as `theirs` has, in whole elements of any alignment.
     #[inline]
     pub fn combine(&self, own: &mut [u8], theirs: &[u8], are_theirs_first: bool) {
-        // SAFETY: `new` stored it together with its function.
-        unsafe { (self.call)(self, own, theirs, are_theirs_first) }
+        let (len, own, theirs) = (own.len().min(theirs.len()), own.as_mut_ptr(), theirs.as_ptr());
+        let [first, second] = if are_theirs_first { [theirs, own] } else { [own, theirs] };
+        // SAFETY: the kernel was stored with its function, and both slices have `len` bytes.
+        unsafe { (self.kernel)(self, own, first, second, len) }
     }
+
+    /// As [`Combiner::combine`], to a third place.
+    #[inline]
+    pub fn combine_into(&self, into: &mut [u8], first: &[u8], second: &[u8]) {
+        let len = into.len().min(first.len()).min(second.len());
+        // SAFETY: the kernel was stored with its function, and each slice has `len` bytes.
+        unsafe { (self.kernel)(self, into.as_mut_ptr(), first.as_ptr(), second.as_ptr(), len) }
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(miri)))]
+#[inline]
+fn has_avx2() -> bool {
+    cpufeatures::new!(avx2, "avx2");
+    avx2::get()
 }
