@@ -11,6 +11,7 @@ pub mod progress;
 pub mod receive;
 pub mod setup;
 pub mod shared;
+mod shared_words;
 pub mod unwinding;
 pub mod wait;
 pub mod wire;
@@ -28,6 +29,7 @@ use crate::blocks::storage::Carver;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
+use crate::transport::cells::Unchanged;
 use crate::transport::platform::CardPort;
 use crate::transport::rings::Rings;
 
@@ -52,6 +54,8 @@ pub struct Engine<'s> {
     bell: Bell<'s>,
     errors: AsyncErrors<'s>,
     losses: IfFar<Losses<'s>>,
+    /// See [`Engine::watch_word`].
+    watched_word: IfFar<Option<Unchanged<'s>>>,
     /// Something is due that rings no bell, so waits nap instead of sleeping.
     needs_polling: bool,
     /// Some peer's presence has changed, or one that is gone still has frames to run.
@@ -93,6 +97,7 @@ impl<'s> Engine<'s> {
             bell: shared.platform.bell(endpoint),
             errors: AsyncErrors::carve(setup, carver)?,
             losses: Losses::carve(setup, carver)?,
+            watched_word: Default::default(),
             needs_polling: false,
             must_review: true,
             turn: 0,

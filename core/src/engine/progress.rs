@@ -54,9 +54,15 @@ impl Engine<'_> {
     #[inline]
     pub fn needs_poll(&mut self) -> bool {
         self.polls = self.polls.wrapping_add(1);
-        if self.is_at_tick() {
+        if self.is_at_tick() || self.has_word_changed() {
             self.has_pending_work = true;
         }
+        self.has_work()
+    }
+
+    /// Whether frames or work are known to be waiting. A poll has to follow each `true`.
+    #[inline(always)]
+    pub fn has_work(&mut self) -> bool {
         !FAST_PATHS
             || self.wire.rings.has_frames()
             || self.has_pending_work
@@ -145,6 +151,7 @@ fn run_pending_work<'s>(
 ) -> usize {
     let (bell, mut done) = (stack.bell, 0);
     (stack.has_pending_work, stack.needs_polling) = (false, false);
+    stack.watched_word = Default::default();
     if bell.is_rung() {
         let reasons = bell.answer();
         stack.must_review |= reasons.contains(Reasons::PRESENCE);

@@ -58,7 +58,7 @@ impl Peer {
     }
 
     #[inline]
-    fn admits(&self, place: Place) -> bool {
+    pub(super) fn admits(&self, place: Place) -> bool {
         self.presence.life == Life::Alive && (place.overtakes() || self.stalled == 0)
     }
 }

@@ -3,6 +3,8 @@
 pub mod bell;
 pub mod card;
 #[allow(missing_docs, reason = "public only through `internal`")]
+pub mod cells;
+#[allow(missing_docs, reason = "public only through `internal`")]
 pub mod channel;
 pub mod link;
 pub mod platform;

@@ -278,6 +278,16 @@ pub unsafe trait Neighbours: Sync {
     /// Where a rank's registration table is mapped, if it is.
     fn registration_table(&self, rank: usize) -> Option<NonNull<u8>>;
 
+    /// The words in which a rank, in one of its epochs, posts the small collectives of the team in
+    /// `slot`. Without them, those travel in frames.
+    ///
+    /// A block has [`Setup::cell_words`] words, starts out zeroed, and is best aligned to 128 bytes.
+    /// Two ranks get each other's blocks and their own, or neither gets the other's.
+    fn cells(&self, rank: usize, epoch: u32, slot: usize) -> Option<&[AtomicU32]> {
+        let _ = (rank, epoch, slot);
+        None
+    }
+
     /// The lowest rank on the same host as any rank of the job. Every rank gives the same answers.
     fn first_on_host(&self, rank: usize) -> usize;
 

@@ -2,6 +2,7 @@
 #![cfg(loom)]
 
 mod cache;
+mod cells;
 mod completion;
 mod dispatch;
 mod lane_pool;

@@ -26,6 +26,9 @@ pub enum Purpose {
     #[cfg(not(loom))]
     RegistrationTable(Start),
     Generations(usize),
+    /// A rank's cells for the team in a slot.
+    #[cfg(not(loom))]
+    Cells(Start, usize),
 }
 
 impl Purpose {
@@ -109,6 +112,10 @@ impl SharedMemory {
             Purpose::Segment(_) => self.limits.segment as usize,
             #[cfg(not(loom))]
             Purpose::RegistrationTable(_) => self.limits.registration_table_bytes(),
+            #[cfg(not(loom))]
+            Purpose::Cells(..) => {
+                4 * standpipe_core::port::Setup::new(0, self.ranks, self.limits).cell_words()
+            }
             Purpose::Generations(_) => size_of::<standpipe_core::port::Generations>(),
         }
     }

@@ -44,6 +44,8 @@ pub struct Plan {
     pub keep_going: bool,
     /// Pointers name their blocks, so no rank may restart.
     pub has_generations: bool,
+    /// Ranks that share rings post their rounds in shared words.
+    pub has_cells: bool,
     /// Lanes are pooled, so no rank may restart.
     pub lane_pool: Option<PoolSizes>,
     /// The bytes of each context's backlog, if it has one.
@@ -81,6 +83,7 @@ impl Plan {
             force_messages,
             keep_going: false,
             has_generations: false,
+            has_cells: seed % 5 != 4,
             lane_pool: None,
             backlog: None,
             plots: Memory::Segment,

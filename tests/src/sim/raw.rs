@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use corosensei::{Coroutine, Yielder};
 use standpipe::internal::Backlog;
-use standpipe::port::{Bell, Neighbours, Reach, Setup, Suite};
+use standpipe::port::{AtomicU32, Bell, Neighbours, Reach, Setup, Suite};
 use standpipe::{Client, Life, Presence};
 use standpipe_test_support::platform::{Hooks, MemoryPlatform, Purpose};
 
@@ -181,6 +181,17 @@ unsafe impl Neighbours for SimHooks {
         let epoch = if rank == self.rank { self.epoch } else { state.presence[rank].epoch };
         plan.are_neighbours(self.rank, rank)
             .then(|| self.world.memory.block(Purpose::RegistrationTable((rank, epoch))))
+    }
+
+    fn cells(&self, rank: usize, epoch: u32, slot: usize) -> Option<&[AtomicU32]> {
+        let (plan, memory) = (&self.world.plan, &self.world.memory);
+        let has_rings = rank == self.rank || plan.shares_rings(self.rank, rank);
+        let purpose = Purpose::Cells((rank, epoch), slot);
+        (has_rings && plan.has_cells).then(|| {
+            let (start, words) = (memory.block(purpose).cast(), memory.bytes_of(purpose) / 4);
+            // SAFETY: the block is that many atomics, and lives as long as the world.
+            unsafe { NonNull::slice_from_raw_parts(start, words).as_ref() }
+        })
     }
 
     fn first_on_host(&self, rank: usize) -> usize {

@@ -5,6 +5,7 @@ mod atomics;
 mod back_pressure;
 mod campaign;
 mod cards;
+mod cells;
 mod death;
 mod flushes;
 mod frames;

@@ -24,7 +24,7 @@ fn split_keys<'t>(parent: &'t mut Team<'_>) -> &'t mut [SplitKey] {
     cast_slice_mut(parent.work(parent.roster.len() * size_of::<SplitKey>()))
 }
 
-impl Teams<'_> {
+impl<'s> Teams<'s> {
     /// Returns the all-gather of the split keys. The parent must be idle.
     pub fn start_split(
         &mut self,
@@ -131,7 +131,7 @@ impl Teams<'_> {
     /// Breaks a new team that its user will not get. The team keeps its slot until the other
     /// members have heard.
     #[cold]
-    pub fn abandon(&mut self, engine: &mut Engine<'_>, slot: usize) {
+    pub fn abandon(&mut self, engine: &mut Engine<'s>, slot: usize) {
         self.slots[slot].is_abandoned = true;
         self.give_up(engine, slot);
     }

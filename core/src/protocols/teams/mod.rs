@@ -7,7 +7,7 @@
 
 mod bulk;
 mod collective;
-mod fast_path;
+mod exchange;
 mod forming;
 mod hosts;
 mod roster;
@@ -154,7 +154,7 @@ impl<'s> Teams<'s> {
 
     /// Queues a collective.
     #[inline]
-    pub fn start(&mut self, engine: &mut Engine<'_>, slot: usize, call: &Collective) -> Result<()> {
+    pub fn start(&mut self, engine: &mut Engine<'s>, slot: usize, call: &Collective) -> Result<()> {
         self.slots[slot].queue(call)?;
         leave_on_panic(engine.shared, || self.advance(engine, slot));
         Ok(())
@@ -162,13 +162,13 @@ impl<'s> Teams<'s> {
 
     /// Breaks a team, since the others cannot know that this rank has stopped waiting.
     #[cold]
-    pub fn give_up(&mut self, engine: &mut Engine<'_>, slot: usize) {
+    pub fn give_up(&mut self, engine: &mut Engine<'s>, slot: usize) {
         self.slots[slot].give_up(engine);
         self.advance(engine, slot);
     }
 
     #[inline]
-    pub fn receive(&mut self, engine: &mut Engine<'_>, frame: &Frame<'_>) -> Outcome {
+    pub fn receive(&mut self, engine: &mut Engine<'s>, frame: &Frame<'_>) -> Outcome {
         if matches!(frame.tag.kind(), PROBE | REPORT) && frame.from < engine.ranks {
             return self
                 .termination
@@ -185,7 +185,7 @@ impl<'s> Teams<'s> {
     }
 
     /// Takes every step that is possible now, and returns how many things got done.
-    pub fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
+    pub fn poll(&mut self, engine: &mut Engine<'s>) -> usize {
         let (mut rest, mut done) = (self.busy, 0);
         while rest != 0 {
             done += self.advance(engine, rest.trailing_zeros() as usize);
@@ -195,7 +195,7 @@ impl<'s> Teams<'s> {
     }
 
     #[inline]
-    fn advance(&mut self, engine: &mut Engine<'_>, slot: usize) -> usize {
+    fn advance(&mut self, engine: &mut Engine<'s>, slot: usize) -> usize {
         let team = &mut self.slots[slot];
         let done = team.poll(engine);
         let bit = 1 << slot;
@@ -205,7 +205,7 @@ impl<'s> Teams<'s> {
 
     /// Handles a rank's loss or restart. A restart repairs the world, and ends the other teams that
     /// the rank was in.
-    pub fn peer_lost(&mut self, engine: &mut Engine<'_>, rank: usize) {
+    pub fn peer_lost(&mut self, engine: &mut Engine<'s>, rank: usize) {
         let epoch = engine.presence(rank).epoch;
         if epoch > self.restart_epoch() {
             self.slots[WORLD].begin_restart_epoch(engine, rank, epoch);

@@ -1,30 +1,26 @@
 //! Runs one round at a time along a team's tree.
 
+use core::mem;
+
 use bytemuck::{Pod, Zeroable, bytes_of};
 
+use super::exchange::Exchange;
 use super::signature::{ErrorCode, Signature};
 use super::tree::{Edge, Hop, Tree};
 use super::{PROTOCOL, ROUND};
-use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::Combiner;
 use crate::blocks::gather::gather;
+use crate::blocks::sparse::{HAS_FAR_KEYS, IfFar};
 use crate::blocks::storage::{Carver, Untouched, room_for};
 use crate::engine::Engine;
 use crate::engine::frame::Tag;
 use crate::engine::setup::Limits;
 use crate::engine::wire::Place;
 use crate::error::Error;
+pub use crate::transport::cells::Sequence;
 
-/// A sequence number: which round of which team a frame belongs to.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Sequence {
-    /// The team's identity, which grows with each team that has the slot. The world's is the
-    /// highest epoch of any rank.
-    pub identity: u32,
-    /// Counts from one, so a zeroed sequence number is for no round.
-    pub round: u32,
-}
+/// How often a blocking call looks at a cell before the general wait takes over: some microseconds.
+const LOOKS: usize = 256;
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -45,6 +41,12 @@ impl RoundMessage<'_> {
     #[inline]
     fn data(&mut self) -> &mut [u8] {
         self.data.front(self.len)
+    }
+
+    #[inline]
+    fn swap_data(&mut self, other: &mut Self) {
+        mem::swap(&mut self.len, &mut other.len);
+        mem::swap(&mut self.data, &mut other.data);
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -84,13 +86,14 @@ pub struct Rounds<'s> {
     inboxes: &'s mut [Inbox<'s>],
     /// The most data in a round message.
     room: usize,
-    /// How many looks the fast path last took to see a neighbour's message.
-    pub looks: usize,
+    /// Bare metal has only frames.
+    exchange: IfFar<Exchange<'s>>,
 }
 
 impl<'s> Rounds<'s> {
     pub const fn room_for(edges: usize, room: usize) -> usize {
-        room_for::<Inbox<'_>>(edges) + (2 * edges + 1) * Untouched::room_for(room)
+        let exchange = if HAS_FAR_KEYS { Exchange::room_for(edges) } else { 0 };
+        room_for::<Inbox<'_>>(edges) + (2 * edges + 1) * Untouched::room_for(room) + exchange
     }
 
     pub fn carve(
@@ -104,6 +107,9 @@ impl<'s> Rounds<'s> {
         for Inbox { messages: [even, odd], .. } in &mut *self.inboxes {
             even.data.carve(carver, room)?;
             odd.data.carve(carver, room)?;
+        }
+        if let Some(exchange) = self.exchange.first_mut() {
+            exchange.carve(slot, edges, carver)?;
         }
         self.own.data.carve(carver, room)
     }
@@ -126,6 +132,9 @@ impl<'s> Rounds<'s> {
     /// Starts counting again, under a new identity.
     pub fn restart(&mut self, identity: u32) {
         (self.own.header.sequence, self.hop) = (Sequence { identity, round: 0 }, None);
+        if let Some(exchange) = self.exchange.first_mut() {
+            exchange.restart(self.own.header.sequence);
+        }
     }
 
     pub fn forget_neighbours(&mut self) {
@@ -153,6 +162,14 @@ impl<'s> Rounds<'s> {
         self.own.data()
     }
 
+    /// Gives this rank's data a length within [`Rounds::room`], to be written in place.
+    #[inline]
+    #[allow(dead_code)]
+    pub fn data_mut(&mut self, len: usize) -> &mut [u8] {
+        self.own.len = len;
+        self.own.data()
+    }
+
     /// Sets this rank's data, which must fit [`Rounds::room`].
     #[inline]
     pub fn set_data(&mut self, data: &[u8]) {
@@ -163,36 +180,80 @@ impl<'s> Rounds<'s> {
     pub fn begin(&mut self, signature: &Signature) {
         let RoundHeader { sequence, signature: own } = &mut self.own.header;
         (self.hop, sequence.round, *own) = (Some(0), sequence.round.wrapping_add(1), *signature);
+        if let Some(exchange) = self.exchange.first_mut() {
+            exchange.begin_round();
+        }
     }
 
-    /// Takes every hop that is possible now. `Ok` means that the round has ended.
+    /// Takes every hop that is possible now. `Ok` means that the round has ended. Without a combiner,
+    /// the members' data is joined in the order of their positions.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn advance(
         &mut self,
-        engine: &mut Engine<'_>,
+        engine: &mut Engine<'s>,
         tree: &Tree<'_>,
         combiner: Option<&Combiner>,
     ) -> Result<(), Stall> {
+        self.take_hops(engine, tree, combiner, 0)
+    }
+
+    /// The round of a blocking call, past the queue of collectives and the general poll, for as long
+    /// as the neighbours keep up. Returns `true` if it has ended. If not, it may have begun.
+    #[inline(always)]
+    pub fn run_at_once(
+        &mut self,
+        engine: &mut Engine<'s>,
+        tree: &Tree<'_>,
+        signature: &Signature,
+        combiner: Option<&Combiner>,
+    ) -> bool {
+        // A window's agent may lack teams, and a restart may be waiting to be heard of.
+        if !engine.is_undisturbed() || !self.exchange.iter().all(Exchange::is_in_use) {
+            return false;
+        }
+        self.begin(signature);
+        let looks = if engine.shared.setup.crowded { 0 } else { LOOKS };
+        self.take_hops(engine, tree, combiner, looks).is_ok()
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn take_hops(
+        &mut self,
+        engine: &mut Engine<'s>,
+        tree: &Tree<'_>,
+        combiner: Option<&Combiner>,
+        looks: usize,
+    ) -> Result<(), Stall> {
+        if let Some(exchange) = self.exchange.first_mut() {
+            exchange.attach(engine, tree);
+        }
         while let Some(index) = self.hop
             && let Some(hop) = tree.hop(index)
         {
-            match hop {
-                Hop::Butterfly(step) if step % 2 == 0 => {
-                    self.send(engine, &tree.partners()[step / 2])?
-                }
-                Hop::Butterfly(step) => self.merge(&tree.partners()[step / 2], combiner)?,
-                Hop::FromChild(edge) => self.merge(edge, combiner)?,
-                Hop::ToParent(edge) | Hop::ToChild(edge) => self.send(engine, edge)?,
-                Hop::FromParent(edge) => {
-                    let theirs = arrived(self.inboxes, self.own.header.sequence, edge)?;
+            let (edge, is_outward) = match hop {
+                Hop::Butterfly(step) => (&tree.partners()[step / 2], step % 2 == 0),
+                Hop::FromChild(edge) | Hop::FromParent(edge) => (edge, false),
+                Hop::ToParent(edge) | Hop::ToChild(edge) => (edge, true),
+            };
+            if is_outward {
+                self.send(engine, edge)?;
+            } else {
+                let room = self.room;
+                let (own, theirs) = self.receive(engine, edge, looks)?;
+                if matches!(hop, Hop::FromParent(_)) {
                     // The sequence numbers are equal already.
-                    self.own.header.signature.adopt(&theirs.header.signature);
-                    self.own.set_data(theirs.data());
+                    own.header.signature.adopt(&theirs.header.signature);
+                    own.swap_data(theirs);
+                } else {
+                    merge(own, theirs, edge, combiner, room);
                 }
             }
             self.hop = Some(index + 1);
         }
         self.hop = None;
+        if let Some(exchange) = self.exchange.first() {
+            exchange.end_round(self.own.header.sequence);
+        }
         Ok(())
     }
 
@@ -212,10 +273,9 @@ impl<'s> Rounds<'s> {
         let (header, data) = bytes.split_at_checked(size_of::<RoundHeader>())?;
         let header: &RoundHeader =
             bytemuck::try_from_bytes(header).ok().filter(|_| data.len() <= self.room)?;
-        // Inboxes are taken in order, so a free inbox comes after all that have a peer.
-        let inbox = self.inboxes.iter_mut().find(|it| it.peer.is_none_or(|peer| peer == from))?;
-        let message = &mut inbox.messages[header.sequence.round as usize % 2];
-        (inbox.peer, message.header) = (Some(from), *header);
+        let message =
+            &mut inbox_of(self.inboxes, from)?.messages[header.sequence.round as usize % 2];
+        message.header = *header;
         message.set_data(data);
         Some(())
     }
@@ -223,45 +283,82 @@ impl<'s> Rounds<'s> {
     /// Sends this rank's message along an edge. A lost neighbour is noticed later, when its message
     /// is needed.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn send(&mut self, engine: &mut Engine<'_>, &Edge { peer, .. }: &Edge) -> Result<(), Stall> {
-        let (wire, tag, RoundMessage { header, len, data }) =
-            (&mut engine.wire, self.tag(ROUND), &mut self.own);
-        let parts = [bytes_of(header), data.front(*len)];
-        if (FAST_PATHS && wire.send_on_ring(peer, Place::Uncounted, tag, &parts))
-            || !matches!(wire.send(peer, Place::Uncounted, tag, &parts), Err(Error::WouldBlock))
+    fn send(&mut self, engine: &mut Engine<'_>, edge: &Edge) -> Result<(), Stall> {
+        let (tag, RoundMessage { header, len, data }) = (self.tag(ROUND), &mut self.own);
+        let data = &*data.front(*len);
+        if let Some(exchange) = self.exchange.first_mut()
+            && exchange.post(engine, edge, (header.sequence, &header.signature), data)
         {
             return Ok(());
         }
-        Err(Stall::Full(peer))
+        match engine.wire.send(edge.peer, Place::Uncounted, tag, &[bytes_of(header), data]) {
+            Err(Error::WouldBlock) => Err(Stall::Full(edge.peer)),
+            _ => Ok(()),
+        }
     }
 
+    /// Gives this rank's message and a neighbour's, once that has come in a frame or is in its cell.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn merge(&mut self, edge: &Edge, combiner: Option<&Combiner>) -> Result<(), Stall> {
-        let (theirs, own) = (arrived(self.inboxes, self.own.header.sequence, edge)?, &mut self.own);
-        own.header.signature.merge(&theirs.header.signature);
-        match combiner {
-            _ if own.header.signature.has_error() => {}
-            Some(_) if own.len != theirs.len => own.header.signature.raise(ErrorCode::Mismatch, 0),
-            // Both partners run the very same code, which decides even the bits of a NaN.
-            Some(combiner) if edge.are_theirs_first() => {
-                combiner.combine(theirs.data(), own.data(), false);
-                own.set_data(theirs.data());
+    fn receive(
+        &mut self,
+        engine: &mut Engine<'s>,
+        edge: &Edge,
+        looks: usize,
+    ) -> Result<(&mut RoundMessage<'s>, &mut RoundMessage<'s>), Stall> {
+        let (sequence, stall) = (self.own.header.sequence, Stall::Awaits(edge.peer));
+        let inbox = inbox_of(self.inboxes, edge.peer).ok_or(stall)?;
+        let theirs = &mut inbox.messages[sequence.round as usize % 2];
+        if theirs.header.sequence != sequence {
+            let exchange = self.exchange.first_mut().ok_or(stall)?;
+            let posted = exchange.take(engine, edge, sequence, looks).ok_or(stall)?;
+            (theirs.header, theirs.len) =
+                (RoundHeader { sequence, signature: posted.signature }, 0);
+            match posted.data.filter(|_| posted.len <= self.room) {
+                Some(_) if posted.len == 0 => {}
+                Some(data) => {
+                    theirs.len = posted.len;
+                    data.read(theirs.data());
+                }
+                None => theirs.header.signature.raise(ErrorCode::Mismatch, 0),
             }
-            Some(combiner) => combiner.combine(own.data(), theirs.data(), false),
-            None if theirs.len > own.len => own.set_data(theirs.data()),
-            None => {}
         }
-        Ok(())
+        Ok((&mut self.own, theirs))
     }
 }
 
+/// Inboxes are taken in order, so a free inbox comes after all that have a peer.
 #[inline]
-fn arrived<'i, 's>(
-    inboxes: &'i mut [Inbox<'s>],
-    sequence: Sequence,
+fn inbox_of<'i, 's>(inboxes: &'i mut [Inbox<'s>], peer: usize) -> Option<&'i mut Inbox<'s>> {
+    let inbox = inboxes.iter_mut().find(|it| it.peer.is_none_or(|it| it == peer))?;
+    inbox.peer = Some(peer);
+    Some(inbox)
+}
+
+#[cfg_attr(not(target_os = "none"), inline(always))]
+fn merge<'s>(
+    own: &mut RoundMessage<'s>,
+    theirs: &mut RoundMessage<'s>,
     edge: &Edge,
-) -> Result<&'i mut RoundMessage<'s>, Stall> {
-    let inbox = inboxes.iter_mut().find(|inbox| inbox.peer == Some(edge.peer));
-    let message = inbox.map(|inbox| &mut inbox.messages[sequence.round as usize % 2]);
-    message.filter(|message| message.header.sequence == sequence).ok_or(Stall::Awaits(edge.peer))
+    combiner: Option<&Combiner>,
+    room: usize,
+) {
+    own.header.signature.merge(&theirs.header.signature);
+    let total = own.len + theirs.len;
+    if total == 0 || own.header.signature.has_error() {
+        return;
+    }
+    // Both partners then run the very same code, which decides even the bits of a closure's NaN.
+    if edge.are_theirs_first() || own.len == 0 {
+        own.swap_data(theirs);
+    }
+    match combiner {
+        Some(combiner) if own.len == theirs.len => {
+            combiner.combine(own.data(), theirs.data(), false)
+        }
+        None if total <= room => {
+            let end = mem::replace(&mut own.len, total);
+            gather(&mut own.data()[end..], &[theirs.data()]);
+        }
+        _ => own.header.signature.raise(ErrorCode::Mismatch, 0),
+    }
 }

@@ -13,7 +13,7 @@ use super::roster::{Roster, SplitKey};
 use super::rounds::{Rounds, Sequence, Stall};
 use super::signature::{CollectiveKind, ErrorCode};
 use super::tree::Tree;
-use super::{BROKEN, DATA, READY, ROUND, WORLD, fast_path};
+use super::{BROKEN, DATA, READY, ROUND, WORLD};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
@@ -192,7 +192,7 @@ impl<'s> Team<'s> {
     #[inline(always)]
     pub fn try_fast_path(
         &mut self,
-        engine: &mut Engine<'_>,
+        engine: &mut Engine<'s>,
         call: &Collective,
     ) -> Option<Result<()>> {
         if !FAST_PATHS
@@ -206,7 +206,7 @@ impl<'s> Team<'s> {
             self.rounds.set_data(&[]);
         }
         let has_ended = leave_on_panic(engine.shared, || {
-            fast_path::run(engine, &mut self.rounds, &self.tree, call)
+            self.rounds.run_at_once(engine, &self.tree, &call.signature, call.combiner())
         });
         has_ended.then(|| self.rounds.outcome(&engine.shared.setup.limits, call.len))
     }
@@ -250,7 +250,7 @@ impl<'s> Team<'s> {
     }
 
     /// Takes every step that is possible now, and returns how many things got done.
-    pub(super) fn poll(&mut self, engine: &mut Engine<'_>) -> usize {
+    pub(super) fn poll(&mut self, engine: &mut Engine<'s>) -> usize {
         let mut done = 0;
         // A restart that is known already must not fail a collective that begins after it.
         while !self.is_idle() && (self.is_under_way() || !engine.has_presence_change()) {
@@ -307,7 +307,7 @@ impl<'s> Team<'s> {
 
     /// Takes the oldest collective further. Returns `false` if the collective needs another round.
     #[inline]
-    fn advance(&mut self, engine: &mut Engine<'_>, frames: &mut usize) -> Result<bool, Stall> {
+    fn advance(&mut self, engine: &mut Engine<'s>, frames: &mut usize) -> Result<bool, Stall> {
         let Self { calls, roster, tree, rounds, bulk, .. } = self;
         let Some(call) = calls.front() else { return Ok(true) };
         let (running, is_small) = (Running { call, roster, tree }, is_small(rounds, call));

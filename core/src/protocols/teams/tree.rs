@@ -18,6 +18,12 @@ pub struct Edge {
     /// The positions that each end speaks for. Between a child and its parent, only the child's.
     pub ours: Range<usize>,
     pub theirs: Range<usize>,
+    /// Its place among [`Tree::edges`].
+    pub number: u8,
+    /// The cells in which each end posts for the other. An even one is for the parent or for a level
+    /// of the butterfly, and an odd one for the child at some distance.
+    pub our_cell: u8,
+    pub their_cell: u8,
 }
 
 impl Edge {
@@ -54,6 +60,11 @@ impl<'s> Tree<'s> {
         if most < ranks { most } else { ranks - 1 }
     }
 
+    /// Every [`Edge::our_cell`] in a job of that size is below this.
+    pub const fn most_cells(ranks: usize) -> usize {
+        cell_for_child(ranks) as usize + 1
+    }
+
     pub const fn room_for(ranks: usize) -> usize {
         room_for::<Edge>(Self::most_edges(ranks))
     }
@@ -68,14 +79,19 @@ impl<'s> Tree<'s> {
         let start = |group: usize| roster.start(group);
         let (place, end) = (own - start(group), start(group + 1));
         let peer = |position: usize| roster.member(roster.rank_at(position));
-        let child = |theirs: Range<usize>| Edge { peer: peer(theirs.start), ours: 0..0, theirs };
+        let child = |theirs: Range<usize>| Edge {
+            peer: peer(theirs.start),
+            our_cell: cell_for_child(theirs.start - own),
+            theirs,
+            ..Edge::default()
+        };
 
         self.edges.clear();
         let reach =
             if place == 0 { end - own } else { (1 << place.trailing_zeros()).min(end - own) };
         let mut distance = 1;
         while distance < reach {
-            self.edges.push(child(own + distance..own + reach.min(2 * distance)));
+            self.push(child(own + distance..own + reach.min(2 * distance)));
             distance *= 2;
         }
         let folded = groups - (1 << groups.ilog2());
@@ -83,17 +99,18 @@ impl<'s> Tree<'s> {
             (0, false) => None,
             (0, true) if group % 2 == 1 => Some(start(group - 1)),
             (0, true) => {
-                self.edges.push(child(end..start(group + 2)));
+                self.push(child(end..start(group + 2)));
                 None
             }
             _ => Some(own - (1 << place.trailing_zeros())),
         };
         (self.children, self.has_parent) = (self.edges.len(), parent.is_some());
         if let Some(parent) = parent {
-            return self.edges.push(Edge {
+            return self.push(Edge {
                 peer: peer(parent),
                 ours: own..own + reach,
-                theirs: 0..0,
+                their_cell: cell_for_child(own - parent),
+                ..Edge::default()
             });
         }
         let number = if group < 2 * folded { group / 2 } else { group - folded };
@@ -102,12 +119,19 @@ impl<'s> Tree<'s> {
             let side =
                 |number: usize| first(number >> bit << bit)..first(((number >> bit) + 1) << bit);
             let partner = number ^ 1 << bit;
-            self.edges.push(Edge {
+            self.push(Edge {
                 peer: peer(first(partner)),
                 ours: side(number),
                 theirs: side(partner),
+                our_cell: 2 * bit as u8,
+                their_cell: 2 * bit as u8,
+                ..Edge::default()
             });
         }
+    }
+
+    fn push(&mut self, edge: Edge) {
+        self.edges.push(Edge { number: self.edges.len() as u8, ..edge });
     }
 
     #[inline]
@@ -138,4 +162,9 @@ impl<'s> Tree<'s> {
             None => Some(Hop::FromParent(&others[0])),
         }
     }
+}
+
+/// The children on a host are at powers of two, and a group that folds in is further than any.
+const fn cell_for_child(distance: usize) -> u8 {
+    2 * distance.next_power_of_two().ilog2() as u8 + 1
 }

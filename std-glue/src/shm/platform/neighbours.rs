@@ -1,10 +1,11 @@
-//! How copies reach the exposed memory of this host's other ranks.
+//! How copies reach the exposed memory of this host's other ranks, and where their cells are.
 #![allow(unsafe_code)]
 
 use std::ptr::{self, NonNull};
+use std::slice;
 
 use standpipe_core::Life;
-use standpipe_core::port::{Neighbours, Placement, Platform, Reach};
+use standpipe_core::port::{AtomicU32, Neighbours, Placement, Platform, Reach};
 
 use super::{LinuxPlatform, RankKind};
 
@@ -14,6 +15,14 @@ use super::{LinuxPlatform, RankKind};
 unsafe impl Neighbours for LinuxPlatform {
     fn registration_table(&self, rank: usize) -> Option<NonNull<u8>> {
         self.index_of(rank).map(|index| self.mapping.at(self.layout.registration_table(index)))
+    }
+
+    fn cells(&self, rank: usize, _epoch: u32, slot: usize) -> Option<&[AtomicU32]> {
+        let index = self.index_of(rank).filter(|_| slot < self.setup.limits.teams)?;
+        let start = self.mapping.at(self.layout.cells(index, slot)).cast().as_ptr();
+        // SAFETY: `FileLayout` gives each block these words, on pages of its own. They are mapped for
+        // as long as `self` exists, and are used only as atomics.
+        Some(unsafe { slice::from_raw_parts(start, self.setup.cell_words()) })
     }
 
     fn first_on_host(&self, rank: usize) -> usize {
