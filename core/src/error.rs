@@ -133,6 +133,14 @@ pub enum Error {
     PeerLacksProtocol { protocol: Protocols, rank: usize },
     #[error("invalid set-up: {0}")]
     InvalidSetup(&'static str),
+    #[error(
+        "a buffer has {len} elements, where the collective's other arguments call for {expected}"
+    )]
+    WrongLength { len: usize, expected: usize },
+    #[error("there are {len} counts, and not one for each of the team's {ranks} ranks")]
+    WrongCounts { len: usize, ranks: usize },
+    #[error("rank {rank} of the team needs room for {needed} bytes, and its buffer has less")]
+    BufferTooSmall { rank: usize, needed: usize },
 }
 
 /// The text of [`Error::OverLimit`].

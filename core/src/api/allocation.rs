@@ -11,7 +11,7 @@ use crate::engine::wait::Waiter;
 use crate::error::{Error, Result};
 use crate::protocols::heap::{Block, Heap, Kind};
 use crate::protocols::memory::Span;
-use crate::protocols::teams::{Collective, CollectiveKind, ErrorCode, Pattern, Signature, WORLD};
+use crate::protocols::teams::{Collective, CollectiveKind, ErrorCode, Signature, WORLD};
 use crate::protocols::{Part, keys};
 
 impl<S: 'static> Context<'_, S> {
@@ -130,14 +130,9 @@ impl<'s> Driver<'_, 's> {
     fn rebase_after_restart(&mut self) -> Result<()> {
         let (heap, restart_epoch) = self.heap()?;
         let Some(mut top) = heap.top_before(restart_epoch) else { return Ok(()) };
-        let highest =
-            Pattern::Combine { combiner: Combiner::new(u64::max), element: 8, root: None };
-        let call = Collective::new(
-            Signature::new(CollectiveKind::Rebase, [restart_epoch.into(), 0]),
-            highest,
-            8,
-        );
-        self.collective(WORLD, &call, bytemuck::bytes_of_mut(&mut top))?;
+        let signature = Signature::new(CollectiveKind::Rebase, [restart_epoch.into(), 0]);
+        let highest = Collective::round(signature, Some(Combiner::new(u64::max)), 8);
+        self.combine(WORLD, &highest, bytemuck::bytes_of_mut(&mut top))?;
         self.heap()?.0.rebase(restart_epoch, top);
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::blocks::erased::Combiner;
 use crate::blocks::number::{Class, Number};
 use crate::error::{Error, Result};
 use crate::protocols::atomics;
-use crate::protocols::teams::{Collective, CollectiveKind, Pattern, Signature};
+use crate::protocols::teams::{Collective, CollectiveKind, Signature};
 
 /// A type that has remote atomics: `u32`, `i32`, `f32`, `u64`, `i64` or `f64`.
 pub trait AtomicWord: Number + sealed::Sealed {}
@@ -192,12 +192,8 @@ impl Team<'_, '_> {
             [ops.bits().into(), (size_of::<T>() as u64) << 8 | T::CLASS as u64],
         );
         let combiner = Combiner::new(|own: u8, theirs| own | theirs);
-        let call = Collective::new(
-            signature,
-            Pattern::Combine { combiner, element: 1, root: None },
-            wishes.len(),
-        );
-        self.driver.collective(self.slot, &call, bytes_of_mut(&mut wishes))?;
+        let call = Collective::round(signature, Some(combiner), wishes.len());
+        self.driver.combine(self.slot, &call, bytes_of_mut(&mut wishes))?;
         Ok(Domain { ops, by_card: wishes == [0, 1], releases: false, word: PhantomData })
     }
 }

@@ -2,9 +2,10 @@
 
 use super::driver::Driver;
 use crate::blocks::erased::Combiner;
+use crate::engine::operations::Buffers;
 use crate::error::{Error, Result};
 use crate::protocols::heap::Block;
-use crate::protocols::teams::{Collective, CollectiveKind, Pattern, Signature, WORLD};
+use crate::protocols::teams::{Collective, CollectiveKind, Signature, WORLD};
 
 impl<'s> Driver<'_, 's> {
     /// Agrees on an allocation, and in the same round on whether every rank has a key to offer. If
@@ -16,12 +17,14 @@ impl<'s> Driver<'_, 's> {
         mut offers: Option<&'s mut [u8]>,
     ) -> Result<()> {
         let mut any_lacks = [u8::from(offers.is_none())];
-        let any = Pattern::Combine { combiner: Combiner::BITWISE_OR, element: 1, root: None };
-        let agreed = self.collective(WORLD, &Collective::new(signature, any, 1), &mut any_lacks);
+        let any = Collective::round(signature, Some(Combiner::BITWISE_OR), 1);
+        let agreed = self.combine(WORLD, &any, &mut any_lacks);
         let gathered = offers.as_mut().filter(|_| agreed.is_ok() && any_lacks == [0]).map(|all| {
-            let call =
-                Collective::with_data(CollectiveKind::AllGather, Pattern::Gather, all.len(), 1, 0);
-            self.collective(WORLD, &call, all)
+            let (ranks, is_on_window) =
+                (self.worker.ranks, self.worker.shared.platform.is_window());
+            let sizes = [ranks, all.len() / ranks, 1];
+            let call = Collective::all_gather(CollectiveKind::AllGather, sizes, is_on_window);
+            self.collective(WORLD, &call, Buffers::new(&[], all))
         });
         if let Some((offers, keys)) = offers.zip(self.worker.keys.as_ref()) {
             (keys.hooks.gathered)(self.worker, offers, (gathered == Some(Ok(()))).then_some(block));

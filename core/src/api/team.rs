@@ -126,7 +126,7 @@ impl<'s> Team<'_, 's> {
         let teams = driver.teams()?.0;
         let chosen = teams.select_group(parent);
         let (signature, mut offer) = teams.propose_slot(parent, chosen, list);
-        driver.collective(parent, &signature, bytemuck::bytes_of_mut(&mut offer))?;
+        driver.combine(parent, &signature, bytemuck::bytes_of_mut(&mut offer))?;
         let (teams, engine) = driver.teams()?;
         let slot = teams.form_team(engine, parent, chosen, offer)?;
         let id = slot.map(|slot| TeamId { slot, identity: teams.at(slot).identity() });

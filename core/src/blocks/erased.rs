@@ -73,6 +73,9 @@ impl<'a, F: Family> AnyLifetime<'a, F> {
     }
 }
 
+/// The room for what a handle owns, in words of 8 bytes: the four vectors of an uneven all-to-all.
+pub const HANDLE_WORDS: usize = 12 * size_of::<usize>() / 8;
+
 /// Room for one value, such as an owned buffer or a closure. By default it has up to 48 bytes.
 pub struct InlineBox<const WORDS: usize = 6> {
     bytes: MaybeUninit<[u64; WORDS]>,
@@ -102,6 +105,7 @@ impl<const WORDS: usize> InlineBox<WORDS> {
             assert!(align_of::<T>() <= align_of::<u64>(), "the value is aligned to over 8: box it");
             let fits = size_of::<T>() <= 8 * WORDS;
             assert!(fits || WORDS > 7, "the value takes more than 48 bytes: box it");
+            assert!(fits || WORDS != 12, "the value takes more than 96 bytes: box it");
             assert!(fits, "the layouts take more than 304 bytes: give their lists as slices");
         }
         // SAFETY: called once, by `clear`, on the `T` stored below.

@@ -178,6 +178,12 @@ pub unsafe trait Platform: Sync {
         None
     }
 
+    /// Whether the job is the two sides of a window, which may have been built years apart.
+    #[doc(hidden)]
+    fn is_window(&self) -> bool {
+        false
+    }
+
     /// Where contexts get their links and cards from, unless users attach them.
     fn network(&self) -> Option<&dyn Network> {
         None
@@ -314,6 +320,13 @@ pub unsafe trait Neighbours: Sync {
     /// # Safety
     /// That rank has exposed the range, and cannot withdraw it meanwhile.
     unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool;
+
+    /// As [`Neighbours::read`], from any address: memory that changes or goes meanwhile harms
+    /// neither rank. With it, the large blocks of a collective are copied once.
+    fn peek(&self, rank: usize, address: u64, into: &mut [u8]) -> bool {
+        let _ = (rank, address, into);
+        false
+    }
 }
 
 /// Which ranks of the job share a host. Every rank gives the same answers, and quickly.

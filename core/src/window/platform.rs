@@ -322,6 +322,10 @@ unsafe impl Platform for Window<'_> {
         if is_remote { epoch.min(self.links.peer_first_epoch.load(RELAXED)) } else { epoch }
     }
 
+    fn is_window(&self) -> bool {
+        true
+    }
+
     fn network(&self) -> Option<&dyn Network> {
         Some(self)
     }

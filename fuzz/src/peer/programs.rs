@@ -148,6 +148,13 @@ fn collectives(mut team: Team<'_, '_>) -> Result<()> {
         team.all_reduce_slice(Max, &mut data)?;
         team.all_gather(&mut data)?;
         team.all_to_all(&mut data)?;
+        let (ranks, mut into) = (team.ranks(), data.clone());
+        let (block, mut received) = (data.len() / ranks, vec![0; ranks]);
+        team.scan(Sum, &data, &mut into)?;
+        team.reduce_scatter(Sum, &data, &mut into[..block])?;
+        team.gather(0, &data[..block], &mut into)?;
+        team.all_gather_uneven(&data[..block], &mut into, &mut received)?;
+        team.all_to_all_uneven(&data, &vec![block; ranks], &mut into, &mut received)?;
     }
     Ok(team.quiesce()?)
 }

@@ -36,6 +36,10 @@ pub trait Hooks: Sync {
         false
     }
 
+    fn is_window(&self) -> bool {
+        false
+    }
+
     /// Runs before each call, wake-up, nudge and system barrier, where a real thread could be
     /// preempted. The barrier needs nothing else, as such tests run one thread at a time.
     fn preempt(&self) {}
@@ -164,6 +168,10 @@ unsafe impl<H: Hooks> Platform for MemoryPlatform<H> {
 
     fn neighbours(&self) -> Option<&dyn Neighbours> {
         self.hooks.neighbours()
+    }
+
+    fn is_window(&self) -> bool {
+        self.hooks.is_window()
     }
 
     fn network(&self) -> Option<&dyn Network> {

@@ -112,6 +112,9 @@ macro_rules! all_cases {
                     floats_have_the_same_bits_on_every_rank,
                     ranks_that_disagree_all_get_an_error_and_go_on,
                     one_ranks_bad_arguments_fail_on_all,
+                    buffers_of_the_wrong_length_are_refused,
+                    a_receiver_that_is_short_of_room_fails_all_and_hears_its_need,
+                    each_matches_a_loop_with_its_buffers_in_the_segment,
                 ],
             }
             collectives {

@@ -1,4 +1,4 @@
-//! Broadcasts, reductions, all-gathers and all-to-alls of the world.
+//! The collectives of the world that have data.
 
 use std::fmt::Debug;
 
@@ -19,12 +19,12 @@ pub fn each_matches_a_loop_from_every_root_around_the_ballots_limit(
     party.lead(|cx| {
         let (ranks, [round_data, _]) = (cx.ranks(), thresholds(cx.client().limits(), cx.ranks()));
         for kind in Kind::ALL {
-            let most = if kind.has_blocks() { round_data / ranks } else { round_data };
+            let most = kind.most_in_round(round_data, ranks);
             for root in 0..if kind.has_root() { ranks } else { 1 } {
                 for len in [0, 1, most, most + 1] {
                     let collective = Collective { root, ..Collective::new(WORLD, kind, len) };
-                    collective.run::<u8>(cx, true)?;
-                    Collective { salt: 1 << 19, ..collective }.run::<u8>(cx, false)?;
+                    // The two forms work together.
+                    collective.run::<u8>(cx, (root + cx.rank()).is_multiple_of(2))?;
                 }
             }
         }
@@ -40,7 +40,6 @@ pub fn each_matches_a_loop_over_several_work_areas(mut party: Party<'_>) -> Resu
             let len = if kind.has_blocks() { work } else { 2 * work } / size_of::<Matrix>() + 3;
             let collective =
                 Collective { root: (turn + 1) % ranks, ..Collective::new(WORLD, kind, len) };
-            // The two forms work together.
             collective.run::<Matrix>(cx, (turn + cx.rank()).is_multiple_of(2))?;
         }
         Ok(())
@@ -134,10 +133,10 @@ pub fn ranks_that_disagree_all_get_an_error_and_go_on(mut party: Party<'_>) -> R
             let is_odd = cx.rank() == odd;
             for (at, kind) in Kind::ALL.into_iter().enumerate() {
                 let usual = Collective::new(WORLD, kind, len);
-                let mut others = vec![
-                    Collective { kind: Kind::ALL[(at + 1) % Kind::ALL.len()], ..usual },
-                    Collective { len: round_data + 1 - len, ..usual },
-                ];
+                let next = Kind::ALL[(at + 1) % Kind::ALL.len()];
+                let mut others = vec![Collective { kind: next, ..usual }];
+                let longer = Collective { len: round_data + 1 - len, ..usual };
+                others.extend((!kind.is_uneven()).then_some(longer));
                 others.extend(kind.has_root().then_some(Collective { root: 1, ..usual }));
                 for other in others {
                     let own = if is_odd { other } else { usual };
@@ -171,7 +170,9 @@ pub fn one_ranks_bad_arguments_fail_on_all(mut party: Party<'_>) -> Result<()> {
         let (ranks, is_odd) = (cx.ranks(), cx.rank() == cx.ranks() / 2);
         let outcome = |refusal| if is_odd { Err(refusal) } else { MISMATCH };
         for is_blocking in [true, false] {
-            for (kind, bad) in [(Kind::Broadcast, ranks), (Kind::Reduce, usize::MAX)] {
+            for (kind, bad) in
+                [(Kind::Broadcast, ranks), (Kind::Reduce, usize::MAX), (Kind::ScatterUneven, ranks)]
+            {
                 let root = if is_odd { bad } else { 0 };
                 let collective = Collective { root, ..Collective::new(WORLD, kind, 3) };
                 let refusal = Error::NoSuchRank { rank: bad, ranks };
@@ -194,6 +195,87 @@ pub fn one_ranks_bad_arguments_fail_on_all(mut party: Party<'_>) -> Result<()> {
         let first = cx.world().all_reduce(|first: [u8; WIDE], _| first, own);
         assert_eq!(first, if WIDE > most { Err(too_wide) } else { Ok([0; WIDE]) });
         Ok(exercise(cx, WORLD)?)
+    })?;
+    party.finish()
+}
+
+pub fn buffers_of_the_wrong_length_are_refused(mut party: Party<'_>) -> Result<()> {
+    party.lead(|cx| {
+        let (ranks, root) = (cx.ranks(), cx.ranks() / 2);
+        let apart = Kind::ALL.into_iter().filter(|kind| !Kind::IN_PLACE.contains(kind));
+        for (turn, kind) in apart.enumerate() {
+            let collective = Collective { root, ..Collective::new(WORLD, kind, 3) };
+            let mut data = collective.input::<Matrix>(cx)?;
+            let longer = |buffer: &mut Vec<Matrix>| {
+                buffer.push([1; 3]);
+                Error::WrongLength { len: buffer.len(), expected: buffer.len() - 1 }
+            };
+            let refusal = match kind {
+                _ if cx.rank() != root => Error::CollectiveMismatch,
+                Kind::Scatter | Kind::ReduceScatter | Kind::ScatterUneven => longer(&mut data.from),
+                Kind::GatherUneven | Kind::AllGatherUneven | Kind::AllToAllUneven => {
+                    let is_sent = kind == Kind::AllToAllUneven;
+                    (if is_sent { &mut data.sent } else { &mut data.received }).push(0);
+                    Error::WrongCounts { len: ranks + 1, ranks }
+                }
+                _ => longer(&mut data.into),
+            };
+            assert_eq!(collective.run_on(cx, data, turn % 2 == 0).0, Err(refusal), "{kind:?}");
+        }
+        Ok(exercise(cx, WORLD)?)
+    })?;
+    party.finish()
+}
+
+pub fn a_receiver_that_is_short_of_room_fails_all_and_hears_its_need(
+    mut party: Party<'_>,
+) -> Result<()> {
+    party.lead(|cx| {
+        let (own, ranks) = (cx.rank(), cx.ranks());
+        for (kind, len) in Kind::UNEVEN.into_iter().flat_map(|it| [(it, 2), (it, 400)]) {
+            let usual = Collective { root: ranks / 2, ..Collective::new(WORLD, kind, len) };
+            let is_short =
+                |it: &Collective, rank| rank >= usual.root && it.needed(rank, ranks) != 0;
+            let mut salted = (0..).map(|salt| Collective { salt, ..usual });
+            let collective = salted.find(|it| is_short(it, it.root)).expect("it has no end");
+            let mut data = collective.input::<Matrix>(cx)?;
+            let rank = if is_short(&collective, own) { own } else { collective.root };
+            if rank == own {
+                data.into.truncate(collective.needed(own, ranks) - 1);
+            }
+            let (before, needed) =
+                (data.into.clone(), collective.needed(rank, ranks) * size_of::<Matrix>());
+            let (outcome, data) = collective.run_on(cx, data, own % 2 == 0);
+            assert_eq!(outcome, Err(Error::BufferTooSmall { rank, needed }), "{collective:?}");
+            assert!(data.into == before, "a block has moved");
+            collective.run::<Matrix>(cx, true)?;
+        }
+        Ok(())
+    })?;
+    party.finish()
+}
+
+/// Neighbours read such data where it is.
+#[allow(unsafe_code)]
+pub fn each_matches_a_loop_with_its_buffers_in_the_segment(mut party: Party<'_>) -> Result<()> {
+    party.lead(|cx| {
+        const LEN: usize = 400;
+        let most = LEN * cx.ranks() + 1;
+        let block = cx.alloc::<Matrix>(2 * most)?;
+        // SAFETY: the block is this case's alone, and nothing writes it but the collectives.
+        let (from, into) = unsafe { cx.view_mut(block.on(cx.rank())) }?.split_at_mut(most);
+        for kind in Kind::ALL {
+            let collective =
+                Collective { root: cx.ranks() - 1, ..Collective::new(WORLD, kind, LEN) };
+            let mut data = collective.input::<Matrix>(cx)?;
+            let (from, into) = (&mut from[..data.from.len()], &mut into[..data.into.len()]);
+            from.copy_from_slice(&data.from);
+            into.copy_from_slice(&data.into);
+            collective.call(cx, (from, &data.sent), (into, &mut data.received))?;
+            data.into.copy_from_slice(into);
+            collective.check(cx, &data)?;
+        }
+        Ok(cx.free(block)?)
     })?;
     party.finish()
 }

@@ -109,7 +109,7 @@ pub fn collectives_on_several_teams_overlap_and_retire_in_any_order(
             // Members agree on the order within a team, and on no other.
             rng.shuffle(&mut teams);
             for team in teams {
-                let (kind, len) = (Kind::ALL[turn % 5], [1, 400][turn % 2]);
+                let (kind, len) = (Kind::ALL[(5 * turn + 2) % Kind::ALL.len()], [1, 400][turn % 2]);
                 let root = turn % cx.team(team)?.ranks();
                 let collective = Collective { team, kind, root, len, salt: turn as u64 };
                 started.push((collective, collective.start::<Matrix>(cx)?));

@@ -40,6 +40,8 @@ pub struct Plan {
     /// Gives each context a strict card. It needs a budget.
     pub card: Option<CardLimits>,
     pub force_messages: bool,
+    /// The job's two ranks keep to the collectives' steps in a window's format.
+    pub is_window: bool,
     /// The survivors of a loss finish among themselves.
     pub keep_going: bool,
     /// Pointers name their blocks, so no rank may restart.
@@ -81,6 +83,7 @@ impl Plan {
             budget: None,
             card: None,
             force_messages,
+            is_window: false,
             keep_going: false,
             has_generations: false,
             has_cells: seed % 5 != 4,

@@ -126,6 +126,10 @@ impl Hooks for SimHooks {
         self.world.plan.maps(self.rank, rank)
     }
 
+    fn is_window(&self) -> bool {
+        self.world.plan.is_window
+    }
+
     fn has_generations(&self) -> bool {
         self.world.plan.has_generations
     }
@@ -223,6 +227,17 @@ unsafe impl Neighbours for SimHooks {
         let from = ptr::with_exposed_provenance::<u8>(address as usize);
         // SAFETY: by the caller's promise.
         self.attach(|| unsafe { from.copy_to(into.as_mut_ptr(), into.len()) })
+    }
+
+    fn peek(&self, _rank: usize, address: u64, into: &mut [u8]) -> bool {
+        let part = |iov_base| libc::iovec { iov_base, iov_len: into.len() };
+        let there = part(ptr::with_exposed_provenance_mut(address as usize));
+        let (here, mut copied) = (libc::iovec { iov_base: into.as_mut_ptr().cast(), ..there }, 0);
+        // SAFETY: the buffer is ours, and the kernel checks the other range, which may have been freed.
+        self.attach(|| {
+            copied = unsafe { libc::process_vm_readv(libc::getpid(), &here, 1, &there, 1, 0) }
+        });
+        copied == into.len() as isize
     }
 }
 

@@ -18,7 +18,7 @@ use standpipe_tests::mail::{ECHO, LONG, NOTE, OWN, STREAM};
 use standpipe_tests::party::Cx;
 use standpipe_tests::sim::{Pairs, Plan, Sim, simulate, tapped_frames};
 
-/// How many kinds of frame each protocol has: messages, transfers, teams, moves and atomics.
+/// How many kinds of frame each protocol has in a window: messages, transfers, teams, moves and atomics.
 const KINDS: [u32; 5] = [4, 7, 6, 4, 3];
 const DATA: &[u8] = b"0123456789ABCDEF";
 const PAGE: usize = 256;
@@ -165,6 +165,7 @@ fn roll_call() {
 #[test]
 fn every_kind_of_frame_has_the_bytes_of_its_sample() {
     let mut plan = Plan { rings: Pairs::None, hosts: 2, ..Plan::new(0, 2, 1).unmapped() };
+    plan.is_window = true;
     (plan.limits.ring_slots, plan.limits.medium, plan.limits.scratch) = (8, 256, 0);
     (plan.limits.descriptors, plan.force_messages) = (4, true);
     let mut budget = Budget::local(0, 0);
@@ -204,4 +205,33 @@ fn every_kind_of_frame_has_the_bytes_of_its_sample() {
     let all =
         (0..).zip(KINDS).flat_map(|(protocol, kinds)| (0..kinds).map(move |it| (protocol, it)));
     assert_eq!(kinds, all.collect());
+}
+
+#[test]
+fn the_collectives_of_a_window_take_the_steps_of_their_samples() {
+    let mut plan = Plan { rings: Pairs::None, hosts: 2, ..Plan::new(0, 2, 1).unmapped() };
+    plan.is_window = true;
+    (plan.limits.ring_slots, plan.limits.medium, plan.limits.scratch) = (8, 256, 0);
+    let samples = Rc::new(RefCell::new(Samples::default()));
+    let shared = samples.clone();
+    tapped_frames();
+    simulate(plan, move |mut party, sim| {
+        let rank = party.me.rank as u32;
+        let stage = &mut Stage { cx: &mut party.cx, sim, samples: &shared };
+        // In the round, in one chunk of the work area, and in several.
+        for len in [2, 6, 134] {
+            for name in ["broadcast", "reduce", "all-reduce", "all-gather", "all-to-all"] {
+                let data = &mut Vec::from_iter((0..len).map(|at| rank << 24 | at));
+                stage.by_both(&format!("{name}, of {len} words"), |cx| match name {
+                    "broadcast" => cx.world().broadcast(1, data),
+                    "reduce" => cx.world().reduce(len as usize / 4 % 2, Sum, data),
+                    "all-reduce" => cx.world().all_reduce_slice(Sum, data),
+                    "all-gather" => cx.world().all_gather(data),
+                    _ => cx.world().all_to_all(data),
+                })?;
+            }
+        }
+        party.finish()
+    });
+    expect_file!["../../../snapshots/window-collectives.txt"].assert_eq(&samples.take().text);
 }

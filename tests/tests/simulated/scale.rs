@@ -18,6 +18,8 @@ const MOST_RANKS: &str = "SIM_RANKS";
 /// Ranks poll together, once in each step. A frame takes half of one, so it is seen in the next.
 const STEP: Duration = Duration::from_secs(1);
 
+const STEP_COUNTS: usize = 1 + Kind::ALL.len();
+
 /// The steps that each rank took for one collective.
 type Tally = RefCell<Vec<u32>>;
 
@@ -37,13 +39,13 @@ fn keep_step(cx: &mut Cx<'_>, sim: &Sim, tally: &Tally, is_done: impl Fn() -> bo
 }
 
 /// The steps of a barrier, and then of each kind of collective on one byte, or blocks of one.
-fn count_steps(ranks: usize, hosts: usize) -> [u32; 6] {
+fn count_steps(ranks: usize, hosts: usize) -> [u32; STEP_COUNTS] {
     let mut plan = Plan { rings: Pairs::None, latency: STEP / 2, hosts, ..Plan::new(1, ranks, 1) };
     let limits = &mut plan.limits;
-    (limits.segment, limits.teams, limits.scratch) = (0, 1, 0);
+    (limits.segment, limits.teams, limits.scratch) = (0, 1, 40 * ranks);
     // The data of one step fits a frame.
-    (limits.medium, limits.ring_slots) = (ranks.next_power_of_two().max(256), 4);
-    let tallies = Rc::new(<[Tally; 6]>::default());
+    (limits.medium, limits.ring_slots) = ((4 * ranks).next_power_of_two().max(256), 4);
+    let tallies = Rc::new(<[Tally; STEP_COUNTS]>::default());
     let shared = tallies.clone();
     simulate(plan.unmapped(), move |mut party, sim| {
         let cx = &mut party.cx;
@@ -73,11 +75,16 @@ fn each_collective_takes_steps_that_grow_as_the_logarithm_of_the_ranks() {
             println!("{ranks:5} {hosts:5}  {steps:?}");
             // A host's tree is walked up and down, and so are the ranks past a power of two.
             let round = log + if hosts == 1 { 1 } else { 5 };
-            // Blocks follow the round, and are asked for before they are sent.
-            let bounds = [round, round, round, round, 3 * round, 3 * round];
-            assert!(
-                iter::zip(steps, bounds).all(|(steps, most)| (log - 1..=most).contains(&steps))
-            );
+            // Blocks follow the round, and are asked for before they are sent. So do uneven counts.
+            let bounds = Kind::ALL.map(|kind| match kind {
+                Kind::Broadcast | Kind::Reduce | Kind::AllReduce => round,
+                Kind::ReduceScatter => 5 * round,
+                _ if kind.is_uneven() => 6 * round,
+                _ => 3 * round,
+            });
+            for (steps, most) in iter::zip(steps, iter::once(round).chain(bounds)) {
+                assert!((log - 1..=most).contains(&steps), "{steps} steps, and {most} at most");
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
 //! A member stops in the middle of a collective: every call ends, and other teams go on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::hint::black_box;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -168,12 +169,15 @@ impl Scene {
 
 fn in_every_collective(fault: Fault) {
     let failures = Rc::new(RefCell::new(HashSet::new()));
-    let seeds = seeds(6 * CASES);
+    let seeds = seeds(4 * CASES);
     for &seed in &seeds {
         let (kind, case) = (Kind::ALL[(seed % CASES / 4) as usize], seed % 4);
         let mut rng = Rng::with_seed(!seed);
         let (ranks, is_in_bulk, is_on_world) = (rng.usize(3..8), case & 1 != 0, case & 2 != 0);
-        let (victim, root) = (rng.usize(1..ranks - 1), rng.usize(..ranks - 1));
+        let victim = rng.usize(1..ranks - 1);
+        // Only its root holds up a gather for long. A subteam has the ranks in reverse.
+        let as_member = if is_on_world { victim } else { ranks - 2 - victim };
+        let root = if seed / CASES % 2 == 0 { as_member } else { rng.usize(..ranks - 1) };
         let scene = Scene { fault, kind, is_in_bulk, is_on_world, ranks, victim, root };
         let (mut plan, failures) = (Plan::new(seed, ranks, 2), failures.clone());
         plan.limits.scratch = plan.limits.scratch.min(1 << 10);
@@ -205,6 +209,48 @@ fn a_restart_ends_each_collective_and_mends_only_the_world() {
 #[test]
 fn one_members_timeout_ends_each_collective_on_all() {
     in_every_collective(Fault::Timeout);
+}
+
+/// The sender gives up at each point of the reader's progress, and then spoils what it had offered.
+#[test]
+fn nobody_trusts_what_it_read_from_a_member_that_had_given_up() {
+    const SPOILT: u8 = 0xEE;
+    let (spoilt_reads, seeds) = (Rc::new(Cell::new(0)), seeds(48));
+    for &seed in &seeds {
+        let plan = Plan { neighbours: Pairs::All, force_messages: false, ..Plan::new(seed, 2, 1) };
+        let spoilt_reads = spoilt_reads.clone();
+        simulate(plan, move |mut party, sim| {
+            let (cx, mut from, mut into) = (&mut party.cx, vec![1_u8; 2000], vec![0; 2000]);
+            if cx.rank() == 0 {
+                cx.set_timeout(Some(TIMEOUT));
+                let outcome = cx.world().all_to_all_into(&from, &mut into);
+                from.fill(SPOILT);
+                let left = into.clone();
+                sim.meet(cx, "over", 2);
+                assert!(outcome.is_err() || left == [1; 2000]);
+                assert!(black_box(into) == left, "a buffer was written after its call had ended");
+                black_box(from);
+                return Ok(());
+            }
+            let handle = cx.world().start_all_to_all_into(from, into).map_err(Error::from)?;
+            for _ in 0..seed / 4 % 4 {
+                sim.stall(TIMEOUT / 10);
+                cx.poll_at_most(1)?;
+            }
+            sim.stall(3 * TIMEOUT);
+            match cx.wait(handle) {
+                Ok((_, into)) => assert!(into == [1; 2000]),
+                Err(failed) => {
+                    assert_eq!(failed.error, Error::PeerLost { rank: 0 });
+                    let has_read = failed.buffer.is_some_and(|(_, into)| into.contains(&SPOILT));
+                    spoilt_reads.set(spoilt_reads.get() + usize::from(has_read));
+                }
+            }
+            sim.meet(cx, "over", 2);
+            Ok(())
+        });
+    }
+    assert!(seeds.len() == 1 || spoilt_reads.get() != 0, "no read came after its sender had left");
 }
 
 /// Says whether this rank's split gave a team.

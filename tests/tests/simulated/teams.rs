@@ -27,7 +27,7 @@ fn collectives_match_a_loop_for_every_count_of_ranks_and_hosts() {
                 let team = if agreed.bool() { WORLD } else { part };
                 let size = party.cx.team(team)?.ranks();
                 let most = match kind.has_blocks() {
-                    true => [2, round_data / size + 2, 600][agreed.usize(..3)],
+                    true => [2, kind.most_in_round(round_data, size) + 2, 600][agreed.usize(..3)],
                     false => [2 * round_data, 3 * work][agreed.usize(..2)],
                 };
                 let (root, bytes) =
@@ -46,13 +46,33 @@ fn collectives_match_a_loop_for_every_count_of_ranks_and_hosts() {
 }
 
 #[test]
+fn collectives_match_a_loop_with_room_for_many_in_a_round() {
+    for seed in seeds(36) {
+        let mut plan = Plan::new(seed, 1 + seed as usize % 9, 1);
+        (plan.limits.medium, plan.limits.scratch) = (2 << 10, 64 << 10);
+        plan.is_window = plan.ranks == 2 && seed % 2 == 0;
+        simulate(plan, move |mut party, _| {
+            let team = party.cx.world().split(Some(0), party.rng.i32(..))?.context("a colour")?;
+            for (kind, len) in Kind::ALL.into_iter().flat_map(|it| [1, 9, 90].map(|len| (it, len)))
+            {
+                let root = seed as usize / 9 % plan.ranks;
+                let collective = Collective { team, kind, root, len, salt: seed };
+                collective.run::<Matrix>(&mut party.cx, party.rng.bool())?;
+            }
+            party.finish()
+        });
+    }
+}
+
+#[test]
 fn every_length_to_past_a_work_area_matches_a_loop() {
-    for seed in seeds(5) {
+    for seed in seeds(Kind::ALL.len() as u64) {
         let mut plan = Plan { rings: Pairs::All, ..Plan::new(seed, 5, 1) };
         (plan.limits.scratch, plan.limits.medium) = (0, 256);
         simulate(plan, move |mut party, _| {
             for len in 0..300 {
-                let collective = Collective::new(WORLD, Kind::ALL[seed as usize % 5], len);
+                let collective =
+                    Collective::new(WORLD, Kind::ALL[seed as usize % Kind::ALL.len()], len);
                 Collective { root: len % 5, ..collective }
                     .run::<u8>(&mut party.cx, len % 2 == 0)?;
             }
@@ -64,9 +84,17 @@ fn every_length_to_past_a_work_area_matches_a_loop() {
 #[test]
 fn a_sum_has_the_same_bits_whatever_the_timing_the_limits_and_the_root() {
     let first_sums = Rc::new(RefCell::new(HashMap::new()));
+    // By how many ranks they sum.
+    let first_prefixes = Rc::new(RefCell::new(HashMap::new()));
     for seed in seeds(48) {
         let (ranks, hosts) = [(7, 1), (11, 3), (6, 5)][seed as usize % 3];
-        let (plan, first_sums) = (Plan { hosts, ..Plan::new(seed, ranks, 1) }, first_sums.clone());
+        let (mut plan, first_sums) =
+            (Plan { hosts, ..Plan::new(seed, ranks, 1) }, first_sums.clone());
+        // For some, a scan travels in its round.
+        if seed % 4 == 0 {
+            (plan.limits.medium, plan.limits.scratch) = (2 << 10, 128 << 10);
+        }
+        let first_prefixes = first_prefixes.clone();
         simulate(plan, move |mut party, _| {
             let mut rng = Rng::with_seed(party.me.rank as u64);
             let own = [(); 24].map(|()| (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-3..3)));
@@ -74,6 +102,15 @@ fn a_sum_has_the_same_bits_whatever_the_timing_the_limits_and_the_root() {
             party.cx.world().all_reduce_slice(Sum, &mut everywhere)?;
             party.cx.world().reduce(root, Sum, &mut at_root)?;
             assert_eq!(at_root, if party.me.rank == root { everywhere } else { own });
+            let (mut scattered, mut before, mut through) = ([0.0; 2], own, own);
+            party.cx.world().reduce_scatter(Sum, &own[..2 * ranks], &mut scattered)?;
+            assert_eq!(scattered, everywhere[2 * party.me.rank..][..2]);
+            party.cx.world().exclusive_scan(Sum, &own, &mut before)?;
+            party.cx.world().scan(Sum, &own, &mut through)?;
+            let (mut prefixes, rank) = (first_prefixes.borrow_mut(), party.me.rank);
+            assert_eq!(*prefixes.entry(rank + 1).or_insert(through), through);
+            assert_eq!(*prefixes.entry(rank).or_insert(before), before);
+            drop(prefixes);
             let placement = Vec::from_iter((0..ranks).map(|rank| plan.first_on_host(rank)));
             assert_eq!(*first_sums.borrow_mut().entry(placement).or_insert(everywhere), everywhere);
             party.finish()
@@ -92,8 +129,9 @@ fn one_member_speaks_for_each_host() {
             let team = if seed % 3 == 0 { WORLD } else { shuffled };
             assert_eq!(sim.meet(cx, "formed", ranks), []);
             sim.take_link_receivers();
-            // The blocks of an all-to-all go straight between members.
-            for kind in Kind::ALL.into_iter().filter(|&kind| kind != Kind::AllToAll) {
+            // The data of the other kinds goes straight between members.
+            use Kind::*;
+            for kind in [Broadcast, Reduce, AllReduce, ReduceScatter, AllGather, AllGatherInto] {
                 for len in [1, 300] {
                     let root = seed as usize % ranks;
                     Collective { root, ..Collective::new(team, kind, len) }.run::<u8>(cx, true)?;

@@ -20,7 +20,7 @@ use super::deadlines::Deadlines;
 use super::retry::{RetryList, Stalled};
 use super::{Lent, Record, Ticket};
 use crate::blocks::FAST_PATHS;
-use crate::blocks::erased::InlineBox;
+use crate::blocks::erased::{HANDLE_WORDS, InlineBox};
 use crate::blocks::pool::Pool;
 use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{ACQ_REL, ACQUIRE, AtomicU32, AtomicWaker, RELAXED, RELEASE, UnsafeCell};
@@ -66,7 +66,7 @@ struct Descriptor {
     owner: AtomicU32,
     waker: AtomicWaker,
     record: UnsafeCell<Record<[(); 0]>>,
-    owned: UnsafeCell<InlineBox>,
+    owned: UnsafeCell<InlineBox<HANDLE_WORDS>>,
     outcome: UnsafeCell<Option<Error>>,
 }
 

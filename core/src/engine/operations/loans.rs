@@ -2,11 +2,12 @@
 #![allow(unsafe_code)]
 
 use core::marker::{PhantomData, PhantomPinned};
+use core::mem;
 use core::num::NonZeroUsize;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
-use super::{Complete, Completion, Descriptors, Owner, Record, Records, Slots, Ticket};
+use super::{Complete, Completion, Descriptors, Owner, Record, Records, Slots, Source, Ticket};
 use crate::blocks::cache::Access;
 use crate::blocks::erased::InlineBox;
 use crate::blocks::storage::Carver;
@@ -38,10 +39,47 @@ impl Lent<'_> {
     }
 }
 
+/// The buffers of a collective. Those that it has no use for are empty.
+#[derive(Default)]
+pub struct Buffers<'b> {
+    pub from: &'b [u8],
+    /// The output, or the one buffer of a collective that works in place.
+    pub into: &'b mut [u8],
+    /// Counts of elements, for each member and from each.
+    pub sent: &'b [usize],
+    pub received: &'b mut [usize],
+}
+
+impl<'b> Buffers<'b> {
+    #[inline]
+    pub fn new(from: &'b [u8], into: &'b mut [u8]) -> Self {
+        Self { from, into, sent: &[], received: &mut [] }
+    }
+}
+
+/// A value of a hidden type, and the function that finds the buffers in it.
+#[derive(Clone, Copy)]
+struct BufferOwner {
+    value: NonNull<()>,
+    lend: ErasedLend,
+}
+
+type ErasedLend = unsafe fn(NonNull<()>) -> Buffers<'static>;
+
+impl BufferOwner {
+    fn new<B>(value: &mut B, lend: fn(&mut B) -> Buffers<'_>) -> Self {
+        // SAFETY: a reference and a `NonNull` of sized types are passed alike.
+        let lend = unsafe { mem::transmute::<fn(&mut B) -> Buffers<'_>, ErasedLend>(lend) };
+        Self { value: NonNull::from(value).cast(), lend }
+    }
+}
+
 /// A record's buffer. Whoever makes one keeps the bytes valid until the record is released.
 #[derive(Default)]
 pub(super) struct Loan {
     bytes: Option<NonNull<[u8]>>,
+    /// What a collective has instead of `bytes`.
+    buffers: Option<BufferOwner>,
     /// How many [`DeviceLoan`]s there are of it.
     pub on_device: u32,
     is_writable: bool,
@@ -61,7 +99,7 @@ impl Loan {
     }
 
     pub fn end(&mut self) {
-        self.bytes = None;
+        (self.bytes, self.buffers) = (None, None);
     }
 }
 
@@ -111,7 +149,34 @@ impl Record {
     }
 }
 
-impl Records<'_> {
+impl<'s> Records<'s> {
+    /// Opens a pooled record that owns `value`, and lends it the buffers that `lend` picks from there.
+    pub fn open_with_buffers<B: Send + 'static>(
+        &mut self,
+        value: B,
+        lend: fn(&mut B) -> Buffers<'_>,
+    ) -> Result<(Ticket, Completion<'s, B>), B> {
+        let mut owner = None;
+        let (ticket, completion) = self.open(Source::Pool, value, |value| {
+            owner = Some(BufferOwner::new(value, lend));
+            Lent::Nothing
+        })?;
+        // The value stays in the descriptor, and is the loan's alone until the record is released.
+        if let Some(record) = self.get(ticket) {
+            record.loan.buffers = owner;
+        }
+        Ok((ticket, completion))
+    }
+
+    /// A collective's buffers, unless its record has been released.
+    #[inline]
+    pub fn buffers(&mut self, ticket: Ticket) -> Option<Buffers<'_>> {
+        let BufferOwner { value, lend } = self.get(ticket)?.loan.buffers?;
+        // SAFETY: the two were stored together, and the value is valid and ours until the loan ends.
+        // That needs the records, which the result borrows.
+        Some(unsafe { lend(value) })
+    }
+
     /// Lends a pooled record `len` zeroed bytes of its own, up to the length of a frame.
     pub fn lend_bounce_buffer(&mut self, ticket: Ticket, len: usize) -> Option<&mut [u8]> {
         let bytes = self.bounce_buffer(ticket, len)?;
@@ -362,6 +427,25 @@ impl<'s, 'env> Lender<'s, 'env> {
         {
             // SAFETY: `lending` sees the root released within `'env`, which closes its children first.
             unsafe { record.loan.set(buffer) };
+        }
+    }
+
+    /// As [`Lender::lend`], for a collective.
+    pub fn lend_buffers(
+        &self,
+        records: &mut Records<'_>,
+        ticket: Ticket,
+        buffers: &'env mut Buffers<'_>,
+    ) {
+        if is_under(self.root(), records, ticket)
+            && let Some(record) = records.get(ticket)
+        {
+            // `lending` sees the root released within `'env`, which closes its children first.
+            record.loan.buffers = Some(BufferOwner::new(buffers, |all| Buffers {
+                into: all.into,
+                received: all.received,
+                ..*all
+            }));
         }
     }
 

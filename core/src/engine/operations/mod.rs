@@ -19,7 +19,9 @@ use core::ops::DerefMut;
 pub use self::completion::Complete;
 pub use self::deadlines::expire_awaited;
 pub use self::descriptors::{Completion, Descriptors, Records, Slots, Source};
-pub use self::loans::{DeviceLoan, Keepable, Lender, Lent, View, Views, lending, with_loan};
+pub use self::loans::{
+    Buffers, DeviceLoan, Keepable, Lender, Lent, View, Views, lending, with_loan,
+};
 pub use self::record::{Record, Ticket};
 pub use self::retry::{launch, retry};
 use super::Engine;

@@ -1,28 +1,9 @@
 //! One collective, as a rank has called it.
 
+use super::patterns::{self, Pattern};
 use super::signature::{CollectiveKind, Signature};
 use crate::blocks::erased::Combiner;
 use crate::engine::operations::Ticket;
-
-/// How the members' data flows. A root is a rank of the team.
-#[derive(Clone, Copy)]
-pub enum Pattern {
-    /// No data flows.
-    Barrier,
-    Broadcast {
-        root: usize,
-    },
-    /// A reduction. Without a root, all members get the result.
-    Combine {
-        combiner: Combiner,
-        element: usize,
-        root: Option<usize>,
-    },
-    /// Each member has its own block, and gets the others' blocks.
-    Gather,
-    /// Each member has a block for every member, and gets that member's in its place.
-    Exchange,
-}
 
 /// Where a collective's data is, and where its result goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,46 +19,38 @@ pub enum DataPlace {
 #[derive(Clone, Copy)]
 pub struct Collective {
     pub signature: Signature,
-    pub pattern: Pattern,
-    /// The bytes in the collective's buffer.
+    /// Without one, the collective is a round and no more.
+    pub pattern: Option<&'static Pattern>,
+    /// A reduction's operator.
+    pub operator: Option<Combiner>,
+    /// A rank of the team.
+    pub root: usize,
+    /// The bytes in an element.
+    pub element: usize,
+    /// The bytes in a block, or in the whole buffer where that has no blocks.
     pub len: usize,
     pub buffer: DataPlace,
     /// The record that is settled when the collective ends.
     pub ticket: Option<Ticket>,
+    /// Its caller waits anyway, so its round may spin for a moment as it begins.
+    pub is_blocking: bool,
 }
 
 impl Collective {
+    /// A round that combines `len` bytes, which fit any round.
     #[inline]
-    pub fn new(signature: Signature, pattern: Pattern, len: usize) -> Self {
-        Self { signature, pattern, len, buffer: DataPlace::Round, ticket: None }
-    }
-
-    /// A collective whose members have to agree on its size, root and element, and on `operator`.
-    #[inline]
-    pub fn with_data(
-        collective_kind: CollectiveKind,
-        pattern: Pattern,
-        len: usize,
-        element: usize,
-        operator: u8,
-    ) -> Self {
-        let root = match pattern {
-            Pattern::Broadcast { root } | Pattern::Combine { root: Some(root), .. } => root,
-            _ => 0,
-        };
-        let details = (element as u64) << 32 | (root as u64) << 8 | u64::from(operator);
-        Self::new(Signature::new(collective_kind, [details, len as u64]), pattern, len)
-    }
-
-    /// The function that combines two round messages' data. Without one, any member's data stands
-    /// for all.
-    #[inline]
-    pub(super) fn combiner(&self) -> Option<&Combiner> {
-        match &self.pattern {
-            Pattern::Combine { combiner, .. } => Some(combiner),
-            // Each member has left the others' blocks zero.
-            Pattern::Gather => Some(const { &Combiner::BITWISE_OR }),
-            _ => None,
+    pub fn round(signature: Signature, operator: Option<Combiner>, len: usize) -> Self {
+        let (pattern, buffer) = (None, DataPlace::Round);
+        Self {
+            signature,
+            pattern,
+            operator,
+            root: 0,
+            element: 1,
+            len,
+            buffer,
+            ticket: None,
+            is_blocking: false,
         }
     }
 
@@ -85,10 +58,26 @@ impl Collective {
     /// of what has begun and ended.
     #[inline]
     pub fn bare(signature: Signature) -> Self {
-        if !signature.counts_activity() {
-            return Self::new(signature, Pattern::Barrier, 0);
+        match signature.counts_activity() {
+            true => Self::round(signature, Some(Combiner::new(u32::wrapping_add)), 8),
+            false => Self::round(signature, None, 0),
         }
-        let combiner = Combiner::new(u32::wrapping_add);
-        Self::new(signature, Pattern::Combine { combiner, element: 4, root: None }, 8)
+    }
+
+    /// The runtime's own all-gather in place, of a block of `len` bytes from each of `ranks`.
+    pub fn all_gather(
+        collective_kind: CollectiveKind,
+        [ranks, len, element]: [usize; 3],
+        is_on_window: bool,
+    ) -> Self {
+        let signature = Signature::with_data(collective_kind, ranks * len, element, 0, 0);
+        let operator = patterns::all_gather_operator(is_on_window);
+        Self { pattern: Some(patterns::ALL_GATHER), ..Self::round(signature, operator, len) }
+    }
+
+    /// The function that combines two round messages' data. Without one, they are appended.
+    #[inline]
+    pub(super) fn combiner(&self) -> Option<&Combiner> {
+        self.operator.as_ref().filter(|_| self.pattern.is_none_or(|it| it.combines_in_round))
     }
 }

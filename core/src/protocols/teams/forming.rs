@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
-use super::collective::{Collective, DataPlace, Pattern};
+use super::collective::{Collective, DataPlace};
 use super::roster::{SplitKey, sort};
 use super::signature::{CollectiveKind, ErrorCode, Signature};
 use super::{Team, Teams};
@@ -37,16 +37,10 @@ impl<'s> Teams<'s> {
             (colour.map_or(0, |it| u64::from(it) + 1), self.slots[parent].roster.rank);
         let all = split_keys(&mut self.slots[parent]);
         all[rank] = SplitKey { colour, key, rank: rank as u32 };
-        Collective {
-            buffer: DataPlace::Work,
-            ..Collective::with_data(
-                collective_kind,
-                Pattern::Gather,
-                size_of_val(all),
-                size_of::<SplitKey>(),
-                0,
-            )
-        }
+        let sizes = [all.len(), size_of::<SplitKey>(), size_of::<SplitKey>()];
+        let is_on_window = self.slots[parent].roster.is_on_window;
+        let call = Collective::all_gather(collective_kind, sizes, is_on_window);
+        Collective { buffer: DataPlace::Work, ..call }
     }
 
     /// After the all-gather: sorts the split keys of this rank's new team to the front, and returns
@@ -93,9 +87,8 @@ impl<'s> Teams<'s> {
             slots: own.slots & theirs.slots,
             last_identity: own.last_identity.max(theirs.last_identity),
         });
-        let pattern = Pattern::Combine { combiner, element: size_of::<SlotOffer>(), root: None };
         let offer = SlotOffer { slots, last_identity: self.last_identity.into() };
-        (Collective::new(signature, pattern, size_of::<SlotOffer>()), offer)
+        (Collective::round(signature, Some(combiner), size_of::<SlotOffer>()), offer)
     }
 
     /// After the agreement: forms this rank's new team, if the rank has one, and returns its slot.

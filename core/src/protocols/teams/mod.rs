@@ -10,6 +10,8 @@ mod collective;
 mod exchange;
 mod forming;
 mod hosts;
+mod offers;
+pub mod patterns;
 mod roster;
 mod rounds;
 mod signature;
@@ -18,7 +20,7 @@ mod team;
 mod termination;
 mod tree;
 
-pub use self::collective::{Collective, DataPlace, Pattern};
+pub use self::collective::{Collective, DataPlace};
 pub use self::hosts::Location;
 use self::hosts::{find_hosts, room_for_hosts};
 use self::roster::Roster;
@@ -89,6 +91,9 @@ const DATA: u8 = 3;
 const PROBE: u8 = 4;
 /// The number of the probe that is answered, and what the sender and those have begun and ended.
 const REPORT: u8 = 5;
+/// A sequence number, in a message about a step's data that the receiver reads where it is. The tag's
+/// count says which message.
+const DIRECT: u8 = 6;
 
 /// The slot of the team of all ranks.
 pub const WORLD: usize = 0;
@@ -115,6 +120,7 @@ impl<'s> Teams<'s> {
         let slots: &mut [Team<'_>] = carver.table(setup.limits.teams)?;
         for (slot, team) in slots.iter_mut().enumerate() {
             team.carve(setup, slot, carver)?;
+            team.roster.is_on_window = engine.shared.platform.is_window();
         }
         let epochs = engine.shared.changed_ranks().map(|rank| engine.presence(rank).epoch);
         slots[WORLD].roster.fill_world(hosts, engine.rank(), engine.ranks);

@@ -33,6 +33,9 @@ pub struct Roster<'s> {
     pub rank: usize,
     pub position: usize,
     host: usize,
+    /// The members are the sides of a window, whose format fixes the steps of the collectives that it
+    /// has.
+    pub is_on_window: bool,
 }
 
 impl<'s> Roster<'s> {
@@ -85,6 +88,12 @@ impl<'s> Roster<'s> {
         self.len
     }
 
+    /// If so, each member's position is its rank.
+    #[inline]
+    pub fn is_on_one_host(&self) -> bool {
+        self.hosts == 1
+    }
+
     #[cfg_attr(target_os = "none", inline(never))]
     fn rows(&self) -> &[Row] {
         cast_slice(&self.rows.used()[..self.len * size_of::<Row>()])
@@ -106,6 +115,7 @@ impl<'s> Roster<'s> {
     }
 
     /// The team's rank at a position.
+    #[inline]
     pub fn rank_at(&self, position: usize) -> usize {
         match self.world {
             _ if self.hosts == 1 => position,

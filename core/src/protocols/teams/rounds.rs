@@ -164,7 +164,6 @@ impl<'s> Rounds<'s> {
 
     /// Gives this rank's data a length within [`Rounds::room`], to be written in place.
     #[inline]
-    #[allow(dead_code)]
     pub fn data_mut(&mut self, len: usize) -> &mut [u8] {
         self.own.len = len;
         self.own.data()
@@ -257,14 +256,10 @@ impl<'s> Rounds<'s> {
         Ok(())
     }
 
-    /// How a round has ended, whose result should have `len` bytes.
+    /// How a round has ended.
     #[inline]
-    pub fn outcome(&self, limits: &Limits, len: usize) -> Result<(), Error> {
-        match self.own.header.signature.error(limits) {
-            Some(error) => Err(error),
-            None if self.own.len != len => Err(Error::CollectiveMismatch),
-            None => Ok(()),
-        }
+    pub fn outcome(&self, limits: &Limits) -> Result<(), Error> {
+        self.own.header.signature.error(limits).map_or(Ok(()), Err)
     }
 
     /// Stores a neighbour's message for a round. Returns `None` if the message is malformed.

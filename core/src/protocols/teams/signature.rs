@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::engine::setup::Limits;
 use crate::error::{Error, Limit};
 
-/// Which collective a rank is in.
+/// Which collective a rank is in. A window's format fixes the numbers, so new kinds come last.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CollectiveKind {
     Barrier,
@@ -24,6 +24,17 @@ pub enum CollectiveKind {
     AllReduce,
     AllGather,
     AllToAll,
+    Gather,
+    Scatter,
+    AllGatherInto,
+    AllToAllInto,
+    ReduceScatter,
+    Scan,
+    ExclusiveScan,
+    GatherUneven,
+    ScatterUneven,
+    AllGatherUneven,
+    AllToAllUneven,
 }
 
 /// Why a collective fails everywhere. Of several codes, the last listed wins.
@@ -51,6 +62,19 @@ impl Signature {
     #[inline]
     pub fn new(collective_kind: CollectiveKind, arguments: [u64; 2]) -> Self {
         Self { collective_kind: collective_kind as u32, arguments, ..Self::default() }
+    }
+
+    /// For members that have to agree on a length in bytes, an element's size, a root and an operator.
+    #[inline]
+    pub fn with_data(
+        collective_kind: CollectiveKind,
+        len: usize,
+        element: usize,
+        root: usize,
+        operator: u8,
+    ) -> Self {
+        let details = (element as u64) << 32 | (root as u64) << 8 | u64::from(operator);
+        Self::new(collective_kind, [details, len as u64])
     }
 
     #[inline]

@@ -8,17 +8,18 @@ use bytemuck::{bytes_of, try_pod_read_unaligned};
 use heapless::Deque;
 
 use super::bulk::{Bulk, Running};
-use super::collective::{Collective, DataPlace, Pattern};
+use super::collective::{Collective, DataPlace};
+use super::patterns::{Even, Flight};
 use super::roster::{Roster, SplitKey};
 use super::rounds::{Rounds, Sequence, Stall};
 use super::signature::{CollectiveKind, ErrorCode};
 use super::tree::Tree;
-use super::{BROKEN, DATA, READY, ROUND, WORLD};
+use super::{BROKEN, DATA, DIRECT, READY, ROUND, WORLD};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::Carver;
 use crate::engine::Engine;
 use crate::engine::frame::Frame;
-use crate::engine::operations::Ticket;
+use crate::engine::operations::{Buffers, Ticket};
 use crate::engine::setup::Setup;
 use crate::engine::unwinding::leave_on_panic;
 use crate::engine::wait::StallTimer;
@@ -166,25 +167,30 @@ impl<'s> Team<'s> {
     }
 
     pub fn work(&mut self, len: usize) -> &mut [u8] {
-        self.bulk.work(len)
+        self.bulk.work.front(len)
     }
 
-    /// Whether a collective's data travels in its round.
+    /// The round message's data, for a collective that is a round and no more: this member's while the
+    /// team is idle, and then the result.
     #[inline]
-    pub fn is_small(&self, call: &Collective) -> bool {
-        is_small(&self.rounds, call)
+    pub fn round_data(&mut self, len: usize) -> &mut [u8] {
+        self.rounds.data_mut(len)
     }
 
-    /// Puts the data of a small collective in the round message of a team that is idle.
-    #[inline]
-    pub fn load(&mut self, call: &Collective, data: &[u8]) {
-        load(&mut self.rounds, &self.roster, call, data);
+    /// Puts a collective's data in the round message of a team that is idle, if it travels there.
+    #[inline(always)]
+    pub fn try_load(&mut self, even: &Even, call: &Collective, buffers: &Buffers<'_>) -> bool {
+        let is_small = even.is_small(call, &self.roster, &self.rounds);
+        if is_small {
+            (even.load)(call, &self.roster, buffers, &mut self.rounds);
+        }
+        is_small
     }
 
-    /// Gives the result of a small collective that has just succeeded.
-    #[inline]
-    pub fn unload(&mut self, call: &Collective, into: &mut [u8]) {
-        unload(&mut self.rounds, &self.roster, call, into);
+    /// Gives the result of a small collective whose round has just succeeded.
+    #[inline(always)]
+    pub fn unload(&mut self, even: &Even, call: &Collective, into: &mut Buffers<'_>) -> Result<()> {
+        even.conclude(call, &self.roster, &mut self.rounds, into)
     }
 
     /// Runs a blocking collective on a team that is idle, if that can be done at once. If not, the
@@ -208,7 +214,7 @@ impl<'s> Team<'s> {
         let has_ended = leave_on_panic(engine.shared, || {
             self.rounds.run_at_once(engine, &self.tree, &call.signature, call.combiner())
         });
-        has_ended.then(|| self.rounds.outcome(&engine.shared.setup.limits, call.len))
+        has_ended.then(|| round_outcome(engine, &mut self.rounds, call))
     }
 
     #[inline]
@@ -239,11 +245,11 @@ impl<'s> Team<'s> {
                 }
             }
             (READY, Some(_)) => self.bulk.note_ready(frame.from),
-            (DATA, Some(call)) => {
+            (DATA | DIRECT, Some(call)) => {
                 let running = Running { call, roster: &self.roster, tree: &self.tree };
-                self.bulk.land(engine, running, frame.from, rest)?;
+                self.bulk.accept(&mut engine.records, running, frame, rest)?;
             }
-            (READY | DATA, None) => {}
+            (READY | DATA | DIRECT, None) => {}
             _ => return None,
         }
         Some(())
@@ -310,50 +316,43 @@ impl<'s> Team<'s> {
     fn advance(&mut self, engine: &mut Engine<'s>, frames: &mut usize) -> Result<bool, Stall> {
         let Self { calls, roster, tree, rounds, bulk, .. } = self;
         let Some(call) = calls.front() else { return Ok(true) };
-        let (running, is_small) = (Running { call, roster, tree }, is_small(rounds, call));
-        if call.buffer == DataPlace::Loan && bulk.buffer(&mut engine.records, call).is_none() {
+        let running = Running { call, roster, tree };
+        if call.buffer == DataPlace::Loan
+            && bulk.work.buffers(&mut engine.records, running).is_none()
+        {
             self.give_up(engine);
             return Ok(true);
         }
-        if !bulk.is_running() {
-            if !rounds.is_running() {
-                rounds.begin(&call.signature);
-                match bulk.buffer(&mut engine.records, call) {
-                    Some(data) => load(rounds, roster, call, if is_small { data } else { &[] }),
-                    None if call.signature.counts_activity() => report_activity(engine, rounds),
-                    None if call.len == 0 => rounds.set_data(&[]),
-                    None => {}
-                }
-            }
-            rounds.advance(engine, tree, call.combiner())?;
-            let len = if is_small { call.len } else { 0 };
-            if let Err(error) = rounds.outcome(&engine.shared.setup.limits, len) {
-                self.end_collective(engine, Some(error));
-                return Ok(true);
-            }
+        if let Some(pattern) = call.pattern.filter(|_| call.buffer != DataPlace::Round) {
+            let outcome = (pattern.advance)(&mut Flight { running, rounds, bulk, frames }, engine)?;
+            self.end_collective(engine, outcome.err());
+            return Ok(true);
+        }
+        if !rounds.is_running() {
+            rounds.begin(&call.signature);
             if call.signature.counts_activity() {
-                let [begun, ended]: [u32; 2] =
-                    try_pod_read_unaligned(rounds.data()).unwrap_or_default();
-                let before = self.ended_by_last_round.replace(ended);
-                if before != Some(begun) {
-                    if before != Some(ended) {
-                        self.quiesce_stall = StallTimer::Stopped;
-                    }
-                    if self.quiesce_stall.run(engine.shared) == Some(0) {
-                        engine.report_stall("work that no context is running");
-                    }
-                    return Ok(false);
-                }
-            } else if !is_small {
-                bulk.begin(running);
-            } else if let Some(into) = bulk.buffer(&mut engine.records, call) {
-                unload(rounds, roster, call, into);
+                report_activity(engine, rounds);
+            } else if call.len == 0 {
+                rounds.set_data(&[]);
             }
         }
-        if !is_small {
-            bulk.advance(engine, running, rounds, frames)?;
+        rounds.advance(engine, tree, call.combiner())?;
+        let outcome = round_outcome(engine, rounds, call);
+        if outcome.is_ok() && call.signature.counts_activity() {
+            let [begun, ended]: [u32; 2] =
+                try_pod_read_unaligned(rounds.data()).unwrap_or_default();
+            let before = self.ended_by_last_round.replace(ended);
+            if before != Some(begun) {
+                if before != Some(ended) {
+                    self.quiesce_stall = StallTimer::Stopped;
+                }
+                if self.quiesce_stall.run(engine.shared) == Some(0) {
+                    engine.report_stall("work that no context is running");
+                }
+                return Ok(false);
+            }
         }
-        self.end_collective(engine, None);
+        self.end_collective(engine, outcome.err());
         Ok(true)
     }
 
@@ -374,6 +373,7 @@ impl<'s> Team<'s> {
     #[inline]
     fn end_collective(&mut self, engine: &mut Engine<'_>, error: Option<Error>) {
         (self.last_error, self.ended_by_last_round, self.is_held) = (error, None, false);
+        self.bulk.has_counts = false;
         if let Some(Collective { ticket: Some(ticket), .. }) = self.calls.pop_front() {
             engine.complete(ticket, self.last_outcome());
         }
@@ -385,9 +385,10 @@ impl<'s> Team<'s> {
             (self.rounds.sequence(), self.rounds.is_running() || self.bulk.is_running());
         sequence.round = sequence.round.wrapping_add((!has_begun).into());
         if self.broken.is_none() {
-            // Only in an all-to-all does anyone wait for a member that is not its neighbour.
-            self.informs_all =
-                matches!(self.calls.front(), Some(Collective { pattern: Pattern::Exchange, .. }));
+            // Only in steps that leave the tree does anyone wait for a member that is not its neighbour.
+            self.informs_all = self.calls.front().is_some_and(|call| {
+                call.buffer != DataPlace::Round && call.pattern.is_some_and(|it| it.leaves_tree)
+            });
             self.uninformed =
                 if self.informs_all { self.roster.len() } else { self.tree.edges().len() };
             self.broken = Some(Break { sequence, blamed });
@@ -458,27 +459,12 @@ impl<'s> Team<'s> {
     }
 }
 
+/// How a round has ended. A pattern checks the length of its own data.
 #[inline]
-fn is_small(rounds: &Rounds<'_>, call: &Collective) -> bool {
-    call.len == 0 || (call.len <= rounds.room() && !matches!(call.pattern, Pattern::Exchange))
-}
-
-#[inline]
-fn load(rounds: &mut Rounds<'_>, roster: &Roster<'_>, call: &Collective, data: &[u8]) {
-    let has_data = !matches!(call.pattern, Pattern::Broadcast { root } if root != roster.rank);
-    rounds.set_data(if has_data { data } else { &[] });
-    if let Pattern::Gather = call.pattern {
-        let block = data.len() / roster.len();
-        rounds.data()[..roster.rank * block].fill(0);
-        rounds.data()[(roster.rank + 1) * block..].fill(0);
-    }
-}
-
-#[inline]
-fn unload(rounds: &mut Rounds<'_>, roster: &Roster<'_>, call: &Collective, into: &mut [u8]) {
-    if !matches!(call.pattern, Pattern::Combine { root: Some(root), .. } if root != roster.rank) {
-        crate::blocks::gather::gather(into, &[rounds.data()]);
-    }
+fn round_outcome(engine: &Engine<'_>, rounds: &mut Rounds<'_>, call: &Collective) -> Result<()> {
+    rounds.outcome(&engine.shared.setup.limits)?;
+    let is_whole = call.pattern.is_some() || rounds.data().len() == call.len;
+    if is_whole { Ok(()) } else { Err(Error::CollectiveMismatch) }
 }
 
 /// Puts this rank's activity in its round message, as a round of `quiesce` or `finish` starts.

@@ -70,9 +70,13 @@ unsafe impl Neighbours for LinuxPlatform {
     }
 
     unsafe fn read(&self, rank: usize, address: u64, into: &mut [u8]) -> bool {
+        self.peek(rank, address, into)
+    }
+
+    fn peek(&self, rank: usize, address: u64, into: &mut [u8]) -> bool {
         let Some(index) = self.index_of(rank) else { return false };
         let from = (index, self.control.process(rank));
-        // SAFETY: the buffer is ours, and the caller vouches for the other range.
+        // SAFETY: the buffer is ours, and the kernel checks the other range, which it only reads.
         unsafe { self.attach.copy(libc::process_vm_readv, from, into, address) }
     }
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use standpipe::{Error, Handle, Ops, TeamId};
-use standpipe_tests::teamwork::{Collective, Kind, Matrix};
+use standpipe::{Error, Ops, TeamId};
+use standpipe_tests::teamwork::{Collective, Kind, Matrix, Pending};
 
 use super::actor::{Actor, has_been_struck, is_alive, presences};
 
@@ -14,7 +14,7 @@ pub struct Collectives<'s> {
     era: u32,
     started: u64,
     /// One that runs beside the actor's other steps.
-    pending: Option<(Collective, Handle<'s, Vec<Matrix>>)>,
+    pending: Option<(Collective, Pending<'s, Matrix>)>,
 }
 
 impl Actor<'_, '_> {
@@ -46,19 +46,19 @@ impl Actor<'_, '_> {
         self.collectives.started += 1;
         let salt = (u64::from(self.collectives.era) * IN_EACH_ERA + number) % 1024;
         let mut common = Rng::with_seed(self.model.plan.seed << 10 | salt);
-        let outcome = match common.usize(..Kind::ALL.len() + 2) {
+        let outcome = match common.usize(..Kind::ALL.len() + 4) {
             _ if number == 0 => {
                 cx.world().domain(Ops::ADD).map(|it| self.model.domain.set(Some(it)))
             }
-            0 => cx.world().barrier(),
-            1 => match cx.world().quiesce() {
+            0 | 1 => cx.world().barrier(),
+            2 | 3 => match cx.world().quiesce() {
                 // It reports news too.
                 Err(news) => return self.hear(news),
                 Ok(()) => Ok(()),
             },
             kind => {
                 let (root, len) = (common.usize(..cx.ranks()), [1, 3, 30][common.usize(..3)]);
-                let kind = Kind::ALL[kind - 2];
+                let kind = Kind::ALL[kind - 4];
                 let collective = Collective { team: TeamId::WORLD, kind, root, len, salt };
                 match (!is_blocking).then(|| collective.start(cx)) {
                     None => collective.run::<Matrix>(cx, true),
