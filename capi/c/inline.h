@@ -138,14 +138,14 @@ SP_INLINE_ sp_status sp_update_(sp_context *cx, const sp_domain *domain, sp_remo
   return sp_update(cx, domain, SP_ANEW_(word), op, operands);
 }
 
-// The parts of a short message go in registers, as each store to the stack waits behind those to the ring.
+// The parts of a message go in registers, as each store to the stack waits behind those to the ring.
 SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, const sp_message *), sp_context *cx,
                                  sp_endpoint to, const sp_message *message) {
   sp_message anew;
   if (SP_RARELY_(!message)) return call(cx, to, NULL);
-  if (!message->arg_count && message->len - 8 <= 8 &&
-      !SP_RARELY_(!sp_send_at_once_(cx, to, message->number, message->payload, message->len))) {
-    return SP_OK;
+  if (!message->arg_count) {
+    sp_status status = sp_send_at_once_(cx, to, message->number, message->payload, message->len);
+    if (!SP_RARELY_(status == SP_WOULD_BLOCK)) return status;
   }
   anew.number = message->number;
   anew.payload = message->payload;

@@ -327,6 +327,12 @@ typedef struct sp_info {
   struct sp_limits limits;
 } sp_info;
 
+// A transfer or a collective in flight. Its buffers stay valid and untouched until `sp_wait` has
+// ended it, which one that gives `SP_NULL`, `SP_BUSY` or `SP_INVALID` has not.
+typedef struct sp_handle {
+  uint64_t opaque[12];
+} sp_handle;
+
 // What a blocking call does while nothing happens.
 typedef uint32_t sp_waiting;
 
@@ -612,12 +618,6 @@ typedef struct sp_layout {
   size_t len;
 } sp_layout;
 
-// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has ended it, which
-// one that gives `SP_NULL`, `SP_BUSY` or `SP_INVALID` has not.
-typedef struct sp_handle {
-  uint64_t opaque[12];
-} sp_handle;
-
 // An `SP_PLAIN` request or reply.
 #define SP_EVENT_MESSAGE 0
 
@@ -808,6 +808,8 @@ typedef struct sp_handle {
 
 #define SP_NO_REPLY 20
 
+#define SP_TOO_SMALL 21
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -935,9 +937,17 @@ sp_status sp_close(struct sp_client *client);
 // Waits until every member has arrived. Puts that had completed are then visible to all.
 sp_status sp_barrier(struct sp_context *cx, const struct sp_team *team);
 
+// Starts an `sp_barrier`, and never waits.
+sp_status sp_start_barrier(struct sp_context *cx,
+                           const struct sp_team *team,
+                           struct sp_handle *handle);
+
 // Waits until every rank has arrived, and all messages and transfers have run, with all that they
 // caused.
 sp_status sp_quiesce(struct sp_context *cx);
+
+// Starts an `sp_quiesce`, and never waits.
+sp_status sp_start_quiesce(struct sp_context *cx, struct sp_handle *handle);
 
 // Copies the root's data to every other member's.
 sp_status sp_broadcast(struct sp_context *cx,
@@ -946,17 +956,111 @@ sp_status sp_broadcast(struct sp_context *cx,
                        void *data,
                        size_t len);
 
+// Starts an `sp_broadcast`, and never waits.
+sp_status sp_start_broadcast(struct sp_context *cx,
+                             const struct sp_team *team,
+                             size_t root,
+                             void *data,
+                             size_t len,
+                             struct sp_handle *handle);
+
 // The `len` bytes are a block for each member. Each has filled in its own, and gets the others'.
 sp_status sp_all_gather(struct sp_context *cx,
                         const struct sp_team *team,
                         void *data,
                         size_t len);
 
+// Starts an `sp_all_gather`, and never waits.
+sp_status sp_start_all_gather(struct sp_context *cx,
+                              const struct sp_team *team,
+                              void *data,
+                              size_t len,
+                              struct sp_handle *handle);
+
 // The `len` bytes are a block for each member, which goes there and is replaced by the one from there.
 sp_status sp_all_to_all(struct sp_context *cx,
                         const struct sp_team *team,
                         void *data,
                         size_t len);
+
+// Starts an `sp_all_to_all`, and never waits.
+sp_status sp_start_all_to_all(struct sp_context *cx,
+                              const struct sp_team *team,
+                              void *data,
+                              size_t len,
+                              struct sp_handle *handle);
+
+// Each member's `from` becomes a block of the root's `into`, in order of rank. The others' `into` is
+// ignored.
+sp_status sp_gather(struct sp_context *cx,
+                    const struct sp_team *team,
+                    size_t root,
+                    const void *from,
+                    size_t from_len,
+                    void *into,
+                    size_t into_len);
+
+// Starts an `sp_gather`, and never waits.
+sp_status sp_start_gather(struct sp_context *cx,
+                          const struct sp_team *team,
+                          size_t root,
+                          const void *from,
+                          size_t from_len,
+                          void *into,
+                          size_t into_len,
+                          struct sp_handle *handle);
+
+// Each block of the root's `from` becomes its member's `into`. The others' `from` is ignored.
+sp_status sp_scatter(struct sp_context *cx,
+                     const struct sp_team *team,
+                     size_t root,
+                     const void *from,
+                     size_t from_len,
+                     void *into,
+                     size_t into_len);
+
+// Starts an `sp_scatter`, and never waits.
+sp_status sp_start_scatter(struct sp_context *cx,
+                           const struct sp_team *team,
+                           size_t root,
+                           const void *from,
+                           size_t from_len,
+                           void *into,
+                           size_t into_len,
+                           struct sp_handle *handle);
+
+// Each member's `from` becomes a block of every member's `into`, in order of rank.
+sp_status sp_all_gather_into(struct sp_context *cx,
+                             const struct sp_team *team,
+                             const void *from,
+                             size_t from_len,
+                             void *into,
+                             size_t into_len);
+
+// Starts an `sp_all_gather_into`, and never waits.
+sp_status sp_start_all_gather_into(struct sp_context *cx,
+                                   const struct sp_team *team,
+                                   const void *from,
+                                   size_t from_len,
+                                   void *into,
+                                   size_t into_len,
+                                   struct sp_handle *handle);
+
+// Both buffers have `len` bytes, in a block for each member. Each block of `from` goes to its member,
+// and each block of `into` comes from there.
+sp_status sp_all_to_all_into(struct sp_context *cx,
+                             const struct sp_team *team,
+                             const void *from,
+                             void *into,
+                             size_t len);
+
+// Starts an `sp_all_to_all_into`, and never waits.
+sp_status sp_start_all_to_all_into(struct sp_context *cx,
+                                   const struct sp_team *team,
+                                   const void *from,
+                                   void *into,
+                                   size_t len,
+                                   struct sp_handle *handle);
 
 // Serves peers until every open context of every rank has called this, and every message has run.
 // The context has then ended, also after an error.
@@ -1074,6 +1178,13 @@ sp_status sp_token_read(struct sp_token *token, struct sp_remote from, void *int
 // Copies to this rank's own segment or exposed memory.
 sp_status sp_token_write(struct sp_token *token, struct sp_remote to, const void *data, size_t len);
 
+// Says whether a transfer or a collective has ended. It does not poll.
+sp_status sp_test(const struct sp_handle *handle, bool *is_done);
+
+// Polls until a transfer or a collective of this context's has ended, and gives its result. Call it
+// once for each.
+sp_status sp_wait(struct sp_context *cx, struct sp_handle *handle);
+
 // A budget for both sides, in which the peer holds up to `regions` regions with I/O addresses. It
 // has pages of 4 KiB, and no allowance for local or idle pins.
 struct sp_budget sp_io_budget(size_t regions, size_t region_bytes);
@@ -1161,13 +1272,13 @@ sp_status sp_expose(struct sp_client *client,
 sp_status sp_withdraw(struct sp_context *cx, struct sp_exposure *exposure);
 
 #if defined(SP_LINUX)
-// For the inline calls alone: sends a request of 8 to 16 bytes if that takes only a few stores,
-// and says whether it did.
-bool sp_send_at_once_(struct sp_context *cx,
-                      struct sp_endpoint to,
-                      uint16_t number,
-                      const void *payload,
-                      size_t len);
+// For the inline calls alone: sends a request without arguments if its ring is known to have room.
+// It leaves all else to `sp_send`, by giving `SP_WOULD_BLOCK`.
+sp_status sp_send_at_once_(struct sp_context *cx,
+                           struct sp_endpoint to,
+                           uint16_t number,
+                           const void *payload,
+                           size_t len);
 #endif
 
 // Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
@@ -1301,12 +1412,83 @@ sp_status sp_reduce(struct sp_context *cx,
                     void *data,
                     size_t count);
 
+// Starts an `sp_reduce`, and never waits.
+sp_status sp_start_reduce(struct sp_context *cx,
+                          const struct sp_team *team,
+                          size_t root,
+                          const struct sp_operator *how,
+                          void *data,
+                          size_t count,
+                          struct sp_handle *handle);
+
 // As `sp_reduce`, into every member's. All get the same bits.
 sp_status sp_all_reduce(struct sp_context *cx,
                         const struct sp_team *team,
                         const struct sp_operator *how,
                         void *data,
                         size_t count);
+
+// Starts an `sp_all_reduce`, and never waits.
+sp_status sp_start_all_reduce(struct sp_context *cx,
+                              const struct sp_team *team,
+                              const struct sp_operator *how,
+                              void *data,
+                              size_t count,
+                              struct sp_handle *handle);
+
+// Combines, one by one and in order of rank, the `count` elements of the members up to this one.
+sp_status sp_scan(struct sp_context *cx,
+                  const struct sp_team *team,
+                  const struct sp_operator *how,
+                  const void *from,
+                  void *into,
+                  size_t count);
+
+// Starts an `sp_scan`, and never waits.
+sp_status sp_start_scan(struct sp_context *cx,
+                        const struct sp_team *team,
+                        const struct sp_operator *how,
+                        const void *from,
+                        void *into,
+                        size_t count,
+                        struct sp_handle *handle);
+
+// As `sp_scan`, without this member's own. Member 0's `into` stays as it is.
+sp_status sp_exclusive_scan(struct sp_context *cx,
+                            const struct sp_team *team,
+                            const struct sp_operator *how,
+                            const void *from,
+                            void *into,
+                            size_t count);
+
+// Starts an `sp_exclusive_scan`, and never waits.
+sp_status sp_start_exclusive_scan(struct sp_context *cx,
+                                  const struct sp_team *team,
+                                  const struct sp_operator *how,
+                                  const void *from,
+                                  void *into,
+                                  size_t count,
+                                  struct sp_handle *handle);
+
+// Combines the members' `from`, element by element. The result has a block of `into_count` elements
+// for each member, which becomes its `into`.
+sp_status sp_reduce_scatter(struct sp_context *cx,
+                            const struct sp_team *team,
+                            const struct sp_operator *how,
+                            const void *from,
+                            size_t from_count,
+                            void *into,
+                            size_t into_count);
+
+// Starts an `sp_reduce_scatter`, and never waits.
+sp_status sp_start_reduce_scatter(struct sp_context *cx,
+                                  const struct sp_team *team,
+                                  const struct sp_operator *how,
+                                  const void *from,
+                                  size_t from_count,
+                                  void *into,
+                                  size_t into_count,
+                                  struct sp_handle *handle);
 
 // Puts the nth byte of `local`, within `data`, to the nth of `remote`, within `to`. A null `local`
 // is all of the data, and a null `remote` is the front of the run.
@@ -1389,17 +1571,101 @@ sp_status sp_start_get(struct sp_context *cx,
                        size_t len,
                        struct sp_handle *handle);
 
-// Says whether a transfer has ended. It does not poll.
-sp_status sp_test(const struct sp_handle *handle, bool *is_done);
-
-// Polls until a transfer of this context's has ended, and gives its result. Call it once for each.
-sp_status sp_wait(struct sp_context *cx, struct sp_handle *handle);
-
 // At each target, orders this context's earlier puts and atomics before its later ones.
 sp_status sp_fence(struct sp_context *cx);
 
 // Waits until this context's transfers and atomics have completed, and its messages have left.
 sp_status sp_flush(struct sp_context *cx);
+
+// Each member's `len` bytes go to the root's `into`, one after another in order of rank. `received`
+// gets a length for each member. The others' `into` and `received` are ignored. If they do not fit in
+// `room` bytes, none moves, and every member gets `SP_TOO_SMALL`.
+sp_status sp_gather_uneven(struct sp_context *cx,
+                           const struct sp_team *team,
+                           size_t root,
+                           const void *from,
+                           size_t len,
+                           void *into,
+                           size_t room,
+                           size_t *received);
+
+// Starts an `sp_gather_uneven`, and never waits.
+sp_status sp_start_gather_uneven(struct sp_context *cx,
+                                 const struct sp_team *team,
+                                 size_t root,
+                                 const void *from,
+                                 size_t len,
+                                 void *into,
+                                 size_t room,
+                                 size_t *received,
+                                 struct sp_handle *handle);
+
+// The root's `from` has a block for each member, one after another, with the lengths in `sent`. The
+// others' `from` and `sent` are ignored. `received` gets the one length that came to `into`. If some
+// block does not fit in its `room`, none moves, and every member gets `SP_TOO_SMALL`.
+sp_status sp_scatter_uneven(struct sp_context *cx,
+                            const struct sp_team *team,
+                            size_t root,
+                            const void *from,
+                            const size_t *sent,
+                            void *into,
+                            size_t room,
+                            size_t *received);
+
+// Starts an `sp_scatter_uneven`, and never waits.
+sp_status sp_start_scatter_uneven(struct sp_context *cx,
+                                  const struct sp_team *team,
+                                  size_t root,
+                                  const void *from,
+                                  const size_t *sent,
+                                  void *into,
+                                  size_t room,
+                                  size_t *received,
+                                  struct sp_handle *handle);
+
+// As `sp_gather_uneven`, to every member.
+sp_status sp_all_gather_uneven(struct sp_context *cx,
+                               const struct sp_team *team,
+                               const void *from,
+                               size_t len,
+                               void *into,
+                               size_t room,
+                               size_t *received);
+
+// Starts an `sp_all_gather_uneven`, and never waits.
+sp_status sp_start_all_gather_uneven(struct sp_context *cx,
+                                     const struct sp_team *team,
+                                     const void *from,
+                                     size_t len,
+                                     void *into,
+                                     size_t room,
+                                     size_t *received,
+                                     struct sp_handle *handle);
+
+// Each member scatters `from` by the lengths in `sent`, and gathers to `into` as in `sp_gather_uneven`.
+sp_status sp_all_to_all_uneven(struct sp_context *cx,
+                               const struct sp_team *team,
+                               const void *from,
+                               const size_t *sent,
+                               void *into,
+                               size_t room,
+                               size_t *received);
+
+// Starts an `sp_all_to_all_uneven`, and never waits.
+sp_status sp_start_all_to_all_uneven(struct sp_context *cx,
+                                     const struct sp_team *team,
+                                     const void *from,
+                                     const size_t *sent,
+                                     void *into,
+                                     size_t room,
+                                     size_t *received,
+                                     struct sp_handle *handle);
+
+// After `SP_TOO_SMALL`, gives a member whose `room` was short, and the bytes that it needs. A member
+// that was short hears of itself, so all can call again once those have grown their buffers.
+sp_status sp_last_shortfall(struct sp_context *cx,
+                            size_t *member,
+                            size_t *needed);
 
 // Gives the bytes of storage, and of shared memory, that `sp_window_open` needs. The macros at the
 // top give constants that are enough.
@@ -1833,14 +2099,14 @@ SP_INLINE_ sp_status sp_update_(sp_context *cx, const sp_domain *domain, sp_remo
   return sp_update(cx, domain, SP_ANEW_(word), op, operands);
 }
 
-// The parts of a short message go in registers, as each store to the stack waits behind those to the ring.
+// The parts of a message go in registers, as each store to the stack waits behind those to the ring.
 SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, const sp_message *), sp_context *cx,
                                  sp_endpoint to, const sp_message *message) {
   sp_message anew;
   if (SP_RARELY_(!message)) return call(cx, to, NULL);
-  if (!message->arg_count && message->len - 8 <= 8 &&
-      !SP_RARELY_(!sp_send_at_once_(cx, to, message->number, message->payload, message->len))) {
-    return SP_OK;
+  if (!message->arg_count) {
+    sp_status status = sp_send_at_once_(cx, to, message->number, message->payload, message->len);
+    if (!SP_RARELY_(status == SP_WOULD_BLOCK)) return status;
   }
   anew.number = message->number;
   anew.payload = message->payload;

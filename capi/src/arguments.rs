@@ -3,6 +3,8 @@
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
+use bytemuck::Pod;
+
 use crate::failure::{Failure, Outcome};
 
 pub(crate) fn given<T>(argument: Option<T>, name: &'static str) -> Outcome<T> {
@@ -54,36 +56,78 @@ pub(crate) unsafe fn slice_mut<'a, T>(
     Ok(unsafe { array(start, count, name)?.as_mut() })
 }
 
-/// Bytes that C has lent for longer than one call.
-pub(crate) struct Loan(NonNull<[u8]>);
+/// Bytes, or counts, that C has lent for longer than one call.
+pub(crate) struct Loan<T = u8>(NonNull<[T]>);
 
-// SAFETY: plain bytes belong to no thread.
-unsafe impl Send for Loan {}
+// SAFETY: plain data belongs to no thread.
+unsafe impl<T: Pod> Send for Loan<T> {}
 
 impl Loan {
     /// # Safety
-    /// The bytes are null, or stay valid while the loan exists: writable, if `as_mut` is called.
+    /// As for [`Loan::of`].
     pub(crate) unsafe fn new(
         start: *const c_void,
         len: usize,
         name: &'static str,
     ) -> Outcome<Self> {
-        array(start.cast(), len, name).map(Self)
+        // SAFETY: by the caller's promise.
+        unsafe { Self::of(start.cast(), len, name) }
     }
 }
 
-impl AsRef<[u8]> for Loan {
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: by the promise to `new`.
+impl<T> Loan<T> {
+    /// # Safety
+    /// The array is null, or stays valid while the loan exists: writable, if `as_mut` is called.
+    pub(crate) unsafe fn of(start: *const T, count: usize, name: &'static str) -> Outcome<Self> {
+        array(start, count, name).map(Self)
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let [one, other] = [self.0, other.0].map(|it| {
+            let start = it.addr().get();
+            start..start + it.len() * size_of::<T>()
+        });
+        one.start.max(other.start) < one.end.min(other.end)
+    }
+}
+
+impl<T> AsRef<[T]> for Loan<T> {
+    fn as_ref(&self) -> &[T] {
+        // SAFETY: by the promise to `of`.
         unsafe { self.0.as_ref() }
     }
 }
 
-impl AsMut<[u8]> for Loan {
-    fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: by the promise to `new`.
+impl<T> AsMut<[T]> for Loan<T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        // SAFETY: by the promise to `of`.
         unsafe { self.0.as_mut() }
     }
+}
+
+/// The two buffers of a collective.
+///
+/// # Safety
+/// As for [`Loan::of`].
+#[inline]
+pub(crate) unsafe fn apart(
+    from: *const c_void,
+    from_len: usize,
+    into: *mut c_void,
+    into_len: usize,
+) -> Outcome<(Loan, Loan)> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        unless_overlapping(Loan::new(from, from_len, "from")?, Loan::new(into, into_len, "into")?)
+    }
+}
+
+#[inline]
+pub(crate) fn unless_overlapping(from: Loan, into: Loan) -> Outcome<(Loan, Loan)> {
+    if from.overlaps(&into) {
+        return Err(Failure::Invalid("`from` and `into` overlap"));
+    }
+    Ok((from, into))
 }
 
 /// A pointer that is only ever handed back to C.

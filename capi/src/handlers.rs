@@ -9,7 +9,7 @@ use crate::client::sp_client;
 use crate::context::State;
 use crate::failure::{Failure, LastFailure, Outcome, call, call_noting};
 use crate::memory::sp_remote;
-use crate::messages::{parts, sp_endpoint, sp_message, words};
+use crate::messages::{bare, parts, sp_endpoint, sp_message};
 use crate::status::sp_status;
 
 /// How a message's payload travels. Its sender and its handler have to agree.
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn sp_reply(
     message: Option<&sp_message>,
 ) -> sp_status {
     // SAFETY: by the C contract.
-    match message.and_then(|it| unsafe { words(it) }) {
+    match unsafe { bare(message) } {
         Some((message, payload)) => with_token(
             token,
             #[inline(always)]

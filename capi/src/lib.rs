@@ -27,6 +27,7 @@ mod failure;
 #[cfg(target_os = "none")]
 mod firmware;
 mod handlers;
+mod handles;
 mod io_addresses;
 mod last_error;
 #[cfg(target_os = "linux")]
@@ -49,4 +50,5 @@ mod shapes;
 mod status;
 mod teams;
 mod transfers;
+mod uneven;
 mod window;

@@ -1,14 +1,17 @@
 //! Sending messages from a context.
 
 use core::ffi::c_void;
-use core::slice;
 
-use standpipe_core::{Endpoint, Message, Payload};
+use standpipe_core::{Endpoint, Error, Message, Payload};
 
 use crate::arguments::{array_inline, given};
-use crate::context::{sp_context, with_context};
+#[cfg(target_os = "linux")]
+use crate::context::at_once;
+use crate::context::{Cx, sp_context, with_context};
 use crate::failure::Outcome;
 use crate::memory::sp_remote;
+#[cfg(target_os = "linux")]
+use crate::status::SP_WOULD_BLOCK;
 use crate::status::sp_status;
 
 /// A context of some rank.
@@ -69,22 +72,20 @@ pub(crate) unsafe fn parts_inline<T: Payload + ?Sized>(
     Ok(unsafe { (Message::new(number).with(args.as_ref()), payload.as_ref()) })
 }
 
-/// A valid message that is a word or two, and no more. Linux compiles its send apart, as that then
-/// has no call and no loop.
+/// A valid message without arguments. Linux compiles its send apart, as its frame has one part.
 ///
 /// # Safety
 /// As for `parts`.
 #[inline(always)]
-pub(crate) unsafe fn words<'a>(message: &sp_message) -> Option<(Message<[u8]>, &'a [u8])> {
-    let &sp_message { number, payload, len, arg_count, .. } = message;
-    let is_words = arg_count == 0 && (8..=16).contains(&len) && !payload.is_null();
+pub(crate) unsafe fn bare(message: Option<&sp_message>) -> Option<(Message<[u8]>, &[u8])> {
+    let message = message.filter(|it| cfg!(target_os = "linux") && it.arg_count == 0)?;
+    let payload = array_inline(message.payload.cast(), message.len, "payload").ok()?;
     // SAFETY: it is not null, and the caller promises the rest.
-    (cfg!(target_os = "linux") && is_words)
-        .then(|| (Message::new(number), unsafe { slice::from_raw_parts(payload.cast(), len) }))
+    Some((Message::new(message.number), unsafe { payload.as_ref() }))
 }
 
-/// For the inline calls alone: sends a request of 8 to 16 bytes if that takes only a few stores,
-/// and says whether it did.
+/// For the inline calls alone: sends a request without arguments if its ring is known to have room.
+/// It leaves all else to `sp_send`, by giving `SP_WOULD_BLOCK`.
 #[cfg(target_os = "linux")]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_send_at_once_(
@@ -93,19 +94,57 @@ pub unsafe extern "C" fn sp_send_at_once_(
     number: u16,
     payload: *const c_void,
     len: usize,
-) -> bool {
+) -> sp_status {
     let message = sp_message { number, payload, len, args: core::ptr::null(), arg_count: 0 };
     // SAFETY: by the C contract.
-    unsafe { words(&message) }.is_some_and(
+    let Some((message, payload)) = (unsafe { bare(Some(&message)) }) else { return SP_WOULD_BLOCK };
+    at_once(
+        cx,
         #[inline(always)]
-        |(message, payload)| {
-            crate::context::at_once(
-                cx,
-                #[inline(always)]
-                |cx| cx.send_at_once(to.into(), message, payload),
-            )
-        },
+        move |cx| cx.send_at_once(to.into(), message, payload),
     )
+}
+
+/// Sends a request by the fast path, or else by `slowly`. Errors and waits are in a function apart:
+/// their stores to the stack would queue behind those to the ring, and set the pace of a flood.
+///
+/// # Safety
+/// As for `parts`.
+#[inline(always)]
+unsafe fn send(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    message: Option<&sp_message>,
+    slowly: impl FnOnce(&mut Cx, Endpoint, Parts<'_, [u8]>) -> Result<(), Error>,
+) -> sp_status {
+    #[cfg(target_os = "linux")]
+    // SAFETY: by the caller's promise.
+    if let Ok((message, payload)) = unsafe { parts_inline(message) } {
+        match at_once(
+            cx,
+            #[inline(always)]
+            move |cx| cx.send_at_once(to.into(), message, payload),
+        ) {
+            SP_WOULD_BLOCK => {}
+            status => return status,
+        }
+    }
+    // SAFETY: as above.
+    unsafe { send_slowly(cx, to, message, slowly) }
+}
+
+/// # Safety
+/// As for `parts`.
+#[cfg_attr(target_os = "linux", inline(never))]
+#[cfg_attr(target_os = "none", inline(always))]
+unsafe fn send_slowly(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    message: Option<&sp_message>,
+    send: impl FnOnce(&mut Cx, Endpoint, Parts<'_, [u8]>) -> Result<(), Error>,
+) -> sp_status {
+    // SAFETY: by the caller's promise.
+    with_context(cx, |cx| Ok(send(cx, to.into(), unsafe { parts(message) }?)?))
 }
 
 /// Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
@@ -116,15 +155,8 @@ pub unsafe extern "C" fn sp_send(
     to: sp_endpoint,
     message: Option<&sp_message>,
 ) -> sp_status {
-    with_context(
-        cx,
-        #[cfg_attr(target_os = "linux", inline(always))]
-        move |cx| {
-            // SAFETY: by the C contract.
-            let (message, payload) = unsafe { parts::<[u8]>(message) }?;
-            Ok(cx.send(to, message, payload)?)
-        },
-    )
+    // SAFETY: by the C contract.
+    unsafe { send(cx, to, message, |cx, to, (message, payload)| cx.send(to, message, payload)) }
 }
 
 /// As `sp_send`, but gives `SP_WOULD_BLOCK` instead of waiting.
@@ -134,11 +166,8 @@ pub unsafe extern "C" fn sp_try_send(
     to: sp_endpoint,
     message: Option<&sp_message>,
 ) -> sp_status {
-    with_context(cx, |cx| {
-        // SAFETY: by the C contract.
-        let (message, payload) = unsafe { parts::<[u8]>(message) }?;
-        Ok(cx.try_send(to, message, payload)?)
-    })
+    // SAFETY: by the C contract.
+    unsafe { send(cx, to, message, |cx, to, (message, payload)| cx.try_send(to, message, payload)) }
 }
 
 /// Sends an `SP_LONG` request: a payload of any size lands in the target's memory.

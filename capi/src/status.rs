@@ -28,6 +28,7 @@ pub const SP_LINK_FAILED: sp_status = 17;
 pub const SP_SYSTEM: sp_status = 18;
 pub const SP_PANICKED: sp_status = 19;
 pub const SP_NO_REPLY: sp_status = 20;
+pub const SP_TOO_SMALL: sp_status = 21;
 
 /// What a code means, as a constant string.
 #[unsafe(no_mangle)]
@@ -54,6 +55,7 @@ pub extern "C" fn sp_status_text(status: sp_status) -> *const c_char {
         SP_SYSTEM => c"the system refused, or the job could not be joined",
         SP_PANICKED => c"the library has panicked",
         SP_NO_REPLY => c"the handler of a request could not send its reply",
+        SP_TOO_SMALL => c"a member has too little room for what it is to receive",
         _ => c"not a status",
     };
     text.as_ptr()
@@ -82,6 +84,7 @@ pub(crate) fn status_of(error: Error) -> u8 {
             SP_NO_HANDLER
         }
         ReplyFailed { .. } => SP_NO_REPLY,
+        BufferTooSmall { .. } => SP_TOO_SMALL,
         PeerLacksProtocol { .. } => SP_MISMATCH,
         PeerLost { .. } => SP_PEER_LOST,
         PeerFinished { .. } => SP_PEER_FINISHED,

@@ -7,6 +7,7 @@ use standpipe_core::{Team, TeamId};
 use crate::arguments::{given, slice};
 use crate::context::{Cx, sp_context, with_context};
 use crate::failure::{Failure, Outcome};
+use crate::handles::{InFlight, sp_handle};
 use crate::opaque::Opaque;
 use crate::status::sp_status;
 
@@ -65,10 +66,43 @@ pub(crate) fn take_turn(
     body: impl FnOnce(&mut Cx) -> Outcome,
 ) -> Outcome {
     let outcome = body(cx);
-    if let Err(Failure::Null(_) | Failure::BadArray(_) | Failure::Invalid(_)) = outcome {
+    if is_refusal(&outcome) {
         cx.team(team)?.refuse()?;
     }
     outcome
+}
+
+fn is_refusal(outcome: &Outcome) -> bool {
+    matches!(outcome, Err(Failure::Null(_) | Failure::BadArray(_) | Failure::Invalid(_)))
+}
+
+/// As `with_collective`, for one that never waits, even to take its turn after a refusal.
+///
+/// # Safety
+/// As for `with_team`.
+pub(crate) unsafe fn start_collective<T: InFlight>(
+    owner: Option<&sp_context>,
+    team: Option<&sp_team>,
+    handle: Option<&mut MaybeUninit<sp_handle>>,
+    start: impl FnOnce(Team<'_, 'static>) -> Outcome<T>,
+) -> sp_status {
+    with_context(owner, |cx| {
+        // SAFETY: by the caller's promise.
+        let team = unsafe { identify(team) }?;
+        let outcome = given(handle, "handle").and_then(|handle| {
+            handle.write(sp_handle::new(owner, start(cx.team(team)?)?));
+            Ok(())
+        });
+        if is_refusal(&outcome) {
+            cx.team(team)?.start_refuse()?;
+        }
+        outcome
+    })
+}
+
+/// The length of an array that only the root uses, so that the others' can be anything.
+pub(crate) fn on_root(team: &Team<'_, '_>, root: usize, len: usize) -> usize {
+    if team.rank() == root { len } else { 0 }
 }
 
 /// # Safety

@@ -3,36 +3,13 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use standpipe_core::{Handle, Signal};
+use standpipe_core::Signal;
 
 use crate::arguments::{Loan, given, slice, slice_mut};
 use crate::context::{sp_context, with_context};
-use crate::failure::{Failure, call};
+use crate::handles::sp_handle;
 use crate::memory::sp_remote;
-use crate::opaque::Opaque;
 use crate::status::sp_status;
-
-/// A transfer in flight. Its buffer stays valid and untouched until `sp_wait` has ended it, which
-/// one that gives `SP_NULL`, `SP_BUSY` or `SP_INVALID` has not.
-#[repr(C)]
-pub struct sp_handle {
-    pub opaque: [MaybeUninit<u64>; 12],
-}
-
-struct Transfer {
-    handle: Handle<'static, Loan>,
-    /// The address of the context that started it.
-    owner: usize,
-}
-
-fn identity(cx: Option<&sp_context>) -> usize {
-    cx.map_or(0, |cx| core::ptr::from_ref(cx).addr())
-}
-
-impl Opaque for Transfer {
-    const MARK: u64 = u64::from_le_bytes(*b"sp handl");
-    const ABSENT: &'static str = "the handle has no transfer";
-}
 
 /// Copies to remote memory, and returns once the data is there.
 #[unsafe(no_mangle)]
@@ -44,7 +21,11 @@ pub unsafe extern "C" fn sp_put(
 ) -> sp_status {
     // SAFETY: by the C contract.
     let data = unsafe { slice(data.cast::<u8>(), len, "data") };
-    with_context(cx, |cx| Ok(cx.put(to.typed(), data?)?))
+    with_context(
+        cx,
+        #[cfg_attr(target_os = "linux", inline(always))]
+        move |cx| Ok(cx.put(to.typed(), data?)?),
+    )
 }
 
 /// As `sp_put`, but returns once the data is reusable. `sp_flush` completes it.
@@ -57,7 +38,11 @@ pub unsafe extern "C" fn sp_put_unflushed(
 ) -> sp_status {
     // SAFETY: by the C contract.
     let data = unsafe { slice(data.cast::<u8>(), len, "data") };
-    with_context(cx, |cx| Ok(cx.put_unflushed(to.typed(), data?)?))
+    with_context(
+        cx,
+        #[cfg_attr(target_os = "linux", inline(always))]
+        move |cx| Ok(cx.put_unflushed(to.typed(), data?)?),
+    )
 }
 
 /// As `sp_put`, and then adds to a `uint32_t` on the same rank.
@@ -95,7 +80,11 @@ pub unsafe extern "C" fn sp_get(
 ) -> sp_status {
     // SAFETY: by the C contract.
     let into = unsafe { slice_mut(into.cast::<u8>(), len, "into") };
-    with_context(cx, |cx| Ok(cx.get(from.typed(), into?)?))
+    with_context(
+        cx,
+        #[cfg_attr(target_os = "linux", inline(always))]
+        move |cx| Ok(cx.get(from.typed(), into?)?),
+    )
 }
 
 /// Starts a put, and never waits.
@@ -107,12 +96,11 @@ pub unsafe extern "C" fn sp_start_put(
     len: usize,
     handle: Option<&mut MaybeUninit<sp_handle>>,
 ) -> sp_status {
-    let owner = identity(cx);
+    let owner = cx;
     with_context(cx, |cx| {
         // SAFETY: by the C contract, and a put only reads.
         let (data, handle) = (unsafe { Loan::new(data, len, "data") }?, given(handle, "handle")?);
-        let transfer = Transfer { handle: cx.start_put(to.typed::<u8>(), data)?, owner };
-        handle.write(sp_handle { opaque: transfer.pack() });
+        handle.write(sp_handle::new(owner, cx.start_put(to.typed::<u8>(), data)?));
         Ok(())
     })
 }
@@ -126,45 +114,12 @@ pub unsafe extern "C" fn sp_start_get(
     len: usize,
     handle: Option<&mut MaybeUninit<sp_handle>>,
 ) -> sp_status {
-    let owner = identity(cx);
+    let owner = cx;
     with_context(cx, |cx| {
         // SAFETY: by the C contract.
         let (into, handle) = (unsafe { Loan::new(into, len, "into") }?, given(handle, "handle")?);
-        let transfer = Transfer { handle: cx.start_get(from.typed::<u8>(), into)?, owner };
-        handle.write(sp_handle { opaque: transfer.pack() });
+        handle.write(sp_handle::new(owner, cx.start_get(from.typed::<u8>(), into)?));
         Ok(())
-    })
-}
-
-/// Says whether a transfer has ended. It does not poll.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_test(
-    handle: Option<&sp_handle>,
-    is_done: Option<&mut MaybeUninit<bool>>,
-) -> sp_status {
-    call(|| {
-        // SAFETY: by the C contract.
-        let transfer = unsafe { Transfer::peek(&given(handle, "handle")?.opaque) }?;
-        given(is_done, "is_done")?.write(transfer.handle.is_done());
-        Ok(())
-    })
-}
-
-/// Polls until a transfer of this context's has ended, and gives its result. Call it once for each.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_wait(
-    cx: Option<&sp_context>,
-    handle: Option<&mut sp_handle>,
-) -> sp_status {
-    let caller = identity(cx);
-    with_context(cx, |cx| {
-        let words = &mut given(handle, "handle")?.opaque;
-        // SAFETY: by the C contract.
-        if unsafe { Transfer::peek(words) }?.owner != caller {
-            return Err(Failure::Invalid("the handle belongs to another context"));
-        }
-        // SAFETY: as above.
-        Ok(cx.wait(unsafe { Transfer::take(words) }?.handle).map(drop)?)
     })
 }
 

@@ -115,6 +115,8 @@ pub mod port {
 /// For Standpipe's own crates and checks. It is outside the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(not(loom))]
+    pub use crate::api::bindings::{Form, Reduction};
     pub use crate::blocks::cache::{Granting, Holds, Payer};
     pub use crate::blocks::io_barrier::io_barrier;
     pub use crate::blocks::{

@@ -10,9 +10,9 @@ use standpipe::{SharedContext, Triggers};
 use super::lease::ticket;
 use super::{Cx, State, sp_context, with_claim};
 use crate::arguments::given;
-use crate::failure::{Failure, Outcome, call_noting};
+use crate::failure::{Failure, Outcome, call_noting, contain_panics};
 use crate::runtime::Runtime;
-use crate::status::sp_status;
+use crate::status::{SP_OK, SP_WOULD_BLOCK, sp_status};
 
 /// What makes background progress run: either, or both joined by `|`.
 pub type sp_triggers = u32;
@@ -87,13 +87,20 @@ fn under_claim(cx: Option<&sp_context>, body: &mut dyn FnMut(&mut Cx) -> Outcome
     })
 }
 
-/// Runs a step that cannot fail, if this thread has the lease, and says whether it did the call.
+/// Runs a step that says whether it did the call. `SP_WOULD_BLOCK` means that it did not, or that this
+/// thread has no lease.
 #[inline(always)]
-pub(crate) fn at_once(cx: Option<&sp_context>, step: impl FnOnce(&mut Cx) -> bool) -> bool {
-    let Some((cx, _visit)) = cx.and_then(|cx| Some((cx, cx.leases.enter()?))) else { return false };
+pub(crate) fn at_once(cx: Option<&sp_context>, step: impl FnOnce(&mut Cx) -> bool) -> sp_status {
+    let Some((cx, _visit)) = cx.and_then(|cx| Some((cx, cx.leases.enter()?))) else {
+        return SP_WOULD_BLOCK;
+    };
     // SAFETY: as in `with_context`.
     let context = unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() };
-    step(context)
+    contain_panics(
+        Some(&cx.last_failure),
+        #[inline(always)]
+        move || if step(context) { SP_OK } else { SP_WOULD_BLOCK },
+    )
 }
 
 /// For the inline calls alone: wakes a rank after an atomic.

@@ -4,7 +4,8 @@ use core::cell::RefCell;
 
 use critical_section::Mutex;
 
-use super::{Failure, Outcome};
+use super::Failure;
+use crate::status::sp_status;
 
 pub(crate) struct LastFailure(Mutex<RefCell<Option<Failure>>>);
 
@@ -34,6 +35,10 @@ pub(crate) fn with_contextless_failure<R>(body: impl FnOnce(&LastFailure) -> R) 
 }
 
 /// Nothing unwinds here: a panic goes to `sp_port_fault`.
-pub(crate) fn contain_panics(body: impl FnOnce() -> Outcome) -> Outcome {
+#[inline(always)]
+pub(crate) fn contain_panics(
+    _: Option<&LastFailure>,
+    body: impl FnOnce() -> sp_status,
+) -> sp_status {
     body()
 }

@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 
 use standpipe::{Error, JobError};
 
-use super::{Failure, Outcome};
-use crate::status::{SP_BUSY, SP_INVALID, SP_PANICKED, SP_SYSTEM};
+use super::{Failure, note};
+use crate::status::{SP_BUSY, SP_INVALID, SP_PANICKED, SP_SYSTEM, sp_status};
 
 #[derive(Default)]
 pub(crate) struct LastFailure(Mutex<Option<Failure>>);
@@ -37,14 +37,19 @@ pub(crate) fn with_contextless_failure<R>(body: impl FnOnce(&LastFailure) -> R) 
 
 /// This costs nothing until there is a panic.
 #[inline(always)]
-pub(crate) fn contain_panics(body: impl FnOnce() -> Outcome) -> Outcome {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(describe(panic)))
+pub(crate) fn contain_panics(
+    record: Option<&LastFailure>,
+    body: impl FnOnce() -> sp_status,
+) -> sp_status {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| note_panic(record, panic))
 }
 
 #[cold]
-fn describe(panic: Box<dyn Any + Send>) -> Failure {
+#[inline(never)]
+fn note_panic(record: Option<&LastFailure>, panic: Box<dyn Any + Send>) -> sp_status {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-    Failure::Described(SP_PANICKED, format!("panicked: {}", text.unwrap_or("no message")))
+    let text = format!("panicked: {}", text.unwrap_or("no message"));
+    note(record, Failure::Described(SP_PANICKED, text))
 }
 
 impl From<JobError> for Failure {

@@ -95,7 +95,11 @@ pub(crate) fn call_noting(
     record: Option<&LastFailure>,
     body: impl FnOnce() -> Outcome,
 ) -> sp_status {
-    contain_panics(body).map_or_else(|failure| note(record, failure), |()| SP_OK)
+    contain_panics(
+        record,
+        #[cfg_attr(target_os = "linux", inline(always))]
+        || body().map_or_else(|failure| note(record, failure), |()| SP_OK),
+    )
 }
 
 #[cold]

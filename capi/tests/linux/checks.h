@@ -30,6 +30,9 @@ void check_messages(void);
 void check_transfers(void);
 void check_atomics(void);
 void check_collectives(void);
+// Takes this rank's place in the team, and its size.
+void check_blocks(const sp_team *team, size_t place, size_t size);
+void check_refused_blocks(void);
 // Takes whether transfers within a host are copies.
 void check_inline(bool is_mapped);
 void check_inline_in_crowd(void);

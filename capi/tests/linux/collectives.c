@@ -43,6 +43,7 @@ static void check_team(const sp_team *team, size_t place, size_t size) {
     OK(sp_all_gather(cx, team, blocks, sizeof blocks));
     for (size_t from = 0; from < size; from++) CHECK(blocks[from] == 101 * from);
     check_built_in(team, place, size);
+    check_blocks(team, place, size);
 
     uint32_t calls = 0;
     Numeral all = {place + 1, 10};
@@ -71,6 +72,7 @@ static void check_refusals(void) {
     memset(words, 0, sizeof words);
     check_refusal(sp_all_reduce(cx, NULL, &sum, data, 1), SP_NULL);
     check_refusal(sp_all_reduce(cx, NULL, is_odd ? &odd : &sum, words, 1), SP_INVALID);
+    check_refusal(sp_all_reduce(cx, NULL, &sum, (char *)words + is_odd, 1), SP_INVALID);
     check_refusal(sp_reduce(cx, NULL, 0, is_odd ? NULL : &sum, words, 1), SP_NULL);
     check_refusal(sp_broadcast(cx, NULL, 0, data, 8), SP_NULL);
     check_refusal(sp_all_gather(cx, NULL, data, sizeof words), SP_NULL);
@@ -85,6 +87,7 @@ static void check_refusals(void) {
 void check_collectives(void) {
     check_team(NULL, rank, ranks);
     check_refusals();
+    check_refused_blocks();
 
     sp_team team;
     size_t found, size = (ranks + 1 - rank % 2) / 2;

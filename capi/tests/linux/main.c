@@ -86,7 +86,7 @@ static void check_errors(void) {
     FAILS(SP_NULL, sp_abort(NULL, 1));
     FAILS(SP_NULL, sp_close(NULL));
     FAILS(SP_INVALID, sp_link_status(client));
-    for (sp_status status = SP_OK; status <= SP_PANICKED; status++) {
+    for (sp_status status = SP_OK; status <= SP_TOO_SMALL; status++) {
         CHECK(strcmp(sp_status_text(status), sp_status_text(-1)) != 0);
     }
 }

@@ -1,14 +1,24 @@
-//! The fast paths by themselves, for Standpipe's C headers. None of it is in the public API.
+//! What Standpipe's C libraries need beside the public API: fast paths by themselves, and
+//! reductions whose types are chosen at run time.
 
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
+use bytemuck::Pod;
+
 use super::client::Client;
+use super::collective_calls::Kind;
+use super::collectives_apart::{Started, apart};
 use super::context::Context;
 use super::message::{Endpoint, Message};
+use super::operator::Operator;
 use super::outbox::request_counter;
+use super::team::Team;
 use crate::engine::wire::Place;
+use crate::error::Result;
 use crate::protocols::messages;
+use crate::protocols::teams::CollectiveKind;
+use crate::protocols::teams::patterns::{self, Pattern};
 
 impl<S: 'static> Context<'_, S> {
     /// The `sp_view_` of `capi/c/view.h`. It is inside the context, so it moves with it, and has
@@ -45,5 +55,76 @@ impl Client<'_> {
         if rank < self.ranks() {
             self.state.shared.platform.nudge(rank);
         }
+    }
+}
+
+/// Which reduction, before its operator is known. Each has a function of its own, so that firmware
+/// links only the patterns that it calls.
+#[derive(Clone, Copy)]
+pub struct Form(CollectiveKind, &'static Pattern, usize);
+
+impl Form {
+    /// As [`Team::reduce`].
+    #[inline]
+    pub fn reduce(root: usize) -> Self {
+        Self(CollectiveKind::Reduce, patterns::REDUCE, root)
+    }
+
+    /// As [`Team::all_reduce`].
+    #[inline]
+    pub fn all_reduce() -> Self {
+        Self(CollectiveKind::AllReduce, patterns::ALL_REDUCE, 0)
+    }
+
+    /// As [`Team::scan`].
+    #[inline]
+    pub fn scan() -> Self {
+        Self(CollectiveKind::Scan, patterns::SCAN, 0)
+    }
+
+    /// As [`Team::exclusive_scan`].
+    #[inline]
+    pub fn exclusive_scan() -> Self {
+        Self(CollectiveKind::ExclusiveScan, patterns::EXCLUSIVE_SCAN, 0)
+    }
+
+    /// As [`Team::reduce_scatter`].
+    #[inline]
+    pub fn reduce_scatter() -> Self {
+        Self(CollectiveKind::ReduceScatter, patterns::REDUCE_SCATTER, 0)
+    }
+}
+
+/// A reduction with the type of its elements hidden.
+pub struct Reduction(Kind);
+
+impl Reduction {
+    /// It meets the typed call with the same operator on other members.
+    #[inline]
+    pub fn new<T: Pod>(Form(kind, pattern, root): Form, operator: impl Operator<T>) -> Self {
+        Self(Kind::new::<T>(kind, pattern).with_root(root).with_operator(operator))
+    }
+}
+
+/// The bytes are whole, aligned elements. A reduction in place has no `from`.
+impl<'s> Team<'_, 's> {
+    #[doc(hidden)]
+    #[inline]
+    pub fn run_reduction(&mut self, how: &Reduction, from: &[u8], into: &mut [u8]) -> Result<()> {
+        self.run(&how.0, apart(from, into))
+    }
+
+    #[doc(hidden)]
+    pub fn start_reduction<F, I>(
+        &mut self,
+        how: &Reduction,
+        from: F,
+        into: I,
+    ) -> Started<'s, (F, I)>
+    where
+        F: AsRef<[u8]> + Send + 'static,
+        I: AsMut<[u8]> + Send + 'static,
+    {
+        self.start(&how.0, (from, into), |(from, into)| apart((*from).as_ref(), into.as_mut()))
     }
 }

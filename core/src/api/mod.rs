@@ -3,7 +3,7 @@
 pub mod allocation;
 mod atomics;
 pub mod background;
-mod bindings;
+pub mod bindings;
 pub mod client;
 mod collective_calls;
 mod collectives;
