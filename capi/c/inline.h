@@ -144,7 +144,8 @@ SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, co
   sp_message anew;
   if (SP_RARELY_(!message)) return call(cx, to, NULL);
   if (!message->arg_count) {
-    sp_status status = sp_send_at_once_(cx, to, message->number, message->payload, message->len);
+    sp_status status = message->len - 8 <= 8 ? sp_send_words_(cx, to, message->number, message->payload, message->len)
+                                             : sp_send_at_once_(cx, to, message->number, message->payload, message->len);
     if (!SP_RARELY_(status == SP_WOULD_BLOCK)) return status;
   }
   anew.number = message->number;

@@ -1281,6 +1281,15 @@ sp_status sp_send_at_once_(struct sp_context *cx,
                            size_t len);
 #endif
 
+#if defined(SP_LINUX)
+// As `sp_send_at_once_`, for 8 to 16 bytes.
+sp_status sp_send_words_(struct sp_context *cx,
+                         struct sp_endpoint to,
+                         uint16_t number,
+                         const void *payload,
+                         size_t len);
+#endif
+
 // Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
 // in order. If the target cannot run one, the error comes from a later poll.
 sp_status sp_send(struct sp_context *cx,
@@ -2105,7 +2114,8 @@ SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, co
   sp_message anew;
   if (SP_RARELY_(!message)) return call(cx, to, NULL);
   if (!message->arg_count) {
-    sp_status status = sp_send_at_once_(cx, to, message->number, message->payload, message->len);
+    sp_status status = message->len - 8 <= 8 ? sp_send_words_(cx, to, message->number, message->payload, message->len)
+                                             : sp_send_at_once_(cx, to, message->number, message->payload, message->len);
     if (!SP_RARELY_(status == SP_WOULD_BLOCK)) return status;
   }
   anew.number = message->number;

@@ -89,6 +89,7 @@ fn nobodys() -> *mut Lease {
 }
 
 /// The right to use a context, for one call of the thread that has its lease.
+#[repr(C)]
 pub(super) struct Visit<'a>(&'a Lease, usize);
 
 impl Drop for Visit<'_> {

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use standpipe::{SharedContext, Triggers};
 
-use super::lease::ticket;
+use super::lease::{Visit, ticket};
 use super::{Cx, State, sp_context, with_claim};
 use crate::arguments::given;
 use crate::failure::{Failure, Outcome, call_noting, contain_panics};
+use crate::messages::sp_endpoint;
 use crate::runtime::Runtime;
 use crate::status::{SP_OK, SP_WOULD_BLOCK, sp_status};
 
@@ -101,6 +102,37 @@ pub(crate) fn at_once(cx: Option<&sp_context>, step: impl FnOnce(&mut Cx) -> boo
         #[inline(always)]
         move || if step(context) { SP_OK } else { SP_WOULD_BLOCK },
     )
+}
+
+/// As [`at_once`], for `Context::send_words`. That has no call, and so cannot panic.
+#[inline(always)]
+pub(crate) fn send_words(
+    cx: Option<&sp_context>,
+    to: sp_endpoint,
+    number: u16,
+    payload: &[u8],
+) -> sp_status {
+    let Some((cx, visit)) = cx.and_then(|cx| Some((cx, cx.leases.enter()?))) else {
+        return SP_WOULD_BLOCK;
+    };
+    // SAFETY: as in `with_context`.
+    let context = unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() };
+    match context.send_words(to.into(), number, payload) {
+        None => SP_WOULD_BLOCK,
+        Some(true) => SP_OK,
+        Some(false) => notify(cx, to, visit),
+    }
+}
+
+/// It is `extern`, so that it cannot unwind and its caller can jump to it.
+#[cold]
+#[inline(never)]
+extern "C" fn notify(cx: &sp_context, to: sp_endpoint, _visit: Visit<'_>) -> sp_status {
+    call_noting(Some(&cx.last_failure), || {
+        // SAFETY: as in `with_context`.
+        unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() }.notify(to.into());
+        Ok(())
+    })
 }
 
 /// For the inline calls alone: wakes a rank after an atomic.

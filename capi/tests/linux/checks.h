@@ -5,7 +5,7 @@
 #include <standpipe.h>
 #include <string.h>
 
-enum { SQUARE, RESULT, LANDING, PIECES, RELAY, RELAYED, REENTER, BACKGROUND, UNHANDLED, HANDLERS };
+enum { SQUARE, RESULT, LANDING, PIECES, RELAY, RELAYED, REENTER, BACKGROUND, BOUNCE, BOUNCED, UNHANDLED, HANDLERS };
 
 extern sp_client *client;
 // Context 0, and one that only the checks of contexts use.

@@ -144,8 +144,53 @@ static void check_put_in_flight(void) {
     OK(sp_withdraw(cx, &exposure));
 }
 
+typedef struct {
+    size_t count, len, arg_count;
+    unsigned char payload[64];
+} Echoes;
+
+static void echo(sp_token *token, const sp_arrival *arrival, void *unused) {
+    sp_message answer = arrival->message;
+    answer.number = BOUNCED, (void)unused;
+    OK(sp_reply(token, &answer));
+}
+
+static void note_echo(sp_token *token, const sp_arrival *arrival, void *user) {
+    Echoes *echoes = user;
+    echoes->count++, echoes->len = arrival->message.len, echoes->arg_count = arrival->message.arg_count, (void)token;
+    memcpy(echoes->payload, arrival->message.payload, echoes->len);
+}
+
+static bool has_echo(void *echoes) { return ((Echoes *)echoes)->count != 0; }
+
+// Each length takes one of the ways to send. Now and then the receiver has had time to fall asleep.
+static void check_sends(void) {
+    static Echoes echoes;
+    const char text[] = "Each length of this text goes to the neighbour, and comes back.";
+    sp_endpoint to = {right, 0};
+    OK(sp_on(client, BOUNCE, SP_PLAIN, echo, NULL));
+    OK(sp_on(client, BOUNCED, SP_PLAIN, note_echo, &echoes));
+    OK(sp_barrier(cx, NULL));
+    for (size_t at = 0; rank == 0 && at < 4 * sizeof text; at++) {
+        sp_message message = {BOUNCE, text + at % 2, at / 4, &(uint32_t){1}, at % 4 == 3};
+        if (at == 4 * 8 || at == 4 * 24) nanosleep(&(struct timespec){.tv_nsec = 30000000}, NULL);
+        OK(at % 4 == 1 ? (sp_send)(cx, to, &message) : at % 4 == 2 ? sp_try_send(cx, to, &message) : sp_send(cx, to, &message));
+        OK(sp_wait_until(cx, has_echo, &echoes));
+        CHECK(echoes.count-- == 1 && echoes.len == message.len && echoes.arg_count == message.arg_count);
+        CHECK(memcmp(echoes.payload, message.payload, message.len) == 0);
+    }
+    for (size_t len = 1; len <= 8; len += 7) {
+        FAILS(SP_NULL, sp_send(cx, to, &(sp_message){.len = len}));
+        FAILS(SP_NULL, sp_send(NULL, to, &(sp_message){.payload = text, .len = len}));
+        FAILS(SP_INVALID, sp_send(cx, (sp_endpoint){ranks, 0}, &(sp_message){.payload = text, .len = len}));
+        FAILS(SP_INVALID, sp_send(cx, (sp_endpoint){0, 2}, &(sp_message){.payload = text, .len = len}));
+    }
+    OK(sp_barrier(cx, NULL));
+}
+
 static bool is_refused_inside(void *domain) {
     uint32_t word = 0;
+    FAILS(SP_BUSY, sp_send(cx, (sp_endpoint){right, 0}, &(sp_message){.payload = &ranks, .len = 8}));
     FAILS(SP_BUSY, sp_put(cx, theirs, &word, sizeof word));
     FAILS(SP_BUSY, sp_get(cx, theirs, &word, sizeof word));
     FAILS(SP_BUSY, sp_update(cx, domain, theirs, SP_ADD, &word));
@@ -185,6 +230,7 @@ void check_inline(bool is_mapped) {
     check_arithmetic(block);
     check_same_effects(sp_on_rank(freed, right));
     check_put_in_flight();
+    check_sends();
     check_waking(block);
     OK(sp_free(cx, block));
 }

@@ -85,6 +85,12 @@ impl<T> SparseTable<'_, T> {
         (self.first_near(), self.near)
     }
 
+    /// The entry of a near key.
+    #[inline(always)]
+    pub fn near_mut(&mut self, key: usize) -> Option<&mut T> {
+        self.near.get_mut(key.wrapping_sub(self.first_near()))
+    }
+
     /// `None` means that the key has no entry yet, or is out of range.
     #[inline(always)]
     pub fn get(&self, key: usize) -> Option<&T> {

@@ -275,25 +275,38 @@ impl<'s> Wire<'s> {
     pub fn send_on_ring(&mut self, peer: usize, place: Place, tag: Tag, parts: &[&[u8]]) -> bool {
         // Read ahead of the stores. Where a load cannot pass a store whose address is unknown, as
         // in many virtual machines, each address that is loaded between them adds its latency.
-        let (len, ledger) = (total_len(parts), self.sender.ledger);
-        if let Some(entry) = self.rings.entries_mut().get_mut(peer)
-            && let Some(channel) = &mut entry.channel
-            && entry.peer.admits(place)
-            && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve_known(len)
-        {
-            entry.peer.count_sent(place, ledger);
-            gather_by(
-                vacancy.bytes(),
-                parts,
-                #[inline(always)]
-                |to, from| entry.peer.stores.copy(to, from),
-            );
-            vacancy.publish(tag.0, len);
+        let (sender, ledger) = (&self.sender, self.sender.ledger);
+        let Some(entry) = self.rings.entries_mut().get_mut(peer) else { return false };
+        write_on_ring(
+            entry,
+            (place, ledger),
+            tag,
+            parts,
+            #[inline(always)]
+            |flags| sender.notify(flags, peer),
+        )
+    }
+
+    /// As [`Wire::send_on_ring`] for a request to a near peer, but it makes no call: where the peer
+    /// may not notice the frame, it gives `Some(false)`, and [`Wire::notify`] has to follow.
+    #[inline(always)]
+    pub fn send_unannounced(&mut self, peer: usize, tag: Tag, payload: &[u8]) -> Option<bool> {
+        let (ledger, mut is_noticed) = (self.sender.ledger, false);
+        write_on_ring(
+            self.rings.entries_mut().near_mut(peer)?,
+            (Place::Request, ledger),
+            tag,
+            &[payload],
+            #[inline(always)]
+            |flags| is_noticed = flags.surely_noticed(),
+        )
+        .then_some(is_noticed)
+    }
+
+    pub fn notify(&mut self, peer: usize) {
+        if let Some(Entry { channel: Some(channel), .. }) = self.rings.entries_mut().get_mut(peer) {
             self.sender.notify(&mut channel.flags, peer);
-            channel.note_send(place.lane());
-            return true;
         }
-        false
     }
 
     /// Sends a frame within the geometry's limit now, or does nothing.
@@ -417,6 +430,35 @@ impl<'a> Pair<'a, '_> {
         self.channel.knows_of_reply_room(*self.has_spare_block, shared.geometry.max_frame())
             || shared.rings.is_some_and(|rings| (rings.has_reply_room)(self))
     }
+}
+
+/// Publishes a frame if the peer's ring is known to have room, and then calls `notify`.
+#[inline(always)]
+fn write_on_ring(
+    entry: &mut Entry<Peer>,
+    (place, ledger): (Place, &Ledger),
+    tag: Tag,
+    parts: &[&[u8]],
+    notify: impl FnOnce(&mut WatchFlags),
+) -> bool {
+    let len = total_len(parts);
+    if let Some(channel) = &mut entry.channel
+        && entry.peer.admits(place)
+        && let Some(mut vacancy) = channel.outgoing[place.lane() as usize].reserve_known(len)
+    {
+        entry.peer.count_sent(place, ledger);
+        gather_by(
+            vacancy.bytes(),
+            parts,
+            #[inline(always)]
+            |to, from| entry.peer.stores.copy(to, from),
+        );
+        vacancy.publish(tag.0, len);
+        notify(&mut channel.flags);
+        channel.note_send(place.lane());
+        return true;
+    }
+    false
 }
 
 #[inline(always)]
