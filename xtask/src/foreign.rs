@@ -1,8 +1,10 @@
-//! The conformance suite on other processors, under QEMU's emulation of a Linux process.
+//! The conformance suite and the copy kernels on other processors, under QEMU's emulation of a Linux process.
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::bare_metal::Target;
 use crate::debian::{self, Tree};
@@ -15,7 +17,7 @@ const SKIPPED: [(&str, &str); 2] = [
 ];
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Processor {
+pub enum Processor {
     I686,
     Aarch64,
 }
@@ -35,14 +37,19 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     cmd!(sh, "cargo build -p standpipe --bin standpipe").run()?;
     let mut failed = Vec::new();
     for &processor in processors {
-        let names = processor.names();
-        if !passes(sh, &names, &options.harness)? {
-            failed.push(names.triple);
+        let tools = Tools::prepare(sh, processor)?;
+        if !passes(sh, &tools, &options.harness) {
+            failed.push(tools.names.triple);
         }
     }
     SKIPPED.iter().for_each(|(tests, reason)| println!("Skipped {tests}: {reason}."));
     ensure!(failed.is_empty(), "the suite failed on {}", failed.join(" and "));
     Ok(())
+}
+
+pub fn check_kernels(sh: &Shell) -> Result<()> {
+    let test = Tools::prepare(sh, Processor::Aarch64)?.cargo(sh, "test");
+    Ok(test.args(["-p", "standpipe-core", "--test", "kernels"]).run()?)
 }
 
 /// What Rust, GCC, Debian and QEMU each call a processor.
@@ -63,24 +70,48 @@ impl Processor {
     }
 }
 
-fn passes(sh: &Shell, names: &Names, harness: &[String]) -> Result<bool> {
-    let &Names { triple, gnu, debian, qemu } = names;
-    debian::install(sh, &[&format!("gcc-{gnu}"), &format!("libc6-dev-{debian}-cross")])?;
-    // Installing it could register it with the kernel, for every program on the host.
-    let tree = Tree::unpack(sh, &workspace::target_dir().join("qemu/qemu-user"), &["qemu-user"])?;
-    let emulator = tree.0.join(format!("usr/bin/qemu-{qemu}"));
+/// A processor's cross compiler and emulator.
+pub struct Tools {
+    names: Names,
+    target: Target,
+    tree: Tree,
+}
 
-    // Static, because the host may have a C library of its own for the processor.
-    let flags = [&format!("-Clinker={gnu}-gcc"), "-Ctarget-feature=+crt-static"];
-    let test = cargo_with_flags(sh, "foreign", &flags)
-        .args(["test", "-p", "standpipe-tests", "--test", "conformance"])
-        .arg(format!("--config=target.{triple}.runner=[{emulator:?}]"))
-        .env("CARGO_PROFILE_DEV_DEBUG", "false")
-        .env("LD_LIBRARY_PATH", tree.library_path())
+impl Tools {
+    pub fn prepare(sh: &Shell, processor: Processor) -> Result<Self> {
+        let names @ Names { triple, gnu, debian, .. } = processor.names();
+        debian::install(sh, &[&format!("gcc-{gnu}"), &format!("libc6-dev-{debian}-cross")])?;
+        // Installing it could register it with the kernel, for every program on the host.
+        let root = workspace::target_dir().join("qemu/qemu-user");
+        let tree = Tree::unpack(sh, &root, &["qemu-user"])?;
+        Ok(Self { names, target: Target::prepare(sh, triple)?, tree })
+    }
+
+    fn emulator(&self) -> PathBuf {
+        self.tree.0.join(format!("usr/bin/qemu-{}", self.names.qemu))
+    }
+
+    /// `cargo SUBCOMMAND`, which builds for the processor and runs programs in the emulator.
+    pub fn cargo<'a>(&self, sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
+        let Names { triple, gnu, .. } = self.names;
+        // Static, because the host may have a C library of its own for the processor.
+        let flags = [&format!("-Clinker={gnu}-gcc"), "-Ctarget-feature=+crt-static"];
+        let cargo = cargo_with_flags(sh, "foreign", &flags)
+            .arg(subcommand)
+            .arg(format!("--config=target.{triple}.runner=[{:?}]", self.emulator()))
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .env("LD_LIBRARY_PATH", self.tree.library_path());
+        self.target.aim(cargo, "std")
+    }
+}
+
+fn passes(sh: &Shell, tools: &Tools, harness: &[String]) -> bool {
+    let test = tools
+        .cargo(sh, "test")
+        .args(["-p", "standpipe-tests", "--test", "conformance"])
         // An emulated program cannot start another, so the host's launcher starts the ranks.
         .env("CONFORMANCE_LAUNCHER", workspace::target_dir().join("debug/standpipe"))
-        .env("CONFORMANCE_EMULATOR", &emulator);
-    let test = Target::prepare(sh, triple)?.aim(test, "std");
+        .env("CONFORMANCE_EMULATOR", tools.emulator());
     let skips = SKIPPED.into_iter().flat_map(|(tests, _)| ["--skip", tests]);
-    Ok(test.arg("--").args(skips).args(harness).run().is_ok())
+    test.arg("--").args(skips).args(harness).run().is_ok()
 }

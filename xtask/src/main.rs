@@ -22,6 +22,7 @@ mod fuzz;
 mod growth;
 mod input;
 mod install_check;
+mod instructions;
 #[cfg(target_os = "linux")]
 mod largest_job;
 mod launchers;
@@ -71,6 +72,10 @@ enum Task {
     Sanitize(sanitize::Options),
     /// Run the conformance suite on i686 and aarch64, in QEMU.
     Foreign(foreign::Options),
+    /// Check the copy kernels of aarch64, in QEMU.
+    Kernels,
+    /// Count the instructions of puts and gets on aarch64, beside `memcpy` and plain loops, in QEMU.
+    Instructions,
     /// Build the core for the bare-metal targets, and test their code paths on the host.
     Cross,
     /// Check the barriers of windows in the assembly for Arm and RISC-V. `cross` does this too.
@@ -150,6 +155,8 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz(options) => fuzz::run(sh, &options),
         Task::Sanitize(options) => sanitize::run(sh, &options),
         Task::Foreign(options) => foreign::run(sh, &options),
+        Task::Kernels => foreign::check_kernels(sh),
+        Task::Instructions => instructions::run(sh),
         Task::Cross => cross::run(sh),
         Task::Barriers => barriers::check(sh),
         #[cfg(target_os = "linux")]

@@ -4,8 +4,12 @@
 pub struct Stores {}
 
 impl Stores {
+    /// Copies between slices of one length.
     #[inline(always)]
     pub fn copy(&mut self, to: &mut [u8], from: &[u8]) {
-        to.copy_from_slice(from);
+        cfg_select! {
+            aarch64_kernels => super::copy::SharedBytes::from(to).write(from),
+            _ => to.copy_from_slice(from),
+        }
     }
 }

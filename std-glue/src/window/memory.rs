@@ -120,8 +120,10 @@ impl FileRange {
         let pages =
             wanted.map(file.as_fd(), wanted.offset - skip as u64, len.saturating_add(skip))?;
         let offset = wanted.offset;
-        // The files that sysfs can map are the resources of PCI devices.
-        let is_device = is_character_device || fstatfs(&file)?.f_type == libc::SYSFS_MAGIC as _;
+        // The files that sysfs and procfs can map are the resources of PCI devices.
+        let of_devices = [libc::SYSFS_MAGIC as u32, libc::PROC_SUPER_MAGIC as u32];
+        let is_device =
+            is_character_device || of_devices.contains(&(fstatfs(&file)?.f_type as u32));
         Ok(Self { pages, skip, len, file, offset, place: offset, name, is_device, _owner: None })
     }
 

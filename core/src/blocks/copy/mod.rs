@@ -1,10 +1,12 @@
 //! Copies and atomic updates on memory that peers can write, and the fences that order them.
 
+#[cfg(aarch64_kernels)]
+pub mod aarch64;
 mod fences;
 mod rows;
 mod shared_bytes;
-#[cfg(test)]
-mod tests;
+#[cfg(vector_kernels)]
+mod tiles;
 mod word;
 #[cfg(all(target_arch = "x86_64", not(loom)))]
 pub(super) mod x86_64;

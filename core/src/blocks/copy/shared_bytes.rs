@@ -12,8 +12,10 @@ use core::ptr::NonNull;
 
 use bytemuck::Pod;
 
-#[cfg(any(not(target_arch = "x86_64"), loom))]
+#[cfg(any(not(any(target_arch = "x86_64", aarch64_kernels)), loom))]
 use self::portable as kernel;
+#[cfg(aarch64_kernels)]
+use super::aarch64 as kernel;
 #[cfg(all(target_arch = "x86_64", not(loom)))]
 use super::x86_64 as kernel;
 use super::{Row, RowSums};
@@ -114,7 +116,7 @@ impl<'m> SharedBytes<'m> {
     #[inline]
     pub fn write_rows(self, rows: &[Row], sums: &mut RowSums) {
         let rows = &rows[..rows.len().min(self.len / size_of::<Row>())];
-        #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(loom)))]
+        #[cfg(vector_kernels)]
         // SAFETY: both ranges have that many rows.
         if unsafe {
             kernel::rows::copy(self.start.as_ptr().cast(), rows.as_ptr(), rows.len(), sums)
@@ -129,7 +131,7 @@ impl<'m> SharedBytes<'m> {
     #[inline]
     pub fn read_rows(self, rows: &mut [Row], sums: &mut RowSums) {
         let count = rows.len().min(self.len / size_of::<Row>());
-        #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(loom)))]
+        #[cfg(vector_kernels)]
         // SAFETY: both ranges have that many rows.
         if unsafe { kernel::rows::copy(rows.as_mut_ptr(), self.start.as_ptr().cast(), count, sums) }
         {
@@ -401,13 +403,13 @@ unsafe fn transpose<const IS_PUT: bool>(
     len: usize,
     counts: [usize; 2],
 ) {
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(loom)))]
+    #[cfg(vector_kernels)]
     // SAFETY: the same runs.
     let done = unsafe {
         let [to, from] = if IS_PUT { [shared, private] } else { [private, shared] };
         kernel::tiles::transpose(to, from, len, counts)
     };
-    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2", not(loom))))]
+    #[cfg(not(vector_kernels))]
     let done = [0, 0];
     for (first, end) in [([done[0], 0], [counts[0], done[1]]), ([0, done[1]], counts)] {
         for outer in (first[1]..end[1]).step_by(SQUARE) {
@@ -459,6 +461,16 @@ unsafe fn each<const IS_PUT: bool>(shared: Side, private: Side, len: usize, coun
             };
         }
         for _ in 0..fours {
+            #[cfg(aarch64_kernels)]
+            {
+                let sides = [(theirs, their_stride), (ours, our_stride)];
+                let [to, from] = if IS_PUT { sides } else { [sides[1], sides[0]] };
+                // SAFETY: these are four of the runs.
+                if unsafe { kernel::four_runs(to, from, len) } {
+                    [theirs, ours] = sides.map(|(at, by)| at.wrapping_offset(by.wrapping_mul(4)));
+                    continue;
+                }
+            }
             step!();
             step!();
             step!();
@@ -503,7 +515,7 @@ unsafe fn whole<const IS_PUT: bool>(shared: *mut u8, private: *mut u8, len: usiz
 /// by byte, and this module relies on them.
 ///
 /// Each function needs both ranges to be valid for `len` bytes, and the private one to be ours.
-#[cfg(any(test, not(target_arch = "x86_64"), loom))]
+#[cfg(any(test, not(any(target_arch = "x86_64", aarch64_kernels)), loom))]
 mod portable {
     use core::sync::atomic::Ordering::Relaxed;
 
@@ -589,6 +601,6 @@ mod tests {
     }
 
     check_kernels!(native_kernels_touch_exactly_their_range, kernel);
-    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    #[cfg(all(any(target_arch = "x86_64", aarch64_kernels), not(loom)))]
     check_kernels!(portable_kernels_touch_exactly_their_range, portable);
 }

@@ -196,7 +196,7 @@ pub mod streaming {
 /// Copies that keep a checksum's sums in AVX2 registers, where the processor has them.
 ///
 /// Both ranges are reached by assembly alone, so either may be one that peers write.
-#[cfg(target_feature = "sse2")]
+#[cfg(vector_kernels)]
 pub(super) mod rows {
     use core::arch::asm;
     use core::arch::x86_64::*;
@@ -295,55 +295,40 @@ pub(super) mod rows {
 /// Transposes of 4- and 8-byte elements in AVX registers, where the processor has them.
 ///
 /// Memory is reached by assembly alone, so either side may be one that peers write.
-#[cfg(target_feature = "sse2")]
+#[cfg(vector_kernels)]
 pub(super) mod tiles {
     use core::arch::asm;
     use core::arch::x86_64::*;
     use core::array::from_fn;
 
     use crate::blocks::copy::shared_bytes::Side;
+    use crate::blocks::copy::tiles::Tiles;
 
     cpufeatures::new!(avx, "avx");
-
-    const LINE: usize = 64;
-    /// Tiles that follow each other in the source, before the next ones in the destination.
-    const BAND: usize = 8;
 
     /// Transposes whole tiles of a cache line a side, and returns how many runs that was each way.
     ///
     /// # Safety
     /// Every run is valid on both sides.
     pub unsafe fn transpose(to: Side, from: Side, len: usize, counts: [usize; 2]) -> [usize; 2] {
-        let is_dense = |side: Side, way: usize| side.strides[way] == len as isize;
-        let way = (0..2).find(|&way| is_dense(to, way) && is_dense(from, 1 - way));
-        let Some(way) = way.filter(|_| matches!(len, 4 | 8) && avx::get()) else { return [0, 0] };
-        let turned =
-            |side: Side| Side { strides: [side.strides[way], side.strides[1 - way]], ..side };
-        let tiles = [counts[way], counts[1 - way]].map(|count| count / (LINE / len));
+        let tiles = Tiles::of(to, from, len, counts);
+        let Some(tiles) = tiles.filter(|_| avx::get()) else { return [0, 0] };
         // SAFETY: the processor has AVX, and the tiles are a part of the runs.
         unsafe {
             match len {
-                8 => each_tile::<4>(turned(to), turned(from), tiles),
-                _ => each_tile::<8>(turned(to), turned(from), tiles),
+                8 => each_tile::<4>(&tiles),
+                _ => each_tile::<8>(&tiles),
             }
         }
-        counts.map(|count| count - count % (LINE / len))
+        tiles.runs
     }
 
-    /// `to` is dense in the first dimension, and `from` in the second. A register has `N` elements.
+    /// A register has `N` elements, so a tile is four squares.
     #[target_feature(enable = "avx")]
-    unsafe fn each_tile<const N: usize>(to: Side, from: Side, tiles: [usize; 2]) {
-        for band in (0..tiles[1]).step_by(BAND) {
-            for inner in 0..tiles[0] {
-                for outer in band..tiles[1].min(band + BAND) {
-                    for quarter in [[0, 0], [N, 0], [0, N], [N, N]] {
-                        let at = [2 * N * inner + quarter[0], 2 * N * outer + quarter[1]];
-                        // SAFETY: the quarter is inside a tile.
-                        unsafe { square::<N>(to.at(at), from.at(at)) };
-                    }
-                }
-            }
-        }
+    unsafe fn each_tile<const N: usize>(tiles: &Tiles) {
+        // SAFETY: each square is inside a tile.
+        let square = |to, from| unsafe { square::<N>(to, from) };
+        tiles.each(2 * N, [[0, 0], [N, 0], [0, N], [N, N]], square);
     }
 
     #[inline]

@@ -57,7 +57,11 @@ impl<'s> FastPath<'s> {
                 span.generation >= self.epoch
             }
         };
-        bytes.part(span.address, span.len).filter(|_| is_live)
+        if !is_live {
+            cold_path();
+            return None;
+        }
+        bytes.part(span.address, span.len)
     }
 }
 
