@@ -124,7 +124,7 @@ pub mod internal {
     };
     #[cfg(not(loom))]
     pub use crate::protocols::memory::VIEW_LAYOUT;
-    pub use crate::transport::{Lane, bell, cells, channel, ring, rings};
+    pub use crate::transport::{Lane, bell, cells, channel, long_chunks, ring, rings};
     #[cfg(not(loom))]
     pub use crate::window::view as window_view;
 

@@ -271,7 +271,7 @@ impl Source for LinkLanes<'_> {
 #[inline(always)]
 fn open_envelope<'f>(
     engine: &mut Engine<'_>,
-    Envelope { peer: from, lane, epochs: [theirs, ours], tag, len }: Envelope,
+    envelope @ Envelope { peer: from, lane, epochs: [theirs, ours], tag, len }: Envelope,
     bytes: &'f [u8],
 ) -> Result<Frame<'f>, Outcome> {
     let peer = engine.wire.peer(from).ok_or(Outcome::DoneUncounted)?;
@@ -283,7 +283,8 @@ fn open_envelope<'f>(
         return Err(Outcome::DoneUncounted);
     }
     let longest = engine.shared.geometry.max_frame();
-    let bytes = bytes.get(..len).filter(|_| len <= longest).ok_or(Outcome::Corrupt)?;
+    let fits = len <= longest || engine.wire.allows_long_frame(envelope);
+    let bytes = bytes.get(..len).filter(|_| fits).ok_or(Outcome::Corrupt)?;
     let has_reply_room = lane == Lane::Request
         && (engine.is_gone(from)
             || engine.wire.link().is_some_and(|link| link.has_room(from, Lane::Reply, longest)));

@@ -1,5 +1,7 @@
 //! The peer table, and the sending of frames over each peer's route.
 
+mod long_chunks;
+
 use super::frame::Tag;
 use super::ledger::Ledger;
 use super::receive::connect;

@@ -2,6 +2,7 @@
 
 use super::Lane;
 use super::bell::Bell;
+use super::long_chunks::LongChunks;
 use super::platform::Loan;
 use super::presence::{Life, Presence};
 use crate::protocol_set::Protocols;
@@ -28,6 +29,12 @@ impl Envelope {
         // The tag's top four bits are its protocol.
         self.tag >> 28 == 0
     }
+
+    /// Whether it carries a chunk of a contiguous put, or an answer to a chunk. Only those can be long.
+    pub(crate) const fn is_chunk(&self) -> bool {
+        // The next four bits are its kind.
+        matches!((self.lane, self.tag >> 24), (Lane::Request, 0x10) | (Lane::Reply, 0x13))
+    }
 }
 
 /// One context's end of a reliable carrier that keeps each peer's lanes apart, and each in order.
@@ -52,6 +59,12 @@ pub trait Link: Send {
     fn commit_parts(&mut self, envelope: Envelope, parts: &[&[u8]]) -> bool {
         let _ = (envelope, parts);
         false
+    }
+
+    /// The link's side of long chunks, if it carries them. Only clients under an OS do.
+    #[doc(hidden)]
+    fn long_chunks(&mut self) -> Option<&mut dyn LongChunks> {
+        None
     }
 
     /// Whether it has moved data since it was last asked, such as a peer's puts, which bring no

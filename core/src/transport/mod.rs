@@ -7,6 +7,7 @@ pub mod cells;
 #[allow(missing_docs, reason = "public only through `internal`")]
 pub mod channel;
 pub mod link;
+pub mod long_chunks;
 pub mod platform;
 pub mod pooled;
 pub mod presence;

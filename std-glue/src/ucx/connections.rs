@@ -11,7 +11,8 @@ use bytemuck::bytes_of;
 use rustc_hash::FxHashMap;
 use rustix::net::{SendFlags, getsockname, sendto};
 use standpipe_core::Life;
-use standpipe_core::port::Lane;
+use standpipe_core::internal::long_chunks::ChunkData;
+use standpipe_core::port::{Envelope, Lane};
 
 use super::activity::Activity;
 use super::buffer::PacketBuffer;
@@ -48,8 +49,11 @@ pub struct Connections {
     doorbell: Doorbell,
     endpoint: usize,
     endpoints: usize,
-    /// Each peer's state, made on first use.
-    peers: FxHashMap<usize, Box<Peer>>,
+    /// Each peer's state, made on first use, and its place there.
+    states: Vec<Peer>,
+    places: FxHashMap<usize, usize>,
+    /// The last peer that was looked up, and its place. One frame takes a dozen look-ups.
+    recent: Option<(usize, usize)>,
     windows: Windows,
     lender: Lender,
     /// Lanes with frames, in the order of their turns.
@@ -89,7 +93,9 @@ impl Connections {
             doorbell,
             endpoint,
             endpoints,
-            peers: FxHashMap::default(),
+            states: Vec::new(),
+            places: FxHashMap::default(),
+            recent: None,
             lender: Lender::default(),
             ready: VecDeque::new(),
             waiting: Vec::new(),
@@ -116,20 +122,38 @@ impl Connections {
         let start = rank + self.params.near.count();
         let remote =
             (start..start + ranks).map(|it| it % ranks).find(|&it| self.params.is_remote(it));
-        if let Some(remote) = remote.filter(|_| self.peers.is_empty()) {
+        if let Some(remote) = remote.filter(|_| self.states.is_empty()) {
             lock(&self.worker).connect(remote);
             self.activity.note_traffic();
         }
     }
 
+    #[inline]
     pub fn peer(&mut self, peer: usize) -> &mut Peer {
-        self.peers.entry(peer).or_insert_with(|| {
+        let place = match self.recent {
+            Some((recent, place)) if recent == peer => place,
+            _ => self.look_up(peer),
+        };
+        &mut self.states[place]
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, peer: usize) -> usize {
+        let place = *self.places.entry(peer).or_insert_with(|| {
             if let Some(keepalive) = &mut self.keepalive {
                 keepalive.watch(peer);
                 check_files(&self.params, &self.doorbell, &self.worker, [self.endpoint, peer]);
             }
-            Box::new(Peer::new(self.windows))
-        })
+            self.states.push(Peer::new(self.windows));
+            self.states.len() - 1
+        });
+        self.recent = Some((peer, place));
+        place
+    }
+
+    /// A peer's state, if the peer has been used.
+    fn known(&self, peer: usize) -> Option<&Peer> {
+        self.places.get(&peer).map(|&place| &self.states[place])
     }
 
     fn rank_of(&self, peer: usize) -> usize {
@@ -144,6 +168,28 @@ impl Connections {
         let used = lock(&self.worker).send(peer, packet);
         self.peer(peer).recycle(used);
         self.activity.note_traffic();
+    }
+
+    /// Sends a long chunk in a packet of its own, behind the frames that were waiting.
+    pub fn send_chunk(&mut self, envelope: Envelope, head: &[u8], data: ChunkData<'_>) {
+        let Envelope { peer, lane, tag, len, .. } = envelope;
+        if self.peer(peer).has_frames_to_send() {
+            self.send(peer, DATA, 0);
+        }
+        let header = self.params.header(self.endpoint, DATA, 0);
+        self.peer(peer).add_head(lane, tag, len, head);
+        let packet = self.peer(peer).seal(header);
+        let used = lock(&self.worker).send_with(peer, packet, data);
+        self.peer(peer).recycle(used);
+        self.activity.note_traffic();
+    }
+
+    /// Takes back the packet that the link had borrowed.
+    pub fn return_packet(&mut self, peer: usize, packet: PacketBuffer) {
+        self.peer(peer).packet = packet;
+        if self.peer(peer).has_frames_to_send() {
+            self.send_later(peer);
+        }
     }
 
     /// The peer's packet will leave at the end of the next poll, or from the progress thread.
@@ -231,8 +277,8 @@ impl Connections {
     pub fn part(&mut self, peer: usize) {
         let params = self.params.clone();
         let is_alive = params.control.life(params.rank) == Life::Alive;
-        if let Some(known) = self.peers.get_mut(&peer) {
-            known.is_awaited = false;
+        if self.known(peer).is_some() {
+            self.peer(peer).is_awaited = false;
             self.unflushed.retain(|&it| it != peer);
             self.take_window_back(peer);
         }
@@ -267,7 +313,7 @@ impl Connections {
         if let Some(kind @ (PacketKind::Abort(..) | PacketKind::Rst(_))) = header.read_kind(ranks) {
             return self.act_on(from, kind);
         }
-        if !self.peers.contains_key(&from) {
+        if self.known(from).is_none() {
             // It takes an endpoint to hear of the peer's death.
             self.send(from, DATA, 0);
         }
@@ -336,15 +382,25 @@ impl Connections {
     }
 
     /// Takes in the packets that have come, and then reports the peers that have failed.
+    ///
+    /// The calls from a context's poll down to UCX are inlined, as the kernel's guards against
+    /// speculation make each return that follows a system call a missed prediction.
+    #[inline(always)]
     pub fn poll_events(&mut self, mut failed: Vec<usize>) {
-        let mut packets = mem::take(&mut self.packets);
-        if lock(&self.worker).poll_events(&mut packets, &mut failed) {
+        if lock(&self.worker).poll_events(&mut self.packets, &mut failed) {
             self.activity.note_traffic();
         }
+        if !(self.packets.is_empty() && failed.is_empty()) {
+            self.take_events(failed);
+        }
+    }
+
+    fn take_events(&mut self, failed: Vec<usize>) {
+        let mut packets = mem::take(&mut self.packets);
         packets.drain(..).for_each(|packet| self.receive(packet));
         self.packets = packets;
         for peer in failed {
-            match self.peers.get(&peer) {
+            match self.known(peer) {
                 Some(known) if known.has_sent_fin => {}
                 Some(_) => self.report(self.rank_of(peer)),
                 // A peer that has had no packet owes no FIN. If the peer is dead, the first packet
@@ -355,6 +411,7 @@ impl Connections {
     }
 
     /// Begins a poll of the context.
+    #[inline(always)]
     pub fn progress(&mut self) {
         self.poll_events(Vec::new());
         (self.has_new_packets, self.is_context_asleep) = (false, false);
@@ -435,7 +492,7 @@ impl Connections {
     }
 
     pub fn has_frames_from(&self, peer: usize) -> bool {
-        self.peers.get(&peer).is_some_and(|it| it.lanes.iter().any(|lane| !lane.is_empty()))
+        self.known(peer).is_some_and(|it| it.lanes.iter().any(|lane| !lane.is_empty()))
     }
 
     /// Tells each peer how this rank has ended. A peer that has acknowledged a FIN has all that
@@ -448,7 +505,7 @@ impl Connections {
         if life != Life::Finished {
             self.request_acks();
         }
-        for peer in Vec::from_iter(self.peers.keys().copied()) {
+        for peer in Vec::from_iter(self.places.keys().copied()) {
             if life == Life::Finished {
                 self.send_and_await(peer, FIN, 0);
             } else if lock(&self.worker).is_open(peer) {

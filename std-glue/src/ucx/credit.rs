@@ -2,10 +2,13 @@
 //!
 //! A lane may have a *window* of bytes on their way or waiting. Every peer has the narrow one. A
 //! peer that fills half of it asks for the wide one, which a context lends to only a few at a time.
+//! The answer to a get can pass the window by one long chunk, as the window may have been recalled
+//! since the get was asked for.
 
 use std::collections::VecDeque;
 use std::mem;
 
+use standpipe_core::internal::long_chunks::{LONGEST_CHUNK, LONGEST_FRAME};
 use standpipe_core::port::Lane;
 
 /// A put of 1 MiB leaves whole, though a part of the credit has yet to come back.
@@ -76,8 +79,18 @@ impl Credit {
     }
 
     /// The most that a peer can have waiting on a lane.
-    pub fn most_waiting(&self) -> usize {
-        self.windows.wide
+    pub fn most_waiting(&self, lane: Lane) -> usize {
+        self.windows.wide + if lane == Lane::Reply { LONGEST_FRAME } else { 0 }
+    }
+
+    /// The data of a put's next chunk, in the request lane, or of a get's, in the peer's reply lane.
+    /// About four fit the window, so the credit that a receiver holds back never keeps one out.
+    pub fn chunk_len(&self, lane: Lane) -> usize {
+        let is_wide = match lane {
+            Lane::Request => self.sending == Sending::Wide,
+            Lane::Reply => self.is_peer_wide,
+        };
+        LONGEST_CHUNK.min(self.window(is_wide) / 4 / 1024 * 1024)
     }
 
     pub fn has_room(&mut self, lane: Lane, bytes: usize) -> bool {
@@ -260,6 +273,21 @@ mod tests {
         for peer in 0..star.pairs.len() {
             assert_eq!(star.fill(peer), WINDOWS.wide);
             star.drain(peer);
+        }
+    }
+
+    #[test]
+    fn chunks_are_long_only_in_a_wide_window_and_each_way_has_its_own() {
+        let new = || Credit::new(Windows::new(33_000, 1024));
+        let lens = |it: &Credit| [Lane::Request, Lane::Reply].map(|lane| it.chunk_len(lane));
+        let (mut sender, mut receiver) = (new(), new());
+        assert_eq!(lens(&sender), [32 << 10; 2]);
+        sender.spend(Lane::Request, 100_000);
+        assert_eq!(sender.take().1, ASK);
+        for (signal, len) in [(LEND, LONGEST_CHUNK), (RECALL, 32 << 10)] {
+            receiver.signal(signal);
+            sender.accept([0; 2], receiver.take().1).unwrap();
+            assert_eq!([lens(&sender), lens(&receiver)], [[len, 32 << 10], [32 << 10, len]]);
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use standpipe_core::internal::long_chunks::{ChunkData, LongChunks};
 use standpipe_core::port::{Bell, Envelope, Lane, Link, Loan};
 use standpipe_core::{Life, Presence};
 
@@ -68,6 +69,8 @@ pub struct UcxLink {
     borrowed: Option<(usize, PacketBuffer)>,
     /// The size up to which long frames share a packet.
     bulk_packet: usize,
+    /// UCX sends from any memory as it is, so puts and gets go in long chunks.
+    wants_long_chunks: bool,
     /// The last peer for which a chunk was left waiting.
     bulk_peer: Option<usize>,
     /// The last long frame was a chunk, and no message, which would hold a bulk packet's room alone.
@@ -105,6 +108,7 @@ impl UcxLink {
             scratch: PacketBuffer::default(),
             borrowed: None,
             bulk_packet: if is_bulky { BULK_PACKET } else { FULL_PACKET },
+            wants_long_chunks: registers_nothing,
             bulk_peer: None,
             expects_bulk: false,
             flushes: 0,
@@ -115,13 +119,11 @@ impl UcxLink {
     }
 
     /// Locks the connections, and gives any borrowed packet back to its peer.
+    #[inline]
     fn connections(&mut self) -> MutexGuard<'_, Connections> {
         let mut connections = lock(&self.connections);
         if let Some((peer, packet)) = self.borrowed.take() {
-            connections.peer(peer).packet = packet;
-            if connections.peer(peer).has_frames_to_send() {
-                connections.send_later(peer);
-            }
+            connections.return_packet(peer, packet);
         }
         connections
     }
@@ -192,7 +194,7 @@ impl UcxLink {
             && self.pace.skips()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn poll(&mut self) {
         let mut connections = self.connections();
         connections.activity.note_poll();
@@ -244,8 +246,19 @@ impl UcxLink {
     }
 }
 
+impl LongChunks for UcxLink {
+    fn chunk_len(&mut self, peer: usize, lane: Lane) -> Option<usize> {
+        self.wants_long_chunks.then(|| self.connections().peer(peer).credit.chunk_len(lane))
+    }
+
+    fn commit_from(&mut self, envelope: Envelope, head: &[u8], data: ChunkData<'_>) {
+        self.connections().send_chunk(envelope, head, data);
+    }
+}
+
 impl Link for UcxLink {
     fn has_room(&mut self, peer: usize, lane: Lane, len: usize) -> bool {
+        let len = if lane == Lane::Reply { len.min(self.params.max_frame) } else { len };
         self.connections().peer(peer).has_room(lane, len)
     }
 
@@ -270,6 +283,10 @@ impl Link for UcxLink {
     fn commit_in_bulk(&mut self, envelope: Envelope) {
         (self.expects_bulk, self.bulk_peer) = (true, Some(envelope.peer));
         self.add(envelope, Urgency::Bulk);
+    }
+
+    fn long_chunks(&mut self) -> Option<&mut dyn LongChunks> {
+        Some(self)
     }
 
     fn send_bulk(&mut self) {

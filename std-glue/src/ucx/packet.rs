@@ -73,6 +73,10 @@ pub struct FrameHeader {
 }
 
 impl FrameHeader {
+    fn new(lane: Lane, tag: u32, len: usize) -> Self {
+        Self { tag, len_and_lane: (len as u32) << 1 | lane as u32 }
+    }
+
     pub fn len(self) -> usize {
         self.len_and_lane as usize >> 1
     }
@@ -95,12 +99,25 @@ pub fn room(packet: &mut PacketBuffer, len: usize) -> &mut [u8] {
 /// Adds the frame that has been written to [`room`].
 pub fn append(packet: &mut PacketBuffer, lane: Lane, tag: u32, len: usize) {
     let (header, frame) = packet.room(cost(len)).split_at_mut(size_of::<FrameHeader>());
-    header.copy_from_slice(bytes_of(&FrameHeader {
-        tag,
-        len_and_lane: (len as u32) << 1 | lane as u32,
-    }));
+    header.copy_from_slice(bytes_of(&FrameHeader::new(lane, tag, len)));
     frame[len..].fill(0);
     packet.set_len(packet.len() + cost(len));
+}
+
+/// Adds the front of a last frame of `len` bytes. Its rest travels beside the packet.
+pub fn append_head(packet: &mut PacketBuffer, (lane, tag, len): (Lane, u32, usize), head: &[u8]) {
+    packet.extend(bytes_of(&FrameHeader::new(lane, tag, len)));
+    packet.extend(head);
+}
+
+/// Completes the frame that [`append_head`] began, with the `len` bytes that `read` gives.
+pub fn append_rest(packet: &mut PacketBuffer, len: usize, read: impl FnOnce(&mut [u8])) {
+    let start = packet.len();
+    let end = (start + len).next_multiple_of(8);
+    let (rest, padding) = packet.room(end - start).split_at_mut(len);
+    read(rest);
+    padding.fill(0);
+    packet.set_len(end);
 }
 
 /// The first frame's header and all of its bytes, that header included, if it is whole.
@@ -133,6 +150,10 @@ mod tests {
         room(&mut frames, 3)[..3].copy_from_slice(b"abc");
         append(&mut frames, Lane::Reply, 0x1122_3344, 3);
         assert_eq!(&frames[..], b"\x44\x33\x22\x11\x07\0\0\0abc\0\0\0\0\0");
+        let mut in_parts = PacketBuffer::default();
+        append_head(&mut in_parts, (Lane::Reply, 0x1122_3344, 3), b"a");
+        append_rest(&mut in_parts, 2, |rest| rest.copy_from_slice(b"bc"));
+        assert_eq!(in_parts[..], frames[..]);
     }
 
     #[test]

@@ -121,6 +121,12 @@ impl Peer {
         packet::append(&mut self.packet, lane, tag, len);
     }
 
+    /// Adds the front of a frame of `len` bytes, whose rest has to leave with the packet.
+    pub fn add_head(&mut self, lane: Lane, tag: u32, len: usize, head: &[u8]) {
+        self.credit.spend(lane, packet::cost(len));
+        packet::append_head(&mut self.packet, (lane, tag, len), head);
+    }
+
     pub fn has_frames_to_send(&self) -> bool {
         self.packet.len() > HEADER
     }
@@ -184,8 +190,11 @@ impl Peer {
         self.credit.accept(header.credits, header.signals)?;
         let mut bytes = [0; 2];
         visit_frames(&packet, |lane, whole| bytes[lane as usize] += whole.len())?;
-        let most = self.credit.most_waiting();
-        if self.lanes.iter().zip(bytes).any(|(lane, more)| lane.bytes + more > most) {
+        let total = |lane| self.lanes[lane as usize].bytes + bytes[lane as usize];
+        if [Lane::Request, Lane::Reply]
+            .into_iter()
+            .any(|it| total(it) > self.credit.most_waiting(it))
+        {
             return None;
         }
         match bytes {

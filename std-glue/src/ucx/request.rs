@@ -74,6 +74,12 @@ impl Parameters {
         self
     }
 
+    /// Has the operation end before its call returns, or else fail with `UCS_ERR_NO_RESOURCE`.
+    pub fn ending_at_once(mut self) -> Self {
+        self.known.op_attr_mask |= ucp_op_attr_t::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL as u32;
+        self
+    }
+
     /// The parameters of an atomic on a word of `len` bytes, whose old value goes to `reply`.
     pub fn fetching(len: usize, reply: *mut c_void) -> Self {
         let mut parameters = Self::none();

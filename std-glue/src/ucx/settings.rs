@@ -66,6 +66,9 @@ pub fn for_data(version: [u32; 3], has_verbs: bool, devices: &Devices) -> Vec<Uc
         // TCP's own puts write to a bare address, even once their endpoint has been closed, so one
         // that was held up would land in memory that has been withdrawn.
         (has_tcp, "TCP_PUT_ENABLE", c"n"),
+        // Then a packet of up to a segment is a short message, which TCP writes from where it is. UCX
+        // keeps a copy of what the socket does not take, and never a pointer to the user's memory.
+        (has_tcp && devices.registers_nothing(), "ZCOPY_THRESH", c"inf"),
         // TCP makes a system call for each segment, and one of this size takes 256 KiB with its
         // headers. The two have to fit each other, so a user who sets one has them both.
         (has_tcp && !is_set("TCP_RX_SEG_SIZE"), "TCP_TX_SEG_SIZE", c"260K"),

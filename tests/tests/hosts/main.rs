@@ -12,6 +12,7 @@ mod flushes;
 mod killed;
 mod large_jobs;
 mod limits;
+mod long_chunks;
 mod model;
 mod packets;
 mod progress_thread;

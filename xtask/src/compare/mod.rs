@@ -16,6 +16,7 @@ mod runner;
 mod shmem;
 mod stats;
 mod table;
+mod tcp;
 mod tuning;
 mod ucx;
 mod ucx_build;

@@ -95,6 +95,7 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         super::c_api::rows(),
         shmem_rows(),
         tcp_rows(),
+        super::tcp::default_rows(),
         tcp_strided_rows(),
         ucx_build_rows(),
     ]
@@ -312,7 +313,6 @@ fn tcp_rows() -> Vec<Row> {
         row("tcp-flood-8B", "auto", "am-flood", 8, RateAtLeast(10.0)).aim(100.0),
         row("tcp-put-1MiB", "card", "put", MIB, RateAtLeast(0.9)).aim(1.0),
         row("tcp-put-exposed-1MiB", "card", "put-exposed", MIB, RateAtLeast(0.9)).aim(1.0),
-        row("tcp-default-put-1MiB", "auto", "put", MIB, RateAtLeast(0.9)).aim(1.0),
     ]
 }
 

@@ -89,7 +89,7 @@ pub fn tcp_candidates(case: &str) -> Vec<String> {
     let (work, tweaks): (_, &[_]) = match case {
         "am-roundtrip" => ("", &["", "-H", "UCX_PROTO_ENABLE=n", "UCX_TCP_MAX_POLL=1"]),
         "am-flood" => ("", &["", "-H", "-w256", "UCX_PROTO_ENABLE=n"]),
-        // Our blocking put returns once the data has arrived.
+        // Our blocking put returns once the data has arrived, as any get does.
         _ => (
             "-f",
             &[

@@ -5,6 +5,7 @@ use core::ops::Range;
 use bytemuck::bytes_of;
 
 use super::{ANSWER, Chunk, GET, PROTOCOL, PUT, SIGNAL, Transfer, cursor, order, with_cursor};
+use crate::engine::Engine;
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::operations::{Complete, Ticket};
 use crate::engine::wire::{Place, Wire};
@@ -12,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::protocols::Worker;
 use crate::protocols::memory::Span;
 use crate::protocols::messages::error_of;
+use crate::transport::Lane;
 
 /// Sends the front of a part of a record's transfer, and says how many bytes that was.
 pub fn send_chunk(
@@ -21,14 +23,19 @@ pub fn send_chunk(
     target: &Span,
     part: Range<usize>,
 ) -> Result<usize> {
-    let (len, engine) = (part.len().min(worker.shared.setup.limits.medium), &mut worker.engine);
-    let record = engine.records.get(ticket).ok_or(Error::OutOfBounds)?;
+    let Engine { records, wire, .. } = &mut worker.engine;
+    let record = records.get(ticket).ok_or(Error::OutOfBounds)?;
+    let lane = if record.is_sink() { Lane::Reply } else { Lane::Request };
+    let len = wire.chunk_len(peer, lane, part.len());
     let chunk = Chunk { ticket, target: *target, offset: part.start as u64 };
     if record.is_sink() {
-        send(&mut engine.wire, peer, GET, &chunk, bytes_of(&(len as u64)))?;
+        send(wire, peer, GET, &chunk, bytes_of(&(len as u64)))?;
     } else {
         let data = record.source(part.start..part.start + len).ok_or(Error::OutOfBounds)?;
-        send(&mut engine.wire, peer, PUT, &chunk, data)?;
+        let tag = Tag::new(PROTOCOL, PUT, 0, 0);
+        if !wire.send_long_chunk((peer, Place::Retry), tag, bytes_of(&chunk), data.into())? {
+            send(wire, peer, PUT, &chunk, data)?;
+        }
     }
     expect_answer(worker, ticket);
     Ok(len)

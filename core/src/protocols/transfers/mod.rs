@@ -28,6 +28,9 @@ use crate::engine::frame::Tag;
 use crate::engine::operations::{Slots, Ticket};
 use crate::engine::setup::Setup;
 use crate::error::{Error, Result};
+use crate::transport::Lane;
+use crate::transport::link::Envelope;
+use crate::transport::long_chunks::{LONGEST_CHUNK, LONGEST_FRAME};
 use crate::transport::ring::Geometry;
 
 pub static HOOKS: Protocol = Protocol {
@@ -112,8 +115,18 @@ pub fn is_shaped(tag: Tag) -> bool {
     matches!(tag.kind(), SHAPED_PUT | SHAPED_GET)
 }
 
-/// Up to a medium message's worth of a transfer. It names the whole target, so that a bad range is
-/// refused before any byte moves.
+// A link's envelope knows the two kinds that can be long.
+const _: () = {
+    const fn is_chunk(lane: Lane, kind: u8) -> bool {
+        let tag = Tag::new(PROTOCOL, kind, 0, 0).0;
+        Envelope { peer: 0, lane, epochs: [0; 2], tag, len: 0 }.is_chunk()
+    }
+    assert!(is_chunk(Lane::Request, PUT) && is_chunk(Lane::Reply, ANSWER));
+    assert!(size_of::<Chunk>() + LONGEST_CHUNK <= LONGEST_FRAME);
+};
+
+/// Up to a medium message's worth of a transfer, or more on a link that has long chunks. It names the
+/// whole target, so that a bad range is refused before any byte moves.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Chunk {

@@ -45,10 +45,15 @@ fn serve(
         admit(worker, &chunk.target, if kind == GET { Access::Read } else { Access::Write })?;
     let part = |len| opened.bytes().part(chunk.offset, len).ok_or(Refusal::OutOfBounds);
     if kind == GET {
-        let most = worker.shared.setup.limits.medium as u64;
-        let len = try_pod_read_unaligned(rest).ok().filter(|&len| len <= most);
+        let (peer, wire) = (frame.from, &mut worker.engine.wire);
+        let len = try_pod_read_unaligned(rest).ok().filter(|&len| wire.allows_chunk(peer, len));
         let part = part(len.ok_or(Refusal::OutOfBounds)?)?;
-        answer(worker, (frame.from, chunk), part.len(), &mut |into| part.read(into));
+        let tag = Tag::new(PROTOCOL, ANSWER, 0, 0);
+        match wire.send_long_chunk((peer, Place::Reply), tag, bytes_of(chunk), part.into()) {
+            Ok(false) => answer(worker, (peer, chunk), part.len(), &mut |into| part.read(into)),
+            // There is room, so it has failed only if the initiator is gone.
+            _ => worker.memory.fences.after_get(),
+        }
         return Ok(());
     }
     // The initiator may have fenced between the last put and this one.

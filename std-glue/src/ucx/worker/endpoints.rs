@@ -2,13 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use ucx1_sys::*;
 
-use super::{Events, Worker, lock};
+use super::{Events, Worker};
 use crate::ucx::devices::Devices;
 use crate::ucx::library::printed;
 use crate::ucx::request::{Parameters, Request};
@@ -47,7 +47,7 @@ pub struct Endpoint {
 
 unsafe extern "C" fn on_failure(events: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
     // SAFETY: the events outlive the worker.
-    lock(unsafe { &*events.cast::<Mutex<Events>>() }).broken.push(endpoint);
+    unsafe { &*events.cast::<Events>() }.broken.change(|broken| broken.push(endpoint));
 }
 
 impl Worker {
@@ -64,6 +64,10 @@ impl Worker {
         self.endpoints.insert(peer, Endpoint { state, has_carried_packet: false, devices: None });
     }
 
+    pub(super) fn has_carried_packet(&self, peer: usize) -> bool {
+        self.endpoints.get(&peer).is_some_and(|it| it.has_carried_packet)
+    }
+
     /// Whether the packet that is about to be sent is the first on its endpoint.
     pub(super) fn take_first_packet(&mut self, peer: usize) -> bool {
         let endpoint = self.endpoints.get_mut(&peer);
@@ -78,6 +82,9 @@ impl Worker {
     pub(super) fn endpoint(&mut self, peer: usize) -> Option<ucp_ep_h> {
         if self.library.is_inherited() {
             return None;
+        }
+        if let EndpointState::Open(endpoint) = self.state(peer) {
+            return Some(endpoint);
         }
         if self.state(peer) == EndpointState::Unmade {
             let Some(address) = self.addresses.as_ref().and_then(|it| it.address(peer)) else {
@@ -158,7 +165,7 @@ impl Worker {
     }
 
     pub(super) fn end_broken_endpoints(&mut self) {
-        let broken = mem::take(&mut lock(&self.events).broken);
+        let broken = self.events.broken.change(mem::take);
         for endpoint in broken {
             let states = [EndpointState::Open(endpoint), EndpointState::Resetting(endpoint)];
             if let Some((&peer, _)) = self.endpoints.iter().find(|it| states.contains(&it.1.state))
@@ -212,6 +219,6 @@ impl Worker {
             unsafe { ucp_worker_progress(self.handle) };
         }
         // UCX may give the closed endpoint's address to the next one.
-        lock(&self.events).broken.retain(|&broken| broken != endpoint);
+        self.events.broken.change(|broken| broken.retain(|&it| it != endpoint));
     }
 }

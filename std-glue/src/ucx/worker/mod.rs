@@ -9,10 +9,13 @@ mod transfers;
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::os::fd::RawFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::{mem, ptr, slice};
 
 use rustc_hash::FxHashMap;
+use standpipe_core::internal::long_chunks::ChunkData;
 use ucx1_sys::*;
 
 pub use self::endpoints::AddressBook;
@@ -20,6 +23,7 @@ use self::endpoints::{Endpoint, EndpointState};
 use self::transfers::Transfers;
 use super::buffer::PacketBuffer;
 use super::library::{Library, check, version};
+use super::packet;
 use super::request::{Parameters, Request};
 use crate::Result;
 
@@ -27,15 +31,42 @@ const PACKET: u32 = 0;
 /// The most rounds of progress between a failure and its report.
 const LAST_READS: usize = 64;
 
+/// What the callbacks have queued.
 #[derive(Default)]
 struct Events {
-    packets: Vec<PacketBuffer>,
-    broken: Vec<ucp_ep_h>,
+    packets: Queue<PacketBuffer>,
+    broken: Queue<ucp_ep_h>,
 }
 
 impl Events {
     fn is_empty(&self) -> bool {
         self.packets.is_empty() && self.broken.is_empty()
+    }
+}
+
+/// A list that takes no lock to be seen empty, as it is in most polls.
+struct Queue<T> {
+    items: Mutex<Vec<T>>,
+    /// Relaxed: it changes only under the lock of `items`, and the worker's lock orders its readers.
+    has_items: AtomicBool,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { items: Mutex::default(), has_items: false.into() }
+    }
+}
+
+impl<T> Queue<T> {
+    fn is_empty(&self) -> bool {
+        !self.has_items.load(Relaxed)
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut Vec<T>) -> R) -> R {
+        let mut items = lock(&self.items);
+        let result = change(&mut items);
+        self.has_items.store(!items.is_empty(), Relaxed);
+        result
     }
 }
 
@@ -51,7 +82,7 @@ struct Sending {
 pub struct Worker {
     handle: ucp_worker_h,
     pub descriptor: RawFd,
-    events: Arc<Mutex<Events>>,
+    events: Arc<Events>,
     addresses: Option<Arc<dyn AddressBook>>,
     /// The peers that have been used.
     endpoints: FxHashMap<usize, Endpoint>,
@@ -82,20 +113,29 @@ pub fn try_lock<T>(shared: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 
 unsafe extern "C" fn on_packet(
     events: *mut c_void,
-    _header: *const c_void,
-    _header_len: size_t,
+    header: *const c_void,
+    header_len: size_t,
     data: *mut c_void,
     len: size_t,
     details: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
     // SAFETY: the events outlive the worker. Unless the message is a rendezvous, which no rank of
-    // ours starts, the data is valid during this call.
+    // ours starts, the header and the data are valid during this call.
     unsafe {
         if (*details).recv_attr & ucp_am_recv_attr_t::UCP_AM_RECV_ATTR_FLAG_RNDV as u64 == 0
             && len != 0
         {
-            let packet = PacketBuffer::from(slice::from_raw_parts(data.cast(), len as usize));
-            lock(&*events.cast::<Mutex<Events>>()).packets.push(packet);
+            let data = slice::from_raw_parts(data.cast(), len as usize);
+            let packet = if header_len == 0 {
+                PacketBuffer::from(data)
+            } else {
+                // It is a long chunk, from `Worker::send_with`.
+                let mut packet =
+                    PacketBuffer::from(slice::from_raw_parts(header.cast(), header_len as usize));
+                packet::append_rest(&mut packet, data.len(), |rest| rest.copy_from_slice(data));
+                packet
+            };
+            (*events.cast::<Events>()).packets.change(|packets| packets.push(packet));
         }
     }
     ucs_status_t::UCS_OK
@@ -198,6 +238,41 @@ impl Worker {
         Some(packet)
     }
 
+    /// As [`Worker::send`], for a packet whose last frame goes on with `data`. UCX sends that from
+    /// where it is if it can do so at once, and else gets a copy. So it never holds a user's memory.
+    pub fn send_with(
+        &mut self,
+        peer: usize,
+        mut packet: PacketBuffer,
+        data: ChunkData<'_>,
+    ) -> Option<PacketBuffer> {
+        let (start, len) = (data.as_ptr().as_ptr().cast(), data.as_ptr().len());
+        if let Some(endpoint) = self.endpoint(peer).filter(|_| self.has_carried_packet(peer)) {
+            let eager = Parameters::with_flags(self.flags_for(peer)).ending_at_once();
+            let (header, header_len) = (packet.as_ptr().cast(), packet.len() as _);
+            // SAFETY: the endpoint is open. UCX only reads the two ranges, and only during the call.
+            let returned = unsafe {
+                ucp_am_send_nbx(
+                    endpoint,
+                    PACKET,
+                    header,
+                    header_len,
+                    start,
+                    len as _,
+                    eager.as_ptr(),
+                )
+            };
+            if returned.addr() as isize != ucs_status_t::UCS_ERR_NO_RESOURCE as isize {
+                if !returned.is_null() {
+                    self.fail_endpoint(peer);
+                }
+                return Some(packet);
+            }
+        }
+        packet::append_rest(&mut packet, len, |rest| data.read(rest));
+        self.send(peer, packet)
+    }
+
     /// The flags of a peer's next packet. Over TCP the first has UCX exchange the endpoints' ids, by
     /// naming its sender. UCX would do that at some later send, and it then drops TCP's answer to
     /// the peer's own connection request, if that waits behind data. The peer could never send.
@@ -288,21 +363,31 @@ impl Worker {
 
     /// Lets UCX make progress, and returns `true` if UCX had anything to do. The resulting events
     /// wait for [`Worker::poll_events`].
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         if self.library.is_inherited() {
             return false;
         }
-        self.flush_puts();
+        if self.transfers.has_unflushed_puts() {
+            self.flush_puts();
+        }
         // SAFETY: the worker is valid, and this is no callback.
         let is_busy = unsafe { ucp_worker_progress(self.handle) } != 0;
         self.has_been_busy |= is_busy;
-        self.sends.retain(|it| it.request.outcome().is_none());
-        self.end_broken_endpoints();
-        self.read_back_puts();
+        if !(self.sends.is_empty() && self.events.broken.is_empty() && self.transfers.is_empty()) {
+            self.follow_up();
+        }
         is_busy
     }
 
+    fn follow_up(&mut self) {
+        self.sends.retain(|it| it.request.outcome().is_none());
+        self.end_broken_endpoints();
+        self.read_back_puts();
+    }
+
     /// As [`Worker::progress`], and adds the packets that have come and the peers that have failed.
+    #[inline(always)]
     pub fn poll_events(
         &mut self,
         packets: &mut Vec<PacketBuffer>,
@@ -312,9 +397,11 @@ impl Worker {
         if !failed.is_empty() || !self.failed.is_empty() {
             // A peer's last packets may wait on another socket than the one that has failed.
             (0..LAST_READS).all(|_| self.progress());
+            failed.append(&mut self.failed);
         }
-        packets.append(&mut lock(&self.events).packets);
-        failed.append(&mut self.failed);
+        if !self.events.packets.is_empty() {
+            self.events.packets.change(|new| packets.append(new));
+        }
         is_busy
     }
 
@@ -328,12 +415,12 @@ impl Worker {
         let is_quiet = !self.library.is_inherited()
             && !self.transfers.has_unflushed_puts()
             && self.failed.is_empty()
-            && lock(&self.events).is_empty();
+            && self.events.is_empty();
         // SAFETY: the worker is valid, and this is no callback.
         unsafe {
             let is_armed = is_quiet && ucp_worker_arm(self.handle) == ucs_status_t::UCS_OK;
             // Verbs need not signal a completion that came before the arming, so look once more.
-            (is_armed && ucp_worker_progress(self.handle) == 0 && lock(&self.events).is_empty())
+            (is_armed && ucp_worker_progress(self.handle) == 0 && self.events.is_empty())
                 .then_some(self.descriptor)
         }
     }

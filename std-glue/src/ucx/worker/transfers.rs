@@ -80,6 +80,11 @@ pub struct Transfers {
 }
 
 impl Transfers {
+    /// Whether none is in flight.
+    pub fn is_empty(&self) -> bool {
+        self.by_peer.is_empty()
+    }
+
     pub fn has_unflushed_puts(&self) -> bool {
         self.has_unflushed_puts
     }
@@ -188,9 +193,7 @@ impl Worker {
 
     /// A flush can cost a message each way, so the new puts to one peer share one.
     pub(super) fn flush_puts(&mut self) {
-        if !mem::take(&mut self.transfers.has_unflushed_puts) {
-            return;
-        }
+        self.transfers.has_unflushed_puts = false;
         self.each_peer(|worker, peer, queues| {
             if let Some(last_byte) = queues.last_byte.take() {
                 let (puts, request) = (mem::take(&mut queues.unflushed), worker.flush(peer));
@@ -202,7 +205,7 @@ impl Worker {
 
     /// Starts the get behind each flush that has ended.
     pub(super) fn read_back_puts(&mut self) {
-        if self.transfers.by_peer.is_empty() {
+        if self.transfers.is_empty() {
             return;
         }
         self.each_peer(|worker, peer, queues| {

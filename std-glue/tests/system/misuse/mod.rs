@@ -3,6 +3,7 @@
 mod fickle;
 mod forged;
 mod forgotten;
+mod long_frames;
 mod platform;
 mod refused;
 mod sizes;

@@ -12,7 +12,7 @@ type Diary = Arc<Mutex<Vec<&'static str>>>;
 
 /// Rank 0 of two, which has no rings.
 #[derive(Default)]
-struct Bare {
+pub struct Bare {
     has_network: bool,
     diary: Diary,
 }
@@ -39,7 +39,7 @@ unsafe impl Network for Bare {
 }
 
 impl Bare {
-    fn run(self, program: impl FnOnce(&Client<'_>)) {
+    pub fn run(self, program: impl FnOnce(&Client<'_>)) {
         let mut setup = Setup::new(0, 2, Limits::SMALL);
         setup.limits.exposures = 1;
         let mut storage = Box::new_uninit_slice(Client::storage_bytes(&setup, Suite::FULL));
