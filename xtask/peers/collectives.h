@@ -3,7 +3,8 @@
  * supplies the calls of one library.
  *
  * A cell is a kind and the bytes in a block, such as `all-gather-1KiB`. Each argument names a cell, a
- * kind or a size, and without any, all cells are timed.
+ * kind or a size, and without any, all cells are timed. With `-w` before them, each timed call writes
+ * all of its input anew, and not only the ends of each block.
  */
 #pragma once
 
@@ -90,6 +91,7 @@ struct call {
 
 static int rank;
 static double *buffers[2];
+static bool rewrites;
 
 /* The library's side. */
 static enum form form_of_reduction(enum pattern pattern);
@@ -166,12 +168,23 @@ static inline double element(const struct block *block, size_t index, int64_t st
     return block->first + ((int64_t)index + step) * block->slope;
 }
 
+static inline void fill(const struct block *block, int64_t step)
+{
+    struct block it = *block;
+    double first = element(&it, 0, step);
+    for (int i = 0; i < (int)it.count; i++)
+        it.data[i] = first + i * it.slope;
+}
+
 /* Writes and checks all elements, or only the two ends of each block. */
 static inline void run_checked(const struct call *call, int64_t step, bool is_whole)
 {
-    for (const struct block *it = call->input; it < call->input + call->inputs; it++)
-        for (size_t i = 0; i < it->count; i += is_whole || it->count == 1 ? 1 : it->count - 1)
-            it->data[i] = element(it, i, step);
+    for (const struct block *it = call->input; it < call->input + call->inputs; it++) {
+        if (is_whole || rewrites)
+            fill(it, step);
+        it->data[0] = element(it, 0, step);
+        it->data[it->count - 1] = element(it, it->count - 1, step);
+    }
     run(call);
     for (const struct block *it = call->output; it < call->output + call->outputs; it++)
         for (size_t i = 0; i < it->count; i += is_whole || it->count == 1 ? 1 : it->count - 1)
@@ -212,6 +225,8 @@ static void time_cell(const char *name, const struct kind *kind, size_t bytes)
 
 static void time_cells(int filters, char **filter)
 {
+    rewrites = filters > 0 && strcmp(*filter, "-w") == 0;
+    filters -= rewrites, filter += rewrites;
     pin_to_allowed_core(rank);
     for (size_t i = 0; i < LENGTH(buffers); i++)
         if (!(buffers[i] = aligned_alloc(PAGE, RANKS * SIZES[LENGTH(SIZES) - 1].bytes + PAGE)))

@@ -1,7 +1,7 @@
 /*
  * The cells of `collectives.h`, by MPI. Its uneven forms are told what they will receive.
  *
- * Usage: mpi_collectives [-i] [CELL...]
+ * Usage: mpi_collectives [-i] [-w] [CELL...]
  *   -i    reduce in place, instead of from one buffer to another
  */
 #define _GNU_SOURCE

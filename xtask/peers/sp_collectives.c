@@ -1,7 +1,7 @@
 /*
  * The cells of `collectives.h`, by Standpipe's C API.
  *
- * Usage: sp_collectives [CELL...]
+ * Usage: sp_collectives [-w] [CELL...]
  */
 #define _GNU_SOURCE
 #include <standpipe.h>

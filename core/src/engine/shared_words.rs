@@ -26,10 +26,10 @@ impl Wire<'_> {
         false
     }
 
-    /// Whether the frames that a peer had sent, by the count that it gave, have run here or never will.
+    /// The count of a peer's frames that have run here, unless no more ever will.
     #[inline(always)]
-    pub fn has_run(&self, peer: usize, sent: u32) -> bool {
-        self.peer(peer).is_none_or(|it| it.ran.wrapping_sub(sent) as i32 >= 0 || it.is_disconnected)
+    pub fn frames_run(&self, peer: usize) -> Option<u32> {
+        self.peer(peer).filter(|it| !it.is_disconnected).map(|it| it.ran)
     }
 }
 

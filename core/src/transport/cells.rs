@@ -118,11 +118,32 @@ pub struct Cell<'s> {
 }
 
 /// A message that stays in its cell until its reader has posted again, or published its progress.
+#[derive(Clone, Copy)]
 pub struct Posted<'s> {
-    pub header: [u32; HEADER_WORDS],
-    pub len: usize,
+    cell: Cell<'s>,
+    turn: usize,
+    len: usize,
+}
+
+#[allow(clippy::len_without_is_empty, reason = "it is the data's")]
+impl<'s> Posted<'s> {
+    /// A word of the header. Relaxed: [`Cell::look`] has acquired it.
+    #[inline(always)]
+    pub fn header(&self, at: usize) -> u32 {
+        self.cell.heads[self.turn][HEADER + at].load(RELAXED)
+    }
+
+    /// The bytes of its data, as they were read once.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     /// The words that begin with its data. `None` means that no cell has room for that length.
-    pub data: Option<&'s [AtomicU32]>,
+    #[inline(always)]
+    pub fn data(&self) -> Option<&'s [AtomicU32]> {
+        self.cell.data(self.turn, self.len)
+    }
 }
 
 impl<'s> Cell<'s> {
@@ -133,14 +154,12 @@ impl<'s> Cell<'s> {
         self.heads[turn][INLINE..].get(..words).or_else(in_area)
     }
 
-    /// The message of a round, if it has been posted. Each field is read once.
+    /// The message of a round, if it has been posted.
     #[inline(always)]
     pub fn look(&self, sequence: Sequence) -> Result<Posted<'s>, Unchanged<'s>> {
         let head = &self.heads[sequence.turn()];
         Head(head).expect(sequence)?;
-        let len = head[LENGTH].load(RELAXED) as usize;
-        let header = core::array::from_fn(|at| head[HEADER + at].load(RELAXED));
-        Ok(Posted { header, len, data: self.data(sequence.turn(), len) })
+        Ok(Posted { cell: *self, turn: sequence.turn(), len: head[LENGTH].load(RELAXED) as usize })
     }
 }
 
@@ -172,7 +191,9 @@ impl<'s> CellWriter<'s> {
         // Relaxed: the sequence number publishes them.
         let head = &self.cell.heads[turn];
         head[LENGTH].store(len as u32, RELAXED);
-        head[HEADER..].iter().zip(header).for_each(|(word, value)| word.store(value, RELAXED));
+        for at in 0..HEADER_WORDS {
+            head[HEADER + at].store(header[at], RELAXED);
+        }
         Head(head).publish(sequence);
         self.lengths[turn] = len as u32;
         self.prefetch((turn + 1) % TURNS);
@@ -184,8 +205,10 @@ impl<'s> CellWriter<'s> {
         if prefetch::IS_TUNED {
             prefetch::for_writing(NonNull::from(&self.cell.heads[turn]));
             let data = self.cell.data(turn, self.lengths[turn] as usize).unwrap_or_default();
-            let words = data.iter().step_by(LINE_WORDS).chain(data.last());
-            words.for_each(|word| prefetch::for_writing(NonNull::from(word)));
+            for line in data.chunks(LINE_WORDS) {
+                // Short data starts in the middle of the head's first line.
+                prefetch::for_writing(NonNull::from(&line[line.len() - 1]));
+            }
         }
     }
 }

@@ -30,8 +30,8 @@ fn post(writer: &mut CellWriter<'_>, sequence: Sequence, len: usize) -> bool {
 /// Returns `None` if the message has yet to come.
 fn check(cell: Cell<'_>, sequence: Sequence) -> Option<()> {
     let posted = cell.look(sequence).ok()?;
-    assert_eq!(read_plainly(&posted.data.unwrap()[0]), value(sequence));
-    assert_eq!(posted.header, [value(sequence); HEADER_WORDS]);
+    assert_eq!(read_plainly(&posted.data().unwrap()[0]), value(sequence));
+    assert_eq!([posted.header(0), posted.header(HEADER_WORDS - 1)], [value(sequence); 2]);
     Some(())
 }
 

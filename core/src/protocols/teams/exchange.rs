@@ -2,7 +2,7 @@
 //!
 //! A sender can always use a frame instead, so a receiver looks for both.
 
-use bytemuck::cast;
+use bytemuck::{cast, cast_ref};
 
 use super::signature::Signature;
 use super::tree::{Edge, Tree};
@@ -11,7 +11,7 @@ use crate::blocks::storage::{Carver, room_for};
 use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::Engine;
 use crate::engine::setup::Setup;
-use crate::transport::cells::{Cell, CellLayout, CellWriter, Head, Posted, Sequence};
+use crate::transport::cells::{Cell, CellLayout, CellWriter, HEADER_WORDS, Head, Posted, Sequence};
 
 /// Longer data goes in a frame.
 const MOST_CELL_DATA: usize = 8 << 10;
@@ -58,11 +58,37 @@ enum Fairness {
 }
 
 /// A neighbour's message, in its cell.
-pub struct Message<'s> {
-    pub signature: Signature,
-    pub len: usize,
+pub struct Message<'s>(Posted<'s>);
+
+/// A cell's header has the count of frames that were sent before it, and then the signature.
+const FRAMES_SENT: usize = 0;
+const SIGNATURE: usize = 1;
+type SignatureWords = [u32; HEADER_WORDS - SIGNATURE];
+
+impl<'s> Message<'s> {
+    #[inline(always)]
+    pub fn has_signature(&self, signature: &Signature) -> bool {
+        let (words, mut difference) = (cast_ref::<_, SignatureWords>(signature), 0);
+        for (at, word) in words.iter().enumerate() {
+            difference |= word ^ self.0.header(SIGNATURE + at);
+        }
+        difference == 0
+    }
+
+    pub fn signature(&self) -> Signature {
+        cast::<SignatureWords, _>(core::array::from_fn(|at| self.0.header(SIGNATURE + at)))
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// `None` if the length is corrupt.
-    pub data: Option<SharedBytes<'s>>,
+    #[inline(always)]
+    pub fn data(&self) -> Option<SharedBytes<'s>> {
+        self.0.data().map(SharedBytes::from)
+    }
 }
 
 #[derive(Default)]
@@ -178,11 +204,11 @@ impl<'s> Exchange<'s> {
             return false;
         };
         self.last_posted = sequence;
-        let [a, b, c, d, e, f] = cast(*signature);
         engine.wire.write_words(
             edge.peer,
             #[inline(always)]
             |frames_sent| {
+                let [a, b, c, d, e, f]: SignatureWords = cast(*signature);
                 cell.post(sequence, [frames_sent, a, b, c, d, e, f], data.len(), |words| {
                     if !data.is_empty() {
                         SharedBytes::from(words).write(data);
@@ -212,7 +238,8 @@ impl<'s> Exchange<'s> {
             Fairness::AfterPoll(polls) if !engine.has_polled_since(polls) => return None,
             _ => Fairness::Allowed,
         };
-        let Posted { header: [frames_sent, signature @ ..], len, data } = loop {
+        let frames_run = engine.wire.frames_run(edge.peer);
+        let posted = loop {
             let (word, old) = match cell.look(sequence) {
                 Ok(posted) => break posted,
                 Err(unchanged) => unchanged,
@@ -230,11 +257,11 @@ impl<'s> Exchange<'s> {
             }
         };
         // As a frame would, the message stays behind those that were sent before it.
-        if !engine.wire.has_run(edge.peer, frames_sent) {
+        if frames_run.is_some_and(|run| (run.wrapping_sub(posted.header(FRAMES_SENT)) as i32) < 0) {
             engine.has_pending_work = true;
             return None;
         }
-        Some(Message { signature: cast(signature), len, data: data.map(SharedBytes::from) })
+        Some(Message(posted))
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::exchange::Exchange;
 use super::signature::{ErrorCode, Signature};
-use super::tree::{Edge, Hop, Tree};
+use super::tree::{Edge, Tree};
 use super::{PROTOCOL, ROUND};
 use crate::blocks::erased::Combiner;
 use crate::blocks::gather::gather;
@@ -186,7 +186,7 @@ impl<'s> Rounds<'s> {
 
     /// Takes every hop that is possible now. `Ok` means that the round has ended. Without a combiner,
     /// the members' data is joined in the order of their positions.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn advance(
         &mut self,
         engine: &mut Engine<'s>,
@@ -215,7 +215,8 @@ impl<'s> Rounds<'s> {
         self.take_hops(engine, tree, combiner, looks).is_ok()
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    /// Walks the tree in the order of [`Tree::hop`], from the hop that is next.
+    #[inline(never)]
     fn take_hops(
         &mut self,
         engine: &mut Engine<'s>,
@@ -223,31 +224,29 @@ impl<'s> Rounds<'s> {
         combiner: Option<&Combiner>,
         looks: usize,
     ) -> Result<(), Stall> {
+        let Some(next) = self.hop else { return Ok(()) };
         if let Some(exchange) = self.exchange.first_mut() {
             exchange.attach(engine, tree);
         }
-        while let Some(index) = self.hop
-            && let Some(hop) = tree.hop(index)
-        {
-            let (edge, is_outward) = match hop {
-                Hop::Butterfly(step) => (&tree.partners()[step / 2], step % 2 == 0),
-                Hop::FromChild(edge) | Hop::FromParent(edge) => (edge, false),
-                Hop::ToParent(edge) | Hop::ToChild(edge) => (edge, true),
-            };
-            if is_outward {
-                self.send(engine, edge)?;
-            } else {
-                let room = self.room;
-                let (own, theirs) = self.receive(engine, edge, looks)?;
-                if matches!(hop, Hop::FromParent(_)) {
-                    // The sequence numbers are equal already.
-                    own.header.signature.adopt(&theirs.header.signature);
-                    own.swap_data(theirs);
-                } else {
-                    merge(own, theirs, edge, combiner, room);
+        let (children, others, mut hop) = (tree.children(), tree.partners(), 0);
+        let upwards = if tree.has_parent() { Merge::Adopt } else { Merge::With(combiner) };
+        macro_rules! take {
+            ($step:expr) => {
+                if hop >= next {
+                    $step.inspect_err(|_| self.hop = Some(hop))?;
                 }
-            }
-            self.hop = Some(index + 1);
+                hop += 1;
+            };
+        }
+        for edge in children {
+            take!(self.receive_from_child(engine, edge, combiner, looks));
+        }
+        for edge in others {
+            take!(self.send(engine, edge));
+            take!(self.receive(engine, edge, upwards, looks));
+        }
+        for edge in children.iter().rev() {
+            take!(self.send_to_child(engine, edge));
         }
         self.hop = None;
         if let Some(exchange) = self.exchange.first() {
@@ -275,49 +274,98 @@ impl<'s> Rounds<'s> {
         Some(())
     }
 
+    // These two are kept out of line, which leaves the butterfly's loop the registers.
+    #[inline(never)]
+    fn send_to_child(&mut self, engine: &mut Engine<'_>, edge: &Edge) -> Result<(), Stall> {
+        self.send(engine, edge)
+    }
+
+    #[inline(never)]
+    fn receive_from_child(
+        &mut self,
+        engine: &mut Engine<'s>,
+        edge: &Edge,
+        combiner: Option<&Combiner>,
+        looks: usize,
+    ) -> Result<(), Stall> {
+        self.receive(engine, edge, Merge::With(combiner), looks)
+    }
+
     /// Sends this rank's message along an edge. A lost neighbour is noticed later, when its message
     /// is needed.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline(always)]
     fn send(&mut self, engine: &mut Engine<'_>, edge: &Edge) -> Result<(), Stall> {
-        let (tag, RoundMessage { header, len, data }) = (self.tag(ROUND), &mut self.own);
-        let data = &*data.front(*len);
+        let RoundMessage { header: RoundHeader { sequence, signature }, len, data } = &self.own;
         if let Some(exchange) = self.exchange.first_mut()
-            && exchange.post(engine, edge, (header.sequence, &header.signature), data)
+            && let Some(data) = data.used().get(..*len)
+            && exchange.post(engine, edge, (*sequence, signature), data)
         {
             return Ok(());
         }
-        match engine.wire.send(edge.peer, Place::Uncounted, tag, &[bytes_of(header), data]) {
-            Err(Error::WouldBlock) => Err(Stall::Full(edge.peer)),
+        self.send_frame(engine, edge.peer)
+    }
+
+    #[inline(never)]
+    fn send_frame(&mut self, engine: &mut Engine<'_>, peer: usize) -> Result<(), Stall> {
+        let (tag, RoundMessage { header, len, data }) = (self.tag(ROUND), &mut self.own);
+        match engine.wire.send(peer, Place::Uncounted, tag, &[bytes_of(header), data.front(*len)]) {
+            Err(Error::WouldBlock) => Err(Stall::Full(peer)),
             _ => Ok(()),
         }
     }
 
-    /// Gives this rank's message and a neighbour's, once that has come in a frame or is in its cell.
+    /// Merges a neighbour's message, once that has come in a frame or is in its cell.
     #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn receive(
         &mut self,
         engine: &mut Engine<'s>,
         edge: &Edge,
+        how: Merge<'_>,
         looks: usize,
-    ) -> Result<(&mut RoundMessage<'s>, &mut RoundMessage<'s>), Stall> {
-        let (sequence, stall) = (self.own.header.sequence, Stall::Awaits(edge.peer));
+    ) -> Result<(), Stall> {
+        let (own, stall) = (&mut self.own, Stall::Awaits(edge.peer));
+        let sequence = own.header.sequence;
         let inbox = inbox_of(self.inboxes, edge.peer).ok_or(stall)?;
         let theirs = &mut inbox.messages[sequence.round as usize % 2];
-        if theirs.header.sequence != sequence {
-            let exchange = self.exchange.first_mut().ok_or(stall)?;
-            let posted = exchange.take(engine, edge, sequence, looks).ok_or(stall)?;
-            (theirs.header, theirs.len) =
-                (RoundHeader { sequence, signature: posted.signature }, 0);
-            match posted.data.filter(|_| posted.len <= self.room) {
-                Some(_) if posted.len == 0 => {}
-                Some(data) => {
-                    theirs.len = posted.len;
-                    data.read(theirs.data());
+        if theirs.header.sequence == sequence {
+            how.signatures(&mut own.header.signature, &theirs.header.signature);
+            how.data(own, theirs, edge, self.room);
+            return Ok(());
+        }
+        let exchange = self.exchange.first_mut().ok_or(stall)?;
+        let posted = exchange.take(engine, edge, sequence, looks).ok_or(stall)?;
+        if !posted.has_signature(&own.header.signature) {
+            core::hint::cold_path();
+            how.signatures(&mut own.header.signature, &posted.signature());
+        }
+        let len = posted.len();
+        if len == 0 && own.len == 0 {
+            return Ok(());
+        }
+        // Data that ends up last goes straight there.
+        let start = match how {
+            Merge::Adopt => Some(0),
+            Merge::With(None) if len == 0 || own.len == 0 || !edge.are_theirs_first() => {
+                Some(own.len)
+            }
+            Merge::With(_) => None,
+        };
+        match (posted.data().filter(|_| len <= self.room - start.unwrap_or(0)), start) {
+            (None, _) => own.header.signature.raise(ErrorCode::Mismatch, 0),
+            (Some(data), Some(start)) => {
+                own.len = start + len;
+                if len != 0 {
+                    data.read(&mut own.data()[start..]);
                 }
-                None => theirs.header.signature.raise(ErrorCode::Mismatch, 0),
+            }
+            (Some(data), None) => {
+                theirs.len = len;
+                data.read(theirs.data());
+                how.data(own, theirs, edge, self.room);
             }
         }
-        Ok((&mut self.own, theirs))
+        Ok(())
     }
 }
 
@@ -325,35 +373,53 @@ impl<'s> Rounds<'s> {
 #[inline]
 fn inbox_of<'i, 's>(inboxes: &'i mut [Inbox<'s>], peer: usize) -> Option<&'i mut Inbox<'s>> {
     let inbox = inboxes.iter_mut().find(|it| it.peer.is_none_or(|it| it == peer))?;
-    inbox.peer = Some(peer);
+    inbox.peer.get_or_insert(peer);
     Some(inbox)
 }
 
-#[cfg_attr(not(target_os = "none"), inline(always))]
-fn merge<'s>(
-    own: &mut RoundMessage<'s>,
-    theirs: &mut RoundMessage<'s>,
-    edge: &Edge,
-    combiner: Option<&Combiner>,
-    room: usize,
-) {
-    own.header.signature.merge(&theirs.header.signature);
-    let total = own.len + theirs.len;
-    if total == 0 || own.header.signature.has_error() {
-        return;
-    }
-    // Both partners then run the very same code, which decides even the bits of a closure's NaN.
-    if edge.are_theirs_first() || own.len == 0 {
-        own.swap_data(theirs);
-    }
-    match combiner {
-        Some(combiner) if own.len == theirs.len => {
-            combiner.combine(own.data(), theirs.data(), false)
+/// What becomes of a neighbour's message.
+#[derive(Clone, Copy)]
+enum Merge<'c> {
+    /// It is the round's result, from the parent.
+    Adopt,
+    /// Its data is combined with this rank's, or else joined to it.
+    With(Option<&'c Combiner>),
+}
+
+impl Merge<'_> {
+    #[inline]
+    fn signatures(self, own: &mut Signature, theirs: &Signature) {
+        match self {
+            Self::Adopt => own.adopt(theirs),
+            Self::With(_) => own.merge(theirs),
         }
-        None if total <= room => {
-            let end = mem::replace(&mut own.len, total);
-            gather(&mut own.data()[end..], &[theirs.data()]);
+    }
+
+    /// Follows the signatures. It may leave anything in `theirs`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn data<'s>(
+        self,
+        own: &mut RoundMessage<'s>,
+        theirs: &mut RoundMessage<'s>,
+        edge: &Edge,
+        room: usize,
+    ) {
+        match self {
+            Self::Adopt => own.swap_data(theirs),
+            _ if own.header.signature.has_error() => {}
+            // Both partners run the very same code, which decides even the bits of a closure's NaN.
+            Self::With(Some(combiner)) if own.len == theirs.len => {
+                combiner.combine(own.data(), theirs.data(), edge.are_theirs_first());
+            }
+            Self::With(None) if own.len + theirs.len <= room => {
+                if edge.are_theirs_first() {
+                    own.swap_data(theirs);
+                }
+                let start = own.len;
+                own.len += theirs.len;
+                gather(&mut own.data()[start..], &[theirs.data()]);
+            }
+            Self::With(_) => own.header.signature.raise(ErrorCode::Mismatch, 0),
         }
-        _ => own.header.signature.raise(ErrorCode::Mismatch, 0),
     }
 }

@@ -140,6 +140,17 @@ impl<'s> Tree<'s> {
     }
 
     #[inline]
+    pub fn children(&self) -> &[Edge] {
+        &self.edges[..self.children]
+    }
+
+    #[inline]
+    pub fn has_parent(&self) -> bool {
+        self.has_parent
+    }
+
+    /// The partners in the butterfly, or else the parent.
+    #[inline]
     pub fn partners(&self) -> &[Edge] {
         &self.edges[self.children..]
     }
