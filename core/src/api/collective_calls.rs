@@ -267,7 +267,13 @@ impl<'s> Driver<'_, 's> {
         // Read before anything takes the call's address, so that the compiler knows the functions.
         let even = call.pattern.and_then(Pattern::even);
         self.wait_for_team(slot, teams::Team::is_idle)?;
-        let team = self.teams()?.0.at(slot);
+        let (teams, engine) = self.teams()?;
+        let team = teams.at(slot);
+        if even.is_none()
+            && let Some(outcome) = team.try_uneven_fast_path(engine, call, &mut buffers)
+        {
+            return outcome;
+        }
         let Some(even) = even.filter(|even| team.try_load(even, call, &buffers)) else {
             return self.collective_on_loan(slot, call, buffers);
         };

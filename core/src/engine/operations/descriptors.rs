@@ -334,10 +334,21 @@ impl<'s> Records<'s> {
                 return pooled;
             }
         }
+        self.free_reserved(all, source)
+    }
+
+    #[inline]
+    fn free_reserved(&self, all: &Descriptors<'_>, source: Source) -> Option<usize> {
         let first = all.pool.capacity() + RESERVED * (self.owner as usize - 1);
         let index = first + usize::from(source == Source::Scope);
         // Acquires from `Descriptors::clear`.
         (all.table.get(index)?.progress.load(ACQUIRE) == 0).then_some(index)
+    }
+
+    /// Whether a blocking call is sure to get a descriptor without a poll.
+    #[inline]
+    pub fn has_spare(&self) -> bool {
+        self.all.is_some_and(|all| self.free_reserved(all, Source::PoolOrSpare).is_some())
     }
 
     /// The record, if it is this context's and still open. A ticket from a peer is checked here.

@@ -146,6 +146,11 @@ impl<'s> Rounds<'s> {
         self.hop.is_some()
     }
 
+    /// Has the round that has just ended count as running, with no hop left to take.
+    pub fn reopen(&mut self) {
+        self.hop = Some(usize::MAX);
+    }
+
     pub fn stop(&mut self) {
         self.hop = None;
     }

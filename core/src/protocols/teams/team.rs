@@ -9,7 +9,7 @@ use heapless::Deque;
 
 use super::bulk::{Bulk, Running};
 use super::collective::{Collective, DataPlace};
-use super::patterns::{Even, Flight};
+use super::patterns::{Even, Flight, run_uneven_at_once};
 use super::roster::{Roster, SplitKey};
 use super::rounds::{Rounds, Sequence, Stall};
 use super::signature::{CollectiveKind, ErrorCode};
@@ -215,6 +215,27 @@ impl<'s> Team<'s> {
             self.rounds.run_at_once(engine, &self.tree, &call.signature, call.combiner())
         });
         has_ended.then(|| round_outcome(engine, &mut self.rounds, call))
+    }
+
+    /// As [`Team::try_fast_path`], for blocks of uneven lengths.
+    #[inline]
+    pub fn try_uneven_fast_path(
+        &mut self,
+        engine: &mut Engine<'s>,
+        call: &Collective,
+        buffers: &mut Buffers<'_>,
+    ) -> Option<Result<()>> {
+        // A wait for a descriptor would poll, and drop the frames of a call that is not queued yet.
+        if !FAST_PATHS || self.broken.is_some() || !engine.records.has_spare() {
+            return None;
+        }
+        let Self { roster, tree, rounds, bulk, .. } = self;
+        run_uneven_at_once(
+            engine,
+            Running { call, roster, tree },
+            (rounds, &mut bulk.work),
+            buffers,
+        )
     }
 
     #[inline]

@@ -12,7 +12,9 @@ pub use self::blocks::{
 };
 pub use self::reductions::{ALL_REDUCE, BROADCAST, REDUCE, REDUCE_SCATTER};
 pub use self::scans::{EXCLUSIVE_SCAN, SCAN};
-pub use self::uneven::{ALL_GATHER_UNEVEN, ALL_TO_ALL_UNEVEN, GATHER_UNEVEN, SCATTER_UNEVEN};
+pub use self::uneven::{
+    ALL_GATHER_UNEVEN, ALL_TO_ALL_UNEVEN, GATHER_UNEVEN, SCATTER_UNEVEN, run_uneven_at_once,
+};
 use super::bulk::{Bulk, Running};
 use super::collective::Collective;
 use super::roster::Roster;

@@ -85,8 +85,9 @@ struct Exchange<'a, 's> {
 }
 
 impl<'a, 's> Exchange<'a, 's> {
-    fn new(Running { call, roster, .. }: Running<'a, 's>, room: usize) -> Self {
-        let (route, ranks) = (call.pattern.map_or(Route::AllToAll, |it| it.route), roster.len());
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn new(Running { call, roster, .. }: Running<'a, 's>, route: Route, room: usize) -> Self {
+        let ranks = roster.len();
         let counts = if route == Route::AllToAll { ranks.saturating_mul(ranks) } else { ranks };
         let senders = match route {
             Route::Scatter => 1,
@@ -98,6 +99,7 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 
     /// How many counts a member has: one for each member, or one for its only block.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn counts_of(&self, rank: usize) -> usize {
         match self.route {
             Route::Gather | Route::AllGather => 1,
@@ -107,6 +109,7 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 
     /// Which of a sender's counts is for a member.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index_for(&self, rank: usize) -> Option<usize> {
         match self.route {
             Route::Gather => (rank == self.call.root).then_some(0),
@@ -116,11 +119,13 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 
     /// Which of a member's blocks nobody else wants.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn kept_by(&self, rank: usize) -> Option<usize> {
         self.index_for(rank).filter(|_| self.route != Route::AllGather)
     }
 
     /// The bytes in one of this member's blocks.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn own_count(&self, buffers: &Buffers<'_>, index: Option<usize>) -> usize {
         match index.filter(|&index| index < self.counts_of(self.roster.rank)) {
             None => 0,
@@ -134,6 +139,7 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 
     /// This member's input, cut around the block with an index.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn split<'b>(&self, buffers: &Buffers<'b>, index: Option<usize>) -> [&'b [u8]; 3] {
         if self.counts_of(self.roster.rank) == 0 {
             return [&[]; 3];
@@ -144,6 +150,7 @@ impl<'a, 's> Exchange<'a, 's> {
         [before, block, after]
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn load(&self, share: usize, buffers: &Buffers<'_>, rounds: &mut Rounds<'_>) {
         let own = self.roster.rank;
         let [before, _, after] = self.split(buffers, self.kept_by(own));
@@ -160,12 +167,14 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 
     /// The bytes of a parcel's blocks for the others, among its first `counts`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn bytes_before(&self, rank: usize, counts: &[u64]) -> u64 {
         let kept = self.kept_by(rank).and_then(|index| counts.get(index));
         sum(counts) - kept.copied().unwrap_or(0)
     }
 
     /// Shows `each` the parcels of a round. Returns `None` if they are malformed.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn each_parcel(&self, mut data: &[u8], mut each: impl FnMut(Parcel<'_>)) -> Option<()> {
         for position in 0..self.roster.len() {
             let rank = self.roster.rank_at(position);
@@ -182,6 +191,7 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 
     /// Reads a round of parcels, and gives the steps that are still needed.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn unpack(
         &self,
         data: &[u8],
@@ -192,34 +202,63 @@ impl<'a, 's> Exchange<'a, 's> {
         let (incoming, needs) = work.ends(ranks).split_at_mut(ranks);
         let (mut has_all, mut longest) = (true, 0);
         needs.fill(0);
-        let parsed = self.each_parcel(data, |Parcel { rank, counts, blocks, .. }| {
-            incoming[rank] =
-                self.index_for(own).and_then(|it| counts.get(it).copied()).unwrap_or(0);
-            for (need, &count) in needs.iter_mut().zip(counts) {
-                (*need, longest) = (need.saturating_add(count), count.max(longest));
-            }
-            has_all &= blocks.is_some();
-        });
+        let parsed = self.each_parcel(
+            data,
+            #[inline(always)]
+            |Parcel { rank, counts, blocks, .. }| {
+                incoming[rank] =
+                    self.index_for(own).and_then(|it| counts.get(it).copied()).unwrap_or(0);
+                for (need, &count) in needs.iter_mut().zip(counts) {
+                    (*need, longest) = (need.saturating_add(count), count.max(longest));
+                }
+                has_all &= blocks.is_some();
+            },
+        );
         parsed.ok_or(Error::CollectiveMismatch)?;
         let mut verdict = Verdict::FINE;
-        self.each_parcel(data, |Parcel { rank, room, .. }| {
-            let needed = self.index_for(rank).map_or(0, |index| needs[index]);
-            verdict = verdict.and(Verdict::new(rank, needed, room, longest));
-        });
-        let plan = self.accept(verdict, work, buffers)?;
+        self.each_parcel(
+            data,
+            #[inline(always)]
+            |Parcel { rank, room, .. }| {
+                let needed = self.index_for(rank).map_or(0, |index| needs[index]);
+                verdict = verdict.and(Verdict::new(rank, needed, room, longest));
+            },
+        );
         if !has_all {
-            return Ok(Some(plan));
+            return self.accept(verdict, work, buffers).map(Some);
         }
-        let (ends, Some(index)) = (work.ends(ranks), self.index_for(own)) else { return Ok(None) };
+        let room = buffers.into.len() as u64;
+        Verdict::new(own, sum(incoming), room, 0).outcome().and(verdict.outcome())?;
+        let Some(index) = self.index_for(own) else { return Ok(None) };
+        self.report(incoming, buffers);
+        let ends = accumulate(incoming);
         let [_, own_block, _] = self.split(buffers, Some(index));
-        self.each_parcel(data, |Parcel { rank, counts, blocks, .. }| {
-            let start = rank.checked_sub(1).map_or(0, |last| ends[last]);
-            let into = &mut buffers.into[start as usize..ends[rank] as usize];
-            let skip = self.bytes_before(rank, counts.get(..index).unwrap_or_default()) as usize;
-            let theirs = blocks.and_then(|blocks| blocks.get(skip..)?.get(..into.len()));
-            gather(into, &[if rank == own { own_block } else { theirs.unwrap_or_default() }]);
-        });
+        self.each_parcel(
+            data,
+            #[inline(always)]
+            |Parcel { rank, counts, blocks, .. }| {
+                let start = rank.checked_sub(1).map_or(0, |last| ends[last]);
+                let into = &mut buffers.into[start as usize..ends[rank] as usize];
+                let skip =
+                    self.bytes_before(rank, counts.get(..index).unwrap_or_default()) as usize;
+                let theirs = blocks.and_then(|blocks| blocks.get(skip..)?.get(..into.len()));
+                gather(into, &[if rank == own { own_block } else { theirs.unwrap_or_default() }]);
+            },
+        );
         Ok(None)
+    }
+
+    /// Gives the user the counts that come to this member.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn report(&self, incoming: &[u64], buffers: &mut Buffers<'_>) {
+        let counts = match self.route {
+            Route::Gather if self.roster.rank != self.call.root => &[],
+            Route::Scatter => &incoming[self.call.root..],
+            _ => incoming,
+        };
+        for (received, &bytes) in buffers.received.iter_mut().zip(counts) {
+            *received = bytes as usize / self.call.element;
+        }
     }
 
     /// This member's own verdict. The first table has the counts that come to it.
@@ -244,23 +283,15 @@ impl<'a, 's> Exchange<'a, 's> {
         own.outcome().and(agreed.outcome())?;
         let work_bytes = work.len();
         let (incoming, second) = work.ends(ranks).split_at_mut(ranks);
-        let counts = match self.route {
-            Route::Gather if self.roster.rank != self.call.root => &[],
-            Route::Scatter => &incoming[self.call.root..],
-            _ => &*incoming,
-        };
-        for (received, &bytes) in buffers.received.iter_mut().zip(counts) {
-            *received = bytes as usize / self.call.element;
-        }
+        self.report(incoming, buffers);
         for (index, count) in second.iter_mut().enumerate() {
             *count = match self.route {
                 Route::AllGather => incoming[self.roster.rank_at(index)],
                 _ => self.bytes_for(buffers, index),
             };
         }
-        for table in [incoming, second] {
-            (1..ranks).for_each(|index| table[index] += table[index - 1]);
-        }
+        accumulate(incoming);
+        accumulate(second);
         let longest = own.and(agreed).longest as usize;
         let plan = |step| Plan { is_uneven: true, ..Plan::new(step, longest) };
         Ok(match self.route {
@@ -279,13 +310,58 @@ impl<'a, 's> Exchange<'a, 's> {
     }
 }
 
+/// Turns counts into the ends of their blocks.
+#[inline]
+fn accumulate(counts: &mut [u64]) -> &[u64] {
+    (1..counts.len()).for_each(|index| counts[index] += counts[index - 1]);
+    counts
+}
+
+#[inline]
 fn sum(counts: &[u64]) -> u64 {
     counts.iter().fold(0, |sum, &count| count.saturating_add(sum))
 }
 
+fn route_of(call: &Collective) -> Route {
+    call.pattern.map_or(Route::AllToAll, |it| it.route)
+}
+
+/// Runs a blocking call with no record, if the neighbours keep up and all blocks come in the round.
+/// Otherwise the round may be running, and the call has to be queued before the next poll.
+pub fn run_uneven_at_once<'s>(
+    engine: &mut Engine<'s>,
+    running: Running<'_, 's>,
+    (rounds, work): (&mut Rounds<'s>, &mut Work<'_>),
+    buffers: &mut Buffers<'_>,
+) -> Option<Result<()>> {
+    // A copy for each route, in which most of the look-ups fall away.
+    macro_rules! each_route {
+        ($($route:ident),*) => {
+            match route_of(running.call) {$(
+                Route::$route => {
+                    let exchange = Exchange::new(running, Route::$route, rounds.room());
+                    exchange.load(exchange.share?, buffers, rounds);
+                    let signature = &running.call.signature;
+                    rounds.run_at_once(engine, running.tree, signature, None).then_some(())?;
+                    if let Err(error) = rounds.outcome(&engine.shared.setup.limits) {
+                        return Some(Err(error));
+                    }
+                    exchange.unpack(rounds.data(), work, buffers)
+                }
+            )*}
+        };
+    }
+    let steps = each_route!(Gather, Scatter, AllGather, AllToAll);
+    if let Ok(Some(_)) = steps {
+        rounds.reopen();
+        return None;
+    }
+    Some(steps.map(drop))
+}
+
 fn advance<'s>(flight: &mut Flight<'_, 's>, engine: &mut Engine<'s>) -> Ending {
     let (running, mut must_begin) = (flight.running, !flight.has_begun());
-    let exchange = Exchange::new(running, flight.rounds.room());
+    let exchange = Exchange::new(running, route_of(running.call), flight.rounds.room());
     let Some(ticket) = running.call.ticket else { return Ok(Ok(())) };
     loop {
         let (has_counts, Flight { rounds, bulk, .. }) = (flight.bulk.has_counts, &mut *flight);
