@@ -42,6 +42,7 @@ pub use self::{
     api::failed::Failed,
     api::handle::Handle,
     api::handler::Hints,
+    api::mapped::{Mapped, Runs},
     api::message::{Data, Endpoint, Long, Message, Payload, Piece, Stream},
     api::outbox::{Asker, Outbox, Token, Work},
     api::pointer::{Remote, Symmetric},
@@ -122,6 +123,7 @@ pub mod internal {
     pub use crate::blocks::{
         copy, dispatch, pool, queue, registration_table, sparse, stock, storage, sync,
     };
+    pub use crate::engine::wait::{FIRST_NAP_NANOSECONDS, IdleStep, SPINS_WHEN_CROWDED};
     #[cfg(not(loom))]
     pub use crate::protocols::memory::VIEW_LAYOUT;
     pub use crate::transport::{Lane, bell, cells, channel, long_chunks, ring, rings};

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use standpipe_core::port::Platform;
 use standpipe_core::{Context, SharedContext, Triggers};
 
 use crate::progress_waker::ProgressWaker;
@@ -74,8 +75,9 @@ impl Job {
                 last_work = Some(now);
                 continue;
             }
-            if watches && last_work.is_some_and(|then| now - then < spin_time) {
-                thread::yield_now();
+            let is_lingering = watches && last_work.is_some_and(|then| now - then < spin_time);
+            if is_lingering && self.platform.is_giving_way_cheap() {
+                self.platform.give_way();
                 continue;
             }
             let tick = enabled

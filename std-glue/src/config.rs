@@ -28,6 +28,7 @@ pub struct Config {
     /// Every limit but the segment's size, whose default depends on the job.
     pub(crate) limits: Limits,
     pub(crate) segment: Option<u64>,
+    pub(crate) contexts_across_hosts: Option<usize>,
     /// Whether `limits.ring_slots` was given. If not, a large job has fewer slots.
     pub(crate) are_ring_slots_set: bool,
     pub(crate) backlog: usize,
@@ -69,6 +70,7 @@ impl Default for Config {
         Self {
             limits,
             segment: None,
+            contexts_across_hosts: None,
             are_ring_slots_set: false,
             backlog: 1 << 30,
             wait: Wait::Sleep,
@@ -114,6 +116,13 @@ impl Config {
     pub fn contexts(mut self, count: usize) -> Self {
         self.limits.contexts = count;
         self.ignoring(Variable::Contexts)
+    }
+
+    /// Sets [`Limits::contexts`] for a job in which some transfers are no plain copies: one on several
+    /// hosts, or one that is told to use UCX or messages. It is for a library that needs more contexts
+    /// only there, and may leave them idle, so they do not count towards crowding.
+    pub fn contexts_across_hosts(self, count: usize) -> Self {
+        Self { contexts_across_hosts: Some(count), ..self }
     }
 
     /// Sets [`Limits::handlers`].

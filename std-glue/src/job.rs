@@ -4,6 +4,7 @@
 use std::ops::Deref;
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use standpipe_core::port::Suite;
@@ -33,6 +34,8 @@ pub struct Job {
     /// The waker of each context's background progress thread.
     pub(crate) progress_wakers: Vec<ProgressWaker>,
     pub(crate) period: Duration,
+    /// The last [`MemoryWait`](crate::MemoryWait) that slept was ended by a write that woke nobody.
+    pub(crate) has_silent_writers: AtomicBool,
     torus: Option<Torus>,
     launcher: Option<LauncherGuard>,
 }
@@ -80,6 +83,7 @@ impl Job {
             _pinning: pinning,
             progress_wakers,
             period,
+            has_silent_writers: false.into(),
             torus,
             launcher: None,
         })

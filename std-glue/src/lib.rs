@@ -40,6 +40,7 @@ mod error;
 pub mod firehose;
 mod job;
 mod launch;
+mod memory_wait;
 mod progress_waker;
 mod readiness;
 mod reports;
@@ -56,17 +57,19 @@ pub use bytemuck::{self, Pod, Zeroable};
 pub use standpipe_core::{
     Algorithm, Asker, AtomicWord, Client, Context, ContextGuard, Coordinates, Counter, Data,
     Domain, Endpoint, Error, Exposed, Failed, Handle, Hints, Indexed, Layout, Life, Limit, Limits,
-    Location, Long, MAX_ARGS, MAX_DIMENSIONS, Message, Number, Op, Ops, Outbox, Payload, Piece,
-    Prepared, Presence, Progress, Remote, Scope, Shape, SharedContext, Signal, SignalWord,
-    Statistics, Stream, Strided, Symmetric, Team, TeamId, Token, Torus, Transport, Triggers,
-    VERSION, Vector, Wait, Work, port, reduce,
+    Location, Long, MAX_ARGS, MAX_DIMENSIONS, Mapped, Message, Number, Op, Ops, Outbox, Payload,
+    Piece, Prepared, Presence, Progress, Remote, Runs, Scope, Shape, SharedContext, Signal,
+    SignalWord, Statistics, Stream, Strided, Symmetric, Team, TeamId, Token, Torus, Transport,
+    Triggers, VERSION, Vector, Wait, Work, port, reduce,
 };
 
 pub use self::adoption::Adopted;
 pub use self::config::Config;
 pub use self::error::{JobError, Result};
 pub use self::job::Job;
+pub use self::memory_wait::MemoryWait;
 pub use self::readiness::Readiness;
+pub use self::shm::Sleepers;
 pub use self::start::{connect, init, listen, spawn, threads};
 pub use self::thread::ThreadBuilder;
 

@@ -5,12 +5,13 @@ use bytemuck::bytes_of_mut;
 use super::context::Context;
 use super::domain::{AtomicWord, Domain, Op, from_bits};
 use super::driver::{Driver, Until};
+use super::failed::Failed;
 use super::handle::Handle;
 use super::pointer::Remote;
 use super::scope::Scope;
 use crate::blocks::copy::Update;
 use crate::engine::operations::{Lent, Source, Ticket};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::protocols::Worker;
 use crate::protocols::atomics;
 use crate::protocols::memory::Span;
@@ -103,6 +104,36 @@ impl<'s, S: 'static> Context<'s, S> {
         let exhausted = worker.records.exhausted();
         let opened = worker.records.open(Source::Pool, T::ONE, |old| Lent::Sink(bytes_of_mut(old)));
         let (ticket, completion) = opened.map_err(|_| exhausted)?;
+        request.launch(worker, ticket);
+        Ok(Handle::pending(completion))
+    }
+
+    /// Starts an operation that owns a buffer, whose first element gets the word's old value. That
+    /// happens even if the handle is dropped. This call never waits.
+    pub fn start_fetch_into<T: AtomicWord, B: AsMut<[T]> + Send + 'static>(
+        &mut self,
+        domain: Domain<T>,
+        word: Remote<T>,
+        op: Op<T>,
+        mut old: B,
+    ) -> Result<Handle<'s, B>, Failed<B>> {
+        let worker = &mut self.worker;
+        let mut plan = || {
+            let first = old.as_mut().first_mut().ok_or(Error::OutOfBounds)?;
+            let request = Request::new(worker, domain, word, op)?;
+            let applied = request.try_apply(worker)?.map(|bits| *first = from_bits(bits));
+            Ok(applied.is_none().then_some(request))
+        };
+        let request = match plan() {
+            Ok(Some(request)) => request,
+            Ok(None) => return Ok(Handle::done(old)),
+            Err(error) => return Err(Failed::new(error, old)),
+        };
+        let exhausted = worker.records.exhausted();
+        let opened = worker.records.open(Source::Pool, old, |old| {
+            Lent::Sink(old.as_mut().first_mut().map_or(&mut [], bytes_of_mut))
+        });
+        let (ticket, completion) = opened.map_err(|old| Failed::new(exhausted, old))?;
         request.launch(worker, ticket);
         Ok(Handle::pending(completion))
     }

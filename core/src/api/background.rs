@@ -284,8 +284,8 @@ impl<'c, 's, S: 'static> SharedContext<'c, 's, S> {
         loop {
             match (attempt(), yields.next()) {
                 (Some(guard), _) => return guard,
-                (None, Some(_)) => self.platform.give_way(),
-                (None, None) => self.platform.pause(self.endpoint, PAUSE_NANOSECONDS),
+                (None, Some(_)) if self.platform.is_giving_way_cheap() => self.platform.give_way(),
+                (None, _) => self.platform.pause(self.endpoint, PAUSE_NANOSECONDS),
             }
         }
     }

@@ -75,7 +75,7 @@ impl Client<'_> {
     #[doc(hidden)]
     pub fn wake_watchers(&self, rank: usize) {
         if rank < self.ranks() {
-            self.state.shared.platform.nudge(rank);
+            self.state.shared.platform.wake_watchers(rank);
         }
     }
 }

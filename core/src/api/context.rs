@@ -134,6 +134,11 @@ impl<'s, S: 'static> Context<'s, S> {
         self.worker.ledger.get(counter)
     }
 
+    /// Whether a card carries some of this context's transfers. What a card writes wakes nobody.
+    pub fn has_card(&self) -> bool {
+        self.worker.transfers.backend.is_some()
+    }
+
     /// Sets what blocking calls do while nothing happens.
     pub fn set_wait(&mut self, wait: Wait) {
         self.worker.wait = wait;

@@ -116,6 +116,14 @@ pub struct Domain<T> {
 }
 
 impl<T: AtomicWord> Domain<T> {
+    /// Every operation that the type has, served by processors.
+    pub(super) const OF_PROCESSORS: Self = Self {
+        ops: if matches!(T::CLASS, Class::Float) { Ops::BITWISE.complement() } else { Ops::all() },
+        by_card: false,
+        releases: true,
+        word: PhantomData,
+    };
+
     /// The same domain. What follows the completion of an operation in it is ordered after that,
     /// as it is in every domain.
     #[inline]

@@ -20,6 +20,7 @@ pub mod handle;
 pub mod handler;
 pub mod io_addresses;
 mod loan;
+pub mod mapped;
 pub mod message;
 pub mod one_sided;
 pub mod operator;

@@ -8,9 +8,11 @@ use bytemuck::Pod;
 
 use super::client::Client;
 use super::context::Context;
+use super::mapped::Mapped;
 use super::pointer::Remote;
 use super::suite::Suite;
 use crate::blocks::cache::{Access, Pinnable, Space};
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::storage::Carver;
 use crate::engine::setup::Setup;
 use crate::error::{Error, Limit, Result};
@@ -59,6 +61,19 @@ impl<'s> Client<'s> {
         let system = unsafe { System::new(setup, geometry, platform) };
         let state = ClientState::new(system, &suite.0, &mut carver).ok_or(too_small)?;
         Ok(Self { state, finished: spin::Once::new() })
+    }
+}
+
+impl Mapped<'_> {
+    /// Memory such as [`Context::address`] gives.
+    ///
+    /// # Safety
+    /// The bytes are initialised, and stay mapped with the access that is made, for as long as this
+    /// value is in use. No reference to them is in use during a conflicting access from here.
+    #[inline(always)]
+    pub unsafe fn new(bytes: NonNull<[u8]>) -> Self {
+        // SAFETY: by the caller's promise.
+        Self(unsafe { SharedBytes::new(bytes.cast(), bytes.len()) })
     }
 }
 

@@ -134,7 +134,7 @@ impl Drop for Protection<'_> {
     }
 }
 
-/// Counts a rank's contexts that may be asleep until a word of the rank's memory changes. Other
+/// Counts a rank's contexts and threads that may be asleep until a word of its memory changes. Other
 /// sleeps are not worth ending for an atomic, which costs far less than the wake-up would.
 ///
 /// Relaxed throughout: a sleeper writes the count before the fence in `Bell::announce_sleep`, and an updater
@@ -144,12 +144,28 @@ impl Drop for Protection<'_> {
 pub struct Watchers(AtomicU32);
 
 /// Counts as one of the [`Watchers`] until it is dropped.
-pub struct Watch<'s>(&'s Watchers);
+pub struct Watch<'s>(&'s Watchers, u32);
 
 impl Watchers {
+    /// The bits below this are the contexts', and the rest count threads that wait without one.
+    const THREAD: u32 = 1 << 8;
+
     pub fn watch(&self) -> Watch<'_> {
-        self.0.fetch_add(2, RELAXED);
-        Watch(self)
+        self.add(2)
+    }
+
+    pub fn watch_without_context(&self) -> Watch<'_> {
+        self.add(Self::THREAD)
+    }
+
+    #[inline]
+    fn add(&self, weight: u32) -> Watch<'_> {
+        self.0.fetch_add(weight, RELAXED);
+        Watch(self, weight)
+    }
+
+    pub fn any_context(&self) -> bool {
+        !self.0.load(RELAXED).is_multiple_of(Self::THREAD)
     }
 
     /// Counts a watcher for good, for a sleeper that does not say what it waits for, or when it has
@@ -168,6 +184,6 @@ impl Watchers {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        self.0.0.fetch_sub(2, RELAXED);
+        self.0.0.fetch_sub(self.1, RELAXED);
     }
 }

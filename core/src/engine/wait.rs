@@ -13,7 +13,7 @@ use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::fmt::{LOGS, alert};
 use crate::transport::bell::Bell;
-use crate::transport::platform::NO_CLOCK;
+use crate::transport::platform::{NO_CLOCK, Platform};
 use crate::transport::rings::Sweep;
 
 /// Frames that one poll runs, unless its caller says otherwise.
@@ -32,10 +32,12 @@ const SPINS: u32 = 1 << 14;
 /// A link's poll can be a system call.
 const SPINS_WITH_LINK: u32 = 1 << 10;
 const SPINS_WITH_CHEAP_LINK: u32 = 1 << 12;
-const SPINS_WHEN_CROWDED: u32 = polls_or_under_loom(8, 1);
+/// Empty polls before giving way, where the awaited rank may need this very core.
+pub const SPINS_WHEN_CROWDED: u32 = polls_or_under_loom(8, 1);
 /// Empty polls that give way before sleeping.
 const YIELDS: u32 = polls_or_under_loom(32, 0);
-const FIRST_NAP_NANOSECONDS: u64 = 20_000;
+/// The shortest nap of a wait that nobody may wake.
+pub const FIRST_NAP_NANOSECONDS: u64 = 20_000;
 /// Naps double this many times, to a little over a millisecond.
 const NAP_DOUBLINGS: u32 = 6;
 const ARMED_NAP_NANOSECONDS: u64 = 200_000;
@@ -43,6 +45,29 @@ const ARMED_NAP_NANOSECONDS: u64 = 200_000;
 fn nanoseconds(duration: Duration) -> u64 {
     let whole = duration.as_secs().saturating_mul(1_000_000_000);
     whole.saturating_add(duration.subsec_nanos().into())
+}
+
+/// What a wait does once it has spun.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IdleStep {
+    /// The wait keeps its core.
+    Spin,
+    /// The wait offers its core to others.
+    GiveWay,
+    /// The wait announces a sleep.
+    Sleep,
+}
+
+impl IdleStep {
+    /// The step of a wait that has taken `steps` of them since it last got anything done.
+    #[inline]
+    pub fn after(steps: u32, wait: Wait, is_crowded: bool, platform: &dyn Platform) -> Self {
+        match wait {
+            Wait::Sleep if steps >= YIELDS || !platform.is_giving_way_cheap() => Self::Sleep,
+            Wait::Spin if !is_crowded => Self::Spin,
+            _ => Self::GiveWay,
+        }
+    }
 }
 
 /// How long each wait may take, in nanoseconds. The greatest number, 584 years, is no limit.
@@ -249,18 +274,17 @@ impl<'s> Engine<'s> {
                 platform.sleep(bell, most);
             }
             waiter.cancel_sleep();
-        } else if self.wait == Wait::Sleep && past_spinning >= YIELDS {
-            if self.stop_watching() {
-                self.bell.announce_sleep();
-                waiter.announced = Some(self.bell);
-            } else {
-                // A request is being held, and each try costs a system-wide barrier.
-                waiter.empty_polls = 1;
-            }
-        } else if self.wait == Wait::Spin && !self.shared.setup.crowded {
-            core::hint::spin_loop();
         } else {
-            platform.give_way();
+            match IdleStep::after(past_spinning, self.wait, self.shared.setup.crowded, platform) {
+                IdleStep::Spin => core::hint::spin_loop(),
+                IdleStep::GiveWay => platform.give_way(),
+                IdleStep::Sleep if self.stop_watching() => {
+                    self.bell.announce_sleep();
+                    waiter.announced = Some(self.bell);
+                }
+                // A request is being held, and each try costs a system-wide barrier.
+                IdleStep::Sleep => waiter.empty_polls = 1,
+            }
         }
         Ok(())
     }

@@ -85,6 +85,12 @@ pub unsafe trait Platform: Sync {
         let _ = rank;
     }
 
+    /// After a write to the memory of a rank that may be waiting for one. A platform on which
+    /// threads wait without a context wakes those too.
+    fn wake_watchers(&self, rank: usize) {
+        self.nudge(rank);
+    }
+
     /// Sleeps while the bell's state is [`Bell::ASLEEP`], for at most `nanoseconds` if given.
     /// Returning early is always allowed.
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
@@ -93,6 +99,12 @@ pub unsafe trait Platform: Sync {
 
     /// Offers the core to others.
     fn give_way(&self) {}
+
+    /// Whether [`Platform::give_way`] is likely to get the core back soon. If not, a wait that may
+    /// sleep does so as soon as it has spun, since a sleeper that is woken goes ahead of busy tasks.
+    fn is_giving_way_cheap(&self) -> bool {
+        true
+    }
 
     /// Blocks a caller that waits for another, such as the holder of `endpoint`'s lock, for at most
     /// `nanoseconds`. Unlike [`Platform::give_way`], it lets tasks of lower priority run.

@@ -165,7 +165,7 @@ impl Greeting {
         let (limits, transport) =
             (&config.limits, config.transport.map(|it| 1 + u64::from(it == Transport::Link)));
         let settings = [
-            limits.contexts as u64,
+            config.contexts_across_hosts.unwrap_or(limits.contexts) as u64,
             limits.medium as u64,
             config.segment.unwrap_or(u64::MAX),
             limits.exposures as u64,

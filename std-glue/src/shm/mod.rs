@@ -25,7 +25,7 @@ mod sparse;
 mod stats;
 
 pub use self::control::{
-    Control, FORMAT, MAX_LOCAL_ENDPOINTS, MAX_RANKS, check_host_size, check_job_size,
+    Control, FORMAT, MAX_LOCAL_ENDPOINTS, MAX_RANKS, Sleepers, check_host_size, check_job_size,
 };
 pub use self::crowding::CpuAllowance;
 pub use self::doorbell::Doorbell;

@@ -48,4 +48,5 @@ mod unused_pages;
 mod wake;
 mod window;
 mod withdrawal;
+mod without_context;
 mod wordcount;

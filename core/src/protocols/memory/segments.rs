@@ -276,7 +276,7 @@ impl<'s> Memory<'s> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn wake(&self, rank: usize, watchers: Option<&Watchers>) {
         if watchers.is_none_or(Watchers::any) {
-            self.shared.platform.nudge(rank);
+            self.shared.platform.wake_watchers(rank);
         }
     }
 

@@ -32,6 +32,7 @@ pub(super) fn serve(
         layout
             .exchange(opened.bytes(), Private::Source(layout.data))
             .ok_or(Refusal::OutOfBounds)?;
+        worker.memory.wake_watchers(worker.rank());
         answer(worker, to, 0, &mut |_| ());
     }
     Ok(())

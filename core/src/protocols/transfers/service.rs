@@ -59,7 +59,10 @@ fn serve(
     // The initiator may have fenced between the last put and this one.
     worker.memory.fences.release();
     match kind {
-        PUT => part(rest.len() as u64)?.write(rest),
+        PUT => {
+            part(rest.len() as u64)?.write(rest);
+            worker.memory.wake_watchers(worker.rank());
+        }
         SIGNAL => {
             // The data before it was not refused. A context protects one exposure at a time.
             drop(opened);

@@ -10,6 +10,8 @@ mod lives;
 mod parts;
 mod presence;
 mod published;
+mod sleepers;
+mod yields;
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -27,6 +29,7 @@ use standpipe_core::port::Generations;
 
 use self::lives::Lives;
 use self::parts::{EndpointBlock, Header, Parts, Preamble, RankBlock};
+pub use self::sleepers::Sleepers;
 use super::doorbell::Doorbell;
 use super::mapping::Mapping;
 use super::{LocalRanks, memory};

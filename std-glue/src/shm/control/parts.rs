@@ -8,6 +8,8 @@ use standpipe_core::port::{self, Generations, MAX_CONTEXTS};
 
 use super::MAX_LOCAL_ENDPOINTS;
 use super::lives::Lives;
+use super::sleepers::Sleepers;
+use super::yields::YieldPause;
 use crate::shm::CpuAllowance;
 
 /// The most start-up data of one rank.
@@ -46,6 +48,7 @@ pub struct Header {
     pub startup_data_end: AtomicU32,
     /// The wrapping sum of the ranks' balances, above the 32 bits of how many have added theirs.
     pub balances: AtomicU64,
+    pub yield_pause: YieldPause,
 }
 
 #[repr(C)]
@@ -67,6 +70,8 @@ pub struct EndpointBlock {
     pub sleeps_on_doorbell: AtomicU32,
     pub has_reported: AtomicU32,
     pub counters: [AtomicU64; 56],
+    /// Those of the rank, in the block of its context 0. Nothing near them is written often.
+    pub sleepers: Sleepers,
 }
 
 const _: () = assert!(Counter::ALL.len() <= 56);

@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::{ClockId, Timespec, clock_gettime};
+use standpipe_core::Transport;
 use standpipe_core::port::{Bell, Network, Reasons, Setup};
 
 use self::robust_mutex::RobustMutex;
@@ -20,7 +21,7 @@ use super::fork_generation::ForkGeneration;
 use super::lanes::{HostLanes, choose_largest};
 use super::layout::FileLayout;
 use super::segment::OwnSegment;
-use super::{Control, CpuAllowance, Doorbell, HostMap, LocalRanks, Mapping, memory};
+use super::{Control, CpuAllowance, Doorbell, HostMap, LocalRanks, Mapping, Sleepers, memory};
 use crate::{Config, JobError, Result, advice, reports};
 
 /// What a panicking Rust program exits with.
@@ -62,6 +63,9 @@ pub struct LinuxPlatform {
     doorbells: Vec<OnceLock<Doorbell>>,
     fork_generation: ForkGeneration,
     has_barrier: bool,
+    /// The contexts of each rank that are expected to need a core.
+    busy_contexts: usize,
+    ranks_per_core: usize,
     next_liveness_check: AtomicU64,
     next_alarm_check: AtomicU64,
     exit: fn(u8) -> !,
@@ -76,6 +80,12 @@ impl LinuxPlatform {
     ) -> Result<Self> {
         let (index, local_ranks) = (control.index_of(rank)?, control.local().count());
         let mut setup = Setup::new(rank, control.ranks(), config.limits);
+        let sends_transfers = local_ranks < setup.ranks
+            || config.transport == Some(Transport::Link)
+            || config.force_messages;
+        if let Some(contexts) = config.contexts_across_hosts.filter(|_| sends_transfers) {
+            setup.limits.contexts = contexts;
+        }
         setup.limits.segment = config.segment.unwrap_or_else(|| control.default_segment());
         advice::note_size(local_ranks, setup.limits.segment);
         if let Some(segment) = config.segment {
@@ -116,6 +126,8 @@ impl LinuxPlatform {
         Ok(Self {
             index,
             near: control.local().clone(),
+            busy_contexts: config.limits.contexts.min(setup.limits.contexts),
+            ranks_per_core: local_ranks.div_ceil(control.cores().max(1)),
             control,
             setup,
             layout,
@@ -139,14 +151,18 @@ impl LinuxPlatform {
     /// Decides whether this rank has cores to itself. Ranks that another program started may each
     /// be bound, so for them this has to follow the last one's join.
     pub fn settle_crowding(&mut self) -> Result<()> {
-        let contexts = self.setup.limits.contexts;
+        let (contexts, ranks) = (self.busy_contexts, self.control.local().count());
         self.setup.crowded = match self.kind {
-            RankKind::Thread | RankKind::Process => self.local_endpoints() > self.control.cores(),
+            RankKind::Thread | RankKind::Process => ranks * contexts > self.control.cores(),
             RankKind::UnderOtherLauncher | RankKind::OverSocket(_) => {
                 let host = self.control.allowances()?;
                 host[self.index].is_crowded(&host, contexts)
             }
         };
+        if !self.setup.crowded {
+            // The file's creator may have been bound to fewer cores than the ranks have together.
+            self.ranks_per_core = 1;
+        }
         // Crowded ranks sleep so often that a fence for each send is the cheaper side to pay on.
         self.has_barrier =
             !self.setup.crowded && membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
@@ -173,6 +189,12 @@ impl LinuxPlatform {
 
     fn local_bell(&self, local: usize) -> Bell<'_> {
         self.control.bell(local, self.local_endpoints())
+    }
+
+    /// Those of a rank that rings reach.
+    #[inline]
+    pub fn sleepers(&self, rank: usize) -> Option<&Sleepers> {
+        self.index_of(rank).map(|index| self.control.sleepers(index))
     }
 
     pub fn setup(&self) -> &Setup {

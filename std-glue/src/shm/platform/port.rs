@@ -7,6 +7,7 @@ use std::{panic, thread};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::ClockId;
+use standpipe_core::internal::registration_table::Watchers;
 use standpipe_core::port::{Bell, Generations, LanePool, Neighbours, Network, Platform, Route};
 use standpipe_core::{Life, Presence};
 
@@ -14,6 +15,12 @@ use super::{LinuxPlatform, PANIC_STATUS, RankKind, nanoseconds};
 use crate::shm::Control;
 
 impl LinuxPlatform {
+    /// The count at the front of a rank's registration table, if that is mapped here.
+    pub fn watchers(&self, rank: usize) -> Option<&Watchers> {
+        // SAFETY: the table is aligned, all atomics, and mapped for as long as `self` lives.
+        self.registration_table(rank).map(|table| unsafe { table.cast().as_ref() })
+    }
+
     /// Ends this process, as `rank` has aborted the job.
     fn exit(&self, rank: usize, status: u8) -> ! {
         if let Some(network) = self.network().filter(|_| !self.fork_generation.is_inherited()) {
@@ -66,6 +73,13 @@ unsafe impl Platform for LinuxPlatform {
             .for_each(|local| self.control.wake(local));
     }
 
+    fn wake_watchers(&self, rank: usize) {
+        if self.watchers(rank).is_some_and(Watchers::any_context) {
+            self.nudge(rank);
+        }
+        self.sleepers(rank).inspect(|it| it.wake_all());
+    }
+
     fn sleep(&self, bell: Bell<'_>, nanoseconds: Option<u64>) {
         for context in (0..self.doorbells.len()).filter(|&it| self.doorbells[it].get().is_some()) {
             if ptr::eq(self.local_bell(self.own_endpoint(context)).state(), bell.state()) {
@@ -78,7 +92,13 @@ unsafe impl Platform for LinuxPlatform {
     }
 
     fn give_way(&self) {
+        let began = self.now();
         thread::yield_now();
+        self.control.yield_pause().note_yield(began, self.now(), self.ranks_per_core);
+    }
+
+    fn is_giving_way_cheap(&self) -> bool {
+        !self.control.yield_pause().is_on(|| self.now())
     }
 
     fn now(&self) -> u64 {
