@@ -1,6 +1,7 @@
 /* What the definitions in routines.in share. */
 #include <string.h>
 
+#define SHMEM_NO_INLINE
 #include "pshmem.h"
 #include "runtime.h"
 
@@ -12,7 +13,8 @@
 /* An element of up to eight bytes travels as the low bytes of a word. */
 #define BITS(value) bits_of(&(value), sizeof(value))
 #define VALUE(T, word) ((union { uint64_t bits; T value; }){word}.value)
-#define FETCH(T, ctx, address, value, cond) VALUE(T, sp_shmem_fetch(CALL, ctx, address, value, cond, pe))
+#define FETCH(T, ctx, address, value, cond) VALUE(T, sp_shmem_fetch(CALL, ctx, address, (Operands){value, cond}, pe))
+#define START_FETCH(ctx, address, value, cond) sp_shmem_start_fetch(CALL, ctx, fetch, address, (Operands){value, cond}, pe)
 
 #define ONE(ivar, cmp, waits) ((Watch){(const void *)(ivar), 1, NULL, cmp, &cmp_value, false, waits})
 #define EACH(waits) ((Watch){ivars, nelems, status, cmp, &cmp_value, false, waits})
@@ -28,6 +30,27 @@
 #define COMBINE_min(first, second) ((second) < (first) ? (second) : (first))
 #define COMBINE_sum(first, second) ((first) + (second))
 #define COMBINE_prod(first, second) ((first) * (second))
+
+struct shmem_view_ shmem_view_1_;
+
+void shmem_wake_(int pe, size_t offset, size_t len) {
+    sp_shmem_wake(pe, offset, len);
+}
+
+/* A routine that programs have inline: what its name leads to, what its profiling name does, and
+ * the tool's function if the program was linked with --wrap. */
+struct names {
+    void *plain, *profiling, *wrapper;
+};
+
+extern const struct names inline_routines[];
+
+/* A tool that has replaced any of them gets every call, as the view then stays closed. */
+static void init(const Call *call, int level) {
+    const volatile struct names *each = inline_routines;
+    while (each->plain && each->plain == each->profiling && !each->wrapper) each++;
+    sp_shmem_init(call, level, each->plain ? NULL : &shmem_view_1_);
+}
 
 static inline void *given(const Call *call, const void *pointer) {
     if (!pointer) sp_shmem_refuse_null(call);

@@ -25,7 +25,7 @@ impl Allocated {
     }
 
     #[inline(always)]
-    fn all(&self) -> &[AtomicU64] {
+    pub fn all(&self) -> &[AtomicU64] {
         // SAFETY: the mapping has that many words, which start as zero and are used only as these.
         unsafe { slice::from_raw_parts(self.bits.at(0).as_ptr().cast(), self.words) }
     }

@@ -4,14 +4,17 @@ use std::ffi::{c_int, c_void};
 
 use standpipe::{AtomicWord, Domain, Error, Remote};
 
+use crate::bytes::Bytes;
 use crate::call::{Call, Op};
+use crate::channels::Cx;
 use crate::memory::Place;
 use crate::rosters::Ctx;
-use crate::runtime::{Cx, Runtime};
-use crate::transfers::target;
+use crate::runtime::Runtime;
+use crate::transfers::{Target, started};
 
 /// What an atomic takes beside its word.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub struct Operands {
     pub value: u64,
     pub expected: u64,
@@ -23,60 +26,107 @@ impl From<u64> for Operands {
     }
 }
 
-impl Runtime {
-    /// Carries out the call's operation on a PE of the world. Unless it `fetches`, a quiet completes
-    /// it, and the result means nothing.
-    pub fn atomic(
-        &self,
-        call: &Call,
-        address: *const c_void,
-        operands: Operands,
-        pe: usize,
-        fetches: bool,
-    ) -> u64 {
-        let Operands { value, expected } = operands;
+impl Operands {
+    #[inline(always)]
+    fn of<T>(self, op: Op, narrow: impl Fn(u64) -> T) -> standpipe::Op<T> {
+        let value = narrow(self.value);
+        match op {
+            Op::Add => standpipe::Op::Add(value),
+            Op::Set => standpipe::Op::Set(value),
+            Op::CompareSwap => {
+                standpipe::Op::CompareSwap { expected: narrow(self.expected), new: value }
+            }
+            Op::And => standpipe::Op::And(value),
+            Op::Or => standpipe::Op::Or(value),
+            Op::Xor => standpipe::Op::Xor(value),
+            _ => standpipe::Op::Get,
+        }
+    }
+
+    /// Carries an atomic out on a mapped word, and gives the old value.
+    #[inline(always)]
+    pub fn apply(self, op: Op, word: Bytes) -> Result<u64, Error> {
+        match word.len() {
+            4 => word.mapped().fetch(self.of(op, |it| it as u32)).map(u64::from),
+            _ => word.mapped().fetch(self.of(op, |it| it)),
+        }
+    }
+}
+
+/// What becomes of a word's old value.
+#[derive(Clone, Copy)]
+enum Old {
+    Returned,
+    /// It is there after a quiet.
+    Stored(Bytes),
+    /// A quiet completes the operation.
+    Unwanted,
+}
+
+/// Each carries out the call's operation.
+impl Target<'_> {
+    pub fn fetch(self, address: *const c_void, operands: Operands) -> u64 {
+        self.atomic(address, operands, Old::Returned)
+    }
+
+    /// A quiet completes it.
+    pub fn update(self, address: *const c_void, operands: Operands) {
+        self.atomic(address, operands, Old::Unwanted);
+    }
+
+    fn atomic(self, address: *const c_void, operands: Operands, old: Old) -> u64 {
+        let Self { runtime, call, channel, pe } = self;
         let place = match call.op {
-            Op::Fetch => self.memory.source(call, address, call.size, pe),
-            _ => self.memory.place(call, address, call.size, pe),
+            Op::Fetch => self.source(address, call.size),
+            _ => self.place(address, call.size),
         };
         let by_card =
-            self.domains.are_by_card().then(|| self.memory.remote(address, call.size, pe));
-        let fetches = fetches || matches!(place, Place::Far(word) if self.is_neighbours(word));
+            runtime.domains.are_by_card().then(|| runtime.memory.remote(address, call.size, pe));
         let word = match (place, by_card.flatten()) {
             (Place::Far(word), _) | (_, Some(word)) => word,
             (Place::Near(word), None) => {
-                return call.must(word.apply(call.op, value, expected).ok_or(Error::Misaligned));
+                let bits = call.must(operands.apply(call.op, word));
+                if call.op != Op::Fetch {
+                    runtime.wake(address, call.size, pe);
+                }
+                if let Old::Stored(into) = old {
+                    into.store(bits);
+                }
+                return bits;
             }
         };
-        self.with(call, |cx| match call.size {
-            4 => far(cx, self.domains.0, word, (call.op, fetches), [value as u32, expected as u32])
-                .map(u64::from),
-            _ => far(cx, self.domains.1, word, (call.op, fetches), [value, expected]),
+        self.with(|cx| {
+            if !matches!(old, Old::Returned) && self.is_neighbour() {
+                channel.note_stray();
+            }
+            let Runtime { domains, .. } = runtime;
+            match call.size {
+                4 => far(cx, domains.0, word, operands.of(call.op, |it| it as u32), old),
+                _ => far(cx, domains.1, word, operands.of(call.op, |it| it), old),
+            }
         })
     }
 }
 
-fn far<T: AtomicWord>(
+fn far<T: AtomicWord + Into<u64>>(
     cx: &mut Cx,
     domain: Domain<T>,
     word: Remote<u8>,
-    (op, fetches): (Op, bool),
-    [value, expected]: [T; 2],
-) -> Result<T, Error> {
-    let op = match op {
-        Op::Set => standpipe::Op::Set(value),
-        Op::CompareSwap => standpipe::Op::CompareSwap { expected, new: value },
-        Op::Add => standpipe::Op::Add(value),
-        Op::And => standpipe::Op::And(value),
-        Op::Or => standpipe::Op::Or(value),
-        Op::Xor => standpipe::Op::Xor(value),
-        _ => standpipe::Op::Get,
-    };
-    if fetches {
-        cx.fetch(domain, word.cast(), op)
-    } else {
-        cx.update(domain, word.cast(), op).map(|()| value)
+    op: standpipe::Op<T>,
+    old: Old,
+) -> Result<u64, Error> {
+    match old {
+        Old::Returned => return cx.fetch(domain, word.cast(), op).map(T::into),
+        Old::Unwanted => cx.update(domain, word.cast(), op)?,
+        Old::Stored(into) => {
+            let has_started = into.start().cast::<T>().is_aligned()
+                && started(cx.start_fetch_into(domain, word.cast(), op, into))?.is_some();
+            if !has_started {
+                into.store(cx.fetch(domain, word.cast(), op)?.into());
+            }
+        }
     }
+    Ok(0)
 }
 
 #[inline(always)]
@@ -87,11 +137,17 @@ fn near(
     operands: Operands,
     pe: c_int,
 ) -> Option<u64> {
-    Runtime::running().filter(|it| !it.domains.are_by_card())?;
-    let Operands { value, expected } = operands;
     call.with_size(
         #[inline(always)]
-        |size| Runtime::near(ctx, address, size, pe)?.apply(call.op, value, expected),
+        |size| {
+            let near = Runtime::near(ctx, address, size, pe);
+            let (runtime, word) = near.filter(|it| !it.0.domains.are_by_card())?;
+            let bits = operands.apply(call.op, word).ok()?;
+            if call.op != Op::Fetch {
+                runtime.wake(address, size, pe as usize);
+            }
+            Some(bits)
+        },
     )
 }
 
@@ -102,10 +158,9 @@ fn slowly(
     address: *const c_void,
     operands: Operands,
     pe: c_int,
-    fetches: bool,
+    old: Old,
 ) -> u64 {
-    let (runtime, pe) = target(call, ctx, pe);
-    runtime.atomic(call, address, operands, pe, fetches)
+    Target::new(call, ctx, pe).atomic(address, operands, old)
 }
 
 /// Gives the old value.
@@ -114,13 +169,30 @@ pub extern "C" fn sp_shmem_fetch(
     call: &Call,
     ctx: Ctx,
     address: *const c_void,
-    value: u64,
-    expected: u64,
+    operands: Operands,
     pe: c_int,
 ) -> u64 {
-    let operands = Operands { value, expected };
     near(call, ctx, address, operands, pe)
-        .unwrap_or_else(|| slowly(call, ctx, address, operands, pe, true))
+        .unwrap_or_else(|| slowly(call, ctx, address, operands, pe, Old::Returned))
+}
+
+/// # Safety
+/// `old` has room for an element, until a quiet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_shmem_start_fetch(
+    call: &Call,
+    ctx: Ctx,
+    old: *mut c_void,
+    address: *const c_void,
+    operands: Operands,
+    pe: c_int,
+) {
+    // SAFETY: by the caller's promise.
+    let old = unsafe { Bytes::given(call, old, call.size) };
+    match near(call, ctx, address, operands, pe) {
+        Some(bits) => old.store(bits),
+        None => _ = slowly(call, ctx, address, operands, pe, Old::Stored(old)),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -132,6 +204,6 @@ pub extern "C" fn sp_shmem_update(
     pe: c_int,
 ) {
     if near(call, ctx, address, value.into(), pe).is_none() {
-        slowly(call, ctx, address, value.into(), pe, false);
+        slowly(call, ctx, address, value.into(), pe, Old::Unwanted);
     }
 }

@@ -1,16 +1,17 @@
-//! Every access to the program's memory and to a neighbour's.
+//! Ranges of the program's memory and of a neighbour's, which the runtime's kernels copy.
 //!
 //! OpenSHMEM lets only words race, and those are atomic here. Any other race is the program's error.
 
 use std::ffi::c_void;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
-use std::{ptr, slice};
+use std::ptr::{self, NonNull};
+use std::slice;
 
 use bytemuck::Pod;
+use standpipe::Mapped;
 
-use crate::call::{Call, Op};
-use crate::walk::Walk;
+use crate::call::Call;
+
+const FITS: &str = "both sides have the same length";
 
 /// Memory that is there for as long as the operation that names it.
 #[derive(Clone, Copy)]
@@ -23,20 +24,6 @@ pub struct Bytes {
 unsafe impl Send for Bytes {}
 // SAFETY: as above.
 unsafe impl Sync for Bytes {}
-
-/// Runs `$body` with `$word` as the atomic that the bytes are. Without one it gives `None`.
-macro_rules! with_word {
-    ($bytes:expr, $word:ident: $($type:ty),* => $body:expr) => {
-        match $bytes.len {
-            $(len if len == size_of::<$type>() && $bytes.start.cast::<$type>().is_aligned() => {
-                // SAFETY: it has that size and alignment.
-                let $word = unsafe { &*$bytes.start.cast::<$type>() };
-                Some($body)
-            })*
-            _ => None,
-        }
-    };
-}
 
 impl Bytes {
     /// # Safety
@@ -80,88 +67,70 @@ impl Bytes {
         self.get(offset, len).expect("the part is inside")
     }
 
-    /// An aligned word arrives whole.
     #[inline(always)]
-    pub fn copy_from(self, source: Self) {
-        assert!(self.len == source.len);
-        if self.len <= 8 {
-            return self.store(source.load());
-        }
-        // SAFETY: both are valid, and that long.
-        unsafe { ptr::copy(source.start, self.start, self.len) }
+    pub fn mapped(self) -> Mapped<'static> {
+        let start = NonNull::new(self.start).unwrap_or(NonNull::dangling());
+        // SAFETY: it is valid, and null only if it is empty.
+        unsafe { Mapped::new(NonNull::slice_from_raw_parts(start, self.len)) }
     }
 
-    /// Completes a mapped get.
+    /// Copies the caller's bytes here. An aligned word arrives whole.
     #[inline(always)]
-    pub fn complete_get() {
-        // Keeps its loads ahead of a later put, which may tell the owner that it can write again.
-        // Its partner is the acquire with which the owner waits for that put.
-        fence(Acquire);
-    }
-
-    /// Copies the elements of one walk to those of another, which has as many of the same size.
-    pub fn copy_strided(self, to: Walk, source: Self, from: Walk) {
-        assert!(to.span <= self.len && from.span <= source.len);
-        assert!((to.count, to.size) == (from.count, from.size));
-        let each = |size| {
-            for at in 0..to.count {
-                // SAFETY: each element of a walk is inside its span.
-                unsafe { ptr::copy(source.start.add(from.at(at)), self.start.add(to.at(at)), size) }
-            }
-        };
-        // With a constant size, the copy is a move.
-        match to.size {
-            1 => each(1),
-            2 => each(2),
-            4 => each(4),
-            8 => each(8),
-            16 => each(16),
-            size => each(size),
+    pub fn put(self, source: Self) {
+        if !self.move_within(source) {
+            self.mapped().write(source.as_ref()).expect(FITS);
         }
     }
 
-    /// Its bytes, of which there are at most eight.
+    /// Copies to the caller's bytes, ahead of all later accesses. An aligned word is read whole.
     #[inline(always)]
-    #[allow(clippy::useless_conversion, reason = "the other widths need it")]
+    pub fn get_into(self, mut into: Self) {
+        if !into.move_within(self) {
+            self.mapped().read(into.as_mut()).expect(FITS);
+        }
+    }
+
+    #[inline(always)]
+    pub fn overlaps(self, other: Self) -> bool {
+        let starts_in =
+            |one: Self, it: Self| one.start.addr().wrapping_sub(it.start.addr()) < it.len;
+        starts_in(self, other) || starts_in(other, self)
+    }
+
+    /// Copies only if the two overlap, as they can within one PE, and says whether they do.
+    #[inline(always)]
+    fn move_within(self, source: Self) -> bool {
+        assert!(self.len == source.len, "{FITS}");
+        let overlaps = self.overlaps(source);
+        if overlaps && self.start != source.start {
+            // SAFETY: both are valid, and that long.
+            unsafe { ptr::copy(source.start, self.start, self.len) }
+        }
+        overlaps
+    }
+
+    /// Its 1, 2, 4 or 8 bytes.
+    #[inline(always)]
     pub fn load(self) -> u64 {
-        // Acquires from a peer's fence, quiet or atomic.
-        with_word!(self, word: AtomicU64, AtomicU32, AtomicU16, AtomicU8 => word.load(Acquire).into())
-            .unwrap_or_else(|| self.load_bytewise())
+        // With a constant length, the copy is a move.
+        macro_rules! as_type {
+            ($type:ty) => {{
+                let mut bytes = [0; size_of::<$type>()];
+                self.mapped().read(&mut bytes).expect(FITS);
+                <$type>::from_le_bytes(bytes)
+            }};
+        }
+        match self.len {
+            8 => as_type!(u64),
+            4 => as_type!(u32).into(),
+            2 => as_type!(u16).into(),
+            _ => as_type!(u8).into(),
+        }
     }
 
     #[inline(always)]
     pub fn store(self, bits: u64) {
-        // Relaxed: the program orders it, with a fence or a quiet.
-        with_word!(self, word: AtomicU64, AtomicU32, AtomicU16, AtomicU8 => word.store(bits as _, Relaxed))
-            .unwrap_or_else(|| self.store_bytewise(bits))
-    }
-
-    #[inline(never)]
-    fn load_bytewise(self) -> u64 {
-        (0..self.len).rev().fold(0, |bits, at| bits << 8 | self.part(at, 1).load())
-    }
-
-    #[inline(never)]
-    fn store_bytewise(self, bits: u64) {
-        (0..self.len).for_each(|at| self.part(at, 1).store(bits >> (8 * at)));
-    }
-
-    /// Carries an atomic out, and gives the old value. `None` means that this is no aligned word.
-    #[inline(always)]
-    #[allow(clippy::useless_conversion, reason = "the other width needs it")]
-    pub fn apply(self, op: Op, value: u64, expected: u64) -> Option<u64> {
-        // Each releases this thread's earlier puts to the acquire in `load`, or to another of these.
-        with_word!(self, word: AtomicU64, AtomicU32 => match op {
-            Op::Add => word.fetch_add(value as _, SeqCst),
-            Op::Set => word.swap(value as _, SeqCst),
-            Op::CompareSwap => word
-                .compare_exchange(expected as _, value as _, SeqCst, SeqCst)
-                .unwrap_or_else(|found| found),
-            Op::And => word.fetch_and(value as _, SeqCst),
-            Op::Or => word.fetch_or(value as _, SeqCst),
-            Op::Xor => word.fetch_xor(value as _, SeqCst),
-            _ => word.load(SeqCst),
-        }.into())
+        self.mapped().write(&bits.to_le_bytes()[..self.len]).expect(FITS);
     }
 }
 

@@ -18,8 +18,7 @@ impl Group<'_> {
 
     /// Starts a get from a member.
     pub fn fetch(&self, into: Bytes, source: *const c_void, place: usize) {
-        let from = self.runtime.memory.source(self.call, source, into.len(), self.pe(place));
-        self.runtime.get_into(self.call, into, from, false);
+        self.member(place).get(into, source, false);
     }
 
     /// This PE's destination and source, with their lengths in bytes.
@@ -47,11 +46,26 @@ impl Group<'_> {
                 self.pull(|| (0..self.size).for_each(|place| self.fetch(of(place), word, place)));
                 published.store(0);
             } else {
-                self.run(|mut team| team.start_all_gather::<u8, _>(all));
+                self.run(
+                    |mut team| team.all_gather::<u8>({ all }.as_mut()),
+                    |mut team| team.start_all_gather::<u8, _>(all),
+                );
             }
             all.as_ref().to_vec()
         })
     }
+}
+
+/// Gives `body` the source, or a copy of it if it overlaps the destination.
+#[inline]
+fn apart(source: Bytes, dest: Bytes, body: impl FnOnce(Bytes)) {
+    if !source.overlaps(dest) {
+        return body(source);
+    }
+    with_scratch(source.len(), |copy| {
+        copy.put(source);
+        body(copy);
+    });
 }
 
 /// In an active set, the root's own destination stays as it is.
@@ -72,9 +86,12 @@ pub extern "C" fn sp_shmem_broadcast(
     });
     let spread = |data: Bytes| {
         if group.me == root {
-            data.copy_from(own);
+            data.put(own);
         }
-        group.run(|mut team| team.start_broadcast::<u8, _>(root, data));
+        group.run(
+            |mut team| team.broadcast::<u8>(root, { data }.as_mut()),
+            |mut team| team.start_broadcast::<u8, _>(root, data),
+        );
     };
     match group.team_id() {
         None => group.pull(|| _ = (group.me != root).then(|| group.fetch(dest, source, root))),
@@ -95,7 +112,26 @@ pub extern "C" fn sp_shmem_collect(
     let (group, len) = (Group::new(call, members).signed([0; 2]), call.bytes(count));
     let lengths = group.gather_lengths(len);
     let total = lengths.iter().fold(0, |total, &len| len.saturating_add(total));
-    let ([dest, _], mut offset) = (group.buffers((dest, total), (source, len)), 0);
+    let ([dest, own], mut offset) = (group.buffers((dest, total), (source, len)), 0);
+    // Where all is mapped, each get is the one copy that it takes.
+    if group.runtime.has_far && group.team_id().is_some() {
+        let gather = |own: Bytes, counts: Bytes| {
+            group.run(
+                |mut team| {
+                    team.all_gather_uneven::<u8>(
+                        own.as_ref(),
+                        { dest }.as_mut(),
+                        { counts }.as_mut(),
+                    )
+                    .map(drop)
+                },
+                |mut team| team.start_all_gather_uneven::<u8, _, _, _>(own, dest, counts),
+            );
+        };
+        return with_scratch(group.size * WORD, |counts| {
+            apart(own, dest, |own| gather(own, counts))
+        });
+    }
     for (place, len) in lengths.into_iter().enumerate() {
         group.fetch(dest.part(offset, len), source, place);
         offset += len;
@@ -118,8 +154,12 @@ pub extern "C" fn sp_shmem_fcollect(
         return group
             .pull(|| (0..group.size).for_each(|place| group.fetch(block(place), source, place)));
     }
-    block(group.me).copy_from(own);
-    group.run(|mut team| team.start_all_gather::<u8, _>(dest));
+    apart(own, dest, |own| {
+        group.run(
+            |mut team| team.all_gather_into::<u8>(own.as_ref(), { dest }.as_mut()),
+            |mut team| team.start_all_gather_into::<u8, _, _>(own, dest),
+        );
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -136,18 +176,20 @@ pub extern "C" fn sp_shmem_alltoall(
     let [all, own] =
         group.buffers((to.lowest(dest).cast_mut(), to.span), (from.lowest(source), from.span));
     if (strides.dest, strides.source) == (1, 1) && group.team_id().is_some() {
-        all.copy_from(own);
-        group.run(|mut team| team.start_all_to_all::<u8, _>(all));
-        return;
+        return apart(own, all, |own| {
+            group.run(
+                |mut team| team.all_to_all_into::<u8>(own.as_ref(), { all }.as_mut()),
+                |mut team| team.start_all_to_all_into::<u8, _, _>(own, all),
+            );
+        });
     }
     let (memory, [to_block, from_block]) = (&group.runtime.memory, strides.walks(call, count));
-    let mine = from_block.lowest(from.lowest(source).wrapping_byte_add(from.at(group.me * count)));
+    let mine = from.lowest(source).wrapping_byte_add(from.at(group.me * count));
     group.pull(|| {
         for place in (group.me..group.size).chain(0..group.me) {
             let theirs = to_block.lowest(all.start().wrapping_byte_add(to.at(place * count)));
             let into = memory.local(call, theirs, to_block.span);
-            let source = memory.source(call, mine, from_block.span, group.pe(place));
-            group.runtime.get_strided(call, (into, to_block), (source, from_block));
+            group.member(place).get_strided((into, to_block), (mine, from_block));
         }
     });
 }

@@ -52,7 +52,7 @@ pub fn announce(call: &Call, runtime: &Runtime) {
         mem::take(&mut state.subscribers)
     };
     for pe in subscribers {
-        runtime.with(call, |cx| cx.send(pe, DEPARTED, &collectives.with(pe)));
+        runtime.channels.first().with(call, |cx| cx.send(pe, DEPARTED, &collectives.with(pe)));
     }
 }
 

@@ -6,17 +6,19 @@
 use std::ffi::{c_int, c_long, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use standpipe::reduce::{Max, Or};
-use standpipe::{Error, Failed, Handle, TeamId};
+use bytemuck::Pod;
+use standpipe::reduce::{Max, Operator, Or};
+use standpipe::{Error, Handle, TeamId};
 
-use crate::barrier::{Barrier, partners};
 use crate::bytes::{Bytes, with_scratch};
 use crate::call::{Call, Op};
+use crate::channels::Cx;
 use crate::departures;
 use crate::locks::Lock;
 use crate::rosters::{InCollective, Roster, Team, Teams};
-use crate::runtime::{Cx, Runtime};
-use crate::wait_loop::Awaited;
+use crate::runtime::Runtime;
+use crate::transfers::{Target, started};
+use crate::waiting::Awaited;
 
 pub const WORD: usize = size_of::<c_long>();
 /// The words of a `pSync` that a barrier uses, one for each round. A collect uses the next.
@@ -140,40 +142,48 @@ impl<'a> Group<'a> {
         Some(sync.wrapping_byte_add(ROUNDS * WORD))
     }
 
-    #[inline]
-    fn mapped_barrier(&self) -> Option<&'static Barrier> {
-        self.runtime.barrier.as_ref().filter(|_| matches!(self.kind, Kind::World))
-    }
-
-    /// The way into the runtime's collectives, of which the mapped barrier has to know.
-    #[inline]
-    pub fn enter<R>(&self, collective: impl FnOnce(&mut Cx) -> R) -> R {
-        self.mapped_barrier().inspect(|it| it.note_other_call());
-        self.runtime.try_with(collective)
+    /// A member, through the default context.
+    pub fn member(&self, place: usize) -> Target<'a> {
+        Target::in_world(self.runtime, self.call, self.pe(place))
     }
 
     /// Waits until every PE has called `shmem_finalize`.
     pub fn leave(self) {
         let (runtime, call) = (self.runtime, self.call);
         runtime.locks.abandon(call);
-        runtime.quiet(call);
+        runtime.channels.all.iter().for_each(|channel| runtime.quiet_on(call, channel));
         departures::announce(call, runtime);
         // No routine reduces to a root, so a PE that is in any other collective gets an error.
-        let start = |cx: &mut Cx| Ok(cx.world().start_reduce::<u8, _>(0, Or, Bytes::EMPTY)?);
-        let handle = call.must(self.enter(|cx| Runtime::start(cx, start)));
-        runtime.wait(call, Awaited::Collective, || handle.is_done().then_some(()));
-        runtime.complete(call, handle);
+        self.run(
+            |mut team| team.reduce::<u8>(0, Or, &mut []),
+            |mut team| team.start_reduce::<u8, _>(0, Or, Bytes::EMPTY),
+        );
     }
 
-    /// Runs one of the runtime's collectives. For an active set it does nothing, and says so.
-    pub fn run<B>(
+    /// Runs one of the runtime's collectives on a team: its blocking form, or among threads the one
+    /// that leaves the context free.
+    #[inline]
+    pub fn run<B, E: Into<Error>>(
         &self,
-        mut start: impl FnMut(standpipe::Team<'_, 'static>) -> Result<Handle<'static, B>, Failed<B>>,
-    ) -> bool {
-        let Some(id) = self.team_id() else { return false };
-        let handle = self.enter(|cx| Runtime::start(cx, |cx| Ok(start(cx.team(id)?)?)));
-        self.runtime.complete(self.call, self.call.must(handle));
-        true
+        block: impl FnOnce(standpipe::Team<'_, 'static>) -> Result<(), Error>,
+        mut start: impl FnMut(standpipe::Team<'_, 'static>) -> Result<Handle<'static, B>, E>,
+    ) {
+        let (runtime, call, id) = (self.runtime, self.call, self.roster().id);
+        let channel = runtime.channels.first();
+        if !runtime.has_threads {
+            return channel.with(call, |cx| block(cx.team(id)?));
+        }
+        let start = || channel.with(call, |cx| started(start(cx.team(id)?)));
+        runtime.complete(call, runtime.wait(call, Awaited::Collective, start));
+    }
+
+    /// Combines the members' data in place.
+    #[inline]
+    pub fn all_reduce<T: Pod>(&self, operator: impl Operator<T>, data: Bytes) {
+        self.run(
+            |mut team| team.all_reduce_slice(operator, { data }.as_mut()),
+            |mut team| team.start_all_reduce(operator, data),
+        );
     }
 
     /// Whether all members of a team give the same numbers. It waits for them, as a sync does.
@@ -182,61 +192,54 @@ impl<'a> Group<'a> {
         let own = numbers.map(|number| [number, !number]);
         with_scratch(size_of_val(&own), |mut extremes| {
             extremes.as_mut().copy_from_slice(&own);
-            self.run(|mut team| team.start_all_reduce::<usize, _>(Max, extremes));
+            self.all_reduce::<usize>(Max, extremes);
             AsRef::<[[usize; 2]]>::as_ref(&extremes) == own
         })
     }
 
     #[inline]
     pub fn sync(&self) {
-        let (runtime, call) = (self.runtime, self.call);
-        if let Some(barrier) = self.mapped_barrier() {
-            return barrier
-                .rounds(call)
-                .for_each(|is_over| runtime.wait(call, Awaited::Barrier, is_over));
-        }
-        let id = match self.kind {
-            Kind::Set { sync, arrival, .. } => return self.count_arrivals(sync, arrival),
-            _ => self.roster().id,
-        };
-        if runtime.has_threads {
-            let start = |cx: &mut Cx| Runtime::start(cx, |cx| cx.team(id)?.start_barrier());
-            runtime.complete(call, runtime.with(call, start));
-        } else {
-            runtime.with(call, |cx| cx.team(id)?.barrier());
+        match self.kind {
+            Kind::Set { sync, arrival, .. } => self.count_arrivals(sync, arrival),
+            _ => self.run(|mut team| team.barrier(), |mut team| team.start_barrier()),
         }
     }
 
+    /// A sync completes the puts that are copies.
     #[inline]
     pub fn barrier(&self) {
-        if self.mapped_barrier().is_none() {
-            self.runtime.quiet(self.call);
-        }
+        self.runtime.flush(self.call, self.runtime.channels.of_default());
         self.sync();
     }
 
-    /// A `pSync` has to end as it began, so unlike the mapped barrier's words, which only grow, one of
-    /// these counts what has come and has not been taken. The next barrier can begin in it.
+    /// A `pSync` has to end as it began, so a word counts what has come and has not been taken. The
+    /// next barrier can begin in it. In each round, the partners are twice as far away as in the last.
     ///
     /// A signature can be checked only while its arrival is alone. That is enough: a second one comes
     /// from a member that has passed the barrier, and the first to pass has had every member checked.
     fn count_arrivals(&self, sync: *const c_void, arrival: u64) {
         let (runtime, add) = (self.runtime, self.call.on_words(WORD, Op::Add));
-        for (round, (ahead, behind)) in partners(self.me, self.size).enumerate() {
+        for round in 0..self.size.next_power_of_two().ilog2() as usize {
+            let [ahead, behind] =
+                [1 << round, self.size - (1 << round)].map(|it| (self.me + it) % self.size);
             let (word, behind) = (sync.wrapping_byte_add(round * WORD), self.pe(behind));
             let own = runtime.memory.local(&add, word, WORD);
-            // A card could let the next arrival overtake one that is still in flight.
-            let completes = runtime.domains.are_by_card();
-            runtime.atomic(&add, word, arrival.into(), self.pe(ahead), completes);
+            let ahead = Target { call: &add, ..self.member(ahead) };
+            if runtime.domains.are_by_card() || ahead.is_neighbour() {
+                // The next arrival could overtake one that is still in flight.
+                ahead.fetch(word, arrival.into());
+            } else {
+                ahead.update(word, arrival.into());
+            }
             let look = || Some(own.load()).filter(|&sum| sum != 0);
-            let sum = runtime.wait(&add, Awaited::Pe(behind), look);
+            let sum = runtime.wait(&add, Awaited::Pe(behind, own), look);
             if sum & ARRIVALS == 1 && sum != arrival {
                 add.fail(format_args!(
                     "PE {behind} has called another collective with this pSync, or given other \
                      arguments"
                 ));
             }
-            runtime.atomic(&add, word, arrival.wrapping_neg().into(), runtime.me, true);
+            Target { pe: runtime.me, ..ahead }.fetch(word, arrival.wrapping_neg().into());
         }
     }
 
@@ -255,7 +258,7 @@ impl<'a> Group<'a> {
             lock.iter().for_each(Lock::set);
             self.sync();
         }
-        let result = self.enter(body);
+        let result = self.runtime.channels.first().try_with(body);
         lock.iter().for_each(Lock::clear);
         result
     }

@@ -46,7 +46,8 @@ fn allocate(call: &Call, len: usize, alignment: usize) -> Option<Bytes> {
         }
         outcome => call.must(outcome),
     };
-    let start = runtime.with(call, |cx| cx.address(block.on(runtime.me))).addr().get();
+    let start =
+        runtime.channels.first().with(call, |cx| cx.address(block.on(runtime.me))).addr().get();
     let own = runtime.memory.own;
     let bytes = own.part((start - own.start().addr()).next_multiple_of(alignment), len);
     runtime.memory.mark_allocated(bytes);
@@ -114,7 +115,7 @@ pub extern "C" fn sp_shmem_reallocate(
         return if len <= old.len() { address } else { ptr::null_mut() };
     };
     let kept = len.min(old.len());
-    new.part(0, kept).copy_from(old.part(0, kept));
+    new.part(0, kept).put(old.part(0, kept));
     // It waits for every PE, so no put comes before a copy.
     sp_shmem_free(call, address);
     new.start()

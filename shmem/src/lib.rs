@@ -9,9 +9,9 @@ compile_error!("the table of types, and the locks, take a `long` to have 64 bits
 
 mod allocated;
 mod atomics;
-mod barrier;
 mod bytes;
 mod call;
+mod channels;
 mod collectives;
 mod departures;
 mod domains;
@@ -36,7 +36,8 @@ mod teams;
 mod threads;
 mod transfers;
 mod variables;
-mod wait_loop;
+mod view;
+mod waiting;
 mod waits;
 mod walk;
 mod watchdog;

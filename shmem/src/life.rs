@@ -1,31 +1,30 @@
 //! Starting and ending. A thread of its own keeps the job, and is its watchdog until the end.
 
 use std::ffi::{c_int, c_void};
-use std::process;
-use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::{env, process, ptr, thread};
 
 use standpipe::reduce::Or;
-use standpipe::{Config, Result, ThreadBuilder, Triggers};
+use standpipe::{Config, Context, Job, Result, ThreadBuilder, Triggers};
 
-use crate::barrier::Barrier;
 use crate::call::Call;
+use crate::channels::{self, Channels};
 use crate::domains::Domains;
 use crate::group::Group;
 use crate::locks::HeldLocks;
 use crate::memory::Memory;
 use crate::objects::Objects;
 use crate::rosters::{self, Teams};
-use crate::runtime::{Link, Runtime, refuse};
+use crate::runtime::{Runtime, refuse};
 use crate::settings::Settings;
 use crate::started::{STARTED, Started};
 use crate::threads::{self, LibraryThreads};
 use crate::watchdog::{self, Watchdog};
-use crate::{departures, ending, heap, output, variables};
+use crate::{departures, ending, heap, output, variables, view};
 
 const THREAD_MULTIPLE: c_int = 3;
 
@@ -49,8 +48,15 @@ fn started(call: &Call) -> &'static Started {
 }
 
 /// A second call changes nothing.
+///
+/// # Safety
+/// `view` is that of the inline routines, or null if they are to call the library.
 #[unsafe(no_mangle)]
-pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
+pub unsafe extern "C" fn sp_shmem_init(
+    call: &'static Call,
+    thread_level: c_int,
+    view: *mut c_void,
+) {
     if !(0..=THREAD_MULTIPLE).contains(&thread_level) {
         call.fail(format_args!("{thread_level} is no thread level"));
     }
@@ -60,6 +66,8 @@ pub extern "C" fn sp_shmem_init(call: &'static Call, thread_level: c_int) {
         return;
     }
     variables::share_if_alone();
+    // SAFETY: by the caller's promise.
+    unsafe { view::adopt(view) };
     let (ready, is_ready) = mpsc::channel();
     let program_threads = threads::ids();
     let body = move || {
@@ -100,23 +108,25 @@ fn keep(
     if let Some(bytes) = settings.symmetric_size {
         config = config.segment(heap::segment_for(bytes));
     }
+    let multiple = thread_level == THREAD_MULTIPLE;
+    if multiple && env::var_os("STANDPIPE_CONTEXTS").is_none_or(|it| it.is_empty()) {
+        config = config.contexts_across_hosts(channels::WITH_THREADS);
+    }
     let job = Arc::new(config.init()?);
+    // SAFETY: only the runtime keeps this, and it ends before the job is dropped.
+    let lent: &'static Job = unsafe { &*Arc::as_ptr(&job) };
     departures::register_handlers(&job)?;
     output::register_handlers(&job)?;
     let mut cx = job.context(())?;
     let (me, pes) = (job.rank(), job.ranks());
     let (variables, _access) = variables::exchange(call, &job, &mut cx)?;
-    let memory = Memory::new(&cx, variables)?;
-    let mut any = [
-        (0..pes).any(|pe| !memory.is_mapped(pe)),
-        !memory.maps_all_variables(),
-        thread_level == THREAD_MULTIPLE,
-    ]
-    .map(u8::from);
+    let memory = Memory::new(lent, &cx, variables)?;
+    let mut any =
+        [(0..pes).any(|pe| !memory.is_mapped(pe)), !memory.maps_all_variables(), multiple]
+            .map(u8::from);
     cx.world().all_reduce_slice(Or, &mut any)?;
     let [has_far, has_far_variables, has_threads] = any.map(|it| it != 0);
     let (domains, teams) = (Domains::new(&mut cx)?, Teams::new(&mut cx, &memory)?);
-    let barrier = (!has_far).then(|| Barrier::new(&mut cx, &memory)).transpose()?;
     STARTED.get_or_init(|| Started {
         pe: me,
         pes,
@@ -126,34 +136,50 @@ fn keep(
     });
     settings.report(call, &job);
 
-    job.share(&mut cx, |shared| {
-        // Where all is mapped nobody needs serving, and the timer is for noticing an abort.
-        let is_serving = has_far || has_far_variables;
-        shared.enable(if is_serving { Triggers::ARRIVAL } else { Triggers::TIMER });
-        let multiple = thread_level == THREAD_MULTIPLE;
+    let (has_card, mut contexts) = (cx.has_card(), vec![cx]);
+    let count = if multiple && (has_far || has_far_variables) { job.limits().contexts } else { 1 };
+    for _ in 1..count {
+        contexts.push(job.context(())?);
+    }
+    // Where all is mapped nobody needs serving, and without threads a collective polls for itself.
+    let is_served = has_far || has_far_variables || has_threads;
+    let triggers = if is_served { Triggers::ARRIVAL } else { Triggers::empty() };
+    let serve = |channels| {
         let runtime = Runtime {
+            job: lent,
             memory,
             me,
             pes,
             has_far,
+            is_served,
+            has_card,
             has_threads,
             library_threads: multiple.then(|| LibraryThreads::since(program_threads)),
-            timeout: job.timeout(),
-            patience: job.patience(),
-            barrier,
             domains,
             heap: Objects::default(),
             locks: HeldLocks::default(),
             teams,
-            // SAFETY: the runtime ends inside this closure.
-            link: unsafe { Link::new(shared) },
+            channels,
         };
         let watchdog = Watchdog::new();
         let watch = |runtime: &Runtime| _ = ready.send(()).map(|()| watchdog.run(runtime, &job));
         // SAFETY: `shmem_finalize` stops the watchdog, and OpenSHMEM allows no call beside it.
         unsafe { runtime.serve(watch) }
-    })?;
-    Ok(cx.finish()?)
+    };
+    // SAFETY: the runtime, which has the channels, ends inside `serve`.
+    unsafe { Channels::default().share((&job, &mut contexts), triggers, serve) }?;
+    finish(contexts)
+}
+
+/// Each context needs a thread of its own for this.
+fn finish(mut contexts: Vec<Context<'_, ()>>) -> Result<()> {
+    thread::scope(|scope| {
+        for cx in contexts.drain(1..) {
+            // A failure is the whole rank's, and the first context reports it.
+            ThreadBuilder::new("shmem finish").spawn_scoped(scope, || _ = cx.finish())?;
+        }
+        Ok(contexts.remove(0).finish()?)
+    })
 }
 
 /// A second call changes nothing.

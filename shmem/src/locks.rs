@@ -1,45 +1,60 @@
-//! Ticket locks, which serve in order of arrival. One PE has a lock's two counters, in its `long`.
+//! Queue locks, which serve in order of arrival. Each PE waits on its own memory, so it can sleep.
 //!
-//! Tickets are even. A PE that finalizes with a lock leaves an odd number, which names it, in place of
-//! the ticket that is being served.
+//! A lock's `long` has two halves. The first, on one PE, names the last PE in the queue. The second,
+//! on each PE in the queue, gets the name of the next, and the grant from the one before. A name is a
+//! PE's number plus one. A PE that finalizes with a lock hands on a mark with its name instead.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ops::Range;
+use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{mem, ptr};
 
 use crate::atomics::Operands;
+use crate::bytes::Bytes;
 use crate::call::{Call, Op};
 use crate::runtime::Runtime;
-use crate::wait_loop::Awaited;
+use crate::transfers::Target;
+use crate::waiting::Awaited;
 
-const COUNTER: usize = size_of::<u32>();
-const NEXT: usize = 0;
-const SERVED: usize = COUNTER;
-const STEP: u64 = 2;
+const HALF: usize = size_of::<u32>();
+const TAIL: usize = 0;
+const NODE: usize = HALF;
+const GRANTED: u64 = 1 << 31;
+const ABANDONED: u64 = 1 << 30;
+const NAME: u64 = ABANDONED - 1;
 
-/// The locks that this PE holds: each address, and its ticket.
+/// A PE has one place in a lock's queue, so its threads take turns.
 #[derive(Default)]
-pub struct HeldLocks(Mutex<BTreeMap<usize, u64>>);
+struct Turns {
+    given: u64,
+    current: u64,
+    is_held: bool,
+}
+
+/// The locks that threads of this PE hold or wait for, by address.
+#[derive(Default)]
+pub struct HeldLocks(Mutex<BTreeMap<usize, Turns>>);
 
 impl HeldLocks {
-    fn tickets(&self) -> MutexGuard<'_, BTreeMap<usize, u64>> {
+    fn all(&self) -> MutexGuard<'_, BTreeMap<usize, Turns>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For memory that is being freed.
     pub fn forget(&self, addresses: Range<usize>) {
-        self.tickets().extract_if(addresses, |_, _| true).for_each(drop);
+        self.all().extract_if(addresses, |_, _| true).for_each(drop);
     }
 
     /// Gives whoever waits for one of them an error.
     pub fn abandon(&self, call: &Call) {
-        let tickets = mem::take(&mut *self.tickets());
-        for (address, expected) in tickets {
+        let held = Vec::from_iter(self.all().extract_if(.., |_, it| it.is_held));
+        for (address, _) in held {
             let lock = Lock::new(call, ptr::with_exposed_provenance(address));
-            let value = lock.runtime.me as u64 * STEP + 1;
-            lock.fetch(SERVED, Op::CompareSwap, Operands { value, expected });
+            // The program may have cleared the lock's memory, to use it anew.
+            if lock.fetch(lock.home, TAIL, Op::Fetch, Operands::default()) != 0 {
+                lock.hand_on(ABANDONED | lock.name, ABANDONED);
+            }
         }
     }
 }
@@ -47,59 +62,115 @@ impl HeldLocks {
 pub struct Lock<'a> {
     runtime: &'static Runtime,
     call: &'a Call,
-    address: *const c_void,
+    own: Bytes,
     home: usize,
+    name: u64,
 }
 
 impl<'a> Lock<'a> {
     pub fn new(call: &'a Call, address: *const c_void) -> Self {
-        let (runtime, len) = (Runtime::get(call), 2 * COUNTER);
-        runtime.memory.local(call, address, len);
+        let (runtime, len) = (Runtime::get(call), 2 * HALF);
+        let own = runtime.memory.local(call, address, len);
         let home = runtime.memory.offset(address, len).unwrap_or(0) / len % runtime.pes;
-        Self { runtime, call, address, home }
+        Self { runtime, call, own, home, name: runtime.me as u64 + 1 }
     }
 
-    fn fetch(&self, counter: usize, op: Op, operands: Operands) -> u64 {
-        let (call, address) =
-            (self.call.on_words(COUNTER, op), self.address.wrapping_byte_add(counter));
-        self.runtime.atomic(&call, address, operands, self.home, true)
+    fn fetch(&self, pe: usize, half: usize, op: Op, operands: Operands) -> u64 {
+        let (call, word) = (self.call.on_words(HALF, op), self.own.part(half, HALF));
+        Target::in_world(self.runtime, &call, pe).fetch(word.start(), operands)
     }
 
-    fn served(&self) -> u64 {
-        self.fetch(SERVED, Op::Fetch, Operands::default())
+    fn tell(&self, name: u64, news: u64) {
+        if !(1..=self.runtime.pes as u64).contains(&name) {
+            self.call.fail("the lock did not start as zero, or has been overwritten");
+        }
+        self.fetch(name as usize - 1, NODE, Op::Or, news.into());
     }
 
-    fn note_held(&self, ticket: u64) {
-        self.runtime.locks.tickets().insert(self.address.expose_provenance(), ticket);
+    /// Waits until this PE's node has any of these bits, and gives those that it has.
+    fn hear(&self, bits: u64) -> u64 {
+        let node = self.own.part(NODE, HALF);
+        let look = || Some(node.load() & bits).filter(|&found| found != 0);
+        self.runtime.wait(self.call, Awaited::Anyone(node), look)
+    }
+
+    fn with_turns<R>(&self, body: impl FnOnce(&mut Turns) -> R) -> R {
+        let (mut all, address) = (self.runtime.locks.all(), self.own.start().expose_provenance());
+        let turns = all.entry(address).or_default();
+        let result = body(turns);
+        if turns.current == turns.given {
+            all.remove(&address);
+        }
+        result
+    }
+
+    fn end_turn(&self) {
+        let has_next = self.with_turns(|it| {
+            (it.is_held, it.current) = (false, it.current + 1);
+            it.current != it.given
+        });
+        if has_next {
+            self.runtime.wake(self.own.start(), self.own.len(), self.runtime.me);
+        }
     }
 
     pub fn set(&self) {
-        let ticket = self.fetch(NEXT, Op::Add, STEP.into());
-        self.runtime.wait(self.call, Awaited::Anyone, || match self.served() {
-            mark if mark % STEP != 0 => self.call.fail(format_args!(
-                "PE {} has called shmem_finalize while it held the lock",
-                mark / STEP
-            )),
-            served => (served == ticket).then_some(()),
+        let (turn, is_first) = self.with_turns(|it| {
+            it.given += 1;
+            (it.given - 1, it.given - 1 == it.current)
         });
-        self.note_held(ticket);
+        let look = || (is_first || self.with_turns(|it| it.current == turn)).then_some(());
+        self.runtime.wait(self.call, Awaited::Anyone(self.own), look);
+        let last = self.fetch(self.home, TAIL, Op::Set, self.name.into());
+        let is_abandoned = last & !NAME == ABANDONED
+            || (last != 0 && {
+                self.tell(last, self.name);
+                self.hear(GRANTED | ABANDONED) == ABANDONED
+            });
+        if is_abandoned {
+            let holder = (last & NAME).wrapping_sub(1);
+            self.call
+                .fail(format_args!("PE {holder} has called shmem_finalize while it held the lock"));
+        }
+        self.with_turns(|it| it.is_held = true);
     }
 
     fn try_set(&self) -> bool {
-        // The served ticket never passes the next, so if those are equal, it is still this one.
-        let expected = self.served();
-        let operands = Operands { value: expected + STEP, expected };
-        let is_taken = self.fetch(NEXT, Op::CompareSwap, operands) == expected;
+        let is_first = self.with_turns(|it| {
+            let is_first = it.given == it.current;
+            it.given += u64::from(is_first);
+            is_first
+        });
+        let is_taken =
+            is_first && self.fetch(self.home, TAIL, Op::CompareSwap, self.name.into()) == 0;
         if is_taken {
-            self.note_held(expected);
+            self.with_turns(|it| it.is_held = true);
+        } else if is_first {
+            self.end_turn();
         }
         is_taken
     }
 
     pub fn clear(&self) {
-        self.runtime.locks.tickets().remove(&self.address.addr());
+        if !self.with_turns(|it| it.is_held) {
+            self.call.fail("this PE does not hold the lock");
+        }
         self.runtime.quiet(self.call);
-        self.fetch(SERVED, Op::Add, STEP.into());
+        self.hand_on(0, GRANTED);
+        self.end_turn();
+    }
+
+    /// Leaves the queue. The next PE gets `news`, and without one the tail becomes `tail`.
+    fn hand_on(&self, tail: u64, news: u64) {
+        let node = self.own.part(NODE, HALF);
+        let operands = Operands { value: tail, expected: self.name };
+        let is_last = node.load() & NAME == 0
+            && self.fetch(self.home, TAIL, Op::CompareSwap, operands) == self.name;
+        let next = (!is_last).then(|| self.hear(NAME));
+        if node.load() != 0 {
+            self.fetch(self.runtime.me, NODE, Op::Set, 0.into());
+        }
+        next.inspect(|&next| self.tell(next, news));
     }
 }
 

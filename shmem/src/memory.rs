@@ -1,14 +1,21 @@
 //! From a symmetric address and a PE to that PE's memory.
 
+use std::cmp::Reverse;
 use std::ffi::c_void;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use standpipe::{Context, Error, Remote};
+use standpipe::{Context, Error, Job, Remote, Sleepers};
 
 use crate::allocated::Allocated;
 use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::variables::{Image, Variables};
+use crate::view::{Addresses, Area, Peer};
+
+/// For a PE whose sleepers are out of reach.
+static UNWATCHED: AtomicU64 = AtomicU64::new(0);
 
 /// Symmetric bytes on some PE.
 #[derive(Clone, Copy)]
@@ -20,17 +27,22 @@ pub enum Place {
 pub struct Memory {
     /// This PE's segment, and so its heap.
     pub own: Bytes,
-    /// Each PE's segment, which is empty if it is not mapped here.
-    mapped: Vec<Bytes>,
+    peers: Vec<Peer>,
     segments: Vec<Remote<u8>>,
     allocated: Allocated,
+    /// The largest range comes first.
     variables: Vec<Variables>,
     constants: &'static [Range<usize>],
 }
 
 impl Memory {
     /// It is not used after the job, or the access to the variables, has been dropped.
-    pub fn new(cx: &Context<'_, ()>, variables: Vec<Variables>) -> Result<Self, Error> {
+    pub fn new(
+        job: &'static Job,
+        cx: &Context<'_, ()>,
+        mut variables: Vec<Variables>,
+    ) -> Result<Self, Error> {
+        variables.sort_by_key(|it| Reverse(it.range.len()));
         let view = |at: Remote<u8>| match cx.address(at) {
             // SAFETY: a segment stays mapped as long as the job.
             Ok(it) => Ok(unsafe { Bytes::new(it.as_ptr().cast(), it.len()) }),
@@ -43,12 +55,38 @@ impl Memory {
         let (own, constants) = (mapped[cx.rank()], &Image::of_executable().constants);
         let allocated =
             Allocated::new(own.len()).map_err(|_| Error::OutOfMemory { bytes: own.len() })?;
-        Ok(Self { own, mapped, segments, allocated, variables, constants })
+        let peer = |(pe, heap)| Peer {
+            heap: Area::new(heap),
+            variables: Area::new(variables.first().map_or(Bytes::EMPTY, |it| it.mapped[pe])),
+            watched: job.sleepers(pe).map_or(&UNWATCHED, Sleepers::watched),
+        };
+        let peers = mapped.into_iter().enumerate().map(peer).collect();
+        Ok(Self { own, peers, segments, allocated, variables, constants })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        Addresses {
+            peers: self.peers.as_ptr(),
+            heap: self.own.start().addr(),
+            variables: self.variables.first().map_or(0, |it| it.range.start),
+            allocated: self.allocated.all().as_ptr(),
+        }
+    }
+
+    /// Whether a thread of a PE on this host may be asleep. Relaxed: it only spares a call.
+    #[inline(always)]
+    pub fn is_watched(&self, pe: usize) -> bool {
+        self.peers.get(pe).is_some_and(|it| it.watched.load(Relaxed) != 0)
+    }
+
+    /// The places by which sleepers and writers know a symmetric range: its offsets.
+    pub fn places(&self, address: *const c_void, len: usize) -> Range<u64> {
+        self.offset(address, len).map_or(0..0, |offset| offset as u64..(offset + len) as u64)
     }
 
     /// Whether a PE's heap is mapped here. Its variables may not be.
     pub fn is_mapped(&self, pe: usize) -> bool {
-        self.mapped.get(pe).is_some_and(|it| it.len() != 0)
+        self.peers.get(pe).is_some_and(|it| it.heap.start().is_some())
     }
 
     pub fn maps_all_variables(&self) -> bool {
@@ -100,9 +138,9 @@ impl Memory {
     pub fn near(&self, address: *const c_void, len: usize, pe: usize) -> Option<Bytes> {
         if self.in_segment(address, len).is_some() {
             let offset = self.in_heap(address, len)?;
-            let segment = self.mapped.get(pe).filter(|it| it.len() != 0)?;
+            let segment = self.peers.get(pe)?.heap.start()?;
             // SAFETY: a segment that is mapped is as long as this PE's own, which has the range.
-            return Some(unsafe { Bytes::new(segment.start().byte_add(offset), len) });
+            return Some(unsafe { Bytes::new(segment.byte_add(offset), len) });
         }
         let (variables, offset) = self.in_variables(address, len)?;
         variables.mapped.get(pe)?.get(offset, len)

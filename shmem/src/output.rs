@@ -75,7 +75,7 @@ pub fn flush_everywhere(runtime: &Runtime, job: &Job, status: u8, longest: Durat
     let is_alive = |pe| job.presence(pe).is_ok_and(|it| it.life == Life::Alive);
     while posted.is_ok() && awaited.peek().is_some() && Instant::now() < deadline {
         if awaited.next_if(|&pe| !is_alive(pe) || flushed_pes().contains(&pe)).is_none() {
-            let _ = runtime.try_poll();
+            let _ = runtime.channels.first().try_poll();
             thread::sleep(RETRY);
         }
     }

@@ -58,8 +58,8 @@ impl Reduction<'_> {
     }
 
     fn apply<T: Pod>(self, operator: impl Operator<T>) {
-        let Self { group, mut dest, source } = self;
-        let Some(id) = group.team_id() else {
+        let Self { group, dest, source } = self;
+        if group.team_id().is_none() {
             let combine = |total: &mut [T], theirs: &[T]| {
                 total
                     .iter_mut()
@@ -69,17 +69,9 @@ impl Reduction<'_> {
             return in_active_set(&group, dest, source, &|mut total, theirs| {
                 combine(total.as_mut(), theirs.as_ref())
             });
-        };
-        if dest.start() != source.start() {
-            dest.copy_from(source);
         }
-        if group.runtime.has_threads {
-            group.run(|mut team| team.start_all_reduce(operator, dest));
-        } else {
-            group
-                .call
-                .must(group.enter(|cx| cx.team(id)?.all_reduce_slice(operator, dest.as_mut())));
-        }
+        dest.put(source);
+        group.all_reduce(operator, dest);
     }
 }
 
@@ -95,7 +87,7 @@ fn in_active_set(group: &Group<'_>, dest: Bytes, source: Bytes, combine: &dyn Fn
                 combine(total, theirs);
             }
         });
-        dest.copy_from(total);
+        dest.put(total);
     });
 }
 

@@ -1,10 +1,11 @@
-//! The handles of teams and contexts. A team's is its place in a table, and a context only names a team.
+//! The handles of teams and contexts. A team's is its place in a table, and a context's names its team
+//! and its channel.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use standpipe::{Context, Error, Remote, TeamId};
@@ -16,8 +17,8 @@ use crate::memory::Memory;
 pub const MOST: usize = 64;
 const WORLD: usize = 1;
 pub const SHARED: usize = 2;
-/// A context's handle is a serial number times this, plus its team's handle.
-pub const CONTEXT_STEP: usize = 256;
+/// A context's handle has these digits: a serial number, its channel and, last, its team's handle.
+const DIGIT: usize = 256;
 
 /// A `shmem_team_t`.
 #[derive(Clone, Copy)]
@@ -33,14 +34,29 @@ impl Team {
     pub const INVALID: Self = Self(ptr::null());
 }
 
+// SAFETY: it is only a number.
+unsafe impl Send for Ctx {}
+
 impl Ctx {
+    pub const INVALID: Self = Self(ptr::null());
+
+    pub fn new(team: Team, channel: usize, serial: usize) -> Self {
+        Self(team.0.wrapping_byte_add((serial * DIGIT + channel) * DIGIT))
+    }
+
     #[inline(always)]
     pub fn is_of_world(self) -> bool {
-        self.0.addr() % CONTEXT_STEP == WORLD
+        self.0.addr() % DIGIT == WORLD
     }
 
     pub fn team(self) -> Team {
-        Team(ptr::without_provenance(self.0.addr() % CONTEXT_STEP))
+        Team(ptr::without_provenance(self.0.addr() % DIGIT))
+    }
+
+    /// Zero stands for the default context's.
+    #[inline]
+    pub fn channel(self) -> usize {
+        self.0.addr() / DIGIT % DIGIT
     }
 }
 
@@ -134,24 +150,37 @@ pub struct Teams {
     past_collectives: Mutex<Collectives>,
     /// Where in the segment the job's own lock is.
     pub lock: usize,
-    /// Relaxed: it only tells handles apart.
-    pub contexts: AtomicUsize,
+    /// The table again, for transfers, which take no lock.
+    pointers: [AtomicPtr<Roster>; MOST + 1],
 }
 
 impl Teams {
     pub fn new(cx: &mut Context<'_, ()>, memory: &Memory) -> Result<Self, Error> {
         let first_mapped = (0..cx.ranks()).find(|&pe| memory.is_mapped(pe)).map(|pe| pe as u32);
         let shared = cx.world().split(first_mapped, 0)?.ok_or(Error::NoSuchTeam)?;
-        let (world, mut table) = (Roster::new(cx, TeamId::WORLD, 0)?, vec![None; MOST + 1]);
-        (table[WORLD], table[SHARED]) = (Some(world.clone()), Some(Roster::new(cx, shared, 0)?));
+        let world = Roster::new(cx, TeamId::WORLD, 0)?;
         let lock: Remote<u64> = cx.alloc(1)?.on(cx.rank());
         let lock = cx.address(lock)?.addr().get() - memory.own.start().addr();
         memory.mark_allocated(memory.own.part(lock, size_of::<u64>()));
-        let (table, past_collectives) = (Mutex::new(table), Mutex::default());
-        Ok(Self { world, table, past_collectives, lock, contexts: AtomicUsize::new(1) })
+        let (table, past_collectives) = (Mutex::new(vec![None; MOST + 1]), Mutex::default());
+        let pointers = [const { AtomicPtr::new(ptr::null_mut()) }; MOST + 1];
+        let teams = Self { world: world.clone(), table, past_collectives, lock, pointers };
+        teams.insert(world);
+        teams.insert(Roster::new(cx, shared, 0)?);
+        Ok(teams)
     }
 
-    pub fn table(&self) -> MutexGuard<'_, Vec<Option<Arc<Roster>>>> {
+    /// Gives a team the lowest handle that is free.
+    pub fn insert(&self, roster: Arc<Roster>) -> Team {
+        let mut table = self.table();
+        let place = (WORLD..).find(|&at| table[at].is_none()).expect("the runtime had a place");
+        // Releases the roster to the acquire in `to_world`.
+        self.pointers[place].store(Arc::as_ptr(&roster).cast_mut(), Release);
+        table[place] = Some(roster);
+        Team(ptr::without_provenance(place))
+    }
+
+    fn table(&self) -> MutexGuard<'_, Vec<Option<Arc<Roster>>>> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -161,6 +190,8 @@ impl Teams {
 
     pub fn remove(&self, team: Team) {
         let mut table = self.table();
+        // Relaxed: a null publishes nothing.
+        self.pointers[team.0.addr()].store(ptr::null_mut(), Relaxed);
         let roster = table[team.0.addr()].take();
         roster.inspect(|it| it.count_collectives(&mut self.past_collectives()));
     }
@@ -194,16 +225,17 @@ impl Teams {
 
     /// For a PE of a context's team.
     pub fn to_world(&self, call: &Call, ctx: Ctx, pe: c_int) -> usize {
-        let look_up = |roster: &Roster, whole| {
-            if pe as usize >= roster.size {
-                call.fail(format_args!("there is no PE {pe} in a {whole} of {}", roster.size));
-            }
-            roster.pe(pe as usize)
-        };
-        if ctx.is_of_world() {
-            return look_up(&self.world, "job");
+        let pointer = self.pointers.get(ctx.team().0.addr());
+        // SAFETY: the table keeps a roster until its team is destroyed, which ends its contexts.
+        let roster = pointer.and_then(|it| unsafe { it.load(Acquire).as_ref() });
+        let roster = roster.unwrap_or_else(|| {
+            self.roster(call, ctx.team());
+            call.fail("the context is SHMEM_CTX_INVALID")
+        });
+        if pe as usize >= roster.size {
+            let whole = if ctx.is_of_world() { "job" } else { "team" };
+            call.fail(format_args!("there is no PE {pe} in a {whole} of {}", roster.size));
         }
-        let roster = self.roster(call, ctx.team());
-        look_up(call.must(roster.as_deref().ok_or("the context is SHMEM_CTX_INVALID")), "team")
+        roster.pe(pe as usize)
     }
 }

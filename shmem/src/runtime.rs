@@ -1,62 +1,45 @@
 //! What the routines share between `shmem_init` and `shmem_finalize`.
 
+use std::ffi::c_void;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, fence};
-use std::time::Duration;
-use std::{mem, ptr};
+use std::sync::atomic::{AtomicPtr, compiler_fence, fence};
 
-use standpipe::{Context, Error, Handle, Limit, SharedContext};
+use standpipe::Job;
 
-use crate::barrier::Barrier;
 use crate::call::Call;
+use crate::channels::{Channel, Channels};
 use crate::domains::Domains;
-use crate::ending;
 use crate::locks::HeldLocks;
 use crate::memory::Memory;
 use crate::objects::Objects;
 use crate::rosters::Teams;
 use crate::started::STARTED;
 use crate::threads::LibraryThreads;
-use crate::wait_loop::Awaited;
-
-pub type Cx = Context<'static, ()>;
-type Shared = SharedContext<'static, 'static, ()>;
+use crate::{ending, view};
 
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 
 pub struct Runtime {
+    pub job: &'static Job,
     pub memory: Memory,
     pub me: usize,
     pub pes: usize,
     /// Some segment is not mapped here, so operations can be in flight.
     pub has_far: bool,
-    /// Several threads may call at once, so none keeps the context while it waits for a peer's call.
+    /// The progress threads poll whenever something arrives.
+    pub is_served: bool,
+    /// A card can write this PE's memory.
+    pub has_card: bool,
+    /// Several threads may call at once, so none keeps a context while it waits for a peer's call.
     pub has_threads: bool,
     /// `None` unless this PE has `SHMEM_THREAD_MULTIPLE`, and so threads that can end a wait.
     pub library_threads: Option<LibraryThreads>,
-    pub timeout: Option<Duration>,
-    pub patience: Option<Duration>,
-    /// `None` with `has_far`.
-    pub barrier: Option<Barrier>,
     pub domains: Domains,
     pub heap: Objects,
     pub locks: HeldLocks,
     pub teams: Teams,
-    pub link: Link,
-}
-
-/// The job's one context.
-pub struct Link {
-    context: &'static Shared,
-}
-
-impl Link {
-    /// # Safety
-    /// It is dropped before the borrow ends, and so is all that it has lent.
-    pub unsafe fn new(context: &SharedContext<'_, '_, ()>) -> Self {
-        // SAFETY: only the lifetimes change.
-        Self { context: unsafe { mem::transmute::<&SharedContext<'_, '_, ()>, &Shared>(context) } }
-    }
+    pub channels: Channels,
 }
 
 impl Runtime {
@@ -67,12 +50,15 @@ impl Runtime {
     pub unsafe fn serve(self, body: impl FnOnce(&Self)) {
         // Releases it to the acquire in `running`.
         RUNTIME.store(ptr::from_ref(&self).cast_mut(), Release);
+        // SAFETY: `withdraw` closes the view, and a process serves once.
+        unsafe { view::open(self.memory.addresses(), self.pes, !self.domains.are_by_card()) };
         body(&self);
         Self::withdraw();
     }
 
     /// Has later routines refused.
     pub fn withdraw() {
+        view::close();
         // Relaxed: a null publishes nothing.
         RUNTIME.store(ptr::null_mut(), Relaxed);
     }
@@ -88,53 +74,44 @@ impl Runtime {
         Self::running().unwrap_or_else(|| refuse(call))
     }
 
-    #[inline]
-    pub fn try_with<R>(&self, body: impl FnOnce(&mut Cx) -> R) -> R {
-        body(&mut self.link.context.lock())
-    }
-
-    #[inline]
-    pub fn with<R>(&self, call: &Call, body: impl FnOnce(&mut Cx) -> Result<R, Error>) -> R {
-        call.must(self.try_with(body))
-    }
-
-    /// Starts an operation that takes a descriptor, of which a flush frees all.
-    pub fn start<R>(
-        cx: &mut Cx,
-        mut start: impl FnMut(&mut Cx) -> Result<R, Error>,
-    ) -> Result<R, Error> {
-        match start(cx) {
-            Err(Error::Exhausted { limit: Limit::Descriptors, .. }) => {
-                cx.flush().and_then(|()| start(cx))
-            }
-            started => started,
+    /// Follows a write to a PE of the world, and wakes its threads that wait for that range.
+    #[inline(always)]
+    pub fn wake(&self, address: *const c_void, len: usize, pe: usize) {
+        compiler_fence(SeqCst);
+        if self.memory.is_watched(pe) {
+            self.wake_watchers(address, len, pe);
         }
     }
 
-    /// Waits for an operation that needs a peer's call.
-    pub fn complete<B>(&self, call: &Call, handle: Handle<'static, B>) {
-        if self.has_threads {
-            self.wait(call, Awaited::Collective, || handle.is_done().then_some(()));
+    #[inline(never)]
+    fn wake_watchers(&self, address: *const c_void, len: usize, pe: usize) {
+        self.job.sleepers(pe).inspect(|it| it.wake(self.memory.places(address, len)));
+    }
+
+    /// Completes what is no plain copy.
+    #[inline]
+    pub fn flush(&self, call: &Call, channel: &Channel) {
+        if self.has_far || channel.has_strays() {
+            channel.flush(call);
         }
-        self.with(call, |cx| Ok(cx.wait(handle).map(drop)?));
     }
 
     #[inline]
-    pub fn quiet(&self, call: &Call) {
-        if self.has_far {
-            self.with(call, Cx::flush);
-        }
+    pub fn quiet_on(&self, call: &Call, channel: &Channel) {
+        self.flush(call, channel);
         // Mapped copies leave this core's store buffer. Its partner is a peer's own quiet or load.
         fence(SeqCst);
     }
 
-    /// Polls if the context is free, and says whether anything got done.
-    pub fn try_poll(&self) -> Result<bool, Error> {
-        self.link.context.try_lock().map_or(Ok(false), |mut cx| Ok(cx.poll()? != 0))
+    /// Of the default context, which the library's own transfers use too.
+    #[inline]
+    pub fn quiet(&self, call: &Call) {
+        self.quiet_on(call, self.channels.of_default());
     }
 
+    /// Serves peers if nobody else is doing so, and says whether anything got done.
     pub fn poll(&self, call: &Call) -> bool {
-        call.must(self.try_poll())
+        call.must(self.channels.first().try_poll())
     }
 }
 

@@ -8,23 +8,17 @@ use crate::bytes::Bytes;
 use crate::call::Call;
 use crate::memory::Place;
 use crate::rosters::Ctx;
-use crate::runtime::Runtime;
-use crate::transfers::target;
+use crate::transfers::Target;
 use crate::walk::Walk;
 
-impl Runtime {
-    pub fn get_strided(
-        &self,
-        call: &Call,
-        (mut into, to): (Bytes, Walk),
-        (source, from): (Place, Walk),
-    ) {
-        match source {
+impl Target<'_> {
+    /// `source` is the address of the first element.
+    pub fn get_strided(self, (mut into, to): (Bytes, Walk), (source, from): (*const c_void, Walk)) {
+        match self.source(from.lowest(source), from.span) {
             Place::Near(source) => {
-                into.copy_strided(to, source, from);
-                Bytes::complete_get();
+                self.call.must(source.mapped().read_runs(into.as_mut(), from.runs(&to)));
             }
-            Place::Far(source) => self.with(call, |cx| {
+            Place::Far(source) => self.with(|cx| {
                 cx.get_shaped(source, into.as_mut(), Shape::new(from.layout(), to.layout()))
             }),
         }
@@ -56,15 +50,16 @@ pub unsafe extern "C" fn sp_shmem_iput(
     count: usize,
     pe: c_int,
 ) {
-    let ((runtime, pe), [to, from]) = (target(call, ctx, pe), strides.walks(call, count));
+    let (target, [to, from]) = (Target::new(call, ctx, pe), strides.walks(call, count));
     // SAFETY: by the caller's promise.
     let source = unsafe { Bytes::given(call, from.lowest(source), from.span) };
-    match runtime.memory.place(call, to.lowest(dest), to.span, pe) {
-        Place::Near(dest) => dest.copy_strided(to, source, from),
-        Place::Far(dest) => runtime.with(call, |cx| {
+    match target.place(to.lowest(dest), to.span) {
+        Place::Near(dest) => call.must(dest.mapped().write_runs(source.as_ref(), to.runs(&from))),
+        Place::Far(dest) => target.with(|cx| {
             cx.put_shaped(dest, source.as_ref(), Shape::new(to.layout(), from.layout()))
         }),
     }
+    target.runtime.wake(to.lowest(dest), to.span, target.pe);
 }
 
 /// # Safety
@@ -79,9 +74,8 @@ pub unsafe extern "C" fn sp_shmem_iget(
     count: usize,
     pe: c_int,
 ) {
-    let ((runtime, pe), [to, from]) = (target(call, ctx, pe), strides.walks(call, count));
+    let (target, [to, from]) = (Target::new(call, ctx, pe), strides.walks(call, count));
     // SAFETY: by the caller's promise.
     let dest = unsafe { Bytes::given(call, to.lowest(dest), to.span) };
-    let source = runtime.memory.source(call, from.lowest(source), from.span, pe);
-    runtime.get_strided(call, (dest, to), (source, from));
+    target.get_strided((dest, to), (source, from));
 }

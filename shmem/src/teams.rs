@@ -1,15 +1,13 @@
 //! Making, asking and destroying teams and contexts.
 
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use standpipe::Error;
 
 use crate::call::Call;
 use crate::group::Group;
-use crate::rosters::{CONTEXT_STEP, Ctx, Roster, SHARED, Team};
+use crate::rosters::{Ctx, Roster, SHARED, Team};
 use crate::runtime::Runtime;
 
 fn roster(call: &Call, team: Team) -> Option<Arc<Roster>> {
@@ -75,9 +73,7 @@ pub extern "C" fn sp_shmem_team_split(
         return false;
     }
     if let Some(roster) = call.must(roster) {
-        let mut table = Runtime::get(call).teams.table();
-        let place = (SHARED..).find(|&at| table[at].is_none()).expect("the runtime had a place");
-        (table[place], *made) = (Some(roster), Team(ptr::without_provenance(place)));
+        *made = Runtime::get(call).teams.insert(roster);
     }
     true
 }
@@ -89,16 +85,25 @@ pub extern "C" fn sp_shmem_team_destroy(call: &Call, team: Team) {
         call.fail("a predefined team cannot be destroyed");
     }
     // Its contexts end with it.
+    for ctx in runtime.channels.close(|ctx| ctx.team().0 == team.0) {
+        runtime.quiet_on(call, runtime.channels.of(call, ctx));
+    }
     runtime.quiet(call);
     runtime.teams.remove(team);
-    runtime.with(call, |cx| cx.team(roster.id)?.free());
+    runtime.channels.first().with(call, |cx| cx.team(roster.id)?.free());
 }
 
 /// For `SHMEM_TEAM_INVALID` it gives `SHMEM_CTX_INVALID`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_shmem_context(call: &Call, team: Team) -> Ctx {
-    let serial = Runtime::get(call).teams.contexts.fetch_add(1, Relaxed);
-    Ctx(roster(call, team).map_or(ptr::null(), |_| team.0.wrapping_byte_add(serial * CONTEXT_STEP)))
+    roster(call, team).map_or(Ctx::INVALID, |_| Runtime::get(call).channels.open(team))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_shmem_context_destroy(call: &Call, ctx: Ctx) {
+    let runtime = Runtime::get(call);
+    runtime.quiet_on(call, runtime.channels.of(call, ctx));
+    runtime.channels.close(|other| other.0 == ctx.0);
 }
 
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::bytes::Bytes;
 use crate::call::{Call, Class};
 use crate::runtime::Runtime;
-use crate::wait_loop::Awaited;
+use crate::waiting::Awaited;
 
 /// In the order of `SHMEM_CMP_*`.
 const COMPARISONS: [fn(Ordering) -> bool; 6] = [
@@ -88,7 +88,7 @@ impl<'a> Condition<'a> {
     /// A test tries once, and so does a wait for no words.
     fn settle<R>(&self, mut attempt: impl FnMut() -> Option<R>) -> Option<R> {
         if self.watch.waits && self.indices(0).next().is_some() {
-            return Some(self.runtime.wait(self.call, Awaited::Anyone, attempt));
+            return Some(self.runtime.wait(self.call, Awaited::Anyone(self.words), attempt));
         }
         attempt()
             .or_else(|| (self.runtime.has_far && self.runtime.poll(self.call)).then(attempt)?)

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use standpipe::Strided;
+use standpipe::{Runs, Strided};
 
 use crate::call::Call;
 
@@ -11,8 +11,8 @@ use crate::call::Call;
 pub struct Walk {
     first: usize,
     stride: isize,
-    pub count: usize,
-    pub size: usize,
+    count: usize,
+    size: usize,
     pub span: usize,
 }
 
@@ -39,6 +39,12 @@ impl Walk {
     /// The lowest address, for that of the first element.
     pub fn lowest(&self, first: *const c_void) -> *const c_void {
         first.wrapping_byte_sub(self.first)
+    }
+
+    /// For a copy between this side, which peers can write, and the caller's.
+    pub fn runs(&self, private: &Self) -> Runs {
+        let [mapped, private] = [self, private].map(|it| (it.first, it.stride));
+        Runs { count: self.count, len: self.size, mapped, private }
     }
 
     pub fn layout(&self) -> Strided {

@@ -12,6 +12,10 @@ use crate::runtime::Runtime;
 use crate::{departures, ending, output};
 
 pub const PERIOD: Duration = Duration::from_millis(100);
+/// The period once another PE is about to abort the job, which only a poll notices.
+const LAST_PERIOD: Duration = Duration::from_millis(2);
+/// Beside a progress thread a poll only collects errors, and it wakes that thread twice.
+const TURNS_PER_POLL: usize = 10;
 /// How long an error waits for the other PEs to flush. It may be that one of them is stopped.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
@@ -34,8 +38,11 @@ impl Watchdog {
 
     /// Returns after [`stop`].
     pub fn run(self, runtime: &Runtime, job: &Job) {
+        let mut turns = (0..TURNS_PER_POLL).cycle();
         let status = loop {
-            match (self.0.recv_timeout(PERIOD), ending::status()) {
+            let polls = turns.next() == Some(0) || !runtime.is_served;
+            let period = if output::announced_status().is_some() { LAST_PERIOD } else { PERIOD };
+            match (self.0.recv_timeout(period), ending::status()) {
                 (Ok(status), _) => break status,
                 (Err(RecvTimeoutError::Disconnected), _) => return,
                 // A lone PE keeps nobody waiting.
@@ -44,7 +51,7 @@ impl Watchdog {
                     Call::own(c"exit").say(format_args!("its handlers have not ended in {late:?}"));
                     break status;
                 }
-                (_, None) if report_failure(runtime, job) => {
+                (_, None) if report_failure(runtime, job, polls) => {
                     break output::announced_status().unwrap_or(1);
                 }
                 _ => {}
@@ -67,10 +74,11 @@ pub fn ask_to_abort(status: u8) -> bool {
 }
 
 /// Returns `true` if it has reported a lost PE, or a team's collective that cannot end.
-fn report_failure(runtime: &Runtime, job: &Job) -> bool {
+fn report_failure(runtime: &Runtime, job: &Job, polls: bool) -> bool {
     // A put to a mapped PE looks at nothing, and a call that has the context may not need that PE.
     let loss = || job.lost_ranks().next().map(|rank| Error::PeerLost { rank });
-    if let Some(error) = runtime.try_poll().err().or_else(loss) {
+    let error = polls.then(|| runtime.channels.first().try_poll().err()).flatten();
+    if let Some(error) = error.or_else(loss) {
         Call::own(c"background progress").say(error);
         return true;
     }

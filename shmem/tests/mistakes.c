@@ -6,6 +6,14 @@
 static long word, gathered[4], sync_array[SHMEM_BARRIER_SYNC_SIZE];
 static uint64_t signal;
 
+static char *end_of_variables(void)
+{
+    char *end = (char *)&word;
+    while (shmem_addr_accessible(end, 0))
+        end++;
+    return end;
+}
+
 static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t destroyed)
 {
     int pes = shmem_n_pes();
@@ -22,6 +30,11 @@ static void make(const char *name, long *block, shmem_ctx_t of_one, shmem_team_t
     ON("stride-past-the-end") shmem_long_iput(&word, block, (ptrdiff_t)1 << 40, 1, 2, 0);
     ON("no-object") shmem_long_p(block + MIB, 1, shmem_my_pe());
     ON("lock") shmem_set_lock(&on_stack);
+    ON("unheld-lock") shmem_clear_lock(&word);
+    ON("misaligned") shmem_long_atomic_inc((long *)((char *)block + 4), 0);
+    ON("null-buffer") shmem_long_get(NULL, block, 1, 0);
+    ON("invalid-context") shmem_ctx_long_p(SHMEM_CTX_INVALID, block, 1, 0);
+    ON("small-past-the-end") shmem_putmem(end_of_variables() - 16, gathered, 17, 0);
     ON("free") shmem_free(&word);
     ON("alignment") shmem_align(24, 8);
     ON("comparison") shmem_long_wait_until(&word, 99, 0);
@@ -75,4 +88,6 @@ int main(int argc, char **argv)
     ON("wait-on-freed") shmem_long_wait_until(block, SHMEM_CMP_EQ, 0);
     shmem_finalize();
     ON("after-finalize") shmem_barrier_all();
+    ON("get-after-finalize") shmem_long_g(&word, 0);
+    ON("atomic-after-finalize") shmem_long_atomic_inc(&word, 0);
 }

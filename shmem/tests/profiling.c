@@ -17,6 +17,12 @@ void shmem_long_put(long *dest, const long *source, size_t count, int pe)
     pshmem_long_put(dest, source, count, pe);
 }
 
+void shmem_long_p(long *dest, long value, int pe)
+{
+    puts_seen++;
+    pshmem_long_p(dest, value, pe);
+}
+
 long shmem_ctx_long_atomic_fetch_add(shmem_ctx_t ctx, long *dest, long value, int pe)
 {
     additions++;
@@ -42,6 +48,8 @@ int main(void)
     shmem_pcontrol(3, "a tool's own argument");
     int next = (pshmem_my_pe() + 1) % pshmem_n_pes();
     long *words = shmem_malloc(2 * sizeof *words), own[] = {4, 5};
+    shmem_long_p(words, 0, next);
+    shmem_fence();
     shmem_long_put(words, own, 1, next);
     shmem_put(words + 1, own + 1, 1, next);
     shmem_barrier_all();
@@ -51,5 +59,5 @@ int main(void)
     shmem_free(words);
     shmem_finalize();
     /* The library's own barriers are not the program's. */
-    CHECK(inits == 1 && allocations == 1 && puts_seen == 2 && additions == 1 && barriers == 2);
+    CHECK(inits == 1 && allocations == 1 && puts_seen == 3 && additions == 1 && barriers == 2);
 }

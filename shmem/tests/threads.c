@@ -118,6 +118,18 @@ static void *put_beside_lock(void *is_second)
     return NULL;
 }
 
+/* A PE has one place in a lock's queue, which its threads share. */
+static void *count_under_lock(void *unused)
+{
+    FOR(round, ROUNDS / 2) {
+        if (round % 4 || shmem_test_lock(&lock))
+            shmem_set_lock(&lock);
+        shmem_long_p(&counter, shmem_long_g(&counter, 0) - 1, 0);
+        shmem_clear_lock(&lock);
+    }
+    return unused;
+}
+
 int main(void)
 {
     _Static_assert(SHMEM_THREAD_SINGLE < SHMEM_THREAD_FUNNELED &&
@@ -144,5 +156,7 @@ int main(void)
         shmem_set_lock(&lock);
     shmem_barrier_all();
     in_threads(2, put_beside_lock);
+    in_threads(THREADS, count_under_lock);
+    CHECK(shmem_long_g(&counter, 0) == pes * THREADS * (ROUNDS * 4 - ROUNDS / 2) && lock == 0);
     shmem_finalize();
 }

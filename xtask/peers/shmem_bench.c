@@ -130,6 +130,8 @@ static const struct work {
 } cases[] = {
     {"p", sizeof(long), put_words, counted},
     {"g", sizeof(long), get_words, untouched},
+    {"p-global", sizeof(long), put_words, counted, .is_global = true},
+    {"g-global", sizeof(long), get_words, untouched, .is_global = true},
     {"fetch-add", sizeof(long), fetch_and_add, added},
     {"put-strided", ELEMENTS * sizeof(long), put_strided, strided},
     {"put-heap", BYTES, put_all, copied},

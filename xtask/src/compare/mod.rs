@@ -20,6 +20,7 @@ mod tcp;
 mod tuning;
 mod ucx;
 mod ucx_build;
+mod waiting;
 
 use std::collections::{HashMap, hash_map::Entry};
 use std::path::PathBuf;

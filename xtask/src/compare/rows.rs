@@ -94,6 +94,8 @@ pub fn select(filters: &[String]) -> Result<Vec<Row>> {
         window_rows(),
         super::c_api::rows(),
         shmem_rows(),
+        super::shmem::rows_beside_rust(),
+        super::waiting::rows(),
         tcp_rows(),
         super::tcp::default_rows(),
         tcp_strided_rows(),

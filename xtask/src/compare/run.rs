@@ -1,6 +1,7 @@
 //! The executions that a comparison is made of.
 
 use super::launchers::Launcher;
+use super::waiting::Waiting;
 
 /// One execution of a measuring program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,6 +70,7 @@ pub enum Run {
         kind: &'static str,
     },
     MpiCrowd,
+    Waiting(Waiting),
     /// `shmem_bench.c` on our OpenSHMEM.
     Shmem {
         case: &'static str,
@@ -101,6 +103,10 @@ impl Run {
     pub fn needs_ucx(self) -> bool {
         self.needs_ucx_build()
             || matches!(self, Self::Ucx { .. } | Self::UcxOverTcp { .. } | Self::Ucs { .. })
+    }
+
+    pub fn needs_shmem(self) -> bool {
+        matches!(self, Self::Shmem { .. }) || matches!(self, Self::Waiting(it) if it.needs_shmem())
     }
 
     pub fn needs_mpi(self) -> bool {

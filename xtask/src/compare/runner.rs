@@ -36,11 +36,16 @@ impl<'a> Runner<'a> {
         if runs().any(|run| matches!(run, Run::MpiShmem { .. })) {
             shmem::build_for_mpi(sh, &programs)?;
         }
-        if runs().any(|run| matches!(run, Run::Shmem { .. })) {
+        if runs().any(Run::needs_shmem) {
             shmem::build(sh, &programs)?;
         }
         if runs().any(|run| matches!(run, Run::FromC { .. })) {
             c_api::build(sh, &programs)?;
+        }
+        for run in runs() {
+            if let Run::Waiting(program) = run {
+                program.build(sh, &programs)?;
+            }
         }
         let ucx = runs()
             .any(Run::needs_ucx)
@@ -148,6 +153,7 @@ impl<'a> Runner<'a> {
             | Run::Ucs { case, size } => ucx::command(sh, &programs, case, size, settings),
             Run::Collectives { kind } => self.collectives.command(sh, kind),
             Run::MpiCollectives { .. } => bail!("MPI's collectives take more than one command"),
+            Run::Waiting(program) => program.command(sh, &programs),
             Run::Shmem { case } => shmem::command(sh, &programs, case),
             Run::MpiShmem { case } => shmem::mpi_command(sh, &programs, case, settings),
             Run::MpiCrowd => mpi::crowd_command(sh, &programs),

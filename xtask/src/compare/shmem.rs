@@ -5,8 +5,26 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+use super::rows::{Reference, Row};
+use super::run::Run;
+use super::stats::Goal::CostAtMost;
 use super::{mpi, tuning};
 use crate::shmem::install;
+
+pub fn rows_beside_rust() -> Vec<Row> {
+    let cases = [
+        ("p", &["put"]),
+        ("g", &["get"]),
+        ("p-global", &["put"]),
+        ("g-global", &["get"]),
+        ("fetch-add", &["fetch-add"]),
+    ];
+    Vec::from(cases.map(|(case, cases)| {
+        let rust = Reference::Measured("Rust", Run::Bench { cases, bytes: 8 }.figure(cases[0]));
+        let ours = Run::Shmem { case }.figure(case);
+        Row::new(format!("shmem-rust-{case}"), ours, rust, CostAtMost(2.0)).aim(1.0)
+    }))
+}
 
 pub fn build(sh: &Shell, programs: &Path) -> Result<()> {
     let prefix = programs.join("shmem");

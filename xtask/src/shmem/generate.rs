@@ -21,6 +21,11 @@ pub fn write(sh: &Shell, include: &Path, source: &Path) -> Result<()> {
     let (types, templates) = (read("types.txt")?, read("routines.in")?);
     let table = Type::table(&types)?;
     let routines = routines::expand(&templates, &table)?;
+    let inline_templates = read("inline.in")?;
+    let inline = routines::expand(&inline_templates, &table)?;
+    let inline_definitions = String::from_iter(inline.iter().map(inline_definition));
+    let inline_header = read("inline.h")?.replace("@DEFINITIONS@", &inline_definitions);
+    sh.write_file(include.join("shmem_inline.h"), inline_header)?;
 
     let header = read("shmem.h.in")?.replace("@VERSION@", VERSION);
     let header = header.replace("@PROTOTYPES@", &prototypes(&routines, ""));
@@ -35,7 +40,7 @@ pub fn write(sh: &Shell, include: &Path, source: &Path) -> Result<()> {
         sh.write_file(include.join("mpp").join(name), format!("#include \"../{name}\"\n"))?;
     }
 
-    let definitions = String::from_iter(routines.iter().map(definition));
+    let definitions = String::from_iter(routines.iter().map(definition)) + &names_of(&inline);
     sh.write_file(source.join("routines.c"), read("support.h")? + &definitions)?;
     runtime_header()?.write_to_file(source.join("runtime.h"));
     Ok(())
@@ -69,6 +74,28 @@ fn definition(routine: &Routine<'_>) -> String {
          static const Call call = {{\"{name}\", {bytes}, CLASS_{class}, OP_{op}}};\n   {body}}}\n\
          {result}({name})({parameters}) __attribute__((weak, alias(\"p{name}\")));\n"
     )
+}
+
+/// The library's routine gets a second name in C, for the same symbol.
+fn inline_definition(routine: &Routine<'_>) -> String {
+    let Routine { result, name, parameters, body, element, .. } = routine;
+    let arguments = parameters.split(", ").filter_map(|it| it.rsplit([' ', '*']).next());
+    let call = format!("{name}_call_({})", Vec::from_iter(arguments).join(", "));
+    let body = body.replace("LIBRARY", &call).replace("BYTES", element.map_or("1", |it| &it.bytes));
+    format!(
+        "{result}{name}_call_({parameters}) __asm__(\"{name}\");\n\
+         SHMEM_INLINE_ {result}{name}({parameters}) {{{body}}}\n"
+    )
+}
+
+/// The table in which the library looks for tools.
+fn names_of(inline: &[Routine<'_>]) -> String {
+    let (mut wrappers, mut rows) = (String::new(), String::new());
+    for Routine { name, .. } in inline {
+        wrappers += &format!("__attribute__((weak)) void __wrap_{name}(void);\n");
+        rows += &format!("    {{{name}, p{name}, __wrap_{name}}},\n");
+    }
+    format!("{wrappers}const struct names inline_routines[] = {{\n{rows}    {{NULL}}\n}};\n")
 }
 
 /// Each selects by its first pointer to elements, which a context or a team comes before.

@@ -1,4 +1,4 @@
-//! Reads `shmem/c/types.txt` and `shmem/c/routines.in`, and makes each definition for each type.
+//! Reads `shmem/c/types.txt`, and makes each definition of `routines.in` or `inline.in` for each type.
 
 use anyhow::{Context, Result, bail, ensure};
 

@@ -41,7 +41,7 @@ const PACKAGES: [&str; 15] = [
 ];
 
 /// A mistake of `mistakes.c`, the routine that has to be named, and words of the cause.
-const MISTAKES: [[&str; 3]; 34] = [
+const MISTAKES: [[&str; 3]; 41] = [
     ["rank-too-high", "shmem_long_p:", "no PE 2"],
     ["rank-negative", "shmem_long_atomic_fetch_add:", "no PE -1"],
     ["rank-outside-team", "shmem_ctx_long_g:", "no PE 1"],
@@ -54,6 +54,11 @@ const MISTAKES: [[&str; 3]; 34] = [
     ["stride-past-the-end", "shmem_long_iput:", "not symmetric"],
     ["no-object", "shmem_long_p:", "in no object"],
     ["lock", "shmem_set_lock:", "not symmetric"],
+    ["unheld-lock", "shmem_clear_lock:", "does not hold"],
+    ["misaligned", "shmem_long_atomic_inc:", "aligned"],
+    ["null-buffer", "shmem_long_get:", "null pointer"],
+    ["invalid-context", "shmem_ctx_long_p:", "SHMEM_CTX_INVALID"],
+    ["small-past-the-end", "shmem_putmem:", "not symmetric"],
     ["free", "shmem_free:", "not an object in the symmetric heap"],
     ["free-twice", "shmem_free:", "was freed"],
     ["free-different", "shmem_free:", "different objects"],
@@ -76,6 +81,8 @@ const MISTAKES: [[&str; 3]; 34] = [
     ["malloc-before-init", "shmem_malloc:", "before shmem_init"],
     ["query-before-init", "shmem_my_pe:", "before shmem_init"],
     ["after-finalize", "shmem_barrier_all:", "after shmem_finalize"],
+    ["get-after-finalize", "shmem_long_g:", "after shmem_finalize"],
+    ["atomic-after-finalize", "shmem_long_atomic_inc:", "after shmem_finalize"],
 ];
 
 pub fn run(sh: &Shell) -> Result<()> {
@@ -129,6 +136,8 @@ fn interface(programs: &Programs) -> Vec<Job> {
         job(5, Rings).arg("with-threads"),
         job(4, Rings),
         job(2, Rings),
+        programs.job("interface-inline", 3, Rings),
+        programs.job("interface-inline", 2, Ucx),
         job(1, Rings),
     ]
 }
@@ -141,6 +150,19 @@ fn small_programs(programs: &Programs) -> Vec<Job> {
         }
     }
     jobs.push(programs.job("threads", 3, Messages));
+    for transport in [Rings, Messages, Ucx] {
+        jobs.extend(
+            [("sleeps", 2), ("independence", 3)].map(|it| programs.job(it.0, it.1, transport)),
+        );
+    }
+    let seen = |job: Job| job.says(&["the tool saw 42"]).says(&["its puts are calls"]);
+    let preloaded =
+        Job::of("env").arg(format!("LD_PRELOAD={}", programs.path("tool.so").display()));
+    jobs.extend([
+        programs.job("traced", 2, Rings).says(&["its puts are inline"]),
+        seen(preloaded.arg(programs.path("traced"))),
+        seen(programs.job("wrapped", 2, Rings)),
+    ]);
     jobs
 }
 

@@ -10,6 +10,10 @@ use crate::{capi, workspace};
 
 const STRICT: [&str; 5] = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-D_DEFAULT_SOURCE"];
 
+/// These are also optimised, so that they have the routines of the header.
+const INLINE_TOPICS: [&str; 5] =
+    ["transfers.c", "sized_transfers.c", "atomics.c", "ordering.c", "globals.c"];
+
 pub struct Programs<'a> {
     pub prefix: &'a Path,
 }
@@ -26,12 +30,19 @@ impl<'a> Programs<'a> {
             compile(compiler, flags, &sources.join(file), &programs.path(file).with_extension(""))
         };
 
-        let (mut jobs, mut objects) = (Vec::new(), Vec::new());
+        let (mut jobs, mut objects, mut inline_objects) = (Vec::new(), Vec::new(), Vec::new());
         for topic in capi::sources(sh, "shmem/tests/interface")? {
             let object = prefix.join(topic.strip_prefix(sources.join("interface"))?);
             let object = object.with_extension("o");
             jobs.push(compile(&oshcc, "-std=c11 -c", &topic, &object));
-            objects.push(object);
+            objects.push(object.clone());
+            if INLINE_TOPICS.iter().any(|name| topic.ends_with(name)) {
+                let object = object.with_extension("inline.o");
+                jobs.push(compile(&oshcc, "-std=c11 -Og -c", &topic, &object));
+                inline_objects.push(object);
+            } else {
+                inline_objects.push(object);
+            }
         }
         let by_pkg_config = cmd!(sh, "pkg-config --cflags --libs standpipe-shmem")
             .env("PKG_CONFIG_LIBDIR", prefix.join("lib/pkgconfig"))
@@ -40,15 +51,18 @@ impl<'a> Programs<'a> {
         jobs.extend([
             whole(&oshcc, "-std=c11 -O1 -pthread", "threads.c"),
             whole(&oshcc, "-std=c11 -O1 -Wl,-z,now", "lifetime.c"),
-            whole(&oshcc, "-std=c99 -fno-pie -no-pie", "deprecated.c"),
+            whole(&oshcc, "-std=c99 -O1 -fno-pie -no-pie", "deprecated.c"),
             whole(&oshcc, "-std=c11 -Wl,-z,norelro", "heap_size.c"),
             whole(&oshcc, "-std=c11", "global_exit.c"),
-            whole(&oshcc, "-std=c11 -pthread", "handlers.c"),
-            whole(&oshcc, "-std=c11", "mistakes.c"),
-            whole(&oshcxx, "-std=c++11", "from_cpp.cpp"),
-            whole(Path::new("cc"), "-std=c11", "profiling.c")
+            whole(&oshcc, "-std=c11 -O1 -pthread", "handlers.c"),
+            whole(&oshcc, "-std=c11 -O2", "mistakes.c"),
+            whole(&oshcxx, "-std=c++11 -O2", "from_cpp.cpp"),
+            whole(Path::new("cc"), "-std=c11 -O2", "profiling.c")
                 .args(by_pkg_config.split_whitespace()),
             whole(&oshcc, "-std=c11 -pthread", "stalls.c"),
+            whole(&oshcc, "-std=c11 -O2 -pthread", "sleeps.c"),
+            whole(&oshcc, "-std=c11 -O2 -pthread", "independence.c"),
+            whole(&oshcc, "-std=c11 -O2", "traced.c"),
             whole(&oshcc, "-std=c11", "untouched.c"),
             whole(&oshcc, "-std=c11 -pthread", "large_tls.c"),
         ]);
@@ -58,7 +72,10 @@ impl<'a> Programs<'a> {
         jobs.extend([
             named(&oshcc, "-std=c11 -pthread", "variables/main.c", "variables")
                 .arg(sources.join("variables/use.c")),
-            named(&oshcc, "-std=c11 -shared -fPIC", "variables/use.c", "plugin.so"),
+            named(&oshcc, "-std=c11 -O2 -shared -fPIC", "tool.c", "tool.so"),
+            named(&oshcc, "-std=c11 -O2 -DWRAPS -Wl,--wrap=shmem_long_p", "traced.c", "wrapped")
+                .arg(sources.join("tool.c")),
+            named(&oshcc, "-std=c11 -O1 -shared -fPIC", "variables/use.c", "plugin.so"),
             named(Path::new("cc"), "-std=c11 -pthread", "variables/main.c", "loader")
                 .arg(format!("-DPLUGIN={:?}", programs.path("plugin.so")))
                 .arg(format!("-I{}", prefix.join("include").display()))
@@ -71,7 +88,9 @@ impl<'a> Programs<'a> {
             }
         }
         job::run_all(jobs)?;
-        Job::of(oshcc).args(objects).arg("-o").arg(programs.path("interface")).run()?;
+        for (objects, name) in [(objects, "interface"), (inline_objects, "interface-inline")] {
+            Job::of(&oshcc).args(objects).arg("-o").arg(programs.path(name)).run()?;
+        }
         Ok(programs)
     }
 
