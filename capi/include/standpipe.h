@@ -51,7 +51,7 @@
 
 // Bytes that are enough for an `sp_window`'s storage: add up those that apply. This is for any window.
 #define SP_MESSAGES_BYTES(contexts, ring_slots, ring_bytes, medium, handlers) \
-  (SP_LANES_BYTES_(contexts, ring_slots, ring_bytes, medium) + 2 * (size_t)(contexts) * (medium) + \
+  (SP_LANES_BYTES_(contexts, ring_slots, ring_bytes, medium) + (2 + SP_WORD_ / 8) * (contexts) * (medium) + \
    SP_WORD_ * (340 + (contexts) * (380 + 220 * (contexts)) + 3 * (handlers) * ((contexts) + 1)))
 
 // For any protocol beside messages. It is all that `sp_protocol_transfers` takes.

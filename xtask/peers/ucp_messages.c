@@ -1,5 +1,5 @@
 /*
- * The `am-roundtrip` and `am-flood` cases of `standpipe bench`, on UCP.
+ * The `am-roundtrip`, `am-flood` and `am-prepared` cases of `standpipe bench`, on UCP.
  *
  * Usage: ucp_messages CASE BYTES [OPTION...]. The options choose among ways to use the API:
  *   -H    carry the payload in the header, as UCP advises for small messages
@@ -23,7 +23,7 @@ enum handler { DATA, EXPECT, ACKNOWLEDGE };
 #define STOP UINT64_MAX
 
 static size_t bytes;
-static bool in_header, shared_inboxes;
+static bool in_header, shared_inboxes, fills;
 static unsigned send_window = 16, receive_window = 1;
 
 static char *payload;
@@ -215,24 +215,39 @@ HANDLER(on_acknowledge)
     return UCS_OK;
 }
 
+/* Sends complete in order, so with as many buffers as the window has sends, the next is free. */
+static uint64_t fill_next_buffer(uint64_t number)
+{
+    static char *buffers;
+    if (buffers == NULL)
+        buffers = aligned_alloc(PAGE, send_window * bytes);
+    payload = buffers + number % send_window * bytes;
+    memset(payload, number, bytes);
+    return read_word(payload) * ((bytes - sizeof number) / CACHE_LINE + 1);
+}
+
 static double flood(uint64_t count)
 {
+    uint64_t sum = fills ? 0 : count * sum_lines(payload, bytes);
     acknowledged = false;
     send_word(EXPECT, count);
     double start = now_ns();
-    for (uint64_t i = 0; i < count; i++)
+    for (uint64_t i = 0; i < count; i++) {
+        if (fills)
+            sum += fill_next_buffer(i);
         send_payload();
+    }
     while (!acknowledged)
         ucp_worker_progress(worker);
     double elapsed = now_ns() - start;
-    if (checksum != count * sum_lines(payload, bytes))
+    if (checksum != sum)
         errx(1, "the receiver's checksum is wrong");
     return elapsed;
 }
 
 static void usage(void)
 {
-    errx(2, "usage: ucp_messages am-roundtrip|am-flood BYTES [-H] [-s] [-w N] [-r N]");
+    errx(2, "usage: ucp_messages am-roundtrip|am-flood|am-prepared BYTES [-H] [-s] [-w N] [-r N]");
 }
 
 static unsigned parse_window(const char *text)
@@ -257,7 +272,8 @@ int main(int argc, char **argv)
     if (argc - optind != 2)
         usage();
     const char *name = argv[optind];
-    bool flooding = strcmp(name, "am-flood") == 0;
+    fills = strcmp(name, "am-prepared") == 0;
+    bool flooding = fills || strcmp(name, "am-flood") == 0;
     bytes = strtoul(argv[optind + 1], NULL, 10);
     if (bytes < sizeof(uint64_t) || (!flooding && strcmp(name, "am-roundtrip") != 0))
         usage();

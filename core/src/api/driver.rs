@@ -67,7 +67,7 @@ impl<'s> Driver<'_, 's> {
         self.worker.poll(&mut self.state, budget)
     }
 
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn advance(&mut self, waiter: &mut Waiter<'s>, awaited: Awaited) -> Result<()> {
         if waiter.take_stall() {
             self.report_stall(awaited);

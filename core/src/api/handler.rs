@@ -16,6 +16,7 @@ use crate::error::{Error, Limit, Result};
 use crate::protocols::Worker;
 use crate::protocols::messages::{self, Handle, Refusal, Registration, Run};
 use crate::transport::Lane;
+use crate::transport::rings::Incoming;
 
 bitflags! {
     /// What a handler asks for or promises. Registration honours every hint, or fails.
@@ -162,14 +163,14 @@ where
         self,
         state: &mut AnyState<'_>,
         worker: &mut Worker<'_>,
-        Run { peer, tag, budget }: Run,
+        Run { from, tag, budget }: Run,
     ) -> (usize, bool) {
         let (Some(state), mut is_put_off) = (state.get::<S>(), false) else {
             return (0, false);
         };
         let ran = from_ring(
             worker,
-            (peer, Lane::Request),
+            Incoming { lane: Lane::Request, ..from },
             budget,
             #[inline(always)]
             |worker, frame| {

@@ -11,6 +11,7 @@ use super::outbox::{Asker, Outbox, request_counter};
 use super::pointer::Remote;
 use crate::blocks::gather::{gather, total_len};
 use crate::counter::Counter;
+use crate::engine::Engine;
 use crate::engine::frame::Tag;
 use crate::engine::ledger::Ledger;
 use crate::engine::operations::Lent;
@@ -104,7 +105,7 @@ impl<S: 'static> Context<'_, S> {
         self.driver().send_stream(peer, message.outgoing(data))
     }
 
-    /// Reserves room for up to `most` elements in the ring itself, to be filled in place and sent
+    /// Reserves room for up to `most` elements, to be filled in place and sent
     /// with [`Prepared::commit`]. The call polls while there is no room.
     #[inline]
     pub fn prepare<E: Pod>(
@@ -114,8 +115,9 @@ impl<S: 'static> Context<'_, S> {
         most: usize,
     ) -> Result<Prepared<'_, E>> {
         let (peer, front) = (self.peer(to.into())?, message.outgoing(&[]));
+        let len = Prepared::<E>::check(&self.worker, front, most)?.iter().sum();
         self.driver()
-            .insist(peer, |worker| Prepared::<E>::new(worker, peer, front, most).map(drop))?;
+            .insist(peer, |worker| worker.wire.reserve(peer, Place::Request, len).map(drop))?;
         Prepared::new(&mut self.worker, peer, front, most)
     }
 
@@ -198,6 +200,8 @@ impl Driver<'_, '_> {
 #[must_use = "nothing is sent until it is committed"]
 pub struct Prepared<'a, E> {
     room: Room<'a>,
+    /// The payload, where it reaches the ring sooner by a copy.
+    staged: Option<&'a mut [u8]>,
     ledger: &'a Ledger,
     tag: Tag,
     /// The bytes of the arguments, ahead of the payload.
@@ -207,6 +211,15 @@ pub struct Prepared<'a, E> {
 }
 
 impl<'a, E: Pod> Prepared<'a, E> {
+    /// The bytes of the arguments and of the payload, if a message can have them.
+    #[inline]
+    fn check(worker: &Worker<'_>, args: Outgoing<'_>, most: usize) -> Result<[usize; 2]> {
+        let len = most.saturating_mul(size_of::<E>());
+        args.check(worker)?;
+        messages::admit_payload(worker, len)?;
+        Ok([total_len(&args.parts()), len])
+    }
+
     #[inline]
     fn new(
         worker: &'a mut Worker<'_>,
@@ -214,26 +227,33 @@ impl<'a, E: Pod> Prepared<'a, E> {
         args: Outgoing<'_>,
         most: usize,
     ) -> Result<Self> {
-        let (front, len) = (total_len(&args.parts()), most.saturating_mul(size_of::<E>()));
-        args.check(worker)?;
-        messages::admit_payload(worker, len)?;
+        let [front, len] = Self::check(worker, args, most)?;
         let ledger = worker.ledger;
-        let mut room = worker.wire.reserve(peer, Place::Request, front + len)?;
+        let Engine { wire, staging, .. } = &mut worker.engine;
+        let mut room = wire.reserve(peer, Place::Request, front + len)?;
         gather(room.bytes(), &args.parts());
-        Ok(Self { room, ledger, tag: args.tag(), front, most, element: PhantomData })
+        let staged = (!room.take_in_place(len)).then(|| staging.front(len));
+        Ok(Self { room, staged, ledger, tag: args.tag(), front, most, element: PhantomData })
     }
 
     /// The reserved elements. They start out as whatever this context has sent before.
     #[inline]
     pub fn buffer(&mut self) -> &mut [E] {
-        bytemuck::cast_slice_mut(&mut self.room.bytes()[self.front..])
+        bytemuck::cast_slice_mut(match &mut self.staged {
+            Some(staged) => staged,
+            None => &mut self.room.bytes()[self.front..],
+        })
     }
 
     /// Sends the first `len` elements.
     #[inline]
-    pub fn commit(self, len: usize) -> Result<(), Error> {
+    pub fn commit(mut self, len: usize) -> Result<(), Error> {
         Limit::Prepared.admit(len, self.most)?;
-        self.room.commit(self.tag, self.front + len * size_of::<E>());
+        let len = len * size_of::<E>();
+        if let Some(staged) = self.staged {
+            self.room.write(self.front, &staged[..len]);
+        }
+        self.room.commit(self.tag, self.front + len);
         self.ledger.count(Counter::MediumsSent);
         Ok(())
     }

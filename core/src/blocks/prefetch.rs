@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-/// Whether the hint does anything here, and so is worth keeping books for.
+/// Whether polls and sends are tuned to this processor's caches, as the hint is.
 pub const IS_TUNED: bool = cfg!(all(target_arch = "x86_64", not(loom)));
 
 /// Starts taking ownership of a cache line that is about to be written.

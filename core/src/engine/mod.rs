@@ -26,6 +26,7 @@ use self::wait::Timeout;
 use self::wire::Wire;
 use crate::blocks::sparse::IfFar;
 use crate::blocks::storage::Carver;
+use crate::blocks::streaming::Staging;
 use crate::counter::Counter;
 use crate::error::{Error, Result};
 use crate::transport::bell::Bell;
@@ -42,6 +43,7 @@ pub struct Engine<'s> {
     pub ranks: usize,
     pub ledger: &'s Ledger,
     pub wire: Wire<'s>,
+    pub staging: Staging<'s>,
     pub records: Records<'s>,
     pub wait: Wait,
     pub timeout: Timeout,
@@ -60,15 +62,20 @@ pub struct Engine<'s> {
     needs_polling: bool,
     /// Some peer's presence has changed, or one that is gone still has frames to run.
     must_review: bool,
-    /// The lane in the watch list that was served last.
+    /// The place in the watch list that last used up a budget.
     turn: usize,
+    /// See [`Engine::linger`].
+    lingers: bool,
     polls: u32,
     looks_since_sweep: usize,
 }
 
 impl<'s> Engine<'s> {
     pub const fn room_for(setup: &Setup) -> usize {
-        Wire::room_for(setup.endpoints()) + AsyncErrors::room_for(setup) + Losses::room_for(setup)
+        Wire::room_for(setup.endpoints())
+            + Staging::room_for(setup.limits.medium)
+            + AsyncErrors::room_for(setup)
+            + Losses::room_for(setup)
     }
 
     /// It also gives the card that the platform has for the context.
@@ -89,6 +96,7 @@ impl<'s> Engine<'s> {
             ranks: setup.ranks,
             ledger,
             wire: Wire::new(shared, endpoint, ledger, rings),
+            staging: Staging::carve(setup.limits.medium, carver)?,
             records: Records::default(),
             wait: setup.wait,
             timeout: Timeout::new(setup.timeout),
@@ -101,6 +109,7 @@ impl<'s> Engine<'s> {
             needs_polling: false,
             must_review: true,
             turn: 0,
+            lingers: false,
             polls: 0,
             looks_since_sweep: 0,
         };

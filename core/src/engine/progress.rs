@@ -7,12 +7,11 @@ use super::frame::{Frame, Outcome};
 use super::liveness;
 use super::receive::{from_link, from_ring};
 use super::unwinding::leave_on_panic;
-use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::AnyState;
-
+use crate::blocks::{FAST_PATHS, prefetch};
 use crate::transport::Lane;
 use crate::transport::bell::Reasons;
-use crate::transport::rings::Sweep;
+use crate::transport::rings::{Incoming, Sweep};
 
 /// After this many requests in a row, more of the last one are likely.
 const RUN: usize = 8;
@@ -32,7 +31,12 @@ pub trait Stack<'s>: DerefMut<Target = Engine<'s>> + Sized {
 
     /// Runs a peer's requests for as long as they repeat the last one. It says how many, and whether
     /// a handler has put one off, which ends the peer's turn.
-    fn repeat(&mut self, _state: &mut AnyState<'_>, _peer: usize, _budget: usize) -> (usize, bool) {
+    fn repeat(
+        &mut self,
+        _state: &mut AnyState<'_>,
+        _from: Incoming,
+        _budget: usize,
+    ) -> (usize, bool) {
         (0, false)
     }
 
@@ -50,34 +54,31 @@ pub trait Stack<'s>: DerefMut<Target = Engine<'s>> + Sized {
 }
 
 impl Engine<'_> {
-    /// Counts a poll, and says whether [`poll`] could find anything to do.
-    #[inline]
-    pub fn needs_poll(&mut self) -> bool {
+    /// Counts a poll, and says whether it has more to look at than the rings.
+    #[inline(always)]
+    fn count_poll(&mut self) -> bool {
         self.polls = self.polls.wrapping_add(1);
         if self.is_at_tick() || self.has_word_changed() {
             self.has_pending_work = true;
         }
-        self.has_work()
+        self.has_more_than_frames()
+    }
+
+    #[inline(always)]
+    fn has_more_than_frames(&mut self) -> bool {
+        !FAST_PATHS || self.has_pending_work || self.bell.is_rung() || self.wire.link_needs_poll()
     }
 
     /// Whether frames or work are known to be waiting. A poll has to follow each `true`.
     #[inline(always)]
     pub fn has_work(&mut self) -> bool {
-        !FAST_PATHS
-            || self.wire.rings.has_frames()
-            || self.has_pending_work
-            || self.bell.is_rung()
-            || self.wire.link_needs_poll()
+        self.wire.rings.has_frames() || self.has_more_than_frames()
     }
 
-    /// Whether a poll looks at the link. One that a ring's frame has brought about asks first.
+    /// Has the next poll look at the rings several times, unless it has anything else to do.
     #[inline(always)]
-    fn is_link_due(&mut self) -> bool {
-        self.wire.link.is_some()
-            && (!FAST_PATHS
-                || self.wire.rings.watched() == 0
-                || !self.is_undisturbed()
-                || self.wire.link_needs_poll())
+    pub(super) fn linger(&mut self) {
+        self.lingers = !self.is_watching_word();
     }
 
     /// Whether this is one of the few polls that also do periodic work.
@@ -121,21 +122,22 @@ pub fn poll<'s>(stack: &mut impl Stack<'s>, state: &mut AnyState<'_>, budget: us
         stack.shared,
         #[inline(always)]
         || {
-            let is_link_due = stack.is_link_due();
-            // First, as it may bring the credit that pending work is waiting for.
-            if is_link_due && let Some(link) = stack.wire.link() {
-                link.progress();
-            }
-            let mut done = 0;
-            if stack.has_pending_work || stack.bell.is_rung() {
-                done = run_pending_work(stack, state, budget);
-            }
-            let mut left = budget;
-            if is_link_due {
-                left -= poll_link(stack, state, budget);
+            let (is_due, mut done, mut left) = (stack.count_poll(), 0, budget);
+            if is_due {
+                stack.lingers = false;
+                // First, as it may bring the credit that pending work is waiting for.
+                if let Some(link) = stack.wire.link() {
+                    link.progress();
+                }
+                if stack.has_pending_work || stack.bell.is_rung() {
+                    done = run_pending_work(stack, state, budget);
+                }
+                if stack.wire.link.is_some() {
+                    left -= poll_link(stack, state, budget);
+                }
             }
             left -= stack.poll_rings(state, left);
-            if let Some(link) = stack.wire.link() {
+            if let Some(link) = stack.wire.link().filter(|_| is_due || left != budget) {
                 link.flush();
             }
             done + (budget - left)
@@ -179,24 +181,35 @@ fn poll_link<'s, S: Stack<'s>>(stack: &mut S, state: &mut AnyState<'_>, budget: 
     from_link(stack, share, |stack: &mut S, frame| stack.receive(state, frame))
 }
 
-/// Lanes take turns, and the one that used up the last budget goes last.
+/// Peers take turns, and the one that used up the last budget goes last.
 #[inline(always)]
-pub fn poll_rings<'s, S: Stack<'s>>(
-    stack: &mut S,
+pub fn poll_rings<'s>(
+    stack: &mut impl Stack<'s>,
     state: &mut AnyState<'_>,
     budget: usize,
 ) -> usize {
-    let (lanes, mut left) = (2 * stack.wire.rings.watched(), budget);
-    for _ in 0..lanes {
-        if left == 0 {
-            break;
+    let lingers = prefetch::IS_TUNED && core::mem::take(&mut stack.lingers);
+    let (mut scan, mut left) = (stack.wire.rings.scan(stack.turn, lingers), budget);
+    while left != 0
+        && let Some((mut from, mut has_both)) = stack.wire.rings.next_ready(&mut scan)
+    {
+        loop {
+            left -= match from.lane {
+                _ if !FAST_PATHS => poll_lane(stack, state, from, left),
+                // Each arm is compiled for its own lane.
+                lane @ Lane::Request => {
+                    poll_requests(stack, state, Incoming { lane, ..from }, left)
+                }
+                lane @ Lane::Reply => poll_lane(stack, state, Incoming { lane, ..from }, left),
+            };
+            if !core::mem::take(&mut has_both) {
+                break;
+            }
+            from.lane = from.lane.other();
         }
-        stack.turn = if stack.turn + 1 < lanes { stack.turn + 1 } else { 0 };
-        let peer = stack.wire.rings.watched_at(stack.turn / 2);
-        left -= match if stack.turn.is_multiple_of(2) { Lane::Request } else { Lane::Reply } {
-            Lane::Request if FAST_PATHS => poll_requests(stack, state, peer, left),
-            lane => poll_lane(stack, state, (peer, lane), left),
-        };
+        if left == 0 {
+            stack.turn = scan.turn;
+        }
     }
     budget - left
 }
@@ -205,12 +218,12 @@ pub fn poll_rings<'s, S: Stack<'s>>(
 fn poll_lane<'s, S: Stack<'s>>(
     stack: &mut S,
     state: &mut AnyState<'_>,
-    lane: (usize, Lane),
+    from: Incoming,
     budget: usize,
 ) -> usize {
     from_ring(
         stack,
-        lane,
+        from,
         budget,
         #[inline(always)]
         |stack: &mut S, frame| stack.receive(state, frame),
@@ -222,18 +235,18 @@ fn poll_lane<'s, S: Stack<'s>>(
 fn poll_requests<'s>(
     stack: &mut impl Stack<'s>,
     state: &mut AnyState<'_>,
-    peer: usize,
+    from: Incoming,
     budget: usize,
 ) -> usize {
     let mut left = budget;
     while left > 0 {
         let step = left.min(RUN);
-        let ran = poll_lane(stack, state, (peer, Lane::Request), step);
+        let ran = poll_lane(stack, state, from, step);
         left -= ran;
         if ran < step || left == 0 {
             break;
         }
-        let (repeated, is_put_off) = stack.repeat(state, peer, left);
+        let (repeated, is_put_off) = stack.repeat(state, from, left);
         left -= repeated;
         if is_put_off {
             break;

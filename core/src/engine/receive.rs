@@ -17,7 +17,7 @@ use crate::transport::link::Envelope;
 use crate::transport::platform::{CardPort, Ports, Route};
 use crate::transport::presence::Life;
 use crate::transport::ring::{Arrival, Corrupt, Ends, Word};
-use crate::transport::rings::Entry;
+use crate::transport::rings::{Entry, Incoming};
 
 /// With more of a link's lanes held up than this, the rest wait for the next poll.
 const MOST_HELD: usize = 8;
@@ -74,11 +74,10 @@ fn receive<'s, S: DerefMut<Target = Engine<'s>>>(
 #[inline(always)]
 pub fn from_ring<'s, S: DerefMut<Target = Engine<'s>>>(
     stack: &mut S,
-    (peer, lane): (usize, Lane),
+    Incoming { peer, place, lane }: Incoming,
     budget: usize,
     run: impl FnMut(&mut S, &Frame<'_>) -> Outcome,
 ) -> usize {
-    let Some(place) = stack.wire.rings.entries().place_of(peer) else { return 0 };
     let mut source = RingLane { peer, place, lane, shown: None, has_room_since: None };
     receive(stack, &mut source, budget, run)
 }
@@ -142,7 +141,6 @@ fn new_halves(
 
 struct RingLane {
     peer: usize,
-    /// Where the peer's entry is, which spares each frame the look-up.
     place: usize,
     lane: Lane,
     shown: Option<Arrival>,

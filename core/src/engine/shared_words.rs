@@ -43,6 +43,11 @@ impl<'s> Engine<'s> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_watching_word(&self) -> bool {
+        self.watched_word.iter().any(Option::is_some)
+    }
+
     /// Relaxed: whoever watches the word reads it again.
     #[inline(always)]
     pub(super) fn has_word_changed(&self) -> bool {

@@ -27,6 +27,8 @@ const FLOOD: usize = 16;
 /// About a microsecond.
 const PAUSES_FOR_DISTANCE: u32 = 32;
 
+/// The first empty polls of a wait, which cover a quick answer, stay on the rings for longer.
+const LINGERING_POLLS: u32 = 16;
 /// Empty polls before giving way: some tens of microseconds, well above the cost of a wake-up.
 const SPINS: u32 = 1 << 14;
 /// A link's poll can be a system call.
@@ -187,6 +189,12 @@ pub fn advance<'s, S: DerefMut<Target = Engine<'s>>>(
     }
     let is_flooded = prefetch::IS_TUNED && waiter.empty_polls == 0 && waiter.unanswered.0 >= FLOOD;
     let budget = if is_flooded { stack.keep_distance() } else { BUDGET };
+    if prefetch::IS_TUNED
+        && waiter.empty_polls < LINGERING_POLLS
+        && !(waiter.naps || stack.shared.setup.crowded)
+    {
+        stack.linger();
+    }
     match poll(stack, budget) {
         0 => waiter.empty_polls = waiter.empty_polls.saturating_add(1),
         done => waiter.note_progress(done, stack.ledger.begun()),

@@ -7,6 +7,7 @@ use super::ledger::Ledger;
 use super::receive::connect;
 use super::shared::Shared;
 use crate::blocks::FAST_PATHS;
+use crate::blocks::copy::SharedBytes;
 use crate::blocks::gather::{gather, gather_by, total_len};
 use crate::blocks::sparse::IfFar;
 use crate::blocks::streaming::Stores;
@@ -327,14 +328,6 @@ impl<'s> Wire<'s> {
         Ok(())
     }
 
-    /// Starts fetching the slot of the next request to a peer.
-    #[inline]
-    pub fn prefetch_request(&mut self, peer: usize) {
-        if let Some(Entry { channel: Some(channel), .. }) = self.entry(peer) {
-            channel.outgoing[Lane::Request as usize].prefetch(0);
-        }
-    }
-
     /// Room on any route for a frame of up to `len` bytes, which is within the geometry's limit.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline)]
@@ -568,6 +561,18 @@ impl Room<'_> {
             Carrier::Ring(vacancy, ..) => self.entry.stores.copy(&mut vacancy.bytes()[range], from),
             Carrier::Link(..) => self.bytes()[range].copy_from_slice(from),
         }
+    }
+
+    /// Whether a user who fills `len` of the reserved bytes should write to them directly.
+    #[inline]
+    pub fn take_in_place(&mut self, len: usize) -> bool {
+        matches!(self.carrier, Carrier::Link(..)) || self.entry.stores.take_in_place(len)
+    }
+
+    /// Copies data that the frame will name, and that its receiver will read next.
+    #[inline]
+    pub fn write_beside(&mut self, to: SharedBytes<'_>, from: &[u8]) {
+        self.entry.stores.write(to, from);
     }
 
     /// Sends the first `len` of the reserved bytes.

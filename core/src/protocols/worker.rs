@@ -18,6 +18,7 @@ use crate::engine::shared::Claim;
 use crate::engine::unwinding::abort_on_panic;
 use crate::transport::Lane;
 use crate::transport::presence::Life;
+use crate::transport::rings::Incoming;
 
 impl<'s> Worker<'s> {
     #[inline(never)]
@@ -55,15 +56,12 @@ impl<'s> Worker<'s> {
     }
 
     /// Runs at most `budget` frames, and says how many things got done.
-    #[inline]
-    pub fn poll(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        if self.needs_poll() { self.poll_now(state, budget) } else { 0 }
-    }
-
     #[inline(never)]
-    fn poll_now(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
-        // A context's own handler may have been registered since the last poll.
-        self.recent_handler = None;
+    pub fn poll(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {
+        if FAST_PATHS && self.client.handlers.has_overrides() {
+            // A context's own handler may have been registered since the last poll.
+            self.recent_handler = None;
+        }
         progress::poll(self, state, budget)
     }
 
@@ -104,8 +102,8 @@ impl<'s> Stack<'s> for Worker<'s> {
     }
 
     #[inline]
-    fn repeat(&mut self, state: &mut AnyState<'_>, peer: usize, budget: usize) -> (usize, bool) {
-        messages::repeat(self, state, peer, budget)
+    fn repeat(&mut self, state: &mut AnyState<'_>, from: Incoming, budget: usize) -> (usize, bool) {
+        messages::repeat(self, state, from, budget)
     }
 
     fn poll_protocols(&mut self, state: &mut AnyState<'_>, budget: usize) -> usize {

@@ -34,8 +34,10 @@ pub struct Channel {
     pub(super) is_pooled: bool,
     /// The reply lane is pooled, and is known to have no block out.
     pub reply_may_use_block: bool,
-    /// Frames sent since one last came, and the lane of the latest.
-    run: (u8, Lane),
+    /// Frames sent since one last came.
+    run: u8,
+    /// The lane that was served first, when both last held frames.
+    went_first: Lane,
 }
 
 impl Channel {
@@ -56,7 +58,8 @@ impl Channel {
             active: false,
             is_pooled: false,
             reply_may_use_block: false,
-            run: (0, Lane::Request),
+            run: 0,
+            went_first: Lane::Request,
         }
     }
 
@@ -69,21 +72,30 @@ impl Channel {
     #[inline]
     pub fn note_send(&mut self, lane: Lane) {
         if prefetch::IS_TUNED {
-            if self.run.0 < PREFETCH_AHEAD {
-                self.run = (self.run.0 + 1, lane);
+            if self.run < PREFETCH_AHEAD {
+                self.run += 1;
             } else {
                 self.outgoing[lane as usize].prefetch(PREFETCH_AHEAD.into());
             }
         }
     }
 
-    /// Comes before frames are run. If the last ones led to a send, these probably will too, and
-    /// its slot can be on its way while they are dispatched.
-    #[inline]
-    pub fn note_arrival(&mut self) {
-        if prefetch::IS_TUNED && core::mem::take(&mut self.run.0) == 1 {
-            self.outgoing[self.run.1 as usize].prefetch(0);
+    /// The lane to serve now, and whether the other holds a frame too. Two such lanes take turns.
+    #[inline(always)]
+    pub fn ready_lane(&mut self) -> Option<(Lane, bool)> {
+        let lane = match (self.incoming[0].is_ready(), self.incoming[1].is_ready()) {
+            (false, false) => return None,
+            (true, false) => (Lane::Request, false),
+            (false, true) => (Lane::Reply, false),
+            (true, true) => {
+                self.went_first = self.went_first.other();
+                (self.went_first, true)
+            }
+        };
+        if prefetch::IS_TUNED {
+            self.run = 0;
         }
+        Some(lane)
     }
 
     /// Whether any reply of up to `longest` bytes would fit, by the credit last read.

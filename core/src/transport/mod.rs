@@ -24,3 +24,10 @@ pub enum Lane {
     /// Answers, which always drain.
     Reply,
 }
+
+impl Lane {
+    #[inline(always)]
+    pub(crate) fn other(self) -> Self {
+        if self == Self::Request { Self::Reply } else { Self::Request }
+    }
+}

@@ -5,6 +5,8 @@ use super::channel::Channel;
 use crate::blocks::sparse::SparseTable;
 use crate::blocks::storage::{Carver, LazyVec, room_for};
 
+const LINGERING_LOOKS: usize = 4;
+
 /// Which channels a sweep stops watching.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sweep {
@@ -34,6 +36,23 @@ struct Watched {
     peer: u32,
     /// Its entry's place, which spares each poll a look-up.
     place: u32,
+}
+
+/// One pass over the watched channels.
+pub struct Scan {
+    /// The place in the watch list that was looked at last.
+    pub turn: usize,
+    looks_left: usize,
+    pauses: bool,
+}
+
+/// A lane from a peer.
+#[derive(Clone, Copy)]
+pub struct Incoming {
+    pub peer: usize,
+    /// Where the peer's entry is, which spares each frame the look-up.
+    pub place: usize,
+    pub lane: Lane,
 }
 
 /// Entries by endpoint number. A peer joins the watch list by ringing the bell and leaves it by
@@ -71,28 +90,54 @@ impl<'s, P: Default> Rings<'s, P> {
         self.watched.len()
     }
 
-    /// The endpoint at a place in the watch list.
-    #[inline]
-    pub fn watched_at(&self, place: usize) -> usize {
-        self.watched.get(place).map_or(0, |it| it.peer as usize)
+    /// Looks once at each watched channel, beginning with the one that follows `last`.
+    ///
+    /// A scan that `lingers` goes round a few channels again until one has a frame, with a pause
+    /// between looks. It sees a frame sooner than a loop of whole polls does.
+    #[inline(always)]
+    pub fn scan(&self, last: usize, lingers: bool) -> Scan {
+        let pauses = lingers && (1..LINGERING_LOOKS).contains(&self.watched.len());
+        let looks_left = if pauses { LINGERING_LOOKS } else { self.watched.len() };
+        Scan { turn: last, looks_left, pauses }
+    }
+
+    /// The scan's next lane that holds a frame, and whether its channel's other lane does too.
+    #[inline(always)]
+    pub fn next_ready(&mut self, scan: &mut Scan) -> Option<(Incoming, bool)> {
+        while scan.looks_left != 0 {
+            scan.looks_left -= 1;
+            scan.turn = if scan.turn + 1 < self.watched.len() { scan.turn + 1 } else { 0 };
+            let Watched { peer, place } = *self.watched.get(scan.turn)?;
+            if let Some(Entry { channel: Some(channel), .. }) = self.entries.at_mut(place as usize)
+                && let Some((lane, has_both)) = channel.ready_lane()
+            {
+                if core::mem::take(&mut scan.pauses) {
+                    scan.looks_left = self.watched.len() - 1;
+                }
+                let from = Incoming { peer: peer as usize, place: place as usize, lane };
+                return Some((from, has_both));
+            }
+            if scan.pauses {
+                core::hint::spin_loop();
+            }
+        }
+        None
     }
 
     /// Whether any watched channel holds a frame.
     #[inline]
-    pub fn has_frames(&mut self) -> bool {
-        self.watched.iter().any(|it| {
-            let entry = self.entries.at_mut(it.place as usize);
-            let channel = entry.and_then(|entry| entry.channel.as_mut());
-            channel.filter(|channel| channel.has_frames()).map(Channel::note_arrival).is_some()
-        })
+    pub fn has_frames(&self) -> bool {
+        self.watched_channels().any(Channel::has_frames)
     }
 
     /// Whether any watched channel holds at least `frames` requests.
     pub fn has_backlog(&self, frames: u32) -> bool {
-        self.watched
-            .iter()
-            .filter_map(|it| self.entries.at(it.place as usize)?.channel.as_ref())
-            .any(|channel| channel.incoming[Lane::Request as usize].has_backlog(frames))
+        self.watched_channels().any(|it| it.incoming[Lane::Request as usize].has_backlog(frames))
+    }
+
+    #[inline(always)]
+    fn watched_channels(&self) -> impl Iterator<Item = &Channel> {
+        self.watched.iter().filter_map(|it| self.entries.at(it.place as usize)?.channel.as_ref())
     }
 
     pub fn watch(&mut self, peer: usize) {

@@ -24,7 +24,8 @@ fn figures(outcome: &Outcome) -> Vec<String> {
 fn the_table_has_a_row_for_every_case() {
     let outcome = bench("").finish().succeeded();
     let rows = outcome.text().lines().map(|row| row.split_whitespace().next().unwrap());
-    let cases = "case floor am-roundtrip am-flood put get put-exposed get-exposed memcpy \
+    let cases = "case floor am-roundtrip am-flood am-prepared am-long put get \
+                 put-exposed get-exposed memcpy \
                  ring-copy window-roundtrip window-put \
                  put-strided put-pieces strided-loop transpose transpose-loop fetch-add \
                  fetch-add-bare barrier all-reduce pin-hit pin-hit-2-threads pool";
@@ -37,7 +38,16 @@ fn the_table_has_a_row_for_every_case() {
 
 #[test]
 fn json_has_an_object_for_each_case_and_size() {
-    let cases = ["am-roundtrip", "am-flood", "put", "get", "ring-copy", "window-put"];
+    let cases = [
+        "am-roundtrip",
+        "am-flood",
+        "am-prepared",
+        "am-long",
+        "put",
+        "get",
+        "ring-copy",
+        "window-put",
+    ];
     let outcome = bench(&format!("{} --json --size 3 --size 100k", cases.join(" "))).finish();
     let expected = cases.map(|case| [3, 102_400].map(|bytes| format!("{case} {bytes}")));
     assert_eq!(figures(&outcome.succeeded()), expected.concat());

@@ -129,6 +129,16 @@ fn message_rows() -> Vec<Row> {
         let row = Row::new(sized("flood", bytes), ours, ucx("am-flood", bytes), RateAtLeast(least));
         rows.push(row.aim(aim));
     }
+    // UCX's flood is its way to send a long message, as the receiver chooses where that lands.
+    for (name, cases @ [case], theirs) in
+        [("prepared", &["am-prepared"], "am-prepared"), ("long", &["am-long"], "am-flood")]
+    {
+        for bytes in [16 * KIB, 64 * KIB, 256 * KIB, MIB] {
+            let ours = Run::Bench { cases, bytes }.figure(case);
+            let row = Row::new(sized(name, bytes), ours, ucx(theirs, bytes), RateAtLeast(1.2));
+            rows.push(row.aim(2.0));
+        }
+    }
     rows
 }
 

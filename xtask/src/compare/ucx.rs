@@ -72,6 +72,10 @@ pub fn candidates(case: &str, bytes: usize) -> Vec<String> {
     let tweaks = match case {
         "am-roundtrip" => round_trip_tweaks(),
         "am-flood" => flood_tweaks(bytes),
+        // With one send at a time, the buffer that is filled stays in the cache.
+        "am-prepared" => {
+            flood_tweaks(bytes).into_iter().flat_map(|it| [format!("{it} -w1"), it]).collect()
+        }
         "fetch-add" => ["UCX_PROTO_ENABLE=n", "UCX_ATOMIC_MODE=cpu", "UCX_ATOMIC_MODE=device"]
             .map(String::from)
             .into(),

@@ -100,6 +100,14 @@ impl<'m> SharedBytes<'m> {
         );
     }
 
+    /// As [`SharedBytes::write`], by stores that pass the caches by.
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(any(loom, miri))))]
+    pub(crate) fn stream(self, source: &[u8]) {
+        let len = source.len().min(self.len);
+        // SAFETY: both ranges are valid for the shorter length.
+        unsafe { kernel::stream(self.start.as_ptr(), source.as_ptr(), len) }
+    }
+
     /// Fills as much of `into` as the range has. An aligned word is read whole.
     #[inline]
     pub fn read(self, into: &mut [u8]) {

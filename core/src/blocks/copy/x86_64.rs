@@ -78,10 +78,10 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 }
 
 /// Spares the processor reading each line that it is about to overwrite.
-#[cold]
-unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+#[inline(never)]
+pub unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
     #[cfg(all(target_feature = "sse2", not(miri)))]
-    if to.addr().abs_diff(from.addr()) >= len {
+    if len >= streaming::LINE && to.addr().abs_diff(from.addr()) >= len {
         use self::streaming::{LINE, stream_lines};
         let head = to.addr().wrapping_neg() % LINE;
         let tail = len - (len - head) % LINE;
@@ -150,16 +150,6 @@ pub mod streaming {
         }
     }
 
-    /// Copies between slices of one length.
-    pub fn stream(to: &mut [u8], from: &[u8]) {
-        let head = (to.as_ptr().addr().wrapping_neg() % LINE).min(to.len());
-        let tail = to.len() - (to.len() - head) % LINE;
-        to[..head].copy_from_slice(&from[..head]);
-        to[tail..].copy_from_slice(&from[tail..]);
-        // SAFETY: the second copy has checked that the slices are of one length, and this is the rest.
-        unsafe { stream_lines(to[head..].as_mut_ptr(), from[head..].as_ptr(), tail - head) }
-    }
-
     /// The stores keep their place among earlier and later ones, as plain stores do. The compiler does
     /// not see the accesses.
     ///
@@ -172,7 +162,11 @@ pub mod streaming {
                 "sfence",
                 "jmp 3f",
                 "2:",
-                "prefetcht0 [{from} + {at} + 4096]",
+                // Each prefetch of a page that is not there would cost a walk of the page tables.
+                "lea {ahead}, [{at} + 4096]",
+                "cmp {ahead}, {len}",
+                "cmovae {ahead}, {at}",
+                "prefetcht0 [{from} + {ahead}]",
                 ".irp skip, 0, 16, 32, 48",
                 "movups {part}, [{from} + {at} + \\skip]",
                 "movntps [{to} + {at} + \\skip], {part}",
@@ -186,6 +180,7 @@ pub mod streaming {
                 from = in(reg) from,
                 at = inout(reg) 0_usize => _,
                 len = in(reg) len,
+                ahead = out(reg) _,
                 part = out(xmm_reg) _,
                 options(nostack),
             );

@@ -11,6 +11,7 @@ use crate::engine::wire::Place;
 use crate::error::Error;
 use crate::protocols::Worker;
 use crate::transport::Lane;
+use crate::transport::rings::Incoming;
 
 /// Why a request did not run, as its refusal's tag says.
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub enum Refusal {
     NotOpen = 8,
 }
 
-/// The last tag that this poll dispatched, and its handler.
+/// The last tag that was dispatched, and its handler.
 pub type RecentHandler<'s> = Option<(u32, Handler<'s>)>;
 
 #[inline(always)]
@@ -54,11 +55,11 @@ pub fn receive(worker: &mut Worker<'_>, state: &mut AnyState<'_>, frame: &Frame<
 pub fn repeat(
     worker: &mut Worker<'_>,
     state: &mut AnyState<'_>,
-    peer: usize,
+    from: Incoming,
     budget: usize,
 ) -> (usize, bool) {
     match worker.recent_handler {
-        Some((tag, handler)) => handler.repeat(state, worker, Run { peer, tag: Tag(tag), budget }),
+        Some((tag, handler)) => handler.repeat(state, worker, Run { from, tag: Tag(tag), budget }),
         None => (0, false),
     }
 }

@@ -6,14 +6,16 @@ use crate::blocks::FAST_PATHS;
 use crate::blocks::dispatch::{Captures, DispatchTable, Entry, Slot};
 use crate::blocks::erased::AnyState;
 use crate::blocks::storage::{Carver, room_for};
+use crate::blocks::sync::{AtomicU32, RELAXED};
 use crate::engine::frame::{Frame, Outcome, Tag};
 use crate::engine::setup::Limits;
 use crate::protocols::Worker;
+use crate::transport::rings::Incoming;
 
 /// A peer's oldest requests, for as long as they have one tag.
 #[derive(Clone, Copy)]
 pub struct Run {
-    pub peer: usize,
+    pub from: Incoming,
     pub tag: Tag,
     pub budget: usize,
 }
@@ -77,7 +79,11 @@ impl Registration {
 }
 
 /// A client's dispatch table.
-pub struct Handlers<'s>(DispatchTable<'s, Record>);
+pub struct Handlers<'s> {
+    table: DispatchTable<'s, Record>,
+    /// Not zero once a context has been given a handler of its own.
+    has_overrides: AtomicU32,
+}
 
 impl<'s> Handlers<'s> {
     const fn slots(limits: &Limits) -> usize {
@@ -90,25 +96,36 @@ impl<'s> Handlers<'s> {
 
     #[inline]
     pub fn carve(limits: &Limits, carver: &mut Carver<'s>) -> Option<Self> {
-        Some(Self(DispatchTable::new(carver.table(Self::slots(limits))?, limits.contexts)))
+        let table = DispatchTable::new(carver.table(Self::slots(limits))?, limits.contexts);
+        Some(Self { table, has_overrides: AtomicU32::new(0) })
     }
 
     /// Registers a handler for one context, or with `None` for all. Returns `false` if the slot is taken.
     #[inline]
     pub fn install(&self, context: Option<usize>, number: u16, handler: &Registration) -> bool {
-        self.0
+        if FAST_PATHS && context.is_some() {
+            // Relaxed: whatever orders a registration before a poll orders this too.
+            self.has_overrides.store(1, RELAXED);
+        }
+        self.table
             .slot(context, number)
             .is_some_and(|slot| slot.set(handler.record, handler.captures.as_ref()))
     }
 
+    /// Whether a handler that was found earlier may have been overridden since.
+    #[inline(always)]
+    pub fn has_overrides(&self) -> bool {
+        self.has_overrides.load(RELAXED) != 0
+    }
+
     /// Whether a context has a handler of its own for a number.
     pub fn is_overridden(&self, context: usize, number: u16) -> bool {
-        self.0.slot(Some(context), number).is_some_and(|slot| slot.get().is_some())
+        self.table.slot(Some(context), number).is_some_and(|slot| slot.get().is_some())
     }
 
     #[inline]
     pub fn find(&self, context: usize, number: u16) -> Option<Handler<'s>> {
-        self.0.find(context, number).map(Handler)
+        self.table.find(context, number).map(Handler)
     }
 }
 

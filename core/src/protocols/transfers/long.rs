@@ -45,7 +45,7 @@ pub fn try_send(
     let len = total_len(&notice.parts());
     let mut room = worker.wire.reserve(peer, place, len)?;
     if let Some(memory) = &mapped {
-        memory.bytes().write(data);
+        room.write_beside(memory.bytes(), data);
     }
     gather(room.bytes(), &notice.parts());
     room.commit(notice.tag(), len);

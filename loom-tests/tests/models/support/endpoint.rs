@@ -48,11 +48,7 @@ impl<'s> Endpoint<'s> {
 
     /// Runs at most `budget` frames, and returns how many things got done.
     pub fn poll(&mut self, budget: usize) -> usize {
-        if self.needs_poll() {
-            progress::poll(self, &mut AnyState::new(&mut ()), budget)
-        } else {
-            0
-        }
+        progress::poll(self, &mut AnyState::new(&mut ()), budget)
     }
 
     /// Waits as a blocking call does.

@@ -57,17 +57,42 @@ pub fn flood(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
         } else {
             (0..count).try_for_each(|_| cx.send_stream(1, STREAM, &payload))?;
         }
-        cx.wait_until(|tally| tally.receipt.is_some())?;
-        ensure!(
-            cx.state_mut().receipt.take() == Some(each.wrapping_mul(count)),
-            "the data differs"
-        );
-        Ok(())
+        check_receipt(cx, each.wrapping_mul(count))
     })
 }
 
-fn acknowledge(cx: &mut Cx<'_>, count: u64) -> Result<()> {
+/// Every byte of a payload is its number's lowest.
+pub fn prepared(bench: &mut Bench<'_>, bytes: usize) -> Result<f64> {
+    let most = bench.cx.client().limits().medium;
+    let (parts, each) = (bytes.div_ceil(most) as u64, checksum(&vec![1; bytes]));
+    bench.time(|cx, count| {
+        if cx.rank() == 1 {
+            return acknowledge(cx, count * parts);
+        }
+        let mut sum = 0_u64;
+        for number in 0..count {
+            for at in (0..bytes).step_by(most) {
+                let len = most.min(bytes - at);
+                let mut part = cx.prepare(1, DATA, len)?;
+                part.buffer().fill(number as u8);
+                part.commit(len)?;
+            }
+            sum = sum.wrapping_add(each.wrapping_mul(number % 256));
+        }
+        check_receipt(cx, sum)
+    })
+}
+
+pub fn check_receipt(cx: &mut Cx<'_>, sum: u64) -> Result<()> {
+    cx.wait_until(|tally| tally.receipt.is_some())?;
+    ensure!(std::mem::take(cx.state_mut()).receipt == Some(sum), "the data differs");
+    Ok(())
+}
+
+pub fn acknowledge(cx: &mut Cx<'_>, count: u64) -> Result<()> {
     cx.wait_until(|tally| tally.received == count)?;
-    let checksum = std::mem::take(cx.state_mut()).checksum;
+    let tally = cx.state_mut();
+    let checksum = std::mem::take(&mut tally.checksum);
+    tally.received = 0;
     Ok(cx.send(0, RECEIPT, &checksum)?)
 }

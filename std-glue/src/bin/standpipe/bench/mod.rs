@@ -5,6 +5,7 @@ mod buffers;
 mod cache;
 mod floor;
 mod local;
+mod long_messages;
 mod memory;
 mod messages;
 mod pool;
@@ -80,6 +81,10 @@ enum Case {
     AmRoundtrip,
     /// Requests in one direction, each run by a handler that reads every cache line
     AmFlood,
+    /// The same, with each request filled in place; past the medium limit, in parts
+    AmPrepared,
+    /// The same, with long requests to four buffers in turn, which the handler's replies give back
+    AmLong,
     /// Blocking puts, at offsets that the compiler cannot foresee
     Put,
     /// Blocking gets, likewise
@@ -257,6 +262,7 @@ fn measure_here(case: Case, size: usize) -> anyhow::Result<Figure> {
 
 fn measure_as_rank(plan: &Plan, pieces: &strided::Options) -> anyhow::Result<()> {
     let job = standpipe::init()?;
+    long_messages::register(&job)?;
     messages::register(&job)?;
     let mut bench = Bench::new(job.context(tally::Tally::default())?)?;
     for &(case, bytes) in plan {
@@ -264,6 +270,8 @@ fn measure_as_rank(plan: &Plan, pieces: &strided::Options) -> anyhow::Result<()>
             Case::Floor => floor::ping_pong(&mut bench),
             Case::AmRoundtrip => messages::round_trip(&mut bench, bytes),
             Case::AmFlood => messages::flood(&mut bench, bytes),
+            Case::AmPrepared => messages::prepared(&mut bench, bytes),
+            Case::AmLong => long_messages::flood(&mut bench, bytes),
             Case::Put => memory::put(&mut bench, Target::Segment, bytes),
             Case::Get => memory::get(&mut bench, Target::Segment, bytes),
             Case::PutExposed => memory::put(&mut bench, Target::Exposed, bytes),

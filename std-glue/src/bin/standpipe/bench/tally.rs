@@ -9,6 +9,8 @@ pub struct Tally {
     pub received: u64,
     pub checksum: u64,
     pub receipt: Option<u64>,
+    /// The address of the buffers in which long messages land.
+    pub inbox: usize,
 }
 
 impl Tally {
