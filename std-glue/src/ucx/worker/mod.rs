@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::{mem, ptr, slice};
 
 use rustc_hash::FxHashMap;
-use standpipe_core::internal::long_chunks::ChunkData;
+use standpipe_core::internal::long_chunks::{ChunkData, LONGEST_CHUNK};
 use ucx1_sys::*;
 
 pub use self::endpoints::AddressBook;
@@ -400,9 +400,19 @@ impl Worker {
             failed.append(&mut self.failed);
         }
         if !self.events.packets.is_empty() {
-            self.events.packets.change(|new| packets.append(new));
+            self.take_packets(packets);
         }
         is_busy
+    }
+
+    fn take_packets(&mut self, packets: &mut Vec<PacketBuffer>) {
+        self.events.packets.change(|new| packets.append(new));
+        // A transfer's next chunk may have come while this one was copied. Their answers then share
+        // a packet.
+        if packets.last().is_some_and(|it| it.len() > LONGEST_CHUNK) {
+            self.progress();
+            self.events.packets.change(|new| packets.append(new));
+        }
     }
 
     /// Whether UCX has had anything to do since the last call.
