@@ -144,8 +144,12 @@ SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, co
   sp_message anew;
   if (SP_RARELY_(!message)) return call(cx, to, NULL);
   if (!message->arg_count) {
-    sp_status status = message->len - 8 <= 8 ? sp_send_words_(cx, to, message->number, message->payload, message->len)
-                                             : sp_send_at_once_(cx, to, message->number, message->payload, message->len);
+    const void *payload = message->payload;
+    sp_status status;
+    // As in `sp_read_`.
+    if (!__builtin_constant_p(message->len)) __asm__("" : "+r"(payload));
+    if (message->len == 8 && payload) status = sp_send_word_(cx, to, message->number, sp_read_(payload, 8));
+    else status = sp_send_at_once_(cx, to, message->number, payload, message->len);
     if (!SP_RARELY_(status == SP_WOULD_BLOCK)) return status;
   }
   anew.number = message->number;

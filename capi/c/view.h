@@ -100,10 +100,11 @@ SP_INLINE_ struct sp_segment_ *sp_segment_of_(struct sp_view_ *view, uint32_t ra
 // decide. `segment` can be null.
 SP_INLINE_ void *sp_word_at_(const struct sp_segment_ *segment, uint32_t generation, uint64_t offset, size_t len) {
   const struct sp_generations_ *table;
+  uint32_t stale;
   if (SP_RARELY_(!segment) || SP_RARELY_(offset >= segment->limit) || SP_RARELY_(offset & (len - 1))) return NULL;
   table = segment->generations;
-  if (SP_RARELY_(__atomic_load_n(table->slots + generation % SP_SLOTS_, __ATOMIC_RELAXED) != generation)) return NULL;
-  if (SP_RARELY_(__atomic_load_n(&table->alarm, __ATOMIC_RELAXED) & SP_ALARM_)) return NULL;
+  stale = __atomic_load_n(table->slots + generation % SP_SLOTS_, __ATOMIC_RELAXED) ^ generation;
+  if (SP_RARELY_(stale | (__atomic_load_n(&table->alarm, __ATOMIC_RELAXED) & SP_ALARM_))) return NULL;
   if (!segment->start) __builtin_unreachable();
   return segment->start + offset;
 }

@@ -336,6 +336,12 @@ typedef struct sp_handle {
 // What a blocking call does while nothing happens.
 typedef uint32_t sp_waiting;
 
+// A context of some rank.
+typedef struct sp_endpoint {
+  size_t rank;
+  size_t context;
+} sp_endpoint;
+
 #if defined(SP_LINUX)
 // What makes background progress run: either, or both joined by `|`.
 typedef uint32_t sp_triggers;
@@ -415,12 +421,6 @@ typedef struct sp_device_window {
 
 // How a message's payload travels. Its sender and its handler have to agree.
 typedef uint32_t sp_kind;
-
-// A context of some rank.
-typedef struct sp_endpoint {
-  size_t rank;
-  size_t context;
-} sp_endpoint;
 
 // A message as its handler gets it. The payload is aligned to 8 bytes, and lasts until it returns.
 typedef struct sp_arrival {
@@ -1080,6 +1080,14 @@ sp_status sp_set_timeout(struct sp_context *cx, uint64_t nanoseconds);
 sp_status sp_set_waiting(struct sp_context *cx, sp_waiting waiting);
 
 #if defined(SP_LINUX)
+// As `sp_send_at_once_`, for a payload of 8 bytes.
+sp_status sp_send_word_(struct sp_context *cx,
+                        struct sp_endpoint to,
+                        uint16_t number,
+                        uint64_t word);
+#endif
+
+#if defined(SP_LINUX)
 // For the inline calls alone: wakes a rank after an atomic.
 void sp_wake_(struct sp_context *cx, size_t rank);
 #endif
@@ -1279,15 +1287,6 @@ sp_status sp_send_at_once_(struct sp_context *cx,
                            uint16_t number,
                            const void *payload,
                            size_t len);
-#endif
-
-#if defined(SP_LINUX)
-// As `sp_send_at_once_`, for 8 to 16 bytes.
-sp_status sp_send_words_(struct sp_context *cx,
-                         struct sp_endpoint to,
-                         uint16_t number,
-                         const void *payload,
-                         size_t len);
 #endif
 
 // Sends an `SP_PLAIN` request, and polls while there is no room. Requests between two endpoints run
@@ -1849,10 +1848,11 @@ SP_INLINE_ struct sp_segment_ *sp_segment_of_(struct sp_view_ *view, uint32_t ra
 // decide. `segment` can be null.
 SP_INLINE_ void *sp_word_at_(const struct sp_segment_ *segment, uint32_t generation, uint64_t offset, size_t len) {
   const struct sp_generations_ *table;
+  uint32_t stale;
   if (SP_RARELY_(!segment) || SP_RARELY_(offset >= segment->limit) || SP_RARELY_(offset & (len - 1))) return NULL;
   table = segment->generations;
-  if (SP_RARELY_(__atomic_load_n(table->slots + generation % SP_SLOTS_, __ATOMIC_RELAXED) != generation)) return NULL;
-  if (SP_RARELY_(__atomic_load_n(&table->alarm, __ATOMIC_RELAXED) & SP_ALARM_)) return NULL;
+  stale = __atomic_load_n(table->slots + generation % SP_SLOTS_, __ATOMIC_RELAXED) ^ generation;
+  if (SP_RARELY_(stale | (__atomic_load_n(&table->alarm, __ATOMIC_RELAXED) & SP_ALARM_))) return NULL;
   if (!segment->start) __builtin_unreachable();
   return segment->start + offset;
 }
@@ -2114,8 +2114,12 @@ SP_INLINE_ sp_status sp_send_by_(sp_status (*call)(sp_context *, sp_endpoint, co
   sp_message anew;
   if (SP_RARELY_(!message)) return call(cx, to, NULL);
   if (!message->arg_count) {
-    sp_status status = message->len - 8 <= 8 ? sp_send_words_(cx, to, message->number, message->payload, message->len)
-                                             : sp_send_at_once_(cx, to, message->number, message->payload, message->len);
+    const void *payload = message->payload;
+    sp_status status;
+    // As in `sp_read_`.
+    if (!__builtin_constant_p(message->len)) __asm__("" : "+r"(payload));
+    if (message->len == 8 && payload) status = sp_send_word_(cx, to, message->number, sp_read_(payload, 8));
+    else status = sp_send_at_once_(cx, to, message->number, payload, message->len);
     if (!SP_RARELY_(status == SP_WOULD_BLOCK)) return status;
   }
   anew.number = message->number;

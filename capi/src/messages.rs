@@ -5,9 +5,9 @@ use core::ffi::c_void;
 use standpipe_core::{Endpoint, Error, Message, Payload};
 
 use crate::arguments::{array_inline, given};
-use crate::context::{Cx, sp_context, with_context};
 #[cfg(target_os = "linux")]
-use crate::context::{at_once, send_words};
+use crate::context::at_once;
+use crate::context::{Cx, sp_context, with_context};
 use crate::failure::Outcome;
 use crate::memory::sp_remote;
 #[cfg(target_os = "linux")]
@@ -103,23 +103,6 @@ pub unsafe extern "C" fn sp_send_at_once_(
         #[inline(always)]
         move |cx| cx.send_at_once(to.into(), message, payload),
     )
-}
-
-/// As `sp_send_at_once_`, for 8 to 16 bytes.
-#[cfg(target_os = "linux")]
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_send_words_(
-    cx: Option<&sp_context>,
-    to: sp_endpoint,
-    number: u16,
-    payload: *const c_void,
-    len: usize,
-) -> sp_status {
-    if payload.is_null() || !(8..=16).contains(&len) {
-        return SP_WOULD_BLOCK;
-    }
-    // SAFETY: it is not null, and the C contract promises the rest.
-    send_words(cx, to, number, unsafe { core::slice::from_raw_parts(payload.cast(), len) })
 }
 
 /// Sends a request by the fast path, or else by `slowly`. Errors and waits are in a function apart:

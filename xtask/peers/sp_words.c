@@ -138,13 +138,17 @@ HANDLER(on_acknowledge)
     acknowledged = true;
 }
 
+static bool is_answered(void *unused)
+{
+    return received == sent;
+}
+
 static double round_trips(uint64_t count)
 {
     double start = now_ns();
     while (count--) {
         send_word(DATA, ++sent);
-        while (received != sent)
-            check(sp_poll(cx, NULL));
+        check(sp_wait_until(cx, is_answered, NULL));
     }
     return now_ns() - start;
 }

@@ -36,6 +36,7 @@ struct Lease(AtomicUsize);
 static NOBODYS: Lease = Lease(AtomicUsize::new(IN_A_CALL));
 
 /// Tells live threads apart. Inline code of another layout works out other tickets.
+/// The assembly is not `pure`, as reading it again is cheaper than keeping it in a register.
 #[inline(always)]
 pub(super) fn ticket() -> usize {
     let thread: usize;
@@ -43,13 +44,13 @@ pub(super) fn ticket() -> usize {
         target_arch = "x86_64" => {
             // SAFETY: by the ABI, a thread's control block starts with its own address.
             unsafe {
-                std::arch::asm!("mov {}, fs:0", out(reg) thread, options(pure, nomem, nostack));
+                std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nomem, nostack));
             }
         }
         target_arch = "aarch64" => {
             // SAFETY: it only reads a register.
             unsafe {
-                std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(pure, nomem, nostack));
+                std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(nomem, nostack));
             }
         }
         _ => {
@@ -89,14 +90,14 @@ fn nobodys() -> *mut Lease {
 }
 
 /// The right to use a context, for one call of the thread that has its lease.
-#[repr(C)]
-pub(super) struct Visit<'a>(&'a Lease, usize);
+#[repr(transparent)]
+pub(super) struct Visit<'a>(&'a Lease);
 
 impl Drop for Visit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         // Releases the call's work to the acquire in `withdraw`.
-        self.0.0.store(self.1, Release);
+        self.0.0.store(ticket(), Release);
     }
 }
 
@@ -109,12 +110,12 @@ impl Leases {
 
     #[inline(always)]
     pub(super) fn enter(&self) -> Option<Visit<'_>> {
-        let (lease, ticket) = (self.current(), ticket());
-        if lease.0.load(Relaxed) != ticket {
+        let lease = self.current();
+        if lease.0.load(Relaxed) != ticket() {
             return None;
         }
         lease.0.store(IN_A_CALL, Relaxed);
-        let visit = Visit(lease, ticket);
+        let visit = Visit(lease);
         // Its partner is the barrier in `withdraw`.
         compiler_fence(SeqCst);
         ptr::eq(self.current.load(Relaxed), lease).then_some(visit)

@@ -104,33 +104,34 @@ pub(crate) fn at_once(cx: Option<&sp_context>, step: impl FnOnce(&mut Cx) -> boo
     )
 }
 
-/// As [`at_once`], for `Context::send_words`. That has no call, and so cannot panic.
-#[inline(always)]
-pub(crate) fn send_words(
+/// As `sp_send_at_once_`, for a payload of 8 bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_send_word_(
     cx: Option<&sp_context>,
     to: sp_endpoint,
     number: u16,
-    payload: &[u8],
+    word: u64,
 ) -> sp_status {
     let Some((cx, visit)) = cx.and_then(|cx| Some((cx, cx.leases.enter()?))) else {
         return SP_WOULD_BLOCK;
     };
     // SAFETY: as in `with_context`.
     let context = unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() };
-    match context.send_words(to.into(), number, payload) {
+    // It makes no call, and so cannot panic.
+    match context.send_word(to.into(), number, word) {
         None => SP_WOULD_BLOCK,
-        Some(true) => SP_OK,
-        Some(false) => notify(cx, to, visit),
+        Some(None) => SP_OK,
+        Some(Some(peer)) => notify(cx, peer, visit),
     }
 }
 
 /// It is `extern`, so that it cannot unwind and its caller can jump to it.
 #[cold]
 #[inline(never)]
-extern "C" fn notify(cx: &sp_context, to: sp_endpoint, _visit: Visit<'_>) -> sp_status {
+extern "C" fn notify(cx: &sp_context, peer: usize, _visit: Visit<'_>) -> sp_status {
     call_noting(Some(&cx.last_failure), || {
         // SAFETY: as in `with_context`.
-        unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() }.notify(to.into());
+        unsafe { (*cx.open.get()).as_mut().unwrap_unchecked() }.notify(peer);
         Ok(())
     })
 }

@@ -20,7 +20,7 @@ use standpipe_core::{Context, Wait};
 #[cfg(target_os = "none")]
 pub(crate) use self::firmware::{Sharing, with_context};
 #[cfg(target_os = "linux")]
-pub(crate) use self::linux::{Sharing, at_once, send_words, with_context};
+pub(crate) use self::linux::{Sharing, at_once, with_context};
 use crate::arguments::given;
 use crate::failure::{Failure, LastFailure, Outcome, call_noting};
 use crate::runtime::Runtime;

@@ -47,26 +47,23 @@ impl<S: 'static> Context<'_, S> {
         matches!(sent, Ok(true))
     }
 
-    /// As [`Context::send_at_once`] for a word or two, with no call inside, so that its caller saves
-    /// no registers. After `Some(false)`, the message has left and [`Context::notify`] has to follow.
+    /// As [`Context::send_at_once`] for a word, with no call inside, so that its caller saves few
+    /// registers. `Some` means that the message has left, and may hold a peer for [`Context::notify`].
     #[doc(hidden)]
     #[inline(always)]
-    pub fn send_words(&mut self, to: Endpoint, number: u16, payload: &[u8]) -> Option<bool> {
-        let worker = &mut self.worker;
+    pub fn send_word(&mut self, to: Endpoint, number: u16, word: u64) -> Option<Option<usize>> {
+        let (worker, payload) = (&mut self.worker, &word.to_ne_bytes());
         let peer = worker.peer(to.rank, to.context).ok()?;
-        let payload = Some(payload).filter(|it| (8..=16).contains(&it.len()))?;
         let tag = Message::<[u8]>::new(number).outgoing(payload).tag();
         let is_noticed = worker.wire.send_unannounced(peer, tag, payload)?;
         worker.count(request_counter(payload));
-        Some(is_noticed)
+        Some((!is_noticed).then_some(peer))
     }
 
-    /// Has an endpoint notice what [`Context::send_words`] has sent.
+    /// Has a peer notice what [`Context::send_word`] has sent.
     #[doc(hidden)]
-    pub fn notify(&mut self, to: Endpoint) {
-        if let Ok(peer) = self.worker.peer(to.rank, to.context) {
-            self.worker.wire.notify(peer);
-        }
+    pub fn notify(&mut self, peer: usize) {
+        self.worker.wire.notify(peer);
     }
 }
 
