@@ -1,7 +1,7 @@
 // The calls below are macros too. They do the common case in place, with the library's checks, and
 // leave all else to it, errors included. `(sp_put)(...)` and `&sp_put` name the library's function,
 // and with SP_NO_INLINE defined there are no such macros.
-#if defined(SP_VIEW_) && !defined(SP_NO_INLINE)
+#ifdef SP_VIEW_
 
 // How every context starts: see capi/src/context/lease.rs. The lease has the ticket of the one thread
 // that may use the view, or zero during a call.

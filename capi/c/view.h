@@ -1,9 +1,9 @@
 // A context's view of the segments that are mapped here, and the steps of an access through it.
-// Names that end in `_` are for Standpipe's own headers. The structs are those of
+// Names that end in `_` are for this header alone. The structs are those of
 // core/src/protocols/memory/segments.rs, and the steps are those of core/src/blocks/copy/fences.rs.
 // ThreadSanitizer knows no fences, so it gets the library's calls.
-#if !defined(SP_VIEW_) && !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && defined(__GNUC__) && \
-    defined(__linux__) && defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
+#if !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && defined(__GNUC__) && defined(__linux__) && \
+    defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
 #define SP_VIEW_
 
 // Unlike a static function, this can be used in a program's own inline functions.

@@ -1747,11 +1747,11 @@ const struct sp_protocol *sp_protocol_firehose(void);
 #endif  // __cplusplus
 
 // A context's view of the segments that are mapped here, and the steps of an access through it.
-// Names that end in `_` are for Standpipe's own headers. The structs are those of
+// Names that end in `_` are for this header alone. The structs are those of
 // core/src/protocols/memory/segments.rs, and the steps are those of core/src/blocks/copy/fences.rs.
 // ThreadSanitizer knows no fences, so it gets the library's calls.
-#if !defined(SP_VIEW_) && !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && defined(__GNUC__) && \
-    defined(__linux__) && defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
+#if !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && defined(__GNUC__) && defined(__linux__) && \
+    defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
 #define SP_VIEW_
 
 // Unlike a static function, this can be used in a program's own inline functions.
@@ -1971,7 +1971,7 @@ SP_INLINE_ bool sp_is_watched_(const struct sp_segment_ *segment) {
 // The calls below are macros too. They do the common case in place, with the library's checks, and
 // leave all else to it, errors included. `(sp_put)(...)` and `&sp_put` name the library's function,
 // and with SP_NO_INLINE defined there are no such macros.
-#if defined(SP_VIEW_) && !defined(SP_NO_INLINE)
+#ifdef SP_VIEW_
 
 // How every context starts: see capi/src/context/lease.rs. The lease has the ticket of the one thread
 // that may use the view, or zero during a call.

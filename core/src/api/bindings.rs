@@ -1,4 +1,4 @@
-//! What Standpipe's C libraries need beside the public API: fast paths by themselves, and
+//! What Standpipe's C API needs beside the public one: fast paths by themselves, and
 //! reductions whose types are chosen at run time.
 
 use core::ffi::c_void;

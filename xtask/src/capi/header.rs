@@ -32,11 +32,6 @@ pub fn check(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// The C side of a context's view, which each of our headers has a copy of.
-pub fn view() -> Result<String> {
-    Ok(std::fs::read_to_string(workspace::root().join("capi/c/view.h"))?)
-}
-
 fn generate() -> Result<String> {
     let folder = workspace::root().join("capi");
     let config =
@@ -48,6 +43,6 @@ fn generate() -> Result<String> {
         text.replace(&format!("const struct {name} *"), &format!("struct {name} *"))
     });
     let (declarations, end) = text.rsplit_once("#endif").context("the header has no guard")?;
-    let inline = std::fs::read_to_string(folder.join("c/inline.h"))?;
-    Ok(format!("{declarations}{}\n{inline}\n#endif{end}", view()?))
+    let read = |name| std::fs::read_to_string(folder.join("c").join(name));
+    Ok(format!("{declarations}{}\n{}\n#endif{end}", read("view.h")?, read("inline.h")?))
 }
