@@ -133,12 +133,8 @@ pub enum Error {
     PeerLacksProtocol { protocol: Protocols, rank: usize },
     #[error("invalid set-up: {0}")]
     InvalidSetup(&'static str),
-    #[error(
-        "a buffer has {len} elements, where the collective's other arguments call for {expected}"
-    )]
+    #[error("a buffer or a list of counts has {len} elements, and should have {expected}")]
     WrongLength { len: usize, expected: usize },
-    #[error("there are {len} counts, and not one for each of the team's {ranks} ranks")]
-    WrongCounts { len: usize, ranks: usize },
     #[error("rank {rank} of the team needs room for {needed} bytes, and its buffer has less")]
     BufferTooSmall { rank: usize, needed: usize },
 }

@@ -17,6 +17,7 @@
 #define RANKS 2
 #define PAGE 4096
 #define CELL_NS 10e6
+#define WARM_UP_BYTES (8 << 20)
 /* Up to this size MPI's senders leave without waiting, so the root takes turns. */
 #define SMALL 1024
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
@@ -210,8 +211,8 @@ static void time_cell(const char *name, const struct kind *kind, size_t bytes)
     struct call calls[2] = {plan(kind, count, 0), plan(kind, count, bytes <= SMALL)};
     run_checked(&calls[0], 1, true);
     run_checked(&calls[1], 2, true);
-    /* Some libraries turn to their quick ways only after a few calls. */
-    time_pairs(calls, bytes <= SMALL ? 32 : 2);
+    /* Libraries turn to their quick ways after a few calls, and touch their rings' pages in the first lap. */
+    time_pairs(calls, bytes <= SMALL ? 32 : 2 + WARM_UP_BYTES / 2 / bytes);
     int64_t pairs = 1;
     double elapsed;
     while ((elapsed = time_pairs(calls, pairs)) < CELL_NS / 8)

@@ -93,8 +93,9 @@ impl<'s> Team<'_, 's> {
             block if block * ranks == bytes => Ok(block),
             _ => Err(Error::UnevenBlocks { ranks }),
         };
-        let counts =
-            |len| if len == ranks { Ok(0) } else { Err(Error::WrongCounts { len, ranks }) };
+        let counts = |len| {
+            if len == ranks { Ok(0) } else { Err(Error::WrongLength { len, expected: ranks }) }
+        };
         let sent = || {
             counts(lengths.sent).and_then(|_| match lengths.sent_elements {
                 expected if expected == from / element => Ok(0),

@@ -73,7 +73,7 @@ impl<'s, S: 'static> Context<'s, S> {
     }
 
     /// Starts a put that owns its buffer: a `Vec`, a `Box`, an `Arc`, a `&'static` slice, or any
-    /// other of up to 48 bytes. This call never waits.
+    /// other of up to 12 words. This call never waits.
     pub fn start_put<T, B>(&mut self, to: Remote<T>, data: B) -> Result<Handle<'s, B>, Failed<B>>
     where
         T: Pod,

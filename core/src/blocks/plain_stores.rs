@@ -5,6 +5,11 @@ use core::marker::PhantomData;
 use super::copy::SharedBytes;
 use super::storage::Carver;
 
+/// Copies between private slices of one length, which are parts of larger buffers.
+pub fn copy_part(to: &mut [u8], from: &[u8], _whole: usize) {
+    to.copy_from_slice(from);
+}
+
 #[derive(Default)]
 pub struct Stores {}
 

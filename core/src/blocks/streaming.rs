@@ -17,6 +17,16 @@ const BYTES_BETWEEN_TRIALS: u32 = 2 << 20;
 /// An interrupt or a page fault can spoil a trial, so it takes this many in a row to change over.
 const TRIALS_TO_CHANGE: u8 = 3;
 
+/// A private buffer of this size leaves the cache before its owner reads it, when it is written beside
+/// a transfer that is as large.
+const UNCACHED_BYTES: usize = 2 << 20;
+
+/// Copies between private slices of one length, which are parts of buffers of `whole` bytes.
+pub fn copy_part(to: &mut [u8], from: &[u8], whole: usize) {
+    let are_streaming = whole >= UNCACHED_BYTES;
+    Stores { bytes_until_trial: u32::MAX, contrary_trials: 0, are_streaming }.copy(to, from);
+}
+
 /// How one sender copies to one receiver.
 #[derive(Default)]
 pub struct Stores {

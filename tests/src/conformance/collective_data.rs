@@ -216,7 +216,7 @@ pub fn buffers_of_the_wrong_length_are_refused(mut party: Party<'_>) -> Result<(
                 Kind::GatherUneven | Kind::AllGatherUneven | Kind::AllToAllUneven => {
                     let is_sent = kind == Kind::AllToAllUneven;
                     (if is_sent { &mut data.sent } else { &mut data.received }).push(0);
-                    Error::WrongCounts { len: ranks + 1, ranks }
+                    Error::WrongLength { len: ranks + 1, expected: ranks }
                 }
                 _ => longer(&mut data.into),
             };

@@ -47,10 +47,12 @@ fn collectives_match_a_loop_for_every_count_of_ranks_and_hosts() {
 
 #[test]
 fn collectives_match_a_loop_with_room_for_many_in_a_round() {
-    for seed in seeds(36) {
-        let mut plan = Plan::new(seed, 1 + seed as usize % 9, 1);
+    for seed in seeds(72) {
+        // Pairs have steps of their own.
+        let mut plan = Plan::new(seed, if seed < 36 { 1 + seed as usize % 9 } else { 2 }, 1);
         (plan.limits.medium, plan.limits.scratch) = (2 << 10, 64 << 10);
-        plan.is_window = plan.ranks == 2 && seed % 2 == 0;
+        plan.is_window = plan.ranks == 2 && seed % 3 == 0;
+        plan.hosts = plan.hosts.max(2 * usize::from(plan.is_window));
         simulate(plan, move |mut party, _| {
             let team = party.cx.world().split(Some(0), party.rng.i32(..))?.context("a colour")?;
             for (kind, len) in Kind::ALL.into_iter().flat_map(|it| [1, 9, 90].map(|len| (it, len)))

@@ -4,29 +4,27 @@
 //! always lands at once, where it belongs, and never holds up the lane that it came down. On one
 //! host the sender may instead offer its memory, for the receiver to read: see `offers`.
 
-use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
+use bytemuck::bytes_of;
 
-use super::collective::{Collective, DataPlace};
+use super::collective::Collective;
 use super::offers::{self, Offer};
-use super::patterns::Route;
-use super::roster::Roster;
 use super::rounds::{Rounds, Sequence, Stall};
-use super::steps::{Memory, Plan, Portion, Space, Step, Steps};
-use super::tree::Tree;
+use super::steps::{Plan, Portion, Space, Step, Steps};
+use super::work::{Running, Work, Workplace};
 use super::{DATA, DIRECT, READY};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::{Carver, Untouched};
 use crate::engine::Engine;
 use crate::engine::frame::{Frame, Tag};
-use crate::engine::operations::{Buffers, Records};
+use crate::engine::operations::Records;
 use crate::engine::shared::Shared;
 use crate::engine::wire::{Place, Wire};
 use crate::error::Error;
 
-/// On a ring a step goes in this many frames at least, so that both sides copy at the same time.
-const LEAST_FRAMES: usize = 4;
+/// On a ring, one-way data is cut in this many frames at least, so that both sides copy at the same time.
+const ENOUGH_FRAMES: usize = 4;
 /// A shorter frame costs more than that gains.
-const SHORTEST_FRAME: usize = 4 << 10;
+const SHORTEST_FRAME: usize = 16 << 10;
 
 // The count in the tag of a `DIRECT` frame.
 /// An [`Offer`] follows the sequence number.
@@ -37,14 +35,6 @@ const TAKEN: u8 = 1;
 const DECLINED: u8 = 2;
 /// The sender's collective still had its buffer after the read.
 const CONFIRMED: u8 = 3;
-
-/// The collective that is under way, and its team.
-#[derive(Clone, Copy)]
-pub struct Running<'a, 's> {
-    pub call: &'a Collective,
-    pub roster: &'a Roster<'s>,
-    pub tree: &'a Tree<'s>,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sending {
@@ -81,7 +71,7 @@ impl Progress {
         let mut step = (plan.step)(steps, number)?;
         step.send.take_if(|(_, portion)| steps.len(portion) == 0);
         step.receive.take_if(|(_, portion)| steps.len(portion) == 0);
-        let is_asked = step.is_first && !plan.is_uneven && !steps.roster.is_on_window;
+        let is_asked = step.is_first && plan.starts_unasked && !steps.roster.is_on_window;
         let sending = match step.send {
             None => Sending::Done,
             _ if is_asked => Sending::Asked,
@@ -99,74 +89,6 @@ impl Progress {
     fn swapped(&self) -> Option<&Portion> {
         let ((_, sent), (_, received)) = self.step.send.as_ref().zip(self.step.receive.as_ref())?;
         (sent == received).then_some(sent)
-    }
-}
-
-/// A team's work area.
-#[derive(Default)]
-pub struct Work<'s> {
-    bytes: Untouched<'s>,
-    len: usize,
-}
-
-/// What a step works on.
-struct Workplace<'m, 's> {
-    steps: Steps<'m, 's>,
-    memory: Memory<'m>,
-    /// Holds what a swap has had to replace before it could send it.
-    spare: &'m mut [u8],
-}
-
-impl<'s> Work<'s> {
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn front(&mut self, len: usize) -> &mut [u8] {
-        self.bytes.front(len)
-    }
-
-    /// The room for [`Steps::ends`].
-    pub fn ends(&mut self, ranks: usize) -> &mut [u64] {
-        cast_slice_mut(self.front(Plan::room_for_ends(ranks)))
-    }
-
-    /// A collective's buffers, unless it has only its round's message, or its record has been
-    /// cancelled.
-    #[inline]
-    pub fn buffers<'m>(
-        &'m mut self,
-        records: &'m mut Records<'_>,
-        Running { call, roster, .. }: Running<'_, '_>,
-    ) -> Option<Buffers<'m>> {
-        match call.buffer {
-            DataPlace::Work => Some(Buffers::new(&[], self.front(roster.len() * call.len))),
-            _ => records.buffers(call.ticket?),
-        }
-    }
-
-    fn divide<'m, 't>(
-        &'m mut self,
-        records: &'m mut Records<'_>,
-        Running { call, roster, tree }: Running<'m, 't>,
-        plan: &Plan,
-        spare: usize,
-    ) -> Option<Workplace<'m, 't>> {
-        let (ranks, work, is_in_work) = (roster.len(), self.len, call.buffer == DataPlace::Work);
-        let ends = if plan.is_uneven { Plan::room_for_ends(ranks) } else { 0 };
-        let area = if is_in_work { ranks * call.len } else { plan.area };
-        let (ends, rest) = self.front(ends + area + spare).split_at_mut(ends);
-        let (area, spare) = rest.split_at_mut(area);
-        let memory = if is_in_work {
-            Memory { from: &[], into: area, area: &mut [] }
-        } else {
-            let Buffers { from, into, .. } = records.buffers(call.ticket?)?;
-            Memory { from, into, area }
-        };
-        let route = call.pattern.map_or(Route::AllToAll, |pattern| pattern.route);
-        let steps =
-            Steps { call, roster, tree, route, work, block: plan.block, ends: cast_slice(ends) };
-        Some(Workplace { steps, memory, spare })
     }
 }
 
@@ -193,8 +115,7 @@ impl<'s> Bulk<'s> {
         work_bytes: usize,
         carver: &mut Carver<'s>,
     ) -> Option<()> {
-        self.work.len = work_bytes;
-        self.work.bytes.carve(carver, work_bytes)?;
+        self.work.carve(work_bytes, carver)?;
         self.ready_peers.carve(carver, ranks.div_ceil(8))
     }
 
@@ -432,11 +353,13 @@ impl Turn<'_, '_, '_, '_> {
 
     fn send_frames(&mut self, peer: usize, portion: &Portion) -> Result<(), Stall> {
         const HEADER: usize = size_of::<Sequence>();
+        let is_one_way = self.progress.step.receive.is_none();
         let (Workplace { steps, memory, spare }, sent) = (&self.place, &mut self.progress.sent);
         let (len, grain) = (steps.len(portion), grain(steps.call));
         let mut longest = self.shared.setup.limits.medium;
-        if FAST_PATHS && self.wire.has_ring_to(peer) {
-            longest = longest.min((len / LEAST_FRAMES).max(SHORTEST_FRAME).max(grain));
+        if FAST_PATHS && is_one_way && self.wire.has_ring_to(peer) {
+            let frames = (len / SHORTEST_FRAME).clamp(1, ENOUGH_FRAMES);
+            longest = longest.min(len.div_ceil(frames).next_multiple_of(grain));
         }
         while *sent < len {
             let saved = spare.get(*sent..).filter(|saved| !saved.is_empty());

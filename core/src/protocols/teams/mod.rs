@@ -19,6 +19,7 @@ mod steps;
 mod team;
 mod termination;
 mod tree;
+mod work;
 
 pub use self::collective::{Collective, DataPlace};
 pub use self::hosts::Location;
@@ -181,9 +182,18 @@ impl<'s> Teams<'s> {
                 .accept(engine, frame)
                 .map_or(Outcome::Corrupt, |()| Outcome::DoneUncounted);
         }
-        let slot = frame.tag.number().into();
-        let team = self.slots.get_mut(slot).filter(|_| frame.from < engine.ranks);
-        if team.and_then(|team: &mut Team<'_>| team.accept(engine, frame)).is_none() {
+        let slot = usize::from(frame.tag.number());
+        let is_early = |all: &Self, engine: &Engine<'_>| all.slots[slot].is_early(engine, frame);
+        if slot >= self.slots.len() || frame.from >= engine.ranks {
+            return Outcome::Corrupt;
+        }
+        if is_early(self, engine) {
+            self.advance(engine, slot);
+            if is_early(self, engine) {
+                return Outcome::Again;
+            }
+        }
+        if self.slots[slot].accept(engine, frame).is_none() {
             return Outcome::Corrupt;
         }
         self.advance(engine, slot);

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use crate::blocks::compact::swap;
 use crate::blocks::storage::{Carver, Untouched};
+use crate::engine::Engine;
 use crate::transport::platform::Placement;
 
 /// Row `i` has the answer of each look-up for the argument `i`.
@@ -86,6 +87,11 @@ impl<'s> Roster<'s> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Whether the team is two members that share rings. It is right once they have had a round.
+    pub fn is_pair_on_rings(&self, engine: &Engine<'_>) -> bool {
+        self.len == 2 && engine.wire.has_ring_to(self.member(1 - self.rank))
     }
 
     /// If so, each member's position is its rank.

@@ -68,12 +68,15 @@ pub struct Plan {
     pub area: usize,
     /// The blocks differ, and the work area starts with [`Steps::ends`].
     pub is_uneven: bool,
+    /// Receivers can take the data of a step that [is first](Step::is_first) as soon as its sender's
+    /// round has ended.
+    pub starts_unasked: bool,
 }
 
 impl Plan {
     #[inline]
     pub fn new(step: fn(&Steps<'_, '_>, usize) -> Option<Step>, block: usize) -> Self {
-        Self { step, block, area: 0, is_uneven: false }
+        Self { step, block, area: 0, is_uneven: false, starts_unasked: true }
     }
 
     /// The bytes of the tables of uneven blocks, which any work area has room for.

@@ -7,13 +7,14 @@
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 use heapless::Deque;
 
-use super::bulk::{Bulk, Running};
+use super::bulk::Bulk;
 use super::collective::{Collective, DataPlace};
 use super::patterns::{Even, Flight, run_uneven_at_once};
 use super::roster::{Roster, SplitKey};
 use super::rounds::{Rounds, Sequence, Stall};
 use super::signature::{CollectiveKind, ErrorCode};
 use super::tree::Tree;
+use super::work::Running;
 use super::{BROKEN, DATA, DIRECT, READY, ROUND, WORLD};
 use crate::blocks::FAST_PATHS;
 use crate::blocks::storage::Carver;
@@ -241,6 +242,19 @@ impl<'s> Team<'s> {
     #[inline]
     pub(super) fn queue(&mut self, call: &Collective) -> Result<()> {
         self.calls.push_back(*call).map_err(|_| Limit::Collectives.exhausted(MAX_IN_FLIGHT))
+    }
+
+    /// Whether a frame has uneven data that has overtaken its sender's round message, in a cell. In a
+    /// pair that message is all that the round lacks, so the frame can wait in its lane.
+    #[inline]
+    pub(super) fn is_early(&self, engine: &Engine<'_>, frame: &Frame<'_>) -> bool {
+        FAST_PATHS
+            && matches!(frame.tag.kind(), DATA | DIRECT)
+            && self.rounds.is_running()
+            && !self.bulk.is_running()
+            && frame.bytes.starts_with(bytes_of(&self.rounds.sequence()))
+            && self.roster.is_pair_on_rings(engine)
+            && !engine.is_gone(frame.from)
     }
 
     /// Takes a frame for this team. Returns `None` if the frame is corrupt.

@@ -10,6 +10,7 @@ use core::ops::Range;
 use super::{Even, Pattern, Route, bits};
 use crate::blocks::erased::Combiner;
 use crate::blocks::gather::gather;
+use crate::blocks::streaming::copy_part;
 use crate::engine::operations::Buffers;
 use crate::protocols::teams::collective::Collective;
 use crate::protocols::teams::roster::Roster;
@@ -69,16 +70,17 @@ const GATHERING_IN_PLACE: Even = Even {
         all.fill(0);
         put_block(all, roster.rank, own);
     },
-    unload: |call, roster, data, buffers| {
-        collect(call, roster, data, [call.len; 2], |_| 0, buffers.into);
+    unload: |call, roster, data, buffers| match call.operator {
+        None => collect(call, roster, data, [call.len; 2], |_| 0, buffers.into),
+        Some(_) => put_block(buffers.into, 0, data),
     },
     plan: |call, _, _| Plan::new(|steps, at| through_tree(steps, at, Space::Into), call.len),
 };
 
 pub const ALL_GATHER: &Pattern = &GATHERING_IN_PLACE.pattern(Route::AllGather);
 
-/// The operator of an all-gather in place. A window's format has each side send both blocks, with the
-/// other's zeroed.
+/// The operator of an all-gather in place. A window's format has each side send both blocks, in
+/// order of rank, with the other's zeroed.
 #[inline]
 pub fn all_gather_operator(is_on_window: bool) -> Option<Combiner> {
     is_on_window.then_some(Combiner::BITWISE_OR)
@@ -192,7 +194,8 @@ pub fn plan(roster: &Roster<'_>, straight: Plan, work: usize) -> Plan {
 
 pub fn copy_own_block(steps: &Steps<'_, '_>, memory: &mut Memory<'_>, _: usize) {
     let own = steps.roster.rank;
-    memory.into[steps.incoming(own)].copy_from_slice(&memory.from[steps.outgoing(own)]);
+    let block = &memory.from[steps.outgoing(own)];
+    copy_part(&mut memory.into[steps.incoming(own)], block, block.len());
 }
 
 /// The member that this one meets in a turn, which has chosen this one too. In one turn it is itself.

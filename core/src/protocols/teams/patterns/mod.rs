@@ -15,11 +15,12 @@ pub use self::scans::{EXCLUSIVE_SCAN, SCAN};
 pub use self::uneven::{
     ALL_GATHER_UNEVEN, ALL_TO_ALL_UNEVEN, GATHER_UNEVEN, SCATTER_UNEVEN, run_uneven_at_once,
 };
-use super::bulk::{Bulk, Running};
+use super::bulk::Bulk;
 use super::collective::Collective;
 use super::roster::Roster;
 use super::rounds::{Rounds, Stall};
 use super::steps::Plan;
+use super::work::Running;
 use crate::blocks::FAST_PATHS;
 use crate::blocks::erased::Combiner;
 use crate::engine::Engine;

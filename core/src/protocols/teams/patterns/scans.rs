@@ -4,8 +4,11 @@
 //! An exclusive scan first moves every input up by one member. Small data is all gathered in the
 //! round, and each member then groups its operands as those steps would, for the same bits.
 
+use core::ops::Range;
+
 use super::{Even, Pattern, Route, bits};
 use crate::blocks::gather::gather;
+use crate::blocks::streaming::copy_part;
 use crate::protocols::teams::collective::Collective;
 use crate::protocols::teams::roster::Roster;
 use crate::protocols::teams::steps::{Memory, Plan, Portion, Space, Step, Steps};
@@ -65,31 +68,43 @@ fn fold(call: &Collective, roster: &Roster<'_>, inputs: &mut [u8], last: usize, 
     }
 }
 
-/// `shift` is one for an exclusive scan, and otherwise zero.
+/// How many steps each chunk has. `shift` is one for an exclusive scan, and otherwise zero.
+fn steps_per_chunk(shift: usize, steps: &Steps<'_, '_>) -> usize {
+    (shift + bits(steps.roster.len() - shift)).max(1)
+}
+
+/// The bytes that a step is about. A step after a chunk's first sends what it replaces, so a chunk has
+/// to fit the work area. It then also stays in the cache, for member 0's copy.
+fn chunk(shift: usize, steps: &Steps<'_, '_>, number: usize) -> Option<Range<usize>> {
+    let (each, total) = (steps_per_chunk(shift, steps), steps.block);
+    let is_only_moved = shift == 1 && each == 1;
+    let len = if is_only_moved { total } else { steps.work - steps.work % steps.call.element };
+    let start = (number / each).checked_mul(len).filter(|&start| start < total)?;
+    Some(start..start + len.min(total - start))
+}
+
 fn step(shift: usize, steps: &Steps<'_, '_>, number: usize) -> Option<Step> {
-    let (own, ranks, total) = (steps.roster.rank, steps.roster.len(), steps.block);
-    let each = (shift + bits(ranks - shift)).max(1);
-    // A step after the first sends what it replaces, so a chunk has to fit the work area.
-    let len = if each == 1 { total } else { steps.work - steps.work % steps.call.element };
-    let (start, index) =
-        ((number / each).checked_mul(len).filter(|&it| it < total)?, number % each);
-    let chunk = |space| Portion::Bytes(space, start..start + len.min(total - start));
+    let (own, ranks) = (steps.roster.rank, steps.roster.len());
+    let (bytes, index) = (chunk(shift, steps, number)?, number % steps_per_chunk(shift, steps));
+    let leg = |rank, space| steps.leg(rank, Portion::Bytes(space, bytes.clone()));
     let (distance, lowest) = if index == 0 { (1, 0) } else { (1 << (index - shift), shift) };
     let source = if index == 0 { Space::From } else { Space::Into };
-    let sends = own >= lowest && own + distance < ranks;
-    let is_first_input = number == 0 && own == 0 && shift == 0;
     Some(Step {
-        send: sends.then(|| steps.leg(own + distance, chunk(source))).flatten(),
-        receive: (own >= lowest + distance)
-            .then(|| steps.leg(own - distance, chunk(Space::Into)))
-            .flatten(),
+        send: if own >= lowest && own + distance < ranks {
+            leg(own + distance, source)
+        } else {
+            None
+        },
+        receive: if own >= lowest + distance { leg(own - distance, Space::Into) } else { None },
         are_theirs_first: (index >= shift).then_some(true),
-        operand: (index == 0).then(|| chunk(Space::From)),
-        local: is_first_input.then_some(copy_input),
+        operand: (index == 0).then(|| Portion::Bytes(Space::From, bytes.clone())),
+        local: (index == 0 && own == 0 && shift == 0).then_some(copy_input),
         is_first: number == 0,
     })
 }
 
-fn copy_input(_: &Steps<'_, '_>, memory: &mut Memory<'_>, _: usize) {
-    memory.into.copy_from_slice(memory.from);
+/// Member 0's result of an inclusive scan.
+fn copy_input(steps: &Steps<'_, '_>, memory: &mut Memory<'_>, number: usize) {
+    let bytes = chunk(0, steps, number).unwrap_or_default();
+    copy_part(&mut memory.into[bytes.clone()], &memory.from[bytes], steps.block);
 }

@@ -17,11 +17,11 @@ use crate::blocks::gather::gather;
 use crate::engine::Engine;
 use crate::engine::operations::Buffers;
 use crate::error::{Error, Result};
-use crate::protocols::teams::bulk::{Running, Work};
 use crate::protocols::teams::collective::Collective;
 use crate::protocols::teams::roster::Roster;
 use crate::protocols::teams::rounds::Rounds;
 use crate::protocols::teams::steps::{Plan, Space};
+use crate::protocols::teams::work::{Running, Work};
 
 const WORD: usize = size_of::<u64>();
 
@@ -390,7 +390,9 @@ fn advance<'s>(flight: &mut Flight<'_, 's>, engine: &mut Engine<'s>) -> Ending {
                 }
             });
             let Ok(Some(plan)) = plan else { return Ok(plan.map(drop)) };
-            flight.bulk.begin(&mut engine.records, running, plan);
+            // A receiver needs its round's result first, so its lane may have to wait for that.
+            let starts_unasked = running.roster.is_pair_on_rings(engine);
+            flight.bulk.begin(&mut engine.records, running, Plan { starts_unasked, ..plan });
         }
         flight.take_steps(engine)?;
         if exchange.share.is_some() || has_counts {
