@@ -3,11 +3,13 @@
 //! Without threads there is one. Otherwise the first serves peers and runs collectives, the second
 //! is the default context's, and contexts that the program makes get the others.
 
-use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{mem, thread};
 
+use spin::mutex::SpinMutex;
 use standpipe::{Context, Error, Job, Result, SharedContext, Triggers};
 
 use crate::call::Call;
@@ -16,14 +18,23 @@ use crate::rosters::{Ctx, Team};
 /// How many a PE has under `SHMEM_THREAD_MULTIPLE`, in a job that needs any.
 pub const WITH_THREADS: usize = 10;
 const DEFAULT: usize = 1;
+/// About as long as a poll of the watchdog takes.
+const RETRY: Duration = Duration::from_micros(20);
 
 pub type Cx = Context<'static, ()>;
 type Shared = SharedContext<'static, 'static, ()>;
 
-/// A context behind a lock, with a thread that makes its progress.
+enum Access {
+    /// A thread makes its progress.
+    Served(&'static Shared),
+    /// Only the watchdog polls it besides. With no thread to alert, letting go needs no fence.
+    Unserved(SpinMutex<&'static mut Cx>),
+}
+
+/// A context behind a lock.
 #[repr(align(128))]
 pub struct Channel {
-    context: &'static Shared,
+    context: Access,
     /// A non-blocking atomic on a neighbour's variable may be in flight, which a copy could overtake.
     /// Relaxed: it changes under the lock, and the program orders an operation before its quiet.
     has_strays: AtomicBool,
@@ -32,7 +43,22 @@ pub struct Channel {
 impl Channel {
     #[inline]
     pub fn try_with<R>(&self, body: impl FnOnce(&mut Cx) -> R) -> R {
-        body(&mut self.context.lock())
+        let (mut served, mut unserved);
+        body(match &self.context {
+            Access::Served(shared) => {
+                served = shared.lock();
+                &mut served
+            }
+            Access::Unserved(lock) => {
+                unserved = loop {
+                    match lock.try_lock() {
+                        Some(guard) => break guard,
+                        None => thread::sleep(RETRY),
+                    }
+                };
+                &mut unserved
+            }
+        })
     }
 
     #[inline]
@@ -42,7 +68,11 @@ impl Channel {
 
     /// Polls if the context is free, and says whether anything got done.
     pub fn try_poll(&self) -> Result<bool, Error> {
-        self.context.try_lock().map_or(Ok(false), |mut cx| Ok(cx.poll()? != 0))
+        let polled = match &self.context {
+            Access::Served(shared) => shared.try_lock().map(|mut cx| cx.poll()),
+            Access::Unserved(lock) => lock.try_lock().map(|mut cx| cx.poll()),
+        };
+        Ok(polled.transpose()?.is_some_and(|done| done != 0))
     }
 
     pub fn note_stray(&self) {
@@ -73,27 +103,36 @@ struct Made {
 }
 
 impl Channels {
-    /// Shares each of the contexts while `body` runs.
+    /// Lends `body` the contexts, each with a thread for its progress if `are_served`.
     ///
     /// # Safety
     /// The channels are dropped before `body` returns, and so is all that they have lent.
     pub unsafe fn share(
         mut self,
         (job, contexts): (&Job, &mut [Context<'_, ()>]),
-        triggers: Triggers,
+        are_served: bool,
         body: impl FnOnce(Self),
     ) -> Result<()> {
         let Some((first, others)) = contexts.split_first_mut() else {
             body(self);
             return Ok(());
         };
-        job.share(first, |shared| {
-            shared.enable(triggers);
-            // SAFETY: only the lifetimes change, and by the caller's promise those are kept.
-            let context = unsafe { mem::transmute::<&SharedContext<'_, '_, ()>, &Shared>(shared) };
+        let go_on = |context| {
             self.all.push(Channel { context, has_strays: false.into() });
-            // SAFETY: by the same promise.
-            unsafe { self.share((job, others), triggers, body) }
+            // SAFETY: by the caller's promise.
+            unsafe { self.share((job, others), are_served, body) }
+        };
+        if !are_served {
+            // SAFETY: only the lifetimes change, and by the caller's promise those are kept.
+            let context = unsafe { mem::transmute::<&mut Context<'_, ()>, &mut Cx>(first) };
+            return go_on(Access::Unserved(SpinMutex::new(context)));
+        }
+        job.share(first, |shared| {
+            shared.enable(Triggers::ARRIVAL);
+            // SAFETY: as above.
+            go_on(Access::Served(unsafe {
+                mem::transmute::<&SharedContext<'_, '_, ()>, &Shared>(shared)
+            }))
         })?
     }
 

@@ -77,12 +77,17 @@ impl<'a> Group<'a> {
         Self { me, size, kind: Kind::Team(InCollective::new(call, roster)), ..world }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn new(call: &'a Call, members: &Members) -> Self {
-        let &Members { team, is_active_set, start, log_stride, size, sync } = members;
-        if !is_active_set {
-            return Self::team(call, team);
+        match members {
+            Members { is_active_set: true, .. } => Self::active_set(call, members),
+            Members { team, .. } if Teams::is_world(*team) => Self::world(call),
+            Members { team, .. } => Self::team(call, *team),
         }
+    }
+
+    fn active_set(call: &'a Call, members: &Members) -> Self {
+        let &Members { start, log_stride, size, sync, .. } = members;
         let world = Self::world(call);
         let Runtime { me, pes, has_threads, memory, .. } = world.runtime;
         let set = || {
@@ -162,7 +167,7 @@ impl<'a> Group<'a> {
 
     /// Runs one of the runtime's collectives on a team: its blocking form, or among threads the one
     /// that leaves the context free.
-    #[inline]
+    #[inline(always)]
     pub fn run<B, E: Into<Error>>(
         &self,
         block: impl FnOnce(standpipe::Team<'_, 'static>) -> Result<(), Error>,
@@ -173,8 +178,7 @@ impl<'a> Group<'a> {
         if !runtime.has_threads {
             return channel.with(call, |cx| block(cx.team(id)?));
         }
-        let start = || channel.with(call, |cx| started(start(cx.team(id)?)));
-        runtime.complete(call, runtime.wait(call, Awaited::Collective, start));
+        runtime.complete(call, || channel.with(call, |cx| started(start(cx.team(id)?))));
     }
 
     /// Combines the members' data in place.
@@ -197,7 +201,7 @@ impl<'a> Group<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sync(&self) {
         match self.kind {
             Kind::Set { sync, arrival, .. } => self.count_arrivals(sync, arrival),
@@ -217,6 +221,7 @@ impl<'a> Group<'a> {
     ///
     /// A signature can be checked only while its arrival is alone. That is enough: a second one comes
     /// from a member that has passed the barrier, and the first to pass has had every member checked.
+    #[inline(never)]
     fn count_arrivals(&self, sync: *const c_void, arrival: u64) {
         let (runtime, add) = (self.runtime, self.call.on_words(WORD, Op::Add));
         for round in 0..self.size.next_power_of_two().ilog2() as usize {

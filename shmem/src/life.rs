@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::{env, process, ptr, thread};
 
 use standpipe::reduce::Or;
-use standpipe::{Config, Context, Job, Result, ThreadBuilder, Triggers};
+use standpipe::{Config, Context, Job, Result, ThreadBuilder};
 
 use crate::call::Call;
 use crate::channels::{self, Channels};
@@ -143,7 +143,6 @@ fn keep(
     }
     // Where all is mapped nobody needs serving, and without threads a collective polls for itself.
     let is_served = has_far || has_far_variables || has_threads;
-    let triggers = if is_served { Triggers::ARRIVAL } else { Triggers::empty() };
     let serve = |channels| {
         let runtime = Runtime {
             job: lent,
@@ -167,7 +166,7 @@ fn keep(
         unsafe { runtime.serve(watch) }
     };
     // SAFETY: the runtime, which has the channels, ends inside `serve`.
-    unsafe { Channels::default().share((&job, &mut contexts), triggers, serve) }?;
+    unsafe { Channels::default().share((&job, &mut contexts), is_served, serve) }?;
     finish(contexts)
 }
 

@@ -72,9 +72,12 @@ impl Runtime {
         }
     }
 
-    /// Waits for a collective, and leaves the context to other threads meanwhile.
-    pub fn complete<B>(&self, call: &Call, mut handle: Handle<'static, B>) {
+    /// Starts a collective and waits for it, and leaves the context to other threads meanwhile.
+    /// `start` gives `None` while it finds no descriptor.
+    #[inline(never)]
+    pub fn complete<B>(&self, call: &Call, start: impl FnMut() -> Option<Handle<'static, B>>) {
         static WAKER: LazyLock<Waker> = LazyLock::new(|| Arc::new(OwnSleepers).into());
+        let mut handle = self.wait(call, Awaited::Collective, start);
         let outcome = || match Pin::new(&mut handle).poll(&mut task::Context::from_waker(&WAKER)) {
             Poll::Ready(result) => Some(result.map(drop).map_err(Error::from)),
             Poll::Pending => None,

@@ -1,4 +1,5 @@
-/* The ring of ring.h, among processes that block in pipes. */
+/* The ring of ring.h, among processes that block in pipes. With an argument they take the two cores
+ * in turn, as the launcher has surplus ranks do. */
 #define _GNU_SOURCE
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,7 +21,7 @@ static long take(long lap)
     return lap;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     for (int i = 0; i < RING_RANKS; i++)
         if (pipe(pipes[i]) != 0)
@@ -31,6 +32,8 @@ int main(void)
             err(1, "fork");
         rank = child == 0 ? i : 0;
     }
+    if (argc > 1)
+        pin_to_allowed_core(rank % 2);
     run_ring(rank);
     while (wait(NULL) > 0) {}
 }

@@ -20,6 +20,8 @@ const IDLE_ROUNDS: u32 = 3;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Waiting {
     BusyPipe,
+    /// The same processes, bound as our ranks are.
+    BusyBoundPipe,
     BusyC,
     BusyShmem,
     /// PEs that wait in this way.
@@ -39,7 +41,7 @@ impl Waiting {
         let (cc, oshcc) = (Path::new("cc"), &programs.join("shmem/bin/oshcc"));
         compile(cc, "beside_busy").run()?;
         match self {
-            Self::BusyPipe => Ok(compile(cc, "pipe_ring").run()?),
+            Self::BusyPipe | Self::BusyBoundPipe => Ok(compile(cc, "pipe_ring").run()?),
             Self::BusyShmem => Ok(compile(oshcc, "shmem_ring").run()?),
             Self::Idle(_) => Ok(compile(oshcc, "shmem_idle").run()?),
             Self::BusyC => {
@@ -56,6 +58,7 @@ impl Waiting {
         let oshrun = programs.join("shmem/bin/oshrun");
         match self {
             Self::BusyPipe => busy.arg(programs.join("pipe_ring")),
+            Self::BusyBoundPipe => busy.arg(programs.join("pipe_ring")).arg("bound"),
             Self::BusyC => busy
                 .arg(workspace::target_dir().join("release/standpipe"))
                 .args(["run", "-n", RING_RANKS])
@@ -78,11 +81,14 @@ pub fn rows() -> Vec<Row> {
         let pipe = Reference::Measured("pipes", lap(Waiting::BusyPipe));
         Row::new(format!("busy-ring-{name}"), lap(ours), pipe, CostAtMost(2.0)).aim(1.0)
     });
+    let pipe = Reference::Measured("bound pipes", lap(Waiting::BusyBoundPipe));
+    let bound =
+        Row::new("busy-ring-bound", lap(Waiting::BusyShmem), pipe, CostAtMost(2.0)).aim(1.0);
     let idle = ["barrier", "flag", "lock", "signal"].map(|wait| {
         let ours = Run::Waiting(Waiting::Idle(wait)).figure(wait);
         let name = format!("idle-64-pes-{wait}");
         let row = Row::new(name, ours, Reference::Limit(IDLE_LIMIT), CostAtMost(1.0));
         Row { max_rounds: Some(IDLE_ROUNDS), ..row }
     });
-    busy.into_iter().chain(idle).collect()
+    busy.into_iter().chain([bound]).chain(idle).collect()
 }
