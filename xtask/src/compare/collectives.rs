@@ -15,7 +15,7 @@ use super::run::Run;
 use super::stats::{Goal::RateAtLeast, Quartiles};
 use super::{mpi, tuning};
 use crate::capi::install;
-use crate::conda::MPICH;
+use crate::conda::{MPICH, UCX};
 use crate::launchers::with_only_loopback;
 use crate::{debian, workspace};
 
@@ -73,6 +73,8 @@ pub struct Collectives {
     cells: Vec<(&'static str, &'static str)>,
     programs: PathBuf,
     mpich: PathBuf,
+    /// The libraries of the UCX that MPICH was built for. Debian's is older.
+    ucx: PathBuf,
     best_settings: HashMap<&'static str, String>,
 }
 
@@ -111,7 +113,8 @@ impl Collectives {
         compile("cc", "mpi", "mpich").args(paths(&mpich)).arg("-lmpi").run()?;
         compile("mpicc", "mpi", "open-mpi").run()?;
         peer_versions.push(format!("MPICH {}", MPICH.version));
-        Ok(Self { cells, programs: programs.to_owned(), mpich, ..Self::default() })
+        let ucx = UCX.install(sh)?.join("lib");
+        Ok(Self { cells, programs: programs.to_owned(), mpich, ucx, ..Self::default() })
     }
 
     /// Finds each cell's fastest MPI and settings. One that cannot run here is reported and dropped.
@@ -183,6 +186,8 @@ impl Collectives {
         let launcher = match name {
             "mpich" => cmd!(sh, "unshare {apart...} {mpich}/bin/mpiexec.hydra -n 2")
                 .args("-launcher fork -hosts 127.0.0.1 -iface lo".split(' '))
+                .args(["-genv", "LD_LIBRARY_PATH"])
+                .arg(&self.ucx)
                 .env("UCX_TLS", "sm,self"),
             _ => mpi::launch(sh, "mpirun", 2),
         };
