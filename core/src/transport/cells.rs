@@ -175,24 +175,27 @@ impl<'s> CellWriter<'s> {
         Self { cell, lengths: [0; TURNS] }
     }
 
-    /// Posts a message whose `len` bytes `write` stores. It does nothing, and returns `false`, if
-    /// they do not fit. The reader has to be done with the message that was last in this turn.
+    /// Posts a message whose header's words `header` gives, and whose `len` bytes `write` stores. It
+    /// does nothing, and returns `false`, if they do not fit. The reader has to be done with the
+    /// message that was last in this turn.
     #[inline(always)]
     pub fn post(
         &mut self,
         sequence: Sequence,
-        header: [u32; HEADER_WORDS],
+        header: impl Fn(usize) -> u32,
         len: usize,
         write: impl FnOnce(&'s [AtomicU32]),
     ) -> bool {
         let turn = sequence.turn();
-        let Some(data) = self.cell.data(turn, len) else { return false };
-        write(data);
+        if len != 0 {
+            let Some(data) = self.cell.data(turn, len) else { return false };
+            write(data);
+        }
         // Relaxed: the sequence number publishes them.
         let head = &self.cell.heads[turn];
         head[LENGTH].store(len as u32, RELAXED);
         for at in 0..HEADER_WORDS {
-            head[HEADER + at].store(header[at], RELAXED);
+            head[HEADER + at].store(header(at), RELAXED);
         }
         Head(head).publish(sequence);
         self.lengths[turn] = len as u32;

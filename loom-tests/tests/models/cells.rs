@@ -24,7 +24,7 @@ fn value(Sequence { identity, round }: Sequence) -> u32 {
 
 fn post(writer: &mut CellWriter<'_>, sequence: Sequence, len: usize) -> bool {
     let value = value(sequence);
-    writer.post(sequence, [value; HEADER_WORDS], len, |data| data[0].store(value, RELAXED))
+    writer.post(sequence, |_| value, len, |data| data[0].store(value, RELAXED))
 }
 
 /// Returns `None` if the message has yet to come.

@@ -17,6 +17,8 @@ use crate::transport::cells::{Cell, CellLayout, CellWriter, HEADER_WORDS, Head, 
 const MOST_CELL_DATA: usize = 8 << 10;
 /// One round in this many waits for a poll, as some work is done only at every so many polls.
 const ROUNDS_PER_POLL: u32 = 256;
+/// A spin asks for other work only this often, as that delays its next look.
+const LOOKS_PER_CHECK: usize = 16;
 
 const fn layout(setup: &Setup) -> CellLayout {
     let medium = setup.limits.medium;
@@ -208,12 +210,15 @@ impl<'s> Exchange<'s> {
             edge.peer,
             #[inline(always)]
             |frames_sent| {
-                let [a, b, c, d, e, f]: SignatureWords = cast(*signature);
-                cell.post(sequence, [frames_sent, a, b, c, d, e, f], data.len(), |words| {
-                    if !data.is_empty() {
-                        SharedBytes::from(words).write(data);
-                    }
-                })
+                let words: &SignatureWords = cast_ref(signature);
+                cell.post(
+                    sequence,
+                    #[inline(always)]
+                    |at| if at == FRAMES_SENT { frames_sent } else { words[at - SIGNATURE] },
+                    data.len(),
+                    #[inline(always)]
+                    |room| SharedBytes::from(room).write(data),
+                )
             },
         )
     }
@@ -249,7 +254,7 @@ impl<'s> Exchange<'s> {
                 if looks == 0 {
                     engine.watch_word((word, old));
                     return None;
-                } else if engine.has_work() {
+                } else if looks % LOOKS_PER_CHECK == 1 && engine.has_work() {
                     return self.yield_to_poll(engine);
                 }
                 looks -= 1;
