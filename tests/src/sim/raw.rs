@@ -233,9 +233,9 @@ unsafe impl Neighbours for SimHooks {
         let part = |iov_base| libc::iovec { iov_base, iov_len: into.len() };
         let there = part(ptr::with_exposed_provenance_mut(address as usize));
         let (here, mut copied) = (libc::iovec { iov_base: into.as_mut_ptr().cast(), ..there }, 0);
-        // SAFETY: the buffer is ours, and the kernel checks the other range, which may have been freed.
         self.attach(|| {
-            copied = unsafe { libc::process_vm_readv(libc::getpid(), &here, 1, &there, 1, 0) }
+            // SAFETY: the buffer is ours, and the kernel checks the other range, which may be freed.
+            copied = unsafe { libc::process_vm_readv(libc::getpid(), &here, 1, &there, 1, 0) };
         });
         copied == into.len() as isize
     }

@@ -177,7 +177,8 @@ fn in_every_collective(fault: Fault) {
         let victim = rng.usize(1..ranks - 1);
         // Only its root holds up a gather for long. A subteam has the ranks in reverse.
         let as_member = if is_on_world { victim } else { ranks - 2 - victim };
-        let root = if seed / CASES % 2 == 0 { as_member } else { rng.usize(..ranks - 1) };
+        let root =
+            if (seed / CASES).is_multiple_of(2) { as_member } else { rng.usize(..ranks - 1) };
         let scene = Scene { fault, kind, is_in_bulk, is_on_world, ranks, victim, root };
         let (mut plan, failures) = (Plan::new(seed, ranks, 2), failures.clone());
         plan.limits.scratch = plan.limits.scratch.min(1 << 10);
