@@ -30,7 +30,8 @@ struct __attribute__((__aligned__(128))) shmem_view_ {
 extern __attribute__((__visibility__("default"))) struct shmem_view_ shmem_view_1_;
 __attribute__((__cold__, __visibility__("default"))) void shmem_wake_(int, size_t, size_t);
 
-#if defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__) && !defined(SHMEM_NO_INLINE) && \
+/* Clang would take each routine for a recursive one, and in C++ it lets no tool define one again. */
+#if defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__) && !defined(SHMEM_NO_INLINE) && !defined(__clang__) && \
     !defined(__SANITIZE_THREAD__) && (defined(__x86_64__) || defined(__aarch64__))
 
 /* Such a function is never compiled by itself. Its address is the library's, and a tool can define it again. */
