@@ -19,6 +19,8 @@ use super::{Bind, Launch, LaunchError};
 use crate::settings;
 use crate::shm::Control;
 
+const UCX_MEMORY_HOOKS: &str = "UCX_MEM_EVENTS";
+
 /// What all the ranks of a job start from.
 pub struct Starter<'a> {
     launch: &'a Launch,
@@ -60,6 +62,10 @@ impl<'a> Starter<'a> {
             .env(settings::JOB_FD, job_descriptor.to_string())
             .stdout(output.pipe_for(number, Stream::Stdout)?)
             .stderr(output.pipe_for(number, Stream::Stderr)?);
+        // UCX reads this as it is loaded. Its hooks serve only its own cache, which is off.
+        if std::env::var_os(UCX_MEMORY_HOOKS).is_none() {
+            command.env(UCX_MEMORY_HOOKS, "n");
+        }
         if number != 0 {
             command.stdin(Stdio::null());
         }

@@ -69,7 +69,7 @@ pub struct UcxLink {
     borrowed: Option<(usize, PacketBuffer)>,
     /// The size up to which long frames share a packet.
     bulk_packet: usize,
-    /// UCX sends from any memory as it is, so puts and gets go in long chunks.
+    /// UCX registers nothing here, so puts and gets go in long chunks.
     wants_long_chunks: bool,
     /// The last peer for which a chunk was left waiting.
     bulk_peer: Option<usize>,

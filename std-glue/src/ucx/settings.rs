@@ -31,8 +31,7 @@ fn defaults<const N: usize>(table: [(bool, &'static str, &'static CStr); N]) -> 
     chosen.map(|(_, name, value)| UcxSetting { name, value }).collect()
 }
 
-/// Turns off UCX's registration cache. Firehose is the one cache, and UCX without a cache installs
-/// no memory hooks.
+/// Turns off UCX's registration cache. Firehose is the one cache.
 fn without_cache(version: [u32; 3], has_verbs: bool) -> Vec<UcxSetting> {
     defaults([
         (version >= [1, 13, 0], "RCACHE_ENABLE", c"n"),

@@ -46,6 +46,13 @@ mod start {
     }
 
     #[test]
+    fn ucx_hooks_no_memory_unless_the_user_asks() {
+        let mut command = script(1, "echo $UCX_MEM_EVENTS");
+        assert_eq!(run(command.env_remove("UCX_MEM_EVENTS")).succeeded().stdout, b"n\n");
+        assert_eq!(run(command.env("UCX_MEM_EVENTS", "y")).succeeded().stdout, b"y\n");
+    }
+
+    #[test]
     fn arguments_arrive_untouched() {
         for separator in [&["--"][..], &[]] {
             let mut command = launcher(&["-n", "1"]);

@@ -26,6 +26,7 @@ impl Wire<'_> {
     pub fn chunk_len(&mut self, peer: usize, lane: Lane, left: usize) -> usize {
         if left >= LEAST_LONG
             && let Some(most) = self.long_chunks(peer).and_then(|link| link.chunk_len(peer, lane))
+            && most >= LEAST_LONG
         {
             return left.min(most);
         }
