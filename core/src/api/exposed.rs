@@ -31,7 +31,7 @@ pub struct Exposed<'c, T, B> {
 }
 
 impl Client<'_> {
-    /// Registers memory of any size for peers' puts and gets: a `Vec`, a `Box`, a `&'static mut`
+    /// Registers ordinary memory of any size for peers' puts and gets: a `Vec`, a `Box`, a `&'static mut`
     /// slice, a mapped file, or any other owner of up to 48 bytes.
     ///
     /// Nothing is pinned or copied. Peers can use [`Exposed::remote`] once they have been sent it.

@@ -251,7 +251,7 @@ impl<'a, E: Pod> Prepared<'a, E> {
         Limit::Prepared.admit(len, self.most)?;
         let len = len * size_of::<E>();
         if let Some(staged) = self.staged {
-            self.room.write(self.front, &staged[..len]);
+            self.room.write_staged(self.front, &staged[..len]);
         }
         self.room.commit(self.tag, self.front + len);
         self.ledger.count(Counter::MediumsSent);

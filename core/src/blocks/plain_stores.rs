@@ -32,6 +32,9 @@ impl Stores {
     pub fn take_in_place(&mut self, _: usize) -> bool {
         true
     }
+
+    #[inline(always)]
+    pub fn note_staged(&mut self, _: usize) {}
 }
 
 pub struct Staging<'s>(PhantomData<&'s ()>);

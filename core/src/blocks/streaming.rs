@@ -66,6 +66,15 @@ impl Stores {
         is_plain
     }
 
+    /// Follows a staged payload of `len` bytes. One that is too short to stream has gained nothing
+    /// from that, and has run no trial.
+    #[inline]
+    pub fn note_staged(&mut self, len: usize) {
+        if len < LEAST_BYTES {
+            *self = Self { bytes_until_trial: BYTES_BETWEEN_TRIALS, ..Self::default() };
+        }
+    }
+
     #[inline]
     fn count(&mut self, len: usize) {
         let len = len.try_into().unwrap_or(u32::MAX);
@@ -163,7 +172,10 @@ mod tests {
         let half = BYTES_BETWEEN_TRIALS as usize / 2;
         assert_eq!([(); 3].map(|()| stores.take_in_place(half)), [true, true, false]);
         (0..TRIALS_TO_CHANGE).for_each(|_| stores.note_trial(true));
+        stores.note_staged(LEAST_BYTES);
         assert!(!stores.take_in_place(LEAST_BYTES));
+        stores.note_staged(LEAST_BYTES - 1);
+        assert!(stores.take_in_place(LEAST_BYTES));
     }
 
     #[test]

@@ -569,6 +569,13 @@ impl Room<'_> {
         matches!(self.carrier, Carrier::Link(..)) || self.entry.stores.take_in_place(len)
     }
 
+    /// As [`Room::write`], for what [`Room::take_in_place`] has refused.
+    #[inline]
+    pub fn write_staged(&mut self, at: usize, from: &[u8]) {
+        self.entry.stores.note_staged(from.len());
+        self.write(at, from);
+    }
+
     /// Copies data that the frame will name, and that its receiver will read next.
     #[inline]
     pub fn write_beside(&mut self, to: SharedBytes<'_>, from: &[u8]) {

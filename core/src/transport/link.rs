@@ -88,14 +88,15 @@ pub trait Link: Send {
 
     /// Whether a poll could find anything to do here. A link that can tell from a few loads spares an
     /// idle context the rest of the poll, and so answers sooner. A poll follows each `true`.
+    /// The answer has to be `true` while frames wait for [`Link::flush`].
     fn needs_poll(&mut self) -> bool {
         true
     }
 
-    /// Each poll begins with this.
+    /// Each poll that looks at the link begins with this.
     fn progress(&mut self) {}
 
-    /// Sends the frames that are waiting. Each poll ends with this.
+    /// Sends the frames that are waiting. Each poll that looks at the link ends with this.
     fn flush(&mut self) {}
 
     /// As [`Link::flush`], and marks the messages committed so far for [`Link::is_draining`].
