@@ -2,7 +2,13 @@
 // Names that end in `_` are for this header alone. The structs are those of
 // core/src/protocols/memory/segments.rs, and the steps are those of core/src/blocks/copy/fences.rs.
 // ThreadSanitizer knows no fences, so it gets the library's calls.
-#if !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && defined(__GNUC__) && defined(__linux__) && \
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#define SP_SANITIZED_
+#endif
+#endif
+#if !defined(SP_NO_INLINE) && !defined(__SANITIZE_THREAD__) && !defined(SP_SANITIZED_) && \
+    defined(__GNUC__) && defined(__linux__) && \
     defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
 #define SP_VIEW_
 

@@ -21,7 +21,7 @@ use standpipe_core::internal::VIEW_LAYOUT;
 
 use super::Claim;
 use crate::failure::{Failure, Outcome};
-use crate::status::SP_SYSTEM;
+use crate::status::SP_BUSY;
 
 /// The calls in a row that earn a lease once a context has changed threads. They pay for the
 /// barrier that takes it back.
@@ -175,7 +175,7 @@ fn barrier() -> Outcome {
         if done != Err(Errno::NOMEM) {
             return done.map_err(|cause| {
                 let text = format!("cannot take the context from its thread: membarrier: {cause}");
-                Failure::Described(SP_SYSTEM, text)
+                Failure::Described(SP_BUSY, text)
             });
         }
     }
