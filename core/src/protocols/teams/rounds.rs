@@ -67,6 +67,25 @@ struct Inbox<'s> {
     messages: [RoundMessage<'s>; 2],
 }
 
+impl Inbox<'_> {
+    /// Whether the message of a round is here, which it then never is again. Rounds that travel in
+    /// cells leave an inbox as it is, and their count wraps.
+    #[inline(always)]
+    fn take(&mut self, sequence: Sequence) -> bool {
+        let held = &mut self.messages[sequence.round as usize % 2].header.sequence;
+        let is_here = *held == sequence;
+        if is_here {
+            // No round of the other parity looks here.
+            held.round ^= 1;
+        }
+        is_here
+    }
+
+    fn clear(&mut self) {
+        self.messages[0].header.sequence.round = 1;
+    }
+}
+
 /// Why a collective can go no further now.
 #[derive(Clone, Copy)]
 pub enum Stall {
@@ -104,7 +123,9 @@ impl<'s> Rounds<'s> {
         carver: &mut Carver<'s>,
     ) -> Option<()> {
         (self.slot, self.inboxes, self.room) = (slot as u16, carver.table(edges)?, room);
-        for Inbox { messages: [even, odd], .. } in &mut *self.inboxes {
+        for inbox in &mut *self.inboxes {
+            inbox.clear();
+            let [even, odd] = &mut inbox.messages;
             even.data.carve(carver, room)?;
             odd.data.carve(carver, room)?;
         }
@@ -332,8 +353,9 @@ impl<'s> Rounds<'s> {
         let (own, stall) = (&mut self.own, Stall::Awaits(edge.peer));
         let sequence = own.header.sequence;
         let inbox = inbox_of(self.inboxes, edge.peer).ok_or(stall)?;
-        let theirs = &mut inbox.messages[sequence.round as usize % 2];
-        if theirs.header.sequence == sequence {
+        let (is_here, theirs) =
+            (inbox.take(sequence), &mut inbox.messages[sequence.round as usize % 2]);
+        if is_here {
             how.signatures(&mut own.header.signature, &theirs.header.signature);
             how.data(own, theirs, edge, self.room);
             return Ok(());
@@ -425,6 +447,24 @@ impl Merge<'_> {
                 gather(&mut own.data()[start..], &[theirs.data()]);
             }
             Self::With(_) => own.header.signature.raise(ErrorCode::Mismatch, 0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inbox_has_no_message_for_a_count_that_has_wrapped() {
+        let mut inbox = Inbox::default();
+        inbox.clear();
+        for round in [0, 1, 6, u32::MAX] {
+            let sequence = Sequence { identity: 0, round };
+            assert!(!inbox.take(sequence));
+            inbox.messages[round as usize % 2].header.sequence = sequence;
+            assert!(inbox.take(sequence));
+            assert!(!inbox.take(sequence));
         }
     }
 }
