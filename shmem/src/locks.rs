@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{mem, ptr};
 
 use crate::atomics::Operands;
 use crate::bytes::Bytes;
@@ -22,7 +22,9 @@ const TAIL: usize = 0;
 const NODE: usize = HALF;
 const GRANTED: u64 = 1 << 31;
 const ABANDONED: u64 = 1 << 30;
-const NAME: u64 = ABANDONED - 1;
+/// In the holder's own node, so that it notices when the program has cleared the lock to use it anew.
+const HELD: u64 = 1 << 29;
+const NAME: u64 = HELD - 1;
 
 /// A PE has one place in a lock's queue, so its threads take turns.
 #[derive(Default)]
@@ -51,8 +53,7 @@ impl HeldLocks {
         let held = Vec::from_iter(self.all().extract_if(.., |_, it| it.is_held));
         for (address, _) in held {
             let lock = Lock::new(call, ptr::with_exposed_provenance(address));
-            // The program may have cleared the lock's memory, to use it anew.
-            if lock.fetch(lock.home, TAIL, Op::Fetch, Operands::default()) != 0 {
+            if lock.is_marked() {
                 lock.hand_on(ABANDONED | lock.name, ABANDONED);
             }
         }
@@ -94,9 +95,21 @@ impl<'a> Lock<'a> {
         self.runtime.wait(self.call, Awaited::Anyone(node), look)
     }
 
+    fn is_marked(&self) -> bool {
+        self.own.part(NODE, HALF).load() & HELD != 0
+    }
+
+    fn begin_holding(&self) {
+        self.fetch(self.runtime.me, NODE, Op::Or, HELD.into());
+        self.with_turns(|it| it.is_held = true);
+    }
+
     fn with_turns<R>(&self, body: impl FnOnce(&mut Turns) -> R) -> R {
         let (mut all, address) = (self.runtime.locks.all(), self.own.start().expose_provenance());
         let turns = all.entry(address).or_default();
+        if turns.is_held && !self.is_marked() {
+            (turns.is_held, turns.current) = (false, turns.current + 1);
+        }
         let result = body(turns);
         if turns.current == turns.given {
             all.remove(&address);
@@ -106,7 +119,7 @@ impl<'a> Lock<'a> {
 
     fn end_turn(&self) {
         let has_next = self.with_turns(|it| {
-            (it.is_held, it.current) = (false, it.current + 1);
+            it.current += 1;
             it.current != it.given
         });
         if has_next {
@@ -132,7 +145,7 @@ impl<'a> Lock<'a> {
             self.call
                 .fail(format_args!("PE {holder} has called shmem_finalize while it held the lock"));
         }
-        self.with_turns(|it| it.is_held = true);
+        self.begin_holding();
     }
 
     fn try_set(&self) -> bool {
@@ -144,7 +157,7 @@ impl<'a> Lock<'a> {
         let is_taken =
             is_first && self.fetch(self.home, TAIL, Op::CompareSwap, self.name.into()) == 0;
         if is_taken {
-            self.with_turns(|it| it.is_held = true);
+            self.begin_holding();
         } else if is_first {
             self.end_turn();
         }
@@ -152,7 +165,7 @@ impl<'a> Lock<'a> {
     }
 
     pub fn clear(&self) {
-        if !self.with_turns(|it| it.is_held) {
+        if !self.with_turns(|it| mem::take(&mut it.is_held)) {
             self.call.fail("this PE does not hold the lock");
         }
         self.runtime.quiet(self.call);
@@ -167,9 +180,7 @@ impl<'a> Lock<'a> {
         let is_last = node.load() & NAME == 0
             && self.fetch(self.home, TAIL, Op::CompareSwap, operands) == self.name;
         let next = (!is_last).then(|| self.hear(NAME));
-        if node.load() != 0 {
-            self.fetch(self.runtime.me, NODE, Op::Set, 0.into());
-        }
+        self.fetch(self.runtime.me, NODE, Op::Set, 0.into());
         next.inspect(|&next| self.tell(next, news));
     }
 }

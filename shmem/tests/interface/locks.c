@@ -42,6 +42,16 @@ static void check_held_lock(struct guarded *guarded, int holder)
     shmem_barrier_all();
 }
 
+static void check_lock_cleared_while_held(struct guarded *guarded)
+{
+    if (me == 0)
+        shmem_set_lock(&guarded->lock);
+    shmem_barrier_all();
+    memset(guarded, 0, sizeof *guarded);
+    shmem_barrier_all();
+    check_exclusion(guarded);
+}
+
 void check_locks(void)
 {
     memset(area, 0, sizeof(struct guarded));
@@ -49,4 +59,5 @@ void check_locks(void)
     check_exclusion(area);
     FOR(holder, pes)
         check_held_lock(area, holder);
+    check_lock_cleared_while_held(area);
 }
