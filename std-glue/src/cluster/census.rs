@@ -151,6 +151,8 @@ impl Summary for Tally {
 pub struct Greeting {
     front: Front,
     run: Run,
+    /// The rank's contexts, in a job that has only one host.
+    contexts_alone: usize,
 }
 
 /// What all ranks know once they have greeted each other.
@@ -176,7 +178,7 @@ impl Greeting {
         let host = own_host().map_err(JobError::system("tell this host from /proc"))?;
         let mebibytes = (shareable() >> 20).try_into().unwrap_or(u32::MAX);
         let front = Front { settings, socket: random(), has_dissent: 0 };
-        Ok(Self { front, run: Run { host, ranks: 1, mebibytes } })
+        Ok(Self { front, run: Run { host, ranks: 1, mebibytes }, contexts_alone: limits.contexts })
     }
 
     pub fn socket(&self) -> u64 {
@@ -197,7 +199,11 @@ impl Greeting {
             self.check_against(take(&mut rest).ok_or_else(garbled)?)?;
         }
         let Verdict { default_segment, fullest_host } = take(&mut rest).ok_or_else(garbled)?;
-        check_host_size(fullest_host as usize, self.front.settings[0] as usize)?;
+        let contexts = match fullest_host as usize == exchange.place().1 {
+            true => self.contexts_alone,
+            false => self.front.settings[0] as usize,
+        };
+        check_host_size(fullest_host as usize, contexts)?;
         let hosts = HostMap::new(std::iter::from_fn(|| take(&mut rest)), exchange.place().1);
         Ok(Census { hosts: hosts.ok_or_else(garbled)?, default_segment, greetings })
     }
@@ -245,10 +251,9 @@ mod tests {
 
     fn greeting(host: u64, mebibytes: u32, contexts: usize) -> Vec<u8> {
         let config = Config::default().contexts(contexts).segment(7);
-        let Greeting { front, .. } =
-            Greeting::own(&config.transport(Some(Transport::Link))).unwrap();
-        Greeting { front: Front { socket: 9, ..front }, run: Run { host, ranks: 1, mebibytes } }
-            .to_bytes()
+        let own = Greeting::own(&config.transport(Some(Transport::Link))).unwrap();
+        let (front, run) = (Front { socket: 9, ..own.front }, Run { host, ranks: 1, mebibytes });
+        Greeting { front, run, ..own }.to_bytes()
     }
 
     /// Merges the greetings in pairs, and then the pairs.
