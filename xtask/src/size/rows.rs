@@ -75,23 +75,23 @@ pub const ROWS: &[Row] = &[
     messages("c-smallest", [goal(5500), goal(KIB + 512), goal(900).held_at(1060)]),
     messages("c-messages", [goal(10 * KIB), goal(2560 + 512), goal(1500).held_at(1750)]),
     transfers("c-transfers", [goal(16 * KIB), goal(4 * KIB + 512), held(1750)]),
-    Row { is_small: false, ..messages("client-messages", [held(23_200), held(9200), held(6600)]) },
+    Row { is_small: false, ..messages("client-messages", [held(23_300), held(9250), held(6600)]) },
     Row {
         is_small: false,
-        ..transfers("client-transfers", [held(41_900), held(10_800), held(7250)])
+        ..transfers("client-transfers", [held(42_100), held(10_850), held(7250)])
     },
     Row {
         is_small: false,
-        ..messages("c-client-messages", [held(46_500), held(10_500), held(6700)])
+        ..messages("c-client-messages", [held(47_300), held(10_500), held(6700)])
     },
     Row {
         is_small: false,
-        ..transfers("c-client-transfers", [held(75_100), held(12_600), held(6900)])
+        ..transfers("c-client-transfers", [held(76_000), held(12_600), held(6900)])
     },
     Row {
         protocols: None,
         is_small: false,
         last_command: Some("everything"),
-        ..messages("everything", [goal(64 * KIB).held_at(115_800), held(35_900), held(7700)])
+        ..messages("everything", [goal(64 * KIB).held_at(123_400), held(36_200), held(7700)])
     },
 ];

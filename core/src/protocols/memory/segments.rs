@@ -100,7 +100,7 @@ struct Shortcuts<'s> {
     atomics: Option<&'s AtomicUsize>,
 }
 
-/// A hash of the [`View`]'s layout. `capi/c/view.h` works out the same from its own structs.
+/// A hash of the view's layout. `capi/c/view.h` works out the same from its own structs.
 pub const VIEW_LAYOUT: u32 = {
     /// Goes up when a field, a pointer or a step of the inline calls changes its meaning.
     const MEANING: u64 = 1;
