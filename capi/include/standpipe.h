@@ -56,7 +56,7 @@
 
 // For any protocol beside messages. It is all that `sp_protocol_transfers` takes.
 #define SP_TRANSFERS_BYTES(contexts, descriptors, exposures, segment) \
-  ((segment) + SP_WORD_ * (150 + 230 * (contexts) + (descriptors) * (85 + 6 * (contexts)) + 24 * (exposures)))
+  ((segment) + SP_WORD_ * (150 + 230 * (contexts) + (descriptors) * (89 + 6 * (contexts)) + 24 * (exposures)))
 
 // With that, for any or all of the other protocols.
 #define SP_OTHERS_BYTES(contexts, medium, descriptors, allocations, teams, scratch) \

@@ -177,7 +177,7 @@ fn storage_has_no_byte_for_a_protocol_that_is_left_out() {
     assert_eq!(paying(|it| it.posts = 100), ["POSTS", "FULL"]);
     assert_eq!(paying(|it| it.allocations = 100), ["HEAP", "FULL"]);
     assert_eq!(paying(|it| it.teams = 9), ["TEAMS", "ATOMICS", "HEAP", "FULL"]);
-    // Only bounce buffers and collectives hold whole frames.
+    // Only bounce buffers and collectives hold whole frames, below the size at which `prepare` can stage one.
     let holding_frames = ["DEFERRED", "SHAPES", "TEAMS", "ATOMICS", "HEAP", "FULL"];
-    assert_eq!(paying(|it| it.medium = 4096), holding_frames);
+    assert_eq!(paying(|it| it.medium = 1024), holding_frames);
 }

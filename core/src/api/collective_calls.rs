@@ -287,9 +287,9 @@ impl<'s> Driver<'_, 's> {
         &mut self,
         slot: usize,
         call: &Collective,
-        mut buffers: Buffers<'_>,
+        buffers: Buffers<'_>,
     ) -> Result<()> {
-        let mut buffers = Some(&mut buffers);
+        let mut buffers = Some(buffers);
         let outcome =
             self.with_record(Lent::Nothing, None, Until::Done, &mut |driver, ticket, lender| {
                 if let Some(buffers) = buffers.take() {

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use core::marker::{PhantomData, PhantomPinned};
-use core::mem;
 use core::num::NonZeroUsize;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
@@ -57,29 +56,20 @@ impl<'b> Buffers<'b> {
     }
 }
 
-/// A value of a hidden type, and the function that finds the buffers in it.
+/// A collective's buffers, apart from `into`.
 #[derive(Clone, Copy)]
-struct BufferOwner {
-    value: NonNull<()>,
-    lend: ErasedLend,
-}
-
-type ErasedLend = unsafe fn(NonNull<()>) -> Buffers<'static>;
-
-impl BufferOwner {
-    fn new<B>(value: &mut B, lend: fn(&mut B) -> Buffers<'_>) -> Self {
-        // SAFETY: a reference and a `NonNull` of sized types are passed alike.
-        let lend = unsafe { mem::transmute::<fn(&mut B) -> Buffers<'_>, ErasedLend>(lend) };
-        Self { value: NonNull::from(value).cast(), lend }
-    }
+struct OtherBuffers {
+    from: NonNull<[u8]>,
+    sent: NonNull<[usize]>,
+    received: NonNull<[usize]>,
 }
 
 /// A record's buffer. Whoever makes one keeps the bytes valid until the record is released.
 #[derive(Default)]
 pub(super) struct Loan {
     bytes: Option<NonNull<[u8]>>,
-    /// What a collective has instead of `bytes`.
-    buffers: Option<BufferOwner>,
+    /// What a collective has beside `bytes`.
+    others: Option<OtherBuffers>,
     /// How many [`DeviceLoan`]s there are of it.
     pub on_device: u32,
     is_writable: bool,
@@ -91,6 +81,7 @@ impl Loan {
     /// # Safety
     /// The borrow could last until the record is released or closed.
     pub unsafe fn set(&mut self, buffer: Lent<'_>) {
+        self.others = None;
         (self.bytes, self.is_writable) = match buffer {
             Lent::Nothing => (None, false),
             Lent::Source(bytes) => (Some(bytes.into()), false),
@@ -98,8 +89,19 @@ impl Loan {
         };
     }
 
+    fn of_collective(Buffers { from, into, sent, received }: Buffers<'_>) -> Self {
+        let others =
+            OtherBuffers { from: from.into(), sent: sent.into(), received: received.into() };
+        Self {
+            bytes: Some(into.into()),
+            others: Some(others),
+            is_writable: true,
+            ..Self::default()
+        }
+    }
+
     pub fn end(&mut self) {
-        (self.bytes, self.buffers) = (None, None);
+        (self.bytes, self.others) = (None, None);
     }
 }
 
@@ -156,14 +158,14 @@ impl<'s> Records<'s> {
         value: B,
         lend: fn(&mut B) -> Buffers<'_>,
     ) -> Result<(Ticket, Completion<'s, B>), B> {
-        let mut owner = None;
+        let mut loan = Loan::default();
         let (ticket, completion) = self.open(Source::Pool, value, |value| {
-            owner = Some(BufferOwner::new(value, lend));
+            loan = Loan::of_collective(lend(value));
             Lent::Nothing
         })?;
         // The value stays in the descriptor, and is the loan's alone until the record is released.
         if let Some(record) = self.get(ticket) {
-            record.loan.buffers = owner;
+            record.loan = loan;
         }
         Ok((ticket, completion))
     }
@@ -171,10 +173,18 @@ impl<'s> Records<'s> {
     /// A collective's buffers, unless its record has been released.
     #[inline]
     pub fn buffers(&mut self, ticket: Ticket) -> Option<Buffers<'_>> {
-        let BufferOwner { value, lend } = self.get(ticket)?.loan.buffers?;
-        // SAFETY: the two were stored together, and the value is valid and ours until the loan ends.
-        // That needs the records, which the result borrows.
-        Some(unsafe { lend(value) })
+        let loan = &self.get(ticket)?.loan;
+        let (mut into, OtherBuffers { from, sent, mut received }) = loan.bytes.zip(loan.others)?;
+        // SAFETY: the four came from one `Buffers`, and are valid and ours until the loan ends. That
+        // needs the records, which the result borrows.
+        Some(unsafe {
+            Buffers {
+                from: from.as_ref(),
+                into: into.as_mut(),
+                sent: sent.as_ref(),
+                received: received.as_mut(),
+            }
+        })
     }
 
     /// Lends a pooled record `len` zeroed bytes of its own, up to the length of a frame.
@@ -218,7 +228,7 @@ impl<'s> Records<'s> {
         let (bytes, is_writable) = (Some(parent.locate(part)?), parent.is_sink());
         // The parent keeps its loan while it has children.
         let loan = &mut self.get(child)?.loan;
-        *loan = Loan { bytes, is_writable, is_shared: true, ..*loan };
+        *loan = Loan { bytes, others: None, is_writable, is_shared: true, ..*loan };
         Some(())
     }
 
@@ -431,21 +441,12 @@ impl<'s, 'env> Lender<'s, 'env> {
     }
 
     /// As [`Lender::lend`], for a collective.
-    pub fn lend_buffers(
-        &self,
-        records: &mut Records<'_>,
-        ticket: Ticket,
-        buffers: &'env mut Buffers<'_>,
-    ) {
+    pub fn lend_buffers(&self, records: &mut Records<'_>, ticket: Ticket, buffers: Buffers<'env>) {
         if is_under(self.root(), records, ticket)
             && let Some(record) = records.get(ticket)
         {
             // `lending` sees the root released within `'env`, which closes its children first.
-            record.loan.buffers = Some(BufferOwner::new(buffers, |all| Buffers {
-                into: all.into,
-                received: all.received,
-                ..*all
-            }));
+            record.loan = Loan { on_device: record.loan.on_device, ..Loan::of_collective(buffers) };
         }
     }
 
