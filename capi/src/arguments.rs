@@ -1,6 +1,7 @@
 //! Checks of the pointers that C passes.
 
 use core::ffi::c_void;
+use core::ops::Range;
 use core::ptr::NonNull;
 
 use bytemuck::Pod;
@@ -82,11 +83,17 @@ impl<T> Loan<T> {
         array(start, count, name).map(Self)
     }
 
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let [one, other] = [self.0, other.0].map(|it| {
-            let start = it.addr().get();
-            start..start + it.len() * size_of::<T>()
-        });
+    pub(crate) fn start(&self) -> NonNull<T> {
+        self.0.cast()
+    }
+
+    fn addresses(&self) -> Range<usize> {
+        let start = self.0.addr().get();
+        start..start + self.0.len() * size_of::<T>()
+    }
+
+    pub(crate) fn overlaps<U>(&self, other: &Loan<U>) -> bool {
+        let (one, other) = (self.addresses(), other.addresses());
         one.start.max(other.start) < one.end.min(other.end)
     }
 }

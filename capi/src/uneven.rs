@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use standpipe_core::{Error, Handle};
 
-use crate::arguments::{Loan, apart, array, given};
+use crate::arguments::{Loan, apart, given};
 use crate::context::{Cx, sp_context};
 use crate::failure::{Failure, Outcome, call};
 use crate::handles::{InFlight, sp_handle};
@@ -18,19 +18,41 @@ fn total(sent: &Loan<usize>) -> usize {
     sent.as_ref().iter().fold(0, |sum, &count| count.saturating_add(sum))
 }
 
+/// The buffers of a member that sends blocks of the lengths in `sent`.
+///
 /// # Safety
 /// As for [`Loan::of`].
-unsafe fn counts(
-    sent: *const usize,
-    received: *mut usize,
-    ranks: usize,
-) -> Outcome<(Loan<usize>, Loan<usize>)> {
+unsafe fn apart_by(
+    from: *const c_void,
+    sent: &Loan<usize>,
+    into: *mut c_void,
+    room: usize,
+) -> Outcome<(Loan, Loan)> {
     // SAFETY: by the caller's promise.
-    let both = unsafe { (Loan::of(sent, ranks, "sent")?, Loan::of(received, ranks, "received")?) };
-    if both.0.overlaps(&both.1) {
-        return Err(Failure::Invalid("`sent` and `received` overlap"));
+    let (from, into) = unsafe { apart(from, total(sent), into, room)? };
+    if sent.overlaps(&into) {
+        return Err(Failure::Invalid("`sent` and `into` overlap"));
     }
-    Ok(both)
+    Ok((from, into))
+}
+
+/// # Safety
+/// As for [`Loan::of`].
+unsafe fn received_beside(
+    received: *mut usize,
+    count: usize,
+    [from, into]: [&Loan; 2],
+    sent: Option<&Loan<usize>>,
+) -> Outcome<Loan<usize>> {
+    // SAFETY: by the caller's promise.
+    let received = unsafe { Loan::of(received, count, "received")? };
+    if received.overlaps(from)
+        || received.overlaps(into)
+        || sent.is_some_and(|it| it.overlaps(&received))
+    {
+        return Err(Failure::Invalid("`received` overlaps another array"));
+    }
+    Ok(received)
 }
 
 /// A scatter, and where its count goes, which by the C contract is writable until it has ended.
@@ -67,7 +89,12 @@ pub unsafe extern "C" fn sp_gather_uneven(
     unsafe {
         with_collective(cx, team, |mut team| {
             let (from, mut into) = apart(from, len, into, on_root(&team, root, room))?;
-            let mut received = Loan::of(received, on_root(&team, root, team.ranks()), "received")?;
+            let mut received = received_beside(
+                received,
+                on_root(&team, root, team.ranks()),
+                [&from, &into],
+                None,
+            )?;
             Ok(team
                 .gather_uneven(root, from.as_ref(), into.as_mut(), received.as_mut())
                 .map(drop)?)
@@ -92,7 +119,12 @@ pub unsafe extern "C" fn sp_start_gather_uneven(
     unsafe {
         start_collective(cx, team, handle, |mut team| {
             let (from, into) = apart(from, len, into, on_root(&team, root, room))?;
-            let received = Loan::of(received, on_root(&team, root, team.ranks()), "received")?;
+            let received = received_beside(
+                received,
+                on_root(&team, root, team.ranks()),
+                [&from, &into],
+                None,
+            )?;
             Ok(team.start_gather_uneven(root, from, into, received)?)
         })
     }
@@ -116,14 +148,10 @@ pub unsafe extern "C" fn sp_scatter_uneven(
     unsafe {
         with_collective(cx, team, |mut team| {
             let sent = Loan::of(sent, on_root(&team, root, team.ranks()), "sent")?;
-            let (from, mut into) = apart(from, total(&sent), into, room)?;
-            let received = array(received, 1, "received")?.cast::<usize>();
-            received.write(team.scatter_uneven(
-                root,
-                from.as_ref(),
-                sent.as_ref(),
-                into.as_mut(),
-            )?);
+            let (from, mut into) = apart_by(from, &sent, into, room)?;
+            let mut received = received_beside(received, 1, [&from, &into], Some(&sent))?;
+            received.as_mut()[0] =
+                team.scatter_uneven(root, from.as_ref(), sent.as_ref(), into.as_mut())?;
             Ok(())
         })
     }
@@ -146,8 +174,8 @@ pub unsafe extern "C" fn sp_start_scatter_uneven(
     unsafe {
         start_collective(cx, team, handle, |mut team| {
             let sent = Loan::of(sent, on_root(&team, root, team.ranks()), "sent")?;
-            let (from, into) = apart(from, total(&sent), into, room)?;
-            let received = array(received, 1, "received")?.cast();
+            let (from, into) = apart_by(from, &sent, into, room)?;
+            let received = received_beside(received, 1, [&from, &into], Some(&sent))?.start();
             Ok(Scatter(team.start_scatter_uneven(root, from, sent, into)?, received))
         })
     }
@@ -168,7 +196,7 @@ pub unsafe extern "C" fn sp_all_gather_uneven(
     unsafe {
         with_collective(cx, team, |mut team| {
             let (from, mut into) = apart(from, len, into, room)?;
-            let mut received = Loan::of(received, team.ranks(), "received")?;
+            let mut received = received_beside(received, team.ranks(), [&from, &into], None)?;
             Ok(team.all_gather_uneven(from.as_ref(), into.as_mut(), received.as_mut()).map(drop)?)
         })
     }
@@ -190,7 +218,7 @@ pub unsafe extern "C" fn sp_start_all_gather_uneven(
     unsafe {
         start_collective(cx, team, handle, |mut team| {
             let (from, into) = apart(from, len, into, room)?;
-            let received = Loan::of(received, team.ranks(), "received")?;
+            let received = received_beside(received, team.ranks(), [&from, &into], None)?;
             Ok(team.start_all_gather_uneven(from, into, received)?)
         })
     }
@@ -210,8 +238,10 @@ pub unsafe extern "C" fn sp_all_to_all_uneven(
     // SAFETY: by the C contract.
     unsafe {
         with_collective(cx, team, |mut team| {
-            let (sent, mut received) = counts(sent, received, team.ranks())?;
-            let (from, mut into) = apart(from, total(&sent), into, room)?;
+            let sent = Loan::of(sent, team.ranks(), "sent")?;
+            let (from, mut into) = apart_by(from, &sent, into, room)?;
+            let mut received =
+                received_beside(received, team.ranks(), [&from, &into], Some(&sent))?;
             Ok(team
                 .all_to_all_uneven(from.as_ref(), sent.as_ref(), into.as_mut(), received.as_mut())
                 .map(drop)?)
@@ -234,8 +264,9 @@ pub unsafe extern "C" fn sp_start_all_to_all_uneven(
     // SAFETY: by the C contract.
     unsafe {
         start_collective(cx, team, handle, |mut team| {
-            let (sent, received) = counts(sent, received, team.ranks())?;
-            let (from, into) = apart(from, total(&sent), into, room)?;
+            let sent = Loan::of(sent, team.ranks(), "sent")?;
+            let (from, into) = apart_by(from, &sent, into, room)?;
+            let received = received_beside(received, team.ranks(), [&from, &into], Some(&sent))?;
             Ok(team.start_all_to_all_uneven(from, sent, into, received)?)
         })
     }

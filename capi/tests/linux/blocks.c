@@ -188,6 +188,9 @@ void check_refused_blocks(void) {
         REFUSED(SP_NULL, CALL(all_gather_uneven, out, WORD, in, all, is_odd ? NULL : received));
         REFUSED(SP_NULL, CALL(scatter_uneven, 0, out, sent, in, all, is_odd ? NULL : received));
         REFUSED(SP_INVALID, CALL(all_to_all_uneven, out, sent, in, all, is_odd ? sent : received));
+        REFUSED(SP_INVALID, CALL(all_to_all_uneven, out, sent, in, all, is_odd ? (void *)out : received));
+        REFUSED(SP_INVALID, CALL(all_gather_uneven, out, WORD, in, all, is_odd ? (void *)in : received));
+        REFUSED(SP_INVALID, CALL(all_to_all_uneven, out, sent, is_odd ? (void *)sent : in, all, received));
         sent[0] = is_odd ? SIZE_MAX : WORD;
         REFUSED(SP_INVALID, CALL(all_to_all_uneven, out, sent, in, all, received));
         sent[0] = WORD;
