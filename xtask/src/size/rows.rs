@@ -78,7 +78,7 @@ pub const ROWS: &[Row] = &[
     Row { is_small: false, ..messages("client-messages", [held(23_300), held(9250), held(6600)]) },
     Row {
         is_small: false,
-        ..transfers("client-transfers", [held(42_100), held(10_850), held(7250)])
+        ..transfers("client-transfers", [held(42_100), held(10_900), held(7250)])
     },
     Row {
         is_small: false,
